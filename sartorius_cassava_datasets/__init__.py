@@ -1,0 +1,1 @@
+"""TFDS builders and input pipelines for Kaggle's Cassava, Sartorius and HuBMAP data."""

@@ -1,0 +1,1 @@
+"""From a download to prepared shards. Nothing here names a competition."""

@@ -1,0 +1,38 @@
+"""The `scd` command. Each subcommand parses its arguments, calls one function and prints."""
+
+from __future__ import annotations
+
+import importlib
+import logging
+import os
+import sys
+
+import typer
+
+from sartorius_cassava_datasets.errors import DataError, UsageError
+
+_COMMANDS = (
+    "demo", "build", "list", "show", "report", "verify", "score", "inspect", "import", "export",
+)  # fmt: skip
+
+app = typer.Typer(
+    help="Build, check and read Kaggle's Cassava, Sartorius and HuBMAP data as TFDS datasets.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+for _name in _COMMANDS:
+    if importlib.util.find_spec(f"{__name__}.{_name}_command"):
+        app.command(_name)(importlib.import_module(f"{__name__}.{_name}_command").command)
+
+
+def main(arguments: list[str] | None = None) -> None:
+    """Runs `scd` and exits: 0 for success, 1 for bad data, 2 for a wrong call."""
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    logging.getLogger("absl").setLevel(logging.ERROR)
+    try:
+        app(arguments, prog_name="scd")
+    except (DataError, UsageError, OSError) as error:
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(2 if isinstance(error, UsageError) else 1)

@@ -1,0 +1,1 @@
+"""HuBMAP + HPA: Hacking the Human Body."""

@@ -1,0 +1,1 @@
+"""Sartorius Cell Instance Segmentation."""

@@ -1,0 +1,35 @@
+"""The two ways in which a call can fail through no fault of this package."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Iterable
+
+
+@dataclasses.dataclass(frozen=True)
+class Fault:
+    """One thing that is wrong with a user's data."""
+
+    file: str
+    problem: str
+    remedy: str
+    row: int | None = None
+    """The line of `file`, counted from 1 as an editor counts it."""
+    image_id: str | None = None
+    """The image that the fault spoils, where that is known."""
+
+    def __str__(self) -> str:
+        place = self.file if self.row is None else f"{self.file}, row {self.row}"
+        return f"{place}: {self.problem}. {self.remedy}"
+
+
+class DataError(Exception):
+    """Bad data. The message names the file, the row and the remedy; `scd` exits with 1."""
+
+    def __init__(self, message: str, faults: Iterable[Fault] = ()) -> None:
+        self.faults = tuple(faults)
+        super().__init__("\n  ".join([message, *map(str, self.faults)]))
+
+
+class UsageError(ValueError):
+    """A wrong call, such as an unknown name or an impossible option; `scd` exits with 2."""

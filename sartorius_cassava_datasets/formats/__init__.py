@@ -1,0 +1,1 @@
+"""File formats: run-length masks, images, tables and TFRecord framing."""

@@ -1,0 +1,51 @@
+"""Resizing of images and masks, in one geometry: the whole picture, corner to corner."""
+
+from __future__ import annotations
+
+import numpy as np
+from PIL import Image
+
+try:
+    import cykooz_resizer as simd
+except ImportError:  # There is no wheel for Linux on Arm.
+    simd = None  # type: ignore[assignment]
+
+RESIZER = "pillow" if simd is None else "cykooz-resizer"
+"""The distribution whose code resizes images here."""
+
+
+class ImageResizer:
+    """Resizes one uint8 (height, width, 1 or 3) image to any number of sizes, antialiased.
+
+    The kernel is Catmull-Rom, which Pillow calls bicubic. Every size is made from the full image.
+    """
+
+    def __init__(self, pixels: np.ndarray) -> None:
+        self._pixels = pixels
+        self._wrapped: simd.ImageData | None = None
+
+    def resize(self, height: int, width: int) -> np.ndarray:
+        old_height, old_width, channels = self._pixels.shape
+        if (old_height, old_width) == (height, width):
+            return self._pixels
+        if simd is None:
+            image = Image.fromarray(self._pixels[..., 0] if channels == 1 else self._pixels)
+            resized = image.resize((width, height), Image.Resampling.BICUBIC)
+            return np.asarray(resized).reshape(height, width, channels)
+        kind = simd.PixelType.U8 if channels == 1 else simd.PixelType.U8x3
+        if self._wrapped is None:
+            self._wrapped = simd.ImageData(old_width, old_height, kind, self._pixels.tobytes())
+        target = simd.ImageData(width, height, kind)
+        kernel = simd.ResizeAlg.convolution(simd.FilterType.catmull_rom)
+        options = simd.ResizeOptions(resize_alg=kernel, use_alpha=False)
+        simd.Resizer().resize(self._wrapped, target, options)
+        return np.frombuffer(target.get_buffer(), np.uint8).reshape(height, width, channels)
+
+
+def resize_mask(mask: np.ndarray, height: int, width: int) -> np.ndarray:
+    """Gives each new pixel the value under its centre. Integers decide, so ties never vary."""
+    if mask.shape[:2] == (height, width):
+        return mask
+    rows = (2 * np.arange(height) + 1) * mask.shape[0] // (2 * height)
+    columns = (2 * np.arange(width) + 1) * mask.shape[1] // (2 * width)
+    return mask[rows].take(columns, axis=1)

@@ -1,0 +1,95 @@
+"""Run-length masks as Kaggle writes them.
+
+Runs are an int32 array of (start, length) rows. Starts count from 1. `order` says how pixels are
+numbered: "C" along the rows, "F" down the columns.
+"""
+
+from __future__ import annotations
+
+import re
+from typing import Literal
+
+import numpy as np
+
+Order = Literal["C", "F"]
+
+_PLAIN = b"0123456789 "
+_WHOLE_NUMBER = re.compile(r"[+-]?[0-9]+(\.0*)?")
+
+
+def parse(text: str, pixel_count: int) -> np.ndarray:
+    """Reads "start length start length ..." into sorted runs that share no pixel.
+
+    Raises:
+        ValueError: The runs are odd, not positive, or reach past `pixel_count`.
+    """
+    numbers = _numbers(text)
+    if len(numbers) % 2:
+        raise ValueError(f"the runs hold an odd count of numbers ({len(numbers)})")
+    runs = numbers.reshape(-1, 2)
+    if not len(runs):
+        return runs.astype(np.int32)
+    if numbers.min() < 1:
+        start, length = runs[(runs < 1).any(axis=1)][0]
+        raise ValueError(f"the run '{start} {length}' is zero or negative; both count from 1")
+    # Clipped first, so that an absurd number cannot overflow the sum.
+    ends = np.minimum(runs, pixel_count + 1).sum(axis=1)
+    if ends.max() > pixel_count + 1:
+        start, length = runs[ends > pixel_count + 1][0]
+        raise ValueError(
+            f"the run '{start} {length}' is out of range: the image has {pixel_count} pixels"
+        )
+    if (runs[1:, 0] < ends[:-1]).any():
+        runs = _merged(runs)
+    return runs.astype(np.int32)
+
+
+def _numbers(text: str) -> np.ndarray:
+    data = text.strip().encode()
+    if data and not data.translate(None, _PLAIN):
+        return np.fromstring(data, dtype=np.int64, sep=" ")
+    words = text.split()
+    for word in words:
+        if not _WHOLE_NUMBER.fullmatch(word) or len(word) > 18:
+            raise ValueError(f"the runs hold {word[:30]!r}, which is no whole number of pixels")
+    return np.array([int(word.partition(".")[0]) for word in words], dtype=np.int64)
+
+
+def _merged(runs: np.ndarray) -> np.ndarray:
+    """Sorts runs and joins those that overlap."""
+    runs = runs[np.argsort(runs[:, 0], kind="stable")]
+    starts = runs[:, 0]
+    reach = np.maximum.accumulate(runs.sum(axis=1))
+    opens = np.flatnonzero(np.append(True, starts[1:] >= reach[:-1]))
+    closes = np.append(opens[1:], len(runs)) - 1
+    return np.stack([starts[opens], reach[closes] - starts[opens]], axis=1)
+
+
+def to_text(runs: np.ndarray) -> str:
+    """Writes runs as a submission holds them."""
+    return " ".join(map(str, runs.ravel().tolist()))
+
+
+def pixel_indices(runs: np.ndarray) -> np.ndarray:
+    """Lists the pixels that the runs cover, counted from 0, run after run."""
+    lengths = runs[:, 1].astype(np.int64)
+    before = np.cumsum(lengths) - lengths
+    return np.repeat(runs[:, 0] - 1 - before, lengths) + np.arange(lengths.sum())
+
+
+def decode(runs: np.ndarray, shape: tuple[int, int], order: Order) -> np.ndarray:
+    """Draws sorted runs that share no pixel as a uint8 (height, width) mask of 0 and 1."""
+    edges = np.empty(2 * len(runs) + 2, dtype=np.int64)
+    edges[0], edges[-1] = 0, shape[0] * shape[1]
+    edges[1:-1:2] = runs[:, 0] - 1
+    edges[2:-1:2] = edges[1:-1:2] + runs[:, 1]
+    values = (np.arange(len(edges) - 1) % 2).astype(np.uint8)
+    return np.repeat(values, np.diff(edges)).reshape(shape, order=order)
+
+
+def encode(mask: np.ndarray, order: Order) -> np.ndarray:
+    """Finds the runs of a (height, width) mask's non-zero pixels."""
+    flat = np.concatenate([[False], mask.ravel(order=order) != 0, [False]])
+    runs = (np.flatnonzero(flat[1:] != flat[:-1]) + 1).reshape(-1, 2)
+    runs[:, 1] -= runs[:, 0]
+    return runs.astype(np.int32)

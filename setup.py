@@ -1,0 +1,55 @@
+"""The package's metadata. Tool settings are in pyproject.toml."""
+
+from pathlib import Path
+
+from setuptools import find_packages, setup
+
+setup(
+    name="sartorius-cassava-datasets",
+    version="1.0.0",
+    description="TFDS builders and input pipelines for Kaggle's Cassava, Sartorius and HuBMAP data",
+    long_description=(Path(__file__).parent / "README.md").read_text(encoding="utf-8"),
+    long_description_content_type="text/markdown",
+    license="Apache-2.0",
+    python_requires=">=3.11",
+    packages=find_packages(include=["sartorius_cassava_datasets*"]),
+    package_data={"": ["py.typed", "*.css"]},
+    install_requires=[
+        "tensorflow>=2.20",
+        "tensorflow-datasets>=4.9.9,<4.10",
+        "numpy>=2.0",
+        "pandas>=2.2",
+        "pillow>=11.3",
+        "etils[epath]>=1.9",
+        # TFDS imports this without declaring it.
+        "importlib_resources>=6",
+        "google-crc32c>=1.6",
+        "simplejpeg>=1.8",
+        # It has no wheel for Linux on Arm, where Pillow resizes instead.
+        "cykooz-resizer>=4.0; sys_platform != 'linux' or platform_machine == 'x86_64'",
+        "tqdm>=4.66",
+        "typer>=0.16",
+    ],
+    extras_require={
+        "beam": ["apache-beam>=2.65"],
+        "dev": [
+            "pytest>=8",
+            "pytest-xdist>=3.6",
+            "hypothesis>=6.100",
+            "dill",
+            "scikit-learn>=1.5",
+            "pycocotools>=2.0.8",
+            "jax>=0.7",
+            "grain>=0.2",
+            "ruff",
+            "mypy",
+        ],
+    },
+    entry_points={"console_scripts": ["scd = sartorius_cassava_datasets.cli:main"]},
+    classifiers=[
+        "Programming Language :: Python :: 3.11",
+        "Programming Language :: Python :: 3.12",
+        "Programming Language :: Python :: 3.13",
+        "Typing :: Typed",
+    ],
+)
