@@ -1,0 +1,147 @@
+"""Image ids. They are text, however much they look like numbers: 0030, 12e345678901."""
+
+from __future__ import annotations
+
+import collections
+import functools
+import re
+import unicodedata
+from collections.abc import Iterable
+
+from sartorius_cassava_datasets.formats.table_values import quoted
+
+IMAGE_EXTENSIONS = frozenset({"jpg", "jpeg", "jpe", "png", "tif", "tiff", "bmp", "webp"})
+MAX_ID_LENGTH = 255
+
+_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]")
+_DRIVE = re.compile(r"[A-Za-z]:")
+_SCIENTIFIC = re.compile(r"[0-9]([.,][0-9]+[eE][+-]?|[eE][+-])[0-9]+")
+_FLOAT = re.compile(r"([0-9]+)[.,]0{1,2}|([0-9]+)\.0{4,}")
+_GROUPED = re.compile(r"[0-9]{1,3}([,.' \xa0\u202f][0-9]{3})+([.,]0+)?")
+_EXPONENT_ID = re.compile(r"[0-9]+[eE][0-9]+")
+_DIGIT = re.compile(r"[0-9]")
+_DATE = re.compile(r"[0-9]{1,4}([-/.])[0-9]{1,2}\1[0-9]{1,4}")
+_AS_TEXT = "the column must be imported as text"
+
+
+def id_stem(text: str) -> str:
+    """The id without its image extension, if it has one."""
+    stem, _, extension = text.rpartition(".")
+    return stem if stem and extension.lower() in IMAGE_EXTENSIONS else text
+
+
+def looks_like_id(text: str) -> bool:
+    """Tells an id from a title or a date: it is a file name, or one word with a digit in it."""
+    if id_stem(text) != text:
+        return True
+    return bool(_DIGIT.search(text)) and not (" " in text or ":" in text or _DATE.fullmatch(text))
+
+
+def check_id(text: str) -> None:
+    """Raises ValueError unless the id is a plain file name, which cannot lead out of a folder."""
+    if not text.strip():
+        raise ValueError("the id is empty")
+    if _CONTROL.search(text):
+        raise ValueError(f"the id {quoted(text)} holds a control character")
+    if "/" in text or "\\" in text or not text.strip(". ") or _DRIVE.match(text):
+        raise ValueError(f"the id {quoted(text)} is a path, not a plain file name")
+    if len(text) > MAX_ID_LENGTH:
+        raise ValueError(f"the id {quoted(text)} is longer than {MAX_ID_LENGTH} characters")
+
+
+def explain_unknown_id(text: str, known_stems: Iterable[str]) -> str | None:
+    """A clause that says how a spreadsheet or pandas damaged the id, or None if neither did."""
+    return _explain(text, _by_number(known_stems))
+
+
+def _by_number(stems: Iterable[str]) -> dict[str, list[str]]:
+    """The ids that a spreadsheet takes for numbers, by the digits that it would show."""
+    found = collections.defaultdict(list)
+    for stem in stems:
+        if stem.isdigit():
+            found[stem.lstrip("0")].append(stem)
+        elif _EXPONENT_ID.fullmatch(stem):
+            number = float(stem)
+            found[f"{number:.0f}".lstrip("0")].append(stem)
+    return dict(found)
+
+
+def _explain(text: str, by_number: dict[str, list[str]]) -> str | None:
+    stem = id_stem(text)
+    if _SCIENTIFIC.fullmatch(stem):
+        return (
+            f"the id {quoted(text)} was turned into scientific notation by a spreadsheet, "
+            f"which loses digits ({_AS_TEXT})"
+        )
+    if _GROUPED.fullmatch(stem):
+        return f"the id {quoted(text)} was given thousands separators by a spreadsheet ({_AS_TEXT})"
+    digits = _without_fraction(stem)
+    originals = sorted(by_number.get(digits.lower().lstrip("0"), [])) if digits else []
+    if originals:
+        names = " or ".join(map(quoted, originals[:3]))
+        if originals[0].isdigit() and len(originals[0]) > len(digits):
+            return (
+                f"the id {quoted(text)} looks like {names} after a spreadsheet dropped its "
+                f"leading zeros ({_AS_TEXT})"
+            )
+        if not originals[0].isdigit():
+            return (
+                f"the id {quoted(text)} looks like {names} after a spreadsheet read it as a "
+                f"number ({_AS_TEXT})"
+            )
+    return None
+
+
+def _without_fraction(text: str) -> str:
+    """123 for the 123.0 that pandas writes once a column holds a gap."""
+    match = _FLOAT.fullmatch(text)
+    return match[1] or match[2] if match else text
+
+
+def _loose(text: str) -> str:
+    """What two spellings of one file name share. macOS decomposes accents; Windows ignores case."""
+    return unicodedata.normalize("NFC", id_stem(text)).casefold()
+
+
+class IdMatcher:
+    """Finds the known id that a table's text means."""
+
+    def __init__(self, known: Iterable[str]) -> None:
+        self._known = frozenset(known)
+
+    def match(self, text: str) -> str:
+        """The known id, with or without its extension, in any case, or written as 123.0.
+
+        Raises:
+            ValueError: No id fits, or several do. The text names the cause.
+        """
+        if text in self._known:
+            return text
+        check_id(text)
+        # The apostrophe is how people tell a spreadsheet that 0030 is text.
+        found = self._spellings.get(_loose(text)) or self._spellings.get(_loose(text.lstrip("'")))
+        if found and len(found) > 1:
+            found = [known for known in found if id_stem(known) == id_stem(text)] or found
+        digits = _without_fraction(text)
+        if not found and digits != text and digits in self._spellings:
+            # A number has no leading zeros, so 30.0 may stand for 0030 as well as for 30.
+            stems = self._numbers[digits.lstrip("0")]
+            found = [known for stem in stems for known in self._spellings[_loose(stem)]]
+        if not found:
+            cause = _explain(text, self._numbers)
+            raise ValueError(cause or f"the id {quoted(text)} matches no image")
+        if len(found) > 1:
+            names = " or ".join(map(quoted, sorted(set(found))[:3]))
+            raise ValueError(f"the id {quoted(text)} is ambiguous: it may mean {names}")
+        return found[0]
+
+    @functools.cached_property
+    def _spellings(self) -> dict[str, list[str]]:
+        spellings = collections.defaultdict(list)
+        for known in self._known:
+            spellings[_loose(known)].append(known)
+        return dict(spellings)
+
+    @functools.cached_property
+    def _numbers(self) -> dict[str, list[str]]:
+        return _by_number(map(id_stem, self._known))

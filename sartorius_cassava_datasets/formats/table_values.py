@@ -1,0 +1,114 @@
+"""Numbers and class names as people and spreadsheets write them.
+
+Each parser raises a ValueError whose text is a clause that names the value and the cause.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+import re
+from collections.abc import Sequence
+from decimal import Decimal
+
+_MISSING = frozenset({"", "na", "n/a", "#n/a", "<na>", "nan", "null", "none", "-", "\\n"})
+_NUMBER = re.compile(r"[+-]?([0-9]+[.,]?[0-9]*|[.,][0-9]+)([eE][+-]?[0-9]{1,3})?")
+# 3,000 is three in Berlin and three thousand in Boston.
+_TWO_READINGS = re.compile(r"[+-]?[1-9][0-9]{0,2}[.,][0-9]{3}")
+_GROUPED = re.compile(
+    r"[+-]?[1-9][0-9]{0,2}(?P<mark>[,.' \xa0\u202f\u2019])[0-9]{3}((?P=mark)[0-9]{3})*"
+    r"((?!(?P=mark))[.,][0-9]+)?"
+)
+_PUNCTUATION = re.compile(r"[\W_]+")
+
+
+def quoted(text: str, limit: int = 60) -> str:
+    """A user's text for a message: in quotes, control characters spelled out, cut if long."""
+    return repr(text if len(text) <= limit else text[:limit] + "...")
+
+
+def name_key(text: str) -> str:
+    """What is left of a name without its case, spaces and punctuation."""
+    return _PUNCTUATION.sub("", text.casefold())
+
+
+def is_missing(text: str) -> bool:
+    """Whether a cell is empty, or holds what pandas, R, SQL or Excel write for an empty one."""
+    return len(text) < 20 and text.strip().lower() in _MISSING
+
+
+def parse_int(text: str) -> int:
+    """Reads a whole number: 3, 3.0, 3,0 or 3e0. Refuses 3.000 and 3,000, which may mean 3000."""
+    if text.isascii() and text.isdigit() and len(text) < 19:
+        return int(text)
+    _refuse_two_readings(text.strip(), ".,")
+    return _whole(text)
+
+
+def parse_float(text: str) -> float:
+    """Reads a finite number with a decimal point or comma. Refuses 6,263, which may mean 6263."""
+    _refuse_two_readings(text.strip(), ",")
+    number = float(_decimal(text))
+    if not math.isfinite(number):
+        raise ValueError(f"{quoted(text)} is too large a number")
+    return number
+
+
+def _refuse_two_readings(text: str, marks: str) -> None:
+    if _TWO_READINGS.fullmatch(text) and text[-4] in marks:
+        small, large = float(text.replace(",", ".")), text[:-4] + text[-3:]
+        raise ValueError(f"{quoted(text)} is ambiguous: it may mean {small:g} or {large}")
+
+
+def _whole(text: str) -> int:
+    number = _decimal(text)
+    if number.adjusted() > 17 and number:
+        raise ValueError(f"{quoted(text)} is too large a number")
+    if number != number.to_integral_value():
+        raise ValueError(f"{quoted(text)} is not a whole number")
+    return int(number)
+
+
+def _decimal(text: str) -> Decimal:
+    digits = text.strip().removeprefix("'").replace("\u2212", "-")
+    if not digits:
+        raise ValueError("the cell is empty where a number is needed")
+    if len(digits) <= 100:
+        if _NUMBER.fullmatch(digits):
+            return Decimal(digits.replace(",", "."))
+        if grouped := _GROUPED.fullmatch(digits):
+            return Decimal(digits.replace(grouped["mark"], "").replace(",", "."))
+    raise ValueError(f"{quoted(text)} is not a number")
+
+
+def parse_class(
+    text: str, names: Sequence[str], titles: Sequence[str] = (), *, numbered: bool = True
+) -> int:
+    """Reads a class by its name, its title or its number from 0.
+
+    Give `numbered=False` where the competition gives its classes no numbers, so that someone
+    else's numbering is not taken for ours.
+    """
+    return _parse_class(text.strip(), tuple(names), tuple(titles), numbered)
+
+
+@functools.lru_cache(maxsize=256)
+def _parse_class(text: str, names: tuple[str, ...], titles: tuple[str, ...], numbered: bool) -> int:
+    spellings = [{name_key(name)} for name in names]
+    for spelling, title in zip(spellings, titles, strict=False):
+        spelling.update({name_key(title), name_key(title.partition("(")[0])})
+    key = name_key(text)
+    matches = [number for number, spelling in enumerate(spellings) if key and key in spelling]
+    if len(matches) == 1:
+        return matches[0]
+    choices = ", ".join(names)
+    if numbered:
+        choices += f", or 0 to {len(names) - 1}"
+        try:
+            if 0 <= (number := _whole(text)) < len(names):
+                return number
+        except ValueError:
+            pass
+    if not text:
+        raise ValueError(f"the cell is empty where a class is needed ({choices})")
+    raise ValueError(f"{quoted(text)} is not a known class ({choices})")
