@@ -1,7 +1,7 @@
 """From a table file's bytes to lines of text, and from lines to cells.
 
-The `csv` module is not used: its limit on a field's length is global to the process, and it does not
-say where an unclosed quote began.
+The `csv` module is not used: its limit on a field's length is global to the process, and it does
+not say where an unclosed quote began.
 """
 
 from __future__ import annotations
@@ -9,6 +9,7 @@ from __future__ import annotations
 import codecs
 import functools
 import re
+import unicodedata
 from collections.abc import Iterator, Sequence
 
 from sartorius_cassava_datasets.errors import DataError, Fault
@@ -61,6 +62,8 @@ def decode_lines(data: bytes, file: str) -> list[str]:
         raise refusal(file, problem, "Copy it again, or save it as CSV.", row)
     # Joined files have byte-order marks in the middle; pasted ids bring zero-width spaces.
     text = text.replace("\ufeff", "").replace("\u200b", "").removesuffix("\x1a")
+    # One name must be one text, whether its accents were typed on macOS or elsewhere.
+    text = unicodedata.normalize("NFC", text)
     if "\r" in text:
         text = text.replace("\r\n", "\n").replace("\r", "\n")
     return text.split("\n")

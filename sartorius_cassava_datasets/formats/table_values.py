@@ -8,6 +8,7 @@ from __future__ import annotations
 import functools
 import math
 import re
+import unicodedata
 from collections.abc import Sequence
 from decimal import Decimal
 
@@ -19,6 +20,8 @@ _GROUPED = re.compile(
     r"[+-]?[1-9][0-9]{0,2}(?P<mark>[,.' \xa0\u202f\u2019])[0-9]{3}((?P=mark)[0-9]{3})*"
     r"((?!(?P=mark))[.,][0-9]+)?"
 )
+_PLAIN_DIGITS = {0x2212: "-"} | {code + 0xFEE0: chr(code) for code in b"0123456789.,+-"}
+"""The true minus sign, and the full-width digits of East Asian keyboards."""
 _PUNCTUATION = re.compile(r"[\W_]+")
 
 
@@ -29,7 +32,7 @@ def quoted(text: str, limit: int = 60) -> str:
 
 def name_key(text: str) -> str:
     """What is left of a name without its case, spaces and punctuation."""
-    return _PUNCTUATION.sub("", text.casefold())
+    return _PUNCTUATION.sub("", unicodedata.normalize("NFKC", text).casefold())
 
 
 def is_missing(text: str) -> bool:
@@ -41,17 +44,21 @@ def parse_int(text: str) -> int:
     """Reads a whole number: 3, 3.0, 3,0 or 3e0. Refuses 3.000 and 3,000, which may mean 3000."""
     if text.isascii() and text.isdigit() and len(text) < 19:
         return int(text)
-    _refuse_two_readings(text.strip(), ".,")
+    _refuse_two_readings(_plain(text), ".,")
     return _whole(text)
 
 
 def parse_float(text: str) -> float:
     """Reads a finite number with a decimal point or comma. Refuses 6,263, which may mean 6263."""
-    _refuse_two_readings(text.strip(), ",")
+    _refuse_two_readings(_plain(text), ",")
     number = float(_decimal(text))
     if not math.isfinite(number):
         raise ValueError(f"{quoted(text)} is too large a number")
     return number
+
+
+def _plain(text: str) -> str:
+    return text.strip().removeprefix("'").translate(_PLAIN_DIGITS)
 
 
 def _refuse_two_readings(text: str, marks: str) -> None:
@@ -70,7 +77,7 @@ def _whole(text: str) -> int:
 
 
 def _decimal(text: str) -> Decimal:
-    digits = text.strip().removeprefix("'").replace("\u2212", "-")
+    digits = _plain(text)
     if not digits:
         raise ValueError("the cell is empty where a number is needed")
     if len(digits) <= 100:

@@ -29,6 +29,8 @@ __all__ = ["Column", "MissingColumns", "Row", "Table", "read_table", "write_tabl
 _FORMULA = re.compile(r"['\s]*[=+\-@]")
 _TEXT_FORMULA = re.compile(r'="([^"]*)"')
 _NEEDS_QUOTES = re.compile(r'[",;\t|\r\n]')
+# A table copied from a forum comes with its code fence.
+_COMMENTS = ("# ", "```")
 
 
 class Row:
@@ -101,7 +103,7 @@ def read_table(
 
 def _list_header(closest: Header | None, columns: Sequence[Column]) -> Header | None:
     """The header that a bare list leaves out, unless the file has several columns."""
-    if closest and sum(map(bool, closest.cells)) > 1 and not closest.cells[0].startswith("# "):
+    if closest and sum(map(bool, closest.cells)) > 1 and not closest.cells[0].startswith(_COMMENTS):
         return closest
     name = columns[0].name
     return Header(0, 0, closest.delimiter if closest else ",", [name], {name: [0]})
@@ -186,7 +188,7 @@ def _is_filler(
     """Whether a row is blank, a comment, or the header again, as in files joined end to end."""
     if not any(cell.strip().strip(DELIMITERS) for cell in cells):
         return True
-    if cells[0].lstrip().startswith("# "):
+    if cells[0].lstrip().startswith(_COMMENTS):
         return True
     places = locate(cells, columns)
     if places == header.places:
