@@ -221,7 +221,7 @@ def _check_swallowed_rows(
     columns: Sequence[Column],
 ) -> None:
     """Two stray quotes make one valid cell of all the rows between them."""
-    if any(_looks_like_data(line, header, columns) for line in lines[first:last]):
+    if sum(_looks_like_data(line, header, columns) for line in lines[first - 1 : last]) > 1:
         problem = f"a quote opens here and takes in the rows down to {last}, which look like data"
         raise refusal(file, problem, "Close or remove the quote.", first)
 

@@ -1,0 +1,172 @@
+import csv
+import gzip
+import io
+import zipfile
+
+import pandas as pd
+import pytest
+
+from sartorius_cassava_datasets.errors import DataError
+from sartorius_cassava_datasets.formats.tables import (
+    Column,
+    MissingColumns,
+    read_table,
+    write_table,
+)
+
+COLUMNS = [Column("image_id", aliases=("id", "file")), Column("label", aliases=("class", "target"))]
+CLEAN = "image_id,label\n0030.jpg,3\ncafé.jpg,0\n"
+ROWS = [("0030.jpg", "3"), ("café.jpg", "0")]
+
+
+def read(content, columns=COLUMNS, **options):
+    data = content.encode() if isinstance(content, str) else content
+    return read_table(data, "train.csv", columns, **options)
+
+
+def values(table):
+    return [(row["image_id"], row["label"]) for row in table.rows]
+
+
+def zipped():
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w") as archive:
+        archive.writestr("xl/workbook.xml", CLEAN)
+    return buffer.getvalue()
+
+
+ORDINARY = {
+    **{
+        encoding: CLEAN.encode(encoding)
+        for encoding in ("utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
+    },
+    "a UTF-8 mark before Windows rows": b"\xef\xbb\xbf" + CLEAN.encode("cp1252"),
+    "decomposed accents": CLEAN.replace("é", "e\u0301"),
+    "CRLF": CLEAN.replace("\n", "\r\n"),
+    "CR": CLEAN.replace("\n", "\r"),
+    "the csv module on Windows": CLEAN.replace("\n", "\r\r\n"),
+    "no last line break": CLEAN.rstrip(),
+    "semicolons": CLEAN.replace(",", ";"),
+    "tabs": CLEAN.replace(",", "\t"),
+    "bars": CLEAN.replace(",", "|"),
+    "a sep line": "sep=:\n" + CLEAN.replace(",", ":"),
+    "title rows": 'Leaves, 2021,\n"Exported by,Ana\nDate,2021-02-18\n\n' + CLEAN,
+    "blank rows": "\n\nimage_id,label\n\n0030.jpg,3\n,\n  \ncafé.jpg,0\n,,,\n",
+    "a comment and a code fence": f"```csv\n{CLEAN}# the end\n```\n",
+    "header case and spaces": CLEAN.replace("image_id,label", " Image ID , LABEL\xa0"),
+    "aliases": CLEAN.replace("image_id,label", "file,target"),
+    "a name beside its alias": "id,image_id,label\n1,0030.jpg,3\n2,café.jpg,0\n",
+    "reordered and extra columns": "label,note,image_id\n3,,0030.jpg\n0,x,café.jpg\n",
+    "a pandas index": pd.DataFrame(ROWS, columns=["image_id", "label"]).to_csv(),
+    "one column twice": "image_id,label,label\n0030.jpg,3,3\ncafé.jpg,0,0\n",
+    "delimiters after rows": "image_id,label\n0030.jpg,3,\ncafé.jpg,0,,\n",
+    "a delimiter after the header": CLEAN.replace("label", "label,"),
+    "padded quotes": '"image_id", "label"\n "0030.jpg" ,"3"\ncafé.jpg, "0"\n',
+    "a note of two lines": 'image_id,label,note\n0030.jpg,3,"one,\ntwo"\ncafé.jpg,0,5" pot\n',
+    "ids protected from Excel": CLEAN.replace("0030.jpg", '="0030.jpg"'),
+    "two files joined": "image_id,label\n0030.jpg,3\n\ufeffImage_ID,Label\ncafé.jpg,0\n",
+}
+
+
+@pytest.mark.parametrize("form", ORDINARY)
+def test_ordinary_files_read_like_the_clean_one(form):
+    table = read(ORDINARY[form])
+    assert (values(table), table.faults) == (ROWS, [])
+
+
+REFUSED = {
+    "empty": (b"", "file is empty"),
+    "blank": ("\n ,\n", "file is empty"),
+    "xlsx": (zipped(), "Excel workbook or a zip"),
+    "gzip": (gzip.compress(CLEAN.encode()), "gzip"),
+    "JPEG": (b"\xff\xd8\xff\xe0\0\x10JFIF\0", "binary"),
+    "LFS": ("version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
+    "login page": ("\n<!DOCTYPE html>\n<html>", "web page"),
+    "zero-filled tail": (CLEAN.encode() + bytes(512), "row 4: .*zero bytes"),
+    "cut UTF-16": (CLEAN.encode("utf-16")[:-1], "cut short"),
+    "cut in a row": (CLEAN + "77.jp", "row 4: .*ends in the middle.*truncated"),
+    "unclosed quote": ('image_id,label\n1.jpg,"3\n2.jpg,4\n', "row 2: .*never closed"),
+    "text after a quote": ('image_id,label\n1.jpg,"3\n2.jpg,"4"\n', "row 2: .*not closed"),
+    "two stray quotes": ('image_id,label,n\n1.jpg,3,"a\n2.jpg,4,b"\n', "row 2: .*down to 3"),
+    "two labels": ("image_id,label,Label\n1.jpg,3,3\n2.jpg,3,4\n", "row 3: columns 2 .* and 3"),
+    "two aliases": ("image_id,class,target\n1.jpg,3,4\n", "'class'.*'target'.*different"),
+    "sorted with its header": ("1.jpg,3\nimage_id,label\nx2.jpg,4\n", "row 1: .*looks like data"),
+    "joined in another order": (CLEAN + "label,image_id\n1,2\n", "row 4: a second header"),
+    "joined under an alias": (CLEAN + "label,id\n1,2\n", "row 4: a second header"),
+    "no header": ("1.jpg,3\n2.jpg,4\n", "no column 'image_id'.*header row"),
+}
+
+
+@pytest.mark.parametrize("form", REFUSED)
+def test_unreadable_and_ambiguous_files_are_refused_by_name(form):
+    content, message = REFUSED[form]
+    with pytest.raises(DataError, match=f"train.csv.*{message}"):
+        read(content)
+
+
+def test_missing_columns_carry_the_header_that_was_found():
+    with pytest.raises(MissingColumns, match="row 2: there is no column 'label'") as caught:
+        read("Cells\nid;annotation;width\n0030;1 2;704\n")
+    assert caught.value.found == ("id", "annotation", "width")
+
+
+def test_every_ragged_row_is_a_fault_with_its_line_and_id():
+    table = read('image_id,label\n1.jpg\n\n"2\n.",0\n3.jpg,3,0\n4.jpg;1\n5.jpg,2\n')
+    assert [(fault.row, fault.image_id) for fault in table.faults] == [
+        (2, "1.jpg"),
+        (6, "3.jpg"),
+        (7, "4.jpg;1"),
+    ]
+    assert [row.line for row in table.rows] == [4, 8]
+
+
+def test_an_absent_optional_column_reads_as_empty():
+    table = read(CLEAN, [*COLUMNS, Column("fold", required=False)])
+    assert table.columns == {"image_id", "label"}
+    assert table.rows[0]["fold"] == ""
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "0030\n12e3\n",
+        "ID\n0030\n12e3",
+        "# wrong masks, all of them\n0030,\n\n12e3,\n",
+        "why;id\nblurred;0030\n;12e3\n",
+    ],
+)
+def test_a_list_of_ids_needs_no_header(content):
+    table = read(content, COLUMNS[:1], header_optional=True)
+    assert ([row["image_id"] for row in table.rows], table.faults) == (["0030", "12e3"], [])
+
+
+def test_several_columns_without_a_header_are_not_taken_for_a_list():
+    with pytest.raises(MissingColumns):
+        read("0,0030\n1,12e3\n", COLUMNS[:1], header_optional=True)
+
+
+@pytest.mark.parametrize("quote", ["", '"'])
+def test_fields_of_megabytes_leave_the_csv_limit_alone(quote):
+    runs, limit = "1459676 77 " * 400_000 + "1 1", csv.field_size_limit()
+    assert values(read(f"image_id,label\n1,{quote}{runs}{quote}\n")) == [("1", runs)]
+    assert csv.field_size_limit() == limit
+
+
+def test_written_text_is_never_a_formula_and_reads_back():
+    ids = ["=1+1", "+1", "-1", "@SUM(A1)", "'=1", '="0030"', "a;=1", "\t=1", "'plain"]
+    data = write_table(["image_id", "label"], [(text, -1) for text in ids])
+    cells = list(csv.reader(io.StringIO(data.decode())))[1:]
+    assert not [text for text, _ in cells if text.lstrip()[0] in "=+-@"]
+    assert {number for _, number in cells} == {"-1"}
+    assert values(read(data)) == [(text.strip(), "-1") for text in ids]
+
+
+def test_real_tables_read_as_pandas_reads_them(real_data):
+    for name in (
+        "extra/cassava_train_full.csv",
+        "hubmap-tables/train.csv",
+        "sartorius-cell-instance-segmentation/train.csv",
+    ):
+        frame = pd.read_csv(real_data / name, dtype=str, keep_default_na=False)
+        table = read((real_data / name).read_bytes(), [Column(column) for column in frame])
+        assert [[row[column] for column in frame] for row in table.rows] == frame.values.tolist()
