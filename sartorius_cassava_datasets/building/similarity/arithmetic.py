@@ -1,0 +1,68 @@
+"""Image arithmetic that gives the same bits on every machine.
+
+Matrix products run in floats, for speed, but only ever on whole numbers (or such numbers over a
+power of two) whose sums stay below 2**24 in float32 or 2**53 in float64. They are therefore exact,
+in whatever order BLAS adds them.
+The only other float operations are elementwise + - * / and square roots, which IEEE 754 fixes.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+
+import numpy as np
+
+UNIT = 1000
+"""The length of the vectors of `to_unit`, so that their dot products are exact in float32."""
+
+_FEWEST_SAMPLES = 4
+_MOST_SAMPLES = 16  # A huge image is sampled, which also keeps a band's sum within uint16.
+
+
+def _sum_rows(values: np.ndarray, bands: int, dtype: type) -> tuple[np.ndarray, int]:
+    """Sums equally many evenly spaced rows in each band. Returns the sums and that number."""
+    samples = min(max(-(-len(values) // bands), _FEWEST_SAMPLES), _MOST_SAMPLES)
+    rows = (2 * np.arange(bands * samples) + 1) * len(values) // (2 * bands * samples)
+    return values[rows].reshape(bands, samples, -1).sum(axis=1, dtype=dtype), samples
+
+
+def shrink(pixels: np.ndarray, height: int, width: int) -> np.ndarray:
+    """The mean grey of each cell of a grid over uint8 (H, W, 1 or 3), in 64ths of a level."""
+    bands, down = _sum_rows(pixels, height, np.uint16)
+    if pixels.shape[2] == 3:
+        bands, down = bands[:, 0::3] + 2 * bands[:, 1::3] + bands[:, 2::3], 4 * down
+    cells, across = _sum_rows(bands.T, width, np.int32)
+    return cells.T * 64 // (down * across)
+
+
+@functools.cache
+def _bell(size: int, radius: int) -> np.ndarray:
+    """The matrix of a binomial filter with mirrored edges, in whole 256ths."""
+    weights = [256 * math.comb(2 * radius, tap) // 4**radius for tap in range(2 * radius + 1)]
+    weights[radius] += 256 - sum(weights)
+    matrix = np.zeros((size, size), np.float32)
+    sources = np.pad(np.arange(size), radius, mode="symmetric")
+    for tap, weight in enumerate(weights):
+        matrix[np.arange(size), sources[tap : tap + size]] += weight
+    return matrix / 256
+
+
+def blur(maps: np.ndarray, radius: int) -> np.ndarray:
+    """Blurs float32 (..., H, W) whole numbers below 2**16. Sigma is sqrt(radius / 2)."""
+    height, width = maps.shape[-2:]
+    rows = np.rint(_bell(height, radius) @ maps).reshape(-1, width)
+    return np.rint(rows @ _bell(width, radius).T).reshape(maps.shape)
+
+
+def correlation(cross: np.ndarray, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """From the sums of a*b, a*a and b*b, the correlation in whole thousandths; 0 if flat."""
+    scale = np.sqrt(np.maximum(first.astype(np.float64) * second, 1))
+    return np.floor(1000 * cross.astype(np.float64) / scale).astype(np.int32)
+
+
+def to_unit(vectors: np.ndarray) -> np.ndarray:
+    """Scales (N, D) whole numbers to length UNIT, rounded. A zero vector stays zero."""
+    vectors = vectors.astype(np.float64)
+    lengths = np.sqrt(np.maximum((vectors * vectors).sum(axis=1, keepdims=True), 1))
+    return np.rint(vectors * UNIT / lengths).astype(np.float32)
