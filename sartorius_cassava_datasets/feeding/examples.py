@@ -1,0 +1,98 @@
+"""One record to one example: the image and its targets, through the same geometry."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+import tensorflow as tf
+
+from sartorius_cassava_datasets.errors import UsageError
+from sartorius_cassava_datasets.feeding import colors, decoding, geometry
+from sartorius_cassava_datasets.feeding.instances import instance_targets
+from sartorius_cassava_datasets.feeding.plans import Plan
+from sartorius_cassava_datasets.feeding.preprocess import Example, Hook
+
+DEVICE_DTYPES = (tf.uint8, tf.int32, tf.float32, tf.bfloat16, tf.bool)
+
+SeedFor = Callable[[str], tf.Tensor]
+
+
+def make_example(
+    record: Example, plan: Plan, seed_for: SeedFor, class_weights: Sequence[float] = ()
+) -> Example:
+    """`seed_for(purpose)` gives this example's seed for one use."""
+    options = plan.options
+    example = _pixels_and_shapes(record, plan, seed_for)
+    if plan.training and options.color_jitter:
+        example["image"] = colors.jitter(example["image"], options.color_jitter, seed_for("color"))
+    example["image"] = colors.finish(example["image"], options)
+    example["index"] = record["index"]
+    if "label" in plan.targets:
+        label = tf.cast(record[plan.competition.class_feature], tf.int32)
+        one_hot = options.one_hot or plan.mixes
+        example["label"] = tf.one_hot(label, plan.class_count) if one_hot else label
+    if class_weights:
+        example["weight"] = tf.gather(class_weights, record[plan.competition.class_feature])
+    if not plan.training:
+        example["original_size"] = record["original_size"]
+    hook = options.hook if plan.training else options.eval_hook
+    return _run_hook(hook, example, seed_for("hook")) if hook else example
+
+
+def _pixels_and_shapes(record: Example, plan: Plan, seed_for: SeedFor) -> Example:
+    size = plan.output_size
+    full = decoding.stored_size(record, plan)
+    orientation = geometry.random_orientation(
+        plan.flips, plan.quarter_turns, size, seed_for("orientation")
+    )
+    if plan.inception_crop:
+        window = geometry.inception_window(full, plan.options.min_crop_area, seed_for("crop"))
+        image = tf.image.resize(decoding.decode_window_to_shrink(record, window, plan), size)
+        return {"image": geometry.orient(image, orientation)}
+    if not plan.training and plan.options.central_crop < 1:
+        window = geometry.central_window(full, plan.options.central_crop)
+        return {"image": geometry.resize_image(decoding.decode_window(record, window, plan), size)}
+
+    resized = tf.constant(plan.resize_to) if plan.resize_to else full
+    corner = geometry.random_corner(resized, size, seed_for("crop")) if plan.crop_to else (0, 0)
+
+    def place(name: str, resize: Callable) -> tf.Tensor:
+        pixels = decoding.decode(record, name, plan)
+        if plan.resize_to:
+            pixels = resize(pixels, plan.resize_to)
+        if plan.crop_to:
+            pixels = geometry.crop(pixels, corner, size)
+        return geometry.orient(pixels, orientation)
+
+    example = {"image": place("image", geometry.resize_image)}
+    for name in plan.mask_features:
+        example[name] = place(name, geometry.resize_mask)
+    if "instance_map" in example:
+        # Accelerators do not all take uint16.
+        example["instance_map"] = tf.cast(example["instance_map"], tf.int32)
+        if "mask" in plan.targets:
+            example["mask"] = tf.cast(example["instance_map"] > 0, tf.uint8)
+    if "instances" in plan.targets:
+        example |= instance_targets(record, resized, tf.identity(corner), orientation, plan)
+    return example
+
+
+def _run_hook(hook: Hook, example: Example, seed: tf.Tensor) -> Example:
+    """Runs the user's function, and holds its result to what every batch promises."""
+    # As `Dataset.map` would, so that the hook may use `if` on tensors.
+    result = tf.function(hook)(dict(example), seed)
+    if not isinstance(result, dict) or not result.keys() >= example.keys():
+        raise UsageError(
+            f"A hook must return a dict with at least the keys it was given: {', '.join(example)}."
+        )
+    for name, value in result.items():
+        if not isinstance(value, tf.Tensor) or value.dtype not in DEVICE_DTYPES:
+            allowed = ", ".join(dtype.name for dtype in DEVICE_DTYPES)
+            kind = value.dtype.name if isinstance(value, tf.Tensor) else type(value).__name__
+            raise UsageError(f"The hook's {name!r} is {kind}; a batch holds tensors of {allowed}.")
+        if not value.shape.is_fully_defined():
+            raise UsageError(
+                f"The hook's {name!r} has the shape {value.shape}, and a batch must be static. "
+                "State the shape with tf.ensure_shape."
+            )
+    return result

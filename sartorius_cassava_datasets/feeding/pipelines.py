@@ -1,0 +1,178 @@
+"""The two pipelines: one to train and one to evaluate."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import tensorflow as tf
+
+from sartorius_cassava_datasets.errors import UsageError
+from sartorius_cassava_datasets.feeding import checks, instances, reading, statistics
+from sartorius_cassava_datasets.feeding.balancing import resample_evenly
+from sartorius_cassava_datasets.feeding.devices import spare_gpu_memory
+from sartorius_cassava_datasets.feeding.examples import make_example
+from sartorius_cassava_datasets.feeding.hosts import Host, as_host
+from sartorius_cassava_datasets.feeding.mixing import mix
+from sartorius_cassava_datasets.feeding.plans import Plan, make_plan
+from sartorius_cassava_datasets.feeding.preprocess import Example, Preprocess
+from sartorius_cassava_datasets.feeding.seeds import Seeds
+
+_ONLY_HOST = Host(index=0, count=1)
+_BATCHES_AHEAD = 2
+
+
+def train_dataset(
+    name: str,
+    *,
+    batch_size: int,
+    split: Any = "train",
+    data_dir: Any = None,
+    preprocess: Preprocess | None = None,
+    host: Host = _ONLY_HOST,
+    seed: int = 0,
+    start_step: int = 0,
+    as_supervised: bool = False,
+) -> tf.data.Dataset:
+    """Endless, shuffled and augmented batches of static shape.
+
+    Args:
+        name: A dataset and its config, such as "cassava_leaf_disease/384px_fold0".
+        batch_size: Rows of a step, over all hosts.
+        split: Any TFDS split expression.
+        data_dir: Where datasets are prepared; TFDS's default if None.
+        preprocess: Size, scaling, augmentation and targets; the dataset's defaults if None.
+        host: This process, among those that feed the job. No two read the same example.
+        seed: Decides the order and all augmentation. Give every host the same one.
+        start_step: The number of batches already taken; the rest follow bit for bit.
+        as_supervised: Yield (image, target) in place of a dict, and weights if classes have them.
+    """
+    spare_gpu_memory()
+    host = as_host(host)
+    rows_each_step = host.batch_size(batch_size)
+    seeds = Seeds(checks.whole_number("seed", seed, 0), host)
+    start_step = checks.whole_number("start_step", start_step, 0)
+    builder, rows = statistics.open_split(name, split, data_dir)
+    if len(rows) < host.count:
+        raise UsageError(
+            f"{host.count} hosts cannot train on the {len(rows)} examples of the split {split!r}: "
+            "each needs at least one of its own."
+        )
+    plan = make_plan(builder.prepared, preprocess, training=True)
+    share = reading.Share(builder, split, host.share(len(rows)), plan.features)
+
+    weights, resample = [], None
+    if plan.options.balance != "none":
+        # Counted over the whole split, so that if one host refuses it, all do.
+        counts = statistics.class_counts(builder, rows)
+        if plan.options.balance == "weights":
+            weights = statistics.even_weights(counts)
+        else:
+            resample = functools.partial(
+                resample_evenly,
+                class_feature=plan.competition.class_feature,
+                counts=statistics.class_counts(builder, [rows[at] for at in share.positions]),
+                seeds=seeds,
+            )
+
+    def prepare(position: tf.Tensor, record: Example) -> Example:
+        return make_example(record, plan, lambda purpose: seeds.at(purpose, position), weights)
+
+    with tf.device("CPU"):
+        records = reading.read_forever(share, seeds, start_step * rows_each_step, resample)
+        batches = _map(records, prepare).batch(rows_each_step, drop_remainder=True)
+        if plan.mixes:
+            mix_batch = functools.partial(mix, options=plan.options, seeds=seeds)
+            batches = _map(batches.enumerate(start_step), mix_batch, calls=_BATCHES_AHEAD)
+        return _finish(batches, tf.data.INFINITE_CARDINALITY, plan, host, as_supervised)
+
+
+def eval_dataset(
+    name: str,
+    *,
+    batch_size: int,
+    split: Any = "validation",
+    data_dir: Any = None,
+    preprocess: Preprocess | None = None,
+    host: Host = _ONLY_HOST,
+    as_supervised: bool = False,
+) -> tf.data.Dataset:
+    """Every example of the split exactly once, unaugmented, in as many steps on every host.
+
+    Padding rows have `valid` False and `index` -1. `as_supervised` yields (image, target, weight)
+    with a weight of 0 for padding; give Keras `weighted_metrics=`, since `metrics=` ignores it.
+    The arguments are those of `train_dataset`.
+    """
+    spare_gpu_memory()
+    host = as_host(host)
+    rows_each_step = host.batch_size(batch_size)
+    builder, rows = statistics.open_split(name, split, data_dir)
+    plan = make_plan(builder.prepared, preprocess, training=False)
+    share = reading.Share(builder, split, host.share(len(rows)), plan.features)
+    steps = -(-len(rows) // (rows_each_step * host.count))
+    seeds = Seeds(0, _ONLY_HOST)
+
+    def prepare(record: Example) -> Example:
+        index = tf.cast(record["index"], tf.int64)
+        example = make_example(record, plan, lambda purpose: seeds.at(purpose, index))
+        return {**example, "valid": tf.constant(True)}
+
+    with tf.device("CPU"):
+        examples = _map(reading.read_once(share), prepare)
+        padding = _padding(examples).repeat(steps * rows_each_step - len(share.positions))
+        batches = examples.concatenate(padding).batch(rows_each_step, drop_remainder=True)
+        return _finish(batches, steps, plan, host, as_supervised)
+
+
+def _map(
+    dataset: tf.data.Dataset, function: Callable, calls: int | None = tf.data.AUTOTUNE
+) -> tf.data.Dataset:
+    # AutoGraph would spend seconds rewriting code that has no control flow on tensors.
+    plain = tf.autograph.experimental.do_not_convert(function)
+    return dataset.map(plain, num_parallel_calls=calls, deterministic=True if calls else None)
+
+
+def _padding(examples: tf.data.Dataset) -> tf.data.Dataset:
+    """One row of padding. Its label is 0, because a loss may refuse -1 even at a weight of 0."""
+    fills = {"index": -1, **instances.PADDING}
+    return tf.data.Dataset.from_tensors(
+        {
+            name: tf.fill(spec.shape, tf.cast(fills.get(name, 0), spec.dtype))
+            for name, spec in examples.element_spec.items()
+        }
+    )
+
+
+def _supervised(batch: Example, plan: Plan) -> tuple:
+    name = plan.targets[0]
+    target = {key: batch[key] for key in instances.KEYS} if name == "instances" else batch[name]
+    weight = batch.get("weight")
+    if "valid" in batch:
+        valid = tf.cast(batch["valid"], tf.float32)
+        weight = valid if weight is None else valid * weight
+    if weight is None:
+        return batch["image"], target
+    if name in ("mask", "instance_map"):
+        # Keras's losses and IoU metrics fail on one weight a row where there is a value a pixel.
+        weight = tf.broadcast_to(weight[:, None, None], target.shape[:3])
+    return batch["image"], target, weight
+
+
+def _finish(
+    batches: tf.data.Dataset, steps: int, plan: Plan, host: Host, as_supervised: bool
+) -> tf.data.Dataset:
+    if as_supervised:
+        batches = _map(batches, functools.partial(_supervised, plan=plan), calls=None)
+    options = tf.data.Options()
+    options.deterministic = True
+    # A sum that is split among threads rounds differently for each number of them.
+    options.threading.max_intra_op_parallelism = 1
+    # tf.distribute must not shard a host's share again, and never by file, which would undo the
+    # padding. Of a dataset for one host, each worker may take its part of every batch.
+    policy = tf.data.experimental.AutoShardPolicy
+    options.experimental_distribute.auto_shard_policy = (
+        policy.OFF if host.count > 1 else policy.DATA
+    )
+    batches = batches.apply(tf.data.experimental.assert_cardinality(steps))
+    return batches.prefetch(_BATCHES_AHEAD).with_options(options)

@@ -1,0 +1,112 @@
+"""What a user may ask of a pipeline. docs/pipelines.md explains each field at length."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any, Literal, get_args
+
+from sartorius_cassava_datasets.errors import UsageError
+from sartorius_cassava_datasets.feeding import checks
+
+Scaling = Literal["none", "unit", "centered", "imagenet"]
+Flips = Literal["none", "horizontal", "both"]
+Target = Literal["label", "mask", "instance_map", "instances"]
+Balance = Literal["none", "weights", "sampling"]
+Example = dict[str, Any]
+Hook = Callable[[Example, Any], Example]
+
+
+@dataclasses.dataclass(frozen=True)
+class Preprocess:
+    """How records become batches. None stands for the dataset's own default."""
+
+    image_size: int | tuple[int, int] | None = None
+    """The side, or (height, width), that images are resized to. None: the stored size."""
+    scaling: Scaling = "unit"
+    """"none": uint8; "unit": x / 255; "centered": (x - 128) / 128; or ImageNet's statistics."""
+    dtype: Literal["float32", "bfloat16"] = "float32"
+    rgb: bool = False
+    """Repeat a grey image in three channels, for pretrained models."""
+
+    targets: Target | tuple[Target, ...] | None = None
+    """What a batch holds beside the image. `as_supervised` yields the first."""
+    one_hot: bool = False
+    max_instances: int | None = None
+    """Rows of the "instances" target. None: the most that any image of the dataset has."""
+    drop_extra_instances: bool = False
+    """Allow a lower `max_instances`: the smallest go, and `num_dropped` counts them."""
+    box_mask_size: int = 28
+
+    augment: bool = True
+    """False turns off the dataset's default augmentation; what is asked for below still applies."""
+    inception_crop: bool | None = None
+    min_crop_area: float = 0.08
+    """The least part of the image that an Inception crop keeps."""
+    crop_size: int | tuple[int, int] | None = None
+    """Train on random crops of this size, unscaled. Evaluation still sees whole images."""
+    flips: Flips | None = None
+    quarter_turns: bool | None = None
+    color_jitter: float = 0.0
+    """Brightness, contrast and saturation are each multiplied by 1 plus or minus up to this."""
+    mixup: float = 0.0
+    """The alpha of MixUp's Beta distribution; 0 is off. Makes labels one-hot."""
+    cutmix: float = 0.0
+    """The alpha of CutMix's Beta distribution; 0 is off. Makes labels one-hot."""
+    balance: Balance = "none"
+    """Even out the classes in training, by a `weight` for each example or by resampling."""
+
+    central_crop: float = 1.0
+    """Evaluate on this part of each side, such as 0.875."""
+
+    hook: Hook | None = None
+    """`hook(example, seed)` returns the training example to batch, using TensorFlow ops."""
+    eval_hook: Hook | None = None
+    """The same for evaluation, where the seed depends on the example's `index` alone."""
+
+    def __post_init__(self) -> None:
+        self._normalise()
+        for name in ("image_size", "crop_size"):
+            if getattr(self, name) is not None:
+                checks.height_and_width(name, getattr(self, name))
+        checks.one_of("scaling", self.scaling, get_args(Scaling))
+        checks.one_of("dtype", self.dtype, ("float32", "bfloat16"))
+        checks.one_of("flips", self.flips, (None, *get_args(Flips)))
+        checks.one_of("balance", self.balance, get_args(Balance))
+        for name in ("rgb", "one_hot", "drop_extra_instances", "augment"):
+            checks.one_of(name, getattr(self, name), (True, False))
+        for name in ("inception_crop", "quarter_turns"):
+            checks.one_of(name, getattr(self, name), (None, True, False))
+        for target in self.asked_targets:
+            checks.one_of("A target", target, get_args(Target))
+        if self.max_instances is not None:
+            checks.whole_number("max_instances", self.max_instances, 1)
+        checks.whole_number("box_mask_size", self.box_mask_size, 1)
+        checks.number("min_crop_area", self.min_crop_area, 1, positive=True)
+        checks.number("central_crop", self.central_crop, 1, positive=True)
+        checks.number("color_jitter", self.color_jitter, 1)
+        checks.number("mixup", self.mixup)
+        checks.number("cutmix", self.cutmix)
+        for name in ("hook", "eval_hook"):
+            if getattr(self, name) is not None and not callable(getattr(self, name)):
+                raise UsageError(f"{name} must be a function of (example, seed).")
+        if self.targets == ():
+            raise UsageError("targets is empty. Name at least one, or leave it out.")
+        if self.scaling == "none" and self.dtype != "float32":
+            raise UsageError(f"scaling='none' gives uint8, not {self.dtype}. Change one of them.")
+        if self.inception_crop and self.crop_size is not None:
+            raise UsageError("inception_crop and crop_size are two kinds of crop. Choose one.")
+
+    def _normalise(self) -> None:
+        """Lists, as JSON and YAML give them, become tuples; a library's dtype becomes its name."""
+        for name in ("image_size", "crop_size", "targets"):
+            if isinstance(getattr(self, name), list):
+                object.__setattr__(self, name, tuple(getattr(self, name)))
+        name = getattr(self.dtype, "name", None) or getattr(self.dtype, "__name__", self.dtype)
+        object.__setattr__(self, "dtype", name)
+
+    @property
+    def asked_targets(self) -> tuple[Target, ...]:
+        if self.targets is None:
+            return ()
+        return self.targets if isinstance(self.targets, tuple) else (self.targets,)

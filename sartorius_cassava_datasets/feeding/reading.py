@@ -1,0 +1,121 @@
+"""A host's part of a split, read by TFDS with the images still encoded."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import tensorflow as tf
+import tensorflow_datasets as tfds
+
+from sartorius_cassava_datasets.feeding.seeds import Seeds
+
+SHUFFLE_BYTES = 512 << 20
+_OPEN_SHARDS = 16
+_READ_BUFFER_BYTES = 256 << 10
+# Parallel reading holds about 100 records ahead, which is too much of records larger than this.
+_PARALLEL_RECORD_BYTES = 2 << 20
+
+
+@dataclasses.dataclass(frozen=True)
+class Share:
+    """Consecutive records of a split, and the features to parse from them."""
+
+    builder: Any
+    split: Any
+    positions: range
+    features: set[str]
+
+    def pieces(self) -> list[Any]:
+        """Cuts the split's file instructions down to the positions.
+
+        TFDS's own ways do not do: `input_context` needs a shard for each host, and `even_splits`
+        piles the remainder of each `+` term on the first hosts.
+        """
+        pieces, first = [], 0
+        for piece in self.builder.info.splits[self.split].file_instructions:
+            start = max(self.positions.start - first, 0)
+            stop = min(self.positions.stop - first, piece.take)
+            if start < stop:
+                pieces.append(piece.replace(skip=piece.skip + start, take=stop - start))
+            first += piece.take
+        return pieces
+
+    def read(self, *, shuffle_files: bool = False, **settings: Any) -> tf.data.Dataset:
+        features = self.builder.info.features
+        encoded = {
+            name: tfds.decode.SkipDecoding()
+            for name in self.features
+            if isinstance(features[name], tfds.features.Image)
+        }
+        pieces = self.pieces()
+        config = tfds.ReadConfig(
+            experimental_interleave_sort_fn=lambda _: pieces,
+            # TFDS would keep a small dataset in memory, in the order of its first epoch.
+            try_autocache=False,
+            skip_prefetch=True,
+            override_buffer_size=_READ_BUFFER_BYTES,
+            **settings,
+        )
+        return self.builder.as_dataset(
+            split=self.split,
+            shuffle_files=shuffle_files,
+            decoders=tfds.decode.PartialDecoding(self.features, decoders=encoded),
+            read_config=config,
+        )
+
+
+def read_once(share: Share) -> tf.data.Dataset:
+    """The records in their stored order."""
+    if not share.positions:
+        # An idle host still needs a dataset of the right structure.
+        return read_once(dataclasses.replace(share, positions=range(1))).take(0)
+    return share.read(interleave_cycle_length=1, num_parallel_calls_for_interleave_files=None)
+
+
+def read_forever(
+    share: Share,
+    seeds: Seeds,
+    start: int,
+    resample: Callable[[tf.data.Dataset, tf.Tensor], tf.data.Dataset] | None = None,
+) -> tf.data.Dataset:
+    """Yields (position, record) from position `start` on, epoch after shuffled epoch.
+
+    Each epoch is shuffled from its own number, so resuming passes over the epochs that are done
+    and reads only the beginning of the current one.
+    """
+    count = len(share.positions)
+    record_bytes = _record_bytes(share.builder.info.splits.values())
+    buffer = min(count, max(SHUFFLE_BYTES // record_bytes, 4))
+    readers = tf.data.AUTOTUNE if record_bytes <= _PARALLEL_RECORD_BYTES else None
+
+    @tf.autograph.experimental.do_not_convert
+    def read_epoch(epoch: tf.Tensor) -> tf.data.Dataset:
+        # `shuffle` mixes in the global seed. While tracing, this fixes it for this graph only.
+        if not tf.executing_eagerly():
+            tf.random.set_seed(1)
+        shard_seed, record_seed = tf.unstack(seeds.integers("order", epoch, 2))
+        records = share.read(
+            shuffle_files=True,
+            shuffle_seed=shard_seed,
+            shuffle_reshuffle_each_iteration=False,
+            interleave_cycle_length=_OPEN_SHARDS,
+            interleave_block_length=1,
+            num_parallel_calls_for_interleave_files=readers,
+        )
+        if resample:
+            records = resample(records, epoch)
+        return records.shuffle(buffer, seed=record_seed, reshuffle_each_iteration=False)
+
+    first_epoch, done = divmod(start, count)
+    records = tf.data.Dataset.counter(first_epoch).flat_map(read_epoch).skip(done)
+    # These records feed the model while the next epoch fills its buffer.
+    return records.enumerate(start).prefetch(max(buffer // 4, 1))
+
+
+def _record_bytes(splits: Sequence[Any]) -> int:
+    """The mean size, as a power of two: the order must not hang on an encoder's last few bytes."""
+    mean = sum(split.num_bytes for split in splits) / sum(split.num_examples for split in splits)
+    return 1 << math.ceil(math.log2(max(mean, 1)))
