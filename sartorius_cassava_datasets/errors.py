@@ -1,4 +1,4 @@
-"""The two ways in which a call can fail through no fault of this package."""
+"""What a user is told when the data or the call is wrong."""
 
 from __future__ import annotations
 
@@ -33,3 +33,7 @@ class DataError(Exception):
 
 class UsageError(ValueError):
     """A wrong call, such as an unknown name or an impossible option; `scd` exits with 2."""
+
+
+class DataWarning(UserWarning):
+    """The work was done as asked, but the user should know something about the result."""

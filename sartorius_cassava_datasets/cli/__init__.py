@@ -6,10 +6,12 @@ import importlib
 import logging
 import os
 import sys
+import warnings
+from typing import Any
 
 import typer
 
-from sartorius_cassava_datasets.errors import DataError, UsageError
+from sartorius_cassava_datasets.errors import DataError, DataWarning, UsageError
 
 _COMMANDS = (
     "demo", "build", "list", "show", "report", "verify", "score", "inspect", "import", "export",
@@ -32,7 +34,14 @@ def main(arguments: list[str] | None = None) -> None:
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     logging.getLogger("absl").setLevel(logging.ERROR)
     try:
-        app(arguments, prog_name="scd")
+        with warnings.catch_warnings():
+            warnings.simplefilter("always", DataWarning)
+            warnings.showwarning = _show_warning
+            app(arguments, prog_name="scd")
     except (DataError, UsageError, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
         sys.exit(2 if isinstance(error, UsageError) else 1)
+
+
+def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
+    print(f"warning: {message}", file=sys.stderr)

@@ -1,0 +1,54 @@
+"""Decodes a prepared record to NumPy.
+
+TFDS's own NumPy decoder needs OpenCV for 16-bit images, and copies every buffer several times.
+"""
+
+from __future__ import annotations
+
+import zlib
+from collections.abc import Collection
+from typing import Any
+
+import numpy as np
+import tensorflow_datasets as tfds
+
+from sartorius_cassava_datasets.errors import UsageError
+from sartorius_cassava_datasets.formats.examples import Example
+from sartorius_cassava_datasets.formats.images import decode_stored
+
+
+def decode_record(
+    record: bytes, features: Any, keys: Collection[str] | None = None, *, decode: bool = True
+) -> dict[str, Any]:
+    """Gives the values of `keys`, or of all features. Without `decode`, images stay encoded."""
+    if unknown := [key for key in keys or () if key not in features]:
+        raise UsageError(f"There is no feature {unknown[0]!r}, only {', '.join(features.keys())}.")
+    stored = Example.FromString(record).features.feature
+    names = features.keys() if keys is None else keys
+    return {name: _decode(stored, name, features[name], decode) for name in names}
+
+
+def _decode(stored: Any, key: str, feature: Any, decode: bool) -> Any:
+    if isinstance(feature, tfds.features.FeaturesDict):
+        return {
+            name: _decode(stored, f"{key}/{name}", part, decode) for name, part in feature.items()
+        }
+    if isinstance(feature, tfds.features.Image):
+        data = stored[key].bytes_list.value[0]
+        if not decode:
+            return data
+        return decode_stored(data, feature.shape[-1] or 3).astype(feature.np_dtype, copy=False)
+    info = feature.get_tensor_info()
+    dtype = np.dtype(info.np_dtype)
+    shape = [-1 if side is None else side for side in info.shape]
+    if f"{key}/shape" in stored:
+        key, shape = f"{key}/value", list(stored[f"{key}/shape"].int64_list.value)
+    kind = stored[key].WhichOneof("kind")
+    values = getattr(stored[key], kind).value if kind else []
+    if dtype.kind in "OSU":
+        return np.array(list(values), dtype=object).reshape(shape)[()]
+    if kind == "bytes_list":
+        packed = feature.to_json_content().encoding == "zlib"
+        buffer = bytearray(zlib.decompress(values[0]) if packed else values[0])
+        return np.frombuffer(buffer, dtype).reshape(shape)[()]
+    return np.array(values).astype(dtype).reshape(shape)[()]

@@ -1,0 +1,86 @@
+"""Reads the values of one image from its rows, and notes every fault instead of stopping."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeVar
+
+from sartorius_cassava_datasets.errors import Fault
+from sartorius_cassava_datasets.formats.images import MAX_PIXELS
+from sartorius_cassava_datasets.formats.table_values import is_missing, parse_int, quoted
+from sartorius_cassava_datasets.formats.tables import Row
+
+T = TypeVar("T")
+
+
+@dataclasses.dataclass(frozen=True)
+class Description:
+    """What a competition makes of an image's rows. See `Item` for the fields."""
+
+    fields: Mapping[str, Any]
+    size: tuple[int, int] | None = None
+    group_key: str = ""
+
+
+class ImageRows:
+    """The rows of a table that name one image."""
+
+    def __init__(self, file: str, image_id: str, rows: Sequence[Row]) -> None:
+        self.file = file
+        self.image_id = image_id
+        self.rows = rows
+        self.faults: list[Fault] = []
+
+    def refuse(self, row: Row, problem: str, remedy: str = "Correct the row.") -> None:
+        self.faults.append(Fault(self.file, problem, remedy, row.line, self.image_id))
+
+    def parse(self, row: Row, column: str, parser: Callable[[str], T]) -> T | None:
+        try:
+            return parser(row[column])
+        except ValueError as error:
+            self.refuse(row, f"in column {column!r} of image {quoted(self.image_id)}, {error}")
+            return None
+
+    def value(self, column: str, parser: Callable[[str], T]) -> T | None:
+        """The value that all the rows agree on; None after a fault."""
+        return self._agreed(column, parser, self.rows)
+
+    def optional(self, column: str, parser: Callable[[str], T], default: T) -> T:
+        """Like `value`, for a column whose cells may be empty."""
+        blank = {text for text in {row[column] for row in self.rows} if is_missing(text)}
+        rows = [row for row in self.rows if row[column] not in blank] if blank else self.rows
+        value = self._agreed(column, parser, rows)
+        return default if value is None else value
+
+    def size(self, height_column: str, width_column: str) -> tuple[int, int] | None:
+        height, width = self.value(height_column, parse_int), self.value(width_column, parse_int)
+        if height is None or width is None:
+            return None
+        if min(height, width) < 1 or height * width > MAX_PIXELS:
+            problem = f"the size {width} x {height} is not between 1 and {MAX_PIXELS:,} pixels"
+            self.refuse(self.rows[0], problem)
+            return None
+        return height, width
+
+    def _agreed(self, column: str, parser: Callable[[str], T], rows: Sequence[Row]) -> T | None:
+        first: tuple[Row, T] | None = None
+        accepted = None
+        for row in rows:
+            if row[column] == accepted or (value := self.parse(row, column, parser)) is None:
+                continue
+            if first is None:
+                first, accepted = (row, value), row[column]
+            elif not _same(value, first[1]):
+                self.refuse(
+                    row,
+                    f"conflicting rows: {column!r} of image {quoted(self.image_id)} is "
+                    f"{quoted(row[column])} here and {quoted(first[0][column])} in row "
+                    f"{first[0].line}",
+                    "Correct or delete one of them.",
+                )
+        return None if first is None else first[1]
+
+
+def _same(first: Any, second: Any) -> bool:
+    return first.tolist() == second.tolist() if hasattr(first, "tolist") else first == second

@@ -1,0 +1,70 @@
+"""Reads the Sartorius download: one row for each cell, with runs that go along the rows."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+import numpy as np
+
+from sartorius_cassava_datasets.building.competition import TEST, UNLABELED
+from sartorius_cassava_datasets.building.listing import Listing
+from sartorius_cassava_datasets.building.rows import Description, ImageRows
+from sartorius_cassava_datasets.competitions.sartorius.cells import MAX_CELLS, make_instances
+from sartorius_cassava_datasets.formats import rle
+from sartorius_cassava_datasets.formats.table_values import is_missing, parse_class
+from sartorius_cassava_datasets.formats.tables import Column
+
+CELL_TYPES = ("astro", "cort", "shsy5y")
+TITLES = ("Astrocytes", "Cortical neurons", "SH-SY5Y")
+TEXT_COLUMNS = ("sample_id", "plate_time", "sample_date", "elapsed_timedelta")
+
+_COLUMNS = [
+    *map(Column, ("id", "annotation", "width", "height", "cell_type")),
+    *(Column(name, required=False) for name in TEXT_COLUMNS),
+]
+_NO_RUNS = np.zeros((0, 2), np.int32)
+_parse_cell_type = functools.partial(parse_class, names=CELL_TYPES, titles=TITLES, numbered=False)
+
+
+def list_images(listing: Listing) -> None:
+    listing.add_rows(listing.table("train.csv", _COLUMNS), "id", "train", _describe)
+    listing.add_folder("test", TEST, lambda name: _without_cells(-1))
+    listing.add_folder("train_semi_supervised", UNLABELED, _describe_unlabeled)
+
+
+def _describe(rows: ImageRows) -> Description | None:
+    fields: dict[str, Any] = {name: rows.optional(name, str, "") for name in TEXT_COLUMNS}
+    fields["cell_type"] = rows.value("cell_type", _parse_cell_type)
+    size = rows.size("height", "width")
+    if size is None:
+        return None
+    if len(rows.rows) > MAX_CELLS:
+        problem = f"the image has {len(rows.rows)} cells, and instance_map holds {MAX_CELLS}"
+        rows.refuse(rows.rows[MAX_CELLS], problem, "Cut the image into smaller ones.")
+    runs, run_count = _read_cells(rows, size[0] * size[1])
+    fields["instances"] = make_instances(runs, run_count, size[1])
+    return Description(fields, size, group_key=fields["sample_id"])
+
+
+def _read_cells(rows: ImageRows, pixel_count: int) -> tuple[np.ndarray, np.ndarray]:
+    if clean := rle.parse_clean([row["annotation"] for row in rows.rows], pixel_count):
+        return clean
+
+    def parse(text: str) -> np.ndarray:
+        return _NO_RUNS if is_missing(text) else rle.parse(text, pixel_count)
+
+    parsed = (rows.parse(row, "annotation", parse) for row in rows.rows)
+    cells = [_NO_RUNS if runs is None else runs for runs in parsed]
+    return np.concatenate(cells), np.array([len(runs) for runs in cells], np.int32)
+
+
+def _describe_unlabeled(file_name: str) -> dict[str, Any]:
+    """The name starts with the cell type, as in "astro[hippo]_..." or "astros[cereb]_..."."""
+    named = [n for n, name in enumerate(CELL_TYPES) if file_name.lower().startswith(name)]
+    return _without_cells(named[0] if named else -1)
+
+
+def _without_cells(cell_type: int) -> dict[str, Any]:
+    instances = make_instances(_NO_RUNS, np.zeros(0, np.int32), 1)
+    return {"cell_type": cell_type, "instances": instances, **dict.fromkeys(TEXT_COLUMNS, "")}

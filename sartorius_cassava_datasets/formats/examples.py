@@ -1,0 +1,55 @@
+"""`tf.train.Example` messages, without TensorFlow and with the same bytes every time."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from tensorflow_datasets.proto import tf_example_pb2, tf_feature_pb2
+
+Example: Any = tf_example_pb2.Example
+SequenceExample: Any = tf_example_pb2.SequenceExample
+Feature: Any = tf_feature_pb2.Feature
+_Features: Any = tf_feature_pb2.Features
+
+
+def encode_example(values: Mapping[str, Any]) -> bytes:
+    """Serializes bytes, text, numbers, and lists or arrays of one of these, by key."""
+    entries = encode_entries(values)
+    return example_prefix(len(entries)) + entries
+
+
+def encode_entries(values: Mapping[str, Any]) -> bytes:
+    """Serializes an example's body. Bodies with different keys can be joined end to end."""
+    # One message a key: protobuf orders a map differently from one release to the next.
+    return b"".join(_entry(key, values[key]) for key in sorted(values))
+
+
+def example_prefix(body_length: int) -> bytes:
+    """The tag and length that turn a body into an example."""
+    prefix = bytearray(b"\n")
+    while body_length > 0x7F:
+        prefix.append(body_length & 0x7F | 0x80)
+        body_length >>= 7
+    prefix.append(body_length)
+    return bytes(prefix)
+
+
+def _entry(key: str, value: Any) -> bytes:
+    message = _Features()
+    feature = message.feature[key]
+    if isinstance(value, np.ndarray) and value.dtype.kind in "OSU":
+        value = value.ravel().tolist()
+    elif isinstance(value, bytes | str):
+        value = [value]
+    if isinstance(value, list | tuple) and all(isinstance(item, bytes | str) for item in value):
+        feature.bytes_list.value.extend(v.encode() if isinstance(v, str) else v for v in value)
+    elif isinstance(value, int):
+        feature.int64_list.value.append(int(value))
+    else:
+        array = np.asarray(value).ravel()
+        numbers = feature.float_list if array.dtype.kind == "f" else feature.int64_list
+        numbers.SetInParent()
+        numbers.value.extend(array.tolist())
+    return message.SerializeToString()

@@ -1,0 +1,65 @@
+"""JPEG through libjpeg-turbo, which tells of damage that Pillow passes over in silence."""
+
+from __future__ import annotations
+
+import numpy as np
+import simplejpeg
+
+SIGNATURE = b"\xff\xd8\xff"
+QUALITY = 95
+
+# Baseline, extended and progressive Huffman coding: what every build of TensorFlow reads.
+_COMMON_FRAMES = {0xC0, 0xC1, 0xC2}
+_FRAMES = set(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
+_DAMAGE = ("premature end", "bad huffman", "bad arithmetic", "instead of rst", "extraneous bytes")
+
+
+def encode_jpeg(pixels: np.ndarray, quality: int = QUALITY) -> bytes:
+    """Encodes uint8 (height, width, 1 or 3) pixels. Quality 100 keeps colour at full resolution."""
+    grey = pixels.shape[2] == 1
+    return simplejpeg.encode_jpeg(
+        np.ascontiguousarray(pixels),
+        quality=quality,
+        colorspace="GRAY" if grey else "RGB",
+        colorsubsampling="Gray" if grey else "444" if quality == 100 else "420",
+        fastdct=False,
+    )
+
+
+def decode_jpeg(data: bytes, channels: int) -> np.ndarray | None:
+    """Decodes to the pixels that Pillow gives; None for a sound but unusual file.
+
+    Raises:
+        ValueError: The picture is cut short or damaged.
+    """
+    try:
+        return simplejpeg.decode_jpeg(data, "GRAY" if channels == 1 else "RGB", strict=True)
+    except ValueError as error:
+        message = str(error).lower()
+        if "premature end of jpeg file" in message:
+            raise ValueError("the JPEG is truncated") from error
+        if any(sign in message for sign in _DAMAGE) and not _is_header_padding(message):
+            raise ValueError(f"the JPEG is damaged ({error})") from error
+        return None
+
+
+def _is_header_padding(message: str) -> bool:
+    """Spare bytes between headers are harmless. Within the scan, the decoder has lost its place."""
+    if "extraneous bytes" not in message:
+        return False
+    count = int(message.split(" extraneous")[0].split()[-1])
+    marker = int(message.split("0x")[-1][:2], 16)
+    # Some cameras pad the scan's end with a few bytes.
+    return not 0xD0 <= marker <= 0xD9 or (marker == 0xD9 and count <= 16)
+
+
+def is_common(data: bytes) -> bool:
+    """Whether a JPEG has 8-bit grey or three-channel pixels in a coding that TensorFlow reads."""
+    position = 2
+    while position + 10 <= len(data) and data[position] == 0xFF:
+        marker = data[position + 1]
+        if marker in _FRAMES:
+            bits, components = data[position + 4], data[position + 9]
+            return marker in _COMMON_FRAMES and bits == 8 and components in (1, 3)
+        position += 2 + int.from_bytes(data[position + 2 : position + 4], "big")
+    return False

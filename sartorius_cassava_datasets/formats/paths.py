@@ -1,0 +1,19 @@
+"""Paths that may be local or in a bucket."""
+
+from __future__ import annotations
+
+import os
+
+from etils import epath
+
+PathLike = str | os.PathLike[str]
+
+
+def is_local(path: PathLike) -> bool:
+    return "://" not in os.fspath(path)
+
+
+def to_path(path: PathLike) -> epath.Path:
+    """Expands `~` and makes a local path absolute, so that it survives a change of directory."""
+    text = os.fspath(path)
+    return epath.Path(os.path.abspath(os.path.expanduser(text)) if is_local(text) else text)

@@ -1,0 +1,73 @@
+"""Fixtures that the whole suite shares."""
+
+import os
+
+os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+
+import dataclasses
+import shutil
+from pathlib import Path
+
+import pytest
+
+import sartorius_cassava_datasets as scd
+from sartorius_cassava_datasets import cli
+from sartorius_cassava_datasets.competitions import COMPETITIONS
+
+DUMMY_DATA = Path(__file__).parent.parent / "dummy_data"
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    """The folder of real competition files."""
+    if not os.environ.get("SCD_REAL_DATA"):
+        pytest.skip("SCD_REAL_DATA does not name a folder of real competition files")
+    return Path(os.environ["SCD_REAL_DATA"]).resolve()
+
+
+@pytest.fixture(scope="session")
+def dummy_data():
+    return DUMMY_DATA
+
+
+@pytest.fixture(scope="session")
+def prepare(tmp_path_factory):
+    """Builds configs from dummy_data, once each, and returns their shared data_dir."""
+    data_dir = str(tmp_path_factory.mktemp("prepared"))
+
+    def build(*names):
+        scd.build(*names, source=DUMMY_DATA, data_dir=data_dir)
+        return data_dir
+
+    return build
+
+
+@pytest.fixture
+def download(tmp_path):
+    """Gives a copy of a dataset's dummy download, which the test may change."""
+
+    def copy(name):
+        slug = COMPETITIONS[name].slug
+        return Path(shutil.copytree(DUMMY_DATA / slug, tmp_path / "downloads" / slug))
+
+    return copy
+
+
+@dataclasses.dataclass
+class Run:
+    code: int
+    stdout: str
+    stderr: str
+
+
+@pytest.fixture
+def run_scd(capsys):
+    """Runs the command line in this process."""
+
+    def run(*arguments):
+        capsys.readouterr()
+        with pytest.raises(SystemExit) as exit_info:
+            cli.main([str(argument) for argument in arguments])
+        return Run(exit_info.value.code or 0, *capsys.readouterr())
+
+    return run
