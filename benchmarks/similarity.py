@@ -29,7 +29,7 @@ from sartorius_cassava_datasets.building.similarity import (
 )
 from sartorius_cassava_datasets.building.similarity.matches import FIELD, GREY
 from sartorius_cassava_datasets.building.similarity.neighbours import candidate_pairs
-from sartorius_cassava_datasets.building.similarity.thumbnails import describe, grey_levels
+from sartorius_cassava_datasets.building.similarity.thumbnails import describe, unpack
 
 REAL = Path(os.environ["SCD_REAL_DATA"]) if os.environ.get("SCD_REAL_DATA") else None
 
@@ -102,7 +102,7 @@ def false_joins(rng: images.Rng, quick: bool) -> None:
     for name, pictures in collections.items():
         prints = fingerprints(pictures)
         thumbnails = [each[GREY] for each in prints]
-        pairs = candidate_pairs(describe(grey_levels(thumbnails)), np.arange(len(prints)))
+        pairs = candidate_pairs(describe(unpack(thumbnails)), np.arange(len(prints)))
         highest = near_duplicates.score_pairs(thumbnails.__getitem__, pairs).max(initial=0)
         print(
             f"{name:14} {len(prints)} images, {len(find_matches(prints, same_field=False))} joins; "
@@ -191,7 +191,7 @@ def main() -> None:
     print("Real images" if REAL else "Drawn images, as SCD_REAL_DATA is not set")
     for name in options.parts or PARTS:
         print(f"\n{name}")
-        PARTS[name](np.random.default_rng(1), options.quick)
+        PARTS[name](np.random.default_rng(2), options.quick)
 
 
 if __name__ == "__main__":

@@ -7,22 +7,19 @@ import functools
 import numpy as np
 
 from sartorius_cassava_datasets.building.similarity.arithmetic import blur, correlation
-from sartorius_cassava_datasets.building.similarity.thumbnails import LEVEL, SIDE, outlines
+from sartorius_cassava_datasets.building.similarity.thumbnails import SIDE, outlines
 
 _STEPS_PER_PIXEL = 4
 _REACH = 10  # Each edge may move this many steps, which is 8% of the image.
 _BAND = np.flatnonzero(np.abs(np.subtract.outer(np.arange(SIDE), np.arange(SIDE))) <= 4)
 _MARGIN = 2  # Pixels at the edge, which one of the two images may lack.
-_ROUGH_MATCH = 700  # Thousandths. Pairs below this after one round are not worth a second.
+_ROUGH_MATCH = 600  # Thousandths. Pairs below this after one round are not worth a second.
 
-_WINDOW = 7
+_WINDOW = 8
+_STARTS = np.array([0, 3, 6, 9, 11, 14, 17, 20])[:, None]
 _INNER = np.arange(SIDE - 2 * _MARGIN)
-_WINDOWS = np.array(
-    [(start <= _INNER) & (start + _WINDOW > _INNER) for start in range(0, len(_INNER) - 6, 3)],
-    np.float64,
-)
-_NOISE = (_WINDOW * LEVEL // 4) ** 2  # A window's energy from a quarter of a grey level.
-_FEWEST_TEXTURED_WINDOWS = 16  # Of 64.
+_WINDOWS = ((_STARTS <= _INNER) & (_STARTS + _WINDOW > _INNER)).astype(np.float64)
+_FEWEST_TEXTURED_WINDOWS = 6  # Of the inner 36. Any two nearly flat images would match.
 
 
 @functools.cache
@@ -66,19 +63,22 @@ def _inner(maps: np.ndarray) -> np.ndarray:
     return maps[:, _MARGIN:-_MARGIN, _MARGIN:-_MARGIN]
 
 
-def _worst_window(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+def _worst_window(first: np.ndarray, second: np.ndarray, noise: np.ndarray) -> np.ndarray:
     """The lowest correlation of fine detail in any window. Flat windows agree with each other."""
     a, b = ((grey - blur(grey, 2)).astype(np.float64) for grey in (_inner(first), _inner(second)))
     ab, aa, bb = (_WINDOWS @ product @ _WINDOWS.T for product in (a * b, a * a, b * b))
-    textured = (np.minimum(aa, bb) > 4 * _NOISE).sum(axis=(1, 2))
-    worst = correlation(ab + _NOISE, aa + _NOISE, bb + _NOISE).min(axis=(1, 2))
+    floor = np.square(_WINDOW * noise.astype(np.float64))[:, None, None]
+    # At the border, even a plain gradient leaves detail.
+    textured = (np.minimum(aa, bb) > floor)[:, 1:-1, 1:-1].sum(axis=(1, 2))
+    worst = correlation(ab + floor, aa + floor, bb + floor).min(axis=(1, 2))
     return np.where(textured >= _FEWEST_TEXTURED_WINDOWS, worst, 0)
 
 
-def agreement(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+def agreement(first: np.ndarray, second: np.ndarray, noise: np.ndarray) -> np.ndarray:
     """For pairs of (N, SIDE, SIDE) grey levels, how well their worst part agrees, in thousandths.
 
     Taking the worst part keeps apart images that share a background, an outline or some tiles.
+    Detail fainter than a pair's `noise` counts neither for nor against it.
     """
     fixed, moving = outlines(first), outlines(second)
     down, across = _line_up(fixed, moving, moving)
@@ -88,5 +88,6 @@ def agreement(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     close = rough >= _ROUGH_MATCH
     down, across = _line_up(fixed[close], moving[close], guess[close])
     scores = np.zeros(len(first), np.int32)
-    scores[close] = _worst_window(first[close], np.rint(np.rint(down @ second[close]) @ across))
+    moved = np.rint(np.rint(down @ second[close]) @ across)
+    scores[close] = _worst_window(first[close], moved, noise[close])
     return scores

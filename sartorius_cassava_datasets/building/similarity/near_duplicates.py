@@ -9,7 +9,7 @@ import numpy as np
 from sartorius_cassava_datasets.building.similarity.alignment import agreement
 from sartorius_cassava_datasets.building.similarity.groups import join_groups
 from sartorius_cassava_datasets.building.similarity.neighbours import candidate_pairs
-from sartorius_cassava_datasets.building.similarity.thumbnails import describe, grey_levels
+from sartorius_cassava_datasets.building.similarity.thumbnails import describe, grey_levels, unpack
 
 LEAST_AGREEMENT = 550
 """In thousandths. Copies score about 900, and images that differ in any part about 0."""
@@ -43,7 +43,7 @@ def find_near_duplicates(thumbnail: Thumbnails, count: int) -> dict[tuple[int, i
 
 def _describe_all(thumbnail: Thumbnails, count: int) -> np.ndarray:
     batches = (range(count)[start : start + _BATCH] for start in range(0, count, _BATCH))
-    return np.concatenate([describe(grey_levels(map(thumbnail, batch))) for batch in batches])
+    return np.concatenate([describe(unpack(map(thumbnail, batch))) for batch in batches])
 
 
 def score_pairs(thumbnail: Thumbnails, pairs: np.ndarray) -> np.ndarray:
@@ -51,9 +51,11 @@ def score_pairs(thumbnail: Thumbnails, pairs: np.ndarray) -> np.ndarray:
     scores = np.zeros(len(pairs), np.int32)
     for start in range(0, len(pairs), _BATCH):
         firsts, seconds, mirrors = pairs[start : start + _BATCH].T
-        first, second = (grey_levels(map(thumbnail, side.tolist())) for side in (firsts, seconds))
+        records = [unpack(map(thumbnail, side.tolist())) for side in (firsts, seconds)]
+        first, second = map(grey_levels, records)
+        noise = np.maximum(records[0]["noise"], records[1]["noise"])
         across, down = mirrors & 1 > 0, mirrors & 2 > 0
         second[across] = second[across, :, ::-1]
         second[down] = second[down, ::-1]
-        scores[start : start + _BATCH] = agreement(first, second)
+        scores[start : start + _BATCH] = agreement(first, second, noise)
     return scores

@@ -12,7 +12,7 @@ from sartorius_cassava_datasets.building.similarity.arithmetic import UNIT
 from sartorius_cassava_datasets.building.similarity.thumbnails import MIRROR_SIGNS
 
 COMPARE_ALL_UP_TO = 4096
-_LEAST_SIMILARITY = UNIT**2 * 6 // 10
+_LEAST_SIMILARITY = UNIT**2 * 45 // 100
 _NEIGHBOURS_OF_FEW = 8
 _NEIGHBOURS_OF_MANY = 3
 _DIVISIONS = 16

@@ -51,6 +51,9 @@ def make_field_map(contrast: np.ndarray) -> bytes:
     # The root and the local scale keep a few bright cells from outweighing all the debris.
     cells = np.rint(np.sqrt(shrink(contrast, HEIGHT, WIDTH).astype(np.float32) * 4096))
     detail = blur(cells, 1) - blur(cells, 6)
+    # Whole rows and columns stand out through a frame, scan lines or JPEG's grid, in any field.
+    for axis, length in enumerate(detail.shape):
+        detail -= np.sort(detail, axis=axis).take([length // 2], axis=axis)  # The median.
     strength = blur(np.abs(detail), 16) + 16
     return np.rint(20 * detail / strength).clip(-60, 60).astype(np.int8).tobytes()
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable
 
 import numpy as np
@@ -11,7 +12,9 @@ from sartorius_cassava_datasets.building.similarity.arithmetic import blur, shri
 SIDE = 32
 LEVEL = 64
 """Thumbnails count in 64ths of a grey level: a microscope image varies by only a level or two."""
-THUMBNAIL = np.dtype([("darkest", "<u2"), ("range", "<u2"), ("steps", "u1", (SIDE, SIDE))])
+THUMBNAIL = np.dtype(
+    [("darkest", "<u2"), ("range", "<u2"), ("noise", "<u2"), ("steps", "u1", (SIDE, SIDE))]
+)
 SMALLEST_IMAGE = 16
 """Images with a shorter side resemble each other by chance, and get a blank thumbnail."""
 
@@ -47,7 +50,10 @@ def make_thumbnail(pixels: np.ndarray) -> bytes:
         grey = _halve(_halve(shrink(pixels, 2 * SIDE, 2 * SIDE)).T).T // 64
         darkest = int(grey.min())
         spread = int(grey.max()) - darkest
-        record[()] = darkest, spread, ((grey - darkest) * 255 + spread // 2) // max(spread, 1)
+        steps = ((grey - darkest) * 255 + spread // 2) // max(spread, 1)
+        # JPEG's damage averages out over the pixels of a cell, down to about a quarter of a level.
+        noise = max(3 * LEVEL * SIDE // math.isqrt(pixels.shape[0] * pixels.shape[1]), LEVEL // 4)
+        record[()] = darkest, spread, noise, steps
     return record.tobytes()
 
 
@@ -57,9 +63,12 @@ def _halve(rows: np.ndarray) -> np.ndarray:
     return rows[:-3:2] + 3 * (rows[1:-2:2] + rows[2:-1:2]) + rows[3::2]
 
 
-def grey_levels(thumbnails: Iterable[bytes]) -> np.ndarray:
-    """Thumbnails as float32 (N, SIDE, SIDE) whole numbers up to 255 * LEVEL."""
-    records = np.frombuffer(b"".join(thumbnails), THUMBNAIL)
+def unpack(thumbnails: Iterable[bytes]) -> np.ndarray:
+    return np.frombuffer(b"".join(thumbnails), THUMBNAIL)
+
+
+def grey_levels(records: np.ndarray) -> np.ndarray:
+    """THUMBNAIL records as float32 (N, SIDE, SIDE) whole numbers up to 255 * LEVEL."""
     step = records["range"].astype(np.float32) / 255
     return np.rint(records["steps"] * step[:, None, None]) + records["darkest"][:, None, None]
 
@@ -71,7 +80,7 @@ def outlines(grey: np.ndarray) -> np.ndarray:
     return np.rint(24 * detail / strength).clip(-48, 48)
 
 
-def describe(grey: np.ndarray) -> np.ndarray:
+def describe(records: np.ndarray) -> np.ndarray:
     """The broadest shapes, which a crop changes least, as (N, 64) unit vectors."""
-    waves = _WAVES @ outlines(grey) @ _WAVES.T
-    return to_unit(waves.reshape(len(grey), -1))
+    waves = _WAVES @ outlines(grey_levels(records)) @ _WAVES.T
+    return to_unit(waves.reshape(len(records), -1))
