@@ -1,0 +1,90 @@
+"""`scd import`."""
+
+from __future__ import annotations
+
+import sys
+from typing import Annotated
+
+import typer
+
+from sartorius_cassava_datasets.cli import record_options
+from sartorius_cassava_datasets.cli.common import DataDir, Json, describe, print_json, summary
+from sartorius_cassava_datasets.cli.record_options import Drop, Dtypes, Paths, Shapes
+
+_SKIPPED_SHOWN = 10
+
+
+def command(
+    paths: Paths,
+    name: Annotated[
+        str,
+        typer.Option(
+            "--name",
+            metavar="NAME[:VERSION]",
+            help="The new dataset. The version defaults to 1.0.0.",
+        ),
+    ],
+    split: Annotated[
+        str | None,
+        typer.Option(
+            "--split", metavar="SPLIT", help="Put all records in this split. Default: by file name."
+        ),
+    ] = None,
+    shape: Shapes = None,
+    dtype: Dtypes = None,
+    drop: Drop = None,
+    skip_bad: Annotated[
+        bool, typer.Option("--skip-bad", help="Leave out damaged and odd records, and count them.")
+    ] = False,
+    overwrite: Annotated[
+        bool, typer.Option("--overwrite", help="Replace an import of this name and version.")
+    ] = False,
+    data_dir: DataDir = None,
+    as_json: Json = False,
+) -> None:
+    """Turn anyone's TFRecords into a dataset that tfds.load opens."""
+    from sartorius_cassava_datasets.records.hints import Overrides
+    from sartorius_cassava_datasets.records.importing import import_records
+    from sartorius_cassava_datasets.records.wording import printable, shortened
+
+    overrides = Overrides.from_options(shape or (), dtype or (), drop or ())
+    with record_options.progress("Reading twice", "B") as bar:
+        result = import_records(
+            paths,
+            name,
+            data_dir=data_dir,
+            split=split,
+            overrides=overrides,
+            skip_bad=skip_bad,
+            overwrite=overwrite,
+            on_record=bar.update,
+        )
+    prepared, manifest = result.prepared, result.prepared.manifest
+    for finding in result.inspection.findings:
+        if not finding.fault:
+            print(f"note: {finding}", file=sys.stderr)
+    for fault in manifest.skipped[:_SKIPPED_SHOWN]:
+        print(f"skipped: {printable(fault['file'])}: {fault['problem']}", file=sys.stderr)
+    features = {
+        field.key: {
+            "feature": type(prepared.features[field.key]).__name__,
+            "dtype": field.dtype,
+            "shape": field.decoded_shape,
+            "guess": field.guessed,
+        }
+        for field in result.inspection.fields
+    }
+    if as_json:
+        print_json({**summary(manifest, str(prepared.path)), "features": features})
+        return
+    lines = [f"Imported {describe(manifest)}", f"  {prepared.path}"]
+    for key, facts in features.items():
+        guess = " (a guess; --shape and --dtype override it)" if facts["guess"] else ""
+        lines.append(
+            f"  {shortened(key)}: {facts['feature']}, {facts['dtype']} {facts['shape']}{guess}"
+        )
+    if manifest.skipped:
+        lines.append(f"Skipped {len(manifest.skipped):,}; manifest.json lists them.")
+    where = f", data_dir={data_dir!r}" if data_dir else ""
+    lines.append(f"Load it with: tfds.load({manifest.full_name!r}{where})")
+    record_options.print_text("\n".join(lines))

@@ -1,0 +1,212 @@
+"""Reading of TFRecord files of unknown origin: compressed, damaged, or something else entirely."""
+
+from __future__ import annotations
+
+import functools
+import os
+import struct
+from collections.abc import Callable, Iterator
+from typing import IO, NamedTuple
+
+import google_crc32c
+import numpy as np
+
+from sartorius_cassava_datasets.formats import signatures
+from sartorius_cassava_datasets.formats.inflating import Inflater, announced_compression
+from sartorius_cassava_datasets.formats.tfrecord import (
+    FOOTER_BYTES,
+    HEADER_BYTES,
+    MAX_RECORD_BYTES,
+    checksum,
+)
+
+_HEADER = struct.Struct("<QI")
+_TRUSTED_BYTES = 8 << 20
+"""A longer record is checked piece by piece before any memory is spent on it."""
+_PIECE_BYTES = 1 << 20
+_SEARCH_BYTES = 1 << 16
+_CUT_SHORT = "the file ends inside the record"
+
+
+class Record(NamedTuple):
+    number: int
+    """Counted from 0. A damaged stretch counts as one record."""
+    offset: int
+    """Where the record's header starts; in a compressed file, among the inflated bytes."""
+    data: bytes
+
+
+class Damage(NamedTuple):
+    number: int
+    offset: int
+    problem: str
+    rest_lost: bool = False
+    """More of the file follows, and cannot be read."""
+
+
+class Identity(NamedTuple):
+    compression: str
+    """GZIP, ZLIB or empty, as `tf.data.TFRecordDataset` takes it."""
+    starts_with_record: bool
+    other: str = ""
+    """What the file is instead, where that is plain: "empty", "a zip archive"."""
+
+
+def identify(file: IO[bytes]) -> Identity:
+    """Tells by content what a file is, and leaves it at its start."""
+    start = file.read(signatures.START_BYTES)
+    file.seek(0)
+    # This comes first, as the length of a record of 35,615 bytes looks like GZIP's signature.
+    if _length(start) is not None:
+        return Identity("", True)
+    if not start:
+        return Identity("", False, "empty")
+    if compression := announced_compression(start):
+        inflater = Inflater(file, compression)
+        inner = inflater.read(HEADER_BYTES)
+        if _length(inner) is not None:
+            file.seek(0)
+            return Identity(compression, True)
+        inner += inflater.read(signatures.START_BYTES)
+        file.seek(0)
+        if not inner and not inflater.problem:
+            return Identity(compression, False, "empty")
+        if name := signatures.name_format(inner):
+            return Identity(compression, False, f"{name}, compressed with {compression}")
+        # One file in 500 starts like ZLIB by chance.
+        if compression == "GZIP" or not inflater.problem:
+            return Identity(compression, False)
+    return Identity("", False, signatures.name_format(start))
+
+
+def scan(file: IO[bytes], compression: str) -> Iterator[Record | Damage]:
+    """Yields every record whose two checksums hold, and every damaged stretch between them."""
+    return _scan_compressed(Inflater(file, compression)) if compression else _scan_plain(file)
+
+
+def _scan_plain(file: IO[bytes]) -> Iterator[Record | Damage]:
+    file.seek(0, os.SEEK_END)
+    size = file.tell()
+    file.seek(0)
+    number = offset = wasted = 0
+    while offset < size:
+        header = file.read(HEADER_BYTES)
+        length = _length(header)
+        end = offset + HEADER_BYTES + (length or 0) + FOOTER_BYTES
+        if length is None:
+            problem = _header_problem(header)
+            following = _find_header(file, offset + 1, size, size)
+        else:
+            body: bytes | str = f"{_CUT_SHORT}, which claims {length:,} bytes"
+            if end <= size:
+                rewind = functools.partial(file.seek, offset + HEADER_BYTES)
+                body = _read_body(file.read, length, rewind)
+            if isinstance(body, bytes):
+                yield Record(number, offset, body)
+                number, offset = number + 1, end
+                continue
+            problem, following = body, min(end, size)
+            # Where bytes were lost, the next record starts before the place that this one names.
+            file.seek(following)
+            if end != size and _length(file.read(HEADER_BYTES)) is None:
+                following = _find_header(file, offset + HEADER_BYTES, following, size)
+            wasted += length if end <= size else 0
+        # Overlapping false headers would have the file read over and over.
+        if wasted > 4 * size:
+            yield Damage(number, offset, f"{problem}, like too many before it", rest_lost=True)
+            return
+        if length is None and len(header) == HEADER_BYTES:
+            problem += f", and {following - offset:,} bytes from there hold no sound record"
+        yield Damage(number, offset, problem)
+        number, offset = number + 1, following
+        file.seek(offset)
+
+
+def _scan_compressed(stream: Inflater) -> Iterator[Record | Damage]:
+    number = offset = 0
+    while (header := stream.read(HEADER_BYTES)) or stream.problem:
+        length = _length(header)
+        if length is None:
+            yield Damage(number, offset, stream.problem or _header_problem(header), rest_lost=True)
+            return
+        rewind = stream.bookmark() if length > _TRUSTED_BYTES else None
+        body = _read_body(stream.read, length, rewind)
+        if isinstance(body, bytes):
+            yield Record(number, offset, body)
+        elif stream.problem:
+            yield Damage(number, offset, stream.problem, rest_lost=True)
+            return
+        else:
+            yield Damage(number, offset, body)
+        number, offset = number + 1, offset + HEADER_BYTES + length + FOOTER_BYTES
+
+
+def _length(header: bytes) -> int | None:
+    """The length that a header states, or None if its checksum fails."""
+    if len(header) < HEADER_BYTES:
+        return None
+    length, stated = _HEADER.unpack_from(header)
+    return length if checksum(header[:8]) == stated else None
+
+
+def _header_problem(header: bytes) -> str:
+    if len(header) < HEADER_BYTES:
+        return f"{_CUT_SHORT}'s header"
+    return "the checksum of the record's length is wrong"
+
+
+def _read_body(
+    read: Callable[[int], bytes], length: int, rewind: Callable[[], object] | None
+) -> bytes | str:
+    """Reads past a record and its footer. Returns the record, or what is wrong with it."""
+    if rewind and length > _TRUSTED_BYTES:
+        crc, left = 0, length
+        while left and (piece := read(min(left, _PIECE_BYTES))):
+            crc, left = google_crc32c.extend(crc, piece), left - len(piece)
+        if problem := _footer_problem(read(FOOTER_BYTES), _masked(crc), length):
+            return problem
+        if length > MAX_RECORD_BYTES:
+            return f"the record has {length:,} bytes; the limit is {MAX_RECORD_BYTES:,}"
+        rewind()
+    data = read(length)
+    return _footer_problem(read(FOOTER_BYTES), checksum(data), length) or data
+
+
+def _footer_problem(footer: bytes, expected: int, length: int) -> str:
+    if len(footer) < FOOTER_BYTES:
+        return f"{_CUT_SHORT}, which claims {length:,} bytes"
+    return "" if int.from_bytes(footer, "little") == expected else "the record's checksum is wrong"
+
+
+def _masked(crc: int) -> int:
+    return (((crc >> 15) | (crc << 17)) + 0xA282EAD8) & 0xFFFFFFFF
+
+
+def _find_header(file: IO[bytes], start: int, stop: int, size: int) -> int:
+    """The first offset from `start` at which a sound header lies; `stop` if none is before it."""
+    for base in range(start, stop, _SEARCH_BYTES):
+        file.seek(base)
+        data = file.read(min(_SEARCH_BYTES, stop - base) + HEADER_BYTES - 1)
+        if len(data) < HEADER_BYTES:
+            break
+        # The 32-bit word at every byte offset: a header is a length, a zero and a checksum.
+        words = np.ndarray((len(data) - 3,), "<u4", data, strides=(1,)).copy()
+        found = np.flatnonzero((words[4:-4] == 0) & (words[8:] != 0) & (words[:-8] < size - base))
+        lengths = words[found]
+        crcs = np.full(len(found), google_crc32c.value(bytes(8)), np.uint32)
+        for position, table in enumerate(_length_tables()):
+            crcs ^= table[(lengths >> 8 * position) & 0xFF]
+        sound = found[((crcs >> 15) | (crcs << 17)) + np.uint32(0xA282EAD8) == words[found + 8]]
+        if len(sound):
+            return base + int(sound[0])
+    return stop
+
+
+@functools.cache
+def _length_tables() -> np.ndarray:
+    """What each byte of a length adds to its CRC. CRCs are linear, so thousands are had at once."""
+    crcs = [
+        [google_crc32c.value((byte << 8 * position).to_bytes(8, "little")) for byte in range(256)]
+        for position in range(4)
+    ]
+    return np.array(crcs, np.uint32) ^ np.uint32(crcs[0][0])

@@ -1,0 +1,1 @@
+"""Other people's TFRecords: inspecting, reading, importing, and writing their layouts."""

@@ -1,0 +1,113 @@
+"""Decoding of a record in NumPy, which is also the test of whether it fits the schema."""
+
+from __future__ import annotations
+
+import io
+import warnings
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from PIL import Image
+
+from sartorius_cassava_datasets.formats import jpeg, signatures
+from sartorius_cassava_datasets.formats.serialized_tensors import parse_tensor
+from sartorius_cassava_datasets.records import fields, size_keys, stream
+from sartorius_cassava_datasets.records.fields import ARRAY_ENCODINGS, FILLERS, Field
+from sartorius_cassava_datasets.records.stream import Example, Features, RecordFile, Unreadable
+from sartorius_cassava_datasets.records.wording import quoted
+
+_MODES = {1: "L", 3: "RGB", 4: "RGBA"}
+
+
+class Decoded(NamedTuple):
+    example: Example
+    values: dict[str, Any]
+    """Arrays by key; but a JPEG or PNG is still its bytes, as `decode_image` takes them."""
+
+
+def decode_file(path: str, schema: Sequence[Field]) -> Iterator[Decoded | Unreadable]:
+    """Yields each record decoded, or the reason why it is not."""
+    for item in stream.read_examples(RecordFile(path)):
+        if isinstance(item, Unreadable):
+            yield item
+            continue
+        values = {}
+        for field in schema:
+            try:
+                values[field.key] = _decode(field, item.features)
+            except ValueError as error:
+                problem = f"{quoted(field.key)} {error}"
+                yield Unreadable(item.place, "misfit", problem, "Write the record again.")
+                break
+        else:
+            yield Decoded(item, values)
+
+
+def decode_image(field: Field, data: bytes) -> np.ndarray:
+    """Decodes a JPEG or PNG to (height, width, channels), or raises ValueError."""
+    channels = field.blank_shape[-1]
+    if data.startswith(jpeg.SIGNATURE) and channels != 4:
+        pixels = jpeg.decode_jpeg(data, channels)
+        if pixels is not None:
+            return pixels
+    try:
+        with warnings.catch_warnings(action="ignore"), Image.open(io.BytesIO(data)) as image:
+            wide = image.mode.startswith("I")
+            pixels = np.asarray(image if wide else image.convert(_MODES[channels]))
+    except (OSError, SyntaxError, Image.DecompressionBombError) as error:
+        raise ValueError(f"the image cannot be decoded ({error})") from error
+    return pixels.reshape(*pixels.shape[:2], -1)
+
+
+def _decode(field: Field, features: Features) -> Any:
+    feature = features[field.key] if field.key in features else None  # noqa: SIM401 (it would insert)
+    storage = feature and stream.storage_of(feature)
+    if storage and storage != field.storage:
+        raise ValueError(f"is {storage}, not {field.storage}")
+    values: Any = [FILLERS[field.storage]] if field.count == 1 else []
+    if feature and storage:
+        values = feature.bytes_list.value if storage == "bytes" else stream.numbers_of(feature)
+    if field.count not in (None, len(values)):
+        raise ValueError(f"has {len(values)} values, not {field.count}")
+    if field.encoding in ARRAY_ENCODINGS:
+        return _decode_array(field, values[0], features)
+    if field.storage == "bytes":
+        return np.array(list(values), object).reshape(field.free_dimensions)
+    if not fields.fills(len(values), field.shape or ()):
+        raise ValueError(f"has {len(values)} values, which do not make {field.shape}")
+    return np.asarray(values).astype(field.dtype, copy=False).reshape(field.free_dimensions)
+
+
+def _decode_array(field: Field, data: bytes, features: Features) -> np.ndarray | bytes:
+    shape = field.shape or ()
+    if field.optional and not data:
+        return np.zeros(field.blank_shape, numpy_dtype(field))
+    if field.encoding == "raw":
+        if field.size_keys:
+            stated = size_keys.stated_sizes(features, field.size_keys) or ()
+            shape = (*stated, *shape[field.stated_rank :])
+        if signatures.image_header(data) or parse_tensor(data):
+            raise ValueError("is encoded, where the other records have a raw buffer")
+        if not fields.fills(len(data) / np.dtype(field.dtype).itemsize, shape):
+            raise ValueError(f"has {len(data):,} bytes, which do not make {field.dtype} {shape}")
+        return np.frombuffer(data, field.dtype).reshape([-1 if n is None else n for n in shape])
+    if field.encoding == "tensor":
+        tensor = parse_tensor(data)
+        if not tensor or tensor.dtype != field.dtype:
+            raise ValueError(f"is no serialized {field.dtype} tensor")
+        if not fields.fits(tensor.shape, shape):
+            raise ValueError(f"is {tensor.shape}, not {shape}")
+        return tensor.to_array()
+    image = signatures.image_header(data)
+    if not image or image.dtype != field.dtype:
+        raise ValueError(f"is no {field.dtype} {field.encoding} image")
+    if not image.complete:
+        raise ValueError("is an image cut short")
+    if not fields.fits(image.shape[:2], shape[:2]):
+        raise ValueError(f"is {image.shape}, not {shape}")
+    return data
+
+
+def numpy_dtype(field: Field) -> str:
+    return {"string": "object", "bfloat16": "float32"}.get(field.dtype, field.dtype)

@@ -1,0 +1,229 @@
+"""A prepared dataset as plain TFRecord files, in a layout that existing notebooks read."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import gzip
+import itertools
+import os
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from sartorius_cassava_datasets.building.competition import REGISTERED, Competition
+from sartorius_cassava_datasets.building.configs import Config, fold_of
+from sartorius_cassava_datasets.building.features import dataset_features
+from sartorius_cassava_datasets.building.layout import DatasetName
+from sartorius_cassava_datasets.building.manifest import ExampleRow
+from sartorius_cassava_datasets.building.prepared import Prepared, open_prepared
+from sartorius_cassava_datasets.errors import DataError, UsageError
+from sartorius_cassava_datasets.formats import tfrecord
+from sartorius_cassava_datasets.formats.examples import encode_example
+from sartorius_cassava_datasets.formats.paths import PathLike, is_local
+from sartorius_cassava_datasets.records.layouts import LAYOUTS, Layout, Source
+from sartorius_cassava_datasets.records.wording import listed, printable
+
+_LABELLED = ("train", "valid")
+_SHARDS = 4
+
+
+@dataclasses.dataclass(frozen=True)
+class Export:
+    source: str
+    """The config that was read, with its version."""
+    files: dict[Path, int]
+    """The number of records in each."""
+    removed: list[Path]
+    """Files of an earlier export that would have been read along with the new ones."""
+
+
+def export_records(
+    name: str,
+    layout: str,
+    out: PathLike,
+    *,
+    data_dir: PathLike | None = None,
+    split: str | None = None,
+    float_max: float = 1,
+    overwrite: bool = False,
+    on_record: Callable[[int], object] = lambda total: None,
+) -> Export:
+    """Writes the labelled images, or one `split`. Files appear only once all of them are whole."""
+    if layout not in LAYOUTS:
+        raise UsageError(f"There is no layout {layout!r}, only {listed(list(LAYOUTS))}.")
+    if float_max not in (1, 255):
+        raise UsageError(f"--float-max is 1 or 255, not {float_max:g}.")
+    if not is_local(out):
+        raise UsageError("--out must be a local folder. Copy the files to the bucket afterwards.")
+    chosen, folder = LAYOUTS[layout], Path(os.path.expanduser(out))
+    prepared = _open(name, chosen, data_dir, split)
+    dataset = prepared.name.partition("_")[0]
+    groups = _groups(prepared, split)
+    plan = _plan(prepared, chosen, groups, dataset, whole=split is None)
+    # Whether folds or train and valid, labelled files of two exports must not end up together.
+    pattern = chosen.name_pattern(dataset, _LABELLED if split is None else list(groups))
+    existing = _existing(folder, pattern.fullmatch, overwrite)
+
+    total = sum(map(len, plan.values()))
+    with _staging(folder) as staging:
+        for file_name, rows in plan.items():
+            with _writer(staging / file_name, chosen.compressed) as file:
+                for row in rows:
+                    record = encode_example(chosen.values(Source(prepared, row, float_max)))
+                    header, footer = tfrecord.frame(record)
+                    file.writelines((header, record, footer))
+                    on_record(total)
+        for file_name in plan:
+            os.replace(staging / file_name, folder / file_name)
+    removed = [path for path in existing if path.name not in plan]
+    for path in removed:
+        path.unlink()
+    return Export(prepared.full_name, {folder / n: len(rows) for n, rows in plan.items()}, removed)
+
+
+def _open(name: str, layout: Layout, data_dir: PathLike | None, split: str | None) -> Prepared:
+    """Checks that the config suits the layout, before anyone is told to build it."""
+    parsed = DatasetName.parse(name)
+    if parsed.name not in REGISTERED:
+        open_prepared(name, data_dir)  # Says so if the name is only misspelt.
+        raise UsageError(f"{name} is imported. Only {listed(list(REGISTERED))} can be exported.")
+    competition, config = parsed.competition, parsed.config
+    if not _suits(layout, competition):
+        others = [_example(layout, c) for c in REGISTERED.values() if _suits(layout, c)]
+        own = [
+            f"--layout {other.name} for {_example(other, competition)}"
+            for other in LAYOUTS.values()
+            if _suits(other, competition)
+        ]
+        raise UsageError(
+            f"The {layout.name} layout needs the features {listed(sorted(layout.needs))}, which "
+            f"{parsed.name} does not all have. It suits {listed(others)}."
+            + f" This dataset has {listed(own)}."
+            * bool(own)
+        )
+    nearest = layout.nearest_config(config, competition)
+    if nearest != config:
+        holds = "the source's own JPEG bytes" if layout.needs_jpeg_bytes else _size_words(layout)
+        raise UsageError(
+            f"The {layout.name} layout holds {holds}, which {config.name} does not have. "
+            f"Export {parsed.name}/{nearest.name} instead."
+        )
+    if layout.files == "four" and config.fold is None and split is None:
+        config = dataclasses.replace(config, fold=0)  # The layout has no folds, only two splits.
+    version = f":{parsed.version}" if parsed.version else ""
+    return open_prepared(f"{parsed.name}/{config.name}{version}", data_dir)
+
+
+def _suits(layout: Layout, competition: Competition) -> bool:
+    return layout.suits_dataset(dataset_features(competition, Config(None)).keys())
+
+
+def _example(layout: Layout, competition: Competition) -> str:
+    fold = 0 if layout.files == "four" else None
+    return f"{competition.name}/{layout.nearest_config(Config(None, fold=fold), competition).name}"
+
+
+def _size_words(layout: Layout) -> str:
+    if layout.size is None:
+        return "images at their original size"
+    return f"images of {layout.size} x {layout.size}" if layout.size > 0 else "square images"
+
+
+def _groups(prepared: Prepared, split: str | None) -> dict[str, list[ExampleRow]]:
+    """The rows to write, under the word that their files' names will have."""
+    if split is not None and split not in prepared.splits:
+        raise UsageError(
+            f"{prepared.full_name} has no split {split!r}, only {listed(list(prepared.splits))}."
+        )
+    if split is not None:
+        return {split.replace("validation", "valid"): prepared.rows(split)}
+    if "validation" in prepared.splits:
+        return {"train": prepared.rows("train"), "valid": prepared.rows("validation")}
+    return {"train": prepared.rows("+".join(s for s in prepared.splits if fold_of(s) >= 0))}
+
+
+def _plan(
+    prepared: Prepared,
+    layout: Layout,
+    groups: dict[str, list[ExampleRow]],
+    dataset: str,
+    *,
+    whole: bool,
+) -> dict[str, list[ExampleRow]]:
+    """The rows of each file, by its name."""
+    if layout.whole_name:
+        _require_one_size(prepared, layout, [row for rows in groups.values() for row in rows])
+        if whole and len(groups) == 1:
+            return {layout.whole_name.format(dataset=dataset): groups["train"]}
+    plan = {}
+    for split, rows in groups.items():
+        parts = dict(_cut(rows, layout.files))
+        for number, part in parts.items():
+            names = {"dataset": dataset, "split": split, "files": len(parts), "count": len(part)}
+            plan[layout.file_name.format(number=number, **names)] = part
+    return plan
+
+
+def _cut(rows: list[ExampleRow], files: str) -> Iterator[tuple[int, list[ExampleRow]]]:
+    if files == "one a fold":
+        for split, part in itertools.groupby(rows, lambda row: row.split):
+            yield max(fold_of(split), 0), list(part)
+        return
+    count = min(_SHARDS if files == "four" else 1, len(rows))
+    for number in range(count):
+        yield number, rows[len(rows) * number // count : len(rows) * (number + 1) // count]
+
+
+def _require_one_size(prepared: Prepared, layout: Layout, rows: Sequence[ExampleRow]) -> None:
+    first = rows[0]
+    for row in rows:
+        if (row.height, row.width) != (first.height, first.width):
+            raise DataError(
+                f"The {layout.name} layout does not store sizes, so all images must have one. In "
+                f"{prepared.full_name}, {first.image_id} is {first.height} x {first.width} and "
+                f"{row.image_id} is {row.height} x {row.width}. Build it again with --exclude."
+            )
+
+
+def _existing(folder: Path, matches: Callable[[str], object], overwrite: bool) -> list[Path]:
+    if folder.exists() and not folder.is_dir():
+        raise UsageError(f"--out must name a folder, and {printable(str(folder))} is a file.")
+    existing = sorted(p for p in folder.iterdir() if matches(p.name)) if folder.exists() else []
+    if blocked := [path for path in existing if path.is_dir()]:
+        raise UsageError(f"{printable(str(blocked[0]))} is a folder. Choose another --out.")
+    if existing and not overwrite:
+        raise UsageError(
+            f"{printable(str(folder))} already holds {listed([p.name for p in existing], most=3)}. "
+            "Choose another folder, or pass --overwrite to replace them."
+        )
+    return existing
+
+
+@contextlib.contextmanager
+def _staging(folder: Path) -> Iterator[Path]:
+    """A hidden folder on the same disk. After a failure it is gone, with any made to hold it."""
+    made = [path for path in (folder, *folder.parents) if not path.exists()]
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        with tempfile.TemporaryDirectory(prefix=".exporting-", dir=folder) as staging:
+            yield Path(staging)
+    except BaseException:
+        with contextlib.suppress(OSError):
+            for path in made:
+                path.rmdir()
+        raise
+
+
+@contextlib.contextmanager
+def _writer(path: Path, compressed: bool) -> Iterator[Any]:
+    with open(path, "wb") as file:
+        if compressed:
+            # Without a name or a time in the header, two exports have the same bytes.
+            with gzip.GzipFile("", "wb", compresslevel=3, fileobj=file, mtime=0) as stream:
+                yield stream
+        else:
+            yield file
+        file.flush()
+        os.fsync(file.fileno())

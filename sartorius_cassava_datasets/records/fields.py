@@ -1,0 +1,114 @@
+"""How one key is to be decoded: the plan that the parser, the reader and the importer follow."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+import re
+from typing import NamedTuple
+
+from sartorius_cassava_datasets.records.size_keys import SizeKeys
+
+Shape = tuple[int | None, ...]
+
+IMAGE_ENCODINGS = ("JPEG", "PNG", "JPEG or PNG")
+ARRAY_ENCODINGS = (*IMAGE_ENCODINGS, "tensor", "raw")
+FILLERS = {"int64": -1, "float": math.nan, "bytes": b""}
+"""What stands in for a single value in a record that lacks the key."""
+
+_LABEL = re.compile(r"label|target|class|categor|organ|cell_type|diagnosis|^y$", re.I)
+_MASK = re.compile(r"mask|seg|label|target|annot|instance|^gt$|^y$", re.I)
+_PICTURE = re.compile(r"image|img|pixel|picture|photo|frame|raw|^x$|^data$", re.I)
+
+
+class Form(NamedTuple):
+    """One way to read a buffer."""
+
+    dtype: str
+    shape: Shape
+
+    def __str__(self) -> str:
+        return f"{self.dtype} {self.shape}"
+
+
+@dataclasses.dataclass(frozen=True)
+class Field:
+    """Where the records disagree, this describes the majority, and `disagreement` says so."""
+
+    key: str
+    storage: str
+    """The list that holds the values: bytes, int64 or float."""
+    count: int | None
+    """The values in each record; None if that varies."""
+    encoding: str
+    """numbers, text, bytes (left as they are), JPEG, PNG, JPEG or PNG, tensor or raw."""
+    dtype: str
+    shape: Shape | None
+    """None for a dimension that varies, or for the whole if the rank does."""
+    size_keys: SizeKeys = ()
+    """The keys that give a raw buffer's leading dimensions in each record."""
+    stated_rank: int = 0
+    """How many dimensions they give."""
+    sometimes_absent: bool = False
+    """Some records lack the key, and get a filler in its place."""
+    optional: bool = False
+    """Some records have no image, tensor or buffer, and get an array without elements."""
+    basis: str = ""
+    """What a raw buffer's dtype and shape were taken from."""
+    guessed: bool = False
+    choices: tuple[Form, ...] = ()
+    """If the user has to choose a shape, the likeliest ones."""
+    disagreement: str = ""
+    """How some records differ from this: storage, content, rank, size or cut short."""
+
+    @property
+    def decoded_shape(self) -> Shape | None:
+        if self.shape is None or not (self.optional and self.encoding in ARRAY_ENCODINGS):
+            return self.shape
+        return tuple(None if axis < 2 else size for axis, size in enumerate(self.shape))
+
+    @property
+    def blank_shape(self) -> tuple[int, ...]:
+        """The shape of the array that stands in for a missing one."""
+        return tuple(size or 0 for size in self.decoded_shape or (0,))
+
+    @property
+    def free_dimensions(self) -> list[int]:
+        """What to reshape to, after the dimensions that `size_keys` give."""
+        return [-1 if size is None else size for size in (self.shape or ())[self.stated_rank :]]
+
+    def loosened(self) -> Field | None:
+        """A reading that suits every record, the odd ones too; None if there is none."""
+        if self.disagreement == "storage":
+            return None
+        if self.disagreement == "rank":
+            return dataclasses.replace(self, shape=None)
+        if not self.disagreement:
+            return self
+        if self.storage != "bytes":
+            return dataclasses.replace(self, count=None, shape=(None,))
+        return dataclasses.replace(self, encoding="bytes", dtype="string", shape=(), size_keys=())
+
+
+def fits(shape: tuple[int, ...], pattern: Shape) -> bool:
+    return len(shape) == len(pattern) and all(
+        wanted in (None, size) for size, wanted in zip(shape, pattern, strict=True)
+    )
+
+
+def fills(elements: float, pattern: Shape) -> bool:
+    """Whether so many elements can be given this shape."""
+    known = math.prod(size for size in pattern if size is not None)
+    return elements % known == 0 if None in pattern and known else elements == known
+
+
+def named_like_label(key: str) -> bool:
+    return bool(_LABEL.search(key))
+
+
+def named_like_mask(key: str) -> bool:
+    return bool(_MASK.search(key))
+
+
+def named_like_picture(key: str) -> bool:
+    return bool(_PICTURE.search(key) or _MASK.search(key))

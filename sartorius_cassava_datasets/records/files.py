@@ -1,0 +1,114 @@
+"""From the files, folders and patterns that a user names to a list of record files."""
+
+from __future__ import annotations
+
+import glob
+import os
+import re
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import IO, NamedTuple
+
+from etils import epath
+
+from sartorius_cassava_datasets.errors import DataError, UsageError
+from sartorius_cassava_datasets.formats.paths import PathLike, is_local
+from sartorius_cassava_datasets.formats.record_scanning import identify
+from sartorius_cassava_datasets.records.wording import counted, printable
+
+Paths = PathLike | Iterable[PathLike]
+
+_RECORD_NAME = re.compile(
+    r"(\.(tfrec\w*|tfr|records?)|-\d+-of-\d+)(\.(gz|gzip|z|zz|zlib))?$|tfrecord-\d+-of-\d+", re.I
+)
+
+
+class FoundFiles(NamedTuple):
+    records: list[str]
+    passed_over: list[str]
+    """Files of other kinds that a folder or a pattern brought along."""
+
+
+def find_files(paths: Paths) -> FoundFiles:
+    """Expands folders and patterns, each in sorted order. No file is listed twice.
+
+    A file that is named is always taken. Of the others, those are taken that start with a record
+    or are named like record files, so that a damaged shard is reported and not passed over.
+    """
+    names = [paths] if isinstance(paths, str | os.PathLike) else list(paths)
+    if not names:
+        raise UsageError("No files were given. Name at least one file, folder or pattern.")
+    taken: dict[str, str] = {}
+    passed_over: dict[str, str] = {}
+    for name in (os.path.expanduser(name) for name in names):
+        files = _local_files(name) if is_local(name) else _remote_files(name)
+        wanted = {file for file in files if file == name or _may_hold_records(file)}
+        if not files and not os.path.isdir(name):
+            raise UsageError(f"{printable(name)}: no such file or folder, and nothing matches it.")
+        if not wanted:
+            raise DataError(
+                f"{printable(name)}: no TFRecords among its {counted(len(files), 'file')}. "
+                "Name a file itself to be told what it is."
+            )
+        for file in files:
+            identity = os.path.realpath(file) if is_local(file) else file
+            (taken if file in wanted else passed_over).setdefault(identity, file)
+    others = [file for identity, file in passed_over.items() if identity not in taken]
+    return FoundFiles(list(taken.values()), others)
+
+
+def open_file(path: str) -> IO[bytes]:
+    return open(path, "rb") if is_local(path) else epath.Path(path).open("rb")
+
+
+def _remote_files(name: str) -> list[str]:
+    path = epath.Path(name)
+    if glob.has_magic(path.name):
+        return sorted(map(str, path.parent.glob(path.name)))
+    if path.is_dir():
+        return sorted(str(child) for child in path.iterdir() if not child.is_dir())
+    return [name] if path.exists() else []
+
+
+def _local_files(name: str) -> list[str]:
+    files: list[str] = []
+    for path in [name] if os.path.exists(name) else _matches(name):
+        if os.path.isdir(path):
+            files.extend(_walk(path))
+        elif os.path.isfile(path):
+            files.append(path)
+        elif path == name:
+            raise UsageError(f"{printable(name)} is a pipe or a device. Save it to a file first.")
+    return files
+
+
+def _matches(pattern: str) -> list[str]:
+    """Brackets stand for themselves where that finds something, and are a set of letters if not."""
+    if found := glob.glob(pattern.replace("[", "[[]"), recursive=True):
+        return sorted(found)
+    root = next((parent for parent in Path(pattern).parents if os.path.isdir(parent)), None)
+    if root is None:
+        return []
+    rest = str(Path(pattern).relative_to(root))
+    return sorted(str(root / match) for match in glob.glob(rest, root_dir=root, recursive=True))
+
+
+def _walk(folder: str) -> Iterator[str]:
+    """Hidden files and folders are left out: unfinished writes live there."""
+
+    def refuse(error: OSError) -> None:
+        raise error
+
+    for parent, folders, files in os.walk(folder, onerror=refuse):
+        folders[:] = sorted(name for name in folders if not name.startswith("."))
+        paths = (os.path.join(parent, name) for name in sorted(files) if not name.startswith("."))
+        yield from filter(os.path.isfile, paths)
+
+
+def _may_hold_records(path: str) -> bool:
+    name = os.path.basename(path)
+    if _RECORD_NAME.search(name):
+        return True
+    with open_file(path) as file:
+        identity = identify(file)
+    return identity.starts_with_record or ("." not in name and not identity.other)

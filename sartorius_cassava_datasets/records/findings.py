@@ -1,0 +1,208 @@
+"""What is wrong or odd in the records, each with the file and record where it shows."""
+
+from __future__ import annotations
+
+import dataclasses
+import os
+import re
+from collections.abc import Iterable, Iterator, Sequence
+
+import numpy as np
+
+from sartorius_cassava_datasets.records import fields, raw_guessing
+from sartorius_cassava_datasets.records.fields import ARRAY_ENCODINGS, Field
+from sartorius_cassava_datasets.records.stream import Place
+from sartorius_cassava_datasets.records.survey import KeySurvey, Kind, Survey
+from sartorius_cassava_datasets.records.tallies import Tally
+from sartorius_cassava_datasets.records.wording import counted, listed, printable, quoted
+
+_COUNT_IN_NAME = re.compile(r"\d-([1-9][0-9]*)\.tfrec$")
+_LEAVE_OUT = "Write the odd records again, or leave them out with `scd import --skip-bad`."
+_ROW_REMEDY = "The writer probably indexed a single image as if it were a batch."
+_PLACES_SHOWN = 3
+
+
+@dataclasses.dataclass(frozen=True)
+class Finding:
+    kind: str
+    fault: bool
+    """True if some records cannot be read like the rest; False for what is only worth knowing."""
+    problem: str
+    remedy: str = ""
+    places: tuple[Place, ...] = ()
+    key: str | None = None
+    file: str | None = None
+    """The file, where the finding is about the whole of one."""
+
+    def __str__(self) -> str:
+        if self.key is None:
+            where = printable(self.file) if self.file else self.places[0]
+            return f"{where}: {self.problem}. {self.remedy}".rstrip()
+        places = "".join(f"\n    at {place}" for place in self.places)
+        return f"{self.problem}. {self.remedy}".rstrip() + places
+
+
+def find_all(survey: Survey, schema: Sequence[Field]) -> list[Finding]:
+    """The faults, then the notes."""
+    found = [*_unreadable(survey), *_miscounted(survey)]
+    for field in schema:
+        key = survey.keys[field.key]
+        found += [*_disagreements(field, key), *_oddities(field, key, schema)]
+    return sorted(found, key=lambda finding: not finding.fault)
+
+
+def name_kind(kind: Kind) -> str:
+    if kind.storage != "bytes":
+        return kind.storage
+    if kind.content == "tensor":
+        return f"a serialized {kind.dtype} tensor"
+    names = {"binary": "raw bytes", "JPEG": "a JPEG", "PNG": f"a {kind.dtype} PNG"}
+    return names.get(kind.content, kind.content)
+
+
+def _unreadable(survey: Survey) -> Iterator[Finding]:
+    for item in survey.unreadable:
+        problem, count = item.problem, survey.unreadable_counts[item.place.file, item.kind]
+        if item.kind != "damage" and count > 1:
+            problem += f"; the file has {count - 1:,} more like it"
+        if item.whole_file:
+            yield Finding(item.kind, True, problem, item.remedy, file=item.place.file)
+        else:
+            yield Finding(item.kind, True, problem, item.remedy, (item.place,))
+
+
+def _miscounted(survey: Survey) -> Iterator[Finding]:
+    for file in survey.files:
+        stated = _COUNT_IN_NAME.search(os.path.basename(file.path))
+        if stated and file.finished and file.examples and int(stated[1]) != file.examples:
+            problem = f"the name promises {stated[1]} records, and the file has {file.examples}"
+            remedy = "Readers that count steps from file names will be off."
+            yield Finding("count-in-name", False, problem, remedy, file=file.path)
+
+
+def _split(field: Field, kind: str, groups: Iterable[tuple[str, Tally]], verb: str) -> Finding:
+    """Says "`key` is A in 350 records and B in 1", pointing at the records of the rarer ones."""
+    merged: dict[str, Tally] = {}
+    for name, tally in groups:
+        total = merged.setdefault(name, Tally())
+        total.count += tally.count
+        total.places += tally.places
+    (name, usual), *others = sorted(merged.items(), key=lambda item: -item[1].count)
+    parts = [f"{name} in {counted(usual.count, 'record')}"]
+    parts += [f"{name} in {tally.count:,}" for name, tally in others]
+    each = max(_PLACES_SHOWN // max(len(others), 1), 1)
+    places = [place for _, tally in others[:_PLACES_SHOWN] for place in tally.places[:each]]
+    problem = f"{quoted(field.key)} {verb} {listed(parts, most=4)}"
+    return Finding(kind, bool(field.disagreement), problem, _LEAVE_OUT, tuple(places), field.key)
+
+
+def _shapes(key: KeySurvey) -> list[tuple[str, Tally]]:
+    spreads = key.shapes.values()
+    groups = [(str(shape), tally) for spread in spreads for shape, tally in spread.seen.items()]
+    return groups + [("other shapes", spread.rest) for spread in spreads if spread.rest.count]
+
+
+def _disagreements(field: Field, key: KeySurvey) -> Iterator[Finding]:
+    name = quoted(field.key)
+    if field.disagreement in ("storage", "content"):
+        groups = [(name_kind(kind), tally) for kind, tally in key.kinds.seen.items()]
+        groups += [("missing", key.missing)] if key.missing.count else []
+        yield _split(field, "type", groups, "is")
+    elif field.disagreement == "cut short":
+        problem = f"{name} is an image cut short in {counted(key.cut_short.count, 'record')}"
+        yield Finding("cut-short", True, problem, _LEAVE_OUT, (*key.cut_short.places,), field.key)
+    elif field.disagreement and key.shapes:
+        finding = _split(field, "shape", _shapes(key), "is")
+        shapes = {shape for spread in key.shapes.values() for shape in spread.seen}
+        if any(len(shape) == 3 and shape[1:] in shapes for shape in shapes):
+            remedy = f"The smaller is one row of the larger. {_ROW_REMEDY} {_LEAVE_OUT}"
+            finding = dataclasses.replace(finding, remedy=remedy)
+        yield finding
+    elif field.disagreement and field.size_keys:
+        ratios = key.fits[field.size_keys].ratios
+        odd = [
+            t for ratio, t in ratios.seen.items() if ratio not in (0, raw_guessing.usual(ratios))
+        ]
+        count = counted(sum(tally.count for tally in odd) + ratios.rest.count, "record")
+        stated = listed([quoted(size_key) for size_key in field.size_keys])
+        places = tuple(place for tally in odd for place in tally.places)[:_PLACES_SHOWN]
+        problem = f"{name} has another length than {stated} call for in {count}"
+        yield Finding("shape", True, problem, _LEAVE_OUT, places, field.key)
+    elif field.disagreement:
+        yield _lengths(field, key)
+
+
+def _lengths(field: Field, key: KeySurvey) -> Finding:
+    raw = field.storage == "bytes"
+    sizes, unit = (key.lengths, "byte") if raw else (key.counts, "value")
+    item, shape = np.dtype(field.dtype).itemsize if raw else 1, field.shape or ()
+    groups = [
+        (str(shape) if fields.fills(size / item, shape) else counted(size, unit), tally)
+        for size, tally in sizes.seen.items()
+    ]
+    extra = {"other lengths": sizes.rest, "missing": key.missing}
+    groups += [(name, tally) for name, tally in extra.items() if tally.count]
+    return _split(field, "shape", groups, "is")
+
+
+def _oddities(field: Field, key: KeySurvey, schema: Sequence[Field]) -> Iterator[Finding]:
+    def note(kind: str, problem: str, remedy: str, places: Iterable[Place] = ()) -> Finding:
+        return Finding(kind, False, f"{quoted(field.key)} {problem}", remedy, (*places,), field.key)
+
+    if key.missing.count:
+        total = counted(key.missing.count + key.present, "record")
+        problem = f"is missing in {key.missing.count:,} of {total}"
+        yield note("missing", problem, f"There it reads as {_filler(field)}.", key.missing.places)
+    if field.optional and field.encoding in ARRAY_ENCODINGS and 0 in key.lengths.seen:
+        empty = key.lengths.seen[0]
+        problem = f"is empty in {counted(empty.count, 'record')}"
+        yield note("empty-value", problem, f"There it reads as {_filler(field)}.", empty.places)
+    if key.not_finite.count:
+        problem = f"holds NaN or infinity in {counted(key.not_finite.count, 'record')}"
+        yield note("not-finite", problem, "", key.not_finite.places)
+    if not field.disagreement:
+        yield from _variations(field, key)
+    if _is_one_row(field, schema):
+        problem = f"is {field.shape} in every record, which looks like one row of an image"
+        places = next(iter(key.kinds.seen.values())).places[:1]
+        yield note("one-row", problem, f"{_ROW_REMEDY} If so, write the files again.", places)
+
+
+def _variations(field: Field, key: KeySurvey) -> Iterator[Finding]:
+    """Sizes may well vary; it is pointed out where one is the rule and the others are few."""
+    lengths = [(counted(count, "value"), tally) for count, tally in key.counts.seen.items()]
+    contents = {kind.content for kind in key.kinds.seen}
+    changes = [
+        (name_kind(kind), t) for kind, t in key.kinds.seen.items() if kind.content != "empty"
+    ]
+    for kind, groups, verb, shown in (
+        ("shape", _shapes(key), "is", False),
+        ("length", lengths, "has", False),
+        ("type", changes, "is", {"JPEG", "PNG"} <= contents),
+    ):
+        if len({name for name, _ in groups}) < 2 or (kind == "type" and not shown):
+            continue
+        commonest = max(tally.count for _, tally in groups)
+        if shown or commonest >= max(key.present / 2, 2):
+            remedy = "Such records cannot be batched without resizing or padding."
+            finding = _split(field, kind, groups, verb)
+            yield dataclasses.replace(finding, remedy="Both are decoded." if shown else remedy)
+
+
+def _filler(field: Field) -> str:
+    if field.encoding in ARRAY_ENCODINGS or field.count != 1:
+        return "an array without elements"
+    return {"int64": "-1", "float": "NaN", "bytes": "an empty string"}[field.storage]
+
+
+def _is_one_row(field: Field, schema: Sequence[Field]) -> bool:
+    """(640, 3) could be 640 points, so the key's name or a neighbour's shape must agree."""
+    shape = field.shape or ()
+    if field.encoding != "tensor" or field.disagreement == "rank" or len(shape) not in (1, 2):
+        return False
+    widths = [other.shape[1] for other in schema if other.shape and len(other.shape) == 3]
+    if not shape[0] or shape[0] < 16 or shape[1:] not in ((), (1,), (3,), (4,)):
+        return False
+    if len(shape) == 1:
+        return fields.named_like_picture(field.key) and shape[0] in widths
+    return fields.named_like_picture(field.key) or shape[0] in widths

@@ -1,0 +1,164 @@
+"""The five record layouts that notebooks expect: what each needs, holds and calls its files."""
+
+from __future__ import annotations
+
+import dataclasses
+import re
+from collections.abc import Callable, Collection
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from sartorius_cassava_datasets.building.competition import Competition
+from sartorius_cassava_datasets.building.configs import Config
+from sartorius_cassava_datasets.building.manifest import ExampleRow
+from sartorius_cassava_datasets.building.prepared import Prepared
+from sartorius_cassava_datasets.competitions.sartorius.cells import instance_masks
+from sartorius_cassava_datasets.formats.jpeg import SIGNATURE, encode_jpeg
+from sartorius_cassava_datasets.formats.serialized_tensors import serialize_tensor
+
+SIZE_ANY = -1
+
+
+class Source(NamedTuple):
+    """One example of a prepared dataset, on its way into a record."""
+
+    prepared: Prepared
+    row: ExampleRow
+    float_max: float
+    """What white becomes in a float image."""
+
+    def read(self, *keys: str, decode: bool = True) -> dict[str, Any]:
+        return self.prepared.read(self.row.index, keys, decode=decode)
+
+
+@dataclasses.dataclass(frozen=True)
+class Layout:
+    name: str
+    needs: frozenset[str]
+    """The features that a dataset must have."""
+    size: int | None
+    """The side of the images; None for their original size, SIZE_ANY for any square."""
+    values: Callable[[Source], dict[str, Any]]
+    file_name: str
+    """Its fields are `dataset`, `split`, `number`, `files` and `count`."""
+    files: str = "one a fold"
+    """How a split is cut: "one a fold", "four" of equal size, or "one"."""
+    whole_name: str = ""
+    """The name of the one file of a config without a fold, where the layout has one."""
+    compressed: bool = False
+    needs_jpeg_bytes: bool = False
+
+    def suits_dataset(self, features: Collection[str]) -> bool:
+        return self.needs.issubset(features)
+
+    def nearest_config(self, config: Config, competition: Competition) -> Config:
+        """The config most like this one that suits the layout; the same one if it does."""
+        size = self.size
+        if size == SIZE_ANY:
+            squares = (Config.parse(name).size for name in competition.resolutions)
+            size = config.size or next(filter(None, squares), 512)
+        raw = config.raw and size == config.size and not self.needs_jpeg_bytes
+        return Config(size, raw, config.fold)
+
+    def name_pattern(self, dataset: str, splits: Collection[str]) -> re.Pattern[str]:
+        """Matches the names that this layout gives to these splits, whatever their sizes."""
+        fields = {"dataset": re.escape(dataset), "split": f"({'|'.join(splits)})"}
+        parts = re.split(r"\{(\w+)[^}]*\}", self.file_name)
+        pieces = (fields.get(p, "[0-9]+") if n % 2 else re.escape(p) for n, p in enumerate(parts))
+        whole = f"|{re.escape(self.whole_name.format(dataset=dataset))}" * ("train" in splits)
+        return re.compile("".join(pieces) + whole)
+
+
+def _labelled(key: str, example: dict[str, Any]) -> dict[str, int]:
+    """Kaggle's test records have no label at all, and their readers expect none."""
+    return {key: int(example["label"])} if example["label"] >= 0 else {}
+
+
+def _jpeg_bytes(source: Source, stored: bytes | np.ndarray) -> bytes:
+    if isinstance(stored, bytes) and stored.startswith(SIGNATURE):
+        return stored
+    return encode_jpeg(source.read("image")["image"])
+
+
+def _floats(source: Source, image: np.ndarray) -> np.ndarray:
+    """RGB float32; a grey image has its one channel three times."""
+    rgb = np.broadcast_to(image, (*image.shape[:2], 3)).astype(np.float32, order="C")
+    return rgb / np.float32(255 / source.float_max)
+
+
+def _class_name(source: Source, key: str, number: int) -> str:
+    return source.prepared.features[key].names[number] if number >= 0 else ""
+
+
+def _kaggle(source: Source) -> dict[str, Any]:
+    example = source.read("image", "label", "image_id", decode=False)
+    image = _jpeg_bytes(source, example["image"])
+    return {"image": image, "image_name": example["image_id"], **_labelled("target", example)}
+
+
+def _raw(source: Source) -> dict[str, Any]:
+    example = source.read("image", "label", "image_id")
+    image = example["image"].tobytes()
+    return {"image": image, "image_name": example["image_id"], **_labelled("target", example)}
+
+
+def _jpeg(source: Source) -> dict[str, Any]:
+    example = source.read("image", "label", decode=False)
+    size = {"height": source.row.height, "width": source.row.width}
+    depth = source.prepared.features["image"].shape[-1]
+    image = _jpeg_bytes(source, example["image"])
+    return {"image": image, **size, "depth": depth, **_labelled("label", example)}
+
+
+def _dense(source: Source) -> dict[str, Any]:
+    example = source.read("image", "instances", "original_size")
+    image = _floats(source, example["image"])
+    return {"image": image.tobytes(), "label": instance_masks(example).tobytes()}
+
+
+def _tensor(source: Source) -> dict[str, Any]:
+    example = source.read("image", "mask", "organ", "sex", "age")
+    return {
+        "image": serialize_tensor(_floats(source, example["image"])),
+        "mask": serialize_tensor(example["mask"].astype(np.float32)),
+        "organ": _class_name(source, "organ", example["organ"]),
+        "sex": _class_name(source, "sex", example["sex"]).capitalize(),  # As Kaggle's table has it.
+        "age": float(example["age"]),
+    }
+
+
+_LABEL = frozenset({"label"})
+LAYOUTS = {
+    layout.name: layout
+    for layout in (
+        Layout("kaggle", _LABEL, 512, _kaggle, "ld_{split}{number:02}-{count}.tfrec"),
+        Layout("raw", _LABEL, SIZE_ANY, _raw, "{split}{number:02}-{count}.tfrec"),
+        Layout(
+            "jpeg",
+            _LABEL,
+            None,
+            _jpeg,
+            "{split}-{number:05}-of-{files:05}.tfrec",
+            files="four",
+            needs_jpeg_bytes=True,
+        ),
+        Layout(
+            "dense",
+            frozenset({"instances"}),
+            None,
+            _dense,
+            "{dataset}_{split}.tfrec",
+            files="one",
+            whole_name="{dataset}.tfrec",
+            compressed=True,
+        ),
+        Layout(
+            "tensor",
+            frozenset({"mask", "organ", "sex", "age"}),
+            640,
+            _tensor,
+            "{split}{number:02}-{count}.tfrecords",
+        ),
+    )
+}

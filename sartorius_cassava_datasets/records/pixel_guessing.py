@@ -1,0 +1,128 @@
+"""What the values of a raw buffer betray: their dtype, and the length of an image's rows."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+_MAX_ASPECT = 16
+_MIN_SIDE = 4
+_PAIRS = 20_000
+"""How many pairs of values are compared for each candidate."""
+
+
+def guess_dtype(samples: Sequence[bytes], item_limit: int) -> str | None:
+    """The dtype whose size divides `item_limit` and under which the samples look like data.
+
+    It is uint8 unless something speaks for a wider type, and None without samples.
+    """
+    if not samples:
+        return None
+    data = np.frombuffer(b"".join(sample[: len(sample) // 8 * 8] for sample in samples), np.uint8)
+    if not data.any():
+        return "uint8"
+    with np.errstate(all="ignore"):
+        words, halves = data.view("<u4"), data.view("<u2")
+        low_words = words[::2]
+        if item_limit % 8 == 0 and _are_floats(data, "<f8") and not _are_floats(low_words, "<f4"):
+            return "float64"
+        if item_limit % 4 == 0 and _are_floats(data, "<f4") and _unlike(data[::4], data[3::4]):
+            halves_alike = not _unlike(data[1::4], data[3::4])
+            if not (halves_alike and halves[::2].any()):
+                return "float32"
+        for dtype in ("int64", "int32"):
+            size = np.dtype(dtype).itemsize
+            if item_limit % size == 0 and _are_small(data.view(dtype), size):
+                return dtype
+        # In RGBA, too, even bytes are unlike odd ones; but there the odd ones differ as well.
+        if item_limit % 2 == 0 and _unlike(data[::2], data[1::2]):
+            if _unlike(data[1::4], data[3::4]):
+                return "uint8"
+            return "float16" if _are_half_pixels(data.view("<f2")) else "uint16"
+    return "uint8"
+
+
+def _are_floats(data: np.ndarray, dtype: str) -> bool:
+    """Other bytes, read as floats, are soon astronomic, vanishing or NaN."""
+    sizes = np.abs(np.ascontiguousarray(data).view(dtype))
+    sizes = sizes[sizes != 0]
+    return len(sizes) > 0 and bool(np.mean((sizes > 1e-9) & (sizes < 1e9)) > 0.98)
+
+
+def _are_small(numbers: np.ndarray, size: int) -> bool:
+    """A few stray bytes of a sparse mask can fall on a word's low end by chance; many cannot."""
+    bound = 1 << (4 * size if size == 8 else 20)
+    return bool(np.count_nonzero(numbers) >= 8 and -bound < numbers.min() <= numbers.max() < bound)
+
+
+def _are_half_pixels(halves: np.ndarray) -> bool:
+    values = np.abs(halves[halves != 0].astype(np.float32))
+    scaled = values.max() <= 3 and np.median(values) > 0.05
+    return bool(scaled or (values.max() <= 255 and (values == np.round(values)).all()))
+
+
+def _unlike(first: np.ndarray, second: np.ndarray) -> bool:
+    """Whether two lanes of bytes have different distributions, zeros aside."""
+    counts = np.array([np.bincount(lane, minlength=256)[1:] for lane in (first, second)])
+    total = counts.sum()
+    # Lanes of one distribution differ by this much through chance alone.
+    chance = np.sqrt(counts.sum(axis=0)).sum()
+    return bool(np.abs(counts[0] - counts[1]).sum() > min(0.3 * total + chance, 0.95 * total))
+
+
+def image_shapes(elements: int) -> list[tuple[int, int, int]]:
+    """Every plausible (height, width, channels) of so many elements, the squarest first."""
+    shapes = []
+    for channels in (3, 1, 4):
+        pixels = elements // channels if elements % channels == 0 else 0
+        for side in range(
+            max(math.isqrt(pixels // _MAX_ASPECT), _MIN_SIDE), math.isqrt(pixels) + 1
+        ):
+            if pixels % side == 0:
+                shapes += [(side, pixels // side, channels), (pixels // side, side, channels)]
+    return sorted(dict.fromkeys(shapes), key=lambda shape: max(shape[:2]) / min(shape[:2]))
+
+
+def shapes_by_rows(samples: Sequence[np.ndarray], elements: int) -> list[tuple[int, int, int]]:
+    """The shapes under which each row resembles the next: one if all is well, none for noise."""
+    with np.errstate(all="ignore"):
+        signals = [
+            np.nan_to_num(sample.astype(np.float64), posinf=0, neginf=0) for sample in samples
+        ]
+        shapes = image_shapes(elements)
+        if not signals or not shapes:
+            return []
+        channels = _channels(signals, elements)
+        scores = {}
+        for height, width, depth in shapes:
+            row, shift = width * depth, max(width // 8, 2) * depth
+            if depth == channels and 2 * row < len(signals[0]):
+                here, left, right = (_change(signals, row + step) for step in (0, -shift, shift))
+                # A smooth picture changes little over any short distance; only a dip is a row.
+                if here < 0.85 * min(left, right):
+                    scores[height, width, depth] = here
+    return [shape for shape, score in scores.items() if score <= 1.02 * min(scores.values())]
+
+
+def _channels(signals: Sequence[np.ndarray], elements: int) -> int:
+    """Interleaved colours show as lanes with steps of their own, or as a likeness one pixel on."""
+    for channels in (3, 4):
+        if elements % channels == 0:
+            lanes = [_change(signals, 1, lane, channels) for lane in range(channels)]
+            spread = _change(signals, channels) < 0.9 * _change(signals, 1)
+            if spread or min(lanes) < 0.6 * max(lanes):
+                return channels
+    return 1
+
+
+def _change(signals: Sequence[np.ndarray], lag: int, start: int = 0, step: int = 0) -> float:
+    """The mean difference between values `lag` apart, among an even spread of them."""
+    total = 0.0
+    for signal in signals:
+        # A step with no small factor visits every channel and column.
+        stride = step or len(signal) // _PAIRS // 6 * 6 + 1
+        if len(signal) > lag + start:
+            total += np.abs(signal[start + lag :: stride] - signal[start:-lag:stride]).mean()
+    return total

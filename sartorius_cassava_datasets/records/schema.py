@@ -1,0 +1,222 @@
+"""From what was seen of each key to how it is decoded."""
+
+from __future__ import annotations
+
+import collections
+import dataclasses
+import math
+from collections.abc import Collection, Mapping
+
+import numpy as np
+
+from sartorius_cassava_datasets.errors import UsageError
+from sartorius_cassava_datasets.records import fields, hints, pixel_guessing, raw_guessing
+from sartorius_cassava_datasets.records.fields import ARRAY_ENCODINGS, Field
+from sartorius_cassava_datasets.records.hints import Hint
+from sartorius_cassava_datasets.records.raw_guessing import Context
+from sartorius_cassava_datasets.records.survey import KeySurvey, Kind, Survey
+from sartorius_cassava_datasets.records.wording import quoted, span
+
+_STORED_DTYPES = {"int64": "int64", "float": "float32", "bytes": "string"}
+_FAMILIES = {"JPEG": "image", "PNG": "image", "tensor": "tensor"}
+_LONG_TEXT = 100
+_replace = dataclasses.replace
+
+
+def infer_fields(survey: Survey, given: Mapping[str, Hint], drop: Collection[str]) -> list[Field]:
+    """Decides how to decode each key, in the keys' order."""
+    keys = {name: key for name, key in survey.keys.items() if name not in drop}
+    plain = [name for name, key in keys.items() if len(key.kinds.seen) == len(key.counts.seen) == 1]
+    pictures: list[Field] = []
+    context = Context(frozenset(survey.keys), frozenset(plain), pictures)
+    decided = {}
+    # Whatever states its own shape comes first and masks last, so that they can borrow one.
+    for name in sorted(keys, key=lambda n: (not keys[n].shapes, fields.named_like_mask(n), n)):
+        field = decided[name] = _infer(name, keys[name], given.get(name, Hint()), context)
+        shape = field.shape or ()
+        if field.encoding in ARRAY_ENCODINGS and len(shape) == 3 and all(shape[:2]):
+            pictures.append(field)
+    return [decided[name] for name in sorted(decided)]
+
+
+def family(kind: Kind) -> tuple[str, str]:
+    """Kinds of one family can go through one decoder."""
+    return _FAMILIES.get(kind.content, "other"), kind.dtype
+
+
+def _infer(name: str, key: KeySurvey, hint: Hint, context: Context) -> Field:
+    storages: collections.Counter[str] = collections.Counter()
+    for kind, tally in key.kinds.seen.items():
+        storages[kind.storage] += tally.count
+    storage = storages.most_common(1)[0][0]
+    absent = key.missing.count > 0
+    count = key.counts.low if key.counts.low == key.counts.high else None
+    if count == 0 or (absent and count != 1):
+        count = None
+    encoding = "bytes" if storage == "bytes" else "numbers"
+    shape = () if count == 1 else (count,)
+    field = Field(
+        name, storage, count, encoding, _STORED_DTYPES[storage], shape, sometimes_absent=absent
+    )
+    if storage != "bytes":
+        field = _numbers(field, key, hint if hint.source == hints.USER else Hint())
+    elif hint.dtype != hints.UNDECODED:
+        field = _bytes(field, key, hint, context)
+    return _replace(field, disagreement="storage") if len(storages) > 1 else field
+
+
+def _numbers(field: Field, key: KeySurvey, hint: Hint) -> Field:
+    if hint.dtype and hint.dtype != field.dtype:
+        if hint.dtype == hints.UNDECODED or not _holds(hint.dtype, field, key):
+            raise UsageError(
+                f"{quoted(field.key)} holds {field.dtype} numbers, which {hint.dtype} cannot hold."
+            )
+        field = _replace(field, dtype=hint.dtype)
+    if hint.shape is None:
+        return field
+    counts = [*key.counts.seen, *([0] if field.sometimes_absent and field.count is None else [])]
+    fitting = [fields.fills(count, hint.shape) for count in counts]
+    if not any(fitting) or hint.shape.count(None) > 1:
+        held = span(key.counts.low, key.counts.high)
+        raise UsageError(f"{quoted(field.key)} has {held} values, which do not make {hint.shape}.")
+    regular = all(fitting) and fields.fills(key.counts.divisor, hint.shape)
+    return _replace(field, shape=hint.shape, disagreement="" if regular else "size")
+
+
+def _holds(dtype: str, field: Field, key: KeySurvey) -> bool:
+    low, high = min(key.low, -1 if field.sometimes_absent else 0), max(key.high, 0)
+    if dtype.startswith("float"):
+        return max(-low, high) <= float(np.finfo(dtype).max)
+    bounds = (0, 1) if dtype == "bool" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+    return field.storage == "int64" and bounds[0] <= low and high <= bounds[1]
+
+
+def _bytes(field: Field, key: KeySurvey, hint: Hint, context: Context) -> Field:
+    kinds = {
+        kind: tally.count
+        for kind, tally in key.kinds.ranked()
+        if kind.storage == "bytes" and kind.content != "empty"
+    }
+    contents = {kind.content for kind in kinds}
+    hinted = hint.dtype is not None or hint.shape is not None
+    text = _replace(field, encoding="text")
+    if field.count != 1:
+        if hinted and hint.source == hints.USER:
+            raise UsageError(
+                f"{quoted(field.key)} is a list of byte strings, which is not decoded."
+            )
+        return text if contents <= {"text"} else field
+    families: collections.Counter[tuple[str, str]] = collections.Counter()
+    for kind, count in kinds.items():
+        families[family(kind)] += count
+    usual = families.most_common(1)[0][0] if kinds else ("other", "")
+    if usual[0] != "other":
+        found = _described(field, key, [kind for kind in kinds if family(kind) == usual], hint)
+    elif hinted:
+        found = _hinted_raw(field, key, hint, context)
+    elif contents <= {"text"} and not _may_be_pixels(field, key):
+        return text
+    elif contents <= {"text"}:
+        raw = raw_guessing.guess_raw(field, key, context, None)
+        return _checked(raw, key) if raw and len(raw.shape or ()) > 1 else text
+    elif "binary" in contents and (raw := raw_guessing.guess_raw(field, key, context, None)):
+        found = _checked(raw, key)
+    else:
+        return field
+    return _replace(found, disagreement="content") if len(families) > 1 else found
+
+
+def _may_be_pixels(field: Field, key: KeySurvey) -> bool:
+    """Pixels between 32 and 126 are printable, but text of any length is seldom all one length."""
+    lengths = key.lengths
+    named = field.key.lower() in ("image", "img", "pixels", "image_raw")
+    return named and lengths.low > _LONG_TEXT and (lengths.low == lengths.high or bool(key.fits))
+
+
+def _described(field: Field, key: KeySurvey, kinds: list[Kind], hint: Hint) -> Field:
+    """An image or a tensor, which states its own dtype and shape."""
+    rank = kinds[0].rank if hint.shape is None else len(hint.shape)
+    spreads = [key.shapes[kind] for kind in kinds if kind.rank == rank]
+    encoding = " or ".join(sorted({kind.content for kind in kinds}))
+    seen = [shape for spread in spreads for shape in (spread.low, spread.high, *spread.seen)]
+    shape = tuple(sizes[0] if len(set(sizes)) == 1 else None for sizes in zip(*seen, strict=True))
+    if encoding != "tensor" and seen:
+        # The decoders convert between grey and colour.
+        channels = hint.shape[2] if hint.shape and hint.shape[2] in (1, 3) else None
+        most = min(max(found[2] for found in seen), 4 if encoding == "PNG" else 3)
+        shape = (*shape[:2], channels or most)
+        seen = [(*found[:2], shape[2] or 0) for found in seen]
+    fitting = [hint.shape is None or fields.fits(found, hint.shape) for found in seen]
+    if not any(fitting) or hint.dtype not in (None, kinds[0].dtype):
+        example = next(iter(key.shapes[kinds[0]].seen))
+        raise UsageError(
+            f"{quoted(field.key)} states its own type and shape, {encoding} {kinds[0].dtype} "
+            f"{example}. Leave the override out, or give the dtype `bytes` to keep it undecoded."
+        )
+    if hint.shape is not None:
+        shape = tuple(wanted or size for wanted, size in zip(hint.shape, shape, strict=True))
+    optional = field.sometimes_absent or key.lengths.low == 0
+    disagreements = {
+        "cut short": key.cut_short.count > 0,
+        "content": optional and rank == 0,  # No scalar is without elements.
+        "size": not all(fitting) or (hint.shape is not None and len(spreads) < len(kinds)),
+        "rank": len(spreads) < len(kinds),
+    }
+    return _replace(
+        field,
+        encoding=encoding,
+        dtype=kinds[0].dtype,
+        shape=shape,
+        optional=optional and rank > 0,
+        disagreement=next((name for name, found in disagreements.items() if found), ""),
+    )
+
+
+def _hinted_raw(field: Field, key: KeySurvey, hint: Hint, context: Context) -> Field:
+    if hint.shape is None:
+        return _checked(raw_guessing.guess_raw(field, key, context, hint.dtype) or field, key)
+    dtype = hint.dtype or _dtype_for(key, hint.shape)
+    raw = _replace(field, encoding="raw", dtype=dtype, shape=hint.shape, basis=hint.source)
+    if hint.shape.count(None) > 1:
+        stated = raw_guessing.from_size_keys(raw, key, context, dtype, fixed_dtype=True)
+        if stated and len(stated.shape or ()) == len(hint.shape):
+            pairs = zip(hint.shape, stated.shape or (), strict=True)
+            if all(wanted in (None, size) for wanted, size in pairs):
+                return _checked(_replace(stated, basis=hint.source), key)
+    elif any(
+        fields.fills(size / np.dtype(dtype).itemsize, hint.shape) for size in key.lengths.seen
+    ):
+        return _checked(_replace(raw, guessed=hint.dtype is None and None in hint.shape), key)
+    if hint.source == hints.SIDECAR:
+        return _bytes(field, key, Hint(), context)
+    reason = "only one size can be left open, unless keys such as `height` and `width` give them"
+    if hint.shape.count(None) < 2:
+        reason = f"it has {span(key.lengths.low, key.lengths.high)} bytes"
+    raise UsageError(f"{quoted(field.key)} cannot be read as {dtype} {hint.shape}: {reason}.")
+
+
+def _dtype_for(key: KeySurvey, shape: fields.Shape) -> str:
+    """The dtype that a shape leaves room for, by the look of the values."""
+    length = raw_guessing.usual(key.lengths) if None not in shape else None
+    room = (length or key.lengths.divisor) // math.prod(size or 1 for size in shape)
+    dtype = pixel_guessing.guess_dtype([sample for _, sample in key.samples], room) or "uint8"
+    if None in shape or np.dtype(dtype).itemsize == room:
+        return dtype
+    widths = {2: "uint16", 4: "float32", 8: "float64"}
+    # Bytes that look like bytes are more likely given a wrong shape than a wide type.
+    return dtype if key.samples and dtype == "uint8" and room != 2 else widths.get(room, dtype)
+
+
+def _checked(field: Field, key: KeySurvey) -> Field:
+    """Marks a raw field as optional, or as not fitting all the buffers."""
+    shape, size = field.shape or (), np.dtype(field.dtype).itemsize
+    empty = field.sometimes_absent or key.lengths.low == 0
+    if field.size_keys:
+        return _replace(field, optional=empty)
+    lengths = {*key.lengths.seen, key.lengths.high, key.lengths.divisor} - {0}
+    fitting = all(fields.fills(length / size, shape) for length in lengths)
+    return _replace(
+        field,
+        optional=empty and None not in shape and shape != (),
+        disagreement="" if fitting and (shape or not empty) else "size",
+    )

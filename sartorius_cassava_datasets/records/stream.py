@@ -1,0 +1,165 @@
+"""The examples in a list of files, one after another, with whatever could not be read."""
+
+from __future__ import annotations
+
+import dataclasses
+import itertools
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+from google.protobuf.message import DecodeError
+
+from sartorius_cassava_datasets.formats import record_scanning, signatures
+from sartorius_cassava_datasets.formats.examples import SequenceExample
+from sartorius_cassava_datasets.formats.serialized_tensors import parse_tensor
+from sartorius_cassava_datasets.records.files import open_file
+from sartorius_cassava_datasets.records.wording import listed, printable, quoted
+
+Features = Mapping[str, Any]
+"""A parsed example: each key's `tf.train.Feature`."""
+
+_COPY_AGAIN = "Copy or write the file again, or import what is sound with --skip-bad."
+
+
+class Place(NamedTuple):
+    file: str
+    record: int
+    offset: int
+
+    def __str__(self) -> str:
+        return f"{printable(self.file)}, record {self.record} (byte {self.offset})"
+
+
+class Example(NamedTuple):
+    place: Place
+    features: Features
+    serialized: bytes
+
+
+@dataclasses.dataclass(frozen=True)
+class Unreadable:
+    """A record, a stretch of a file or a whole file that yields no example."""
+
+    place: Place
+    kind: str
+    """One of: damage, not-example, sequence-example; for a whole file, empty or not-tfrecord."""
+    problem: str
+    remedy: str
+
+    @property
+    def whole_file(self) -> bool:
+        return self.kind in ("empty", "not-tfrecord")
+
+
+@dataclasses.dataclass
+class RecordFile:
+    """One file, and what has been learnt of it so far."""
+
+    path: str
+    compression: str = ""
+    examples: int = 0
+    unreadable: int = 0
+    sound_start: int | None = None
+    """How many examples come before the first thing that is not one; None if nothing is amiss."""
+    bytes_read: int = 0
+    finished: bool = False
+
+
+def read_examples(file: RecordFile) -> Iterator[Example | Unreadable]:
+    """Yields what a file holds, and keeps the counts in `file` up to date."""
+    for item in _items(file):
+        if isinstance(item, Example):
+            file.examples += 1
+        else:
+            file.unreadable += 1
+            if file.sound_start is None:
+                file.sound_start = file.examples
+        yield item
+    file.finished = True
+
+
+def identify_unread(file: RecordFile) -> None:
+    """Finds out how a file would be read, if a limit kept it from being read."""
+    if not (file.examples or file.unreadable):
+        with open_file(file.path) as handle:
+            identity = record_scanning.identify(handle)
+        file.compression = identity.compression
+        file.sound_start = None if identity.starts_with_record else 0
+
+
+def _items(file: RecordFile) -> Iterator[Example | Unreadable]:
+    with open_file(file.path) as handle:
+        identity = record_scanning.identify(handle)
+        file.compression = identity.compression
+        if identity.other:
+            yield _other_file(file.path, identity.other)
+            return
+        items = record_scanning.scan(handle, identity.compression)
+        if not identity.starts_with_record:
+            first = list(itertools.islice(items, 2))
+            if len(first) < 2:
+                yield _other_file(file.path, "", identity.compression)
+                return
+            items = itertools.chain(first, items)
+        for item in items:
+            place = Place(file.path, item.number, item.offset)
+            if isinstance(item, record_scanning.Record):
+                file.bytes_read += len(item.data)
+                yield _parse(place, item.data)
+            else:
+                lost = "; nothing after it can be read" if item.rest_lost else ""
+                yield Unreadable(place, "damage", item.problem + lost, _COPY_AGAIN)
+
+
+def _other_file(path: str, name: str, compression: str = "") -> Unreadable:
+    place = Place(path, 0, 0)
+    if name == "empty":
+        remedy = "If it should hold records, see that its writer was closed."
+        return Unreadable(place, "empty", "the file is empty", remedy)
+    if name:
+        remedy = "Unpack it first." if name.endswith(("archive", "stream")) else "Leave it out."
+        return Unreadable(place, "not-tfrecord", f"this is no TFRecord file but {name}", remedy)
+    where = f"its {compression} stream starts with no" if compression else "it holds no"
+    problem = f"this is no TFRecord file, or one damaged from its start: {where} sound record"
+    return Unreadable(place, "not-tfrecord", problem, "Copy it again, or leave it out.")
+
+
+def _parse(place: Place, data: bytes) -> Example | Unreadable:
+    # On the wire an Example is a SequenceExample's context, so one parse serves for both.
+    try:
+        message = SequenceExample.FromString(data)
+    except DecodeError:
+        message = None
+    if message is not None and message.feature_lists.feature_list:
+        lists = listed([quoted(key) for key in sorted(message.feature_lists.feature_list)])
+        context = listed([quoted(key) for key in sorted(message.context.feature)]) or "none"
+        problem = f"the record is a SequenceExample (feature lists: {lists}; context: {context})"
+        remedy = "Read it with tf.io.parse_single_sequence_example."
+        return Unreadable(place, "sequence-example", problem, remedy)
+    if message is not None and (message.context.feature or data in (b"", b"\n\0")):
+        return Example(place, message.context.feature, data)
+    if tensor := parse_tensor(data):
+        problem = f"the record is no Example but a serialized {tensor.dtype} tensor {tensor.shape}"
+        return Unreadable(place, "not-example", problem, "Read it with tf.io.parse_tensor.")
+    name = signatures.name_format(data[: signatures.START_BYTES]) or "other bytes"
+    problem = f"the record is no tf.train.Example but {name}"
+    return Unreadable(place, "not-example", problem, "tf.data.TFRecordDataset gives it as it is.")
+
+
+def storage_of(feature: Any) -> str | None:
+    """The list that a feature uses: bytes, int64 or float. One without a list counts as absent."""
+    kind = feature.WhichOneof("kind")
+    return kind and kind.removesuffix("_list")
+
+
+def numbers_of(feature: Any) -> np.ndarray:
+    """A feature's numbers. Long lists are taken from their packed form, which is far faster."""
+    if feature.HasField("float_list"):
+        floats = feature.float_list
+        size = 4 * len(floats.value)
+        if size > 256:
+            floats.DiscardUnknownFields()
+            return np.frombuffer(floats.SerializeToString()[-size:], "<f4")
+        return np.array(floats.value, np.float32)
+    return np.fromiter(feature.int64_list.value, np.int64, len(feature.int64_list.value))

@@ -1,0 +1,117 @@
+"""An inspection in words."""
+
+from __future__ import annotations
+
+import shlex
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from sartorius_cassava_datasets.records import fields, hints
+from sartorius_cassava_datasets.records.fields import Field
+from sartorius_cassava_datasets.records.findings import Finding
+from sartorius_cassava_datasets.records.inspection import Inspection, ask
+from sartorius_cassava_datasets.records.summary import summarise
+from sartorius_cassava_datasets.records.wording import counted, listed, printable, shortened, span
+
+_FILES_SHOWN = 8
+_FINDINGS_SHOWN = 20
+_COUNTS_SHOWN = 12
+
+
+def text_report(inspection: Inspection) -> str:
+    summary = summarise(inspection)
+    lines = list(_files(summary))
+    if inspection.fields:
+        lines += ["", "Keys"]
+        width = min(max(len(shortened(field.key)) for field in inspection.fields), 28)
+        for field in inspection.fields:
+            first, *rest = _key(field, summary["keys"][field.key], summary["records"])
+            lines.append(f"  {shortened(field.key):{width}}  {first}")
+            lines += [" " * (width + 4) + line for line in rest]
+    notes = [finding for finding in inspection.findings if not finding.fault]
+    lines += [*_findings("Faults", inspection.faults), *_findings("Notes", notes)]
+    if summary["parser"]:
+        lines += ["", "# A parser to paste:", summary["parser"].rstrip()]
+    return "\n".join(lines)
+
+
+def how_to_choose(field: Field) -> str:
+    form, key = field.choices[0], field.key
+    sizes = ",".join(str(size or -1) for size in form.shape)
+    shape, dtype = (printable(shlex.quote(f"{key}={value}")) for value in (sizes, form.dtype))
+    return f"--shape {shape} --dtype {dtype}"
+
+
+def _files(summary: dict[str, Any]) -> Iterator[str]:
+    files = summary["files"]
+    size = sum(file["bytes"] for file in files)
+    records = counted(summary["records"], "record")
+    total = f"{size / 1e6:,.1f} MB" if size >= 100_000 else counted(size, "byte")
+    line = f"{records} ({total}) in {counted(len(files), 'file')}"
+    line += f", {summary['unreadable']:,} more unreadable" if summary["unreadable"] else ""
+    yield line + ("" if summary["complete"] else "; stopped at the limit")
+    for file in files[:_FILES_SHOWN]:
+        facts = [counted(file["records"], "record"), file["compression"]]
+        if not file["complete"]:
+            facts[0] += " so far"
+        yield f"  {printable(file['path'])}: {', '.join(filter(None, facts))}"
+    if len(files) > _FILES_SHOWN:
+        yield f"  and {counted(len(files) - _FILES_SHOWN, 'more file')}"
+    if others := summary["passed_over"]:
+        names = listed([printable(path.rpartition("/")[2]) for path in others], most=3)
+        yield f"  passed over, as they hold no records: {names}"
+
+
+def _key(field: Field, key: dict[str, Any], records: int) -> Iterator[str]:
+    facts = [f"in {key['records']:,} of {counted(records, 'record')}"]
+    if key["values_per_record"] != [1, 1]:
+        facts.append(f"{span(*key['values_per_record'])} values each")
+    if key["bytes_per_value"]:
+        facts.append(f"{span(*key['bytes_per_value'])} bytes")
+    if key["range"]:
+        low, high = key["range"]
+        facts.append(f"{'always' if low == high else 'range'} {span(low, high)}")
+    yield f"{key['type']:5}  {', '.join(facts)}"
+    if content := _content(field, key):
+        yield content
+    if field.choices:
+        yield f"{ask(field)} Say which, as in: {how_to_choose(field)}"
+    elif field.guessed:
+        yield f"a guess, from {field.basis}; --shape and --dtype override it"
+    counts = key["value_counts"]
+    fewest = 1 if field.encoding == "text" else 2
+    repeating = counts and fewest <= len(counts) <= min(_COUNTS_SHOWN, key["records"] - 1)
+    if repeating or (counts and fields.named_like_label(field.key)):
+        quote = repr if field.encoding == "text" else str
+        pairs = [f"{quote(value)}: {count:,}" for value, count in counts.items()]
+        more = f", and {len(pairs) - _COUNTS_SHOWN:,} more" if len(pairs) > _COUNTS_SHOWN else ""
+        yield f"counts: {', '.join(pairs[:_COUNTS_SHOWN])}{more}"
+
+
+def _content(field: Field, key: dict[str, Any]) -> str:
+    if field.encoding == "numbers":
+        return ""
+    if field.encoding == "text":
+        examples = [repr(text if len(text) < 40 else f"{text[:37]}...") for text in key["examples"]]
+        counts = key["value_counts"]
+        listed_below = counts and len(counts) <= _COUNTS_SHOWN
+        return f"text, such as {', '.join(examples)}" if examples and not listed_below else "text"
+    if field.encoding == "bytes":
+        return f"left undecoded: {listed(list(key['contents']))}"
+    name = {"tensor": "serialized tensor", "raw": "raw buffer"}.get(field.encoding, field.encoding)
+    text = f"{name}, {field.dtype} {field.shape}"
+    if key["shape_range"] and None in (field.shape or ()):
+        text += ", from {} to {}".format(*map(tuple, key["shape_range"]))
+    if key["sample_range"]:
+        text += f", values {span(*key['sample_range'])} in a sample"
+    if field.basis in (hints.USER, hints.SIDECAR) and not field.guessed:
+        text += f", as given by {field.basis}"
+    return text
+
+
+def _findings(title: str, findings: Sequence[Finding]) -> Iterator[str]:
+    if findings:
+        yield from ("", title)
+    yield from (f"  {finding}" for finding in findings[:_FINDINGS_SHOWN])
+    if len(findings) > _FINDINGS_SHOWN:
+        yield f"  and {len(findings) - _FINDINGS_SHOWN:,} more; see --json"
