@@ -54,10 +54,16 @@ def decode_window_to_shrink(record: Example, window: tf.Tensor, plan: Plan) -> t
     if plan.raw or not plan.competition.lossy or len(ratios) < 2:
         return decode_window(record, window, plan)
 
-    def decode_at(ratio: int) -> tf.Tensor:
-        channels = plan.competition.channels
-        return tf.io.decode_and_crop_jpeg(record["image"], window // ratio, channels, ratio=ratio)
+    corner, size = tf.split(window, 2)
 
-    spare = tf.reduce_min(window[2:] // (height, width))
+    def decode_at(ratio: int) -> tf.Tensor:
+        scaled = window
+        if ratio > 1:
+            start, stop = ((edge + ratio // 2) // ratio for edge in (corner, corner + size))
+            scaled = tf.concat([start, stop - start], 0)
+        channels = plan.competition.channels
+        return tf.io.decode_and_crop_jpeg(record["image"], scaled, channels, ratio=ratio)
+
+    spare = tf.reduce_min(size // (height, width))
     choice = tf.reduce_sum(tf.cast(spare >= ratios[1:], tf.int32))
     return tf.switch_case(choice, [functools.partial(decode_at, ratio) for ratio in ratios])

@@ -1,0 +1,116 @@
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+
+import sartorius_cassava_datasets as scd
+from tests.feeding.batches import CASSAVA, HUBMAP, SARTORIUS, indexes, joined, rows, stored, take
+
+
+@pytest.mark.parametrize(
+    ("split", "hosts", "batch_size", "steps"),
+    [
+        ("all", 1, 11, 3),
+        ("train[1:8]+validation[:4]+test", 3, 6, 3),
+        ("train[:5]+train[:4]", 2, 4, 3),
+        ("test", 5, 5, 1),
+    ],
+)
+def test_hosts_see_every_example_once_in_equal_steps(ramps, split, hosts, batch_size, steps):
+    name = "cassava_leaf_disease/original_fold0"
+    seen = []
+    for index in range(hosts):
+        dataset = scd.eval_dataset(
+            name,
+            batch_size=batch_size,
+            split=split,
+            data_dir=ramps,
+            preprocess=scd.Preprocess(image_size=4),
+            host=scd.Host(index, hosts),
+        )
+        batch = joined(dataset)
+        assert len(dataset) == steps
+        assert batch["image"].shape == (steps * batch_size // hosts, 4, 4, 3)
+        assert (batch["index"][~batch["valid"]] == -1).all()
+        assert not batch["image"][~batch["valid"]].any()
+        seen += batch["index"][batch["valid"]].tolist()
+    assert seen == indexes(name, ramps, split)
+
+
+@pytest.mark.parametrize("raw", ["", "_raw"])
+def test_evaluation_gives_the_stored_pixels_and_targets(prepare, raw):
+    data_dir = prepare(f"sartorius_cells/original{raw}")
+    name = f"sartorius_cells/original{raw}_fold0"
+    examples = stored(name, data_dir)
+    preprocess = scd.Preprocess(
+        scaling="none", targets=("mask", "instance_map", "label"), crop_size=8, color_jitter=1
+    )
+    dataset = scd.eval_dataset(
+        name, batch_size=4, split="all", data_dir=data_dir, preprocess=preprocess
+    )
+    seen = rows(dataset)
+    assert len(seen) == len(examples)
+    for row in seen:
+        example = examples[row["index"]]
+        assert row["label"] == example["cell_type"]
+        for key in ("image", "mask", "instance_map", "original_size"):
+            np.testing.assert_array_equal(row[key], example[key])
+
+
+def test_resized_originals_have_the_masks_of_the_stored_resolution(prepare):
+    data_dir = prepare("hubmap_organs/original", "hubmap_organs/64px")
+    small, originals = stored("hubmap_organs/64px", data_dir), stored(HUBMAP, data_dir)
+    preprocess = scd.Preprocess(image_size=64, scaling="none")
+    dataset = scd.eval_dataset(
+        HUBMAP, batch_size=7, split="all", data_dir=data_dir, preprocess=preprocess
+    )
+    seen = rows(dataset)
+    assert len({tuple(row["original_size"]) for row in seen}) > 3
+    for row in seen:
+        np.testing.assert_array_equal(row["mask"], small[row["index"]]["mask"])
+        expected = tf.image.resize(originals[row["index"]]["image"], (64, 64), antialias=True)
+        np.testing.assert_array_equal(row["image"], np.round(expected))
+
+
+def test_the_keras_score_of_a_classifier_equals_one_computed_by_hand(data_dir):
+    arguments = {"batch_size": 8, "split": "train[:11]", "data_dir": data_dir}
+    arguments["preprocess"] = scd.Preprocess(image_size=2)
+    # It always answers class 0, as padding is labelled, so that counted padding would show.
+    scores = np.array([0.4, 0.1, 0.1, 0.3, 0.1])
+    head = keras.layers.Dense(5, None, True, "zeros", keras.initializers.Constant(scores))
+    model = keras.Sequential([keras.Input((2, 2, 3)), keras.layers.Flatten(), head])
+    loss = keras.losses.SparseCategoricalCrossentropy(reduction="mean_with_sample_weight")
+    model.compile(loss=loss, weighted_metrics=["accuracy", "sparse_categorical_crossentropy"])
+    dataset = scd.eval_dataset(CASSAVA, as_supervised=True, **arguments)
+    result = model.evaluate(dataset, verbose=0, return_dict=True)
+
+    examples = stored(CASSAVA, data_dir)
+    labels = np.array([examples[at]["label"] for at in indexes(CASSAVA, data_dir, "train[:11]")])
+    assert result["accuracy"] == pytest.approx((labels == 0).mean())
+    expected_loss = -np.log(scores[labels]).mean()
+    assert result["sparse_categorical_crossentropy"] == pytest.approx(expected_loss, rel=1e-5)
+
+
+@pytest.mark.filterwarnings("ignore:You are passing weight")
+def test_the_keras_score_of_masks_equals_one_computed_by_hand(data_dir):
+    model = keras.Sequential([keras.Input((None, None, 1)), keras.layers.Identity()])
+    iou = keras.metrics.BinaryIoU(target_class_ids=[0], name="background")
+    model.compile(loss="binary_crossentropy", weighted_metrics=["binary_accuracy", iou])
+    dataset = scd.eval_dataset(
+        SARTORIUS, batch_size=4, split="train[:5]", data_dir=data_dir, as_supervised=True
+    )
+    result = model.evaluate(dataset, verbose=0, return_dict=True)
+
+    examples = stored(SARTORIUS, data_dir)
+    chosen = [examples[index] for index in indexes(SARTORIUS, data_dir, "train[:5]")]
+    dark = np.array([example["image"] < 128 for example in chosen])
+    background = np.array([example["mask"] == 0 for example in chosen])
+    assert result["binary_accuracy"] == pytest.approx((dark == background).mean())
+    expected_iou = (dark & background).sum() / (dark | background).sum()
+    assert result["background"] == pytest.approx(expected_iou)
+
+
+def test_images_without_a_class_keep_the_unknown_label(data_dir):
+    [batch] = take(scd.eval_dataset(CASSAVA, batch_size=4, split="test", data_dir=data_dir))
+    assert batch["label"].tolist() == [-1, -1, -1, 0]
+    assert batch["valid"].tolist() == [True, True, True, False]
