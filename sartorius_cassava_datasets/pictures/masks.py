@@ -65,7 +65,7 @@ def stretch_contrast(picture: Image.Image) -> Image.Image:
 
 def mask_picture(labels: np.ndarray, side: int | None = None) -> Image.Image:
     """A mask in white, or an instance map with a colour for each id, on black."""
-    ids = _ids(labels)
+    ids = to_ids(labels)
     binary = ids.max() <= 1
     if side is not None:
         ids = resize_mask(ids, *fitted(ids.shape[0], ids.shape[1], side))
@@ -79,7 +79,7 @@ def overlay(image: Pixels, labels: np.ndarray, side: int | None = None) -> Image
     Outlines are drawn after the picture is fitted to `side`, so they stay one pixel wide.
     """
     pixels = np.asarray(to_picture(image, side))
-    ids = resize_mask(_ids(labels), pixels.shape[0], pixels.shape[1])
+    ids = resize_mask(to_ids(labels), pixels.shape[0], pixels.shape[1])
     around = np.pad(ids, 1, mode="edge")
     neighbours = (around[:-2, 1:-1], around[2:, 1:-1], around[1:-1, :-2], around[1:-1, 2:])
     edge = np.any([neighbour != ids for neighbour in neighbours], axis=0)
@@ -88,7 +88,7 @@ def overlay(image: Pixels, labels: np.ndarray, side: int | None = None) -> Image
     return Image.fromarray(np.rint(blended).astype(np.uint8))
 
 
-def _ids(labels: np.ndarray) -> np.ndarray:
+def to_ids(labels: np.ndarray) -> np.ndarray:
     """(height, width) ids from a mask, an instance map, or a stack with one mask a channel."""
     labels = np.atleast_3d(np.asarray(labels))
     if labels.dtype.kind == "f":

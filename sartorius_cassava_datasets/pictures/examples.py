@@ -1,0 +1,133 @@
+"""Chooses examples of a prepared dataset, and reads what is needed to draw them."""
+
+from __future__ import annotations
+
+import collections
+import dataclasses
+from collections.abc import Callable, Hashable, Iterable, Mapping
+from typing import Any, TypeVar
+
+import numpy as np
+from PIL import Image
+
+from sartorius_cassava_datasets.building.configs import fold_of
+from sartorius_cassava_datasets.building.prepared import Prepared
+from sartorius_cassava_datasets.errors import UsageError
+from sartorius_cassava_datasets.formats.resizing import resize_mask
+from sartorius_cassava_datasets.pictures.masks import stretch_contrast, to_ids, to_picture
+
+T = TypeVar("T")
+
+_MASK_WORDS = ("instance", "mask", "seg", "label", "annotation", "target")
+_CLASS_WORDS = ("label", "target", "class")
+
+
+@dataclasses.dataclass(frozen=True)
+class Sample:
+    picture: Image.Image
+    caption: str
+    labels: np.ndarray | None = None
+    """The mask or instance map, at the picture's size. None where the image is not annotated."""
+    labels_name: str = ""
+
+
+def take_turns(items: Iterable[T], key: Callable[[T], Hashable]) -> list[T]:
+    """The first item of each key, then the second of each, and so on."""
+    seen: collections.Counter[Hashable] = collections.Counter()
+
+    def turn(item: T) -> int:
+        seen[key(item)] += 1
+        return seen[key(item)]
+
+    return sorted(items, key=turn)
+
+
+def choose_examples(prepared: Prepared, split: str | None, count: int) -> list[int]:
+    """The indexes of each class's first records, so that rare classes are seen too."""
+    rows = prepared.rows("all" if split is None else split)
+    if split is None and prepared.competition:
+        rows = [row for row in rows if fold_of(row.split) >= 0]
+    if not rows:
+        raise UsageError(f"The split {split!r} of {prepared.full_name} has no examples.")
+    by_class = sorted(rows, key=lambda row: row.class_name)
+    return [row.index for row in take_turns(by_class, lambda row: row.class_name)[:count]]
+
+
+def is_stretched(prepared: Prepared) -> bool:
+    """Whether this dataset's pictures get more contrast than its pixels have."""
+    return prepared.competition is not None and prepared.competition.channels == 1
+
+
+def read_picture(prepared: Prepared, index: int, side: int | None = None) -> Image.Image:
+    """A competition's image, with `side` as its longer side if that is given."""
+    picture = to_picture(prepared.read(index, ["image"])["image"], side)
+    return stretch_contrast(picture) if is_stretched(prepared) else picture
+
+
+def read_sample(prepared: Prepared, index: int, side: int) -> Sample:
+    """One example, already made small: a record's arrays can be hundreds of megabytes."""
+    competition, row = prepared.competition, prepared.examples[index]
+    if competition is None:
+        return _imported_sample(prepared, index, side)
+    titles = dict(zip(competition.class_names, competition.class_titles, strict=True))
+    caption = f"{titles.get(row.class_name, 'Class unknown')}\n{row.image_id} ({row.split})"
+    sample = Sample(read_picture(prepared, index, side), caption)
+    if not competition.mask_features or fold_of(row.split) < 0:
+        return sample
+    # The last mask feature is the finest: an instance map, where there is one.
+    name = competition.mask_features[-1]
+    return _with_labels(sample, prepared.read(index, [name])[name], name)
+
+
+def _with_labels(sample: Sample, labels: np.ndarray, name: str) -> Sample:
+    ids = to_ids(labels) if labels.size else np.zeros((1, 1), np.uint8)
+    count = np.count_nonzero(np.unique(ids))
+    small = resize_mask(ids, sample.picture.height, sample.picture.width)
+    facts = f"{count:,} ids" if count > 1 else f"covers {np.count_nonzero(ids) / ids.size:.1%}"
+    return dataclasses.replace(sample, labels=small, labels_name=f"{name}\n{facts}")
+
+
+def _imported_sample(prepared: Prepared, index: int, side: int) -> Sample:
+    """Nothing says what an imported key means, so its shape and its name decide."""
+    example = prepared.read(index)
+    planes = {key: array for key in example if (array := _as_planes(example[key])) is not None}
+    masks = [key for word in _MASK_WORDS for key in planes if word in key.lower()]
+    images = sorted(planes, key=lambda key: (key in masks, "image" not in key.lower(), key))
+    if not images:
+        raise UsageError(
+            f"{prepared.full_name} has no feature that looks like an image, only "
+            f"{', '.join(example)}. If one of them holds pixels, import it again with its --shape."
+        )
+    pixels = planes[images[0]]
+    caption = _imported_caption(example) or f"record {index}"
+    if not pixels.size:
+        return Sample(to_picture(np.zeros((1, 1), np.uint8), side), f"No image\n{caption}")
+    sample = Sample(to_picture(pixels, side), caption)
+    mask = next((key for key in masks if key != images[0]), None)
+    return sample if mask is None else _with_labels(sample, planes[mask], mask)
+
+
+def _as_planes(value: Any) -> np.ndarray | None:
+    """The value as (height, width, channels), if it can be a picture."""
+    if not isinstance(value, np.ndarray) or value.dtype.kind not in "buif":
+        return None
+    if value.ndim == 3:
+        channels_first = value.shape[0] in (1, 3) and value.shape[2] > 4
+        return np.moveaxis(value, 0, 2) if channels_first else value
+    # Boxes and points are (N, 4) and (N, 2).
+    return value[..., None] if value.ndim == 2 and value.shape[1] > 4 else None
+
+
+def _imported_caption(example: Mapping[str, Any]) -> str:
+    """Up to three single values: classes, then text, then other numbers."""
+    single = {key: value for key, value in example.items() if isinstance(value, bytes | np.number)}
+
+    def rank(key: str) -> tuple[bool, bool, str]:
+        is_class = any(word in key.lower() for word in _CLASS_WORDS)
+        return not is_class, not isinstance(single[key], bytes), key
+
+    def text(value: Any) -> str:
+        words = value[:200].decode(errors="replace") if isinstance(value, bytes) else str(value)
+        return " ".join(words.split())
+
+    return "\n".join(f"{key}: {text(single[key])}" for key in sorted(single, key=rank)[:3])

@@ -1,0 +1,127 @@
+"""The audit of a prepared dataset, as plain data. The page shows nothing that is not here."""
+
+from __future__ import annotations
+
+import collections
+import math
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+from tqdm import tqdm
+
+from sartorius_cassava_datasets.building.auditing import Audit, Measure
+from sartorius_cassava_datasets.building.competition import Competition
+from sartorius_cassava_datasets.building.configs import fold_of
+from sartorius_cassava_datasets.building.prepared import Prepared
+from sartorius_cassava_datasets.errors import UsageError
+from sartorius_cassava_datasets.reports.relations import Json, describe_image, find_relations
+
+_BINS = 24
+
+
+def competition_of(prepared: Prepared) -> Competition:
+    if prepared.competition is None:
+        raise UsageError(
+            f"{prepared.full_name} was imported, so it has no folds or annotations to audit. "
+            "`scd show` draws it, and `scd inspect` describes its records."
+        )
+    return prepared.competition
+
+
+def audit_of(prepared: Prepared) -> Audit | None:
+    part = competition_of(prepared).part("audit")
+    return part.AUDIT if part else None
+
+
+def find(prepared: Prepared) -> Json:
+    """Audits every fold, also through a fold view. No image is decoded."""
+    competition, audit, manifest = competition_of(prepared), audit_of(prepared), prepared.manifest
+    sizes = collections.Counter((row.height, row.width) for row in prepared.examples)
+    fold = prepared.config.fold if prepared.config else None
+    return {
+        "dataset": prepared.full_name,
+        "title": competition.title,
+        "fingerprint": manifest.fingerprint,
+        "folds_fingerprint": manifest.folds_fingerprint,
+        "settings": manifest.settings,
+        "validation_split": None if fold is None else f"fold{fold}",
+        "classes": dict(zip(competition.class_names, competition.class_titles, strict=True)),
+        "splits": _count_classes(prepared, competition.class_names),
+        "sizes": [
+            {"height": height, "width": width, "images": count}
+            for (height, width), count in sizes.most_common()
+        ],
+        **find_relations(prepared, audit.group_key if audit else Audit.group_key),
+        **_check_annotations(prepared, audit),
+        "skipped": list(manifest.skipped),
+        "excluded": list(manifest.excluded),
+    }
+
+
+def _count_classes(prepared: Prepared, names: Sequence[str]) -> Json:
+    totals = collections.Counter(row.split for row in prepared.examples)
+    counts = collections.Counter((row.split, row.class_name) for row in prepared.examples)
+    order = sorted(totals, key=lambda split: (fold_of(split) < 0, fold_of(split), split))
+    return {
+        split: {"images": totals[split], "classes": {name: counts[split, name] for name in names}}
+        for split in order
+    }
+
+
+def _check_annotations(prepared: Prepared, audit: Audit | None) -> Json:
+    if audit is None:
+        return {"measures": {}, "checks": {}, "suspects": []}
+    values: dict[str, dict[str, list[float]]] = {
+        measure.name: {name: [] for name in competition_of(prepared).class_names}
+        for measure in audit.measures
+    }
+    suspects = []
+    labelled = [row for row in prepared.examples if fold_of(row.split) >= 0]
+    for row in tqdm(labelled, "Checking annotations", unit="image", leave=False, disable=None):
+        example = prepared.read(row.index, [*audit.keys, "original_size"])
+        for name, measured in audit.measure(example).items():
+            values[name][row.class_name].extend(measured)
+        image = describe_image(prepared, row.index)
+        suspects += [{**image, **vars(suspect)} for suspect in audit.find_suspects(example)]
+    counts = collections.Counter(suspect["kind"] for suspect in suspects)
+    return {
+        "measures": {m.name: _summarise(m, values[m.name]) for m in audit.measures},
+        "checks": {
+            kind: {"rule": rule, "found": counts[kind]} for kind, rule in audit.checks.items()
+        },
+        "suspects": suspects,
+    }
+
+
+def _summarise(measure: Measure, by_class: Mapping[str, Sequence[float]]) -> Json:
+    everything = [value for values in by_class.values() for value in values]
+    edges = _bin_edges(everything, measure.logarithmic)
+
+    def statistics(values: Sequence[float]) -> Json:
+        return {
+            "count": len(values),
+            "min": min(values, default=None),
+            "median": float(np.median(values)) if values else None,
+            "max": max(values, default=None),
+            "histogram": np.histogram(values, edges)[0].tolist(),
+        }
+
+    return {
+        "title": measure.title,
+        "bin_edges": edges,
+        **statistics(everything),
+        "classes": {name: statistics(values) for name, values in by_class.items()},
+    }
+
+
+def _bin_edges(values: Sequence[float], logarithmic: bool) -> list[float]:
+    """Round edges, the last of them above every value."""
+    low, high = min(values, default=1), max(values, default=1) or 1
+    if logarithmic:
+        first, last = math.floor(math.log2(low)), math.floor(math.log2(high)) + 1
+        return [2 ** (half / 2) for half in range(2 * first, 2 * last + 1)]
+    power = 10 ** math.floor(math.log10(high / _BINS))
+    step = next(power * factor for factor in (1, 2, 5, 10) if power * factor * _BINS >= high)
+    if all(isinstance(value, int) for value in values):
+        step = max(step, 1)
+    return [round(step * place, 12) for place in range(math.floor(high / step) + 2)]

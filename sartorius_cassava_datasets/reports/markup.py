@@ -1,0 +1,68 @@
+"""HTML in which text is escaped unless this module made it."""
+
+from __future__ import annotations
+
+import html
+from collections.abc import Iterable, Sequence
+
+_VOID = {"img", "meta"}
+
+
+class Html(str):
+    """Finished markup. Any other string is text."""
+
+
+def join(*children: object) -> Html:
+    return Html("".join(c if isinstance(c, Html) else html.escape(str(c)) for c in children))
+
+
+def tag(name: str, /, *children: object, **attributes: object) -> Html:
+    """An element. Write `class_` for class, and `aria_label` for aria-label."""
+    settings = "".join(
+        f' {key.strip("_").replace("_", "-")}="{html.escape(str(value))}"'
+        for key, value in attributes.items()
+        if value is not None
+    )
+    closing = "" if name in _VOID else f"</{name}>"
+    return Html(f"<{name}{settings}>{join(*children)}{closing}")
+
+
+def note(*children: object) -> Html:
+    return tag("p", *children, class_="note")
+
+
+def badge(text: str, tone: str = "") -> Html:
+    return tag("span", text, class_=f"badge {tone}".strip())
+
+
+def number(value: float) -> str:
+    return f"{value:,.0f}" if value == int(value) or abs(value) >= 100 else f"{value:.3g}"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def table_row(cells: Iterable[object]) -> Html:
+    return tag("tr", *(tag("td", number(c) if isinstance(c, int | float) else c) for c in cells))
+
+
+def table(header: Sequence[str], rows: Iterable[Html], kind: str = "text") -> Html:
+    head = tag("thead", tag("tr", *(tag("th", name) for name in header)))
+    return tag("div", tag("table", head, tag("tbody", *rows), class_=kind), class_="scroll")
+
+
+def within(kilobytes: int, pieces: Iterable[Html]) -> list[Html]:
+    """The first pieces that fit in this many kilobytes. No more than one other is even made."""
+    kept, room = [], kilobytes * 1000
+    for piece in pieces:
+        room -= len(encode(piece))
+        if room < 0:
+            break
+        kept.append(piece)
+    return kept
+
+
+def encode(markup: str) -> bytes:
+    # A file name that was not valid UTF-8 holds surrogates.
+    return markup.encode("utf-8", "backslashreplace")

@@ -1,0 +1,220 @@
+"""The findings as one HTML page that needs no other file, no script and no network."""
+
+from __future__ import annotations
+
+import collections
+import importlib.resources
+from collections.abc import Callable, Iterable, Iterator, Sequence
+
+from sartorius_cassava_datasets.building.prepared import Prepared
+from sartorius_cassava_datasets.pictures.examples import choose_examples, is_stretched, take_turns
+from sartorius_cassava_datasets.reports import charts, figures
+from sartorius_cassava_datasets.reports.findings import audit_of, competition_of
+from sartorius_cassava_datasets.reports.markup import (
+    Html,
+    badge,
+    counted,
+    encode,
+    join,
+    note,
+    number,
+    table,
+    table_row,
+    tag,
+    within,
+)
+from sartorius_cassava_datasets.reports.relations import Json, describe_image
+from sartorius_cassava_datasets.reports.summary import Headline, headlines, overview
+
+PICTURE_KILOBYTES = {
+    "samples": 900,
+    "conflicting_labels": 700,
+    "test_matches": 700,
+    "separated_groups": 500,
+    "groups": 4500,
+    "suspects": 900,
+}
+LIST_KILOBYTES = 150
+"""For each of the eight lists. With the pictures, that keeps any page under 10 MB."""
+
+_SAMPLES_PER_CLASS = 3
+_PICTURES_PER_CHECK = 12
+_SIZES_SHOWN = 12
+_IN_JSON = "`scd report --json` lists everything."
+_POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
+_ADVICE = {
+    "conflicting_labels": "These images look the same but have different classes. "
+    "All were kept; to drop one, build with --exclude.",
+    "test_matches": "These test images look the same as labelled ones, "
+    "so a score on them says little about new images.",
+    "separated_groups": "The folds that you gave put related images on both sides of a split, "
+    "which inflates validation scores. Build without --folds to keep them together.",
+    "groups": "Related images, which the default folds keep together. "
+    "Groups with matching pixels come first.",
+    "suspects": "All of these are kept in the data. An annotation's number is its place among "
+    "its image's rows, counted from 1.",
+    "skipped": "--skip-bad went on without these.",
+    "excluded": "--exclude left these out.",
+}
+
+
+def render(prepared: Prepared, findings: Json) -> bytes:
+    lines = headlines(findings)
+    sections = [
+        _section("classes", "Classes by fold", charts.class_table(findings)),
+        _section("sizes", "Sizes", _sizes(findings)),
+        _section("samples", "Samples", _samples(prepared, findings)),
+        *(_finding(prepared, findings, line) for line in lines),
+    ]
+    prints = (
+        "Data ",
+        tag("code", findings["fingerprint"]),
+        " · folds ",
+        tag("code", findings["folds_fingerprint"]),
+    )
+    header = tag(
+        "header",
+        tag("h1", findings["title"]),
+        tag("p", tag("code", findings["dataset"]), " · ", overview(findings)),
+        note(*prints),
+        tag("nav", *map(_tile, lines)),
+    )
+    style = importlib.resources.files(__package__).joinpath("page.css").read_text("utf-8")
+    head = tag(
+        "head",
+        tag("meta", charset="utf-8"),
+        tag("meta", http_equiv="Content-Security-Policy", content=_POLICY),
+        tag("meta", name="viewport", content="width=device-width, initial-scale=1"),
+        tag("title", f"Report on {findings['dataset']}"),
+        tag("style", Html(style)),
+    )
+    terms = tag("footer", note(competition_of(prepared).terms))
+    body = tag("body", header, tag("main", *sections), terms)
+    return encode("<!doctype html>\n" + tag("html", head, body, lang="en") + "\n")
+
+
+def _section(name: str, title: object, *content: object) -> Html:
+    return tag("section", tag("h2", title), *content, id=name)
+
+
+def _tile(line: Headline) -> Html:
+    return tag("a", tag("b", number(line.count)), line.title, href=f"#{line.key}", class_=line.tone)
+
+
+def _finding(prepared: Prepared, findings: Json, line: Headline) -> Html:
+    title = join(line.title, badge(number(line.count), line.tone))
+    if line.key == "suspects":
+        content = _suspects(prepared, findings)
+    elif not line.count:
+        return _section(line.key, title, note(line.when_none))
+    elif line.key == "skipped":
+        content = _listing(["File", "Row", "Image", "Problem"], findings["skipped"], _fault_cells)
+    elif line.key == "excluded":
+        content = _listing(["Image"], findings["excluded"], lambda image_id: [image_id])
+    else:
+        content = _image_sets(prepared, findings, line.key)
+    return _section(line.key, title, note(_ADVICE[line.key]), content)
+
+
+def _listing(
+    header: Sequence[str], items: Sequence, cells: Callable[..., Iterable[object]]
+) -> Html:
+    rows = within(LIST_KILOBYTES, (table_row(cells(item)) for item in items))
+    rest = len(items) - len(rows)
+    return join(table(header, rows), note(f"Not listed: {rest:,} more. {_IN_JSON}") if rest else "")
+
+
+def _fault_cells(fault: Json) -> list[str]:
+    return [str(fault.get(key) or "") for key in ("file", "row", "image_id", "problem")]
+
+
+def _sizes(findings: Json) -> Html:
+    sizes = findings["sizes"]
+    rows = [table_row([f"{s['width']} x {s['height']}", s["images"]]) for s in sizes[:_SIZES_SHOWN]]
+    if rest := sizes[_SIZES_SHOWN:]:
+        widths, heights = [s["width"] for s in rest], [s["height"] for s in rest]
+        span = f"{min(widths)} to {max(widths)} x {min(heights)} to {max(heights)}"
+        rows.append(table_row([f"other sizes, {span}", sum(s["images"] for s in rest)]))
+    originals = table(["Width x height", "Images"], rows, "numbers")
+    card = tag("div", tag("h3", "Original images, in pixels"), originals, class_="card")
+    return tag(
+        "div", *map(charts.measure_card, findings["measures"].values()), card, class_="panels"
+    )
+
+
+def _samples(prepared: Prepared, findings: Json) -> Html:
+    indexes = choose_examples(prepared, None, _SAMPLES_PER_CLASS * len(findings["classes"]))
+    images = [describe_image(prepared, index) for index in indexes]
+    shown = within(
+        PICTURE_KILOBYTES["samples"], (figures.sample_figure(prepared, i) for i in images)
+    )
+    return join(
+        note("Contrast is stretched in every picture on this page.")
+        if is_stretched(prepared)
+        else "",
+        tag("div", *shown, class_="samples"),
+    )
+
+
+def _image_sets(prepared: Prepared, findings: Json, key: str) -> Html:
+    sets = sorted(findings[key], key=lambda found: (not found["matches"], -len(found["images"])))
+    conflicting = {i["index"] for found in findings["conflicting_labels"] for i in found["images"]}
+    separated = {found["group"] for found in findings["separated_groups"]}
+
+    def warnings(found: Json) -> Iterator[Html]:
+        if any(image["index"] in conflicting for image in found["images"]):
+            yield badge("conflicting labels", "bad")
+        if found.get("group") in separated:
+            yield badge("separated", "bad")
+
+    def cells(found: Json) -> list[object]:
+        names = [
+            f"{image['image_id']} ({', '.join(filter(None, [image['class'], image['split']]))})"
+            for image in found["images"][: figures.IMAGES_PER_SET]
+        ]
+        more = ", ..." if len(names) < len(found["images"]) else ""
+        return [len(found["images"]), ", ".join(found["reasons"]), ", ".join(names) + more]
+
+    cards = within(
+        PICTURE_KILOBYTES[key], (figures.set_card(prepared, s, warnings(s)) for s in sets)
+    )
+    pictured = tag("div", *cards, class_="sets")
+    if not (rest := sets[len(cards) :]):
+        return pictured
+    limit = note(f"Pictured: {len(cards):,} of {len(sets):,}, to keep the page small. {_IN_JSON}")
+    listing = _listing(["Images", "Why", "Which"], rest, cells)
+    return join(limit, _folded(f"The {len(rest):,} not pictured", listing), pictured)
+
+
+def _folded(summary: str, content: Html) -> Html:
+    return tag("details", tag("summary", summary), content)
+
+
+def _suspects(prepared: Prepared, findings: Json) -> Html:
+    checks, suspects, audit = findings["checks"], findings["suspects"], audit_of(prepared)
+    rows = [table_row([kind, check["found"], check["rule"]]) for kind, check in checks.items()]
+    parts = [table(["Check", "Found", "Rule"], rows)]
+    if not suspects or audit is None:
+        return join(*parts)
+    kinds = [kind for kind in checks if checks[kind]["found"]]
+    for kind in kinds:
+        found = [suspect for suspect in suspects if suspect["kind"] == kind]
+        chosen = take_turns(found, lambda suspect: suspect["index"])[:_PICTURES_PER_CHECK]
+        shown = within(
+            PICTURE_KILOBYTES["suspects"] // len(kinds),
+            (figures.suspect_figure(prepared, audit, suspect) for suspect in chosen),
+        )
+        title = tag("h3", kind.capitalize(), badge(f"{len(shown):,} of {len(found):,} pictured"))
+        parts.append(tag("div", title, tag("div", *shown, class_="thumbnails"), class_="card"))
+
+    by_image: dict[str, collections.Counter[str]] = collections.defaultdict(collections.Counter)
+    for suspect in suspects:
+        by_image[suspect["image_id"]][suspect["kind"]] += 1
+    worst_first = sorted(by_image, key=lambda image_id: -by_image[image_id].total())
+    listing = _listing(
+        ["Image", *kinds], worst_first, lambda i: [i, *(by_image[i][kind] or "" for kind in kinds)]
+    )
+    parts.insert(
+        1, _folded(f"The {counted(len(by_image), 'image')} concerned, worst first", listing)
+    )
+    return join(*parts)

@@ -1,0 +1,71 @@
+"""Which images belong together, and what follows from that."""
+
+from __future__ import annotations
+
+import collections
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from sartorius_cassava_datasets.building.configs import fold_of
+from sartorius_cassava_datasets.building.prepared import Prepared
+from sartorius_cassava_datasets.building.similarity import join_groups
+
+Json = dict[str, Any]
+
+
+def describe_image(prepared: Prepared, index: int) -> Json:
+    row = prepared.examples[index]
+    return {
+        "image_id": row.image_id,
+        "index": row.index,
+        "split": row.split,
+        "class": row.class_name or None,
+    }
+
+
+def find_relations(prepared: Prepared, group_key: str) -> Json:
+    """The groups, and the sets of matching images that disagree or that reach into `test`."""
+    rows, matches = prepared.examples, prepared.manifest.matches
+    labelled = [fold_of(row.split) >= 0 for row in rows]
+    within_folds = [m for m in matches if labelled[m["first"]] and labelled[m["second"]]]
+    lookalikes = join_groups(len(rows), ((m["first"], m["second"]) for m in matches))
+
+    groups = []
+    for found in _sets(prepared, [row.group for row in rows], within_folds):
+        indexes = [image["index"] for image in found["images"]]
+        if len({lookalikes[index] for index in indexes}) > 1:
+            found["reasons"].append(f"same {group_key}")
+        groups.append({"group": rows[indexes[0]].group, **found})
+    matching = _sets(prepared, lookalikes, matches)
+    return {
+        "groups": groups,
+        "separated_groups": [group for group in groups if _differ(group["images"], "split")],
+        "conflicting_labels": [found for found in matching if _differ(found["images"], "class")],
+        "test_matches": [
+            found
+            for found in matching
+            if len({labelled[image["index"]] for image in found["images"]}) > 1
+        ],
+    }
+
+
+def _differ(images: Iterable[Json], key: str) -> bool:
+    return len({image[key] for image in images if fold_of(image["split"]) >= 0}) > 1
+
+
+def _sets(prepared: Prepared, labels: Sequence[int], matches: Sequence[Json]) -> list[Json]:
+    """Each label that two or more images have, with those images and their matches."""
+    members, links = collections.defaultdict(list), collections.defaultdict(list)
+    for index, label in enumerate(labels):
+        members[label].append(index)
+    for match in matches:
+        links[labels[match["first"]]].append(dict(match))
+    return [
+        {
+            "images": [describe_image(prepared, index) for index in indexes],
+            "reasons": sorted({match["kind"] for match in links[label]}),
+            "matches": links[label],
+        }
+        for label, indexes in members.items()
+        if label >= 0 and len(indexes) > 1
+    ]

@@ -1,0 +1,63 @@
+"""The findings in a few lines, for the top of the page and for the terminal."""
+
+from __future__ import annotations
+
+import dataclasses
+
+from sartorius_cassava_datasets.building.configs import fold_of
+from sartorius_cassava_datasets.reports.markup import counted
+from sartorius_cassava_datasets.reports.relations import Json
+
+
+@dataclasses.dataclass(frozen=True)
+class Headline:
+    key: str
+    title: str
+    count: int
+    tone: str
+    """How much it matters: "good", "bad", "warn" or "plain"."""
+    when_none: str
+
+
+def overview(findings: Json) -> str:
+    sizes = {name: split["images"] for name, split in findings["splits"].items()}
+    folds = [size for name, size in sizes.items() if fold_of(name) >= 0]
+    others = [f"{size:,} in {name}" for name, size in sizes.items() if fold_of(name) < 0]
+    return ", ".join([f"{counted(sum(folds), 'labelled image')} in {len(folds)} folds", *others])
+
+
+def headlines(findings: Json) -> list[Headline]:
+    """One for each list of findings, the gravest first."""
+
+    def headline(key: str, title: str, tone: str, when_none: str) -> Headline:
+        count = len(findings[key])
+        return Headline(key, title, count, tone if count or tone == "plain" else "good", when_none)
+
+    tested = "test" in findings["splits"]
+    lines = [
+        headline(
+            "separated_groups",
+            "Groups split across folds",
+            "bad",
+            "Every group lies within one fold.",
+        ),
+        headline(
+            "conflicting_labels", "Conflicting labels", "bad", "No matching images differ in class."
+        ),
+        headline(
+            "test_matches",
+            "Matches between test and training",
+            "warn" if tested else "plain",
+            "No test image matches a labelled one." if tested else "There are no test images.",
+        ),
+        headline("suspects", "Suspect annotations", "warn", ""),
+        headline("groups", "Groups of related images", "plain", "No related images were found."),
+        headline("skipped", "Faults skipped", "warn", "Nothing was skipped."),
+        headline("excluded", "Images excluded", "plain", "Nothing was excluded."),
+    ]
+    return [line for line in lines if line.key != "suspects" or findings["checks"]]
+
+
+def as_text(findings: Json) -> str:
+    lines = [f"{line.count:>8,}  {line.title.lower()}" for line in headlines(findings)]
+    return "\n".join([f"{findings['dataset']}: {overview(findings)}", *lines])
