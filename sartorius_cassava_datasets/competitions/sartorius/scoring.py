@@ -1,0 +1,149 @@
+"""Sartorius's metric, mean precision, and its submissions: a row a cell, with row-major runs.
+
+A cell is its runs throughout, so the work grows with the cells' area and not with their count.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from sartorius_cassava_datasets.competitions.sartorius.cells import split_runs
+from sartorius_cassava_datasets.formats import rle
+from sartorius_cassava_datasets.formats.resizing import resize_mask
+from sartorius_cassava_datasets.scoring import masks
+from sartorius_cassava_datasets.scoring.rules import Rules
+
+if TYPE_CHECKING:
+    from sartorius_cassava_datasets.building.manifest import ExampleRow
+    from sartorius_cassava_datasets.building.prepared import Prepared
+
+# In twentieths: 0.50, 0.55 ... 0.95. In floats, an IoU right on a threshold could fall either way.
+_THRESHOLDS = np.arange(10, 20)
+
+
+def mean_precision(truths: Iterable[Any], predictions: Iterable[Any]) -> float:
+    """The mean over images, and over IoU thresholds 0.50 to 0.95, of TP / (TP + FP + FN).
+
+    Each item holds one image's cells: an integer instance map, or masks as (height, width, cells),
+    which is what `instance_masks` gives. A prediction may also be a list of masks. A predicted map
+    or list of another size is resized to its truth's. True cells may overlap and count in full;
+    predicted cells may not.
+    """
+
+    def score_arrays(truth: Any, prediction: Any) -> float:
+        truth = masks.as_numbers(truth)
+        if truth.ndim not in (2, 3):
+            raise ValueError(f"the truth's shape is {truth.shape}, which is not one image's")
+        size = truth.shape[:2]
+        predicted = _to_cells(prediction, size)
+        if overlap := _find_overlap(predicted):
+            raise ValueError("the predicted cells {} and {} (from 0) overlap".format(*overlap))
+        return _precision(_to_cells(truth, size), predicted, size)
+
+    masks.refuse_single_image(truths, stacks=True)
+    return masks.mean_over_images(score_arrays, truths, predictions)
+
+
+def _precision(
+    truth: Sequence[np.ndarray], predicted: Sequence[np.ndarray], size: tuple[int, int]
+) -> float:
+    truth = [runs for runs in truth if len(runs)]
+    predicted = [runs for runs in predicted if len(runs)]
+    if not truth or not predicted:
+        return float(not truth and not predicted)
+    true_pixels, true_cells = _pixels_and_cells(truth)
+    predicted_pixels, predicted_cells = _pixels_and_cells(predicted)
+    owners = np.full(size[0] * size[1], -1)
+    owners[predicted_pixels] = predicted_cells
+    met = owners[true_pixels]
+    pairs, shared = np.unique((met * len(truth) + true_cells)[met >= 0], return_counts=True)
+    guess, cell = np.divmod(pairs, len(truth))
+    union = np.bincount(true_cells)[cell] + np.bincount(predicted_cells)[guess] - shared
+    # A match covers over half of a true cell, so that cell has no second one. A prediction can
+    # match two true cells that overlap; it finds only one of them, so predictions are counted.
+    hits = np.array([len(np.unique(guess[20 * shared > step * union])) for step in _THRESHOLDS])
+    return float(np.mean(hits / (len(truth) + len(predicted) - hits)))
+
+
+def _runs_and_cells(cells: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+    return np.concatenate(cells), np.repeat(np.arange(len(cells)), [len(runs) for runs in cells])
+
+
+def _pixels_and_cells(cells: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+    runs, owners = _runs_and_cells(cells)
+    return rle.pixel_indices(runs), np.repeat(owners, runs[:, 1])
+
+
+def _find_overlap(cells: Sequence[np.ndarray]) -> tuple[int, int] | None:
+    if not cells:
+        return None
+    runs, owners = _runs_and_cells(cells)
+    order = np.argsort(runs[:, 0], kind="stable")
+    # If any two runs overlap, then two that are neighbours in this order do.
+    clashes = np.flatnonzero(runs[order[1:], 0] < runs[order[:-1]].sum(axis=1))
+    if not len(clashes):
+        return None
+    first, second = sorted(owners[order[clashes[0] : clashes[0] + 2]].tolist())
+    return first, second
+
+
+def _to_cells(cells: Any, size: tuple[int, int]) -> list[np.ndarray]:
+    """Finds each cell's runs at `size`, from an instance map, a stack or a list of masks."""
+    if not isinstance(cells, list | tuple):
+        array = masks.as_numbers(cells)
+        is_stack = array.ndim == 3 and (array.shape[2] != 1 or array.dtype == bool)
+        if not is_stack:
+            return _map_to_cells(masks.as_plane(array), size)
+        if array.shape[:2] != size:
+            # At any other size, nothing says whether the first axis or the last counts cells.
+            raise ValueError(
+                f"its shape is {array.shape}, not ({size[0]}, {size[1]}, cells); "
+                "give masks of another size or layout as a list, one for each cell"
+            )
+        cells = np.moveaxis(array, 2, 0)
+    return [rle.encode(masks.to_mask(mask, size), "C") for mask in cells]
+
+
+def _map_to_cells(instance_map: np.ndarray, size: tuple[int, int]) -> list[np.ndarray]:
+    if instance_map.dtype.kind not in "iu" or instance_map.min() < 0:
+        raise ValueError(
+            "an instance map holds integers, 0 for the background and a number of its own for "
+            f"each cell, but this holds {instance_map.dtype} from {instance_map.min()} to "
+            f"{instance_map.max()}; a mask must be split into cells first"
+        )
+    flat = resize_mask(instance_map, *size).ravel()
+    starts = np.flatnonzero(np.append(True, flat[1:] != flat[:-1]))
+    runs = np.stack([starts + 1, np.diff(starts, append=len(flat))], axis=1)
+    order = np.argsort(flat[starts], kind="stable")
+    ids, firsts = np.unique(flat[starts][order], return_index=True)
+    return [cell for i, cell in zip(ids, np.split(runs[order], firsts[1:]), strict=True) if i]
+
+
+def _score_image(prepared: Prepared, image: ExampleRow, rows: Sequence[np.ndarray]) -> float:
+    truth = split_runs(prepared.read(image.index, keys=["instances"])["instances"])
+    return _precision(truth, rows, (image.height, image.width))
+
+
+def _to_texts(prediction: Any, image: ExampleRow) -> list[str]:
+    size = (image.height, image.width)
+    cells = _to_cells(prediction, size)
+    if _find_overlap(cells):
+        first_claims = np.zeros(image.height * image.width, np.int32)
+        for number in reversed(range(len(cells))):
+            first_claims[rle.pixel_indices(cells[number])] = number + 1
+        cells = _map_to_cells(first_claims.reshape(size), size)
+    # Kaggle wants a row even for an image without cells.
+    return [rle.to_text(runs) for runs in cells if len(runs)] or [""]
+
+
+RULES = Rules(
+    metric="mean precision",
+    header=("id", "predicted"),
+    parse=lambda text, image: masks.parse_runs(text, image.height * image.width),
+    score_image=_score_image,
+    to_texts=_to_texts,
+    find_overlap=_find_overlap,
+)

@@ -1,0 +1,89 @@
+"""Checks on the arrays that users hand in, and the way back to an image's original size."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from sartorius_cassava_datasets.errors import DataError, UsageError
+from sartorius_cassava_datasets.formats import rle
+from sartorius_cassava_datasets.formats.resizing import resize_mask
+from sartorius_cassava_datasets.formats.table_values import is_missing
+
+_EXHAUSTED = object()
+
+
+def as_numbers(values: Any) -> np.ndarray:
+    """Takes a list or any framework's array. bfloat16 and its kin become float32."""
+    array = np.asarray(values)
+    if array.dtype.kind not in "biuf":
+        if "float" not in array.dtype.name:
+            raise ValueError(f"it holds {array.dtype.name} values, not numbers")
+        array = array.astype(np.float32)
+    if array.dtype.kind == "f" and np.isnan(array).any():
+        raise ValueError("it holds NaN")
+    return array
+
+
+def as_plane(values: Any) -> np.ndarray:
+    """Takes (height, width) or (height, width, 1) and gives (height, width)."""
+    array = as_numbers(values)
+    if array.ndim < 2 or array.shape[2:] not in ((), (1,)) or not array.size:
+        raise ValueError(f"its shape is {array.shape}, not (height, width) or (height, width, 1)")
+    return array.reshape(array.shape[:2])
+
+
+def to_mask(values: Any, size: tuple[int, int] | None = None) -> np.ndarray:
+    """Turns a mask or probabilities that span the whole image into a bool mask of `size`."""
+    plane = as_plane(values)
+    height, width = size or plane.shape
+    if plane.min() < 0 or (plane.dtype.kind == "f" and plane.max() > 1):
+        raise ValueError(
+            f"its values run from {plane.min():g} to {plane.max():g}, so they are neither a mask "
+            "nor probabilities; logits need a sigmoid first"
+        )
+    if plane.dtype.kind != "f":
+        return resize_mask(plane != 0, height, width)
+    if plane.shape != (height, width):
+        # Resizing before the threshold puts the edge between the model's coarse pixels.
+        image = Image.fromarray(plane.astype(np.float32))
+        plane = np.asarray(image.resize((width, height), Image.Resampling.BILINEAR))
+    return plane > 0.5
+
+
+def parse_runs(text: str, pixel_count: int) -> np.ndarray:
+    """Reads a row's runs. Tools write an empty mask as nothing, "nan" or "NA"."""
+    return rle.parse("" if is_missing(text) else text, pixel_count)
+
+
+def refuse_single_image(truths: Any, *, stacks: bool = False) -> None:
+    """One image's (height, width, channels) would pass for a batch of as many images as rows."""
+    if len(getattr(truths, "shape", ())) == 3:
+        array = np.asarray(truths)
+        if array.shape[2] == 1 or (stacks and array.max(initial=0) <= 1):
+            raise UsageError(
+                f"The truth of shape {array.shape} looks like one image's. "
+                "Give lists with an item for each image: [truth], [prediction]."
+            )
+
+
+def mean_over_images(
+    score_image: Callable[[Any, Any], float], truths: Iterable[Any], predictions: Iterable[Any]
+) -> float:
+    """Averages `score_image(truth, prediction)`, with one pair in memory at a time."""
+    scores = []
+    for number, pair in enumerate(itertools.zip_longest(truths, predictions, fillvalue=_EXHAUSTED)):
+        if any(side is _EXHAUSTED for side in pair):
+            raise UsageError("There must be as many predictions as truths, one for each image.")
+        try:
+            scores.append(score_image(*pair))
+        except ValueError as error:
+            raise DataError(f"Image {number} (from 0) cannot be scored: {error}.") from None
+    if not scores:
+        raise UsageError("There is no image to score.")
+    return math.fsum(scores) / len(scores)
