@@ -38,7 +38,7 @@ def shrink(pixels: np.ndarray, height: int, width: int) -> np.ndarray:
 
 @functools.cache
 def _bell(size: int, radius: int) -> np.ndarray:
-    """The matrix of a binomial filter with mirrored edges, in whole 256ths."""
+    """The matrix of a binomial filter with mirrored edges, in whole 256ths. It is symmetric."""
     weights = [256 * math.comb(2 * radius, tap) // 4**radius for tap in range(2 * radius + 1)]
     weights[radius] += 256 - sum(weights)
     matrix = np.zeros((size, size), np.float32)
@@ -51,8 +51,10 @@ def _bell(size: int, radius: int) -> np.ndarray:
 def blur(maps: np.ndarray, radius: int) -> np.ndarray:
     """Blurs float32 (..., H, W) whole numbers below 2**16. Sigma is sqrt(radius / 2)."""
     height, width = maps.shape[-2:]
-    rows = np.rint(_bell(height, radius) @ maps).reshape(-1, width)
-    return np.rint(rows @ _bell(width, radius).T).reshape(maps.shape)
+    # In strips of up to 32 rows, since a larger product would wake BLAS's threads in every worker.
+    strips = _bell(height, radius).reshape(-(-height // 32), -1, height)
+    rows = np.rint(strips @ maps[..., None, :, :])
+    return np.rint(rows @ _bell(width, radius)).reshape(maps.shape)
 
 
 def correlation(cross: np.ndarray, first: np.ndarray, second: np.ndarray) -> np.ndarray:

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 
 import google_crc32c
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from sartorius_cassava_datasets.building.similarity.near_duplicates import find_near_duplicates
 from sartorius_cassava_datasets.building.similarity.same_field import (
@@ -63,7 +64,10 @@ def find_matches(fingerprints: Sequence[bytes], *, same_field: bool) -> list[Mat
             matches[first, second] = Match(first, second, "identical", 1.0)
     distinct = sorted(position)
     if len(distinct) > 1:
-        for pair, (kind, score) in _search(distinct, same_field).items():
+        # BLAS's threads spin while they wait, which on busy cores is many times slower than one.
+        with threadpool_limits(1, "blas"):
+            found = _search(distinct, same_field)
+        for pair, (kind, score) in found.items():
             first, second = sorted(position[distinct[image]] for image in pair)
             matches[first, second] = Match(first, second, kind, score / 1000)
     return sorted(matches.values())

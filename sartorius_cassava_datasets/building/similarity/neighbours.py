@@ -12,11 +12,18 @@ from sartorius_cassava_datasets.building.similarity.arithmetic import UNIT
 from sartorius_cassava_datasets.building.similarity.thumbnails import MIRROR_SIGNS
 
 COMPARE_ALL_UP_TO = 4096
-_LEAST_SIMILARITY = UNIT**2 * 45 // 100
-_NEIGHBOURS_OF_FEW = 8
-_NEIGHBOURS_OF_MANY = 3
-_DIVISIONS = 16
+_DIVISIONS = 24
 _SCORES_AT_ONCE = 1 << 19  # Small enough to stay in the cache.
+
+
+class _Effort(NamedTuple):
+    neighbours: int
+    least_similarity: int
+
+
+# Among many images, chance likenesses are common and each costs a closer look.
+_AMONG_FEW = _Effort(8, UNIT**2 * 45 // 100)
+_AMONG_MANY = _Effort(3, UNIT**2 * 60 // 100)
 
 
 class Neighbours(NamedTuple):
@@ -61,7 +68,9 @@ def _products(vectors: np.ndarray, others: np.ndarray) -> Iterator[tuple[int, np
         yield start, vectors[start : start + step] @ others.T
 
 
-def _nearest(vectors: np.ndarray, groups: np.ndarray, others: np.ndarray, count: int) -> Neighbours:
+def _nearest(
+    vectors: np.ndarray, groups: np.ndarray, others: np.ndarray, effort: _Effort
+) -> Neighbours:
     """`others` holds the same number of views of each vector, one after another."""
     alone = len(np.unique(groups)) == len(groups)
     found = []
@@ -69,13 +78,13 @@ def _nearest(vectors: np.ndarray, groups: np.ndarray, others: np.ndarray, count:
         rows = np.arange(len(scores))
         own = (rows, start + rows) if alone else groups[start + rows, None] == groups
         scores.reshape(len(rows), len(vectors), -1)[own] = 0
-        best = best_columns(scores, count, _LEAST_SIMILARITY)
+        best = best_columns(scores, *effort)
         found.append(best._replace(rows=best.rows + start))
     return Neighbours(*map(np.concatenate, zip(*found, strict=True)))
 
 
 def _compare_all(vectors: np.ndarray, groups: np.ndarray) -> tuple[np.ndarray, ...]:
-    rows, columns, _ = _nearest(vectors, groups, _mirrored(vectors), _NEIGHBOURS_OF_FEW)
+    rows, columns, _ = _nearest(vectors, groups, _mirrored(vectors), _AMONG_FEW)
     return rows, *np.divmod(columns, 4)
 
 
@@ -86,6 +95,7 @@ def _compare_within_buckets(vectors: np.ndarray, groups: np.ndarray) -> tuple[np
     those that chose the same leader. As leaders are images, a crowd of like images gets many.
     """
     count = len(vectors)
+    closest = _AMONG_MANY._replace(neighbours=1)
     leaders = math.isqrt(count) // 2
     found = []
     for division in range(_DIVISIONS):
@@ -94,14 +104,14 @@ def _compare_within_buckets(vectors: np.ndarray, groups: np.ndarray) -> tuple[np
         leader, mirror = np.divmod(np.concatenate([s.argmax(axis=1) for _, s in choices]), 4)
         for bucket in _buckets(leader, largest=8 * count // leaders):
             turned = vectors[bucket] * MIRROR_SIGNS[mirror[bucket]]
-            rows, columns, scores = _nearest(turned, groups[bucket], turned, 1)
+            rows, columns, scores = _nearest(turned, groups[bucket], turned, closest)
             first, second = bucket[rows], bucket[columns]
             found.append(((first * count + second) * 4 + (mirror[first] ^ mirror[second]), scores))
     keys, scores = map(np.concatenate, zip(*found, strict=True))
     keys, once = np.unique(keys, return_index=True)
     keys = keys[np.lexsort((-scores[once], keys // (4 * count)))]
     first, rest = np.divmod(keys, 4 * count)
-    best = np.arange(len(first)) - np.searchsorted(first, first) < _NEIGHBOURS_OF_MANY
+    best = np.arange(len(first)) - np.searchsorted(first, first) < _AMONG_MANY.neighbours
     return first[best], *np.divmod(rest[best], 4)
 
 
