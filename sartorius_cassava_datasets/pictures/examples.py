@@ -43,13 +43,13 @@ def take_turns(items: Iterable[T], key: Callable[[T], Hashable]) -> list[T]:
 
 
 def choose_examples(prepared: Prepared, split: str | None, count: int) -> list[int]:
-    """The indexes of each class's first records, so that rare classes are seen too."""
+    """The indexes of each class's first records, so that rare classes are seen. Labelled first."""
     rows = prepared.rows("all" if split is None else split)
     if split is None and prepared.competition:
         rows = [row for row in rows if fold_of(row.split) >= 0]
     if not rows:
         raise UsageError(f"The split {split!r} of {prepared.full_name} has no examples.")
-    by_class = sorted(rows, key=lambda row: row.class_name)
+    by_class = sorted(rows, key=lambda row: (fold_of(row.split) < 0, row.class_name))
     return [row.index for row in take_turns(by_class, lambda row: row.class_name)[:count]]
 
 
@@ -83,7 +83,9 @@ def _with_labels(sample: Sample, labels: np.ndarray, name: str) -> Sample:
     ids = to_ids(labels) if labels.size else np.zeros((1, 1), np.uint8)
     count = np.count_nonzero(np.unique(ids))
     small = resize_mask(ids, sample.picture.height, sample.picture.width)
-    facts = f"{count:,} ids" if count > 1 else f"covers {np.count_nonzero(ids) / ids.size:.1%}"
+    facts = (
+        f"{count:,} instances" if count > 1 else f"covers {np.count_nonzero(ids) / ids.size:.1%}"
+    )
     return dataclasses.replace(sample, labels=small, labels_name=f"{name}\n{facts}")
 
 

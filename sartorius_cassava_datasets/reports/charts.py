@@ -10,7 +10,7 @@ from sartorius_cassava_datasets.reports.markup import Html, join, number, table,
 from sartorius_cassava_datasets.reports.relations import Json
 
 _COLOURS = ("#3b74c4", "#e08a2e", "#2f9e83", "#9467bd", "#d1607a", "#8a8f3c", "#4bb3d4", "#8c6d5a")
-_WIDTH, _HEIGHT, _LEFT, _TOP, _BOTTOM, _RIGHT = 520, 210, 48, 10, 24, 18
+_WIDTH, _HEIGHT, _LEFT, _TOP, _BOTTOM, _RIGHT = 520, 210, 48, 10, 24, 26
 
 
 def _colour(place: int) -> str:

@@ -106,7 +106,7 @@ def _finding(prepared: Prepared, findings: Json, line: Headline) -> Html:
     if line.key == "suspects":
         content = _suspects(prepared, findings)
     elif not line.count:
-        return _section(line.key, title, note(line.when_none))
+        return tag("section", tag("h2", title), note(line.when_none), id=line.key, class_="none")
     elif line.key == "skipped":
         content = _listing(["File", "Row", "Image", "Problem"], findings["skipped"], _fault_cells)
     elif line.key == "excluded":
@@ -152,7 +152,7 @@ def _samples(prepared: Prepared, findings: Json) -> Html:
         note("Contrast is stretched in every picture on this page.")
         if is_stretched(prepared)
         else "",
-        tag("div", *shown, class_="samples"),
+        tag("div", *shown, class_="samples small" if len(findings["classes"]) > 3 else "samples"),
     )
 
 

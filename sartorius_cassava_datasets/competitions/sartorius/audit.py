@@ -7,18 +7,20 @@ from collections.abc import Sequence
 import numpy as np
 
 from sartorius_cassava_datasets.building.auditing import Audit, Example, Measure, Suspect
-from sartorius_cassava_datasets.building.similarity import join_groups
 from sartorius_cassava_datasets.competitions.sartorius.cells import instance_map, split_runs
+from sartorius_cassava_datasets.competitions.sartorius.shapes import describe_shapes
 from sartorius_cassava_datasets.formats import rle
 
 TINY_AREA = 20
+# Holes of a pixel or two are common in the real masks, and harmless.
+UNFILLED_PERCENT = 5
 
 _CHECKS = {
     "repeated": "The same pixels as an earlier cell of the image.",
     "empty": "An annotation with no pixels.",
     "tiny": f"Fewer than {TINY_AREA} pixels.",
     "in pieces": "Parts that do not touch, even at a corner.",
-    "holed": "Background enclosed by the cell, as a faulty polygon fill leaves it.",
+    "unfilled": f"Holes take {UNFILLED_PERCENT}% or more of the area within the outline.",
     "lost to overlap": "Wholly under other cells, so absent from instance_map at any size.",
     "lost to resizing": "Absent from instance_map at this size, though not at the original one.",
 }
@@ -32,30 +34,25 @@ def _measure(example: Example) -> dict[str, Sequence[float]]:
 def _find_suspects(example: Example) -> list[Suspect]:
     instances = example["instances"]
     height, width = map(int, example["original_size"])
-    areas = instances["area"].tolist()
-    owner, start, end = _row_segments(instances["runs"], instances["run_count"], height, width)
-    pieces, holes = _pieces_and_holes(owner, start, end, width + 1, len(areas))
-    shown = _present(example["instance_map"], len(areas))
-    uncovered = (
-        shown if shown.all() else _present(instance_map(instances, (height, width)), len(areas))
-    )
-    bounds = np.searchsorted(owner, np.arange(len(areas) + 1))
-    outlines = np.stack([start, end], axis=1) - (owner * (height + 1) * (width + 1))[:, None]
+    areas, shapes = instances["area"].tolist(), describe_shapes(instances, height, width)
+    shown = uncovered = _present(example["instance_map"], len(areas))
+    if not shown.all():
+        uncovered = _present(instance_map(instances, (height, width)), len(areas))
 
     suspects: list[Suspect] = []
     seen: dict[bytes, int] = {}
     for cell, area in enumerate(areas):
-        first = seen.setdefault(outlines[bounds[cell] : bounds[cell + 1]].tobytes(), cell)
-        size = _counted(area, "pixel")
         if not area:
             found = {"empty": "no pixels"}
-        elif first < cell:
-            found = {"repeated": f"repeats cell {first + 1}"}
+        elif (first := seen.setdefault(shapes.keys[cell], cell)) < cell:
+            found = {"repeated": f"repeats no. {first + 1}"}
         else:
+            size, holes = f"{area:,} px", int(shapes.hole_area[cell])
+            unfilled = 100 * holes // (area + holes)
             checks = (
                 ("tiny", area < TINY_AREA, size),
-                ("in pieces", pieces[cell] > 1, f"{pieces[cell]} pieces"),
-                ("holed", holes[cell] > 0, _counted(holes[cell], "hole")),
+                ("in pieces", shapes.pieces[cell] > 1, f"{shapes.pieces[cell]} pieces"),
+                ("unfilled", unfilled >= UNFILLED_PERCENT, f"{unfilled}% holes"),
                 ("lost to overlap", not uncovered[cell], size),
                 ("lost to resizing", uncovered[cell] and not shown[cell], size),
             )
@@ -66,50 +63,6 @@ def _find_suspects(example: Example) -> list[Suspect]:
 
 def _present(ids: np.ndarray, count: int) -> np.ndarray:
     return np.bincount(ids.ravel(), minlength=count + 1)[1:] > 0
-
-
-def _counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
-def _row_segments(
-    runs: np.ndarray, run_count: np.ndarray, height: int, width: int
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Cuts runs at the ends of rows and joins those that touch: (cell, start, end past the last).
-
-    Positions are on one tall sheet that holds cell after cell, with a blank column after each row
-    and a blank row after each cell, so that nothing touches across those borders.
-    """
-    first = runs[:, 0].astype(np.int64) - 1
-    past = first + runs[:, 1]
-    run, row = _expand(first // width, (past - 1) // width + 1)
-    owner = np.repeat(np.arange(len(run_count)), run_count)[run]
-    origin = (owner * (height + 1) + row) * (width + 1)
-    start = origin + np.maximum(first[run] - row * width, 0)
-    end = origin + np.minimum(past[run] - row * width, width)
-    opens = start != np.roll(end, 1)
-    return owner[opens], start[opens], end[np.roll(opens, -1)]
-
-
-def _expand(starts: np.ndarray, stops: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Every pair (i, j) with starts[i] <= j < stops[i]."""
-    counts = stops - starts
-    which = np.repeat(np.arange(len(counts)), counts)
-    return which, np.arange(len(which)) - (np.cumsum(counts) - counts - starts)[which]
-
-
-def _pieces_and_holes(
-    owner: np.ndarray, start: np.ndarray, end: np.ndarray, stride: int, count: int
-) -> tuple[np.ndarray, np.ndarray]:
-    """Counts, for each cell, the components and the loops among segments that touch."""
-    upper, lower = _expand(
-        np.searchsorted(end, start + stride), np.searchsorted(start, end + stride, side="right")
-    )
-    roots = join_groups(len(owner), zip(upper.tolist(), lower.tolist(), strict=True))
-    pieces = np.bincount(owner[np.arange(len(owner)) == roots], minlength=count)
-    segments = np.bincount(owner, minlength=count)
-    contacts = np.bincount(owner[upper], minlength=count)
-    return pieces, contacts - segments + pieces
 
 
 def _draw_suspect(example: Example, instance: int | None) -> np.ndarray:
