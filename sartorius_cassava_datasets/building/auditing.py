@@ -42,5 +42,7 @@ class Audit:
     find_suspects: Callable[[Example], list[Suspect]]
     draw_suspect: Callable[[Example, int | None], np.ndarray]
     """The (height, width) mask of an instance, at the original size."""
+    resized_keys: tuple[str, ...] = ()
+    """More features for `find_suspects`, read only from a config that is resized."""
     group_key: str = "table entry"
     """What the images of a group share when their pixels do not match."""

@@ -100,7 +100,7 @@ def _without_fraction(text: str) -> str:
 
 def _loose(text: str) -> str:
     """What two spellings of one file name share. macOS decomposes accents; Windows ignores case."""
-    return unicodedata.normalize("NFC", id_stem(text)).casefold()
+    return unicodedata.normalize("NFC", id_stem(text)).replace("\xa0", " ").casefold()
 
 
 class IdMatcher:

@@ -62,8 +62,8 @@ def decode_lines(data: bytes, file: str) -> list[str]:
         raise refusal(file, problem, "Copy it again, or save it as CSV.", row)
     # Joined files have byte-order marks in the middle; pasted ids bring zero-width spaces.
     text = text.replace("\ufeff", "").replace("\u200b", "").removesuffix("\x1a")
-    # One name must be one text, whether its accents were typed on macOS or elsewhere.
-    text = unicodedata.normalize("NFC", text)
+    # One name must be one text, however its accents and spaces were typed.
+    text = unicodedata.normalize("NFC", text).replace("\xa0", " ")
     if "\r" in text:
         text = text.replace("\r\n", "\n").replace("\r", "\n")
     return text.split("\n")
@@ -124,7 +124,7 @@ def split_rows(
 
 @functools.cache
 def _padding(delimiter: str) -> re.Pattern[str]:
-    return re.compile("[{}]*".format(" \t\xa0".replace(delimiter, "")))
+    return re.compile("[{}]*".format(" \t".replace(delimiter, "")))
 
 
 def _split_quoted(lines: Sequence[str], number: int, delimiter: str) -> tuple[list[str], int]:

@@ -75,10 +75,12 @@ def _check_annotations(prepared: Prepared, audit: Audit | None) -> Json:
         measure.name: {name: [] for name in competition_of(prepared).class_names}
         for measure in audit.measures
     }
+    resized = prepared.config is not None and prepared.config.size is not None
+    keys = ["original_size", *audit.keys, *(audit.resized_keys if resized else ())]
     suspects = []
     labelled = [row for row in prepared.examples if fold_of(row.split) >= 0]
     for row in tqdm(labelled, "Checking annotations", unit="image", leave=False, disable=None):
-        example = prepared.read(row.index, [*audit.keys, "original_size"])
+        example = prepared.read(row.index, keys)
         for name, measured in audit.measure(example).items():
             values[name][row.class_name].extend(measured)
         image = describe_image(prepared, row.index)

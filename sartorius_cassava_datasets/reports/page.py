@@ -193,10 +193,10 @@ def _folded(summary: str, content: Html) -> Html:
 def _suspects(prepared: Prepared, findings: Json) -> Html:
     checks, suspects, audit = findings["checks"], findings["suspects"], audit_of(prepared)
     rows = [table_row([kind, check["found"], check["rule"]]) for kind, check in checks.items()]
-    parts = [table(["Check", "Found", "Rule"], rows)]
+    rules = table(["Check", "Found", "Rule"], rows)
     if not suspects or audit is None:
-        return join(*parts)
-    kinds = [kind for kind in checks if checks[kind]["found"]]
+        return rules
+    kinds, cards = [kind for kind in checks if checks[kind]["found"]], []
     for kind in kinds:
         found = [suspect for suspect in suspects if suspect["kind"] == kind]
         chosen = take_turns(found, lambda suspect: suspect["index"])[:_PICTURES_PER_CHECK]
@@ -205,16 +205,16 @@ def _suspects(prepared: Prepared, findings: Json) -> Html:
             (figures.suspect_figure(prepared, audit, suspect) for suspect in chosen),
         )
         title = tag("h3", kind.capitalize(), badge(f"{len(shown):,} of {len(found):,} pictured"))
-        parts.append(tag("div", title, tag("div", *shown, class_="thumbnails"), class_="card"))
+        cards.append(tag("div", title, tag("div", *shown, class_="thumbnails"), class_="card"))
+    return join(rules, _suspects_by_image(suspects, kinds), tag("div", *cards, class_="sets"))
 
-    by_image: dict[str, collections.Counter[str]] = collections.defaultdict(collections.Counter)
+
+def _suspects_by_image(suspects: Sequence[Json], kinds: Sequence[str]) -> Html:
+    counts: dict[str, collections.Counter[str]] = collections.defaultdict(collections.Counter)
     for suspect in suspects:
-        by_image[suspect["image_id"]][suspect["kind"]] += 1
-    worst_first = sorted(by_image, key=lambda image_id: -by_image[image_id].total())
+        counts[suspect["image_id"]][suspect["kind"]] += 1
+    worst_first = sorted(counts, key=lambda image_id: -counts[image_id].total())
     listing = _listing(
-        ["Image", *kinds], worst_first, lambda i: [i, *(by_image[i][kind] or "" for kind in kinds)]
+        ["Image", *kinds], worst_first, lambda i: [i, *(counts[i][kind] or "" for kind in kinds)]
     )
-    parts.insert(
-        1, _folded(f"The {counted(len(by_image), 'image')} concerned, worst first", listing)
-    )
-    return join(*parts)
+    return _folded(f"By image, worst first ({counted(len(counts), 'image')})", listing)

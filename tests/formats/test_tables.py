@@ -120,6 +120,10 @@ def test_every_ragged_row_is_a_fault_with_its_line_and_id():
     assert [row.line for row in table.rows] == [4, 8]
 
 
+def test_a_no_break_space_is_a_space():
+    assert values(read("image_id,label\n1,large\xa0intestine\n")) == [("1", "large intestine")]
+
+
 def test_an_absent_optional_column_reads_as_empty():
     table = read(CLEAN, [*COLUMNS, Column("fold", required=False)])
     assert table.columns == {"image_id", "label"}

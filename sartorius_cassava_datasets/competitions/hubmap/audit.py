@@ -29,7 +29,7 @@ def _find_suspects(example: Example) -> list[Suspect]:
     checks = {
         "tiny": percent < TINY_PERCENT,
         "full": percent > FULL_PERCENT,
-        "lost to resizing": not example["mask"].any(),
+        "lost to resizing": "mask" in example and not example["mask"].any(),
     }
     return [Suspect(kind, f"{percent:.3g}% of the image") for kind in checks if checks[kind]]
 
@@ -40,7 +40,8 @@ def _draw_suspect(example: Example, instance: int | None) -> np.ndarray:
 
 
 AUDIT = Audit(
-    keys=("runs", "mask"),
+    keys=("runs",),
+    resized_keys=("mask",),
     measures=(Measure("mask_percent", "Share of the image under the mask, in percent"),),
     checks={
         "empty": "A mask with no pixels.",
