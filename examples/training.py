@@ -1,0 +1,78 @@
+"""Keras 3 on whatever devices one host has. KERAS_BACKEND chooses "jax" or "tensorflow"."""
+
+import argparse
+import contextlib
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+from common import score_and_submit
+
+import sartorius_cassava_datasets as scd
+
+
+def add_options(parser: argparse.ArgumentParser, *, steps: int, batch_size: int) -> None:
+    parser.add_argument("--steps", type=int, default=steps, help="batches to train on")
+    parser.add_argument("--batch-size", type=int, default=batch_size, help="over all devices")
+    parser.add_argument("--width", type=int, default=16, help="filters of the first layer")
+    parser.add_argument("--learning-rate", type=float, default=0.005, help="at its peak")
+
+
+def all_devices() -> tuple[Any, list[str]]:
+    """Gives the scope in which to build a model that splits each batch among the devices."""
+    if keras.backend.backend() == "jax":
+        devices = keras.distribution.list_devices()
+        if len(devices) > 1:
+            # The pipelines divide the data themselves.
+            spread = keras.distribution.DataParallel(devices=devices, auto_shard_dataset=False)
+            keras.distribution.set_distribution(spread)
+        return contextlib.nullcontext(), devices
+    devices = [device.name for device in tf.config.list_logical_devices("GPU")] or ["CPU:0"]
+    strategy = tf.distribute.MirroredStrategy() if devices[1:] else tf.distribute.get_strategy()
+    return strategy.scope(), devices
+
+
+def convolve(features: Any, filters: int, stride: int = 1) -> Any:
+    features = keras.layers.Conv2D(filters, 3, stride, padding="same", use_bias=False)(features)
+    # The default momentum needs thousands of steps before evaluation is right.
+    return keras.layers.ReLU()(keras.layers.BatchNormalization(momentum=0.9)(features))
+
+
+def train_and_score(
+    options: argparse.Namespace,
+    make_model: Callable[[], keras.Model],
+    preprocess: scd.Preprocess,
+    target: Callable[[dict[str, tf.Tensor]], tf.Tensor],
+    to_prediction: Callable[[np.ndarray], Any],
+) -> None:
+    """Fits a model whose last axis holds class probabilities, then scores the fold.
+
+    `target(batch)` gives the class numbers to learn. `to_prediction(output)` turns one image's
+    probabilities into what `scd.write_submission` takes.
+    """
+    feed = {
+        "batch_size": options.batch_size,
+        "data_dir": options.data_dir,
+        "preprocess": preprocess,
+    }
+    train = scd.train_dataset(options.name, seed=options.seed, **feed)
+
+    scope, devices = all_devices()
+    keras.utils.set_random_seed(options.seed)
+    with scope:
+        model = make_model()
+        rate = keras.optimizers.schedules.CosineDecay(options.learning_rate, options.steps)
+        model.compile(keras.optimizers.Adam(rate), "sparse_categorical_crossentropy")
+    pairs = train.map(lambda batch: (batch["image"], target(batch)))
+    model.fit(pairs, steps_per_epoch=options.steps, shuffle=False)
+
+    def predict(split: str) -> Iterator[tuple[int, Any]]:
+        for batch in scd.eval_dataset(options.name, split=split, **feed).as_numpy_iterator():
+            outputs = model.predict(batch["image"], batch_size=options.batch_size, verbose=0)
+            valid = batch["valid"]  # The last batch is padded.
+            yield from zip(batch["index"][valid], map(to_prediction, outputs[valid]), strict=True)
+
+    backend = f"keras {keras.__version__} on {keras.backend.backend()}"
+    score_and_submit(options, predict, backend=backend, devices=devices)
