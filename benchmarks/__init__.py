@@ -1,0 +1,1 @@
+"""Measures this package beside its baselines: `python -m benchmarks --help`."""

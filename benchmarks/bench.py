@@ -1,0 +1,164 @@
+"""What every suite is given: the sizes, the sources, and a way to run contenders in turn."""
+
+from __future__ import annotations
+
+import dataclasses
+import os
+import shutil
+import sys
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+from benchmarks.running import Contender, run
+from benchmarks.worker import Result
+
+CASSAVA, SARTORIUS, HUBMAP = "cassava_leaf_disease", "sartorius_cells", "hubmap_organs"
+FIVE_SIDES = (512, 384, 256, 224, 192)
+
+Runs = dict[str, list[Result]]
+"""Each contender's results, round by round. A skipped contender has none."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Sizes:
+    cassava: int = 21_397
+    cassava_to_build: int = 1_000
+    """The subset on which slow builders are compared."""
+    cassava_to_feed: int = 3_000
+    sartorius: int = 606
+    sartorius_unlabelled: int = 1_972
+    sartorius_to_compare: int = 62
+    """As many as the real sample has."""
+    hubmap: int = 351
+    small_images: int = 21_397
+    """The scale suite builds this many, and ten times as many."""
+    warm_up_seconds: float = 1.5
+    feeding_seconds: float = 3.0
+
+
+QUICK = Sizes(
+    cassava=64,
+    cassava_to_build=20,
+    cassava_to_feed=64,
+    sartorius=12,
+    sartorius_unlabelled=8,
+    sartorius_to_compare=7,
+    hubmap=8,
+    small_images=50,
+    warm_up_seconds=0,
+    feeding_seconds=0,
+)
+
+
+@dataclasses.dataclass(frozen=True)
+class Source:
+    path: Path
+    images: int
+    """How many are labelled."""
+    real: bool = False
+
+    def __str__(self) -> str:
+        return f"{self.images:,} {'real' if self.real else 'synthetic'} images"
+
+
+@dataclasses.dataclass
+class Bench:
+    work_dir: Path
+    """Keeps the sources from one command to the next."""
+    scratch: Path
+    """Deleted when the command ends."""
+    quick: bool
+    repeats: int
+    real_data: Path | None
+    log: list[Result] = dataclasses.field(default_factory=list)
+
+    @property
+    def sizes(self) -> Sizes:
+        return QUICK if self.quick else Sizes()
+
+    def run(self, contender: Contender) -> Result:
+        if not self.quick:
+            os.sync()  # Or this run would pay for writing out the files of the one before.
+        result = run(contender, self.scratch)
+        if "seconds" in result:
+            self.log.append({"contender": contender.name, **result})
+            print(f"  {contender.name}: {result['seconds']:.2f} s", file=sys.stderr, flush=True)
+        return result
+
+    def compare(self, contenders: Sequence[Contender], repeats: int | None = None) -> Runs:
+        """Runs them in turn, round after round, so that a slow spell of the machine hits all."""
+        runs: Runs = {contender.name: [] for contender in contenders}
+        present = [contender for contender in contenders if not contender.missing()]
+        for number in range(repeats or self.repeats):
+            order = present[::-1] if number % 2 else present
+            if self.quick:
+                # No timing is judged, and most of the time goes on imports.
+                with ThreadPoolExecutor(2) as pool:
+                    results = list(pool.map(self.run, order))
+            else:
+                results = [self.run(contender) for contender in order]
+            for contender, result in zip(order, results, strict=True):
+                runs[contender.name].append(result)
+        return runs
+
+    def made(self, name: str, function: str, **arguments: Any) -> Path:
+        """The folder that `function(out=...)` fills, made once. It appears only when whole."""
+        folder = self.work_dir / "sources" / name
+        if not folder.exists():
+            print(f"  making {name}", file=sys.stderr, flush=True)
+            partial = folder.with_name(f"{name}.partial")
+            shutil.rmtree(partial, ignore_errors=True)
+            partial.mkdir(parents=True)
+            run(Contender(name, function, {**arguments, "out": partial}), self.scratch)
+            partial.rename(folder)
+        return folder
+
+    def _synthetic(self, name: str, function: str, count: int, **arguments: Any) -> Source:
+        folder = self.made(f"{name}-{count}", f"sources:{function}", count=count, **arguments)
+        return Source(next(folder.iterdir()), count)
+
+    def cassava(self, count: int | None = None) -> Source:
+        whole = self._synthetic("cassava", "draw", self.sizes.cassava, dataset=CASSAVA)
+        return self._first("cassava", whole, count)
+
+    def small_cassava(self, count: int | None = None) -> Source:
+        whole = self._synthetic("small", "draw_small", 10 * self.sizes.small_images)
+        return self._first("small", whole, count)
+
+    def _first(self, name: str, whole: Source, count: int | None) -> Source:
+        if count in (None, whole.images):
+            return whole
+        return self._synthetic(f"{name}-first", "take_first", count, source=whole.path)
+
+    def sartorius(self) -> Source:
+        unlabelled = self.sizes.sartorius_unlabelled
+        return self._synthetic("cells", "draw_cells", self.sizes.sartorius, unlabelled=unlabelled)
+
+    def sartorius_to_compare(self) -> Source:
+        # The `dense` recipe is too slow on the real sample for a quick run.
+        if not self.quick and (real := self.real("sartorius-cell-instance-segmentation", "train")):
+            return real
+        count = self.sizes.sartorius_to_compare
+        return self._synthetic("few-cells", "draw", count, dataset=SARTORIUS)
+
+    def hubmap(self) -> Source:
+        size = (300, 300) if self.quick else None
+        return self._synthetic("hubmap", "draw", self.sizes.hubmap, dataset=HUBMAP, size=size)
+
+    def real(self, download: str, images: str) -> Source | None:
+        if self.real_data is None:
+            return None
+        folder = self.real_data / download
+        return Source(folder, len(list((folder / images).iterdir())), real=True)
+
+
+def cached(source: Source) -> Source:
+    """Reads the files into the page cache, so that the first contender does not pay for all."""
+    for path in source.path.rglob("*"):
+        if path.is_file():
+            with path.open("rb") as file:
+                while file.read(1 << 20):
+                    pass
+    return source

@@ -1,0 +1,79 @@
+"""Makes the synthetic downloads. Each function fills the empty folder `out` with one."""
+
+from __future__ import annotations
+
+import io
+import os
+import shutil
+import tempfile
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from benchmarks.bench import CASSAVA, SARTORIUS
+from sartorius_cassava_datasets.competitions import COMPETITIONS
+from sartorius_cassava_datasets.synthetic import make_download
+
+_TILE_HEIGHT, _TILE_WIDTH, _TILES_ACROSS = 32, 42, 3
+_PICTURES_TO_CUT = 200
+
+
+def draw(out: str, dataset: str, count: int, size: list[int] | None = None) -> None:
+    shape = (size[0], size[1]) if size else None
+    make_download(COMPETITIONS[dataset], out, count=count, size=shape, test_count=0)
+
+
+def draw_cells(out: str, count: int, unlabelled: int) -> None:
+    """Unlabelled images repeat the labelled ones. They cost as much, since none is compared."""
+    folder = make_download(COMPETITIONS[SARTORIUS], out, count=count, test_count=0)
+    images = sorted((folder / "train").iterdir())
+    extra = folder / "train_semi_supervised"
+    for number in range(len(list(extra.iterdir())), unlabelled):
+        _link(images[number % count], extra / f"cort[copy]_{number}.png")
+
+
+def draw_small(out: str, count: int) -> None:
+    """Patchworks of 126 x 96, cut from drawn plants: many times quicker than drawing each."""
+    with tempfile.TemporaryDirectory(dir=out) as parent:
+        drawn = make_download(
+            COMPETITIONS[CASSAVA], parent, count=min(count, _PICTURES_TO_CUT), size=(192, 256)
+        )
+        plants = np.stack([Image.open(file) for file in sorted(drawn.glob("train_images/*"))])
+    tiles = np.lib.stride_tricks.sliding_window_view(
+        plants, (_TILE_HEIGHT, _TILE_WIDTH, 3), (1, 2, 3)
+    )
+    folder = Path(out, COMPETITIONS[CASSAVA].slug)
+    (folder / "train_images").mkdir(parents=True)
+    random = np.random.default_rng(0)
+    for number in range(count):
+        plant, top, left = random.integers(
+            tiles.shape[:3], size=(_TILES_ACROSS, _TILES_ACROSS, 3)
+        ).T
+        pixels = (
+            tiles[plant, top, left, 0].swapaxes(1, 2).reshape(_TILES_ACROSS * _TILE_HEIGHT, -1, 3)
+        )
+        Image.fromarray(pixels).save(buffer := io.BytesIO(), "JPEG", quality=80)
+        (folder / f"train_images/{number}.jpg").write_bytes(buffer.getvalue())
+    rows = (
+        f"{number}.jpg,{label}\n" for number, label in enumerate(random.integers(5, size=count))
+    )
+    (folder / "train.csv").write_text("image_id,label\n" + "".join(rows))
+
+
+def take_first(out: str, source: str, count: int) -> None:
+    """The first rows of a Cassava download, with their images."""
+    folder = Path(out, Path(source).name)
+    (folder / "train_images").mkdir(parents=True)
+    lines = Path(source, "train.csv").read_text().splitlines(keepends=True)[: count + 1]
+    (folder / "train.csv").write_text("".join(lines))
+    for line in lines[1:]:
+        name = f"train_images/{line.partition(',')[0]}"
+        _link(Path(source, name), folder / name)
+
+
+def _link(existing: Path, new: Path) -> None:
+    try:
+        os.link(existing, new)
+    except OSError:
+        shutil.copyfile(existing, new)

@@ -1,0 +1,1 @@
+"""What is measured: each suite chooses data and contenders, and returns tables."""

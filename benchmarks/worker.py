@@ -1,0 +1,84 @@
+"""The inside of one run: `python -m benchmarks.worker REQUEST.json` calls one function."""
+
+from __future__ import annotations
+
+import contextlib
+import importlib
+import json
+import resource
+import sys
+import time
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+Result = dict[str, Any]
+
+_MAXRSS_UNIT = 1 if sys.platform == "darwin" else 1024
+
+
+def expect(what: str, found: object, wanted: object) -> None:
+    if found != wanted:
+        raise AssertionError(f"{what}: {found!r}, where {wanted!r} was expected")
+
+
+def folder_bytes(folder: str | Path) -> int:
+    return sum(path.stat().st_size for path in Path(folder).rglob("*") if path.is_file())
+
+
+@contextlib.contextmanager
+def stopwatch() -> Iterator[Result]:
+    """Fills in the result on the way out, so that later checks count for neither time nor peak."""
+    result: Result = {}
+    start, processor_start = time.perf_counter(), time.process_time()
+    yield result
+    result["seconds"] = time.perf_counter() - start
+    result["main_process_cpu_seconds"] = time.process_time() - processor_start
+    result["stopped_at"] = time.time()
+    result["peak_bytes"] = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * _MAXRSS_UNIT
+
+
+def time_batches(
+    batches: Iterable[Any],
+    check: Callable[[Any], None],
+    *,
+    batch_size: int,
+    epoch: int,
+    warm_up: float,
+    seconds: float,
+) -> Result:
+    """Takes batches for at least `seconds`, and then on to the end of a whole number of epochs.
+
+    Nothing gets a head start from the warm-up. The consumer never pauses, so queues of finished
+    batches are empty; and after whole epochs, buffers of records are as full as they were before.
+    """
+    iterator = iter(batches)
+    check(next(iterator))
+    warm_at = time.perf_counter() + warm_up
+    while time.perf_counter() < warm_at:
+        next(iterator)
+    images = 0
+    with stopwatch() as result:
+        deadline = time.perf_counter() + seconds
+        while True:
+            batch = next(iterator)
+            images += batch_size
+            if images % epoch < batch_size and time.perf_counter() >= deadline:
+                break
+    check(batch)
+    return {**result, "images": images}
+
+
+def main(request_file: Path) -> None:
+    request = json.loads(request_file.read_bytes())
+    if limit := request["open_files"]:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (limit, limit))
+    module, function = request["function"].split(":")
+    result = getattr(importlib.import_module(f"benchmarks.{module}"), function)(
+        **request["arguments"]
+    )
+    request_file.with_name("result.json").write_text(json.dumps(result or {}))
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))
