@@ -18,6 +18,7 @@ setup(
         "tensorflow>=2.20",
         "tensorflow-datasets>=4.9.9,<4.10",
         "numpy>=2.0",
+        # For tfds.as_dataframe and people's own tables. The package does not import it.
         "pandas>=2.2",
         "pillow>=11.3",
         "etils[epath]>=1.9",
@@ -27,11 +28,14 @@ setup(
         "simplejpeg>=1.8",
         # It has no wheel for Linux on Arm, where Pillow resizes instead.
         "cykooz-resizer>=4.0; sys_platform != 'linux' or platform_machine == 'x86_64'",
+        "threadpoolctl>=3.1",
         "tqdm>=4.66",
         "typer>=0.16",
     ],
     extras_require={
         "beam": ["apache-beam>=2.65"],
+        "tfds-cli": ["apache-beam>=2.65", "mlcroissant"],
+        "bench": ["datasets", "webdataset", "torch", "psutil"],
         "dev": [
             "pytest>=8",
             "pytest-xdist>=3.6",
@@ -39,6 +43,8 @@ setup(
             "dill",
             "scikit-learn>=1.5",
             "pycocotools>=2.0.8",
+            "scipy",
+            "tifffile",
             "jax>=0.7",
             "grain>=0.2",
             "ruff",

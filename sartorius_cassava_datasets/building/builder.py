@@ -36,7 +36,7 @@ def _builder_config(name: str) -> Any:
     return tfds.core.BuilderConfig(name=name, description=Config.parse(name).description)
 
 
-class CompetitionBuilder(tfds.core.GeneratorBasedBuilder, skip_registration=True):
+class CompetitionBuilder(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # type: ignore[call-arg]
     """A subclass sets `COMPETITION`, and is registered with TFDS under its name in snake case."""
 
     COMPETITION: ClassVar[competitions.Competition]
@@ -76,9 +76,7 @@ class CompetitionBuilder(tfds.core.GeneratorBasedBuilder, skip_registration=True
         file_format: Any = None,
     ) -> None:
         """Takes TFDS's own arguments and those of `scd build`, which docs/building.md explains."""
-        # `tfds.data_source` asks for ArrayRecord unbidden, and is served from the TFRecord shards.
-        if getattr(file_format, "value", file_format) not in (None, "tfrecord", "array_record"):
-            raise UsageError(f"{self.name} is stored as TFRecord only, not as {file_format}.")
+        self._check_format(file_format)
         name = getattr(config, "name", config) or self.COMPETITION.resolutions[0]
         self._config = Config.parse(name.partition(":")[0])
         self._source = source
@@ -92,15 +90,22 @@ class CompetitionBuilder(tfds.core.GeneratorBasedBuilder, skip_registration=True
         tfds_internals.remember_arguments(self, arguments)
         self._open(self._root)
 
+    def _check_format(self, file_format: Any) -> None:
+        # `tfds.data_source` asks for ArrayRecord unbidden, and is served from the TFRecord shards.
+        if getattr(file_format, "value", file_format) not in (None, "tfrecord", "array_record"):
+            raise UsageError(f"{self.name} is stored as TFRecord only, not as {file_format}.")
+
     def _open(self, root: epath.Path) -> None:
         """Reads what is prepared under `root` into `info`."""
         folder = dataset_folder(root, self.name, self._config.stored, str(self.version))
-        tfds_internals.point_at(self, root, folder)
-        vars(self).pop("info", None)
-        vars(self).pop("prepared", None)
+        if folder != self.data_path:
+            tfds_internals.point_at(self, root, folder)
+            self.__dict__.pop("info", None)
+        self.__dict__.pop("prepared", None)
         self.info.set_file_format("tfrecord")
         manifest = None if self._overwrite else read_manifest(folder)
-        if manifest is not None:
+        # `is_prepared` explains a fold that is not there, in the light of the settings.
+        if manifest is not None and (self._config.fold or 0) < manifest.settings["num_folds"]:
             warn_of_trial(manifest)
             view = self._config.view(list(manifest.splits))
             self.info.set_splits(tfds_internals.split_dict(manifest, folder, view))
@@ -137,7 +142,7 @@ class CompetitionBuilder(tfds.core.GeneratorBasedBuilder, skip_registration=True
         )
 
     def _runner(self, config: Any) -> Runner:
-        if config.beam_runner is not None or tfds_internals.has_beam_options(config):
+        if config.beam_runner is not None or config.beam_options is not None:
             return BeamRunner(config.beam_runner, config.beam_options)
         return ThreadRunner(self._workers)
 
@@ -153,12 +158,20 @@ class CompetitionBuilder(tfds.core.GeneratorBasedBuilder, skip_registration=True
         return current
 
     def download_and_prepare(
-        self, *, download_dir: Any = None, download_config: Any = None, **_: Any
+        self,
+        *,
+        download_dir: Any = None,
+        download_config: Any = None,
+        file_format: Any = None,
+        **options: Any,
     ) -> None:
         """Builds the config's resolution unless it is prepared. Nothing is downloaded.
 
         This replaces TFDS's method, which would delete the old copy first and work on one core.
         """
+        self._check_format(file_format)
+        if options:
+            raise UsageError(f"{self.name} does not take {', '.join(options)}.")
         preparation = self._preparation(download_config, download_dir)
         if preparation.trial == 0:  # TFDS's way of asking for a look at the tables only.
             _ = preparation.listing

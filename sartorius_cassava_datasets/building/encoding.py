@@ -23,7 +23,7 @@ from sartorius_cassava_datasets.building.sources import Source
 from sartorius_cassava_datasets.errors import Fault
 from sartorius_cassava_datasets.formats.examples import encode_entries
 from sartorius_cassava_datasets.formats.images import LoadedImage, load_image
-from sartorius_cassava_datasets.formats.jpeg import encode_jpeg
+from sartorius_cassava_datasets.formats.jpeg import BEST_QUALITY, QUALITY, encode_jpeg
 from sartorius_cassava_datasets.formats.png import encode_png
 from sartorius_cassava_datasets.formats.resizing import ImageResizer, resize_mask
 
@@ -141,8 +141,7 @@ def _bodies(job: Job, item: Item, data: bytes, image: LoadedImage) -> Iterator[b
             if config.size is None and image.keep_as == own_format:
                 pictures["image"] = data
             elif competition.lossy:
-                # `original` promises the source's picture, so it loses as little as JPEG can.
-                pictures["image"] = encode_jpeg(pixels) if config.size else encode_jpeg(pixels, 100)
+                pictures["image"] = encode_jpeg(pixels, QUALITY if config.size else BEST_QUALITY)
             else:
                 pictures["image"] = encode_png(pixels)
         yield encode_entries(pictures) + shared

@@ -81,7 +81,8 @@ class Listing:
             except ValueError as error:
                 lost = ImageRows(table.file, text, rows)
                 remedy = f"Correct the id, or restore its file in {self.source.describe(folder)}."
-                lost.refuse(rows[0], f"the image is missing: {error}", remedy)
+                missing = "the image is missing: " * str(error).endswith("matches no image")
+                lost.refuse(rows[0], f"{missing}{error}", remedy)
                 describe(lost)
                 self.faults += lost.faults
         ragged = _ragged_rows(table, matcher)
@@ -105,7 +106,8 @@ class Listing:
         if unlisted and kind == TRAIN:
             self.notes.append(
                 f"{len(unlisted)} of the images in {self.source.describe(folder)} have no row in "
-                f"{table.file} and are left out, such as {quoted(unlisted[0])}."
+                f"{table.file} and are left out, such as {quoted(unlisted[0])}. "
+                "If that is not meant, the table may be truncated."
             )
 
     def add_folder(

@@ -51,7 +51,7 @@ def search_sources(
 def _candidates(
     place: epath.Path, competition: Competition, depth: int, *, named: bool
 ) -> Iterator[Source]:
-    """Yields every folder with a train.csv. Only a `named` place is reported if it is unreadable."""
+    """Yields every folder with a train.csv. Only a `named` place may raise if unreadable."""
     try:
         if place.is_dir():
             if (place / TABLE).exists():

@@ -182,7 +182,7 @@ def _read_records_file(folder: epath.Path) -> tuple[Manifest, Any]:
 
 
 def find_prepared(name: str, data_dir: PathLike | None = None) -> tuple[epath.Path, Config | None]:
-    """The folder that holds `NAME[/CONFIG][:VERSION]`, in its latest version unless one is named."""
+    """The folder that holds `NAME[/CONFIG][:VERSION]`, by default in its latest version."""
     parsed = DatasetName.parse(name)
     config = parsed.config if parsed.name in REGISTERED else None
     stored = config.stored if config else parsed.config_name

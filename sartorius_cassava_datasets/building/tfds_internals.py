@@ -81,12 +81,6 @@ def manual_dir(root: epath.Path, download_dir: Any, config: Any) -> Any:
     return config.manual_dir or epath.Path(download_dir or root / "downloads") / "manual"
 
 
-def has_beam_options(config: Any) -> bool:
-    """`tfds build` passes empty options whenever Beam is installed, which asks for nothing."""
-    options = config.beam_options
-    return options is not None and bool(options.get_all_options(drop_default=True))
-
-
 def download_config_of_load() -> Any:
     """The `DownloadConfig` of the `tfds.load` call that is asking `is_prepared`, if there is one.
 

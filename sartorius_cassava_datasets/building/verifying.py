@@ -45,7 +45,7 @@ def verify(name: str, data_dir: PathLike | None = None) -> Verification:
     manifest = prepared.manifest
     problems = list(_check_other_files(prepared))
     entries = [(split, entry) for split, group in manifest.splits.items() for entry in group]
-    records = collections.defaultdict(list)
+    records: dict[str, list[tuple[int, int, int]]] = collections.defaultdict(list)
     results = ThreadRunner().map(functools.partial(_check_shard, prepared), entries)
     with progress_bar("Verifying", len(entries), "shards") as bar:
         for (split, _), (found, wrong) in zip(entries, results, strict=True):

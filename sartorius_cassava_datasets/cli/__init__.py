@@ -25,8 +25,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 for _name in _COMMANDS:
-    if importlib.util.find_spec(f"{__name__}.{_name}_command"):
-        app.command(_name)(importlib.import_module(f"{__name__}.{_name}_command").command)
+    app.command(_name)(importlib.import_module(f"{__name__}.{_name}_command").command)
 
 
 def main(arguments: list[str] | None = None) -> None:

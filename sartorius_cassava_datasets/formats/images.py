@@ -77,23 +77,26 @@ def _load(data: bytes, channels: int, annotated_size: tuple[int, int] | None) ->
         raise ValueError(
             f"the image has {image.width} x {image.height} pixels; the limit is {MAX_PIXELS:,}"
         )
+    # Pillow turns a TIFF and forgets the tag as it loads, so the tag is read first.
+    exif = Image.Exif() if image.format == "PNG" else image.getexif()
     pixels, keep_as = None, None
     if data.startswith(jpeg.SIGNATURE):
-        pixels = jpeg.decode_jpeg(data, channels)
-        if pixels is not None and jpeg.is_common(data):
-            keep_as = "jpeg"
-        else:
-            pixels = None
+        decoded = jpeg.decode_jpeg(data, channels)
+        if decoded is not None and jpeg.is_common(data):
+            pixels, keep_as = decoded, "jpeg"
     elif image.format == "PNG":
-        keep_as = "png" if png.is_plain(data, channels) else None
-    elif image.format == "TIFF":
+        checked = png.check_png(data)
+        exif.load(checked.chunks.get(b"eXIf", b""))
+        if checked.is_plain(channels):
+            pixels, keep_as = checked.plain_pixels(channels), "png"
+    orientation = exif.get(_ORIENTATION, 1)
+    if image.format == "TIFF":
         _check_tiff(image, len(data))
-    orientation = image.getexif().get(_ORIENTATION, 1)
+    if pixels is None:
+        pixels = _to_pixels(image, channels)
     if orientation not in _TURNS:
-        return LoadedImage(_to_pixels(image, channels) if pixels is None else pixels, keep_as)
-    upright = _to_pixels(image, channels)
-    if image.format != "TIFF":  # Pillow has turned a TIFF already.
-        upright = _turn(upright, orientation)
+        return LoadedImage(pixels, keep_as)
+    upright = pixels if image.format == "TIFF" else _turn(pixels, orientation)
     if annotated_size is None:
         return LoadedImage(upright, None)
     return LoadedImage(_as_annotated(upright, orientation, annotated_size), None)

@@ -7,6 +7,8 @@ import simplejpeg
 
 SIGNATURE = b"\xff\xd8\xff"
 QUALITY = 95
+BEST_QUALITY = 97
+"""Above this, the quick transform that TensorFlow decodes with makes the picture worse."""
 
 # Baseline, extended and progressive Huffman coding: what every build of TensorFlow reads.
 _COMMON_FRAMES = {0xC0, 0xC1, 0xC2}
@@ -15,13 +17,13 @@ _DAMAGE = ("premature end", "bad huffman", "bad arithmetic", "instead of rst", "
 
 
 def encode_jpeg(pixels: np.ndarray, quality: int = QUALITY) -> bytes:
-    """Encodes uint8 (height, width, 1 or 3) pixels. Quality 100 keeps colour at full resolution."""
+    """Encodes uint8 (height, width, 1 or 3) pixels. From `BEST_QUALITY`, colour is not halved."""
     grey = pixels.shape[2] == 1
     return simplejpeg.encode_jpeg(
         np.ascontiguousarray(pixels),
         quality=quality,
         colorspace="GRAY" if grey else "RGB",
-        colorsubsampling="Gray" if grey else "444" if quality == 100 else "420",
+        colorsubsampling="Gray" if grey else "444" if quality >= BEST_QUALITY else "420",
         fastdct=False,
     )
 

@@ -1,15 +1,22 @@
-"""A quick PNG writer, and the checks that TensorFlow's PNG reader is stricter about than Pillow."""
+"""A quick PNG writer, and a reader that is as strict as TensorFlow's."""
 
 from __future__ import annotations
 
+import dataclasses
 import struct
 import zlib
 
 import numpy as np
+from PIL import Image
 
 SIGNATURE = b"\x89PNG\r\n\x1a\n"
 _COLOUR_TYPE = {1: 0, 3: 2}
+_SAMPLES = {2: 3, 4: 2, 6: 4}
 _FILTER_UP = 2
+_INTERLACE_PASSES = [
+    (0, 0, 8, 8), (4, 0, 8, 8), (0, 4, 4, 8), (2, 0, 4, 4),
+    (0, 2, 2, 4), (1, 0, 2, 2), (0, 1, 1, 2),
+]  # fmt: skip
 
 
 def encode_png(pixels: np.ndarray) -> bytes:
@@ -36,33 +43,73 @@ def _chunk(kind: bytes, data: bytes) -> bytes:
     return struct.pack(">I", len(data)) + kind + data + struct.pack(">I", crc)
 
 
-def read_chunks(data: bytes) -> list[tuple[bytes, memoryview]]:
-    """Splits a PNG file into (kind, content), checking every checksum.
+@dataclasses.dataclass(frozen=True)
+class CheckedPng:
+    """A PNG whose every checksum holds and whose every row is there."""
+
+    header: bytes
+    chunks: dict[bytes, bytes]
+    """The chunks other than the pixels, by kind."""
+    lines: bytes
+    """The inflated pixels, each row behind its filter."""
+
+    def is_plain(self, channels: int) -> bool:
+        """Whether it holds 8-bit pixels of this many channels, and nothing that alters them."""
+        # A chunk with a capital first letter is one that a reader may not skip.
+        critical = {kind for kind in self.chunks if kind[:1].isupper()}
+        return (
+            tuple(self.header[8:]) == (8, _COLOUR_TYPE[channels], 0, 0, 0)
+            and critical == {b"IEND"}
+            and not {b"tRNS", b"acTL"} & self.chunks.keys()
+        )
+
+    def plain_pixels(self, channels: int) -> np.ndarray:
+        """Has Pillow undo the filters, without inflating the rows a second time."""
+        width, height = struct.unpack(">II", self.header[:8])
+        mode = "L" if channels == 1 else "RGB"
+        image = Image.frombytes(mode, (width, height), zlib.compress(self.lines, 0), "zip", mode)
+        return np.asarray(image).reshape(height, width, channels)
+
+
+def check_png(data: bytes) -> CheckedPng:
+    """Pillow skips the pixels' checksums, and fills in rows that are missing.
 
     Raises:
         ValueError: The file is cut short or damaged.
     """
-    view, position, chunks = memoryview(data), len(SIGNATURE), []
+    (first, header), *rest = _read_chunks(data)
+    parts = [number for number, (kind, _) in enumerate(rest) if kind == b"IDAT"]
+    if first != b"IHDR" or len(header) != 13 or not parts or parts[-1] - parts[0] >= len(parts):
+        raise ValueError("the PNG is damaged: its chunks are out of order")
+    expected, inflate = _inflated_size(header), zlib.decompressobj()
+    try:
+        lines = inflate.decompress(b"".join(rest[number][1] for number in parts), expected + 1)
+    except zlib.error as error:
+        raise ValueError(f"the PNG is damaged ({error})") from error
+    if len(lines) != expected or not inflate.eof:
+        raise ValueError("the PNG is truncated or damaged: its pixels do not fit its size")
+    return CheckedPng(header, {kind: part for kind, part in rest if kind != b"IDAT"}, lines)
+
+
+def _read_chunks(data: bytes) -> list[tuple[bytes, bytes]]:
+    position, chunks = len(SIGNATURE), []
     while True:
-        length = int.from_bytes(view[position : position + 4], "big")
-        end = position + 8 + length
+        end = position + 8 + int.from_bytes(data[position : position + 4], "big")
         if end + 4 > len(data):
             raise ValueError("the PNG is truncated")
-        if zlib.crc32(view[position + 4 : end]) != int.from_bytes(view[end : end + 4], "big"):
+        kind, content = data[position + 4 : position + 8], data[position + 8 : end]
+        if zlib.crc32(content, zlib.crc32(kind)) != int.from_bytes(data[end : end + 4], "big"):
             raise ValueError(f"the PNG is damaged: a checksum fails at byte {position}")
-        kind = data[position + 4 : position + 8]
-        chunks.append((kind, view[position + 8 : end]))
+        chunks.append((kind, content))
         if kind == b"IEND":
             return chunks
         position = end + 4
 
 
-def is_plain(data: bytes, channels: int) -> bool:
-    """Whether a PNG holds 8-bit pixels of this many channels, and nothing that alters them."""
-    chunks = read_chunks(data)
-    kinds = [kind for kind, _ in chunks]
-    if kinds[0] != b"IHDR" or tuple(chunks[0][1][8:10]) != (8, _COLOUR_TYPE[channels]):
-        return False
-    # A chunk with a capital first letter is one that a reader may not skip.
-    critical = {kind for kind in kinds if kind[:1].isupper()}
-    return critical == {b"IHDR", b"IDAT", b"IEND"} and not {b"tRNS", b"acTL"} & set(kinds)
+def _inflated_size(header: bytes) -> int:
+    width, height, depth, colour_type, _, _, interlaced = struct.unpack(">II5B", header)
+    bits, size = depth * _SAMPLES.get(colour_type, 1), 0
+    for left, top, across, down in _INTERLACE_PASSES if interlaced else [(0, 0, 1, 1)]:
+        columns, rows = len(range(left, width, across)), len(range(top, height, down))
+        size += rows * (1 + (columns * bits + 7) // 8) if columns else 0
+    return size

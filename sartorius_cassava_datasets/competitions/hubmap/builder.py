@@ -24,7 +24,7 @@ def features() -> dict[str, Any]:
     return {
         "runs": packed_int32(
             (None, 2),
-            "The mask at the original size: start and length. Pixels count from 1, down the columns.",
+            "Start and length at the original size. Pixels count from 1, down the columns.",
         ),
         "organ": tfds.features.ClassLabel(names=table.ORGANS, doc="The organ; -1 if unknown."),
         "sex": tfds.features.ClassLabel(names=table.SEXES, doc="The donor's sex; -1 if unknown."),

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import re
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from sartorius_cassava_datasets.building.listing import Listing
 from sartorius_cassava_datasets.building.rows import Description, ImageRows
 from sartorius_cassava_datasets.competitions.sartorius.cells import MAX_CELLS, make_instances
 from sartorius_cassava_datasets.formats import rle
-from sartorius_cassava_datasets.formats.table_values import is_missing, parse_class
+from sartorius_cassava_datasets.formats.table_values import is_missing, parse_class, quoted
 from sartorius_cassava_datasets.formats.tables import Column
 
 CELL_TYPES = ("astro", "cort", "shsy5y")
@@ -23,12 +24,19 @@ _COLUMNS = [
     *map(Column, ("id", "annotation", "width", "height", "cell_type")),
     *(Column(name, required=False) for name in TEXT_COLUMNS),
 ]
+_ISO_DATE = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}")
 _NO_RUNS = np.zeros((0, 2), np.int32)
 _parse_cell_type = functools.partial(parse_class, names=CELL_TYPES, titles=TITLES, numbered=False)
 
 
 def list_images(listing: Listing) -> None:
     listing.add_rows(listing.table("train.csv", _COLUMNS), "id", "train", _describe)
+    dates = {item.fields["sample_date"] for item in listing.items}
+    if respelled := sorted(date for date in dates if date and not _ISO_DATE.fullmatch(date)):
+        listing.notes.append(
+            f"sample_date holds {quoted(respelled[0])} where Kaggle writes YYYY-MM-DD, as if a "
+            "spreadsheet had rewritten it. It is stored as spelled; the folds do not depend on it."
+        )
     listing.add_folder("test", TEST, lambda name: _without_cells(-1))
     listing.add_folder("train_semi_supervised", UNLABELED, _describe_unlabeled)
 
