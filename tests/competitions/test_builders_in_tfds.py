@@ -1,0 +1,33 @@
+"""TFDS's own test of a builder, on each of ours."""
+
+from pathlib import Path
+
+import tensorflow_datasets as tfds
+
+import sartorius_cassava_datasets as scd
+
+DUMMY_DATA = Path(__file__).parents[2] / "dummy_data"
+
+
+class TestCassava(tfds.testing.DatasetBuilderTestCase):
+    DATASET_CLASS = scd.CassavaLeafDisease
+    EXAMPLE_DIR = DUMMY_DATA / "cassava-leaf-disease-classification"
+    BUILDER_CONFIG_NAMES_TO_TEST = ["192px", "original_raw"]
+    SPLITS = {**{f"fold{k}": 6 for k in range(5)}, "test": 3}
+    SKIP_TF1_GRAPH_MODE = True
+
+
+class TestSartorius(tfds.testing.DatasetBuilderTestCase):
+    DATASET_CLASS = scd.SartoriusCells
+    EXAMPLE_DIR = DUMMY_DATA / "sartorius-cell-instance-segmentation"
+    BUILDER_CONFIG_NAMES_TO_TEST = ["original_fold0"]
+    SPLITS = {"train": 19, "validation": 5, "test": 3, "unlabeled": 4}
+    SKIP_TF1_GRAPH_MODE = True
+
+
+class TestHubmap(tfds.testing.DatasetBuilderTestCase):
+    DATASET_CLASS = scd.HubmapOrgans
+    EXAMPLE_DIR = DUMMY_DATA / "hubmap-organ-segmentation"
+    BUILDER_CONFIG_NAMES_TO_TEST = ["64px_fold4"]
+    SPLITS = {"train": 20, "validation": 5, "test": 3}
+    SKIP_TF1_GRAPH_MODE = True
