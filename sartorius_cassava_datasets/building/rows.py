@@ -44,12 +44,11 @@ class ImageRows:
 
     def value(self, column: str, parser: Callable[[str], T]) -> T | None:
         """The value that all the rows agree on; None after a fault."""
-        return self._agreed(column, parser, self.rows)
+        return self._agreed(column, parser, list(self._spellings(column).values()))
 
     def optional(self, column: str, parser: Callable[[str], T], default: T) -> T:
         """Like `value`, for a column whose cells may be empty."""
-        blank = {text for text in {row[column] for row in self.rows} if is_missing(text)}
-        rows = [row for row in self.rows if row[column] not in blank] if blank else self.rows
+        rows = [row for text, row in self._spellings(column).items() if not is_missing(text)]
         value = self._agreed(column, parser, rows)
         return default if value is None else value
 
@@ -63,14 +62,20 @@ class ImageRows:
             return None
         return height, width
 
+    def _spellings(self, column: str) -> dict[str, Row]:
+        """The first row of each different text, so that 790 equal rows are not 790 faults."""
+        first: dict[str, Row] = {}
+        for row in self.rows:
+            first.setdefault(row[column], row)
+        return first
+
     def _agreed(self, column: str, parser: Callable[[str], T], rows: Sequence[Row]) -> T | None:
         first: tuple[Row, T] | None = None
-        accepted = None
         for row in rows:
-            if row[column] == accepted or (value := self.parse(row, column, parser)) is None:
+            if (value := self.parse(row, column, parser)) is None:
                 continue
             if first is None:
-                first, accepted = (row, value), row[column]
+                first = row, value
             elif not _same(value, first[1]):
                 self.refuse(
                     row,
