@@ -23,7 +23,7 @@ from sartorius_cassava_datasets.formats import tfrecord
 from sartorius_cassava_datasets.formats.examples import encode_example
 from sartorius_cassava_datasets.formats.paths import PathLike, is_local
 from sartorius_cassava_datasets.records.layouts import LAYOUTS, Layout, Source
-from sartorius_cassava_datasets.records.wording import listed, printable
+from sartorius_cassava_datasets.records.wording import listed, printable, quoted
 
 _LABELLED = ("train", "valid")
 _SHARDS = 4
@@ -64,7 +64,7 @@ def export_records(
     plan = _plan(prepared, chosen, groups, dataset, whole=split is None)
     # Whether folds or train and valid, labelled files of two exports must not end up together.
     pattern = chosen.name_pattern(dataset, _LABELLED if split is None else list(groups))
-    existing = _existing(folder, pattern.fullmatch, overwrite)
+    existing = _existing(folder, lambda file: file in plan or pattern.fullmatch(file), overwrite)
 
     total = sum(map(len, plan.values()))
     with _staging(folder) as staging:
@@ -90,17 +90,17 @@ def _open(name: str, layout: Layout, data_dir: PathLike | None, split: str | Non
         open_prepared(name, data_dir)  # Says so if the name is only misspelt.
         raise UsageError(f"{name} is imported. Only {listed(list(REGISTERED))} can be exported.")
     competition, config = parsed.competition, parsed.config
-    if not _suits(layout, competition):
-        others = [_example(layout, c) for c in REGISTERED.values() if _suits(layout, c)]
+    if lacking := _lacking(layout, competition):
+        others = [_example(layout, c) for c in REGISTERED.values() if not _lacking(layout, c)]
         own = [
-            f"--layout {other.name} for {_example(other, competition)}"
+            f"{_example(other, competition)} --layout {other.name}"
             for other in LAYOUTS.values()
-            if _suits(other, competition)
+            if not _lacking(other, competition)
         ]
         raise UsageError(
-            f"The {layout.name} layout needs the features {listed(sorted(layout.needs))}, which "
-            f"{parsed.name} does not all have. It suits {listed(others)}."
-            + f" This dataset has {listed(own)}."
+            f"The {layout.name} layout needs {listed(lacking)}, which {parsed.name} does not have. "
+            f"It suits {listed(others)}."
+            + f" For this dataset use {listed(own, 'or')}."
             * bool(own)
         )
     nearest = layout.nearest_config(config, competition)
@@ -116,8 +116,9 @@ def _open(name: str, layout: Layout, data_dir: PathLike | None, split: str | Non
     return open_prepared(f"{parsed.name}/{config.name}{version}", data_dir)
 
 
-def _suits(layout: Layout, competition: Competition) -> bool:
-    return layout.suits_dataset(dataset_features(competition, Config(None)).keys())
+def _lacking(layout: Layout, competition: Competition) -> list[str]:
+    features = dataset_features(competition, Config(None))
+    return [quoted(name) for name in sorted(layout.needs) if name not in features]
 
 
 def _example(layout: Layout, competition: Competition) -> str:
@@ -138,7 +139,7 @@ def _groups(prepared: Prepared, split: str | None) -> dict[str, list[ExampleRow]
             f"{prepared.full_name} has no split {split!r}, only {listed(list(prepared.splits))}."
         )
     if split is not None:
-        return {split.replace("validation", "valid"): prepared.rows(split)}
+        return {"valid" if split == "validation" else split: prepared.rows(split)}
     if "validation" in prepared.splits:
         return {"train": prepared.rows("train"), "valid": prepared.rows("validation")}
     return {"train": prepared.rows("+".join(s for s in prepared.splits if fold_of(s) >= 0))}
@@ -161,7 +162,8 @@ def _plan(
     for split, rows in groups.items():
         parts = dict(_cut(rows, layout.files))
         for number, part in parts.items():
-            names = {"dataset": dataset, "split": split, "files": len(parts), "count": len(part)}
+            word = "train" if layout.files == "one a fold" and fold_of(split) >= 0 else split
+            names = {"dataset": dataset, "split": word, "files": len(parts), "count": len(part)}
             plan[layout.file_name.format(number=number, **names)] = part
     return plan
 

@@ -110,7 +110,9 @@ def import_records(
 
 def splits_by_name(paths: Sequence[str]) -> dict[str, list[str]]:
     """Sorts files into splits by a word in their name, else in their folder's, else into train."""
-    names = [[part.lower() for part in reversed(re.split(r"[/\\]", path)[-2:])] for path in paths]
+    # One folder's name tells no files apart, and may be anything: `test_run`.
+    depth = 2 if len(set(map(os.path.dirname, paths))) > 1 else 1
+    names = [re.split(r"[/\\]", path.lower())[::-1][:depth] for path in paths]
     # In `fold0_train` and `fold0_valid` the fold only says which split of the data this is.
     folds_count = not any(_SPLIT_WORDS["validation"].search(parts[0]) for parts in names)
     splits: dict[str, list[str]] = {}

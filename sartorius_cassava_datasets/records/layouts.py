@@ -49,9 +49,6 @@ class Layout:
     compressed: bool = False
     needs_jpeg_bytes: bool = False
 
-    def suits_dataset(self, features: Collection[str]) -> bool:
-        return self.needs.issubset(features)
-
     def nearest_config(self, config: Config, competition: Competition) -> Config:
         """The config most like this one that suits the layout; the same one if it does."""
         size = self.size

@@ -32,16 +32,25 @@ def guess_dtype(samples: Sequence[bytes], item_limit: int) -> str | None:
             halves_alike = not _unlike(data[1::4], data[3::4])
             if not (halves_alike and halves[::2].any()):
                 return "float32"
-        for dtype in ("int64", "int32"):
-            size = np.dtype(dtype).itemsize
-            if item_limit % size == 0 and _are_small(data.view(dtype), size):
+        for dtype, bits in (("int64", 32), ("int32", 20)):
+            # A mask of a wide type uses its lowest byte only; a stack of masks uses any.
+            bound = 1 << (8 if is_binary(samples) else bits)
+            if item_limit % np.dtype(dtype).itemsize == 0 and _are_small(data.view(dtype), bound):
                 return dtype
         # In RGBA, too, even bytes are unlike odd ones; but there the odd ones differ as well.
         if item_limit % 2 == 0 and _unlike(data[::2], data[1::2]):
-            if _unlike(data[1::4], data[3::4]):
+            if _unlike(data[1::4], data[3::4]) or (is_binary(samples) and data[1::2].any()):
                 return "uint8"
             return "float16" if _are_half_pixels(data.view("<f2")) else "uint16"
     return "uint8"
+
+
+def is_binary(samples: Sequence[bytes]) -> bool:
+    """Whether the samples are a mask's bytes: zeros, and ones or 255s."""
+    return any(
+        not any(sample.translate(None, values) for sample in samples)
+        for values in (b"\0\1", b"\0\xff")
+    )
 
 
 def _are_floats(data: np.ndarray, dtype: str) -> bool:
@@ -51,9 +60,8 @@ def _are_floats(data: np.ndarray, dtype: str) -> bool:
     return len(sizes) > 0 and bool(np.mean((sizes > 1e-9) & (sizes < 1e9)) > 0.98)
 
 
-def _are_small(numbers: np.ndarray, size: int) -> bool:
+def _are_small(numbers: np.ndarray, bound: int) -> bool:
     """A few stray bytes of a sparse mask can fall on a word's low end by chance; many cannot."""
-    bound = 1 << (4 * size if size == 8 else 20)
     return bool(np.count_nonzero(numbers) >= 8 and -bound < numbers.min() <= numbers.max() < bound)
 
 
@@ -92,16 +100,19 @@ def shapes_by_rows(samples: Sequence[np.ndarray], elements: int) -> list[tuple[i
             np.nan_to_num(sample.astype(np.float64), posinf=0, neginf=0) for sample in samples
         ]
         shapes = image_shapes(elements)
-        if not signals or not shapes:
+        if not shapes or not all(map(len, signals)) or not signals:
             return []
         channels = _channels(signals, elements)
+        # The fewer the pixels, the deeper a dip must be not to be chance.
+        chance = 6 / math.sqrt(sum(map(len, signals)) / channels)
+        margin = max(0.15, min(3 * chance, 0.4), chance)
         scores = {}
         for height, width, depth in shapes:
             row, shift = width * depth, max(width // 8, 2) * depth
             if depth == channels and 2 * row < len(signals[0]):
                 here, left, right = (_change(signals, row + step) for step in (0, -shift, shift))
                 # A smooth picture changes little over any short distance; only a dip is a row.
-                if here < 0.85 * min(left, right):
+                if here < (1 - margin) * min(left, right):
                     scores[height, width, depth] = here
     return [shape for shape, score in scores.items() if score <= 1.02 * min(scores.values())]
 
@@ -111,18 +122,18 @@ def _channels(signals: Sequence[np.ndarray], elements: int) -> int:
     for channels in (3, 4):
         if elements % channels == 0:
             lanes = [_change(signals, 1, lane, channels) for lane in range(channels)]
-            spread = _change(signals, channels) < 0.9 * _change(signals, 1)
-            if spread or min(lanes) < 0.6 * max(lanes):
+            spread = _change(signals, channels) < 0.8 * _change(signals, 1)
+            if spread or min(lanes) < 0.4 * max(lanes):
                 return channels
     return 1
 
 
 def _change(signals: Sequence[np.ndarray], lag: int, start: int = 0, step: int = 0) -> float:
-    """The mean difference between values `lag` apart, among an even spread of them."""
+    """The mean squared difference between values `lag` apart, among an even spread of them."""
     total = 0.0
     for signal in signals:
         # A step with no small factor visits every channel and column.
         stride = step or len(signal) // _PAIRS // 6 * 6 + 1
         if len(signal) > lag + start:
-            total += np.abs(signal[start + lag :: stride] - signal[start:-lag:stride]).mean()
+            total += np.square(signal[start + lag :: stride] - signal[start:-lag:stride]).mean()
     return total

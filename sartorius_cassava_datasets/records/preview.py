@@ -60,6 +60,8 @@ def _drawn(inspection: Inspection, roles: Roles, image: Field) -> Iterator[list[
             caption = "\n".join(lines or [f"record {item.example.place.record}"])
             tiles = [Tile(pictures.to_picture(pixels, _SIDE), caption)]
             if mask and labels is not None:
+                if mask.encoding == "JPEG":  # Its noise would be drawn as hundreds of ids.
+                    labels = (labels[..., :1] > labels.max(initial=0) // 2).astype(np.uint8)
                 if not all(labels.shape[:2]):
                     labels = np.zeros(pixels.shape[:2], np.uint8)
                 planes = f", {labels.shape[2]} planes" if labels.shape[2:] > (1,) else ""

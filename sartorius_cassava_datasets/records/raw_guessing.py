@@ -18,7 +18,7 @@ from sartorius_cassava_datasets.records.wording import listed, quoted
 _DTYPE_OF_SIZE = {1: "uint8", 2: "uint16", 4: "float32", 8: "float64"}
 _MIN_IMAGE_BYTES = 48
 _MAX_VECTOR = 4096
-_CHOICES_SHOWN = 6
+_CHOICES_SHOWN = 4
 _DENSE_IMAGE = Form("float32", (520, 704, 3))
 
 
@@ -34,9 +34,24 @@ class Context:
 
 def guess_raw(field: Field, key: KeySurvey, context: Context, dtype: str | None) -> Field | None:
     """Completes `field` as a raw buffer, of `dtype` if that is given; None if it is none."""
+    samples = [sample for _, sample in key.samples]
+    whole = usual(key.lengths) or key.lengths.divisor
+    seen = dtype or pixel_guessing.guess_dtype(samples, whole)
+    found = _guess(field, key, context, dtype, seen)
+    # In a stack of masks a sample may show one object only, whose bytes then pass for wide ones.
+    if found and not dtype and seen not in (None, "uint8") and pixel_guessing.is_binary(samples):
+        dense = field.key == "label" and _DENSE_IMAGE in (
+            (p.dtype, p.shape) for p in context.pictures
+        )
+        if dense or (found.shape or ())[2:] not in ((), (1,)):
+            return _guess(field, key, context, None, "uint8")
+    return found
+
+
+def _guess(
+    field: Field, key: KeySurvey, context: Context, dtype: str | None, seen: str | None
+) -> Field | None:
     length = usual(key.lengths)
-    whole = length or key.lengths.divisor
-    seen = dtype or pixel_guessing.guess_dtype([sample for _, sample in key.samples], whole)
     field = dataclasses.replace(field, encoding="raw", dtype=seen or "uint8", guessed=True)
     elements = (length or 0) // _size(field.dtype)
     arrays = [_array(sample, field.dtype) for size, sample in key.samples if size == length]
@@ -100,6 +115,8 @@ def _stated_form(
         dtype = dtype if dtype and ratios.divisor % _size(dtype) == 0 else "uint8"
         return Form(dtype, (*stated, None))
     ratio = usual(ratios)
+    if len(keys) > 2 and ratios.low == 0 and fields.named_like_mask(name):
+        return None  # A stack with no planes: `depth` is the image's.
     if not ratio or ratio < 0 or 2 * ratios.seen[ratio].count < ratios.total:
         return None
     whole_shape = len(stated) > 2 or (len(keys) == 1 and "shape" in keys[0].lower())
@@ -168,7 +185,7 @@ def _from_length(
     *,
     is_array: bool,
 ) -> Field | None:
-    """With nothing else to go by, takes a square image if only one fits, and else asks."""
+    """A length alone settles no image's shape: 32 x 32 x 3 is also 48 x 64. The user is asked."""
     pictorial = fields.named_like_picture(field.key)
     if not (is_array or pictorial or (length and dtype not in (None, "uint8"))):
         if not length or length <= _MAX_VECTOR:
@@ -186,14 +203,8 @@ def _from_length(
     vector = not (pictorial or by_rows) and (elements or 0) <= _MAX_VECTOR
     if vector or (length and not forms):
         return dataclasses.replace(field, shape=flat, basis="the values")
-    squares = [form for form in forms if form.shape[0] == form.shape[1]]
-    if len(squares) == 1 and not by_rows:
-        basis = "the length, which only one square image has"
-        return dataclasses.replace(
-            field, dtype=squares[0].dtype, shape=squares[0].shape, basis=basis
-        )
-    likeliest = squares if len(squares) > 1 else forms or [Form(field.dtype, flat)]
-    choices = tuple(likeliest[:_CHOICES_SHOWN])
+    forms.sort(key=lambda form: form.shape[0] != form.shape[1])
+    choices = tuple(forms[:_CHOICES_SHOWN]) or (Form(field.dtype, flat),)
     return dataclasses.replace(field, shape=flat, basis="the values", choices=choices)
 
 

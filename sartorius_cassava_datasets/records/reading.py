@@ -8,7 +8,7 @@ import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from tensorflow_datasets.core.utils.lazy_imports_utils import tensorflow as tf
+import tensorflow as tf
 
 from sartorius_cassava_datasets.errors import DataWarning
 from sartorius_cassava_datasets.records import decoding

@@ -213,7 +213,6 @@ def survey_files(
             on_record(len(item.serialized))
         else:
             survey.add_unreadable(item)
-        del item  # Or it would stay in memory beside the next one, and each may be 289 MB.
         if number == limit:
             survey.complete = False
             for file in survey.files:

@@ -1,0 +1,174 @@
+"""`scd import` beyond the five layouts: versions, splits, skipping, and awkward values."""
+
+import json
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import tensorflow as tf
+import tensorflow_datasets as tfds
+
+import sartorius_cassava_datasets as scd
+from sartorius_cassava_datasets.records.importing import splits_by_name
+from tests.records import plain
+from tests.records.helpers import assert_same, described, parsed
+
+IMAGE = plain.photo(0, 24, 32)
+
+
+@pytest.fixture
+def run_import(run_scd, tmp_path):
+    return lambda *arguments: run_scd("import", *arguments, "--data-dir", tmp_path / "data")
+
+
+def load(tmp_path, name="mine", split="train"):
+    config = tfds.ReadConfig(interleave_cycle_length=1)
+    return tfds.load(name, split=split, data_dir=tmp_path / "data", read_config=config)
+
+
+def test_features_are_typed(layout, run_import, tmp_path):
+    run_import(layout("kaggle")[0], "--name", "mine")
+    features = tfds.builder("mine", data_dir=tmp_path / "data").info.features
+    assert isinstance(features["image"], tfds.features.Image)
+    assert isinstance(features["image_name"], tfds.features.Text)
+    assert features["target"].num_classes == 3
+
+
+def test_awkward_values_come_back_as_every_reader_gives_them(run_import, tmp_path):
+    rows, expected = [], []
+    for n in (1, 2):
+        tensors = {
+            "ragged": IMAGE[:n, :n].astype(np.int16),
+            "flag": np.array(n == 1),
+            "strings": np.array([b"a", b"\xff"] * n, object),
+            "nothing": np.zeros((0, 4), np.float32),
+            "huge": np.array([2**64 - n], np.uint64),
+        }
+        same = {"floats": [0.5] * n, "words": [b"w"] * n, "blob": b"\0\xff" * n, "none": []}
+        wide = IMAGE[..., :1].astype(np.uint16) * 200
+        rows.append(same | {key: plain.tensor(value) for key, value in tensors.items()})
+        rows[-1]["wide"] = plain.png(wide)
+        expected.append(same | tensors | {"wide": wide})
+    rows[0] |= {"label": 1, "mask": plain.png(IMAGE)}
+    expected[0] |= {"label": 1, "mask": IMAGE}
+    expected[1] |= {"label": -1, "mask": np.zeros((0, 0, 3), np.uint8)}
+    path = plain.write(tmp_path / "a.tfrec", rows)
+    assert run_import(path, "--name", "mine").code == 0
+    with pytest.warns(scd.DataWarning):
+        datasets = [load(tmp_path), scd.read_tfrecords(path), parsed(path)]
+    for dataset in datasets:
+        assert_same(dataset, expected)
+
+
+def test_bad_records_stop_an_import_or_are_counted(run_import, run_scd, tmp_path):
+    sound = plain.jpeg(plain.photo(0, 64, 64))
+    ruined = sound[:-200] + b"\xff\xd9"  # Only decoding shows it.
+    rows = [{"id": n, "image": ruined if n == 3 else sound} for n in range(6)]
+    rows[4]["id"] = b"four"
+    path = plain.write(tmp_path / "a.tfrec", rows)
+    data = bytearray(path.read_bytes())
+    data[100] ^= 1
+    path.write_bytes(data)
+    refused = run_import(path, "--name", "mine")
+    assert (refused.code, "--skip-bad" in refused.stderr) == (1, True)
+    assert not (tmp_path / "data").exists()
+
+    result = json.loads(run_import(path, "--name", "mine", "--skip-bad", "--json").stdout)
+    assert (result["examples"], result["skipped"]) == ({"train": 3}, 3)
+    assert [int(row["id"]) for row in load(tmp_path)] == [1, 2, 5]
+    folder = tmp_path / "data/mine/1.0.0"
+    skipped = json.loads((folder / "manifest.json").read_text())["skipped"]
+    assert [fault["problem"].split(" (")[0] for fault in skipped] == [
+        "record 0",
+        "record 3",
+        "record 4",
+    ]
+    shard = next(folder.glob("*.tfrecord-*"))
+    shard.write_bytes(shard.read_bytes()[:-1])
+    assert run_scd("verify", "mine", "--data-dir", tmp_path / "data").code == 1
+
+
+def test_an_import_is_replaced_only_on_request_and_versions_coexist(run_import, tmp_path):
+    first, second = (plain.write(tmp_path / f"{n}.tfrec", [{"id": n}]) for n in (1, 2))
+    assert run_import(first, "--name", "mine").code == 0
+    assert run_import(second, "--name", "mine").code == 2
+    assert run_import(second, "--name", "mine:2.0.0", "--split", "extra").code == 0
+    assert_same(load(tmp_path, "mine:1.0.0"), [{"id": 1}])
+    assert_same(load(tmp_path, "mine", "extra"), [{"id": 2}])
+    assert run_import(second, "--name", "mine", "--overwrite").code == 0
+    assert_same(load(tmp_path, "mine:1.0.0"), [{"id": 2}])
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["mnist", "sartorius_cells", "MyData", "my-data", "../up", "a:1.*.*", "downloads", "a/.."],
+)
+def test_a_name_that_tfds_would_misread_is_refused(run_import, tmp_path, name):
+    assert run_import(plain.write(tmp_path / "a.tfrec", [{"id": 1}]), "--name", name).code == 2
+    assert not (tmp_path / "data").exists()
+
+
+def test_another_tools_dataset_is_never_overwritten(run_import, tmp_path):
+    (tmp_path / "data/mine/1.0.0").mkdir(parents=True)
+    path = plain.write(tmp_path / "a.tfrec", [{"id": 1}])
+    assert "not made by scd" in run_import(path, "--name", "mine", "--overwrite").stderr
+
+
+@pytest.mark.parametrize(
+    "splits",
+    [
+        {"train": ["d/ld_train00-9.tfrec", "d/latest.tfrec"], "test": ["d/ld_test00-1.tfrec"]},
+        {"train": ["test/fold0_train.tfrec"], "validation": ["test/fold0_valid.tfrec"]},
+        {"fold0": ["d/train_fold0.tfrec"], "fold1": ["d/cells-fold1.tfrecord-00000-of-00008"]},
+        {"train": ["test_run/0.tfrec", "test_run/1.tfrec"]},
+        {"train": ["train_tfrecords/0.tfrec"], "test": ["test_tfrecords/0.tfrec"]},
+    ],
+)
+def test_splits_follow_the_names(splits):
+    assert splits_by_name([path for paths in splits.values() for path in paths]) == splits
+
+
+def test_our_own_shards_are_read_as_tfds_reads_them(prepare, run_import, tmp_path):
+    data_dir = prepare("sartorius_cells/original_raw")
+    folder = f"{data_dir}/sartorius_cells/original_raw"
+    assert not any(key["guess"] for key in described(folder)["keys"].values())
+    assert run_import(folder, "--name", "mine").code == 0
+    ours = tfds.load("sartorius_cells/original_raw", split="fold0", data_dir=data_dir)
+    wanted = {int(row["index"]): row for row in ours.as_numpy_iterator()}
+    for dataset in (scd.read_tfrecords(f"{folder}/*/*fold0*"), load(tmp_path, split="fold0")):
+        rows = {int(row["index"]): row for row in dataset.as_numpy_iterator()}
+        assert rows.keys() == wanted.keys()
+        for index, row in wanted.items():
+            np.testing.assert_array_equal(rows[index]["instance_map/value"], row["instance_map"])
+            np.testing.assert_array_equal(rows[index]["instances/runs"], row["instances"]["runs"])
+
+
+def test_bfloat16_is_read_as_it_is_and_imported_as_float32(run_import, tmp_path):
+    value = tf.constant([1.5, -300.0], tf.bfloat16)
+    path = plain.write(tmp_path / "a.tfrec", [{"a": plain.tensor(value)}])
+    run_import(path, "--name", "mine")
+    assert_same(scd.read_tfrecords(path), [{"a": value.numpy()}])
+    assert_same(load(tmp_path), [{"a": np.array([1.5, -300], np.float32)}])
+
+
+def test_the_three_commands_do_not_import_tensorflow(layout, prepare, tmp_path):
+    data_dir = prepare("sartorius_cells/original_raw")
+    script = """
+import json, sys
+from sartorius_cassava_datasets import cli
+for arguments in json.loads(sys.argv[1]):
+    try:
+        cli.main(arguments)
+    except SystemExit as end:
+        assert not end.code, arguments
+    assert "tensorflow" not in sys.modules, arguments
+"""
+    folder, out = str(layout("jpeg")[0]), f"--out={tmp_path}"
+    commands = [
+        ["inspect", folder, f"{out}/grid.png"],
+        ["import", folder, "--name", "mine", f"--data-dir={tmp_path}"],
+        ["export", "sartorius_cells/original_raw", "--layout=dense", out, f"--data-dir={data_dir}"],
+    ]
+    run = subprocess.run([sys.executable, "-c", script, json.dumps(commands)], capture_output=True)
+    assert run.returncode == 0, run.stderr.decode()
