@@ -28,6 +28,12 @@ def jitter(image: tf.Tensor, strength: float, seed: tf.Tensor) -> tf.Tensor:
     return tf.reshape(tf.clip_by_value(pixels + shift, 0, 255), image.shape)
 
 
+def scales_before_resizing(options: Preprocess) -> bool:
+    """Whether `finish` gives the same, but for rounding, before a bilinear resize as after it."""
+    linear = options.scaling in ("unit", "centered") and options.dtype == "float32"
+    return linear and not options.color_jitter
+
+
 def finish(image: tf.Tensor, options: Preprocess) -> tf.Tensor:
     """Turns uint8 or float32 values of 0 to 255 into what the model takes."""
     if options.rgb and image.shape[-1] == 1:
@@ -46,7 +52,7 @@ def finish(image: tf.Tensor, options: Preprocess) -> tf.Tensor:
         height, width, _ = image.shape
         rows = tf.reshape(image, [height, -1]) - np.tile(_IMAGENET_MEAN, width)
         image = tf.reshape(rows / np.tile(_IMAGENET_DEVIATION, width), image.shape)
-    return to_dtype(image, tf.as_dtype(options.dtype))
+    return tf.cast(image, options.dtype)
 
 
 def to_dtype(image: tf.Tensor, dtype: tf.DType) -> tf.Tensor:

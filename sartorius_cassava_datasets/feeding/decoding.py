@@ -27,7 +27,8 @@ def decode(record: Example, name: str, plan: Plan) -> tf.Tensor:
     else:
         dtype = tf.uint8 if name == "image" else tf.as_dtype(plan.competition.masks[name][0])
         pixels = tf.io.decode_png(pixels, channels, dtype)
-    return tf.ensure_shape(pixels, (*(plan.stored_size or (None, None)), channels))
+    shape = [*(plan.stored_size or (None, None)), channels]
+    return pixels if pixels.shape == shape else tf.ensure_shape(pixels, shape)
 
 
 def decode_window(record: Example, window: tf.Tensor, plan: Plan) -> tf.Tensor:

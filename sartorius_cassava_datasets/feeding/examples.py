@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 
 import tensorflow as tf
@@ -22,10 +23,15 @@ def make_example(
 ) -> Example:
     """`seed_for(purpose)` gives this example's seed for one use."""
     options = plan.options
-    example = _pixels_and_shapes(record, plan, seed_for)
-    if plan.training and options.color_jitter:
-        example["image"] = colors.jitter(example["image"], options.color_jitter, seed_for("color"))
-    example["image"] = colors.finish(example["image"], options)
+    orientation = geometry.random_orientation(
+        plan.flips, plan.quarter_turns, plan.output_size, seed_for("orientation")
+    )
+    if plan.inception_crop:
+        example = {"image": _inception_crop(record, plan, orientation, seed_for)}
+    elif not plan.training and options.central_crop < 1:
+        example = {"image": _color(_central_crop(record, plan), plan, seed_for)}
+    else:
+        example = _image_and_shapes(record, plan, orientation, seed_for)
     example["index"] = record["index"]
     if "label" in plan.targets:
         label = tf.cast(record[plan.competition.class_feature], tf.int32)
@@ -39,20 +45,35 @@ def make_example(
     return _run_hook(hook, example, seed_for("hook")) if hook else example
 
 
-def _pixels_and_shapes(record: Example, plan: Plan, seed_for: SeedFor) -> Example:
-    size = plan.output_size
-    full = decoding.stored_size(record, plan)
-    orientation = geometry.random_orientation(
-        plan.flips, plan.quarter_turns, size, seed_for("orientation")
-    )
-    if plan.inception_crop:
-        window = geometry.inception_window(full, plan.options.min_crop_area, seed_for("crop"))
-        image = tf.image.resize(decoding.decode_window_to_shrink(record, window, plan), size)
-        return {"image": geometry.orient(image, orientation)}
-    if not plan.training and plan.options.central_crop < 1:
-        window = geometry.central_window(full, plan.options.central_crop)
-        return {"image": geometry.resize_image(decoding.decode_window(record, window, plan), size)}
+def _color(image: tf.Tensor, plan: Plan, seed_for: SeedFor) -> tf.Tensor:
+    if plan.training and plan.options.color_jitter:
+        image = colors.jitter(image, plan.options.color_jitter, seed_for("color"))
+    return colors.finish(image, plan.options)
 
+
+def _inception_crop(
+    record: Example, plan: Plan, orientation: geometry.Orientation, seed_for: SeedFor
+) -> tf.Tensor:
+    full, size = decoding.stored_size(record, plan), plan.output_size
+    window = geometry.inception_window(full, plan.options.min_crop_area, seed_for("crop"))
+    image = decoding.decode_window_to_shrink(record, window, plan)
+    # A window averages 0.4 of the image. Flip and scale where there are fewer pixels.
+    small = plan.stored_size and 0.4 * math.prod(plan.stored_size) < math.prod(size)
+    if small and colors.scales_before_resizing(plan.options):
+        image = colors.finish(geometry.orient(image, orientation), plan.options)
+        return tf.image.resize(image, size)
+    return _color(geometry.orient(tf.image.resize(image, size), orientation), plan, seed_for)
+
+
+def _central_crop(record: Example, plan: Plan) -> tf.Tensor:
+    window = geometry.central_window(decoding.stored_size(record, plan), plan.options.central_crop)
+    return geometry.resize_image(decoding.decode_window(record, window, plan), plan.output_size)
+
+
+def _image_and_shapes(
+    record: Example, plan: Plan, orientation: geometry.Orientation, seed_for: SeedFor
+) -> Example:
+    full, size = decoding.stored_size(record, plan), plan.output_size
     resized = tf.constant(plan.resize_to) if plan.resize_to else full
     corner = geometry.random_corner(resized, size, seed_for("crop")) if plan.crop_to else (0, 0)
 
@@ -64,7 +85,7 @@ def _pixels_and_shapes(record: Example, plan: Plan, seed_for: SeedFor) -> Exampl
             pixels = geometry.crop(pixels, corner, size)
         return geometry.orient(pixels, orientation)
 
-    example = {"image": place("image", geometry.resize_image)}
+    example = {"image": _color(place("image", geometry.resize_image), plan, seed_for)}
     for name in plan.mask_features:
         example[name] = place(name, geometry.resize_mask)
     if "instance_map" in example:

@@ -40,10 +40,9 @@ def when(condition: tf.Tensor | None, change: Callable[[Any], Any], value: Any) 
 
 
 def orient(pixels: tf.Tensor, orientation: Orientation) -> tf.Tensor:
-    shape = pixels.shape
     if orientation.mirror_x is None:
         return pixels
-    if shape[-1] == 1:
+    if pixels.shape[-1] == 1:
         # TensorFlow reverses a last axis of one several times slower than none.
         pixels = tf.squeeze(pixels, -1)
     axes = [1, 0, 2][: pixels.shape.rank]
@@ -113,7 +112,7 @@ def inception_window(full: tf.Tensor, min_area: float, seed: tf.Tensor) -> tf.Te
         max_attempts=100,
         use_image_if_no_bounding_boxes=True,
     )
-    return tf.concat([corner[:2], size[:2]], 0)
+    return tf.gather(tf.concat([corner, size], 0), [0, 1, 3, 4])
 
 
 def central_window(full: tf.Tensor, fraction: float) -> tf.Tensor:

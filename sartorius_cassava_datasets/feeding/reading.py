@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import dataclasses
 import math
-from collections.abc import Callable, Sequence
+import os
+import warnings
+from collections.abc import Callable
 from typing import Any
 
 import tensorflow as tf
@@ -17,6 +19,19 @@ _OPEN_SHARDS = 16
 _READ_BUFFER_BYTES = 256 << 10
 # Parallel reading holds about 100 records ahead, which is too much of records larger than this.
 _PARALLEL_RECORD_BYTES = 2 << 20
+# One thread reads local files as fast as this many cores preprocess, and saves the hand-overs.
+_CORES_FOR_ONE_READER = 4
+
+
+class _Only(tfds.decode.PartialDecoding):
+    """Parses only the named features. TFDS's own matching logs a deprecation warning for each."""
+
+    def __init__(self, names: set[str], decoders: dict[str, Any]) -> None:
+        super().__init__(names, decoders)
+        self._names = sorted(names)
+
+    def extract_features(self, features: Any) -> Any:
+        return tfds.features.FeaturesDict({name: features[name] for name in self._names})
 
 
 @dataclasses.dataclass(frozen=True)
@@ -43,7 +58,10 @@ class Share:
             first += piece.take
         return pieces
 
-    def read(self, *, shuffle_files: bool = False, **settings: Any) -> tf.data.Dataset:
+    def read(
+        self, *, parallel: bool, shuffle_files: bool = False, **settings: Any
+    ) -> tf.data.Dataset:
+        """The order does not depend on `parallel`."""
         features = self.builder.info.features
         encoded = {
             name: tfds.decode.SkipDecoding()
@@ -59,12 +77,18 @@ class Share:
             override_buffer_size=_READ_BUFFER_BYTES,
             **settings,
         )
-        return self.builder.as_dataset(
-            split=self.split,
-            shuffle_files=shuffle_files,
-            decoders=tfds.decode.PartialDecoding(self.features, decoders=encoded),
-            read_config=config,
-        )
+        if not parallel:
+            # Set afterwards, because the constructor takes None for AUTOTUNE.
+            config.num_parallel_calls_for_decode = None
+            config.num_parallel_calls_for_interleave_files = None
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "The `deterministic` argument has no effect")
+            return self.builder.as_dataset(
+                split=self.split,
+                shuffle_files=shuffle_files,
+                decoders=_Only(self.features, encoded),
+                read_config=config,
+            )
 
 
 def read_once(share: Share) -> tf.data.Dataset:
@@ -72,7 +96,7 @@ def read_once(share: Share) -> tf.data.Dataset:
     if not share.positions:
         # An idle host still needs a dataset of the right structure.
         return read_once(dataclasses.replace(share, positions=range(1))).take(0)
-    return share.read(interleave_cycle_length=1, num_parallel_calls_for_interleave_files=None)
+    return share.read(parallel=_parallel_reading_pays(share.builder), interleave_cycle_length=1)
 
 
 def read_forever(
@@ -87,9 +111,7 @@ def read_forever(
     and reads only the beginning of the current one.
     """
     count = len(share.positions)
-    record_bytes = _record_bytes(share.builder.info.splits.values())
-    buffer = min(count, max(SHUFFLE_BYTES // record_bytes, 4))
-    readers = tf.data.AUTOTUNE if record_bytes <= _PARALLEL_RECORD_BYTES else None
+    buffer = min(count, max(SHUFFLE_BYTES // _record_bytes(share.builder), 4))
 
     @tf.autograph.experimental.do_not_convert
     def read_epoch(epoch: tf.Tensor) -> tf.data.Dataset:
@@ -98,12 +120,12 @@ def read_forever(
             tf.random.set_seed(1)
         shard_seed, record_seed = tf.unstack(seeds.integers("order", epoch, 2))
         records = share.read(
+            parallel=_parallel_reading_pays(share.builder),
             shuffle_files=True,
             shuffle_seed=shard_seed,
             shuffle_reshuffle_each_iteration=False,
             interleave_cycle_length=_OPEN_SHARDS,
             interleave_block_length=1,
-            num_parallel_calls_for_interleave_files=readers,
         )
         if resample:
             records = resample(records, epoch)
@@ -115,7 +137,14 @@ def read_forever(
     return records.enumerate(start).prefetch(max(buffer // 4, 1))
 
 
-def _record_bytes(splits: Sequence[Any]) -> int:
+def _parallel_reading_pays(builder: Any) -> bool:
+    remote = "://" in os.fspath(builder.data_dir)
+    many_cores = (os.cpu_count() or 1) > _CORES_FOR_ONE_READER
+    return (remote or many_cores) and _record_bytes(builder) <= _PARALLEL_RECORD_BYTES
+
+
+def _record_bytes(builder: Any) -> int:
     """The mean size, as a power of two: the order must not hang on an encoder's last few bytes."""
+    splits = builder.info.splits.values()
     mean = sum(split.num_bytes for split in splits) / sum(split.num_examples for split in splits)
     return 1 << math.ceil(math.log2(max(mean, 1)))

@@ -72,6 +72,12 @@ def test_a_crop_larger_than_the_image_is_padded_with_zeros(data_dir):
             np.testing.assert_array_equal(row[key], np.pad(pixels, widths))
 
 
+def test_scaling_a_small_window_before_its_resize_changes_only_the_rounding(data_dir):
+    early = joined(train(CASSAVA, data_dir, 20, image_size=56, scaling="centered"), 1)
+    late = joined(train(CASSAVA, data_dir, 20, image_size=56, scaling="none"), 1)
+    np.testing.assert_allclose(early["image"] * 128 + 128, late["image"], atol=0.501)
+
+
 @pytest.mark.parametrize("config", ["original", "original_raw"])
 def test_inception_crops_have_the_recipes_areas_aspects_and_flips(ramps, config):
     name = f"cassava_leaf_disease/{config}_fold0"

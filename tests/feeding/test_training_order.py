@@ -73,7 +73,7 @@ def test_hosts_keep_to_their_own_examples_epoch_after_epoch(ramps):
 
 @pytest.mark.parametrize(
     ("name", "preprocess", "starts"),
-    [(CASSAVA, EVERYTHING, range(1, 7)), (SARTORIUS, scd.Preprocess(crop_size=24), [5])],
+    [(CASSAVA, EVERYTHING, [1, 2, 3, 4, 7]), (SARTORIUS, scd.Preprocess(crop_size=24), [5])],
     ids=["mixed and balanced", "segmentation"],
 )
 def test_start_step_resumes_bit_for_bit(data_dir, name, preprocess, starts):
@@ -102,14 +102,15 @@ def test_resuming_far_ahead_neither_replays_epochs_nor_preprocesses_what_it_skip
     assert min(positions) == 5 * start
 
 
-def test_one_seed_gives_the_same_batches_on_any_threads_and_any_global_seed(data_dir):
+def test_one_seed_gives_the_same_batches_on_any_cores_and_any_global_seed(ramps, monkeypatch):
     def run(threads, global_seed, seed):
+        monkeypatch.setattr("os.cpu_count", lambda: threads)
         tf.random.set_seed(global_seed)
         options = tf.data.Options()
         options.threading.private_threadpool_size = threads
         options.autotune.cpu_budget = threads
         dataset = scd.train_dataset(
-            CASSAVA, batch_size=8, data_dir=data_dir, preprocess=EVERYTHING, seed=seed
+            RAMPS, batch_size=8, data_dir=ramps, preprocess=EVERYTHING, seed=seed
         )
         return take(dataset.with_options(options), 8)
 
