@@ -105,11 +105,9 @@ def _scan_plain(file: IO[bytes]) -> Iterator[Record | Damage]:
                 yield Record(number, offset, body)
                 number, offset = number + 1, end
                 continue
-            problem, following = body, min(end, size)
+            problem = body
             # Where bytes were lost, the next record starts before the place that this one names.
-            file.seek(following)
-            if end != size and _length(file.read(HEADER_BYTES)) is None:
-                following = _find_header(file, offset + HEADER_BYTES, following, size)
+            following = _find_header(file, offset + HEADER_BYTES, min(end, size), size)
             wasted += length if end <= size else 0
         # Overlapping false headers would have the file read over and over.
         if wasted > 4 * size:

@@ -116,7 +116,11 @@ def _sources(files: Sequence[RecordFile]) -> Iterator[str]:
         group = list(run)
         option = f', compression_type="{compression}"' if compression else ""
         source = f"tf.data.TFRecordDataset({_file_list([file.path for file in group])}{option})"
-        yield f"{source}.take({group[0].sound_start})" if damaged else source
+        if damaged:
+            source += f".take({group[0].sound_start})"
+        if damaged and compression:  # TensorFlow inflates ahead, and so meets the damage sooner.
+            source += ".ignore_errors(log_warning=True)"
+        yield source
 
 
 def _file_list(paths: list[str]) -> str:

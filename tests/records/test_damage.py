@@ -66,6 +66,14 @@ def test_reading_goes_on_after_lost_or_added_bytes(path, removed, added):
     assert ids(described(path)) == [0, 1, 3, 4, 5]
 
 
+def test_a_loss_of_exactly_one_records_length_hides_no_record(path):
+    sizes = [300, 100, 100]
+    plain.write(path, [{"id": n, "text": b"x" * size} for n, size in enumerate(sizes)])
+    data = path.read_bytes()
+    path.write_bytes(data[:50] + data[50 + SIZE :])
+    assert ids(described(path)) == [1, 2]
+
+
 @pytest.mark.parametrize("shift", range(-13, 2))
 def test_a_header_is_found_across_the_edge_of_a_search_block(path, shift):
     path.write_bytes(b"\xee" * (record_scanning._SEARCH_BYTES + shift) + path.read_bytes())
@@ -127,6 +135,15 @@ def test_a_compressed_stream_that_was_not_closed_says_so(path, compress):
     report = described(path)
     assert ids(report) == [0, 1, 2, 3, 4, 5]
     assert "writer is not closed" in report["findings"][0]["problem"]
+
+
+def test_the_parser_runs_on_a_corrupt_gzip_stream(path, tmp_path):
+    path.write_bytes(gzip.compress(path.read_bytes()))
+    flip(path, -6)
+    plain.write(tmp_path / "more.tfrec", [{"id": 9, "text": b""}])
+    assert "the GZIP stream is corrupt" in described(path)["findings"][0]["problem"]
+    *start, last = (int(row["id"]) for row in parsed(tmp_path))
+    assert (start, last) == (list(range(len(start))), 9)
 
 
 def test_a_bad_record_in_a_sound_gzip_stream_is_passed(path):
