@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import sys
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,13 @@ import tensorflow_datasets as tfds
 import sartorius_cassava_datasets as scd
 
 PATHS = ("data_dir", "out")  # Of no use to someone who repeats a run.
+
+
+def run(main: Callable[[], None]) -> None:
+    try:
+        main()
+    except (scd.DataError, scd.UsageError) as error:
+        sys.exit(f"error: {error}")
 
 
 def make_parser(description: str | None, name: str) -> argparse.ArgumentParser:

@@ -9,7 +9,7 @@ from scipy import ndimage
 
 import sartorius_cassava_datasets as scd
 
-POOLINGS = 3  # So the sides of images and crops must be multiples of 8.
+POOLINGS = 3
 BACKGROUND, INSIDE, RIM = range(3)
 SMALLEST_CELL = 20  # Pixels.
 
@@ -46,16 +46,21 @@ def split_into_cells(probabilities: np.ndarray) -> np.ndarray:
 def main() -> None:
     parser = common.make_parser(__doc__, "sartorius_cells/original_fold0")
     training.add_options(parser, steps=2000, batch_size=8)
-    parser.add_argument("--crop-size", type=int, default=128, help="side of the training crops")
+    parser.add_argument("--crop-size", type=int, default=96, help="side of the training crops")
     options = common.parse(parser)
     cells = options.name.startswith("sartorius")
     preprocess = scd.Preprocess(
         scaling="centered", crop_size=options.crop_size, targets="instance_map" if cells else "mask"
     )
-    channels, classes = (1, 3) if cells else (3, 2)
+    whole = scd.eval_dataset(
+        options.name, batch_size=1, data_dir=options.data_dir, preprocess=preprocess
+    )
+    _, height, width, channels = whole.element_spec["image"].shape
+    if any(side % 2**POOLINGS for side in (height, width, options.crop_size)):
+        parser.error(f"the sides of images and crops must be multiples of {2**POOLINGS}")
     training.train_and_score(
         options,
-        lambda: make_unet(options.width, channels, classes),
+        lambda: make_unet(options.width, channels, classes=3 if cells else 2),
         preprocess,
         target=inside_and_rim if cells else lambda batch: tf.cast(batch["mask"], tf.int32),
         to_prediction=split_into_cells if cells else lambda probabilities: probabilities[..., 1],
@@ -63,4 +68,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    common.run(main)

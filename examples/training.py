@@ -60,6 +60,8 @@ def train_and_score(
     train = scd.train_dataset(options.name, seed=options.seed, **feed)
 
     scope, devices = all_devices()
+    if options.batch_size % len(devices):
+        raise scd.UsageError(f"--batch-size must be a multiple of the {len(devices)} devices.")
     keras.utils.set_random_seed(options.seed)
     with scope:
         model = make_model()
