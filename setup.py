@@ -21,6 +21,7 @@ setup(
         # For tfds.as_dataframe and people's own tables. The package does not import it.
         "pandas>=2.2",
         "pillow>=11.3",
+        "protobuf>=5",
         "etils[epath]>=1.9",
         # TFDS imports this without declaring it.
         "importlib_resources>=6",

@@ -29,6 +29,8 @@ from sartorius_cassava_datasets.building.shards import Piece, read_pieces
 from sartorius_cassava_datasets.errors import DataError, UsageError
 from sartorius_cassava_datasets.formats.paths import PathLike
 
+tfds_internals.prefer_our_builders()
+
 
 @functools.cache
 def _builder_config(name: str) -> Any:
@@ -139,6 +141,7 @@ class CompetitionBuilder(tfds.core.GeneratorBasedBuilder, skip_registration=True
             overwrite=self._overwrite or not reuse,
             trial=config.max_examples_per_split,
             runner=self._runner(config),
+            source_may_be_gone=True,
         )
 
     def _runner(self, config: Any) -> Runner:
@@ -172,6 +175,8 @@ class CompetitionBuilder(tfds.core.GeneratorBasedBuilder, skip_registration=True
         self._check_format(file_format)
         if options:
             raise UsageError(f"{self.name} does not take {', '.join(options)}.")
+        if tfds_internals.is_mocked():
+            return
         preparation = self._preparation(download_config, download_dir)
         if preparation.trial == 0:  # TFDS's way of asking for a look at the tables only.
             _ = preparation.listing
@@ -188,7 +193,8 @@ class CompetitionBuilder(tfds.core.GeneratorBasedBuilder, skip_registration=True
             )
 
     def as_dataset(self, *args: Any, **kwargs: Any) -> Any:
-        self._require_prepared()
+        if not tfds_internals.is_mocked():
+            self._require_prepared()
         return super().as_dataset(*args, **kwargs)
 
     def as_data_source(

@@ -41,7 +41,7 @@ def _decode(stored: Any, key: str, feature: Any, decode: bool) -> Any:
     info = feature.get_tensor_info()
     dtype = np.dtype(info.np_dtype)
     shape = [-1 if side is None else side for side in info.shape]
-    if f"{key}/shape" in stored:
+    if shape.count(-1) > 1:
         key, shape = f"{key}/value", list(stored[f"{key}/shape"].int64_list.value)
     kind = stored[key].WhichOneof("kind")
     values = getattr(stored[key], kind).value if kind else []

@@ -94,9 +94,10 @@ def _load(job: Job, item: Item, outcome: Outcome) -> tuple[bytes, LoadedImage | 
     """Reads and fully decodes an image, and notes in `outcome` what was found."""
     remedy = "Replace the file with a sound copy."
     try:
-        outcome.stamp = job.source.stamp(item.path)
+        stamp = job.source.stamp(item.path)
         data = job.source.read(item.path)
-        outcome.digest = file_digest(data)
+        # A file that could not be read keeps no stamp, so the next comparison tries it again.
+        outcome.stamp, outcome.digest = stamp, file_digest(data)
         annotated = item.kind == TRAIN and job.competition.masks
         image = load_image(data, job.competition.channels, item.size if annotated else None)
         outcome.size = height, width = image.pixels.shape[:2]

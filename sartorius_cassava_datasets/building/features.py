@@ -20,11 +20,13 @@ def packed_int32(shape: tuple[int | None, ...], doc: str) -> Any:
 
 @functools.cache
 def dataset_features(competition: Competition, config: Config) -> Any:
-    def picture(channels: int, dtype: type, encoding: str, doc: str) -> Any:
+    def picture(channels: int, dtype: type, encoding: str, doc: str, is_mask: bool = False) -> Any:
         shape = (config.size, config.size, channels)
         if config.raw:
             return tfds.features.Tensor(shape=shape, dtype=dtype, encoding="bytes", doc=doc)
-        return tfds.features.Image(shape=shape, dtype=dtype, encoding_format=encoding, doc=doc)
+        return tfds.features.Image(
+            shape=shape, dtype=dtype, encoding_format=encoding, doc=doc, use_colormap=is_mask
+        )
 
     encoding = "jpeg" if competition.lossy else "png"
     return tfds.features.FeaturesDict(
@@ -39,7 +41,7 @@ def dataset_features(competition: Competition, config: Config) -> Any:
                 shape=(2,), dtype=np.int32, doc="Height and width before any resizing."
             ),
             **{
-                name: picture(1, dtype, "png", doc)
+                name: picture(1, dtype, "png", doc, is_mask=True)
                 for name, (dtype, doc) in competition.masks.items()
             },
             **competition.features(),

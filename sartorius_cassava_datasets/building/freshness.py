@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import itertools
 import json
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
@@ -17,7 +18,13 @@ from sartorius_cassava_datasets.building.listing import Listing
 from sartorius_cassava_datasets.building.manifest import SOURCE, Manifest
 from sartorius_cassava_datasets.building.prepared import Prepared
 from sartorius_cassava_datasets.building.runners import ThreadRunner
-from sartorius_cassava_datasets.building.settings import Settings, excluded_ids, read_folds
+from sartorius_cassava_datasets.building.settings import (
+    DEFAULT_FOLDS,
+    DEFAULT_SEED,
+    Settings,
+    excluded_ids,
+    read_folds,
+)
 from sartorius_cassava_datasets.building.sources import Source
 from sartorius_cassava_datasets.errors import DataError
 from sartorius_cassava_datasets.formats.table_values import quoted
@@ -123,6 +130,8 @@ def setting_differences(settings: Settings, folder: epath.Path, manifest: Manife
         if given is not None and given != used:
             shown = "chosen automatically" if used is None else used
             differences.append(f"{name} (--{name.replace('_', '-')}) is {given}; it was {shown}")
+    if settings.seed is not None and settings.folds is None and manifest.settings["folds"]:
+        differences.append(f"seed (--seed) is {settings.seed}; the folds came from a table")
     if settings.skip_bad is False and manifest.skipped:
         differences.append(f"skip_bad is off; {len(manifest.skipped)} faults were skipped")
     if settings.exclude is None and settings.folds is None:
@@ -141,3 +150,28 @@ def setting_differences(settings: Settings, folder: epath.Path, manifest: Manife
         if moved := [image_id for image_id in used if table.folds[image_id] != used[image_id]]:
             differences.append(f"folds (--folds) differs: {_count(moved, 'in another fold')}")
     return differences
+
+
+def forgotten_settings(settings: Settings, manifest: Manifest) -> list[str]:
+    """The choices behind a prepared copy's folds that are not made again, as `scd` spells them."""
+    used, forgotten = manifest.settings, []
+    if used["folds"] and settings.folds is None:
+        forgotten.append("--folds")
+    for name, default in (("num_folds", DEFAULT_FOLDS), ("seed", DEFAULT_SEED)):
+        by_table = used["folds"] or settings.folds is not None
+        if used[name] != default and getattr(settings, name) is None and not by_table:
+            forgotten.append(f"--{name.replace('_', '-')} {used[name]}")
+    if manifest.excluded and settings.exclude is None:
+        forgotten.append(f"--exclude ({len(manifest.excluded)} ids)")
+    return forgotten
+
+
+def check_shards_present(folder: epath.Path, manifest: Manifest) -> None:
+    """Catches a copy that was cut short now, not hours into training."""
+    for shard in itertools.chain(*manifest.splits.values()):
+        path = folder / shard["file"]
+        if not path.exists() or path.stat().length != shard["bytes"]:
+            raise DataError(
+                f"{path} is missing or has the wrong size; `scd verify` lists all damage. "
+                "Copy the folder again, or rebuild with --overwrite."
+            )

@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from sartorius_cassava_datasets.building.competition import KINDS, TRAIN, Competition, Item
-from sartorius_cassava_datasets.building.rows import Description, ImageRows
+from sartorius_cassava_datasets.building.rows import Description, ImageRows, stray_rows
 from sartorius_cassava_datasets.building.sources import Source
 from sartorius_cassava_datasets.errors import DataError, Fault
 from sartorius_cassava_datasets.formats.ids import IdMatcher, check_id, id_stem
@@ -35,10 +35,14 @@ class Listing:
         try:
             return read_table(self.source.read(name), file, columns)
         except OSError as error:
-            raise DataError(f"{file} cannot be read: {error}. Download it again.") from error
+            remedy = "Check its permissions, or download it again."
+            raise DataError(f"{file} cannot be read: {error}. {remedy}") from error
 
     def image_files(self, folder: str) -> list[str]:
         names = self.source.files(folder) or []
+        if folder in names:
+            place = self.source.describe(folder)
+            raise DataError(f"{place} has another {folder} inside it. Move its images up a level.")
         # Hidden files include the "._name.jpg" that macOS writes beside each image.
         return sorted(name for name in names if id_stem(name) != name and name[0] != ".")
 
@@ -51,6 +55,7 @@ class Listing:
         *,
         kind: str = TRAIN,
         with_extension: bool = False,
+        several_rows: bool = False,
     ) -> None:
         """Adds the images that a table names.
 
@@ -61,6 +66,7 @@ class Listing:
             describe: Reads one image's rows. It may return None once it has noted a fault.
             kind: Whether these are training or test images.
             with_extension: Whether the competition's ids end in the file's extension.
+            several_rows: Whether each of an image's rows adds to it, so that none may be lost.
         """
         files = self.image_files(folder)
         if not files or not (table.rows or table.faults):
@@ -86,7 +92,12 @@ class Listing:
                 describe(lost)
                 self.faults += lost.faults
         ragged = _ragged_rows(table, matcher)
-        self.faults += ragged.pop(None, [])
+        nameless = ragged.pop(None, [])
+        self.faults += nameless
+        if several_rows and (nameless or sum(map(len, texts_by_file.values())) < len(rows_by_text)):
+            owners = {text: name for name, texts in texts_by_file.items() for text in texts}
+            for name, fault in stray_rows(table.file, rows_by_text, owners, nameless):
+                ragged[name].append(fault)
         for name in files:
             texts = texts_by_file.get(name, [])
             image_id = _spell_id(name, min(texts, default=""), with_extension)

@@ -33,7 +33,8 @@ def search_sources(
     others: list[tuple[Source, Competition]] = []
     for place in map(to_path, places):
         own, unknown = [], []
-        for source in _candidates(place, competition, _SEARCH_DEPTH, named=True):
+        errors: list[Exception] = []
+        for source in _candidates(place, competition, _SEARCH_DEPTH, errors):
             owner = _owner(source, competition)
             if owner == competition:
                 own.append(source)
@@ -41,35 +42,45 @@ def search_sources(
                 unknown.append(source)
             else:
                 others.append((source, owner))
+        if whole := [source for source in own if _has_images(source, competition)]:
+            return _choose(whole, competition, place)
+        if errors:
+            raise errors[0]
         if own:
-            return _choose(own, competition, place)
+            return own[0]  # It will be refused, with the folder that it lacks.
         if given and len(unknown) == 1 and not others:
-            return unknown[0]  # Its table will be refused, with the columns that it lacks.
+            return unknown[0]  # It will be refused, with the columns that it lacks.
     raise DataError(_not_found(competition, places, others))
 
 
 def _candidates(
-    place: epath.Path, competition: Competition, depth: int, *, named: bool
+    place: epath.Path, competition: Competition, depth: int, errors: list[Exception]
 ) -> Iterator[Source]:
-    """Yields every folder with a train.csv. Only a `named` place may raise if unreadable."""
+    """Yields each folder with a train.csv, and notes why a likely place could not be read."""
+    named = depth == _SEARCH_DEPTH
     try:
         if place.is_dir():
             if (place / TABLE).exists():
-                yield FolderSource(os.fspath(place))
-                return
-            children = sorted(place.iterdir()) if depth else []
-            for child in children if named or len(children) <= _MOST_ENTRIES else []:
+                yield (source := FolderSource(os.fspath(place)))
+                # A loose train.csv, as in a Downloads folder, must not hide what lies beside it.
+                if _owner(source, competition) == competition and _has_images(source, competition):
+                    return
+            children = list(place.iterdir()) if depth else []
+            for child in sorted(children) if named or len(children) <= _MOST_ENTRIES else []:
                 if not child.name.startswith((".", "__MACOSX")):
-                    is_ours = competition.slug in child.name and child.suffix.lower() == ".zip"
-                    is_alone = is_ours and not (place / child.stem).exists()
-                    yield from _candidates(child, competition, depth - 1, named=is_alone)
+                    yield from _candidates(child, competition, depth - 1, errors)
         elif named and place.name == TABLE and place.exists():
             yield FolderSource(os.fspath(place.parent))
         elif (named or place.suffix.lower() == ".zip") and place.exists():
             yield from ZipSource(os.fspath(place)).folders_with(TABLE)
-    except (OSError, DataError):
-        if named:
-            raise
+    except (OSError, DataError) as error:
+        if named or competition.slug in place.name:
+            errors.append(error)
+
+
+def _has_images(source: Source, competition: Competition) -> bool:
+    folders = {name[:-1] for name in competition.expected_files if name.endswith("/")}
+    return folders <= set(source.files("") or ())
 
 
 def _owner(source: Source, expected: Competition) -> Competition | None:

@@ -17,7 +17,12 @@ from sartorius_cassava_datasets.building.configs import Config, fold_of
 from sartorius_cassava_datasets.building.drafting import Draft, Plan, make_draft, make_plan, warn
 from sartorius_cassava_datasets.building.encoding import Job
 from sartorius_cassava_datasets.building.features import info_arguments
-from sartorius_cassava_datasets.building.freshness import SourceComparison, setting_differences
+from sartorius_cassava_datasets.building.freshness import (
+    SourceComparison,
+    check_shards_present,
+    forgotten_settings,
+    setting_differences,
+)
 from sartorius_cassava_datasets.building.layout import TRIALS, dataset_folder, prepared_folders
 from sartorius_cassava_datasets.building.listing import Listing, list_source
 from sartorius_cassava_datasets.building.manifest import (
@@ -52,6 +57,8 @@ class Preparation:
     trial: int | None = None
     """TFDS's `max_examples_per_split`."""
     runner: Runner = dataclasses.field(default_factory=ThreadRunner)
+    source_may_be_gone: bool = False
+    """True for a load, which needs no source once the data is prepared."""
 
     @property
     def root(self) -> epath.Path:
@@ -79,6 +86,8 @@ class Preparation:
         if self.source is None:
             return False
         path = to_path(self.source)
+        if not self.source_may_be_gone:
+            return True
         if path.exists() and (not path.is_dir() or any(path.iterdir())):
             return True
         warn(f"There is nothing at {path}, so the prepared data is not compared with it.")
@@ -98,9 +107,15 @@ class Preparation:
                     "Copy the folder again, or rebuild with --overwrite."
                 )
             return False
-        differences = setting_differences(self.settings, folder, manifest)
-        if self._can_compare_source:
-            differences += self._comparison.differences(folder, manifest)
+        try:
+            check_shards_present(folder, manifest)
+            differences = setting_differences(self.settings, folder, manifest)
+            if self._can_compare_source:
+                differences += self._comparison.differences(folder, manifest)
+        except (DataError, FileNotFoundError):
+            if read_manifest(folder) == manifest:
+                raise
+            return self.is_current(config)  # A rebuild swapped the folder meanwhile.
         if differences:
             listed = "".join(f"\n  {difference}" for difference in differences)
             raise DataError(
@@ -137,6 +152,7 @@ class Preparation:
         return make_draft(job, plan, self.runner, matches)
 
     def _build(self, configs: Sequence[Config], plan: Plan, staging: epath.Path) -> None:
+        self._warn_of_forgotten_settings()
         draft = self.draft(configs, plan, staging)
         tasks, spool_order = [], {}
         for config in configs:
@@ -175,7 +191,8 @@ class Preparation:
         siblings = []
         for folder in prepared_folders(self.root / self.competition.name):
             try:
-                if folder.name == VERSION and (manifest := read_manifest(folder)):
+                manifest = read_manifest(folder) if folder.name == VERSION else None
+                if manifest and not manifest.is_trial:
                     siblings.append((folder, manifest))
             except DataError:
                 continue
@@ -185,18 +202,29 @@ class Preparation:
         """Takes the matches from another resolution of the same images, if there is one."""
         for folder, manifest in [] if self.overwrite else self._siblings():
             try:
-                comparable = manifest.excluded == plan.excluded and not manifest.is_trial
+                # An image that was skipped then may be readable now, and would shift the indexes.
+                comparable = manifest.excluded == plan.excluded and not manifest.skipped
                 if comparable and not self._comparison.differences(folder, manifest):
                     return manifest.matches
             except DataError:
                 continue
         return None
 
+    def _warn_of_forgotten_settings(self) -> None:
+        """A build depends on its own arguments only, which surprises those who expect a memory."""
+        for _, manifest in self._siblings():
+            if forgotten := forgotten_settings(self.settings, manifest):
+                warn(
+                    f"{manifest.full_name} was prepared with {', '.join(forgotten)}, and this "
+                    "build is not. For the same folds, stop it and give those again."
+                )
+                return
+
     def _warn_of_other_folds(self, fingerprint: str) -> None:
         others = [m.config or "" for _, m in self._siblings() if m.folds_fingerprint != fingerprint]
-        if others and self.trial is None:
+        if others:
             warn(
                 f"The folds or indexes differ from those of {self.competition.name}/"
                 f"{', '.join(others)}, prepared from another source or with other settings. "
-                "Rebuild those with --overwrite before you combine resolutions."
+                "Before you combine resolutions, rebuild one side to match the other."
             )

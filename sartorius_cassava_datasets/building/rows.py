@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import bisect
 import dataclasses
-from collections.abc import Callable, Mapping, Sequence
+import difflib
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
 from sartorius_cassava_datasets.errors import Fault
@@ -89,3 +91,38 @@ class ImageRows:
 
 def _same(first: Any, second: Any) -> bool:
     return first.tolist() == second.tolist() if hasattr(first, "tolist") else first == second
+
+
+def stray_rows(
+    file: str,
+    rows_by_id: Mapping[str, Sequence[Row]],
+    owners: Mapping[str, str],
+    unsplit: Sequence[Fault],
+) -> Iterator[tuple[str, Fault]]:
+    """Finds the images that may have lost a row to a damaged id. Skipping it would lose a cell.
+
+    Args:
+        file: The table's name.
+        rows_by_id: The rows, by the text of their id.
+        owners: The image file that each sound id names.
+        unsplit: The faults of rows that have no id at all.
+    """
+    sound = sorted((row.line, text) for text in owners for row in rows_by_id[text])
+    strays = [(fault.row or 0, "", True) for fault in unsplit] + [
+        (row.line, text, len(rows) == 1)
+        for text, rows in rows_by_id.items()
+        if text not in owners
+        for row in rows
+    ]
+    found: dict[str, int] = {}
+    for line, text, alone in sorted(strays):
+        place = bisect.bisect(sound, (line, ""))
+        beside = [other for _, other in sound[max(place - 1, 0) : place + 1]]
+        within = len(beside) == 2 and owners[beside[0]] == owners[beside[1]]
+        for other in beside:
+            slip = alone and difflib.SequenceMatcher(None, text, other).ratio() >= 0.8
+            if within or slip or not text:
+                found.setdefault(owners[other], line)
+    for name, line in found.items():
+        problem = f"this row has no sound id, and may belong to {quoted(name)} beside it"
+        yield name, Fault(file, problem, "Correct or delete the row.", line)

@@ -40,8 +40,10 @@ class Settings:
         for name, least in (("num_folds", 2), ("seed", 0), ("num_shards", 1)):
             if (value := getattr(self, name)) is not None:
                 object.__setattr__(self, name, whole_number(name, value, least))
+        if not isinstance(self.folds, str | os.PathLike | None):
+            raise UsageError("folds must be a table's path. Save a DataFrame with to_csv first.")
         if self.exclude is not None:
-            single = isinstance(self.exclude, str | int | os.PathLike)
+            single = isinstance(self.exclude, str) or not isinstance(self.exclude, Iterable)
             entries: Iterable[Any] = [self.exclude] if single else self.exclude  # type: ignore[assignment]
             object.__setattr__(self, "exclude", tuple(map(str, entries)))
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
+import errno
 import json
 import os
 import sys
@@ -18,6 +19,7 @@ from sartorius_cassava_datasets.formats.paths import is_local
 _STAGING = ".building"
 _LOCK = ".lock"
 _MOVING = "moving.json"
+_CANNOT_WRITE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.EACCES)
 # Readers find the shards through these, so they go last.
 _ENTRY_FILES = ("dataset_info.json", MANIFEST)
 
@@ -34,6 +36,14 @@ def staging_area(dataset_dir: epath.Path) -> Iterator[epath.Path]:
                 yield dataset_dir / _STAGING
             finally:
                 _clear(dataset_dir)
+    except OSError as error:
+        if error.errno not in _CANNOT_WRITE:
+            raise
+        raise OSError(
+            error.errno,
+            f"Cannot write in {dataset_dir}: {error.strerror}. What was prepared there is whole. "
+            "Make room, or choose a data_dir that you may write to.",
+        ) from error
     finally:
         for folder in created if is_local(dataset_dir) else ():
             with contextlib.suppress(OSError):

@@ -19,6 +19,8 @@ from tensorflow_datasets.core.utils import file_utils
 from sartorius_cassava_datasets.building.manifest import Manifest
 from sartorius_cassava_datasets.errors import UsageError
 
+_DOWNLOAD_AND_PREPARE = vars(tfds.core.DatasetBuilder)["download_and_prepare"]
+
 
 class OfflineInfo(tfds.core.DatasetInfo):
     def initialize_from_bucket(self) -> None:
@@ -53,6 +55,33 @@ class ConfigsByName(dict[str, Any]):
             return self[name]
         except KeyError:
             return default
+
+
+def prefer_our_builders() -> None:
+    """Makes `tfds.load("name/config:1.0.0")` ask our builder too, and leaves other datasets alone.
+
+    Given a version, TFDS reads the files itself. It would then miss a changed `manual_dir`, and
+    refuse `tfds.data_source`. Older versions still go that way, since no builder makes them.
+    """
+    load = sys.modules["tensorflow_datasets.core.load"]
+    files_first = load._try_load_from_files_first
+
+    def choose(cls: Any, **arguments: Any) -> bool:
+        ours = isinstance(getattr(cls, "builder_configs", None), ConfigsByName)
+        if ours and str(arguments.get("version")) in (str(cls.VERSION), *_wildcards(cls.VERSION)):
+            return False
+        return files_first(cls, **arguments)
+
+    load._try_load_from_files_first = choose  # type: ignore[attr-defined]
+
+
+def _wildcards(version: Any) -> tuple[str, ...]:
+    return "*.*.*", f"{version.major}.*.*", f"{version.major}.{version.minor}.*"
+
+
+def is_mocked() -> bool:
+    """Whether `tfds.testing.mock_data` is on. It replaces methods that our builder overrides."""
+    return vars(tfds.core.DatasetBuilder)["download_and_prepare"] is not _DOWNLOAD_AND_PREPARE
 
 
 def find_data_dir(

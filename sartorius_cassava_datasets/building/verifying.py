@@ -9,6 +9,8 @@ import hashlib
 from collections.abc import Iterator
 from typing import Any
 
+from google.protobuf.message import DecodeError
+
 from sartorius_cassava_datasets.building import manifest as files
 from sartorius_cassava_datasets.building.assignment import separated_groups
 from sartorius_cassava_datasets.building.configs import fold_of
@@ -129,7 +131,7 @@ def _misplaced(prepared: Prepared, record: bytes, index: int, split: str) -> str
         stored = Example.FromString(record).features.feature
         image_id = stored["image_id"].bytes_list.value[0].decode()
         found = image_id, stored["index"].int64_list.value[0], stored["fold"].int64_list.value[0]
-    except Exception:  # protobuf's DecodeError has no common base with the others.
+    except (DecodeError, IndexError, UnicodeError):
         return "it is not one of this dataset's examples"
     row = prepared.examples[index]
     expected = row.image_id, index, fold_of(split)

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 from PIL import Image, UnidentifiedImageError
 
-from sartorius_cassava_datasets.formats import jpeg, png
+from sartorius_cassava_datasets.formats import jpeg, png, tiff
 
 MAX_PIXELS = 80_000_000
 """Four times HuBMAP's largest image of 4500 x 4500."""
@@ -62,12 +62,14 @@ def load_image(
     try:
         return _load(data, channels, annotated_size)
     except UnidentifiedImageError:
-        known = data.startswith((jpeg.SIGNATURE, png.SIGNATURE, b"II*\0", b"MM\0*"))
+        known = data.startswith((jpeg.SIGNATURE, png.SIGNATURE, *tiff.SIGNATURES))
         problem = "truncated, damaged or of a rare kind" if known else "no JPEG, PNG or TIFF image"
         raise ValueError(f"the file is {problem}") from None
     except Image.DecompressionBombError:
         raise ValueError(f"the image has more than the limit of {MAX_PIXELS:,} pixels") from None
     except _PILLOW_ERRORS as error:
+        if data.startswith(b"MM\0+"):
+            raise ValueError("the file is a big-endian BigTIFF, which Pillow cannot read") from None
         raise ValueError(f"the image is truncated or damaged ({error})") from error
 
 
@@ -77,21 +79,20 @@ def _load(data: bytes, channels: int, annotated_size: tuple[int, int] | None) ->
         raise ValueError(
             f"the image has {image.width} x {image.height} pixels; the limit is {MAX_PIXELS:,}"
         )
-    # Pillow turns a TIFF and forgets the tag as it loads, so the tag is read first.
-    exif = Image.Exif() if image.format == "PNG" else image.getexif()
-    pixels, keep_as = None, None
+    pixels, keep_as, png_exif = None, None, None
     if data.startswith(jpeg.SIGNATURE):
         decoded = jpeg.decode_jpeg(data, channels)
         if decoded is not None and jpeg.is_common(data):
             pixels, keep_as = decoded, "jpeg"
     elif image.format == "PNG":
         checked = png.check_png(data)
-        exif.load(checked.chunks.get(b"eXIf", b""))
+        png_exif = checked.chunks.get(b"eXIf", b"")
         if checked.is_plain(channels):
             pixels, keep_as = checked.plain_pixels(channels), "png"
-    orientation = exif.get(_ORIENTATION, 1)
-    if image.format == "TIFF":
-        _check_tiff(image, len(data))
+    elif image.format == "TIFF":
+        tiff.check_tiff(image, data)
+    # Pillow turns a TIFF and forgets the tag as it loads, so the tag is read first.
+    orientation = _orientation(image, png_exif)
     if pixels is None:
         pixels = _to_pixels(image, channels)
     if orientation not in _TURNS:
@@ -118,18 +119,17 @@ def _turn(pixels: np.ndarray, orientation: int) -> np.ndarray:
     return np.atleast_3d(np.asarray(image.transpose(_TURNS[orientation])))
 
 
-def _check_tiff(image: Any, file_size: int) -> None:
-    tags = image.tag_v2
-    offsets, counts = tags.get(273) or tags.get(324) or (), tags.get(279) or tags.get(325) or ()
-    if any(offset + count > file_size for offset, count in zip(offsets, counts, strict=False)):
-        raise ValueError("the TIFF is truncated")
-    if image.is_animated:
-        size = image.size
-        image.seek(1)
-        # Smaller pages are a pyramid or a thumbnail of the first.
-        if image.size == size:
-            raise ValueError("the TIFF has several pages of one size, and any could be the image")
-        image.seek(0)
+def _orientation(image: Image.Image, png_exif: bytes | None) -> Any:
+    """Broken EXIF data turns nothing in any viewer, and spoils no pixel."""
+    try:
+        if png_exif is None:
+            return image.getexif().get(_ORIENTATION)
+        # Asking Pillow for a PNG's would decode the image again.
+        exif = Image.Exif()
+        exif.load(png_exif)
+        return exif.get(_ORIENTATION)
+    except (ValueError, *_PILLOW_ERRORS):
+        return None
 
 
 def _to_pixels(image: Image.Image, channels: int) -> np.ndarray:

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import re
+from collections.abc import Iterator
+
 import numpy as np
 import simplejpeg
 
@@ -13,6 +16,9 @@ BEST_QUALITY = 97
 # Baseline, extended and progressive Huffman coding: what every build of TensorFlow reads.
 _COMMON_FRAMES = {0xC0, 0xC1, 0xC2}
 _FRAMES = set(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
+_METADATA = range(0xE0, 0xF0)
+_START_OF_SCAN = 0xDA
+_MARKER = re.compile(rb"\xff[\xc0-\xcf\xda-\xfe]")
 _DAMAGE = ("premature end", "bad huffman", "bad arithmetic", "instead of rst", "extraneous bytes")
 
 
@@ -34,18 +40,28 @@ def decode_jpeg(data: bytes, channels: int) -> np.ndarray | None:
     Raises:
         ValueError: The picture is cut short or damaged.
     """
+    pixels = _decode_strictly(data, channels)
+    if pixels is None:
+        # Only the first complaint is reported, so one about a header could hide damage after it.
+        segments = list(_header_segments(data))
+        needed = [data[start:end] for marker, start, end in segments if marker not in _METADATA]
+        _decode_strictly(b"".join([data[:2], *needed, data[segments[-1][2] :]]), channels)
+    return pixels
+
+
+def _decode_strictly(data: bytes, channels: int) -> np.ndarray | None:
     try:
         return simplejpeg.decode_jpeg(data, "GRAY" if channels == 1 else "RGB", strict=True)
     except ValueError as error:
         message = str(error).lower()
         if "premature end of jpeg file" in message:
             raise ValueError("the JPEG is truncated") from error
-        if any(sign in message for sign in _DAMAGE) and not _is_header_padding(message):
+        if any(sign in message for sign in _DAMAGE) and not _is_padding(message):
             raise ValueError(f"the JPEG is damaged ({error})") from error
         return None
 
 
-def _is_header_padding(message: str) -> bool:
+def _is_padding(message: str) -> bool:
     """Spare bytes between headers are harmless. Within the scan, the decoder has lost its place."""
     if "extraneous bytes" not in message:
         return False
@@ -55,13 +71,21 @@ def _is_header_padding(message: str) -> bool:
     return not 0xD0 <= marker <= 0xD9 or (marker == 0xD9 and count <= 16)
 
 
+def _header_segments(data: bytes) -> Iterator[tuple[int, int, int]]:
+    """Yields (marker, start, end) up to the first scan's header, passing over any padding."""
+    end = 2
+    while found := _MARKER.search(data, end):
+        start, marker = found.start(), data[found.start() + 1]
+        end = start + 2 + int.from_bytes(data[start + 2 : start + 4], "big")
+        yield marker, start, end
+        if marker == _START_OF_SCAN:
+            return
+    raise ValueError("the JPEG is truncated or damaged: it has no scan")
+
+
 def is_common(data: bytes) -> bool:
     """Whether a JPEG has 8-bit grey or three-channel pixels in a coding that TensorFlow reads."""
-    position = 2
-    while position + 10 <= len(data) and data[position] == 0xFF:
-        marker = data[position + 1]
-        if marker in _FRAMES:
-            bits, components = data[position + 4], data[position + 9]
-            return marker in _COMMON_FRAMES and bits == 8 and components in (1, 3)
-        position += 2 + int.from_bytes(data[position + 2 : position + 4], "big")
+    for marker, start, end in _header_segments(data):
+        if marker in _FRAMES and start + 10 <= min(end, len(data)):
+            return marker in _COMMON_FRAMES and data[start + 4] == 8 and data[start + 9] in (1, 3)
     return False

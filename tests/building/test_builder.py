@@ -183,3 +183,17 @@ assert "tensorflow" not in sys.modules
     environment = {**os.environ, "TFDS_DATA_DIR": str(tmp_path)}
     subprocess.run([sys.executable, "-c", program], env=environment, check=True)
     assert {path.name for path in tmp_path.iterdir()} == set(NAMES)
+
+
+def test_tfdss_mock_data_needs_no_download(tmp_path):
+    with tfds.testing.mock_data(num_examples=2):
+        examples = tfds.load(f"{CASSAVA}/224px_fold0", split="train", data_dir=tmp_path)
+        assert [example["image"].shape for example in examples] == [(224, 224, 3)] * 2
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_pinned_resolution_is_a_data_source_and_draws_in_a_notebook(prepare):
+    name, data_dir = f"{SARTORIUS}/32px:1.0.0", prepare(f"{SARTORIUS}/32px")
+    example = tfds.data_source(name, split="fold0", data_dir=data_dir)[0]
+    feature = tfds.builder(name, data_dir=data_dir).info.features["instance_map"]
+    assert feature.repr_html(example["instance_map"]).startswith("<img")

@@ -119,6 +119,7 @@ def test_a_broken_row_costs_its_whole_image_and_never_just_one_cell(download, tm
     assert first.split(",")[0] not in splits_of(built.path)
 
 
+@pytest.mark.filterwarnings("ignore:3 of the images")
 def test_faults_of_ids_and_numbers(download, tmp_path):
     source = download(HUBMAP)
     table = source / "train.csv"
@@ -166,4 +167,29 @@ def test_dates_that_a_spreadsheet_rewrote_are_pointed_out(download, tmp_path):
     rows = [{**row, "sample_date": "6/16/2019"} for row in read_csv(source / "train.csv")]
     write_csv(source / "train.csv", rows)
     with pytest.warns(scd.DataWarning, match="sample_date holds '6/16/2019'"):
+        scd.build(f"{SARTORIUS}/16px", source=source, data_dir=tmp_path)
+
+
+@pytest.mark.parametrize("number", [0, 2])
+@pytest.mark.parametrize("damage", [lambda text: "", lambda text: "f" + text[1:]])
+def test_a_damaged_id_costs_the_image_that_it_belonged_to(number, damage, download, tmp_path):
+    source = download(SARTORIUS)
+    image_id = read_csv(source / "train.csv")[number]["id"]
+    edit_row(source / "train.csv", number, id=damage(image_id))
+    with pytest.warns(scd.DataWarning, match="may belong to"):
+        (built,) = scd.build(f"{SARTORIUS}/16px", source=source, data_dir=tmp_path, skip_bad=True)
+    assert image_id not in splits_of(built.path)
+    assert len(splits_of(built.path)) == 31 - 1
+
+
+def test_a_missing_image_costs_none_of_its_neighbours(download, tmp_path):
+    source = download(SARTORIUS)
+    sorted((source / "train").iterdir())[5].unlink()
+    assert_listed(faults_of(SARTORIUS, source, tmp_path), [("missing",)])
+
+
+def test_a_table_pasted_twice_is_pointed_out(download, tmp_path):
+    source = download(SARTORIUS)
+    write_csv(source / "train.csv", read_csv(source / "train.csv") * 2)
+    with pytest.warns(scd.DataWarning, match="286 rows .* repeat a cell"):
         scd.build(f"{SARTORIUS}/16px", source=source, data_dir=tmp_path)

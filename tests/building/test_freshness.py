@@ -69,6 +69,8 @@ def test_a_changed_source_is_refused_on_every_way_in(change, named, source, tmp_
         lambda: load(tmp_path, source=source),
         lambda: load(tmp_path, f"{NAME}_fold0:1.0.0", source=source),
         lambda: load(tmp_path, config=tfds.download.DownloadConfig(manual_dir=source)),
+        lambda: load(tmp_path, f"{NAME}:1.0.0", tfds.download.DownloadConfig(manual_dir=source)),
+        lambda: load(tmp_path, f"{NAME}:1.*.*", tfds.download.DownloadConfig(manual_dir=source)),
         lambda: tfds.builder(NAME, data_dir=tmp_path, source=source).as_dataset(),
         lambda: tfds.data_source(NAME, data_dir=tmp_path, builder_kwargs={"source": source}),
     ]:
@@ -128,6 +130,23 @@ def test_prepared_data_outlives_its_source(source, tmp_path):
     shutil.rmtree(source)
     with pytest.warns(scd.DataWarning, match="not compared"):
         assert len(load(tmp_path, source=source)) == 33
+    with pytest.raises(scd.DataError, match="does not exist"):
+        scd.build(NAME, source=source, data_dir=tmp_path)
+
+
+def test_a_copy_that_lacks_a_shard_does_not_load(source, tmp_path):
+    shard = next((tmp_path / NAME / "1.0.0").glob("*fold3*"))
+    shard.unlink()
+    with pytest.raises(scd.DataError, match=f"{shard.name} is missing"):
+        load(tmp_path, f"{NAME}:1.0.0")
+
+
+def test_a_seed_is_not_satisfied_by_someone_elses_folds(source, tmp_path):
+    scd.build(
+        NAME, source=source, data_dir=tmp_path / "b", folds=tmp_path / NAME / "1.0.0/examples.csv"
+    )
+    with pytest.raises(scd.DataError, match="came from a table"):
+        load(tmp_path / "b", seed=0)
 
 
 def test_a_trial_is_never_taken_for_the_full_dataset(dummy_data, tmp_path):

@@ -6,6 +6,7 @@ from PIL import Image, ImageOps
 
 import sartorius_cassava_datasets as scd
 from sartorius_cassava_datasets.building import encoding
+from sartorius_cassava_datasets.building.sources import Source
 from tests.helpers import CASSAVA, manifest_of, read_csv, shard_hashes, splits_of, write_csv
 
 NAME = f"{CASSAVA}/16px"
@@ -51,10 +52,37 @@ def test_a_later_resolution_reuses_the_matches_and_equals_one_built_with_others(
     assert later.manifest == together[1].manifest
 
 
-def test_resolutions_with_different_folds_are_pointed_out(dummy_data, tmp_path):
-    scd.build(NAME, source=dummy_data, data_dir=tmp_path, seed=1)
-    with pytest.warns(scd.DataWarning, match="folds or indexes differ from those of .*16px"):
-        scd.build(f"{CASSAVA}/8px", source=dummy_data, data_dir=tmp_path)
+def test_choices_that_are_not_repeated_are_pointed_out(with_copies, tmp_path):
+    source, ids = with_copies
+    scd.build(NAME, source=source, data_dir=tmp_path, seed=1, exclude=ids[9])
+    with pytest.warns(scd.DataWarning) as caught:
+        scd.build(f"{CASSAVA}/8px", source=source, data_dir=tmp_path)
+    before, after = (str(warning.message) for warning in caught)
+    assert "16px:1.0.0 was prepared with --seed 1, --exclude (1 ids)" in before
+    assert "folds or indexes differ" in after
+    with pytest.warns(scd.DataWarning, match="--seed 1"):
+        scd.build(NAME, source=source, data_dir=tmp_path, overwrite=True)
+
+
+@pytest.mark.filterwarnings("ignore::sartorius_cassava_datasets.DataWarning")
+def test_a_read_error_in_one_build_does_not_shift_the_next_ones_groups(
+    with_copies, tmp_path, monkeypatch
+):
+    source, ids = with_copies
+    read = Source.read
+
+    def fail_once(self, path):
+        if path.endswith(min(ids)):
+            raise OSError("Input/output error")
+        return read(self, path)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Source, "read", fail_once)
+        scd.build(f"{CASSAVA}/8px", source=source, data_dir=tmp_path, skip_bad=True)
+    (later,) = scd.build(NAME, source=source, data_dir=tmp_path)
+    assert later.manifest == scd.build(NAME, source=source, data_dir=tmp_path / "alone")[0].manifest
+    with pytest.raises(scd.DataError, match="changed file"):
+        scd.build(f"{CASSAVA}/8px", source=source, data_dir=tmp_path)
 
 
 def test_more_folds_have_views_too(dummy_data, tmp_path):

@@ -175,3 +175,25 @@ def test_a_zip_that_expands_too_far_is_refused_unread(claimed, cause, download, 
         file.getinfo("test_images/1.jpg").file_size = claimed
     with pytest.raises(scd.DataError, match=cause):
         scd.build(f"{CASSAVA}/16px", source=archive, data_dir=tmp_path / "data")
+
+
+@pytest.mark.parametrize("loose", ["PassengerId,Survived\n1,0\n", "image_id,label\n1.jpg,0\n"])
+def test_clutter_in_a_downloads_folder_hides_nothing(loose, download, tmp_path, same_as_clean):
+    source = download(CASSAVA)
+    archive = zip_up(source, source.with_suffix(".zip"))
+    shutil.rmtree(source)
+    (source.parent / "train.csv").write_text(loose)
+    (source.parent / f"{source.name} (1).zip").write_bytes(archive.read_bytes()[:5000])
+    same_as_clean(CASSAVA, source.parent)
+    archive.unlink()
+    with pytest.raises(scd.DataError, match=r"\(1\).zip is not a whole zip"):
+        scd.build(f"{CASSAVA}/8px", source=source.parent, data_dir=tmp_path / "data")
+
+
+def test_an_image_folder_inside_itself_is_named(download, tmp_path):
+    source = download(CASSAVA)
+    (source / "test_images").rename(source / "moved")
+    (source / "test_images").mkdir()
+    (source / "moved").rename(source / "test_images/test_images")
+    with pytest.raises(scd.DataError, match="another test_images inside"):
+        scd.build(CASSAVA, source=source, data_dir=tmp_path)

@@ -114,7 +114,7 @@ def test_a_rebuild_from_a_bad_source_keeps_the_good_copy(download, data_dir):
     before = tree(data_dir)
     force = tfds.download.DownloadConfig(download_mode=tfds.GenerateMode.FORCE_REDOWNLOAD)
     with pytest.raises(scd.DataError, match="empty"):
-        tfds.builder(NAME, data_dir=data_dir, source=source).download_and_prepare(
+        tfds.builder(NAME, data_dir=data_dir, source=source, **SMALL).download_and_prepare(
             download_config=force
         )
     assert tree(data_dir) == before

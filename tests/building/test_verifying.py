@@ -50,6 +50,8 @@ def test_all_damage_is_named_by_file_and_record(folder, tmp_path, run_scd):
     for number in (2, 4):
         data[data.index(records[number]) + 50] ^= 1
     shard(folder, "fold0").write_bytes(data)
+    with pytest.raises(scd.DataError, match="record 2"):
+        list(scd.data_source(NAME, split="fold0", data_dir=tmp_path))
     shard(folder, "fold1").write_bytes(shard(folder, "fold1").read_bytes()[:-10])
     shard(folder, "fold2").write_bytes(shard(folder, "fold2").read_bytes() * 2)
     names = [shard(folder, f"fold{fold}").name for fold in range(4)]
@@ -67,8 +69,6 @@ def test_all_damage_is_named_by_file_and_record(folder, tmp_path, run_scd):
         "examples.csv: its SHA-256",
     ]:
         assert expected in run.stderr
-    with pytest.raises(scd.DataError, match="record 2"):
-        list(scd.data_source(NAME, split="fold0", data_dir=tmp_path))
 
 
 def test_a_fold_copied_over_another_is_caught_though_the_hashes_were_updated(folder, tmp_path):

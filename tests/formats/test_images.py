@@ -18,6 +18,8 @@ PIXELS = np.asarray(
 )
 PICTURE = Image.fromarray(PIXELS)
 GREY = np.asarray(PICTURE.convert("L"))[..., None]
+PLANES = PIXELS.transpose(2, 0, 1)
+PADDED_JPEG = image_bytes(PICTURE, "JPEG").replace(b"\xff\xdb", b"\0\0\0\xff\xdb", 1)
 
 
 def tiff(pixels, **options):
@@ -47,7 +49,7 @@ def png_16(pixels):
         tiff(PIXELS, tile=(16, 16), compression="zlib"),
         tiff(PIXELS, bigtiff=True),
         tiff(PIXELS.astype(np.uint16) * 257),
-        tiff(PIXELS.transpose(2, 0, 1), photometric="rgb", planarconfig="separate"),
+        tiff(PLANES, photometric="rgb", planarconfig="separate"),
     ],
     ids=["png", "alpha", "16-bit", "lzw", "tiff", "tiled", "bigtiff", "16-bit tiff", "planar"],
 )
@@ -80,7 +82,7 @@ def test_grey_in_other_forms_gives_the_same_pixels(data):
         (image_bytes(PICTURE.convert("L"), "JPEG"), "jpeg"),
         (image_bytes(PICTURE, "JPEG") + b"a trailer", "jpeg"),
         (image_bytes(PICTURE.convert("CMYK"), "JPEG"), None),
-        (image_bytes(PICTURE, "JPEG").replace(b"\xff\xdb", b"\0\0\0\xff\xdb", 1), None),
+        (PADDED_JPEG, None),
         (image_bytes(PICTURE.convert("P"), "PNG", transparency=3), None),
     ],
     ids=["plain", "progressive", "grey", "trailer", "cmyk", "padded header", "palette"],
@@ -123,6 +125,7 @@ def test_the_size_of_the_masks_decides_whether_to_turn(kind):
         load_image(turned(kind, 3), 3, (48, 64))
 
 
+@pytest.mark.filterwarnings("ignore:Corrupt EXIF")
 @pytest.mark.parametrize("kind", ["JPEG", "PNG", "TIFF"])
 def test_a_file_cut_anywhere_is_refused_even_if_pillow_is_told_to_accept_it(kind, monkeypatch):
     monkeypatch.setattr(ImageFile, "LOAD_TRUNCATED_IMAGES", True)
@@ -157,8 +160,23 @@ def flipped(data, position):
         (png_16(PIXELS.astype(np.uint16) * 16), "16-bit"),
         (tiff(GREY[..., 0].astype(np.float32)), "floating-point"),
         (tiff(np.stack([GREY[..., 0]] * 2), photometric="minisblack"), "several pages"),
+        (tiff(GREY[..., 0].astype(np.int8)), "signed"),
+        (tiff(GREY[..., 0].astype(np.uint16) * 257, photometric="miniswhite"), "0 for white"),
+        (
+            tiff(PLANES.astype(np.uint16) * 257, photometric="rgb", planarconfig="separate"),
+            "planes",
+        ),
+        (
+            tiff(PLANES, photometric="minisblack", planarconfig="separate", compression="zlib"),
+            "colours|rare kind",
+        ),
+        (PADDED_JPEG[:-200] + b"\xff\xd9", "damaged"),
+        (
+            image_bytes(PICTURE, "JPEG").replace(b"JFIF\0\1", b"JFIF\0\2")[:-200] + b"\xff\xd9",
+            "damaged",
+        ),
     ],
-    ids=range(11),
+    ids=range(17),
 )
 def test_a_bad_or_ambiguous_file_names_its_cause(data, cause):
     with pytest.raises(ValueError, match=cause):
@@ -206,3 +224,16 @@ def test_masks_are_sampled_at_pixel_centres():
     ids = np.arange(520 * 704, dtype=np.int32).reshape(520, 704)
     expected = tf.image.resize(ids[..., None], (256, 256), "nearest")[..., 0]
     np.testing.assert_array_equal(resizing.resize_mask(ids, 256, 256), expected)
+
+
+def test_damage_anywhere_in_a_deflated_tiff_is_refused():
+    data = image_bytes(PICTURE, "TIFF", compression="tiff_adobe_deflate")
+    for start in range(20, len(data) - 600, 200):
+        with pytest.raises(ValueError, match="damaged"):
+            load_image(data[:start] + bytes(300) + data[start + 300 :], 3)
+
+
+@pytest.mark.parametrize("kind", ["JPEG", "PNG"])
+def test_broken_exif_data_spoils_no_image(kind):
+    data = image_bytes(PICTURE, kind, exif=b"Exif\0\0not a TIFF header", dpi=(72, 72))
+    assert load_image(data, 3).keep_as == kind.lower()

@@ -30,7 +30,15 @@ _parse_cell_type = functools.partial(parse_class, names=CELL_TYPES, titles=TITLE
 
 
 def list_images(listing: Listing) -> None:
-    listing.add_rows(listing.table("train.csv", _COLUMNS), "id", "train", _describe)
+    table = listing.table("train.csv", _COLUMNS)
+    listing.add_rows(table, "id", "train", _describe, several_rows=True)
+    # The real table repeats about 115 of its 73,585 cells.
+    repeats = len(table.rows) - len({(row["id"], row["annotation"]) for row in table.rows})
+    if repeats > len(table.rows) // 10:
+        listing.notes.append(
+            f"{repeats} rows of {table.file} repeat a cell, as if it had been pasted twice. "
+            "All are kept."
+        )
     dates = {item.fields["sample_date"] for item in listing.items}
     if respelled := sorted(date for date in dates if date and not _ISO_DATE.fullmatch(date)):
         listing.notes.append(

@@ -1,0 +1,63 @@
+"""Checks for the TIFF files that Pillow would misread without a word."""
+
+from __future__ import annotations
+
+import zlib
+from typing import Any
+
+SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
+
+_BITS, _COMPRESSION, _PHOTOMETRIC, _SAMPLES, _PLANAR, _SAMPLE_FORMAT = 258, 259, 262, 277, 284, 339
+_STRIP_OFFSETS, _STRIP_BYTES, _TILE_OFFSETS, _TILE_BYTES = 273, 279, 324, 325
+_UNCOMPRESSED, _DEFLATE = 1, (8, 32946)
+_INFLATE_STEP = 1 << 20
+
+
+def check_tiff(image: Any, data: bytes) -> None:
+    """Takes an image that Pillow has opened but not loaded. Raises ValueError with the cause."""
+    tags = image.tag_v2
+    offsets = tags.get(_STRIP_OFFSETS) or tags.get(_TILE_OFFSETS) or ()
+    counts = tags.get(_STRIP_BYTES) or tags.get(_TILE_BYTES) or ()
+    blocks = list(zip(offsets, counts, strict=False))
+    if any(offset + count > len(data) for offset, count in blocks):
+        raise ValueError("the TIFF is truncated")
+    _check_layout(tags, len(image.getbands()))
+    if tags.get(_COMPRESSION) in _DEFLATE:
+        # Tiles may reach past the image, but not to many times the size of its pixels.
+        room = 32 * max(image.width, 1024) * max(image.height, 1024)
+        for offset, count in blocks:
+            room -= _inflated_size(data[offset : offset + count], room) if count else 0
+    if image.is_animated:
+        size = image.size
+        image.seek(1)
+        # Smaller pages are a pyramid or a thumbnail of the first.
+        if image.size == size:
+            raise ValueError("the TIFF has several pages of one size, and any could be the image")
+        image.seek(0)
+
+
+def _check_layout(tags: Any, bands: int) -> None:
+    if set(tags.get(_SAMPLE_FORMAT, ())) - {1}:
+        raise ValueError("the image holds signed or floating-point values of unknown range")
+    samples, deep = tags.get(_SAMPLES, 1), max(tags.get(_BITS, (8,))) > 8
+    if samples > 2 and bands < 3:
+        raise ValueError(f"the TIFF has {samples} channels but does not say that they are colours")
+    planes = samples > 1 and tags.get(_PLANAR) == 2
+    if deep and planes and tags.get(_COMPRESSION, _UNCOMPRESSED) == _UNCOMPRESSED:
+        raise ValueError("the TIFF has uncompressed 16-bit planes, which Pillow misreads")
+    if deep and tags.get(_PHOTOMETRIC) == 0:
+        raise ValueError("the TIFF is 16-bit with 0 for white, which Pillow misreads")
+
+
+def _inflated_size(block: bytes, most: int) -> int:
+    """libtiff stops when it has enough pixels, before the checksum that ends each block."""
+    inflate, size = zlib.decompressobj(), 0
+    try:
+        while not inflate.eof:
+            step = len(inflate.decompress(block, _INFLATE_STEP))
+            block, size = inflate.unconsumed_tail, size + step
+            if size > most or not (step or inflate.eof):
+                raise zlib.error("a block does not end where it should")
+    except zlib.error as error:
+        raise ValueError(f"the TIFF is damaged ({error})") from error
+    return size
