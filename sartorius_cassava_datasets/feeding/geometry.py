@@ -46,10 +46,23 @@ def orient(pixels: tf.Tensor, orientation: Orientation) -> tf.Tensor:
         # TensorFlow reverses a last axis of one several times slower than none.
         pixels = tf.squeeze(pixels, -1)
     axes = [1, 0, 2][: pixels.shape.rank]
-    pixels = when(orientation.mirror_x, functools.partial(tf.reverse, axis=[1]), pixels)
-    pixels = when(orientation.mirror_y, functools.partial(tf.reverse, axis=[0]), pixels)
+    pixels = when(orientation.mirror_x, _mirror_x, pixels)
+    pixels = when(orientation.mirror_y, _mirror_y, pixels)
     pixels = when(orientation.swap, functools.partial(tf.transpose, perm=axes), pixels)
     return pixels if pixels.shape.rank == 3 else pixels[..., None]
+
+
+def _mirror_x(pixels: tf.Tensor) -> tf.Tensor:
+    if pixels.dtype == tf.uint8 and pixels.shape.rank == 2:
+        # TensorFlow reverses single bytes so slowly that two casts are quicker.
+        return tf.cast(tf.reverse(tf.cast(pixels, tf.uint16), [1]), tf.uint8)
+    return tf.reverse(pixels, [1])
+
+
+def _mirror_y(pixels: tf.Tensor) -> tf.Tensor:
+    # `gather` copies whole rows, where `reverse` goes value by value.
+    height = pixels.shape[0] or tf.shape(pixels)[0]
+    return tf.gather(pixels, tf.range(height - 1, -1, -1))
 
 
 def resize_image(image: tf.Tensor, size: Size) -> tf.Tensor:

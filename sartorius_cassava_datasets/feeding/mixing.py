@@ -25,7 +25,9 @@ def mix(step: tf.Tensor, batch: Example, *, options: Preprocess, seeds: Seeds) -
         mixed, own = tf.cond(choice < 0.5, mixup, cutmix)
     else:
         mixed, own = mixup() if options.mixup else cutmix()
-    blended = {name: _blend(batch[name], own) for name in ("label", "weight") if name in batch}
+    blended: Example = {
+        name: _blend(batch[name], own) for name in batch if name in ("label", "weight")
+    }
     return {**batch, "image": tf.ensure_shape(mixed, images.shape), **blended}
 
 

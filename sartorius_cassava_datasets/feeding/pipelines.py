@@ -155,7 +155,7 @@ def _supervised(batch: Example, plan: Plan) -> tuple:
         return batch["image"], target
     if name in ("mask", "instance_map"):
         # Keras's losses and IoU metrics fail on one weight a row where there is a value a pixel.
-        weight = tf.broadcast_to(weight[:, None, None], target.shape[:3])
+        weight = tf.broadcast_to(weight[:, None, None], batch[name].shape[:3])
     return batch["image"], target, weight
 
 

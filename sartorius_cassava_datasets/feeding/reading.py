@@ -23,17 +23,6 @@ _PARALLEL_RECORD_BYTES = 2 << 20
 _CORES_FOR_ONE_READER = 4
 
 
-class _Only(tfds.decode.PartialDecoding):
-    """Parses only the named features. TFDS's own matching logs a deprecation warning for each."""
-
-    def __init__(self, names: set[str], decoders: dict[str, Any]) -> None:
-        super().__init__(names, decoders)
-        self._names = sorted(names)
-
-    def extract_features(self, features: Any) -> Any:
-        return tfds.features.FeaturesDict({name: features[name] for name in self._names})
-
-
 @dataclasses.dataclass(frozen=True)
 class Share:
     """Consecutive records of a split, and the features to parse from them."""
@@ -86,7 +75,7 @@ class Share:
             return self.builder.as_dataset(
                 split=self.split,
                 shuffle_files=shuffle_files,
-                decoders=_Only(self.features, encoded),
+                decoders=tfds.decode.PartialDecoding(self.features, decoders=encoded),
                 read_config=config,
             )
 

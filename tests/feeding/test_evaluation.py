@@ -79,8 +79,8 @@ def test_the_keras_score_of_a_classifier_equals_one_computed_by_hand(data_dir):
     scores = np.array([0.4, 0.1, 0.1, 0.3, 0.1])
     head = keras.layers.Dense(5, None, True, "zeros", keras.initializers.Constant(scores))
     model = keras.Sequential([keras.Input((2, 2, 3)), keras.layers.Flatten(), head])
-    loss = keras.losses.SparseCategoricalCrossentropy(reduction="mean_with_sample_weight")
-    model.compile(loss=loss, weighted_metrics=["accuracy", "sparse_categorical_crossentropy"])
+    loss = "sparse_categorical_crossentropy"
+    model.compile(loss=loss, weighted_metrics=["accuracy", loss])
     dataset = scd.eval_dataset(CASSAVA, as_supervised=True, **arguments)
     result = model.evaluate(dataset, verbose=0, return_dict=True)
 
@@ -88,7 +88,7 @@ def test_the_keras_score_of_a_classifier_equals_one_computed_by_hand(data_dir):
     labels = np.array([examples[at]["label"] for at in indexes(CASSAVA, data_dir, "train[:11]")])
     assert result["accuracy"] == pytest.approx((labels == 0).mean())
     expected_loss = -np.log(scores[labels]).mean()
-    assert result["sparse_categorical_crossentropy"] == pytest.approx(expected_loss, rel=1e-5)
+    assert result[loss] == pytest.approx(expected_loss, rel=1e-5)
 
 
 @pytest.mark.filterwarnings("ignore:You are passing weight")
