@@ -123,7 +123,7 @@ def read_forever(
     first_epoch, done = divmod(start, count)
     records = tf.data.Dataset.counter(first_epoch).flat_map(read_epoch).skip(done)
     # These records feed the model while the next epoch fills its buffer.
-    return records.enumerate(start).prefetch(max(buffer // 4, 1))
+    return records.enumerate(start).prefetch(buffer)
 
 
 def _parallel_reading_pays(builder: Any) -> bool:
