@@ -18,6 +18,8 @@ _SIGNATURES = (
     (0, _PNG, "a PNG image"),
     (0, (b"II*\0", b"MM\0*", b"II+\0\x08\0"), "a TIFF image"),
     (0, (b"GIF87a", b"GIF89a"), "a GIF image"),
+    # "BM" alone could be two pixels. These are the headers of colour and of grey files.
+    (6, (b"\0\0\0\0\x36\0\0\0\x28\0\0\0", b"\0\0\0\0\x36\4\0\0\x28\0\0\0"), "a BMP image"),
     (8, b"WEBPVP8", "a WebP image"),
     (8, b"WAVEfmt", "a WAV sound"),
     (0, b"\x93NUMPY", "a NumPy .npy array"),

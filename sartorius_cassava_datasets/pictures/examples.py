@@ -14,7 +14,12 @@ from sartorius_cassava_datasets.building.configs import fold_of
 from sartorius_cassava_datasets.building.prepared import Prepared
 from sartorius_cassava_datasets.errors import UsageError
 from sartorius_cassava_datasets.formats.resizing import resize_mask
-from sartorius_cassava_datasets.pictures.masks import stretch_contrast, to_ids, to_picture
+from sartorius_cassava_datasets.pictures.masks import (
+    painted_ids,
+    stretch_contrast,
+    to_ids,
+    to_picture,
+)
 
 T = TypeVar("T")
 
@@ -106,7 +111,12 @@ def _imported_sample(prepared: Prepared, index: int, side: int) -> Sample:
         return Sample(to_picture(np.zeros((1, 1), np.uint8), side), f"No image\n{caption}")
     sample = Sample(to_picture(pixels, side), caption)
     mask = next((key for key in masks if key != images[0]), None)
-    return sample if mask is None else _with_labels(sample, planes[mask], mask)
+    if mask is None:
+        return sample
+    labels = planes[mask]
+    if encoding := getattr(prepared.features[mask], "encoding_format", None):
+        labels = painted_ids(labels, lossy=encoding == "jpeg")
+    return _with_labels(sample, labels, mask)
 
 
 def _as_planes(value: Any) -> np.ndarray | None:

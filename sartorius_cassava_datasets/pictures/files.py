@@ -17,6 +17,8 @@ def output_path(out: str | Path, extensions: Sequence[str]) -> Path:
     path = Path(os.path.expanduser(out))
     if path.is_dir() or path.suffix.lower() not in extensions:
         raise UsageError(f"--out must name a {' or '.join(extensions)} file, not {str(out)!r}.")
+    if file := next((parent for parent in path.parents if parent.is_file()), None):
+        raise UsageError(f"--out cannot lie in {str(file)!r}, which is a file and not a folder.")
     return path
 
 

@@ -100,5 +100,18 @@ def to_ids(labels: np.ndarray) -> np.ndarray:
     return (labels.argmax(axis=2) + 1) * labels.any(axis=2)
 
 
+def painted_ids(pixels: np.ndarray, *, lossy: bool) -> np.ndarray:
+    """(height, width, 1) ids from a mask stored as a JPEG or PNG, whose channels are colours."""
+    if lossy:  # JPEG's noise would be drawn as hundreds of ids.
+        grey = pixels.max(axis=2, keepdims=True)
+        return (grey > grey.max(initial=0) // 2).astype(np.uint8)
+    if pixels.shape[2] < 3:
+        return pixels
+    colours = pixels[..., :3].astype(np.int64) @ [1 << 32, 1 << 16, 1]
+    if pixels.shape[2] == 4 and not pixels[..., 3].all():
+        colours = (colours + 1) * (pixels[..., 3] > 0)
+    return np.searchsorted(np.union1d(colours, [0]), colours)[..., None].astype(np.int32)
+
+
 def _colours(ids: np.ndarray) -> np.ndarray:
     return _COLOURS[(ids.astype(np.int32) - 1) % len(_COLOURS)]

@@ -85,8 +85,8 @@ def _decode_array(field: Field, data: bytes, features: Features) -> np.ndarray |
         return np.zeros(field.blank_shape, numpy_dtype(field))
     if field.encoding == "raw":
         if field.size_keys:
-            stated = size_keys.stated_sizes(features, field.size_keys) or ()
-            shape = (*stated, *shape[field.stated_rank :])
+            stated = size_keys.stated_sizes(features, field.size_keys)
+            shape = (*(field.in_order(stated) if stated else ()), *shape[field.stated_rank :])
         if signatures.image_header(data) or parse_tensor(data):
             raise ValueError("is encoded, where the other records have a raw buffer")
         if not fields.fills(len(data) / np.dtype(field.dtype).itemsize, shape):

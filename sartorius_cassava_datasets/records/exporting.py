@@ -58,6 +58,9 @@ def export_records(
     if not is_local(out):
         raise UsageError("--out must be a local folder. Copy the files to the bucket afterwards.")
     chosen, folder = LAYOUTS[layout], Path(os.path.expanduser(out))
+    if float_max != 1 and not chosen.floats:
+        others = listed([other.name for other in LAYOUTS.values() if other.floats])
+        raise UsageError(f"The {layout} layout has no float images. --float-max is for {others}.")
     prepared = _open(name, chosen, data_dir, split)
     dataset = prepared.name.partition("_")[0]
     groups = _groups(prepared, split)

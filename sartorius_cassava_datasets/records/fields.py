@@ -5,11 +5,13 @@ from __future__ import annotations
 import dataclasses
 import math
 import re
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import NamedTuple, TypeVar
 
 from sartorius_cassava_datasets.records.size_keys import SizeKeys
 
 Shape = tuple[int | None, ...]
+T = TypeVar("T")
 
 IMAGE_ENCODINGS = ("JPEG", "PNG", "JPEG or PNG")
 ARRAY_ENCODINGS = (*IMAGE_ENCODINGS, "tensor", "raw")
@@ -19,6 +21,8 @@ FILLERS = {"int64": -1, "float": math.nan, "bytes": b""}
 _LABEL = re.compile(r"label|target|class|categor|organ|cell_type|diagnosis|^y$", re.I)
 _MASK = re.compile(r"mask|seg|label|target|annot|instance|^gt$|^y$", re.I)
 _PICTURE = re.compile(r"image|img|pixel|picture|photo|frame|raw|^x$|^data$", re.I)
+_QUANTITY = re.compile(r"(^|[\W_])(n|num|count|weights?|height|width|size|area)([\W_]|$)", re.I)
+_IDENTIFIER = re.compile(r"[\W_](id|name|filename|path|hash)$", re.I)
 
 
 class Form(NamedTuple):
@@ -49,6 +53,8 @@ class Field:
     """The keys that give a raw buffer's leading dimensions in each record."""
     stated_rank: int = 0
     """How many dimensions they give."""
+    width_first: bool = False
+    """They give the width before the height, as Pillow's `size` does."""
     sometimes_absent: bool = False
     """Some records lack the key, and get a filler in its place."""
     optional: bool = False
@@ -77,6 +83,10 @@ class Field:
         """What to reshape to, after the dimensions that `size_keys` give."""
         return [-1 if size is None else size for size in (self.shape or ())[self.stated_rank :]]
 
+    def in_order(self, stated: Sequence[T]) -> list[T]:
+        """What the size keys state, in the order of the buffer's dimensions."""
+        return [stated[1], stated[0], *stated[2:]] if self.width_first else list(stated)
+
     def loosened(self) -> Field | None:
         """A reading that suits every record, the odd ones too; None if there is none."""
         if self.disagreement == "storage":
@@ -103,7 +113,8 @@ def fills(elements: float, pattern: Shape) -> bool:
 
 
 def named_like_label(key: str) -> bool:
-    return bool(_LABEL.search(key))
+    """`num_classes` and `class_weight` are about labels, but are none."""
+    return bool(_LABEL.search(key)) and not _QUANTITY.search(key)
 
 
 def named_like_mask(key: str) -> bool:
@@ -111,4 +122,4 @@ def named_like_mask(key: str) -> bool:
 
 
 def named_like_picture(key: str) -> bool:
-    return bool(_PICTURE.search(key) or _MASK.search(key))
+    return bool(_PICTURE.search(key) or _MASK.search(key)) and not _IDENTIFIER.search(key)

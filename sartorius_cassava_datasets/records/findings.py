@@ -185,6 +185,8 @@ def _variations(field: Field, key: KeySurvey) -> Iterator[Finding]:
         commonest = max(tally.count for _, tally in groups)
         if shown or commonest >= max(key.present / 2, 2):
             remedy = "Such records cannot be batched without resizing or padding."
+            if kind == "shape" and None not in (field.shape or ()):
+                remedy = f"All are decoded as {field.shape}."
             finding = _split(field, kind, groups, verb)
             yield dataclasses.replace(finding, remedy="Both are decoded." if shown else remedy)
 

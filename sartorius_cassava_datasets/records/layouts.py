@@ -48,6 +48,7 @@ class Layout:
     """The name of the one file of a config without a fold, where the layout has one."""
     compressed: bool = False
     needs_jpeg_bytes: bool = False
+    floats: bool = False
 
     def nearest_config(self, config: Config, competition: Competition) -> Config:
         """The config most like this one that suits the layout; the same one if it does."""
@@ -149,6 +150,7 @@ LAYOUTS = {
             files="one",
             whole_name="{dataset}.tfrec",
             compressed=True,
+            floats=True,
         ),
         Layout(
             "tensor",
@@ -156,6 +158,7 @@ LAYOUTS = {
             640,
             _tensor,
             "{split}{number:02}-{count}.tfrecords",
+            floats=True,
         ),
     )
 }

@@ -96,7 +96,8 @@ def _decoder(field: Field, value: str) -> str:
     if field.encoding == "raw":
         sizes = [f"example[{_literal(key)}]" for key in field.size_keys]
         if len(sizes) == 1:
-            sizes = [f"*tf.unstack({sizes[0]}, {field.stated_rank})"]
+            sizes = [f"{sizes[0]}[{axis}]" for axis in range(field.stated_rank)]
+        sizes = field.in_order(sizes) if sizes else []
         shape = ", ".join([*sizes, *map(str, field.free_dimensions)])
         return f"tf.reshape(tf.io.decode_raw({value}, tf.{field.dtype}), [{shape}])"
     arguments = f"{value}, channels={(field.shape or ())[-1]}"

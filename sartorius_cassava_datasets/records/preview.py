@@ -13,8 +13,9 @@ from PIL import Image
 from sartorius_cassava_datasets import pictures
 from sartorius_cassava_datasets.errors import DataError, UsageError
 from sartorius_cassava_datasets.pictures import Tile
+from sartorius_cassava_datasets.pictures.masks import painted_ids
 from sartorius_cassava_datasets.records import decoding
-from sartorius_cassava_datasets.records.fields import Field
+from sartorius_cassava_datasets.records.fields import IMAGE_ENCODINGS, Field
 from sartorius_cassava_datasets.records.inspection import Inspection
 from sartorius_cassava_datasets.records.roles import Roles, find_roles
 from sartorius_cassava_datasets.records.text_report import how_to_choose
@@ -60,8 +61,8 @@ def _drawn(inspection: Inspection, roles: Roles, image: Field) -> Iterator[list[
             caption = "\n".join(lines or [f"record {item.example.place.record}"])
             tiles = [Tile(pictures.to_picture(pixels, _SIDE), caption)]
             if mask and labels is not None:
-                if mask.encoding == "JPEG":  # Its noise would be drawn as hundreds of ids.
-                    labels = (labels[..., :1] > labels.max(initial=0) // 2).astype(np.uint8)
+                if mask.encoding in IMAGE_ENCODINGS:
+                    labels = painted_ids(labels, lossy=mask.encoding != "PNG")
                 if not all(labels.shape[:2]):
                     labels = np.zeros(pixels.shape[:2], np.uint8)
                 planes = f", {labels.shape[2]} planes" if labels.shape[2:] > (1,) else ""

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import dataclasses
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import numpy as np
 
-from sartorius_cassava_datasets.records import fields, pixel_guessing, size_keys
+from sartorius_cassava_datasets.records import fields, pixel_guessing, raw_numbers, size_keys
 from sartorius_cassava_datasets.records.fields import Field, Form, Shape
 from sartorius_cassava_datasets.records.size_keys import SizeKeys
 from sartorius_cassava_datasets.records.survey import Fit, KeySurvey
@@ -19,6 +19,7 @@ _DTYPE_OF_SIZE = {1: "uint8", 2: "uint16", 4: "float32", 8: "float64"}
 _MIN_IMAGE_BYTES = 48
 _MAX_VECTOR = 4096
 _CHOICES_SHOWN = 4
+_TURNED = ", which the pixels show to give the width first"
 _DENSE_IMAGE = Form("float32", (520, 704, 3))
 
 
@@ -30,10 +31,15 @@ class Context:
     usable_size_keys: frozenset[str]
     pictures: Sequence[Field]
     """The fields decided so far whose height and width are the same in all records."""
+    decided: Collection[Field]
 
 
 def guess_raw(field: Field, key: KeySurvey, context: Context, dtype: str | None) -> Field | None:
     """Completes `field` as a raw buffer, of `dtype` if that is given; None if it is none."""
+    if number := raw_numbers.number_dtype(field.key, key, dtype):
+        return dataclasses.replace(
+            field, encoding="raw", dtype=number, shape=(), guessed=not dtype, basis="the values"
+        )
     samples = [sample for _, sample in key.samples]
     whole = usual(key.lengths) or key.lengths.divisor
     seen = dtype or pixel_guessing.guess_dtype(samples, whole)
@@ -63,6 +69,8 @@ def _guess(
     ):
         if found and not _contradicts(by_rows, found):
             return found
+        if found and (planes := _channels_first(by_rows, found)):
+            return planes
     known = _from_layout(field, context, length or 0)
     if known and dtype in (None, known.dtype) and not _contradicts(by_rows, known):
         return known
@@ -93,16 +101,42 @@ def from_size_keys(
         if form := _stated_form(field.key, keys, fit, dtype, fixed_dtype):
             stack = len(form.shape) > len(fit.shapes.common) and form.shape[-1] is None
             varies = None in fit.shapes.common
+            width_first = _width_first(key, keys, form, context)
+            field = dataclasses.replace(field, width_first=width_first)
             return dataclasses.replace(
                 field,
                 dtype=form.dtype,
-                shape=form.shape,
+                shape=tuple(field.in_order(form.shape)),
                 size_keys=keys if varies else (),
                 stated_rank=len(fit.shapes.common) if varies else 0,
-                basis=listed([quoted(name) for name in keys]),
+                basis=listed([quoted(name) for name in keys]) + _TURNED * width_first,
                 disagreement="" if stack or len(fit.ratios.seen.keys() - {0}) < 2 else "size",
             )
     return None
+
+
+def _width_first(key: KeySurvey, keys: SizeKeys, form: Form, context: Context) -> bool:
+    """Whether the rows are as long as the first size says. Lengths fit either way round."""
+    turned = set()
+    for position, (first, second, *_) in key.fits[keys].sampled.items():
+        length, sample = key.samples[position]
+        elements = length // _size(form.dtype)
+        shapes = pixel_guessing.shapes_by_rows([_array(sample, form.dtype)], elements)
+        if first != second and len(shapes) == 1 and {*shapes[0][:2]} == {first, second}:
+            turned.add(shapes[0][0] == second)
+    if turned:
+        return all(turned)
+    # A mask may show no rows, but lies as its image does.
+    return any(field.width_first and quoted(keys[0]) in field.basis for field in context.decided)
+
+
+def _channels_first(by_rows: Sequence[tuple[int, int, int]], field: Field) -> Field | None:
+    """Colour planes, one after another, look like one tall grey image."""
+    height, width, channels = (size or 0 for size in field.shape or ())
+    if by_rows[0] != (channels * height, width, 1):
+        return None
+    basis = f"{field.basis}, and pixels that lie plane by plane"
+    return dataclasses.replace(field, shape=(channels, height, width), basis=basis)
 
 
 def _stated_form(
@@ -138,7 +172,8 @@ def _stated_form(
 def _from_picture(field: Field, key: KeySurvey, context: Context) -> Field | None:
     """A mask has the height and width of its image, and perhaps a plane for each object."""
     for picture in context.pictures:
-        height, width = (int(size or 0) for size in (picture.shape or ())[:2])
+        sizes = [int(size or 0) for size in picture.shape or ()]
+        height, width = sizes[1:] if sizes[0] in (1, 3) and sizes[2] > 4 else sizes[:2]
         pixels, lengths = height * width, key.lengths
         varied = lengths.low != lengths.high and lengths.divisor % pixels == 0
         if varied and fields.named_like_mask(field.key):

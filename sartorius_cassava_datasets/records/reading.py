@@ -126,7 +126,8 @@ def _decode(field: Field, stored: Mapping[str, Any]) -> Any:
         sizes = [stored[key] for key in field.size_keys]
         if len(sizes) == 1:
             sizes = tf.unstack(sizes[0], field.stated_rank)
-        return tf.reshape(tf.io.decode_raw(value, dtype), [*sizes, *field.free_dimensions])
+        shape = [*(field.in_order(sizes) if sizes else ()), *field.free_dimensions]
+        return tf.reshape(tf.io.decode_raw(value, dtype), shape)
 
     if field.optional:
         decoded = tf.cond(value == b"", lambda: tf.zeros(field.blank_shape, dtype), array)

@@ -22,9 +22,9 @@ def find_roles(schema: Sequence[Field]) -> Roles:
     pictures.sort(key=lambda field: (fields.named_like_mask(field.key), "image" not in field.key))
     masks = [field for field in pictures[1:] if fields.named_like_mask(field.key)]
     masks.sort(key=lambda field: "mask" not in field.key)
-    single = [f for f in schema if f.shape == () and f.encoding in ("text", "numbers")]
+    single = [f for f in schema if f.shape == () and (f.encoding == "text" or f.dtype != "string")]
     labels = [field for field in single if fields.named_like_label(field.key)]
-    labels.sort(key=lambda field: field.storage != "int64")
+    labels.sort(key=lambda field: ("int" not in field.dtype, field.key not in ("label", "target")))
     captions = [field for field in single if field not in labels]
     captions.sort(key=lambda field: (field.encoding != "text", not _names_the_image(field.key)))
     return Roles(pictures[0] if pictures else None, masks, labels, captions)

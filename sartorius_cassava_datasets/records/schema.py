@@ -28,8 +28,8 @@ def infer_fields(survey: Survey, given: Mapping[str, Hint], drop: Collection[str
     keys = {name: key for name, key in survey.keys.items() if name not in drop}
     plain = [name for name, key in keys.items() if len(key.kinds.seen) == len(key.counts.seen) == 1]
     pictures: list[Field] = []
-    context = Context(frozenset(survey.keys), frozenset(plain), pictures)
-    decided = {}
+    decided: dict[str, Field] = {}
+    context = Context(frozenset(survey.keys), frozenset(plain), pictures, decided.values())
     # Whatever states its own shape comes first and masks last, so that they can borrow one.
     for name in sorted(keys, key=lambda n: (not keys[n].shapes, fields.named_like_mask(n), n)):
         field = decided[name] = _infer(name, keys[name], given.get(name, Hint()), context)

@@ -118,7 +118,8 @@ def _other_file(path: str, name: str, compression: str = "") -> Unreadable:
         remedy = "If it should hold records, see that its writer was closed."
         return Unreadable(place, "empty", "the file is empty", remedy)
     if name:
-        remedy = "Unpack it first." if name.endswith(("archive", "stream")) else "Leave it out."
+        packed = name.partition(",")[0].endswith(("archive", "stream"))
+        remedy = "Unpack it first." if packed else "Leave it out."
         return Unreadable(place, "not-tfrecord", f"this is no TFRecord file but {name}", remedy)
     where = f"its {compression} stream starts with no" if compression else "it holds no"
     problem = f"this is no TFRecord file, or one damaged from its start: {where} sound record"

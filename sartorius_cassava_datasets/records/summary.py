@@ -74,6 +74,8 @@ def _sample_range(field: Field, key: KeySurvey) -> list[float] | None:
     """Enough to tell pixels of 0 to 1 from pixels of 0 to 255."""
     if field.encoding not in ("raw", "tensor") or not field.dtype.startswith(("u", "i", "f")):
         return None
+    if field.shape == ():  # Samples are few and never zero, so a label's range would be wrong.
+        return None
     size = np.dtype(field.dtype).itemsize
     data = b"".join(sample[: len(sample) // size * size] for _, sample in key.samples)
     values = np.frombuffer(data, field.dtype)
@@ -85,11 +87,20 @@ def _values(field: Field, key: KeySurvey) -> dict[str, Any]:
     """Counts for what repeats like a label; a few examples of any other text."""
     wanted = {"text": bytes, "numbers": int}.get(field.encoding)
     seen = {value: tally.count for value, tally in key.values.seen.items() if type(value) is wanted}
+    if field.encoding == "raw" and field.shape == () and not field.disagreement:
+        wanted = int
+        seen = {
+            np.frombuffer(value, field.dtype).item(): tally.count
+            for value, tally in key.values.seen.items()
+            if isinstance(value, bytes) and field.dtype.startswith(("u", "i"))
+        }
     names = {
         value: value.decode(errors="replace") if isinstance(value, bytes) else str(value)
         for value in seen
     }
     countable = seen and not key.values.rest.count and key.lengths.high <= VALUE_BYTES
+    # Only single values are tallied, which says nothing of a key that also has longer lists.
+    countable = countable and key.counts.high == 1
     repeats = len(seen) < key.values.total or wanted is int
     counts = {names[value]: seen[value] for value in sorted(seen)}
     return {

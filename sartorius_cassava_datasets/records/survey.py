@@ -22,6 +22,7 @@ MAX_KEYS = 10_000
 _DISTINCT_VALUES = 1024
 VALUE_BYTES = 100
 """Longer text is counted by its start."""
+_NUMBER_BYTES = 8
 _UNREADABLE_KEPT = 1000
 _SAMPLES = 3
 _SAMPLE_BYTES = 1 << 20
@@ -47,6 +48,8 @@ class Fit:
     shapes: Shapes = dataclasses.field(default_factory=Shapes)
     ratios: Sizes = dataclasses.field(default_factory=Sizes)
     """The bytes for each stated element; -1 where that is no whole number."""
+    sampled: dict[int, tuple[int, ...]] = dataclasses.field(default_factory=dict)
+    """The sizes stated beside each of the key's samples, by the sample's position."""
 
 
 class KeySurvey:
@@ -139,14 +142,16 @@ class Survey:
                 self._sample(key, tensor.content)
         else:
             kind = Kind("bytes", _name_content(first))
-            if kind.content in ("text", "empty") and len(values) == 1:
+            countable = kind.content in ("text", "empty") or len(first) <= _NUMBER_BYTES
+            if countable and len(values) == 1:
                 key.values.add(first[:VALUE_BYTES], place)
+            earlier = len(key.samples)
             if kind.content == "binary" or len(first) > VALUE_BYTES:
                 self._sample(key, memoryview(first))
-            self._fit(key, len(first), example)
+            self._fit(key, len(first), example, sampled=len(key.samples) > earlier)
         key.kinds.add(kind, place)
 
-    def _fit(self, key: KeySurvey, length: int, example: Example) -> None:
+    def _fit(self, key: KeySurvey, length: int, example: Example, *, sampled: bool) -> None:
         for keys in self._size_keys:
             if (sizes := size_keys.stated_sizes(example.features, keys)) is None:
                 continue
@@ -154,6 +159,8 @@ class Survey:
             same_rank = not fit.shapes.seen or len(sizes) == len(fit.shapes.low)
             if same_rank:
                 fit.shapes.add(sizes, example.place)
+            if sampled:
+                fit.sampled[len(key.samples) - 1] = sizes
             if elements or length:  # An empty buffer of an empty shape fits any ratio.
                 whole = same_rank and elements and length % elements == 0
                 fit.ratios.add(length // elements if whole else -1, example.place)
