@@ -44,6 +44,7 @@ setup(
             "dill",
             "scikit-learn>=1.5",
             "pycocotools>=2.0.8",
+            "ml_dtypes",
             "scipy",
             "tifffile",
             "jax>=0.7",

@@ -30,6 +30,7 @@ from sartorius_cassava_datasets.errors import DataError, UsageError
 from sartorius_cassava_datasets.formats.paths import PathLike
 
 tfds_internals.prefer_our_builders()
+tfds_internals.hide_tfds_own_deprecations()
 
 
 @functools.cache

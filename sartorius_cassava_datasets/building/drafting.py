@@ -11,7 +11,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from sartorius_cassava_datasets.building import assignment
-from sartorius_cassava_datasets.building.competition import KINDS, TRAIN, VERSION, Item
+from sartorius_cassava_datasets.building.competition import KINDS, TEST, TRAIN, VERSION, Item
 from sartorius_cassava_datasets.building.configs import Config, fold_of
 from sartorius_cassava_datasets.building.encoding import Batch, Job, Outcome, encode_batch
 from sartorius_cassava_datasets.building.folds import assign_folds
@@ -52,6 +52,8 @@ class Plan:
     num_folds: int
     settings: Settings
     trial: int | None
+    test_ids: frozenset[str]
+    """All that the download has, which is what a submission must cover."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -94,7 +96,8 @@ def make_plan(listing: Listing, settings: Settings, trial: int | None = None) ->
         items = [item for item in items if item.key in kept]
     spoiled = [item for item in listing.spoiled if item.image_id not in left_out]
     faults = [fault for fault in listing.faults if fault.image_id not in left_out]
-    return Plan(items, spoiled, faults, excluded, fold_table, num_folds, settings, trial)
+    test_ids = frozenset(i.image_id for i in (*listing.items, *listing.spoiled) if i.kind == TEST)
+    return Plan(items, spoiled, faults, excluded, fold_table, num_folds, settings, trial, test_ids)
 
 
 def _read_folds(settings: Settings, labelled: set[str], left_out: set[str]) -> FoldTable:
@@ -165,6 +168,7 @@ def make_draft(
         summary={
             "min_size": [min(heights), min(widths)],
             "max_size": [max(heights), max(widths)],
+            "test_left_out": sorted(plan.test_ids - {r.image_id for r in rows if r.split == TEST}),
             **competition.summarise(items),
         },
         excluded=plan.excluded,

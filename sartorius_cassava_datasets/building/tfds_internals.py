@@ -6,6 +6,7 @@ Tested on TFDS 4.9.9 and 4.9.10.
 from __future__ import annotations
 
 import json
+import logging
 import os
 import sys
 from collections.abc import Callable, Mapping, Sequence
@@ -73,6 +74,13 @@ def prefer_our_builders() -> None:
         return files_first(cls, **arguments)
 
     load._try_load_from_files_first = choose  # type: ignore[attr-defined]
+
+
+def hide_tfds_own_deprecations() -> None:
+    """TFDS uses its deprecated `dtype` to decode any Tensor feature, and blames the user."""
+    logging.getLogger("absl").addFilter(
+        lambda record: "`FeatureConnector.dtype` is deprecated" not in str(record.msg)
+    )
 
 
 def _wildcards(version: Any) -> tuple[str, ...]:

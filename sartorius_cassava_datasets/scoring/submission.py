@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import operator
+import warnings
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 from sartorius_cassava_datasets.building.prepared import open_prepared
-from sartorius_cassava_datasets.errors import DataError, UsageError
+from sartorius_cassava_datasets.errors import DataError, DataWarning, UsageError
 from sartorius_cassava_datasets.formats.paths import PathLike, to_path
 from sartorius_cassava_datasets.formats.table_values import quoted
 from sartorius_cassava_datasets.formats.tables import write_table
@@ -58,6 +59,13 @@ def write_submission(
         raise DataError(
             f"{len(missing)} of the {len(images)} images in the split {split!r} are missing: "
             f"{some_of(missing)}. Give each a prediction; with several hosts, gather them first."
+        )
+    if split == "test" and (left_out := prepared.manifest.summary["test_left_out"]):
+        warnings.warn(
+            f"The build left out {len(left_out)} test images, so the submission has no row for "
+            f"{some_of(left_out)}, and Kaggle will refuse it.",
+            DataWarning,
+            stacklevel=2,
         )
     rows = ((images[index].image_id, text) for index in sorted(texts) for text in texts[index])
     target = to_path(path)
