@@ -142,8 +142,8 @@ def make_draft(
     if plan.fold_table and (apart := assignment.separated_groups(rows)):
         example = ", ".join(f"{quoted(row.image_id)} in {row.split}" for row in apart[0][:4])
         warn(
-            f"{plan.fold_table.file} separates {len(apart)} groups of images that belong together,"
-            f" such as {example}. Validation scores may be too high; `scd report` shows them all."
+            f"{plan.fold_table.file} separates images that belong together ({len(apart)} of the "
+            f"groups), such as {example}. Validation scores may be too high; `scd report` shows them all."
         )
     record = {
         item.key: (found[item.key].digest, rows_digest(item), found[item.key].stamp)

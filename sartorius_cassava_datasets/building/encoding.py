@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import functools
 import hashlib
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -66,7 +67,15 @@ def file_digest(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()[:32]
 
 
+@functools.cache
+def _keep_image_buffers_mapped() -> None:
+    """glibc unmaps each image-sized buffer until it has once freed a larger one. Touching fresh
+    pages for every image then takes a quarter of a build's time."""
+    np.empty(30 << 20, np.uint8)
+
+
 def encode_batch(job: Job, batch: Batch) -> list[Outcome]:
+    _keep_image_buffers_mapped()
     outcomes = []
     with contextlib.ExitStack() as stack:
         configs = () if batch.check_only else job.configs

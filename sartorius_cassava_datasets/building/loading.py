@@ -51,6 +51,8 @@ def build(
         beam_options: Beam's flags, to build on Beam.
         **settings: `num_folds`, `seed`, `folds`, `exclude`, `skip_bad` and `num_shards`.
     """
+    if not names:
+        raise UsageError(f"Name what to build, such as {next(iter(REGISTERED))!r}.")
     wanted: dict[Competition, list[Config]] = collections.defaultdict(list)
     for name in map(_current_version, names):
         wanted[name.competition].append(name.config)

@@ -110,7 +110,7 @@ def test_a_teammates_table_is_followed_with_a_warning_if_it_separates_a_group(
 ):
     source, ids = with_copies
     write_csv(tmp_path / "folds.csv", [{"id": i[:-4], "kfold": n % 2} for n, i in enumerate(ids)])
-    with pytest.warns(scd.DataWarning, match="separates 1 group"):
+    with pytest.warns(scd.DataWarning, match=r"separates .*\(1 of the groups"):
         (built,) = scd.build(NAME, source=source, data_dir=tmp_path, folds=tmp_path / "folds.csv")
     assert [splits_of(built.path)[i] for i in ids] == ["fold0", "fold1"] * 15
     assert scd.verify(NAME, tmp_path).ok
