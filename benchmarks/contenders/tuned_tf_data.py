@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from pathlib import Path
 from typing import Any
 
@@ -59,6 +60,7 @@ def feed(folder: str, **timing: Any) -> Result:
     options = tf.data.Options()
     options.deterministic = False
     options.threading.max_intra_op_parallelism = 1
+    options.threading.private_threadpool_size = (os.cpu_count() or 1) + 1
     dataset = (
         tf.data.Dataset.list_files(f"{folder}/train-*.tfrec")
         .repeat()

@@ -20,12 +20,15 @@ def decode(record: Example, name: str, plan: Plan) -> tf.Tensor:
     """The whole of the image or of a mask, with its static shape if all records share one."""
     channels = plan.competition.channels if name == "image" else 1
     pixels = record[name]
+    dtype = tf.uint8 if name == "image" else tf.as_dtype(plan.competition.masks[name][0])
     if plan.raw:
-        pass
+        # TFDS stores a shape beside the bytes where it may vary.
+        data = pixels["value"] if isinstance(pixels, dict) else pixels
+        height, width = plan.stored_size or tf.unstack(record["original_size"])
+        pixels = tf.reshape(tf.io.decode_raw(data, dtype), [height, width, channels])
     elif name == "image" and plan.competition.lossy:
         pixels = tf.io.decode_jpeg(pixels, channels)
     else:
-        dtype = tf.uint8 if name == "image" else tf.as_dtype(plan.competition.masks[name][0])
         pixels = tf.io.decode_png(pixels, channels, dtype)
     shape = [*(plan.stored_size or (None, None)), channels]
     return pixels if pixels.shape == shape else tf.ensure_shape(pixels, shape)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import os
 from collections.abc import Callable
 from typing import Any
 
@@ -168,6 +169,8 @@ def _finish(
     options.deterministic = True
     # A sum that is split among threads rounds differently for each number of them.
     options.threading.max_intra_op_parallelism = 1
+    # TensorFlow's shared threads spin while they wait, and are busy with the model's own work.
+    options.threading.private_threadpool_size = (os.cpu_count() or 1) + 1
     # tf.distribute must not shard a host's share again, and never by file, which would undo the
     # padding. Of a dataset for one host, each worker may take its part of every batch.
     policy = tf.data.experimental.AutoShardPolicy

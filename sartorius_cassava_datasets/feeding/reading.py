@@ -19,6 +19,8 @@ _OPEN_SHARDS = 16
 _READ_BUFFER_BYTES = 256 << 10
 # Parallel reading holds about 100 records ahead, which is too much of records larger than this.
 _PARALLEL_RECORD_BYTES = 2 << 20
+# Parsing copies a record, which from this size on takes as long as reading it.
+_SLOW_PARSE_BYTES = 1 << 20
 # One thread reads local files as fast as this many cores preprocess, and saves the hand-overs.
 _CORES_FOR_ONE_READER = 4
 
@@ -51,12 +53,9 @@ class Share:
         self, *, parallel: bool, shuffle_files: bool = False, **settings: Any
     ) -> tf.data.Dataset:
         """The order does not depend on `parallel`."""
-        features = self.builder.info.features
-        encoded = {
-            name: tfds.decode.SkipDecoding()
-            for name in self.features
-            if isinstance(features[name], tfds.features.Image)
-        }
+        # Raw pixels stay bytes too, since copying them here would hold up the one reading thread.
+        pictures = {"image", *self.builder.COMPETITION.mask_features}
+        encoded = {name: tfds.decode.SkipDecoding() for name in self.features & pictures}
         pieces = self.pieces()
         config = tfds.ReadConfig(
             experimental_interleave_sort_fn=lambda _: pieces,
@@ -68,7 +67,8 @@ class Share:
         )
         if not parallel:
             # Set afterwards, because the constructor takes None for AUTOTUNE.
-            config.num_parallel_calls_for_decode = None
+            slow_to_parse = _record_bytes(self.builder) >= _SLOW_PARSE_BYTES
+            config.num_parallel_calls_for_decode = 2 if slow_to_parse else None
             config.num_parallel_calls_for_interleave_files = None
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "The `deterministic` argument has no effect")
