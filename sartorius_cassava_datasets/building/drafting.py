@@ -143,7 +143,8 @@ def make_draft(
         example = ", ".join(f"{quoted(row.image_id)} in {row.split}" for row in apart[0][:4])
         warn(
             f"{plan.fold_table.file} separates images that belong together ({len(apart)} of the "
-            f"groups), such as {example}. Validation scores may be too high; `scd report` shows them all."
+            f"groups), such as {example}. Validation scores may be too high; "
+            "`scd report` shows them all."
         )
     record = {
         item.key: (found[item.key].digest, rows_digest(item), found[item.key].stamp)
