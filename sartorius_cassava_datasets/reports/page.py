@@ -51,8 +51,8 @@ _ADVICE = {
     "which inflates validation scores. Build without --folds to keep them together.",
     "groups": "Related images, which the default folds keep together. "
     "Groups with matching pixels come first.",
-    "suspects": "All of these are kept in the data. An annotation's number is its place among "
-    "its image's rows, counted from 1.",
+    "suspects": "All of these are kept in the data. Where an image has several annotations, "
+    "each is numbered by its place among the image's rows, from 1.",
     "skipped": "--skip-bad went on without these.",
     "excluded": "--exclude left these out.",
 }
