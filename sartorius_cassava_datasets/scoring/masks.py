@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -76,6 +76,13 @@ def mean_over_images(
     score_image: Callable[[Any, Any], float], truths: Iterable[Any], predictions: Iterable[Any]
 ) -> float:
     """Averages `score_image(truth, prediction)`, with one pair in memory at a time."""
+    for side in (truths, predictions):
+        # Looping over a dict or a DataFrame gives its keys, which may pass for classes.
+        if isinstance(side, Mapping) or hasattr(side, "columns"):
+            raise UsageError(
+                "Truths and predictions are lists, arrays or generators in the same order of "
+                f"images, not a {type(side).__name__}."
+            )
     scores = []
     for number, pair in enumerate(itertools.zip_longest(truths, predictions, fillvalue=_EXHAUSTED)):
         if any(side is _EXHAUSTED for side in pair):

@@ -22,7 +22,8 @@ _ID_NAMES = ("id", "image_id", "image", "image_name", "file", "file_name")
 _PREDICTION_NAMES = (
     "predicted", "prediction", "predictions", "pred", "preds", "y_pred", "oof",
     "predicted_label", "pred_label", "label_pred", "predicted_class", "pred_class",
-    "predicted_rle", "pred_rle", "rle_pred",
+    "predicted_rle", "pred_rle", "rle_pred", "predict", "y_hat", "yhat", "oof_pred", "oof_preds",
+    "oof_label", "prediction_label", "predicted_mask", "pred_mask",
 )  # fmt: skip
 _RIVAL = "second prediction"
 _MOST_FAULTS_SHOWN = 10

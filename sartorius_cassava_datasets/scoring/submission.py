@@ -40,6 +40,8 @@ def write_submission(
     prepared = open_prepared(name, data_dir)
     rules = rules_of(prepared)
     images = {image.index: image for image in prepared.rows(split)}
+    if not images:
+        raise UsageError(f"The split {split!r} has no images to write predictions for.")
     texts: dict[int, list[str]] = {}
     for pair in predictions.items() if isinstance(predictions, Mapping) else predictions:
         index, prediction = _unpack(pair)

@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 from sklearn.metrics import accuracy_score, f1_score
 
@@ -135,3 +136,36 @@ def test_one_image_does_not_pass_for_a_batch(metric, depth):
     image = np.ones((6, 8, depth), np.uint8)
     with pytest.raises(UsageError, match="one image"):
         metric(image, image)
+
+
+def test_the_truth_may_be_a_list_of_masks():
+    cells = [strip(0, 100), strip(72, 172)]
+    guesses = [strip(0, 100), strip(100, 172)]
+    assert mean_precision([cells], [guesses]) == pytest.approx(reference.precision(cells, guesses))
+    assert mean_precision([[], []], [[], guesses]) == 0.5
+    assert mean_precision([[[1, 1, 0, 2]]], [np.array([[5, 5, 0, 3]])]) == 1
+
+
+def test_a_truth_that_counts_its_cells_first_is_refused():
+    cells = [strip(0, 9), strip(20, 30)]
+    for prediction in (cells, cells[0].astype(int)):
+        with pytest.raises(DataError, match="cells first"):
+            mean_precision([np.stack(cells)], [prediction])
+
+
+def test_an_instance_map_in_a_list_does_not_pass_for_one_cell():
+    instance_map = np.array([[1, 1, 0, 2]])
+    with pytest.raises(DataError, match="outside a list"):
+        mean_precision([instance_map], [[instance_map]])
+    assert mean_precision([instance_map], [[255 * (instance_map == i) for i in (1, 2)]]) == 1
+
+
+@pytest.mark.parametrize("keyed", [{0: 3, 1: 4}, pd.DataFrame(np.eye(2))], ids=["dict", "frame"])
+def test_keys_are_not_scored_in_place_of_values(keyed):
+    with pytest.raises(UsageError, match=type(keyed).__name__):
+        accuracy([0, 1], keyed)
+
+
+def test_a_one_hot_truth_without_a_class_is_not_the_first_class():
+    with pytest.raises(DataError, match="row of zeros"):
+        accuracy(np.zeros((2, 5)), [0, 0])

@@ -90,9 +90,10 @@ def test_other_spellings_of_columns_ids_and_classes_are_read(scored, labels):
     assert scored(CASSAVA, ",Prediction,ID", rows).score == 1
 
 
-def test_truth_beside_the_predictions_is_not_scored_in_their_place(scored, labels):
+@pytest.mark.parametrize("column", ["pred", "y_hat", "oof_pred"])
+def test_truth_beside_the_predictions_is_not_scored_in_their_place(scored, labels, column):
     with pytest.raises(DataError, match="two ways"):
-        scored(CASSAVA, "image_id,label,pred", [(*row, 0) for row in labels.items()])
+        scored(CASSAVA, f"image_id,label,{column}", [(*row, 0) for row in labels.items()])
 
 
 def test_every_kind_of_fault_is_named_with_its_row(scored, data_dir):

@@ -116,3 +116,8 @@ def test_the_truth_scores_one_after_a_round_trip(data_dir, dummy_data, tmp_path)
     pairs = [(image.index, masks[image.image_id]) for image in images]
     write_submission(name, pairs, path, split="validation", data_dir=data_dir)
     assert score(name, path, data_dir=data_dir).score == 1
+
+
+def test_an_empty_split_gives_no_file(data_dir, tmp_path):
+    with pytest.raises(UsageError, match="no images"):
+        write_submission(CASSAVA, {}, tmp_path / "s.csv", split="test[:0]", data_dir=data_dir)

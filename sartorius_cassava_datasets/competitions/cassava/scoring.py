@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from sartorius_cassava_datasets.competitions.cassava.table import LABELS, TITLES
 from sartorius_cassava_datasets.formats.table_values import parse_class
 from sartorius_cassava_datasets.scoring.masks import as_numbers, mean_over_images
@@ -20,11 +22,14 @@ def accuracy(truths: Iterable[Any], predictions: Iterable[Any]) -> float:
 
     Each item is one image's class: its number, its name, or five scores of which the highest wins.
     """
-    return mean_over_images(
-        lambda truth, prediction: float(_to_class(truth) == _to_class(prediction)),
-        truths,
-        predictions,
-    )
+
+    def score_classes(truth: Any, prediction: Any) -> float:
+        true_class = _to_class(truth)
+        if np.size(truth) > 1 and not as_numbers(truth).any():
+            raise ValueError("its truth is a row of zeros, as that of padding or a test image is")
+        return float(true_class == _to_class(prediction))
+
+    return mean_over_images(score_classes, truths, predictions)
 
 
 def _to_class(value: Any) -> int:

@@ -27,17 +27,23 @@ _THRESHOLDS = np.arange(10, 20)
 def mean_precision(truths: Iterable[Any], predictions: Iterable[Any]) -> float:
     """The mean over images, and over IoU thresholds 0.50 to 0.95, of TP / (TP + FP + FN).
 
-    Each item holds one image's cells: an integer instance map, or masks as (height, width, cells),
-    which is what `instance_masks` gives. A prediction may also be a list of masks. A predicted map
-    or list of another size is resized to its truth's. True cells may overlap and count in full;
-    predicted cells may not.
+    Each item holds one image's cells: an integer instance map, a list of masks, or masks as
+    (height, width, cells), which is what `instance_masks` gives. A predicted map or list of another
+    size is resized to its truth's. True cells may overlap and count in full; predicted cells may
+    not.
     """
 
     def score_arrays(truth: Any, prediction: Any) -> float:
-        truth = masks.as_numbers(truth)
-        if truth.ndim not in (2, 3):
-            raise ValueError(f"the truth's shape is {truth.shape}, which is not one image's")
-        size = truth.shape[:2]
+        if isinstance(truth, list | tuple) and truth and np.ndim(truth[0]) < 2:
+            truth = masks.as_numbers(truth)  # An instance map's rows, and not masks.
+        predicted_size = _shape(prediction)[:2]
+        shape = _shape(truth) or predicted_size or (1, 1)
+        size = shape[0], shape[1]
+        if size != predicted_size == shape[1:]:
+            raise ValueError(
+                f"the truth's shape is {shape}, which seems to count the cells first; "
+                "give it as a list of masks, or as (height, width, cells)"
+            )
         predicted = _to_cells(prediction, size)
         if overlap := _find_overlap(predicted):
             raise ValueError("the predicted cells {} and {} (from 0) overlap".format(*overlap))
@@ -45,6 +51,16 @@ def mean_precision(truths: Iterable[Any], predictions: Iterable[Any]) -> float:
 
     masks.refuse_single_image(truths, stacks=True)
     return masks.mean_over_images(score_arrays, truths, predictions)
+
+
+def _shape(cells: Any) -> tuple[int, ...]:
+    """The shape of a map or a stack, or that of a list's masks. An empty list has none."""
+    if isinstance(cells, list | tuple):
+        return masks.as_plane(cells[0]).shape if cells else ()
+    shape = tuple(np.shape(cells))
+    if len(shape) not in (2, 3):
+        raise ValueError(f"its shape is {shape}, which is not one image's")
+    return shape
 
 
 def _precision(
@@ -104,7 +120,16 @@ def _to_cells(cells: Any, size: tuple[int, int]) -> list[np.ndarray]:
                 "give masks of another size or layout as a list, one for each cell"
             )
         cells = np.moveaxis(array, 2, 0)
-    return [rle.encode(masks.to_mask(mask, size), "C") for mask in cells]
+    return [_mask_to_cell(masks.as_plane(mask), size) for mask in cells]
+
+
+def _mask_to_cell(mask: np.ndarray, size: tuple[int, int]) -> np.ndarray:
+    if mask.dtype.kind in "iu" and (most := mask.max()) > 1 and mask[mask != 0].min() < most:
+        raise ValueError(
+            "one cell's mask holds several numbers beside 0; give an instance map on its own, "
+            "outside a list, and probabilities as floats"
+        )
+    return rle.encode(masks.to_mask(mask, size), "C")
 
 
 def _map_to_cells(instance_map: np.ndarray, size: tuple[int, int]) -> list[np.ndarray]:
