@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import math
 import numbers
 from collections.abc import Collection
@@ -37,3 +38,14 @@ def height_and_width(name: str, value: Any) -> tuple[int, int]:
     if len(sides) != 2:
         raise UsageError(f"{name} must be one number or (height, width), not {value!r}.")
     return whole_number(name, sides[0], 1), whole_number(name, sides[1], 1)
+
+
+def takes_two(function: Any) -> bool:
+    """Whether it can be called with two arguments, as far as its signature tells."""
+    try:
+        inspect.signature(function).bind(None, None)
+    except TypeError:
+        return False
+    except ValueError:  # Compiled functions may have no signature.
+        pass
+    return True

@@ -42,7 +42,20 @@ def make_example(
     if not plan.training:
         example["original_size"] = record["original_size"]
     hook = options.hook if plan.training else options.eval_hook
-    return _run_hook(hook, example, seed_for("hook")) if hook else example
+    if hook is None:
+        return example
+    result = _run_hook(hook, example, seed_for("hook"))
+    if plan.training and options.cutmix:
+        _check_channels_last(result["image"].shape, example["image"].shape[-1])
+    return result
+
+
+def _check_channels_last(shape: tf.TensorShape, channels: int) -> None:
+    if shape.rank != 3 or shape[0] == channels != shape[2]:
+        raise UsageError(
+            f"CutMix runs after the hook and needs (height, width, channels), not {shape}. "
+            "Change the layout of the finished batches instead, with `.map`."
+        )
 
 
 def _color(image: tf.Tensor, plan: Plan, seed_for: SeedFor) -> tf.Tensor:

@@ -35,7 +35,8 @@ def instance_targets(
     count = tf.minimum(visible, plan.max_instances)
     kept = tf.sort(tf.math.top_k(areas, count).indices)
     boxes = tf.gather(boxes, kept)
-    masks = _box_masks(starts, stops, owners, kept, boxes, original, plan.options.box_mask_size)
+    side = int(plan.options.box_mask_size)
+    masks = _box_masks(starts, stops, owners, kept, boxes, original, side)
 
     boxes = tf.cast(boxes * _twice(resized) / _twice(original), tf.float32)
     boxes = tf.clip_by_value(

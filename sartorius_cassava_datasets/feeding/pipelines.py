@@ -76,6 +76,7 @@ def train_dataset(
                 counts=statistics.class_counts(builder, [rows[at] for at in share.positions]),
                 seeds=seeds,
             )
+    statistics.warn_of_missing_truth(split, rows)
 
     def prepare(position: tf.Tensor, record: Example) -> Example:
         return make_example(record, plan, lambda purpose: seeds.at(purpose, position), weights)
@@ -109,6 +110,8 @@ def eval_dataset(
     host = as_host(host)
     rows_each_step = host.batch_size(batch_size)
     builder, rows = statistics.open_split(name, split, data_dir)
+    if as_supervised:
+        statistics.warn_of_missing_truth(split, rows)
     plan = make_plan(builder.prepared, preprocess, training=False)
     share = reading.Share(builder, split, host.share(len(rows)), plan.features)
     steps = -(-len(rows) // (rows_each_step * host.count))

@@ -88,7 +88,7 @@ class Preprocess:
         checks.number("mixup", self.mixup)
         checks.number("cutmix", self.cutmix)
         for name in ("hook", "eval_hook"):
-            if getattr(self, name) is not None and not callable(getattr(self, name)):
+            if getattr(self, name) is not None and not checks.takes_two(getattr(self, name)):
                 raise UsageError(f"{name} must be a function of (example, seed).")
         if self.targets == ():
             raise UsageError("targets is empty. Name at least one, or leave it out.")

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import collections
+import warnings
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from sartorius_cassava_datasets.building.loading import open_builder
-from sartorius_cassava_datasets.errors import UsageError
+from sartorius_cassava_datasets.errors import DataWarning, UsageError
 from sartorius_cassava_datasets.feeding import checks
 
 if TYPE_CHECKING:
@@ -16,11 +17,26 @@ if TYPE_CHECKING:
 
 def open_split(name: str, split: Any, data_dir: Any) -> tuple[Any, list[ExampleRow]]:
     """Returns the dataset's TFDS builder, and the split's examples in the order of its records."""
+    if split is None or isinstance(split, list | tuple | dict):
+        raise UsageError(f"split must be one expression, such as 'fold1+fold2', not {split!r}.")
     builder = open_builder(name, data_dir)
     rows = builder.prepared.rows(split)
     if not rows:
         raise UsageError(f"The split {split!r} of {name} has no examples.")
     return builder, rows
+
+
+def warn_of_missing_truth(split: Any, rows: Sequence[ExampleRow]) -> None:
+    """TFDS's "all" takes in the test and unlabeled images, whose empty masks look like truth."""
+    lacking = sum(not row.split.startswith("fold") for row in rows)
+    if 0 < lacking < len(rows):
+        warnings.warn(
+            f"{lacking} of the {len(rows)} examples in the split {split!r} are test or unlabeled "
+            "images, so their masks are empty and their labels may be -1. For the labelled images "
+            "alone, use 'train+validation', or join the folds with '+'.",
+            DataWarning,
+            stacklevel=3,
+        )
 
 
 def steps_per_epoch(

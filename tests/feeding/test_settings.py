@@ -6,7 +6,7 @@ import pytest
 import tensorflow as tf
 
 import sartorius_cassava_datasets as scd
-from sartorius_cassava_datasets.errors import UsageError
+from sartorius_cassava_datasets.errors import DataWarning, UsageError
 from tests.feeding.batches import CASSAVA, HUBMAP, SARTORIUS
 
 
@@ -48,6 +48,7 @@ def test_an_impossible_host_is_refused(index, count):
         {"color_jitter": 1.5},
         {"central_crop": 0},
         {"hook": "f"},
+        {"eval_hook": abs},
         {"inception_crop": True, "crop_size": 8},
     ],
     ids=str,
@@ -73,6 +74,7 @@ def test_lists_and_library_dtypes_give_the_same_hashable_settings():
         (CASSAVA, {"start_step": -1}, "start_step"),
         (CASSAVA, {"split": "train[:0]"}, "no examples"),
         (CASSAVA, {"split": "valid"}, "validation"),
+        (CASSAVA, {"split": ["train", "validation"]}, "one expression"),
         ("cassava_leaf_disease/64px", {}, "fold0"),
         (CASSAVA, {"preprocess": abs}, "hook="),
         (CASSAVA, {"preprocess": scd.Preprocess(targets="mask")}, "must be one of 'label'"),
@@ -95,3 +97,26 @@ def test_settings_and_statistics_do_not_import_tensorflow(data_dir):
         "sys.exit('tensorflow' in sys.modules)"
     )
     assert subprocess.run([sys.executable, "-c", script, CASSAVA, data_dir]).returncode == 0
+
+
+def test_images_without_truth_among_labelled_ones_are_warned_of(data_dir):
+    arguments = {"batch_size": 4, "split": "all", "data_dir": data_dir}
+    with pytest.warns(DataWarning, match="7 of the 31 examples"):
+        scd.train_dataset(SARTORIUS, **arguments)
+    with pytest.warns(DataWarning, match="3 of the 33 examples"):
+        scd.eval_dataset(CASSAVA, as_supervised=True, **arguments)
+
+
+def test_cutmix_refuses_a_hook_that_puts_the_channels_first(data_dir):
+    def for_torch(example, seed):
+        return {**example, "image": tf.transpose(example["image"], [2, 0, 1])}
+
+    preprocess = scd.Preprocess(cutmix=1, hook=for_torch)
+    with pytest.raises(UsageError, match="CutMix runs after the hook"):
+        scd.train_dataset(CASSAVA, batch_size=4, data_dir=data_dir, preprocess=preprocess)
+
+
+def test_the_box_mask_size_may_be_a_numpy_integer(data_dir):
+    preprocess = scd.Preprocess(targets="instances", box_mask_size=np.int64(7))
+    dataset = scd.eval_dataset(SARTORIUS, batch_size=2, data_dir=data_dir, preprocess=preprocess)
+    assert dataset.element_spec["box_masks"].shape[2:] == (7, 7)
