@@ -35,7 +35,7 @@ class DatasetName:
 
     @classmethod
     def parse(cls, text: str) -> DatasetName:
-        match = _NAME.fullmatch(text)
+        match = _NAME.fullmatch(text) if isinstance(text, str) else None
         if not match:
             raise UsageError(f"{text!r} is not of the form NAME[/CONFIG][:VERSION].")
         return cls(*match.groups())

@@ -128,6 +128,7 @@ def _not_found(
     lines += [
         f"Accept the rules at {competition.homepage}/rules, then download it:",
         f"  kaggle competitions download -c {competition.slug}",
-        'and pass the zip as --source PATH, or as builder_kwargs={"source": PATH}.',
+        "Pass the zip to `scd build` as --source PATH, to scd.build as source=PATH, or to "
+        'tfds.load as builder_kwargs={"source": PATH}.',
     ]
     return "\n".join(lines)

@@ -122,7 +122,7 @@ class Prepared:
         try:
             splits = tfds_internals.split_dict(self.manifest, self.path, self._view)
             instructions = splits[split].file_instructions
-        except (ValueError, KeyError, AssertionError) as error:
+        except (ValueError, KeyError, AssertionError, AttributeError, TypeError) as error:
             lacks_fold = self.config is not None and self.config.fold is None
             hint = " A config that ends in _fold<k> has train and validation." * lacks_fold
             raise UsageError(

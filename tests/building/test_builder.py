@@ -131,8 +131,9 @@ def test_tfds_data_source_reads_the_shards(prepare):
     skip = {"image": tfds.decode.SkipDecoding()}
     encoded = tfds.data_source(name, split="train", data_dir=data_dir, decoders=skip)
     assert encoded[0]["image"].startswith(b"\xff\xd8")
-    with pytest.raises(scd.UsageError, match="train, validation, test"):
-        scd.data_source(name, split="fold0", data_dir=data_dir)
+    for wrong in ("fold0", None, ["train"]):
+        with pytest.raises(scd.UsageError, match="train, validation, test"):
+            scd.data_source(name, split=wrong, data_dir=data_dir)
 
 
 def test_a_builder_pickles_with_its_arguments(dummy_data, tmp_path):
