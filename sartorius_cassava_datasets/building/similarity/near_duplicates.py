@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from sartorius_cassava_datasets.building.runners import ThreadRunner
 from sartorius_cassava_datasets.building.similarity.alignment import agreement
 from sartorius_cassava_datasets.building.similarity.groups import join_groups
 from sartorius_cassava_datasets.building.similarity.neighbours import candidate_pairs
@@ -42,14 +43,15 @@ def find_near_duplicates(thumbnail: Thumbnails, count: int) -> dict[tuple[int, i
 
 
 def _describe_all(thumbnail: Thumbnails, count: int) -> np.ndarray:
-    batches = (range(count)[start : start + _BATCH] for start in range(0, count, _BATCH))
-    return np.concatenate([describe(unpack(map(thumbnail, batch))) for batch in batches])
+    batches = [range(count)[start : start + _BATCH] for start in range(0, count, _BATCH)]
+    vectors = ThreadRunner().map(lambda batch: describe(unpack(map(thumbnail, batch))), batches)
+    return np.concatenate(list(vectors))
 
 
 def score_pairs(thumbnail: Thumbnails, pairs: np.ndarray) -> np.ndarray:
     """The agreement of each row of (first, second, mirror)."""
-    scores = np.zeros(len(pairs), np.int32)
-    for start in range(0, len(pairs), _BATCH):
+
+    def score_batch(start: int) -> np.ndarray:
         firsts, seconds, mirrors = pairs[start : start + _BATCH].T
         records = [unpack(map(thumbnail, side.tolist())) for side in (firsts, seconds)]
         first, second = map(grey_levels, records)
@@ -57,5 +59,7 @@ def score_pairs(thumbnail: Thumbnails, pairs: np.ndarray) -> np.ndarray:
         across, down = mirrors & 1 > 0, mirrors & 2 > 0
         second[across] = second[across, :, ::-1]
         second[down] = second[down, ::-1]
-        scores[start : start + _BATCH] = agreement(first, second, noise)
-    return scores
+        return agreement(first, second, noise)
+
+    scores = ThreadRunner().map(score_batch, range(0, len(pairs), _BATCH))
+    return np.concatenate([np.zeros(0, np.int32), *scores])

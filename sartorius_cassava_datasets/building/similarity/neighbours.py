@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from sartorius_cassava_datasets.building.runners import ThreadRunner
 from sartorius_cassava_datasets.building.similarity.arithmetic import UNIT
 from sartorius_cassava_datasets.building.similarity.thumbnails import MIRROR_SIGNS
 
@@ -97,8 +98,9 @@ def _compare_within_buckets(vectors: np.ndarray, groups: np.ndarray) -> tuple[np
     count = len(vectors)
     closest = _AMONG_MANY._replace(neighbours=1)
     leaders = math.isqrt(count) // 2
-    found = []
-    for division in range(_DIVISIONS):
+
+    def divide(division: int) -> tuple[np.ndarray, ...]:
+        found = []
         chosen = (np.arange(leaders) * _DIVISIONS + division) * count // (leaders * _DIVISIONS)
         choices = _products(vectors, _mirrored(vectors[chosen]))
         leader, mirror = np.divmod(np.concatenate([s.argmax(axis=1) for _, s in choices]), 4)
@@ -107,7 +109,10 @@ def _compare_within_buckets(vectors: np.ndarray, groups: np.ndarray) -> tuple[np
             rows, columns, scores = _nearest(turned, groups[bucket], turned, closest)
             first, second = bucket[rows], bucket[columns]
             found.append(((first * count + second) * 4 + (mirror[first] ^ mirror[second]), scores))
-    keys, scores = map(np.concatenate, zip(*found, strict=True))
+        return tuple(map(np.concatenate, zip(*found, strict=True)))
+
+    divisions = ThreadRunner().map(divide, range(_DIVISIONS))
+    keys, scores = map(np.concatenate, zip(*divisions, strict=True))
     keys, once = np.unique(keys, return_index=True)
     keys = keys[np.lexsort((-scores[once], keys // (4 * count)))]
     first, rest = np.divmod(keys, 4 * count)
