@@ -40,7 +40,6 @@ setup(
         "dev": [
             "pytest>=8",
             "pytest-xdist>=3.6",
-            "hypothesis>=6.100",
             "dill",
             "scikit-learn>=1.5",
             "pycocotools>=2.0.8",
