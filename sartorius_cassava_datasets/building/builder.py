@@ -87,7 +87,7 @@ class CompetitionBuilder(tfds.core.GeneratorBasedBuilder, skip_registration=True
         self._workers = None if workers is None else whole_number("workers", workers, 1)
         self._overwrite = overwrite
         self._root = data_root(data_dir, self.name, self._config.stored)
-        self._checked: Preparation | None = None
+        self._found_current = False
         super().__init__(data_dir=self._root, config=config, version=version)
         arguments = {"source": source, "workers": workers, **vars(self._settings)}
         tfds_internals.remember_arguments(self, arguments)
@@ -155,11 +155,11 @@ class CompetitionBuilder(tfds.core.GeneratorBasedBuilder, skip_registration=True
         config = tfds_internals.download_config_of_load()
         if config is not None:
             return False  # So that `download_and_prepare` is called, and sees the config.
-        self._checked = self._preparation()
-        current = self._checked.is_current(self._config)
-        if current and not self.info.splits:
+        self._found_current = False  # It stays so if the check raises.
+        self._found_current = self._preparation().is_current(self._config)
+        if self._found_current and not self.info.splits:
             self._open(self._root)
-        return current
+        return self._found_current
 
     def download_and_prepare(
         self,
@@ -183,11 +183,11 @@ class CompetitionBuilder(tfds.core.GeneratorBasedBuilder, skip_registration=True
             _ = preparation.listing
             return
         preparation.prepare([self._config])
-        self._checked, self._overwrite = preparation, False
+        self._found_current, self._overwrite = True, False
         self._open(preparation.root)
 
     def _require_prepared(self) -> None:
-        if (self._checked is None or not self.info.splits) and not self.is_prepared():
+        if not self._found_current and not self.is_prepared():
             raise DataError(
                 f"{self.name}/{self._config.name} is not prepared in {self._root}. Call "
                 "download_and_prepare(), or run `scd build` with the download as --source."

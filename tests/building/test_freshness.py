@@ -162,3 +162,11 @@ def test_a_trial_is_never_taken_for_the_full_dataset(dummy_data, tmp_path):
     with pytest.warns(scd.DataWarning, match="is a trial"):
         load(tmp_path, config=trial, source=dummy_data)
     assert len(load(tmp_path)) == 33
+
+
+def test_a_builder_that_refused_stale_data_refuses_it_again(source, tmp_path):
+    relabel(source)
+    builder = tfds.builder(NAME, data_dir=tmp_path, source=source)
+    for _ in range(2):
+        with pytest.raises(scd.DataError, match="changed labels"):
+            builder.as_dataset()
