@@ -55,6 +55,10 @@ class Plan:
     test_ids: frozenset[str]
     """All that the download has, which is what a submission must cover."""
 
+    @property
+    def seed(self) -> int:
+        return DEFAULT_SEED if self.settings.seed is None else self.settings.seed
+
 
 @dataclasses.dataclass(frozen=True)
 class Draft:
@@ -159,7 +163,7 @@ def make_draft(
         source_fingerprint=source_fingerprint(record),
         settings={
             "num_folds": plan.num_folds,
-            "seed": DEFAULT_SEED if plan.settings.seed is None else plan.settings.seed,
+            "seed": plan.seed,
             "folds": plan.fold_table and plan.fold_table.digest(i.image_id for i in labelled),
             "exclude": plan.excluded,
             "skip_bad": bool(plan.settings.skip_bad),
@@ -219,8 +223,7 @@ def _choose_folds(job: Job, plan: Plan, labelled: Sequence[Item], groups: list[i
         check_folds_filled(plan.fold_table.file, folds, plan.num_folds)
         return folds
     classes = [item.fields[job.competition.class_feature] for item in labelled]
-    seed = DEFAULT_SEED if plan.settings.seed is None else plan.settings.seed
-    return assign_folds(ids, classes, groups, plan.num_folds, seed)
+    return assign_folds(ids, classes, groups, plan.num_folds, plan.seed)
 
 
 def _portable(fault: Fault, prefix: str) -> dict[str, Any]:

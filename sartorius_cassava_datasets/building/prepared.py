@@ -66,8 +66,8 @@ class Prepared:
                     f"The manifest in {folder} names {entry['file']}, which the build did not "
                     "write. Copy the folder again, or rebuild with --overwrite."
                 )
-            framing = tfrecord.HEADER_BYTES + tfrecord.FOOTER_BYTES
-            offsets = itertools.accumulate((n + framing for n in place["lengths"][:-1]), initial=0)
+            sizes = (length + tfrecord.FRAMING_BYTES for length in place["lengths"][:-1])
+            offsets = itertools.accumulate(sizes, initial=0)
             shards[entry["file"]] = Shard(
                 entry["file"], entry["sha256"], tuple(offsets), tuple(place["indexes"])
             )

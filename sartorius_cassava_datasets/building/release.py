@@ -32,7 +32,6 @@ from sartorius_cassava_datasets.formats import tfrecord
 from sartorius_cassava_datasets.formats.paths import PathLike, is_local
 from sartorius_cassava_datasets.formats.tables import write_table
 
-_FRAMING = tfrecord.HEADER_BYTES + tfrecord.FOOTER_BYTES
 _SPOOL_BYTES = 64 << 20
 
 
@@ -68,7 +67,7 @@ def finish_folder(
         template = tfds_internals.shard_template(manifest, folder, split)
         for shard, path in zip(group, template.sharded_filepaths(len(group)), strict=True):
             epath.Path(shard.path).replace(path)
-            size = sum(shard.lengths) + _FRAMING * len(shard.lengths)
+            size = sum(shard.lengths) + tfrecord.FRAMING_BYTES * len(shard.lengths)
             manifest.splits.setdefault(split, []).append(
                 {"file": path.name, "records": len(shard.lengths), "bytes": size}
                 | {"sha256": shard.sha256}

@@ -8,13 +8,8 @@ import numbers
 from collections.abc import Collection
 from typing import Any
 
+from sartorius_cassava_datasets.building.settings import whole_number
 from sartorius_cassava_datasets.errors import UsageError
-
-
-def whole_number(name: str, value: Any, least: int) -> int:
-    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < least:
-        raise UsageError(f"{name} must be a whole number of {least} or more, not {value!r}.")
-    return int(value)
 
 
 def number(name: str, value: Any, most: float = math.inf, *, positive: bool = False) -> float:

@@ -5,8 +5,8 @@ from __future__ import annotations
 import dataclasses
 from typing import Any
 
+from sartorius_cassava_datasets.building.settings import whole_number
 from sartorius_cassava_datasets.errors import UsageError
-from sartorius_cassava_datasets.feeding import checks
 
 
 @dataclasses.dataclass(frozen=True)
@@ -17,8 +17,8 @@ class Host:
     count: int = 1
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "index", checks.whole_number("A host's index", self.index, 0))
-        object.__setattr__(self, "count", checks.whole_number("The host count", self.count, 1))
+        object.__setattr__(self, "index", whole_number("A host's index", self.index, 0))
+        object.__setattr__(self, "count", whole_number("The host count", self.count, 1))
         if self.index >= self.count:
             raise UsageError(
                 f"There is no host {self.index} among {self.count}: the index counts from 0."
@@ -31,7 +31,7 @@ class Host:
 
     def batch_size(self, global_batch_size: int) -> int:
         """The number of rows that this host adds to each step."""
-        size = checks.whole_number("batch_size", global_batch_size, 1)
+        size = whole_number("batch_size", global_batch_size, 1)
         if size % self.count:
             raise UsageError(
                 f"batch_size is global, so it must divide evenly among the {self.count} hosts; "

@@ -9,8 +9,9 @@ from typing import Any
 
 import tensorflow as tf
 
+from sartorius_cassava_datasets.building.settings import whole_number
 from sartorius_cassava_datasets.errors import UsageError
-from sartorius_cassava_datasets.feeding import checks, instances, reading, statistics
+from sartorius_cassava_datasets.feeding import instances, reading, statistics
 from sartorius_cassava_datasets.feeding.balancing import resample_evenly
 from sartorius_cassava_datasets.feeding.devices import spare_gpu_memory
 from sartorius_cassava_datasets.feeding.examples import make_example
@@ -52,8 +53,8 @@ def train_dataset(
     spare_gpu_memory()
     host = as_host(host)
     rows_each_step = host.batch_size(batch_size)
-    seeds = Seeds(checks.whole_number("seed", seed, 0), host)
-    start_step = checks.whole_number("start_step", start_step, 0)
+    seeds = Seeds(whole_number("seed", seed, 0), host)
+    start_step = whole_number("start_step", start_step, 0)
     builder, rows = statistics.open_split(name, split, data_dir)
     if len(rows) < host.count:
         raise UsageError(

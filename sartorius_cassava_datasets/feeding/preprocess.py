@@ -6,6 +6,7 @@ import dataclasses
 from collections.abc import Callable
 from typing import Any, Literal, get_args
 
+from sartorius_cassava_datasets.building.settings import whole_number
 from sartorius_cassava_datasets.errors import UsageError
 from sartorius_cassava_datasets.feeding import checks
 
@@ -80,8 +81,8 @@ class Preprocess:
         for target in self.asked_targets:
             checks.one_of("A target", target, get_args(Target))
         if self.max_instances is not None:
-            checks.whole_number("max_instances", self.max_instances, 1)
-        checks.whole_number("box_mask_size", self.box_mask_size, 1)
+            whole_number("max_instances", self.max_instances, 1)
+        whole_number("box_mask_size", self.box_mask_size, 1)
         checks.number("min_crop_area", self.min_crop_area, 1, positive=True)
         checks.number("central_crop", self.central_crop, 1, positive=True)
         checks.number("color_jitter", self.color_jitter, 1)

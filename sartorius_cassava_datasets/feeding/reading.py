@@ -13,6 +13,7 @@ import tensorflow as tf
 import tensorflow_datasets as tfds
 
 from sartorius_cassava_datasets.feeding.seeds import Seeds
+from sartorius_cassava_datasets.formats.paths import is_local
 
 SHUFFLE_BYTES = 512 << 20
 _OPEN_SHARDS = 16
@@ -127,7 +128,7 @@ def read_forever(
 
 
 def _parallel_reading_pays(builder: Any) -> bool:
-    remote = "://" in os.fspath(builder.data_dir)
+    remote = not is_local(builder.data_dir)
     many_cores = (os.cpu_count() or 1) > _CORES_FOR_ONE_READER
     return (remote or many_cores) and _record_bytes(builder) <= _PARALLEL_RECORD_BYTES
 

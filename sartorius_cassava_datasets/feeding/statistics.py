@@ -7,9 +7,10 @@ import warnings
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
+from sartorius_cassava_datasets.building.configs import fold_of
 from sartorius_cassava_datasets.building.loading import open_builder
+from sartorius_cassava_datasets.building.settings import whole_number
 from sartorius_cassava_datasets.errors import DataWarning, UsageError
-from sartorius_cassava_datasets.feeding import checks
 
 if TYPE_CHECKING:
     from sartorius_cassava_datasets.building.prepared import ExampleRow
@@ -28,7 +29,7 @@ def open_split(name: str, split: Any, data_dir: Any) -> tuple[Any, list[ExampleR
 
 def warn_of_missing_truth(split: Any, rows: Sequence[ExampleRow]) -> None:
     """TFDS's "all" takes in the test and unlabeled images, whose empty masks look like truth."""
-    lacking = sum(not row.split.startswith("fold") for row in rows)
+    lacking = sum(fold_of(row.split) < 0 for row in rows)
     if 0 < lacking < len(rows):
         warnings.warn(
             f"{lacking} of the {len(rows)} examples in the split {split!r} are test or unlabeled "
@@ -43,7 +44,7 @@ def steps_per_epoch(
     name: str, *, batch_size: int, split: Any = "train", data_dir: Any = None
 ) -> int:
     """The number of whole global batches in the split, and at least 1; the same on every host."""
-    batch_size = checks.whole_number("batch_size", batch_size, 1)
+    batch_size = whole_number("batch_size", batch_size, 1)
     return max(1, len(open_split(name, split, data_dir)[1]) // batch_size)
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import struct
-from collections.abc import Iterator
 from typing import IO
 
 import google_crc32c
@@ -12,6 +11,7 @@ from sartorius_cassava_datasets.errors import DataError
 
 HEADER_BYTES = 12
 FOOTER_BYTES = 4
+FRAMING_BYTES = HEADER_BYTES + FOOTER_BYTES
 MAX_RECORD_BYTES = 1 << 30
 """Several times the largest record in use: a `dense` Sartorius image of 289 MB."""
 
@@ -54,15 +54,6 @@ def read_record(file: IO[bytes], place: str) -> bytes | None:
     if _FOOTER.unpack(footer)[0] != checksum(record):
         raise _damage(place, "the record's checksum is wrong")
     return record
-
-
-def read_records(file: IO[bytes], name: str) -> Iterator[bytes]:
-    """Yields a file's records, and raises DataError at the first damaged one."""
-    number = offset = 0
-    while (record := read_record(file, f"{name}, record {number} (byte {offset})")) is not None:
-        yield record
-        number += 1
-        offset += HEADER_BYTES + len(record) + FOOTER_BYTES
 
 
 def _damage(place: str, problem: str) -> DataError:

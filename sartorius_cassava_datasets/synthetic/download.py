@@ -6,12 +6,12 @@ import csv
 import dataclasses
 import os
 from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
 
+from sartorius_cassava_datasets.building.runners import ThreadRunner, default_workers
 from sartorius_cassava_datasets.errors import UsageError
 
 if TYPE_CHECKING:
@@ -46,8 +46,7 @@ class Plan:
         def seeded(number: int) -> Result:
             return write(number, np.random.default_rng([self.seed, 1, number]))
 
-        with ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_THREADS)) as pool:
-            return list(pool.map(seeded, range(count)))
+        return list(ThreadRunner(min(default_workers(), _MOST_THREADS)).map(seeded, range(count)))
 
     def file(self, name: str) -> Path:
         """The path of a file of the download, whose folder now exists."""
