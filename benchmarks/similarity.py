@@ -20,16 +20,16 @@ import numpy as np
 from PIL import Image
 
 from benchmarks import similarity_images as images
-from sartorius_cassava_datasets.building.similarity import (
+from sartorius_cassava_datasets.folds.similarity import (
     find_matches,
     fingerprint,
     join_groups,
     near_duplicates,
     same_field,
 )
-from sartorius_cassava_datasets.building.similarity.matches import FIELD, GREY
-from sartorius_cassava_datasets.building.similarity.neighbours import candidate_pairs
-from sartorius_cassava_datasets.building.similarity.thumbnails import describe, unpack
+from sartorius_cassava_datasets.folds.similarity.matches import FIELD, GREY
+from sartorius_cassava_datasets.folds.similarity.neighbours import candidate_pairs
+from sartorius_cassava_datasets.folds.similarity.thumbnails import describe, unpack
 
 REAL = Path(os.environ["SCD_REAL_DATA"]) if os.environ.get("SCD_REAL_DATA") else None
 

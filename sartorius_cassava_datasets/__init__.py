@@ -18,11 +18,11 @@ if not hasattr(_tfds, "load"):
         "'tensorflow-metadata<1.18'. `python -c 'import tensorflow_datasets.core'` shows the error."
     )
 
-from sartorius_cassava_datasets.building.loading import build, data_source
-from sartorius_cassava_datasets.building.verifying import verify
+from sartorius_cassava_datasets.builders.loading import build, data_source
 from sartorius_cassava_datasets.competitions import CassavaLeafDisease, HubmapOrgans, SartoriusCells
 from sartorius_cassava_datasets.competitions.sartorius.cells import instance_masks
 from sartorius_cassava_datasets.errors import DataError, DataWarning, UsageError
+from sartorius_cassava_datasets.store.verifying import verify
 
 if TYPE_CHECKING:
     from sartorius_cassava_datasets.competitions.cassava.scoring import accuracy

@@ -11,11 +11,11 @@ import tensorflow_datasets as tfds
 from PIL import Image
 
 from sartorius_cassava_datasets import pictures
+from sartorius_cassava_datasets.builders.loading import build
 from sartorius_cassava_datasets.building.competition import Competition
-from sartorius_cassava_datasets.building.loading import build
-from sartorius_cassava_datasets.building.prepared import open_prepared
 from sartorius_cassava_datasets.competitions import COMPETITIONS
 from sartorius_cassava_datasets.pictures.examples import choose_examples, read_sample
+from sartorius_cassava_datasets.store.prepared import open_prepared
 from sartorius_cassava_datasets.synthetic import make_download
 
 CONFIG = "256px_fold0"

@@ -14,7 +14,7 @@ import tensorflow as tf
 import tensorflow_datasets as tfds
 
 import sartorius_cassava_datasets as scd
-from sartorius_cassava_datasets.formats.resizing import RESIZER
+from sartorius_cassava_datasets.geometry.resizing import RESIZER
 
 RELEASED = Path(__file__).parent / "released"
 DIGESTS = json.loads((RELEASED / "digests.json").read_text())

@@ -11,9 +11,9 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.bench import CASSAVA
-from sartorius_cassava_datasets.building.prepared import open_prepared
 from sartorius_cassava_datasets.formats import tfrecord
 from sartorius_cassava_datasets.formats.examples import encode_example
+from sartorius_cassava_datasets.store.prepared import open_prepared
 
 _RECORD_SHARDS = 4
 _TAR_SHARDS = 16

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 if TYPE_CHECKING:
-    from sartorius_cassava_datasets.building.listing import Listing
+    from sartorius_cassava_datasets.sources.listing import Listing
 
 VERSION = "1.0.0"
 """The datasets' version. docs/releases.md gives the rule for changing it."""

@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from sartorius_cassava_datasets.building.loading import build
+from sartorius_cassava_datasets.builders.loading import build
 from sartorius_cassava_datasets.cli.common import DataDir, Json, describe, print_json, summary
 
 

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 import typer
 from tqdm import tqdm
 
-from sartorius_cassava_datasets.building.manifest import Manifest
+from sartorius_cassava_datasets.store.manifest import Manifest
 
 Name = Annotated[
     str,

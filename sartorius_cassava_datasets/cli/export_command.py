@@ -35,7 +35,7 @@ def command(
 ) -> None:
     """Write plain TFRecord files in a layout that existing notebooks read."""
     from sartorius_cassava_datasets.records.exporting import export_records
-    from sartorius_cassava_datasets.records.wording import counted
+    from sartorius_cassava_datasets.wording import counted
 
     with record_options.progress("Writing", " records") as bar:
 

@@ -45,7 +45,7 @@ def command(
     """Turn anyone's TFRecords into a dataset that tfds.load opens."""
     from sartorius_cassava_datasets.records.hints import Overrides
     from sartorius_cassava_datasets.records.importing import import_records
-    from sartorius_cassava_datasets.records.wording import printable, shortened
+    from sartorius_cassava_datasets.wording import printable, shortened
 
     overrides = Overrides.from_options(shape or (), dtype or (), drop or ())
     with record_options.progress("Reading twice", "B") as bar:

@@ -41,7 +41,7 @@ def command(
     from sartorius_cassava_datasets.records.preview import draw_records
     from sartorius_cassava_datasets.records.summary import summarise
     from sartorius_cassava_datasets.records.text_report import text_report
-    from sartorius_cassava_datasets.records.wording import counted
+    from sartorius_cassava_datasets.wording import counted
 
     picture = picture_path(out) if out else None
     overrides = Overrides.from_options(shape or (), dtype or (), drop or ())

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from sartorius_cassava_datasets.building.layout import data_root, list_prepared
 from sartorius_cassava_datasets.cli.common import DataDir, Json, describe, print_json, summary
 from sartorius_cassava_datasets.competitions import COMPETITIONS
+from sartorius_cassava_datasets.store.layout import data_root, list_prepared
 
 
 def command(data_dir: DataDir = None, as_json: Json = False) -> None:

@@ -20,7 +20,7 @@ def command(
 ) -> None:
     """Audit the data and its folds: balance, duplicates, leaks and suspect annotations."""
     from sartorius_cassava_datasets import reports
-    from sartorius_cassava_datasets.building.prepared import open_prepared
+    from sartorius_cassava_datasets.store.prepared import open_prepared
 
     findings = reports.report(open_prepared(name, data_dir), out)
     if as_json:

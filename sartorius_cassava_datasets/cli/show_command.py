@@ -28,9 +28,9 @@ def command(
     data_dir: DataDir = None,
 ) -> None:
     """Draw a grid of examples: labelled images, or image, mask and overlay."""
-    from sartorius_cassava_datasets.building.prepared import open_prepared
     from sartorius_cassava_datasets.pictures.files import picture_path, save_picture
     from sartorius_cassava_datasets.pictures.sheet import draw_examples
+    from sartorius_cassava_datasets.store.prepared import open_prepared
 
     path = picture_path(out)
     save_picture(draw_examples(open_prepared(name, data_dir), split, count), path)

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import dataclasses
 
-from sartorius_cassava_datasets.building.verifying import verify
 from sartorius_cassava_datasets.cli.common import DataDir, Json, Name, print_json
 from sartorius_cassava_datasets.errors import DataError
+from sartorius_cassava_datasets.store.verifying import verify
 
 
 def command(name: Name, data_dir: DataDir = None, as_json: Json = False) -> None:

@@ -8,10 +8,11 @@ from collections.abc import Callable, Sequence
 import tensorflow as tf
 
 from sartorius_cassava_datasets.errors import UsageError
-from sartorius_cassava_datasets.feeding import colors, decoding, geometry
+from sartorius_cassava_datasets.feeding import colors, decoding
 from sartorius_cassava_datasets.feeding.instances import instance_targets
 from sartorius_cassava_datasets.feeding.plans import Plan
 from sartorius_cassava_datasets.feeding.preprocess import Example, Hook
+from sartorius_cassava_datasets.geometry import tensors as geometry
 
 DEVICE_DTYPES = (tf.uint8, tf.int32, tf.float32, tf.bfloat16, tf.bool)
 

@@ -8,9 +8,9 @@ from __future__ import annotations
 
 import tensorflow as tf
 
-from sartorius_cassava_datasets.feeding.geometry import Orientation, centres, when
 from sartorius_cassava_datasets.feeding.plans import Plan, Size
 from sartorius_cassava_datasets.feeding.preprocess import Example
+from sartorius_cassava_datasets.geometry.tensors import Orientation, centres, when
 
 PADDING = {"boxes": -1, "box_masks": 0, "box_labels": -1, "box_ids": -1}
 KEYS = (*PADDING, "num_instances", "num_dropped")

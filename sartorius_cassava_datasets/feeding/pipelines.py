@@ -9,7 +9,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from sartorius_cassava_datasets.building.settings import whole_number
+from sartorius_cassava_datasets.checks import whole_number
 from sartorius_cassava_datasets.errors import UsageError
 from sartorius_cassava_datasets.feeding import instances, reading, statistics
 from sartorius_cassava_datasets.feeding.balancing import resample_evenly

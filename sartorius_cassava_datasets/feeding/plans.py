@@ -6,13 +6,13 @@ import collections
 import dataclasses
 from typing import TYPE_CHECKING
 
+from sartorius_cassava_datasets import checks
 from sartorius_cassava_datasets.errors import UsageError
-from sartorius_cassava_datasets.feeding import checks
 from sartorius_cassava_datasets.feeding.preprocess import Flips, Preprocess, Target
 
 if TYPE_CHECKING:
     from sartorius_cassava_datasets.building.competition import Competition
-    from sartorius_cassava_datasets.building.prepared import Prepared
+    from sartorius_cassava_datasets.store.prepared import Prepared
 
 Size = tuple[int, int]
 

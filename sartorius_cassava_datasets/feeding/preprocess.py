@@ -6,9 +6,9 @@ import dataclasses
 from collections.abc import Callable
 from typing import Any, Literal, get_args
 
-from sartorius_cassava_datasets.building.settings import whole_number
+from sartorius_cassava_datasets import checks
+from sartorius_cassava_datasets.checks import whole_number
 from sartorius_cassava_datasets.errors import UsageError
-from sartorius_cassava_datasets.feeding import checks
 
 Scaling = Literal["none", "unit", "centered", "imagenet"]
 Flips = Literal["none", "horizontal", "both"]

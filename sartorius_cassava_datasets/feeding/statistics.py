@@ -7,13 +7,13 @@ import warnings
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from sartorius_cassava_datasets.building.configs import fold_of
-from sartorius_cassava_datasets.building.loading import open_builder
-from sartorius_cassava_datasets.building.settings import whole_number
+from sartorius_cassava_datasets.builders.loading import open_builder
+from sartorius_cassava_datasets.checks import whole_number
 from sartorius_cassava_datasets.errors import DataWarning, UsageError
+from sartorius_cassava_datasets.store.configs import fold_of
 
 if TYPE_CHECKING:
-    from sartorius_cassava_datasets.building.prepared import ExampleRow
+    from sartorius_cassava_datasets.store.prepared import ExampleRow
 
 
 def open_split(name: str, split: Any, data_dir: Any) -> tuple[Any, list[ExampleRow]]:

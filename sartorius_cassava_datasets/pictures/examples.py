@@ -10,16 +10,16 @@ from typing import Any, TypeVar
 import numpy as np
 from PIL import Image
 
-from sartorius_cassava_datasets.building.configs import fold_of
-from sartorius_cassava_datasets.building.prepared import Prepared
 from sartorius_cassava_datasets.errors import UsageError
-from sartorius_cassava_datasets.formats.resizing import resize_mask
+from sartorius_cassava_datasets.geometry.resizing import resize_mask
 from sartorius_cassava_datasets.pictures.masks import (
     painted_ids,
     stretch_contrast,
     to_ids,
     to_picture,
 )
+from sartorius_cassava_datasets.store.configs import fold_of
+from sartorius_cassava_datasets.store.prepared import Prepared
 
 T = TypeVar("T")
 

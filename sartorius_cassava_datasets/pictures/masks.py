@@ -7,7 +7,7 @@ import colorsys
 import numpy as np
 from PIL import Image
 
-from sartorius_cassava_datasets.formats.resizing import resize_mask
+from sartorius_cassava_datasets.geometry.resizing import resize_mask
 
 Pixels = np.ndarray | Image.Image
 

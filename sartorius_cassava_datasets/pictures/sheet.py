@@ -5,7 +5,6 @@ from __future__ import annotations
 import numpy as np
 from PIL import Image
 
-from sartorius_cassava_datasets.building.prepared import Prepared
 from sartorius_cassava_datasets.errors import UsageError
 from sartorius_cassava_datasets.pictures.examples import (
     Sample,
@@ -15,6 +14,7 @@ from sartorius_cassava_datasets.pictures.examples import (
 )
 from sartorius_cassava_datasets.pictures.layout import Tile, grid
 from sartorius_cassava_datasets.pictures.masks import mask_picture, overlay
+from sartorius_cassava_datasets.store.prepared import Prepared
 
 MAX_COUNT = 100
 

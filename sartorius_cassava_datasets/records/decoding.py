@@ -15,7 +15,7 @@ from sartorius_cassava_datasets.formats.serialized_tensors import parse_tensor
 from sartorius_cassava_datasets.records import fields, size_keys, stream
 from sartorius_cassava_datasets.records.fields import ARRAY_ENCODINGS, FILLERS, Field
 from sartorius_cassava_datasets.records.stream import Example, Features, RecordFile, Unreadable
-from sartorius_cassava_datasets.records.wording import quoted
+from sartorius_cassava_datasets.wording import quoted
 
 _MODES = {1: "L", 3: "RGB", 4: "RGBA"}
 

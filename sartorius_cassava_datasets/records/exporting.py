@@ -13,17 +13,17 @@ from pathlib import Path
 from typing import Any
 
 from sartorius_cassava_datasets.building.competition import REGISTERED, Competition
-from sartorius_cassava_datasets.building.configs import Config, fold_of
-from sartorius_cassava_datasets.building.features import dataset_features
-from sartorius_cassava_datasets.building.layout import DatasetName
-from sartorius_cassava_datasets.building.manifest import ExampleRow
-from sartorius_cassava_datasets.building.prepared import Prepared, open_prepared
 from sartorius_cassava_datasets.errors import DataError, UsageError
 from sartorius_cassava_datasets.formats import tfrecord
 from sartorius_cassava_datasets.formats.examples import encode_example
 from sartorius_cassava_datasets.formats.paths import PathLike, is_local
 from sartorius_cassava_datasets.records.layouts import LAYOUTS, Layout, Source
-from sartorius_cassava_datasets.records.wording import listed, printable, quoted
+from sartorius_cassava_datasets.store.configs import Config, fold_of
+from sartorius_cassava_datasets.store.layout import DatasetName
+from sartorius_cassava_datasets.store.manifest import ExampleRow
+from sartorius_cassava_datasets.store.prepared import Prepared, open_prepared
+from sartorius_cassava_datasets.wording import listed, printable, quoted
+from sartorius_cassava_datasets.writing.features import dataset_features
 
 _LABELLED = ("train", "valid")
 _SHARDS = 4

@@ -14,7 +14,7 @@ from etils import epath
 from sartorius_cassava_datasets.errors import DataError, UsageError
 from sartorius_cassava_datasets.formats.paths import PathLike, is_local
 from sartorius_cassava_datasets.formats.record_scanning import identify
-from sartorius_cassava_datasets.records.wording import counted, printable
+from sartorius_cassava_datasets.wording import counted, printable
 
 Paths = PathLike | Iterable[PathLike]
 

@@ -14,7 +14,7 @@ from sartorius_cassava_datasets.records.fields import ARRAY_ENCODINGS, Field
 from sartorius_cassava_datasets.records.stream import Place
 from sartorius_cassava_datasets.records.survey import KeySurvey, Kind, Survey
 from sartorius_cassava_datasets.records.tallies import Tally
-from sartorius_cassava_datasets.records.wording import counted, listed, printable, quoted
+from sartorius_cassava_datasets.wording import counted, listed, printable, quoted
 
 _COUNT_IN_NAME = re.compile(r"\d-([1-9][0-9]*)\.tfrec$")
 _LEAVE_OUT = "Write the odd records again, or leave them out with `scd import --skip-bad`."

@@ -15,7 +15,7 @@ from etils import epath
 
 from sartorius_cassava_datasets.errors import UsageError
 from sartorius_cassava_datasets.records.fields import Shape
-from sartorius_cassava_datasets.records.wording import listed, quoted
+from sartorius_cassava_datasets.wording import listed, quoted
 
 DTYPES = (
     "uint8", "int8", "uint16", "int16", "int32", "int64", "float16", "float32", "float64", "bool",

@@ -10,15 +10,6 @@ from typing import Any
 
 import tensorflow_datasets as tfds
 
-from sartorius_cassava_datasets.building.layout import (
-    TRIALS,
-    DatasetName,
-    data_root,
-    dataset_folder,
-)
-from sartorius_cassava_datasets.building.manifest import MANIFEST
-from sartorius_cassava_datasets.building.prepared import Prepared
-from sartorius_cassava_datasets.building.release import publish_records
 from sartorius_cassava_datasets.errors import DataError, Fault, UsageError
 from sartorius_cassava_datasets.formats.examples import encode_example
 from sartorius_cassava_datasets.formats.paths import PathLike
@@ -30,7 +21,16 @@ from sartorius_cassava_datasets.records.roles import find_roles
 from sartorius_cassava_datasets.records.stream import Unreadable
 from sartorius_cassava_datasets.records.text_report import how_to_choose
 from sartorius_cassava_datasets.records.typed_features import TypedKey, typed_keys
-from sartorius_cassava_datasets.records.wording import counted, quoted
+from sartorius_cassava_datasets.store.layout import (
+    TRIALS,
+    DatasetName,
+    data_root,
+    dataset_folder,
+)
+from sartorius_cassava_datasets.store.manifest import MANIFEST
+from sartorius_cassava_datasets.store.prepared import Prepared
+from sartorius_cassava_datasets.wording import counted, quoted
+from sartorius_cassava_datasets.writing.release import publish_records
 
 _NAME = re.compile(r"[a-z][a-z0-9]*(_[a-z0-9]+)*")
 _SPLIT = re.compile(r"[A-Za-z][A-Za-z0-9_]*")

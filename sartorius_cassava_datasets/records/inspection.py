@@ -12,7 +12,7 @@ from sartorius_cassava_datasets.records.findings import Finding, find_all
 from sartorius_cassava_datasets.records.hints import Overrides, sidecar_hints
 from sartorius_cassava_datasets.records.schema import infer_fields
 from sartorius_cassava_datasets.records.survey import Survey, survey_files
-from sartorius_cassava_datasets.records.wording import counted, listed, quoted
+from sartorius_cassava_datasets.wording import counted, listed, quoted
 
 _FAULTS_SHOWN = 10
 

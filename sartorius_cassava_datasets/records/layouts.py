@@ -10,12 +10,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from sartorius_cassava_datasets.building.competition import Competition
-from sartorius_cassava_datasets.building.configs import Config
-from sartorius_cassava_datasets.building.manifest import ExampleRow
-from sartorius_cassava_datasets.building.prepared import Prepared
 from sartorius_cassava_datasets.competitions.sartorius.cells import instance_masks
 from sartorius_cassava_datasets.formats.jpeg import SIGNATURE, encode_jpeg
 from sartorius_cassava_datasets.formats.serialized_tensors import serialize_tensor
+from sartorius_cassava_datasets.store.configs import Config
+from sartorius_cassava_datasets.store.manifest import ExampleRow
+from sartorius_cassava_datasets.store.prepared import Prepared
 
 SIZE_ANY = -1
 

@@ -19,7 +19,7 @@ from sartorius_cassava_datasets.records.fields import IMAGE_ENCODINGS, Field
 from sartorius_cassava_datasets.records.inspection import Inspection
 from sartorius_cassava_datasets.records.roles import Roles, find_roles
 from sartorius_cassava_datasets.records.text_report import how_to_choose
-from sartorius_cassava_datasets.records.wording import printable, quoted, shortened
+from sartorius_cassava_datasets.wording import printable, quoted, shortened
 
 _SIDE = 256
 _LABELLED, _MASKED = 20, 8

@@ -13,7 +13,7 @@ from sartorius_cassava_datasets.records.fields import Field, Form, Shape
 from sartorius_cassava_datasets.records.size_keys import SizeKeys
 from sartorius_cassava_datasets.records.survey import Fit, KeySurvey
 from sartorius_cassava_datasets.records.tallies import Sizes
-from sartorius_cassava_datasets.records.wording import listed, quoted
+from sartorius_cassava_datasets.wording import listed, quoted
 
 _DTYPE_OF_SIZE = {1: "uint8", 2: "uint16", 4: "float32", 8: "float64"}
 _MIN_IMAGE_BYTES = 48

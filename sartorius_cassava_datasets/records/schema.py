@@ -15,7 +15,7 @@ from sartorius_cassava_datasets.records.fields import ARRAY_ENCODINGS, Field
 from sartorius_cassava_datasets.records.hints import Hint
 from sartorius_cassava_datasets.records.raw_guessing import Context
 from sartorius_cassava_datasets.records.survey import KeySurvey, Kind, Survey
-from sartorius_cassava_datasets.records.wording import quoted, span
+from sartorius_cassava_datasets.wording import quoted, span
 
 _STORED_DTYPES = {"int64": "int64", "float": "float32", "bytes": "string"}
 _FAMILIES = {"JPEG": "image", "PNG": "image", "tensor": "tensor"}

@@ -14,7 +14,7 @@ from sartorius_cassava_datasets.formats import record_scanning, signatures
 from sartorius_cassava_datasets.formats.examples import SequenceExample
 from sartorius_cassava_datasets.formats.serialized_tensors import parse_tensor
 from sartorius_cassava_datasets.records.files import open_file
-from sartorius_cassava_datasets.records.wording import listed, printable, quoted
+from sartorius_cassava_datasets.wording import listed, printable, quoted
 
 Features = Mapping[str, Any]
 """A parsed example: each key's `tf.train.Feature`."""

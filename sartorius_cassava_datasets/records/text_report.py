@@ -11,7 +11,7 @@ from sartorius_cassava_datasets.records.fields import Field
 from sartorius_cassava_datasets.records.findings import Finding
 from sartorius_cassava_datasets.records.inspection import Inspection, ask
 from sartorius_cassava_datasets.records.summary import summarise
-from sartorius_cassava_datasets.records.wording import counted, listed, printable, shortened, span
+from sartorius_cassava_datasets.wording import counted, listed, printable, shortened, span
 
 _FILES_SHOWN = 8
 _FINDINGS_SHOWN = 20

@@ -13,7 +13,7 @@ from sartorius_cassava_datasets.errors import UsageError
 from sartorius_cassava_datasets.records import decoding, fields
 from sartorius_cassava_datasets.records.fields import ARRAY_ENCODINGS, IMAGE_ENCODINGS, Field
 from sartorius_cassava_datasets.records.survey import KeySurvey, Survey
-from sartorius_cassava_datasets.records.wording import quoted
+from sartorius_cassava_datasets.wording import quoted
 
 _MOST_CLASSES = 100_000
 # TFDS has no features of these types.

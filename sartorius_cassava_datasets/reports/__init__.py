@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from sartorius_cassava_datasets.building.prepared import Prepared
 from sartorius_cassava_datasets.pictures.files import output_path, write_file
 from sartorius_cassava_datasets.reports.findings import find
 from sartorius_cassava_datasets.reports.page import render
 from sartorius_cassava_datasets.reports.relations import Json
 from sartorius_cassava_datasets.reports.summary import as_text
+from sartorius_cassava_datasets.store.prepared import Prepared
 
 __all__ = ["as_text", "report"]
 

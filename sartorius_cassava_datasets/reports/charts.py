@@ -5,9 +5,9 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from sartorius_cassava_datasets.building.configs import fold_of
 from sartorius_cassava_datasets.reports.markup import Html, join, number, table, table_row, tag
 from sartorius_cassava_datasets.reports.relations import Json
+from sartorius_cassava_datasets.store.configs import fold_of
 
 _COLOURS = ("#3b74c4", "#e08a2e", "#2f9e83", "#9467bd", "#d1607a", "#8a8f3c", "#4bb3d4", "#8c6d5a")
 _WIDTH, _HEIGHT, _LEFT, _TOP, _BOTTOM, _RIGHT = 520, 210, 48, 10, 24, 26

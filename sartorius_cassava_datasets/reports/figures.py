@@ -9,12 +9,12 @@ import numpy as np
 from PIL import Image
 
 from sartorius_cassava_datasets.building.auditing import Audit
-from sartorius_cassava_datasets.building.prepared import Prepared
 from sartorius_cassava_datasets.formats.jpeg import encode_jpeg
 from sartorius_cassava_datasets.pictures.examples import read_picture, read_sample
 from sartorius_cassava_datasets.pictures.masks import overlay
 from sartorius_cassava_datasets.reports.markup import Html, badge, counted, note, tag
 from sartorius_cassava_datasets.reports.relations import Json
+from sartorius_cassava_datasets.store.prepared import Prepared
 
 IMAGES_PER_SET = 24
 _SAMPLE_SIDE, _THUMBNAIL_SIDE = 352, 168

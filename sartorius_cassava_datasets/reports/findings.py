@@ -11,10 +11,10 @@ from tqdm import tqdm
 
 from sartorius_cassava_datasets.building.auditing import Audit, Measure
 from sartorius_cassava_datasets.building.competition import Competition
-from sartorius_cassava_datasets.building.configs import fold_of
-from sartorius_cassava_datasets.building.prepared import Prepared
 from sartorius_cassava_datasets.errors import UsageError
 from sartorius_cassava_datasets.reports.relations import Json, describe_image, find_relations
+from sartorius_cassava_datasets.store.configs import fold_of
+from sartorius_cassava_datasets.store.prepared import Prepared
 
 _BINS = 24
 

@@ -6,7 +6,6 @@ import collections
 import importlib.resources
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
-from sartorius_cassava_datasets.building.prepared import Prepared
 from sartorius_cassava_datasets.pictures.examples import choose_examples, is_stretched, take_turns
 from sartorius_cassava_datasets.reports import charts, figures
 from sartorius_cassava_datasets.reports.findings import audit_of, competition_of
@@ -25,6 +24,7 @@ from sartorius_cassava_datasets.reports.markup import (
 )
 from sartorius_cassava_datasets.reports.relations import Json, describe_image
 from sartorius_cassava_datasets.reports.summary import Headline, headlines, overview
+from sartorius_cassava_datasets.store.prepared import Prepared
 
 PICTURE_KILOBYTES = {
     "samples": 900,

@@ -6,9 +6,9 @@ import collections
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from sartorius_cassava_datasets.building.configs import fold_of
-from sartorius_cassava_datasets.building.prepared import Prepared
-from sartorius_cassava_datasets.building.similarity import join_groups
+from sartorius_cassava_datasets.folds.similarity import join_groups
+from sartorius_cassava_datasets.store.configs import fold_of
+from sartorius_cassava_datasets.store.prepared import Prepared
 
 Json = dict[str, Any]
 

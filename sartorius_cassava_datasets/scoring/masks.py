@@ -12,8 +12,8 @@ from PIL import Image
 
 from sartorius_cassava_datasets.errors import DataError, UsageError
 from sartorius_cassava_datasets.formats import rle
-from sartorius_cassava_datasets.formats.resizing import resize_mask
 from sartorius_cassava_datasets.formats.table_values import is_missing
+from sartorius_cassava_datasets.geometry.resizing import resize_mask
 
 _EXHAUSTED = object()
 

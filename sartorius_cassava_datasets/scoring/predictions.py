@@ -15,8 +15,8 @@ from sartorius_cassava_datasets.formats.tables import Column, Row, Table, read_t
 from sartorius_cassava_datasets.scoring.rules import Rules
 
 if TYPE_CHECKING:
-    from sartorius_cassava_datasets.building.manifest import ExampleRow
-    from sartorius_cassava_datasets.building.prepared import Prepared
+    from sartorius_cassava_datasets.store.manifest import ExampleRow
+    from sartorius_cassava_datasets.store.prepared import Prepared
 
 _ID_NAMES = ("id", "image_id", "image", "image_name", "file", "file_name")
 _PREDICTION_NAMES = (

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 from sartorius_cassava_datasets.errors import UsageError
 
 if TYPE_CHECKING:
-    from sartorius_cassava_datasets.building.manifest import ExampleRow
-    from sartorius_cassava_datasets.building.prepared import Prepared
+    from sartorius_cassava_datasets.store.manifest import ExampleRow
+    from sartorius_cassava_datasets.store.prepared import Prepared
 
 
 @dataclasses.dataclass(frozen=True)

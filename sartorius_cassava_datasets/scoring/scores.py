@@ -9,12 +9,12 @@ import os
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from sartorius_cassava_datasets.building.manifest import ExampleRow
-from sartorius_cassava_datasets.building.prepared import Prepared, open_prepared
 from sartorius_cassava_datasets.errors import UsageError
 from sartorius_cassava_datasets.formats.paths import PathLike
 from sartorius_cassava_datasets.scoring.predictions import read_predictions
 from sartorius_cassava_datasets.scoring.rules import rules_of
+from sartorius_cassava_datasets.store.manifest import ExampleRow
+from sartorius_cassava_datasets.store.prepared import Prepared, open_prepared
 
 
 @dataclasses.dataclass(frozen=True)

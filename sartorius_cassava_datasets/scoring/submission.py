@@ -7,13 +7,13 @@ import warnings
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from sartorius_cassava_datasets.building.prepared import open_prepared
 from sartorius_cassava_datasets.errors import DataError, DataWarning, UsageError
 from sartorius_cassava_datasets.formats.paths import PathLike, to_path
 from sartorius_cassava_datasets.formats.table_values import quoted
 from sartorius_cassava_datasets.formats.tables import write_table
 from sartorius_cassava_datasets.scoring.predictions import some_of
 from sartorius_cassava_datasets.scoring.rules import rules_of
+from sartorius_cassava_datasets.store.prepared import open_prepared
 
 
 def write_submission(

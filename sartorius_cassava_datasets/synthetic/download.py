@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
 
-from sartorius_cassava_datasets.building.runners import ThreadRunner, default_workers
 from sartorius_cassava_datasets.errors import UsageError
+from sartorius_cassava_datasets.parallel import ThreadRunner, default_workers
 
 if TYPE_CHECKING:
     from sartorius_cassava_datasets.building.competition import Competition

@@ -4,7 +4,7 @@ import itertools
 
 import numpy as np
 
-from sartorius_cassava_datasets.building.prepared import open_prepared
+from sartorius_cassava_datasets.store.prepared import open_prepared
 
 CASSAVA = "cassava_leaf_disease/64px_fold0"
 SARTORIUS = "sartorius_cells/original_fold0"

@@ -5,7 +5,8 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 import sartorius_cassava_datasets as scd
 from sartorius_cassava_datasets.errors import UsageError
-from sartorius_cassava_datasets.feeding import colors, geometry
+from sartorius_cassava_datasets.feeding import colors
+from sartorius_cassava_datasets.geometry import tensors as geometry
 from tests.feeding.batches import CASSAVA, HUBMAP, SARTORIUS, joined, orientations, rows, stored
 
 

@@ -8,8 +8,8 @@ import tensorflow_datasets as tfds
 from sklearn.utils.class_weight import compute_class_weight
 
 import sartorius_cassava_datasets as scd
-from sartorius_cassava_datasets.building.prepared import open_prepared
 from sartorius_cassava_datasets.feeding import reading
+from sartorius_cassava_datasets.store.prepared import open_prepared
 from tests.feeding.batches import (
     CASSAVA,
     SARTORIUS,

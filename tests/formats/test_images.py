@@ -8,9 +8,9 @@ import tensorflow as tf
 import tifffile
 from PIL import Image, ImageFile
 
-from sartorius_cassava_datasets.formats import resizing
 from sartorius_cassava_datasets.formats.images import decode_stored, load_image
 from sartorius_cassava_datasets.formats.png import encode_png
+from sartorius_cassava_datasets.geometry import resizing
 from tests.helpers import image_bytes
 
 PIXELS = np.asarray(

@@ -3,10 +3,10 @@ import pytest
 import tensorflow_datasets as tfds
 from PIL import Image
 
-from sartorius_cassava_datasets.building.prepared import open_prepared
-from sartorius_cassava_datasets.building.release import publish_records
 from sartorius_cassava_datasets.formats.examples import encode_example
 from sartorius_cassava_datasets.pictures import draw_examples, sheet
+from sartorius_cassava_datasets.store.prepared import open_prepared
+from sartorius_cassava_datasets.writing.release import publish_records
 from tests.helpers import CASSAVA, HUBMAP, NAMES, SARTORIUS, paint_runs, read_csv
 
 

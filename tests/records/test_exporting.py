@@ -9,9 +9,9 @@ import tensorflow as tf
 from PIL import Image
 
 import sartorius_cassava_datasets as scd
-from sartorius_cassava_datasets.building.prepared import open_prepared
 from sartorius_cassava_datasets.formats.serialized_tensors import parse_tensor, serialize_tensor
 from sartorius_cassava_datasets.records.exporting import export_records
+from sartorius_cassava_datasets.store.prepared import open_prepared
 from tests.records import plain
 from tests.records.helpers import described
 

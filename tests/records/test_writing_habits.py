@@ -8,11 +8,11 @@ import pytest
 from PIL import Image
 
 import sartorius_cassava_datasets as scd
-from sartorius_cassava_datasets.building.prepared import open_prepared
 from sartorius_cassava_datasets.pictures.examples import read_sample
 from sartorius_cassava_datasets.records.importing import import_records
 from sartorius_cassava_datasets.records.inspection import inspect_records
 from sartorius_cassava_datasets.records.preview import draw_records
+from sartorius_cassava_datasets.store.prepared import open_prepared
 from tests.records import plain
 from tests.records.helpers import assert_same, described, parsed
 

@@ -6,7 +6,7 @@ import pytest
 
 import sartorius_cassava_datasets as scd
 from sartorius_cassava_datasets import reports
-from sartorius_cassava_datasets.building.prepared import Prepared, open_prepared
+from sartorius_cassava_datasets.store.prepared import Prepared, open_prepared
 from tests.helpers import CASSAVA, HUBMAP, SARTORIUS, read_csv
 from tests.reports.planted import MARKUP_ID, MARKUP_LABEL, audit, copy_download
 

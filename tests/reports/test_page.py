@@ -10,9 +10,9 @@ import numpy as np
 import pytest
 
 from sartorius_cassava_datasets import reports
-from sartorius_cassava_datasets.building.manifest import ExampleRow
-from sartorius_cassava_datasets.building.prepared import Prepared
 from sartorius_cassava_datasets.reports import page
+from sartorius_cassava_datasets.store.manifest import ExampleRow
+from sartorius_cassava_datasets.store.prepared import Prepared
 from tests.reports.planted import MARKUP_ID, MARKUP_LABEL
 
 # The report runs no script, so a page around it looks inside and writes down what it sees.

@@ -4,8 +4,8 @@ from pycocotools import mask as coco
 from scipy.optimize import linear_sum_assignment
 
 from sartorius_cassava_datasets import build
-from sartorius_cassava_datasets.building.prepared import open_prepared
 from sartorius_cassava_datasets.scoring import score, write_submission
+from sartorius_cassava_datasets.store.prepared import open_prepared
 from tests.scoring import reference
 
 

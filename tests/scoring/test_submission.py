@@ -3,9 +3,9 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from sartorius_cassava_datasets.building.prepared import open_prepared
 from sartorius_cassava_datasets.errors import DataError, UsageError
 from sartorius_cassava_datasets.scoring import score, write_submission
+from sartorius_cassava_datasets.store.prepared import open_prepared
 from tests.scoring import reference
 
 CASSAVA, SARTORIUS, HUBMAP = (

@@ -9,9 +9,9 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import balanced_accuracy_score
 from sklearn.preprocessing import scale
 
-from sartorius_cassava_datasets.building import similarity
 from sartorius_cassava_datasets.competitions import COMPETITIONS
 from sartorius_cassava_datasets.errors import UsageError
+from sartorius_cassava_datasets.folds import similarity
 from sartorius_cassava_datasets.synthetic import make_download
 from tests.scoring import reference
 

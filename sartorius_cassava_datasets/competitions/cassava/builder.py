@@ -6,7 +6,7 @@ from typing import Any
 
 import tensorflow_datasets as tfds
 
-from sartorius_cassava_datasets.building.builder import CompetitionBuilder
+from sartorius_cassava_datasets.builders.base import CompetitionBuilder
 from sartorius_cassava_datasets.building.competition import Competition, kaggle_citation
 from sartorius_cassava_datasets.competitions.cassava import table
 

@@ -13,8 +13,8 @@ from sartorius_cassava_datasets.scoring.masks import as_numbers, mean_over_image
 from sartorius_cassava_datasets.scoring.rules import Rules
 
 if TYPE_CHECKING:
-    from sartorius_cassava_datasets.building.manifest import ExampleRow
-    from sartorius_cassava_datasets.building.prepared import Prepared
+    from sartorius_cassava_datasets.store.manifest import ExampleRow
+    from sartorius_cassava_datasets.store.prepared import Prepared
 
 
 def accuracy(truths: Iterable[Any], predictions: Iterable[Any]) -> float:

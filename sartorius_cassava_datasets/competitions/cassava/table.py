@@ -5,10 +5,10 @@ from __future__ import annotations
 import functools
 
 from sartorius_cassava_datasets.building.competition import TEST
-from sartorius_cassava_datasets.building.listing import Listing
-from sartorius_cassava_datasets.building.rows import Description, ImageRows
 from sartorius_cassava_datasets.formats.table_values import parse_class
 from sartorius_cassava_datasets.formats.tables import Column
+from sartorius_cassava_datasets.sources.listing import Listing
+from sartorius_cassava_datasets.sources.rows import Description, ImageRows
 
 LABELS = ("cbb", "cbsd", "cgm", "cmd", "healthy")
 TITLES = (

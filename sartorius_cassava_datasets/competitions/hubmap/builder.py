@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 import tensorflow_datasets as tfds
 
-from sartorius_cassava_datasets.building.builder import CompetitionBuilder
+from sartorius_cassava_datasets.builders.base import CompetitionBuilder
 from sartorius_cassava_datasets.building.competition import Competition, Item, kaggle_citation
-from sartorius_cassava_datasets.building.features import packed_int32
 from sartorius_cassava_datasets.competitions.hubmap import table
 from sartorius_cassava_datasets.formats import rle
+from sartorius_cassava_datasets.writing.features import packed_int32
 
 _TITLE = "HuBMAP + HPA - Hacking the Human Body"
 _SLUG = "hubmap-organ-segmentation"

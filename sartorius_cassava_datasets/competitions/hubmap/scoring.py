@@ -12,8 +12,8 @@ from sartorius_cassava_datasets.scoring import masks
 from sartorius_cassava_datasets.scoring.rules import Rules
 
 if TYPE_CHECKING:
-    from sartorius_cassava_datasets.building.manifest import ExampleRow
-    from sartorius_cassava_datasets.building.prepared import Prepared
+    from sartorius_cassava_datasets.store.manifest import ExampleRow
+    from sartorius_cassava_datasets.store.prepared import Prepared
 
 
 def mean_dice(truths: Iterable[Any], predictions: Iterable[Any]) -> float:

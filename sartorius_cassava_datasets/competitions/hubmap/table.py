@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from sartorius_cassava_datasets.building.competition import TEST
-from sartorius_cassava_datasets.building.listing import Listing
-from sartorius_cassava_datasets.building.rows import Description, ImageRows
 from sartorius_cassava_datasets.formats import rle
 from sartorius_cassava_datasets.formats.table_values import is_missing, parse_class, parse_float
 from sartorius_cassava_datasets.formats.tables import Column
+from sartorius_cassava_datasets.sources.listing import Listing
+from sartorius_cassava_datasets.sources.rows import Description, ImageRows
 
 ORGANS = ("kidney", "largeintestine", "lung", "prostate", "spleen")
 TITLES = ("Kidney", "Large intestine", "Lung", "Prostate", "Spleen")

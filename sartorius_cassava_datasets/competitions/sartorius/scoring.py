@@ -12,13 +12,13 @@ import numpy as np
 
 from sartorius_cassava_datasets.competitions.sartorius.cells import split_runs
 from sartorius_cassava_datasets.formats import rle
-from sartorius_cassava_datasets.formats.resizing import resize_mask
+from sartorius_cassava_datasets.geometry.resizing import resize_mask
 from sartorius_cassava_datasets.scoring import masks
 from sartorius_cassava_datasets.scoring.rules import Rules
 
 if TYPE_CHECKING:
-    from sartorius_cassava_datasets.building.manifest import ExampleRow
-    from sartorius_cassava_datasets.building.prepared import Prepared
+    from sartorius_cassava_datasets.store.manifest import ExampleRow
+    from sartorius_cassava_datasets.store.prepared import Prepared
 
 # In twentieths: 0.50, 0.55 ... 0.95. In floats, an IoU right on a threshold could fall either way.
 _THRESHOLDS = np.arange(10, 20)

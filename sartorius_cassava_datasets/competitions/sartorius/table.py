@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 
 from sartorius_cassava_datasets.building.competition import TEST, UNLABELED
-from sartorius_cassava_datasets.building.listing import Listing
-from sartorius_cassava_datasets.building.rows import Description, ImageRows
 from sartorius_cassava_datasets.competitions.sartorius.cells import MAX_CELLS, make_instances
 from sartorius_cassava_datasets.formats import rle
 from sartorius_cassava_datasets.formats.table_values import is_missing, parse_class, quoted
 from sartorius_cassava_datasets.formats.tables import Column
+from sartorius_cassava_datasets.sources.listing import Listing
+from sartorius_cassava_datasets.sources.rows import Description, ImageRows
 
 CELL_TYPES = ("astro", "cort", "shsy5y")
 TITLES = ("Astrocytes", "Cortical neurons", "SH-SY5Y")

@@ -1,0 +1,1 @@
+"""The TFDS builder that every dataset is, and datasets by name."""

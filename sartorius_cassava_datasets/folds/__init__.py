@@ -1,0 +1,1 @@
+"""Which images belong together, and which fold each group goes to."""

@@ -1,0 +1,93 @@
+"""Compares thumbnails: undoes the crop between them, then looks for any part that differs."""
+
+from __future__ import annotations
+
+import functools
+
+import numpy as np
+
+from sartorius_cassava_datasets.folds.similarity.arithmetic import blur, correlation
+from sartorius_cassava_datasets.folds.similarity.thumbnails import SIDE, outlines
+
+_STEPS_PER_PIXEL = 4
+_REACH = 10  # Each edge may move this many steps, which is 8% of the image.
+_BAND = np.flatnonzero(np.abs(np.subtract.outer(np.arange(SIDE), np.arange(SIDE))) <= 4)
+_MARGIN = 2  # Pixels at the edge, which one of the two images may lack.
+_ROUGH_MATCH = 600  # Thousandths. Pairs below this after one round are not worth a second.
+
+_WINDOW = 8
+_STARTS = np.array([0, 3, 6, 9, 11, 14, 17, 20])[:, None]
+_INNER = np.arange(SIDE - 2 * _MARGIN)
+_WINDOWS = ((_STARTS <= _INNER) & (_STARTS + _WINDOW > _INNER)).astype(np.float64)
+_FEWEST_TEXTURED_WINDOWS = 6  # Of the inner 36. Any two nearly flat images would match.
+
+
+@functools.cache
+def _warps() -> tuple[np.ndarray, np.ndarray]:
+    """Each stretch of one axis as a matrix in whole 64ths; and their _BAND entries as columns."""
+    moves = sorted(range(-_REACH, _REACH + 1), key=abs)  # A tie goes to the smaller move.
+    ends = np.array([(start, end) for start in moves for end in moves])
+    pixel = np.arange(SIDE)
+    one = _STEPS_PER_PIXEL * 2 * SIDE
+    source = one * pixel + ends[:, :1] * (2 * (SIDE - pixel) - 1) + ends[:, 1:] * (2 * pixel + 1)
+    left, part = np.divmod(source, one)
+    powers = np.stack([part**power * one ** (3 - power) for power in range(4)], axis=-1)
+    catmull_rom = np.array([[0, 2, 0, 0], [-1, 0, 1, 0], [2, -5, 4, -1], [-1, 3, -3, 1]])
+    weights = (64 * (powers @ catmull_rom) + one**3) // (2 * one**3)
+    weights[..., 1] += 64 - weights.sum(axis=-1)
+    warps = np.zeros((len(ends), SIDE, SIDE), np.float32)
+    for tap in range(4):
+        columns = np.clip(left + tap - 1, 0, SIDE - 1)
+        warps[np.arange(len(ends))[:, None], pixel, columns] += weights[..., tap] / 64
+    inner = warps.copy()
+    inner[:, :_MARGIN] = inner[:, -_MARGIN:] = 0
+    return warps, inner.reshape(len(ends), -1)[:, _BAND].T.copy()
+
+
+def _best_warp(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """The stretch of `second`'s rows that best fits `first`, from one table of row products."""
+    warps, bands = _warps()
+    products = (first @ second.mT).reshape(len(first), SIDE * SIDE)[:, _BAND]
+    return warps[(np.rint(products / 64) @ bands).argmax(axis=1)]
+
+
+def _line_up(
+    first: np.ndarray, second: np.ndarray, guess: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """One round of fitting `down @ second @ across` to `first`, from `guess = second @ across`."""
+    down = _best_warp(first, guess)
+    return down, _best_warp(first.mT, np.rint(down @ second).mT).mT
+
+
+def _inner(maps: np.ndarray) -> np.ndarray:
+    return maps[:, _MARGIN:-_MARGIN, _MARGIN:-_MARGIN]
+
+
+def _worst_window(first: np.ndarray, second: np.ndarray, noise: np.ndarray) -> np.ndarray:
+    """The lowest correlation of fine detail in any window. Flat windows agree with each other."""
+    a, b = ((grey - blur(grey, 2)).astype(np.float64) for grey in (_inner(first), _inner(second)))
+    ab, aa, bb = (_WINDOWS @ product @ _WINDOWS.T for product in (a * b, a * a, b * b))
+    floor = np.square(_WINDOW * noise.astype(np.float64))[:, None, None]
+    # At the border, even a plain gradient leaves detail.
+    textured = (np.minimum(aa, bb) > floor)[:, 1:-1, 1:-1].sum(axis=(1, 2))
+    worst = correlation(ab + floor, aa + floor, bb + floor).min(axis=(1, 2))
+    return np.where(textured >= _FEWEST_TEXTURED_WINDOWS, worst, 0)
+
+
+def agreement(first: np.ndarray, second: np.ndarray, noise: np.ndarray) -> np.ndarray:
+    """For pairs of (N, SIDE, SIDE) grey levels, how well their worst part agrees, in thousandths.
+
+    Taking the worst part keeps apart images that share a background, an outline or some tiles.
+    Detail fainter than a pair's `noise` counts neither for nor against it.
+    """
+    fixed, moving = outlines(first), outlines(second)
+    down, across = _line_up(fixed, moving, moving)
+    guess = np.rint(moving @ across)
+    a, b = _inner(fixed), _inner(np.rint(down @ guess))
+    rough = correlation(*(np.einsum("nij,nij->n", x, y) for x, y in ((a, b), (a, a), (b, b))))
+    close = rough >= _ROUGH_MATCH
+    down, across = _line_up(fixed[close], moving[close], guess[close])
+    scores = np.zeros(len(first), np.int32)
+    moved = np.rint(np.rint(down @ second[close]) @ across)
+    scores[close] = _worst_window(first[close], moved, noise[close])
+    return scores

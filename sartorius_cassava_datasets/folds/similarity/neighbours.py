@@ -1,0 +1,126 @@
+"""Finds each image's most similar images, as candidates for a closer look."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from sartorius_cassava_datasets.folds.similarity.arithmetic import UNIT
+from sartorius_cassava_datasets.folds.similarity.thumbnails import MIRROR_SIGNS
+from sartorius_cassava_datasets.parallel import ThreadRunner
+
+COMPARE_ALL_UP_TO = 4096
+_DIVISIONS = 24
+_SCORES_AT_ONCE = 1 << 19  # Small enough to stay in the cache.
+
+
+class _Effort(NamedTuple):
+    neighbours: int
+    least_similarity: int
+
+
+# Among many images, chance likenesses are common and each costs a closer look.
+_AMONG_FEW = _Effort(8, UNIT**2 * 45 // 100)
+_AMONG_MANY = _Effort(3, UNIT**2 * 60 // 100)
+
+
+class Neighbours(NamedTuple):
+    rows: np.ndarray
+    columns: np.ndarray
+    scores: np.ndarray
+
+
+def best_columns(scores: np.ndarray, count: int, least: int) -> Neighbours:
+    """Each row's `count` highest scores of `least` or more; the first on a tie. Spoils `scores`."""
+    rows = np.arange(len(scores))
+    found = []
+    for _ in range(count):
+        columns = scores.argmax(axis=1)
+        best = scores[np.arange(len(rows)), columns]
+        keep = best >= least
+        rows, columns, scores = rows[keep], columns[keep], scores[keep]
+        found.append((rows, columns, best[keep]))
+        if not len(rows):
+            break
+        scores[np.arange(len(rows)), columns] = -np.inf
+    return Neighbours(*map(np.concatenate, zip(*found, strict=True)))
+
+
+def candidate_pairs(vectors: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    """Distinct rows of (first, second, mirror) for similar descriptors in different groups."""
+    search = _compare_all if len(vectors) <= COMPARE_ALL_UP_TO else _compare_within_buckets
+    first, second, mirror = search(vectors, groups)
+    low, high = np.minimum(first, second), np.maximum(first, second)
+    pairs, mirror = np.divmod(np.unique((low * len(vectors) + high) * 4 + mirror), 4)
+    return np.stack([*np.divmod(pairs, len(vectors)), mirror], axis=1)
+
+
+def _mirrored(vectors: np.ndarray) -> np.ndarray:
+    """Row 4 * i + m is vector i in mirror m."""
+    return (vectors[:, None] * MIRROR_SIGNS).reshape(-1, vectors.shape[1])
+
+
+def _products(vectors: np.ndarray, others: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
+    step = max(_SCORES_AT_ONCE // len(others), 64)
+    for start in range(0, len(vectors), step):
+        yield start, vectors[start : start + step] @ others.T
+
+
+def _nearest(
+    vectors: np.ndarray, groups: np.ndarray, others: np.ndarray, effort: _Effort
+) -> Neighbours:
+    """`others` holds the same number of views of each vector, one after another."""
+    alone = len(np.unique(groups)) == len(groups)
+    found = []
+    for start, scores in _products(vectors, others):
+        rows = np.arange(len(scores))
+        own = (rows, start + rows) if alone else groups[start + rows, None] == groups
+        scores.reshape(len(rows), len(vectors), -1)[own] = 0
+        best = best_columns(scores, *effort)
+        found.append(best._replace(rows=best.rows + start))
+    return Neighbours(*map(np.concatenate, zip(*found, strict=True)))
+
+
+def _compare_all(vectors: np.ndarray, groups: np.ndarray) -> tuple[np.ndarray, ...]:
+    rows, columns, _ = _nearest(vectors, groups, _mirrored(vectors), _AMONG_FEW)
+    return rows, *np.divmod(columns, 4)
+
+
+def _compare_within_buckets(vectors: np.ndarray, groups: np.ndarray) -> tuple[np.ndarray, ...]:
+    """Takes time in proportion to N**1.5, and misses a rare pair of low similarity.
+
+    The images are divided several times, each time among other leaders, and are compared only with
+    those that chose the same leader. As leaders are images, a crowd of like images gets many.
+    """
+    count = len(vectors)
+    closest = _AMONG_MANY._replace(neighbours=1)
+    leaders = math.isqrt(count) // 2
+
+    def divide(division: int) -> tuple[np.ndarray, ...]:
+        found = []
+        chosen = (np.arange(leaders) * _DIVISIONS + division) * count // (leaders * _DIVISIONS)
+        choices = _products(vectors, _mirrored(vectors[chosen]))
+        leader, mirror = np.divmod(np.concatenate([s.argmax(axis=1) for _, s in choices]), 4)
+        for bucket in _buckets(leader, largest=8 * count // leaders):
+            turned = vectors[bucket] * MIRROR_SIGNS[mirror[bucket]]
+            rows, columns, scores = _nearest(turned, groups[bucket], turned, closest)
+            first, second = bucket[rows], bucket[columns]
+            found.append(((first * count + second) * 4 + (mirror[first] ^ mirror[second]), scores))
+        return tuple(map(np.concatenate, zip(*found, strict=True)))
+
+    divisions = ThreadRunner().map(divide, range(_DIVISIONS))
+    keys, scores = map(np.concatenate, zip(*divisions, strict=True))
+    keys, once = np.unique(keys, return_index=True)
+    keys = keys[np.lexsort((-scores[once], keys // (4 * count)))]
+    first, rest = np.divmod(keys, 4 * count)
+    best = np.arange(len(first)) - np.searchsorted(first, first) < _AMONG_MANY.neighbours
+    return first[best], *np.divmod(rest[best], 4)
+
+
+def _buckets(leader: np.ndarray, largest: int) -> Iterator[np.ndarray]:
+    order = np.argsort(leader, kind="stable")
+    for bucket in np.split(order, np.flatnonzero(np.diff(leader[order])) + 1):
+        yield from np.array_split(bucket, -(-len(bucket) // largest))

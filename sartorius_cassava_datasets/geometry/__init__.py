@@ -1,0 +1,1 @@
+"""How an image and its masks are resized, cropped and turned."""

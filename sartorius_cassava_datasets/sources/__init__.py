@@ -1,0 +1,1 @@
+"""Downloads: folders, zips, and the tables that describe their images."""

@@ -1,0 +1,1 @@
+"""Prepared folders: their files, committing them, checking them and reading them."""

@@ -1,0 +1,87 @@
+"""The dataset card that travels with a prepared folder."""
+
+from __future__ import annotations
+
+import collections
+from collections.abc import Sequence
+from typing import Any
+
+from sartorius_cassava_datasets.building.competition import REGISTERED
+from sartorius_cassava_datasets.store.configs import fold_of
+from sartorius_cassava_datasets.store.manifest import ExampleRow, Manifest
+
+
+def dataset_card(manifest: Manifest, rows: Sequence[ExampleRow], info: Any) -> str:
+    """Markdown on the contents, folds, credit, terms and loading of one stored config."""
+    name = manifest.full_name
+    has_folds = any(fold_of(split) >= 0 for split in manifest.splits)
+    parts = [f"# {name}", info.description]
+    if manifest.is_trial:
+        parts.append("**This is a trial with only a few examples. Its folds mean nothing.**")
+    parts += [
+        "## Contents",
+        _split_table(manifest, rows),
+        _table(
+            ["Feature", "Meaning"],
+            [[key, feature.doc.desc or ""] for key, feature in sorted(info.features.items())],
+        ),
+        f"Fingerprint: `{manifest.fingerprint}`. `scd verify {name}` checks the files against"
+        " `manifest.json` and prints it.",
+    ]
+    if manifest.skipped or manifest.excluded:
+        parts.append(
+            f"`manifest.json` lists what is left out: {len(manifest.excluded)} excluded, "
+            f"and {len(manifest.skipped)} skipped for faults."
+        )
+    layout = name.replace(":", "/")
+    parts += [
+        "## Loading",
+        f"Keep this folder at `DATA_DIR/{layout}`. It may be read-only.",
+        "```python\nimport tensorflow_datasets as tfds\n\n"
+        f'splits = tfds.load("{name}", data_dir=DATA_DIR)\n```',
+    ]
+    competition = REGISTERED.get(manifest.name)
+    if competition and has_folds:
+        settings = manifest.settings
+        view = name.replace(":", "_fold0:")
+        parts += [
+            f"After `import sartorius_cassava_datasets`, `{view}` gives the same files as `train`"
+            " and `validation` splits.",
+            "## Folds",
+            (
+                "The folds come from a table that the builder of this copy supplied."
+                if settings["folds"]
+                else f"The folds are stratified by `{competition.class_feature}`, with seed"
+                f" {settings['seed']}. Images that belong together share a group and a fold."
+            )
+            + " `examples.csv` gives each image's split and group. Fingerprint of the folds alone:"
+            f" `{manifest.folds_fingerprint}`.",
+            "## Credit and terms",
+            competition.credit,
+            competition.terms,
+        ]
+    else:
+        parts += ["## Credit and terms", "The data keeps the credit and terms of its source."]
+    return "\n\n".join(parts) + "\n"
+
+
+def _split_table(manifest: Manifest, rows: Sequence[ExampleRow]) -> str:
+    counts = collections.Counter((row.split, row.class_name) for row in rows)
+    classes = sorted({name for _, name in counts if name})
+    return _table(
+        ["Split", "Examples", *classes],
+        [
+            [split, count, *(counts[split, name] for name in classes)]
+            for split, count in manifest.counts.items()
+        ],
+    )
+
+
+def _table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> str:
+    lines = [header, ["---"] * len(header), *rows]
+    return "\n".join(f"| {' | '.join(map(_cell, line))} |" for line in lines)
+
+
+def _cell(value: object) -> str:
+    text = " ".join(str(value).split())
+    return text.replace("|", "\\|").replace("<", "&lt;").replace("![", "!\\[")

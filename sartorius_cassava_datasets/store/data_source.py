@@ -1,0 +1,81 @@
+"""Random access to prepared shards, for PyTorch, Grain and plain Python."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Collection, Sequence
+from typing import Any
+
+import tensorflow_datasets as tfds
+
+from sartorius_cassava_datasets.errors import UsageError
+from sartorius_cassava_datasets.store.prepared import Prepared
+
+
+class DataSource(Sequence[Any]):
+    """One split's examples as dicts of NumPy values, in the order of their records."""
+
+    def __init__(
+        self,
+        prepared: Prepared,
+        split: Any,
+        *,
+        keys: Collection[str] | None = None,
+        encoded: Collection[str] = (),
+        serialized: bool = False,
+    ) -> None:
+        """Decodes `keys`, or all features, except that the images named in `encoded` stay bytes.
+
+        With `serialized`, an item is the record itself.
+        """
+        self._prepared = prepared
+        self._split = str(split)
+        self._indexes = [row.index for row in prepared.rows(split)]
+        self._encoded = tuple(encoded)
+        self._decoded = [key for key in keys or prepared.features.keys() if key not in encoded]
+        self._serialized = serialized
+
+    def __len__(self) -> int:
+        return len(self._indexes)
+
+    def __getitem__(self, position: Any) -> Any:
+        if isinstance(position, slice):
+            return [self[number] for number in range(len(self))[position]]
+        if not -len(self) <= operator.index(position) < len(self):
+            raise IndexError(f"{position} is out of range: the split has {len(self)} examples")
+        index = self._indexes[position]
+        if self._serialized:
+            return self._prepared.record(index)
+        example = self._prepared.read(index, self._decoded)
+        if self._encoded:
+            example |= self._prepared.read(index, self._encoded, decode=False)
+        return example
+
+    def __repr__(self) -> str:
+        # Grain compares this text to see whether a checkpoint belongs to the data.
+        fingerprint = self._prepared.manifest.fingerprint
+        return f"DataSource({self._prepared.full_name!r}, split={self._split!r}, {fingerprint=})"
+
+
+def tfds_data_sources(prepared: Prepared, split: Any, decoders: Any, deserialize: Any) -> Any:
+    """Serves `tfds.data_source`: its trees of splits, and the decoders that make sense here."""
+    if split is None:
+        split = {name: name for name in prepared.splits}
+    if isinstance(split, dict):
+        return {k: tfds_data_sources(prepared, v, decoders, deserialize) for k, v in split.items()}
+    if isinstance(split, list | tuple):
+        return type(split)(tfds_data_sources(prepared, s, decoders, deserialize) for s in split)
+    keys = None
+    if isinstance(decoders, tfds.decode.PartialDecoding):
+        keys = list(decoders.extract_features(prepared.features).keys())
+        decoders = decoders.decoders
+    method = getattr(deserialize, "name", None)
+    skips = [isinstance(d, tfds.decode.SkipDecoding) for d in (decoders or {}).values()]
+    if not all(skips) or method == "DESERIALIZE_NO_DECODE":
+        raise UsageError(
+            "This data source takes PartialDecoding, SkipDecoding and RAW_BYTES. "
+            "Apply any other decoder to its items."
+        )
+    return DataSource(
+        prepared, split, keys=keys, encoded=list(decoders or ()), serialized=method == "RAW_BYTES"
+    )

@@ -1,0 +1,129 @@
+"""The files beside a prepared dataset's shards. docs/releases.md describes them."""
+
+from __future__ import annotations
+
+import dataclasses
+import hashlib
+import importlib.metadata
+import json
+import zlib
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
+
+from etils import epath
+
+from sartorius_cassava_datasets.errors import DataError
+from sartorius_cassava_datasets.geometry.resizing import RESIZER
+
+MANIFEST = "manifest.json"
+RECORDS = "records.json"
+SOURCE = "source.json"
+EXAMPLES = "examples.csv"
+CARD = "README.md"
+
+FORMAT = 1
+"""Raised only when older code could misread these files. New keys do not raise it."""
+
+_LIBRARIES = (
+    "sartorius-cassava-datasets", "tensorflow-datasets", "numpy", "pillow", "simplejpeg", RESIZER,
+)  # fmt: skip
+
+
+class ExampleRow(NamedTuple):
+    image_id: str
+    index: int  # type: ignore[assignment]
+    split: str
+    group: int
+    """The smallest index among the images that belong together; -1 outside the folds."""
+    class_name: str
+    height: int
+    width: int
+
+
+@dataclasses.dataclass(frozen=True)
+class Manifest:
+    name: str
+    config: str | None
+    version: str
+    fingerprint: str = ""
+    """Covers every record and its split, but not how records are cut into shards."""
+    folds_fingerprint: str = ""
+    """Covers only which id has which index and split, so all resolutions share it."""
+    source_fingerprint: str = ""
+    settings: dict[str, Any] = dataclasses.field(default_factory=dict)
+    libraries: dict[str, str] = dataclasses.field(default_factory=dict)
+    summary: dict[str, Any] = dataclasses.field(default_factory=dict)
+    excluded: list[str] = dataclasses.field(default_factory=list)
+    skipped: list[dict[str, Any]] = dataclasses.field(default_factory=list)
+    matches: list[dict[str, Any]] = dataclasses.field(default_factory=list)
+    splits: dict[str, list[dict[str, Any]]] = dataclasses.field(default_factory=dict)
+    """Each split's shards, with their `file`, `records`, `bytes` and `sha256`."""
+    files: dict[str, str] = dataclasses.field(default_factory=dict)
+    """The SHA-256 of the other files."""
+    format: int = FORMAT
+
+    @property
+    def full_name(self) -> str:
+        return "/".join(filter(None, (self.name, self.config))) + f":{self.version}"
+
+    @property
+    def is_trial(self) -> bool:
+        return self.settings.get("max_examples_per_split") is not None
+
+    @property
+    def counts(self) -> dict[str, int]:
+        return {name: sum(s["records"] for s in shards) for name, shards in self.splits.items()}
+
+    @property
+    def num_bytes(self) -> int:
+        return sum(shard["bytes"] for shards in self.splits.values() for shard in shards)
+
+    def to_json(self) -> bytes:
+        return (json.dumps(vars(self), indent=1) + "\n").encode()
+
+
+def read_manifest(folder: epath.Path) -> Manifest | None:
+    """None if nothing is prepared in the folder."""
+    path = folder / MANIFEST
+    if not path.exists():
+        return None
+    try:
+        values = json.loads(path.read_bytes())
+        if values["format"] > FORMAT:
+            raise DataError(f"{path} was written by a later release of this package. Upgrade it.")
+        known = {field.name for field in dataclasses.fields(Manifest)}
+        manifest = Manifest(**{key: value for key, value in values.items() if key in known})
+        for shards in manifest.splits.values():
+            for shard in shards:
+                _ = shard["sha256"], int(shard["records"]), int(shard["bytes"])
+                if "/" in shard["file"] or "\\" in shard["file"]:
+                    raise ValueError(f"{shard['file']!r} is not a plain file name")
+    except (ValueError, TypeError, KeyError, AttributeError) as error:
+        raise DataError(
+            f"{path} is damaged ({error!r}). Copy the folder again, or rebuild with --overwrite."
+        ) from error
+    return manifest
+
+
+def library_versions() -> dict[str, str]:
+    """The libraries that decide a shard's bytes."""
+    versions = {"zlib": zlib.ZLIB_RUNTIME_VERSION}
+    for name in _LIBRARIES:
+        try:
+            versions[name] = importlib.metadata.version(name)
+        except importlib.metadata.PackageNotFoundError:
+            versions[name] = "unknown"
+    return dict(sorted(versions.items()))
+
+
+def data_fingerprint(full_name: str, records: Mapping[str, list[tuple[int, int, int]]]) -> str:
+    """Sums up the (index, length, checksum) of each split's records."""
+    return _short_digest([full_name, sorted(records.items())])
+
+
+def folds_fingerprint(rows: Iterable[ExampleRow]) -> str:
+    return _short_digest([(row.image_id, row.index, row.split) for row in rows])
+
+
+def _short_digest(value: Any) -> str:
+    return hashlib.sha256(json.dumps(value).encode()).hexdigest()[:12]

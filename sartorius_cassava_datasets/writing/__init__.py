@@ -1,0 +1,1 @@
+"""The build: examples in, shards out, on threads or on Beam."""
