@@ -40,10 +40,13 @@ class Match:
     """A correlation, up to 1. Each kind has its own scale."""
 
 
-def fingerprint(pixels: np.ndarray, *, same_field: bool) -> bytes:
-    """All that `find_matches` needs of a uint8 (height, width, 1 or 3) image."""
+def fingerprint(pixels: np.ndarray, *, same_field: bool, wide: bool = False) -> bytes:
+    """All that `find_matches` needs of a uint8 or uint16 (height, width, 1 or 3) image."""
     pixels = np.ascontiguousarray(pixels)
-    parts = [_HEADER.pack(google_crc32c.value(pixels), *pixels.shape), make_thumbnail(pixels)]
+    header = _HEADER.pack(google_crc32c.value(pixels.view(np.uint8)), *pixels.shape)
+    if pixels.dtype == np.uint16:
+        pixels = (pixels.astype(np.uint32) * 255 // max(int(pixels.max()), 255)).astype(np.uint8)
+    parts = [header, make_thumbnail(pixels)]
     if same_field:
         # A cell's dark body and bright halo cancel in a grey thumbnail, but not in its contrast.
         contrast = local_contrast(pixels)
@@ -51,7 +54,9 @@ def fingerprint(pixels: np.ndarray, *, same_field: bool) -> bytes:
     return b"".join(parts)
 
 
-def find_matches(fingerprints: Sequence[bytes], *, same_field: bool) -> list[Match]:
+def find_matches(
+    fingerprints: Sequence[bytes], *, same_field: bool, wide: bool = False
+) -> list[Match]:
     """The pairs that belong together, sorted. The groups they form ignore the images' order.
 
     Of several identical images, the first stands for all: the others are paired only with it.
