@@ -1,51 +1,47 @@
-"""Turns any image file into upright 8-bit pixels, or says what is wrong with it.
+"""Turns any image or mask file into upright pixels, or says what is wrong with it.
 
 docs/sources.md states the policy for each kind of file.
 """
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import io
+import re
 import struct
-import warnings
+import sys
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-from PIL import Image, UnidentifiedImageError
+import numpy.typing as npt
+from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from sartorius_cassava_datasets.formats import jpeg, png, tiff
+from sartorius_cassava_datasets.formats.signatures import START_BYTES, name_format
 
 MAX_PIXELS = 80_000_000
 """Four times HuBMAP's largest image of 4500 x 4500."""
 
-_FORMATS = ("JPEG", "PNG", "TIFF", "BMP", "WEBP")
-_ORIENTATION = 274
-_TURNS = {
-    2: Image.Transpose.FLIP_LEFT_RIGHT,
-    3: Image.Transpose.ROTATE_180,
-    4: Image.Transpose.FLIP_TOP_BOTTOM,
-    5: Image.Transpose.TRANSPOSE,
-    6: Image.Transpose.ROTATE_270,
-    7: Image.Transpose.TRANSVERSE,
-    8: Image.Transpose.ROTATE_90,
-}
+_FORMATS = ("JPEG", "PNG", "TIFF", "BMP", "WEBP", "GIF")
 _PILLOW_ERRORS = (OSError, SyntaxError, EOFError, struct.error, IndexError, KeyError, TypeError)
-
-# The limit above is lower than Pillow's and is reported as a fault, so the warning adds nothing.
-warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning, module="PIL.Image")
+_LUMA = np.array([19595, 38470, 7471], np.uint32)  # Pillow's weights, in 65536ths.
 
 
 @dataclasses.dataclass(frozen=True)
 class LoadedImage:
     pixels: np.ndarray
-    """uint8 (height, width, channels)."""
+    """uint8 or uint16 (height, width, channels)."""
     keep_as: str | None
     """"jpeg" or "png" if TensorFlow decodes the file's own bytes to this picture."""
 
 
 def load_image(
-    data: bytes, channels: int, annotated_size: tuple[int, int] | None = None
+    data: bytes,
+    channels: int,
+    annotated_size: tuple[int, int] | None = None,
+    dtype: npt.DTypeLike = np.uint8,
 ) -> LoadedImage:
     """Decodes a whole image, whatever its file is called.
 
@@ -53,54 +49,113 @@ def load_image(
         data: The file's bytes.
         channels: 1 or 3.
         annotated_size: The (height, width) that the image's masks were drawn at, if it has any.
+        dtype: uint8, or uint16, which keeps 16-bit values and scales 8-bit ones by 257.
 
     Raises:
         ValueError: The file is damaged or ambiguous. The text is a clause that names the cause.
     """
-    if not data:
-        raise ValueError("the file is empty")
-    try:
-        return _load(data, channels, annotated_size)
-    except UnidentifiedImageError:
-        known = data.startswith((jpeg.SIGNATURE, png.SIGNATURE, *tiff.SIGNATURES))
-        problem = "truncated, damaged or of a rare kind" if known else "no JPEG, PNG or TIFF image"
-        raise ValueError(f"the file is {problem}") from None
-    except Image.DecompressionBombError:
-        raise ValueError(f"the image has more than the limit of {MAX_PIXELS:,} pixels") from None
-    except _PILLOW_ERRORS as error:
-        if data.startswith(b"MM\0+"):
-            raise ValueError("the file is a big-endian BigTIFF, which Pillow cannot read") from None
-        raise ValueError(f"the image is truncated or damaged ({error})") from error
-
-
-def _load(data: bytes, channels: int, annotated_size: tuple[int, int] | None) -> LoadedImage:
-    image = Image.open(io.BytesIO(data), formats=_FORMATS)
-    if image.width * image.height > MAX_PIXELS:
-        raise ValueError(
-            f"the image has {image.width} x {image.height} pixels; the limit is {MAX_PIXELS:,}"
-        )
-    pixels, keep_as, png_exif = None, None, None
-    if data.startswith(jpeg.SIGNATURE):
-        decoded = jpeg.decode_jpeg(data, channels)
-        if decoded is not None and jpeg.is_common(data):
-            pixels, keep_as = decoded, "jpeg"
-    elif image.format == "PNG":
-        checked = png.check_png(data)
-        png_exif = checked.chunks.get(b"eXIf", b"")
-        if checked.is_plain(channels):
-            pixels, keep_as = checked.plain_pixels(channels), "png"
-    elif image.format == "TIFF":
-        tiff.check_tiff(image, data)
-    # Pillow turns a TIFF and forgets the tag as it loads, so the tag is read first.
-    orientation = _orientation(image, png_exif)
-    if pixels is None:
-        pixels = _to_pixels(image, channels)
-    if orientation not in _TURNS:
+    deep = np.dtype(dtype) == np.uint16
+    with _opened(data) as image:
+        pixels, keep_as, checked = None, None, None
+        if data.startswith(jpeg.SIGNATURE):
+            decoded = jpeg.decode_jpeg(data, channels)
+            if decoded is not None and jpeg.is_common(data) and not deep:
+                pixels, keep_as = decoded, "jpeg"
+        elif image.format == "PNG":
+            checked = png.check_png(data)
+            if checked.is_plain(channels, 16 if deep else 8):
+                pixels, keep_as = None if deep else checked.plain_pixels(channels), "png"
+        elif image.format == "TIFF":
+            tiff.check_unsigned(image)
+            tiff.check_tiff(image, data)
+        # Pillow turns a TIFF and forgets the tag as it loads, so the tag is read first.
+        orientation = _orientation(image, checked)
+        if pixels is None:
+            pixels = _to_uint16(image, data, channels) if deep else _to_uint8(image, channels)
+    if orientation is None:
         return LoadedImage(pixels, keep_as)
     upright = pixels if image.format == "TIFF" else _turn(pixels, orientation)
     if annotated_size is None:
         return LoadedImage(upright, None)
     return LoadedImage(_as_annotated(upright, orientation, annotated_size), None)
+
+
+def load_mask(data: bytes) -> np.ndarray:
+    """Gives a mask file's own integers as (height, width, channels), upright and never converted.
+
+    A palette gives its indexes, one bit gives 0 and 1, and alpha is dropped where it is opaque.
+
+    Raises:
+        ValueError: The file is damaged or ambiguous. The text is a clause that names the cause.
+    """
+    with _opened(data) as image:
+        checked = png.check_png(data) if image.format == "PNG" else None
+        if data.startswith(jpeg.SIGNATURE):
+            jpeg.decode_jpeg(data, 1)
+        if image.format == "TIFF":
+            tiff.check_tiff(image, data)
+        elif getattr(image, "is_animated", False):
+            raise ValueError("the file has several frames, and any could be the mask")
+        orientation, raw_mode = _orientation(image, checked), _raw_mode(image)
+        mask = _values(image, data)
+    if image.mode == "1":
+        mask = (mask ^ raw_mode.startswith("1;I")).astype(np.uint8)
+    elif image.mode == "L" and (packed := re.match("L;([24]?)(I?)", raw_mode)):
+        # Pillow stretches 2 and 4 bits to 255, and inverts a TIFF that has 0 for white.
+        mask = (~mask if packed[2] else mask) // (255 // (2 ** int(packed[1] or 8) - 1))
+    elif raw_mode == "I;32N":
+        mask = mask.view(np.uint32)
+    elif image.mode == "F":
+        if not np.all((mask == np.round(mask)) & (np.abs(mask) < 2**31)):
+            raise ValueError("the mask holds floating-point values that are not whole numbers")
+        mask = mask.astype(np.int32)
+    if image.mode.endswith("A") and mask[..., -1].min() == np.iinfo(mask.dtype).max:
+        mask = mask[..., :-1]
+    return mask if orientation is None or image.format == "TIFF" else _turn(mask, orientation)
+
+
+def decode_stored(data: bytes, channels: int) -> np.ndarray:
+    """Decodes a JPEG or PNG from a prepared record, keeping 16-bit values as they are."""
+    if data.startswith(jpeg.SIGNATURE) and jpeg.is_common(data):
+        pixels = jpeg.decode_jpeg(data, channels) if channels in (1, 3) else None
+        if pixels is not None:
+            return pixels
+    image: Image.Image = Image.open(io.BytesIO(data))
+    if ";16" in _raw_mode(image) and image.format == "PNG":
+        return _to_uint16(image, data, channels) if channels in (1, 3) else _values(image, data)
+    if not image.mode.startswith("I"):
+        mode = {1: "L", 2: "LA", 3: "RGB", 4: "RGBA"}[channels]
+        image = image if image.mode == mode else image.convert(mode)
+    return np.atleast_3d(np.array(image))
+
+
+@contextlib.contextmanager
+def _opened(data: bytes) -> Iterator[Image.Image]:
+    """Opens an image within the limit, and turns whatever Pillow raises into a cause."""
+    try:
+        image = Image.open(io.BytesIO(data), formats=_FORMATS)
+        if image.width * image.height > MAX_PIXELS:
+            raise ValueError(
+                f"the image has {image.width} x {image.height} pixels; the limit is {MAX_PIXELS:,}"
+            )
+        yield image
+    except (Image.DecompressionBombError, Image.DecompressionBombWarning):
+        raise ValueError(f"the image has more than the limit of {MAX_PIXELS:,} pixels") from None
+    except _PILLOW_ERRORS as error:
+        if data.startswith(b"MM\0+"):
+            raise ValueError("the file is a big-endian BigTIFF, which Pillow cannot read") from None
+        if isinstance(error, UnidentifiedImageError):
+            raise ValueError(_why_unidentified(data)) from None
+        raise ValueError(f"the image is truncated or damaged ({error})") from error
+
+
+def _why_unidentified(data: bytes) -> str:
+    kind = name_format(data[:START_BYTES])
+    if not data:
+        return "the file is empty"
+    if any(name in kind.upper().split() for name in _FORMATS):
+        return "the file is truncated, damaged or of a rare kind"
+    return f"the file is {kind + ', ' if kind else ''}not a JPEG, PNG or TIFF image"
 
 
 def _as_annotated(upright: np.ndarray, orientation: int, size: tuple[int, int]) -> np.ndarray:
@@ -115,24 +170,73 @@ def _as_annotated(upright: np.ndarray, orientation: int, size: tuple[int, int]) 
 
 
 def _turn(pixels: np.ndarray, orientation: int) -> np.ndarray:
-    image = Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
-    return np.atleast_3d(np.asarray(image.transpose(_TURNS[orientation])))
+    """Goes channel by channel, because Pillow has no mode for 16-bit colour."""
+    planes = [Image.fromarray(plane) for plane in np.moveaxis(pixels, 2, 0)]
+    for plane in planes:
+        plane.getexif()[ExifTags.Base.Orientation] = orientation
+    return np.dstack([np.asarray(ImageOps.exif_transpose(plane)) for plane in planes])
 
 
-def _orientation(image: Image.Image, png_exif: bytes | None) -> Any:
-    """Broken EXIF data turns nothing in any viewer, and spoils no pixel."""
+def _orientation(image: Image.Image, checked: png.CheckedPng | None) -> int | None:
+    """None for an upright image. Invalid EXIF data turns nothing in any viewer, so not here."""
     try:
-        if png_exif is None:
-            return image.getexif().get(_ORIENTATION)
         # Asking Pillow for a PNG's would decode the image again.
-        exif = Image.Exif()
-        exif.load(png_exif)
-        return exif.get(_ORIENTATION)
+        exif = Image.Exif() if checked else image.getexif()
+        if checked:
+            exif.load(checked.chunks.get(b"eXIf", b""))
+        orientation = exif.get(ExifTags.Base.Orientation)
     except (ValueError, *_PILLOW_ERRORS):
         return None
+    return orientation if orientation in range(2, 9) else None
 
 
-def _to_pixels(image: Image.Image, channels: int) -> np.ndarray:
+def _raw_mode(image: Any) -> str:
+    """Pillow's name for the layout in the file, such as "RGB;16B". Loading forgets it."""
+    args = image.tile[0].args if image.tile else ""
+    return str(args[0] if isinstance(args, tuple) else args)
+
+
+def _has_16_bits(image: Image.Image) -> bool:
+    # A BMP's "BGR;16" is 16 bits a pixel, not a channel.
+    return image.mode.startswith("I;16") or bool(re.search(";16[BLN]", _raw_mode(image)))
+
+
+def _values(image: Image.Image, data: bytes) -> np.ndarray:
+    """Gives all channels at the file's depth, though Pillow keeps 8 bits of 16-bit colour."""
+    raw_mode = _raw_mode(image)
+    if image.mode.startswith("I") or not _has_16_bits(image):
+        values = np.atleast_3d(np.asarray(image))
+        return values.astype(np.uint16) if image.mode.startswith("I;16") else values
+    if raw_mode == "LA;16B":
+        return _decode_as(data, "RGBA").view(">u2").astype(np.uint16)
+    if image.mode not in ("RGB", "RGBA") or "RGBa" in raw_mode or tiff.has_planes(image):
+        raise ValueError("the TIFF has planes, CMYK or premultiplied alpha, not read at 16 bits")
+    # Told the opposite byte order, Pillow keeps the other 8 bits.
+    opposite = {"B": "L", "L": "B", "N": "B" if sys.byteorder == "little" else "L"}[raw_mode[-1]]
+    return np.asarray(image).astype(np.uint16) << 8 | _decode_as(data, raw_mode[:-1] + opposite)
+
+
+def _decode_as(data: bytes, raw_mode: str) -> np.ndarray:
+    image = Image.open(io.BytesIO(data))
+    image.tile = [
+        tile._replace(args=(raw_mode, *tile.args[1:]) if isinstance(tile.args, tuple) else raw_mode)
+        for tile in image.tile
+    ]
+    return np.asarray(image)
+
+
+def _to_uint16(image: Image.Image, data: bytes, channels: int) -> np.ndarray:
+    if not _has_16_bits(image):
+        return _to_uint8(image, channels).astype(np.uint16) * 257
+    values = _values(image, data)
+    if values.shape[2] < 3:
+        return values[..., :1].repeat(channels, axis=2)
+    if channels == 3:
+        return values[..., :3]
+    return ((values[..., :3] @ _LUMA + 0x8000) >> 16).astype(np.uint16)[..., None]
+
+
+def _to_uint8(image: Image.Image, channels: int) -> np.ndarray:
     if image.mode in ("I", "F"):
         raise ValueError("the image holds signed, 32-bit or floating-point values of unknown range")
     if image.mode.startswith("I;16"):
@@ -140,7 +244,7 @@ def _to_pixels(image: Image.Image, channels: int) -> np.ndarray:
         values = np.asarray(image)
         _check_range(int(values.max()))
         image = Image.fromarray((values >> 8).astype(np.uint8))
-    elif any(";16" in str(tile.args) for tile in getattr(image, "tile", ())):
+    elif _has_16_bits(image):
         _check_range(int(np.asarray(image.convert("RGB")).max()) << 8 | 0xFF)
     if image.mode == "P":
         image = image.convert("RGBA")
@@ -153,16 +257,3 @@ def _check_range(brightest: int) -> None:
         raise ValueError(
             "the image is 16-bit but no value passes 4095, so it is unclear which value is white"
         )
-
-
-def decode_stored(data: bytes, channels: int) -> np.ndarray:
-    """Decodes a JPEG or PNG from a prepared record, keeping 16-bit values as they are."""
-    if data.startswith(jpeg.SIGNATURE) and jpeg.is_common(data):
-        pixels = jpeg.decode_jpeg(data, channels) if channels in (1, 3) else None
-        if pixels is not None:
-            return pixels
-    image: Image.Image = Image.open(io.BytesIO(data))
-    if not image.mode.startswith("I"):
-        mode = {1: "L", 2: "LA", 3: "RGB", 4: "RGBA"}[channels]
-        image = image if image.mode == mode else image.convert(mode)
-    return np.atleast_3d(np.array(image))

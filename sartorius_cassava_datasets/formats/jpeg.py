@@ -35,7 +35,7 @@ def encode_jpeg(pixels: np.ndarray, quality: int = QUALITY) -> bytes:
 
 
 def decode_jpeg(data: bytes, channels: int) -> np.ndarray | None:
-    """Decodes to the pixels that Pillow gives; None for a sound but unusual file.
+    """Decodes to the pixels that Pillow gives; None for an intact but unusual file.
 
     Raises:
         ValueError: The picture is cut short or damaged.

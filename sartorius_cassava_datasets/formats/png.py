@@ -53,12 +53,12 @@ class CheckedPng:
     lines: bytes
     """The inflated pixels, each row behind its filter."""
 
-    def is_plain(self, channels: int) -> bool:
-        """Whether it holds 8-bit pixels of this many channels, and nothing that alters them."""
+    def is_plain(self, channels: int, bits: int) -> bool:
+        """Whether it holds pixels of this many channels and bits, and nothing that alters them."""
         # A chunk with a capital first letter is one that a reader may not skip.
         critical = {kind for kind in self.chunks if kind[:1].isupper()}
         return (
-            tuple(self.header[8:]) == (8, _COLOUR_TYPE[channels], 0, 0, 0)
+            tuple(self.header[8:]) == (bits, _COLOUR_TYPE[channels], 0, 0, 0)
             and critical == {b"IEND"}
             and not {b"tRNS", b"acTL"} & self.chunks.keys()
         )

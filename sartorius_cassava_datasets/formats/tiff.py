@@ -5,8 +5,6 @@ from __future__ import annotations
 import zlib
 from typing import Any
 
-SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
-
 _BITS, _COMPRESSION, _PHOTOMETRIC, _SAMPLES, _PLANAR, _SAMPLE_FORMAT = 258, 259, 262, 277, 284, 339
 _STRIP_OFFSETS, _STRIP_BYTES, _TILE_OFFSETS, _TILE_BYTES = 273, 279, 324, 325
 _UNCOMPRESSED, _DEFLATE = 1, (8, 32946)
@@ -21,7 +19,7 @@ def check_tiff(image: Any, data: bytes) -> None:
     blocks = list(zip(offsets, counts, strict=False))
     if any(offset + count > len(data) for offset, count in blocks):
         raise ValueError("the TIFF is truncated")
-    _check_layout(tags, len(image.getbands()))
+    _check_layout(image)
     if tags.get(_COMPRESSION) in _DEFLATE:
         # Tiles may reach past the image, but not to many times the size of its pixels.
         room = 32 * max(image.width, 1024) * max(image.height, 1024)
@@ -36,14 +34,23 @@ def check_tiff(image: Any, data: bytes) -> None:
         image.seek(0)
 
 
-def _check_layout(tags: Any, bands: int) -> None:
-    if set(tags.get(_SAMPLE_FORMAT, ())) - {1}:
+def check_unsigned(image: Any) -> None:
+    if set(image.tag_v2.get(_SAMPLE_FORMAT, ())) - {1}:
         raise ValueError("the image holds signed or floating-point values of unknown range")
+
+
+def has_planes(image: Any) -> bool:
+    """Whether an image is a TIFF that stores each channel apart."""
+    tags = getattr(image, "tag_v2", {})
+    return tags.get(_SAMPLES, 1) > 1 and tags.get(_PLANAR) == 2
+
+
+def _check_layout(image: Any) -> None:
+    tags, bands = image.tag_v2, len(image.getbands())
     samples, deep = tags.get(_SAMPLES, 1), max(tags.get(_BITS, (8,))) > 8
     if samples > 2 and bands < 3:
         raise ValueError(f"the TIFF has {samples} channels but does not say that they are colours")
-    planes = samples > 1 and tags.get(_PLANAR) == 2
-    if deep and planes and tags.get(_COMPRESSION, _UNCOMPRESSED) == _UNCOMPRESSED:
+    if deep and has_planes(image) and tags.get(_COMPRESSION, _UNCOMPRESSED) == _UNCOMPRESSED:
         raise ValueError("the TIFF has uncompressed 16-bit planes, which Pillow misreads")
     if deep and tags.get(_PHOTOMETRIC) == 0:
         raise ValueError("the TIFF is 16-bit with 0 for white, which Pillow misreads")

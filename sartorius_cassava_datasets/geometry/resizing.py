@@ -15,7 +15,7 @@ RESIZER = "pillow" if simd is None else "cykooz-resizer"
 
 
 class ImageResizer:
-    """Resizes one uint8 (height, width, 1 or 3) image to any number of sizes, antialiased.
+    """Resizes one uint8 or uint16 (height, width, 1 or 3) image to any sizes, antialiased.
 
     The kernel is Catmull-Rom, which Pillow calls bicubic. Every size is made from the full image.
     """
@@ -29,17 +29,25 @@ class ImageResizer:
         if (old_height, old_width) == (height, width):
             return self._pixels
         if simd is None:
-            image = Image.fromarray(self._pixels[..., 0] if channels == 1 else self._pixels)
-            resized = image.resize((width, height), Image.Resampling.BICUBIC)
-            return np.asarray(resized).reshape(height, width, channels)
-        kind = simd.PixelType.U8 if channels == 1 else simd.PixelType.U8x3
+            return np.dstack(
+                [_resize_plane(p, height, width) for p in self._pixels.transpose(2, 0, 1)]
+            )
+        dtype = self._pixels.dtype
+        kind = getattr(simd.PixelType, f"U{8 * dtype.itemsize}{'x3' if channels == 3 else ''}")
         if self._wrapped is None:
             self._wrapped = simd.ImageData(old_width, old_height, kind, self._pixels.tobytes())
         target = simd.ImageData(width, height, kind)
         kernel = simd.ResizeAlg.convolution(simd.FilterType.catmull_rom)
         options = simd.ResizeOptions(resize_alg=kernel, use_alpha=False)
         simd.Resizer().resize(self._wrapped, target, options)
-        return np.frombuffer(target.get_buffer(), np.uint8).reshape(height, width, channels)
+        return np.frombuffer(target.get_buffer(), dtype).reshape(height, width, channels)
+
+
+def _resize_plane(plane: np.ndarray, height: int, width: int) -> np.ndarray:
+    # Pillow's 16-bit resizing wraps the low byte where the kernel overshoots, so floats stand in.
+    image = Image.fromarray(plane if plane.dtype == np.uint8 else plane.astype(np.float32))
+    resized = np.asarray(image.resize((width, height), Image.Resampling.BICUBIC))
+    return resized.round().clip(0, np.iinfo(plane.dtype).max).astype(plane.dtype)
 
 
 def resize_mask(mask: np.ndarray, height: int, width: int) -> np.ndarray:

@@ -150,7 +150,7 @@ def flipped(data, position):
     ("data", "cause"),
     [
         (b"", "empty"),
-        (b"<html>Not found</html>", "no JPEG, PNG or TIFF"),
+        (b"<html>Not found</html>", "a web page, not a JPEG"),
         (image_bytes(PICTURE, "JPEG")[:-200] + b"\xff\xd9", "damaged"),
         (flipped(image_bytes(PICTURE, "PNG"), -14), "checksum"),
         (png_of_size(64, 49), "truncated"),
@@ -185,10 +185,10 @@ def test_a_bad_or_ambiguous_file_names_its_cause(data, cause):
 
 @pytest.mark.parametrize("kind", ["JPEG", "PNG"])
 def test_whatever_is_kept_after_random_damage_decodes_in_tensorflow(kind):
-    random, sound = np.random.default_rng(0), image_bytes(PICTURE, kind)
+    random, intact = np.random.default_rng(0), image_bytes(PICTURE, kind)
     refused = 0
     for _ in range(400):
-        data = bytearray(sound)
+        data = bytearray(intact)
         data[random.integers(len(data))] = random.integers(256)
         try:
             loaded = load_image(bytes(data), 3)
@@ -200,7 +200,9 @@ def test_whatever_is_kept_after_random_damage_decodes_in_tensorflow(kind):
     assert refused > 20
 
 
-@pytest.mark.parametrize(("dtype", "channels"), [(np.uint8, 1), (np.uint8, 3), (np.uint16, 1)])
+@pytest.mark.parametrize(
+    ("dtype", "channels"), [(np.uint8, 1), (np.uint8, 3), (np.uint16, 1), (np.uint16, 3)]
+)
 def test_our_png_reads_back_exactly(dtype, channels):
     pixels = np.random.default_rng(0).integers(0, np.iinfo(dtype).max, (5, 7, channels), dtype)
     data = encode_png(pixels)
@@ -234,6 +236,6 @@ def test_damage_anywhere_in_a_deflated_tiff_is_refused():
 
 
 @pytest.mark.parametrize("kind", ["JPEG", "PNG"])
-def test_broken_exif_data_spoils_no_image(kind):
+def test_invalid_exif_data_is_ignored(kind):
     data = image_bytes(PICTURE, kind, exif=b"Exif\0\0not a TIFF header", dpi=(72, 72))
     assert load_image(data, 3).keep_as == kind.lower()

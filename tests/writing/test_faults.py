@@ -57,7 +57,7 @@ def test_all_faults_are_listed_with_file_and_row(broken_cassava, tmp_path):
             ("train.csv, row 5:", "'7' is not a known class"),
             ("train.csv, row 32:", "conflicting", "row 6"),
             ("train.csv, row 7:", "'7' is not a known class"),
-            (f"train_images/{ids[5]}", "no JPEG", "train.csv, row 7"),
+            (f"train_images/{ids[5]}", "not a JPEG", "train.csv, row 7"),
         ],
     )
 
