@@ -25,6 +25,7 @@ setup(
         "etils[epath]>=1.9",
         # TFDS imports this without declaring it.
         "importlib_resources>=6",
+        "filelock>=3.32",
         "google-crc32c>=1.6",
         "simplejpeg>=1.8",
         # It has no wheel for Linux on Arm, where Pillow resizes instead.

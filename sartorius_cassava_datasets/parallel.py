@@ -4,8 +4,11 @@ from __future__ import annotations
 
 import collections
 import concurrent.futures
+import contextlib
+import math
 import os
 from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
 from typing import Any, Protocol, TypeVar
 
 from tqdm.auto import tqdm
@@ -15,6 +18,8 @@ Result = TypeVar("Result")
 
 # Past this, threads wait for the interpreter's lock and only add memory.
 _MOST_THREADS = 16
+_OWN_CGROUPS = Path("/proc/self/cgroup")
+_CGROUPS = Path("/sys/fs/cgroup")
 
 
 class Runner(Protocol):
@@ -24,9 +29,28 @@ class Runner(Protocol):
         """Yields the results in the order of the tasks. `scratch` is a folder that it may use."""
 
 
-def default_workers() -> int:
+def usable_cores() -> int:
+    """The cores that this process may use: its CPU affinity, within its cgroups' quotas."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return min(cores or 1, _MOST_THREADS)
+    return min([cores or 1, *_quotas()])
+
+
+def _quotas() -> Iterator[int]:
+    """The quota of this process's cgroup and of each one above it, in cgroup versions 2 and 1."""
+    for line in _OWN_CGROUPS.read_text().splitlines() if _OWN_CGROUPS.exists() else ():
+        _, controllers, name = line.split(":", 2)
+        files = ("cpu.cfs_quota_us", "cpu.cfs_period_us") if controllers else ("cpu.max",)
+        group = Path(name.lstrip("/"))
+        for folder in (_CGROUPS / controllers / part for part in (group, *group.parents)):
+            with contextlib.suppress(OSError, ValueError):  # No such file, or "max".
+                text = " ".join((folder / file).read_text() for file in files)
+                quota, period = map(int, text.split())
+                if quota > 0:
+                    yield math.ceil(quota / period)
+
+
+def default_workers() -> int:
+    return min(usable_cores(), _MOST_THREADS)
 
 
 class ThreadRunner:

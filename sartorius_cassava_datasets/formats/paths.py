@@ -2,7 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
+import secrets
+import stat
+from pathlib import Path
 
 from etils import epath
 
@@ -20,7 +24,47 @@ def to_path(path: PathLike) -> epath.Path:
 
 
 def write_file(path: PathLike, data: bytes) -> None:
-    """Writes a whole file, and makes its folder."""
+    """The one way to commit a file: it is written whole or not at all. Makes its folder."""
     target = to_path(path)
-    target.parent.mkdir(parents=True, exist_ok=True)
-    target.write_bytes(data)
+    if not is_local(target):
+        target.write_bytes(data)  # An object appears when its upload is complete.
+        return
+    if _is_stream(target):
+        with open(target, "ab") as stream:
+            stream.write(data)
+        return
+    real = Path(os.path.realpath(target))
+    created = [folder for folder in real.parents if not folder.exists()]
+    try:
+        real.parent.mkdir(parents=True, exist_ok=True)
+        _replace(real, data)
+    except BaseException as error:
+        for folder in created:
+            with contextlib.suppress(OSError):
+                folder.rmdir()
+        if isinstance(error, OSError) and error.errno:
+            raise OSError(error.errno, error.strerror, os.fspath(target)) from error
+        raise
+
+
+def _is_stream(path: epath.Path) -> bool:
+    """A pipe or a device cannot be replaced, nor can the file that /dev/stdout was sent to."""
+    names_descriptor = os.fspath(path).startswith(("/dev/std", "/dev/fd/", "/proc/"))
+    return names_descriptor or (path.exists() and not os.path.isfile(path))
+
+
+def _replace(path: Path, data: bytes) -> None:
+    if path.exists():
+        open(path, "ab").close()  # A rename would ignore that the file is read-only.
+    partial = path.with_name(f".{path.name[:40]}.{secrets.token_hex(4)}.part")
+    try:
+        with open(partial, "xb") as file:
+            if path.exists():
+                os.chmod(partial, stat.S_IMODE(path.stat().st_mode))
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+        os.replace(partial, path)
+    except BaseException:
+        partial.unlink(missing_ok=True)
+        raise

@@ -1,116 +1,255 @@
-"""Builds beside the old copy and swaps, so that a prepared folder is always whole."""
+"""The one way to commit folders: they are built aside, and all of them land or none does."""
 
 from __future__ import annotations
 
 import contextlib
-import ctypes
+import dataclasses
 import errno
 import json
 import os
+import secrets
+import shutil
 import sys
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
 
+import filelock
 from etils import epath
 
-from sartorius_cassava_datasets.formats.paths import is_local
-from sartorius_cassava_datasets.store.locking import exclusive_lock
+from sartorius_cassava_datasets.errors import UsageError
+from sartorius_cassava_datasets.formats.paths import PathLike, is_local, to_path, write_file
+from sartorius_cassava_datasets.store import landing
 from sartorius_cassava_datasets.store.manifest import MANIFEST
 
 _STAGING = ".building"
 _LOCK = ".lock"
-_MOVING = "moving.json"
+_JOURNAL = ".building.json"
+"""Lists the steps of a landing. Whoever finds it under a free lock undoes them."""
 _CANNOT_WRITE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.EACCES)
 # Readers find the shards through these, so they go last.
 _ENTRY_FILES = ("dataset_info.json", MANIFEST)
 
 
+@dataclasses.dataclass
+class _Place:
+    """A folder that a transaction changes."""
+
+    folder: epath.Path
+    areas: list[epath.Path] = dataclasses.field(default_factory=list)
+    moves: list[tuple[epath.Path | None, epath.Path]] = dataclasses.field(default_factory=list)
+
+
+class Transaction:
+    """On a clean exit everything added lands. Otherwise nothing does, then or later."""
+
+    def __init__(self) -> None:
+        self._places: dict[str, _Place] = {}
+        self._cleanup = contextlib.ExitStack()
+
+    def __enter__(self) -> Transaction:
+        return self
+
+    def staging_area(self, dataset_dir: PathLike) -> epath.Path:
+        """Waits until nobody else writes this dataset, and gives a new empty folder to build in.
+
+        Ask for several datasets in sorted order, or two commands may wait for each other.
+        """
+        folder = to_path(dataset_dir)
+        key = os.path.realpath(folder) if is_local(folder) else os.fspath(folder)
+        if key not in self._places:
+            self._places[key] = _Place(folder)
+            if is_local(folder):
+                self._cleanup.enter_context(_held(Path(folder)))
+        area = folder / f"{_STAGING}-{secrets.token_hex(4)}"
+        if not is_local(folder):
+            self._cleanup.callback(area.rmtree, missing_ok=True)
+        area.mkdir(parents=True)
+        self._places[key].areas.append(area)
+        return area
+
+    def add(self, staged: PathLike, final: PathLike) -> None:
+        """Will put `staged`, a folder or file in a staging area, in the place of `final`."""
+        source = to_path(staged)
+        for place in self._places.values():
+            if any(area in source.parents or area == source for area in place.areas):
+                place.moves.append((source, to_path(final)))
+                return
+        raise ValueError(f"{staged} is not in a staging area of this transaction.")
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        try:
+            with self._cleanup:
+                if error is None:
+                    self._land()
+        except OSError as failure:
+            self._explain(failure)
+            raise
+        if isinstance(error, OSError):
+            self._explain(error)
+
+    def _explain(self, error: OSError) -> None:
+        if error.errno in _CANNOT_WRITE and self._places:
+            folders = ", ".join(os.fspath(place.folder) for place in self._places.values())
+            raise OSError(
+                error.errno,
+                f"Cannot write in {folders}: {error.strerror or error}. Nothing there has changed. "
+                "Make room, or choose a folder that you may write to.",
+            ) from error
+
+    def _land(self) -> None:
+        places = [place for place in self._places.values() if place.moves]
+        with contextlib.ExitStack() as undo:
+            _upload([m for p in places if not is_local(p.folder) for m in p.moves], undo)
+            _land_locally([place for place in places if is_local(place.folder)])
+            undo.pop_all()
+
+
+def _land_locally(places: list[_Place]) -> None:
+    """Writes a journal in each folder, takes the steps, and commits them by making one file."""
+    if not places:
+        return
+    roots = [Path(place.folder) for place in places]
+    name = f"{_STAGING}-{secrets.token_hex(4)}"
+    receipt = roots[0] / f"{name}.landed"
+    plans = []
+    for root, place in zip(roots, places, strict=True):
+        (root / name).mkdir()
+        moves = [(staged and Path(staged), Path(final)) for staged, final in place.moves]
+        plans.append(landing.plan_steps(root, root / name, moves))
+        journal = {"steps": plans[-1], "receipt": os.path.relpath(receipt, root)}
+        write_file(root / _JOURNAL, json.dumps(journal).encode())
+    for root, steps in zip(roots, plans, strict=True):
+        landing.take_steps(root, steps)
+    write_file(receipt, json.dumps([os.path.relpath(root, roots[0]) for root in roots]).encode())
+
+
+def _upload(moves: list[tuple[epath.Path | None, epath.Path]], undo: contextlib.ExitStack) -> None:
+    """A bucket has no rename. A folder there counts once it has a manifest, and is final then."""
+    files = []
+    for staged, final in moves:
+        if (final / MANIFEST).exists():
+            raise UsageError(f"{final} is in a bucket, where it cannot be replaced safely.")
+        if staged:
+            files += [(path, final / path.name) for path in staged.iterdir()]
+    for path, target in sorted(files, key=lambda f: (f[1].name in _ENTRY_FILES, f[1].name)):
+        target.parent.mkdir(parents=True, exist_ok=True)
+        if not target.exists():
+            undo.callback(target.unlink, missing_ok=True)
+        path.copy(target, overwrite=True)
+
+
+@contextlib.contextmanager
+def _held(folder: Path) -> Iterator[None]:
+    """Holds a folder's lock, and leaves no remains: not even the folder, if it stays empty."""
+    created = [path for path in (folder, *folder.parents) if not path.exists()]
+    try:
+        with _locked(folder, wait=True):
+            _recover(folder)
+            try:
+                yield
+            finally:
+                _try(lambda: _recover(folder))
+    finally:
+        for path in created:
+            _try(path.rmdir)
+
+
+@contextlib.contextmanager
+def _locked(folder: Path, *, wait: bool) -> Iterator[None]:
+    lock = filelock.FileLock(folder / _LOCK)
+    announced = False
+    while not lock.is_locked:
+        try:
+            folder.mkdir(parents=True, exist_ok=True)  # A failed build removes the one it made.
+            lock.acquire(timeout=0.1 if wait else 0)
+        except FileNotFoundError:
+            if folder.exists():
+                raise
+        except filelock.Timeout:
+            if not wait:
+                raise
+            if not announced:
+                print(f"Waiting for another build in {folder} to end.", file=sys.stderr)
+            announced = True
+    with contextlib.ExitStack() as held:
+        held.callback(lock.release)
+        # While it is held: filelock notices that a file it has won is deleted, and starts again.
+        held.callback(_try, (folder / _LOCK).unlink)
+        yield
+
+
+def _try(tidy: Callable[[], object]) -> None:
+    """What cannot be tidied now is left to the next command, and is not this one's failure."""
+    with contextlib.suppress(OSError):
+        tidy()
+
+
+def _recover(folder: Path) -> None:
+    """Undoes a landing that has no receipt, and removes all that was staged. Needs the lock."""
+    if journal := _read_journal(folder):
+        # In this order, because a receipt is removed after the journals that rely on it.
+        if not (folder / journal["receipt"]).exists() and (folder / _JOURNAL).exists():
+            landing.undo_steps(folder, [landing.Step(*step) for step in journal["steps"]])
+        (folder / _JOURNAL).unlink(missing_ok=True)
+    for path in _remains(folder):
+        if path.suffix == ".landed":
+            for other in json.loads(path.read_bytes()):
+                if _read_journal(folder / other).get("receipt", "").endswith(path.name):
+                    (folder / other / _JOURNAL).unlink(missing_ok=True)
+        if path.is_dir():
+            shutil.rmtree(path, ignore_errors=True)
+        else:
+            path.unlink()
+
+
+def _read_journal(folder: Path) -> dict[str, Any]:
+    try:
+        return json.loads((folder / _JOURNAL).read_bytes())
+    except FileNotFoundError:
+        return {}
+
+
+def _remains(folder: Path) -> list[Path]:
+    # Two dots begin the name of a file of ours that `write_file` had not finished.
+    return [path for path in folder.iterdir() if path.name.startswith((_STAGING, f".{_STAGING}"))]
+
+
+def clear_remains(dataset_dir: PathLike) -> None:
+    """Tidies up after a killed build, unless one is running or the folder is read-only.
+
+    It waits for a landing to end, which takes a moment.
+    """
+    # Without a lock, as in a bucket, the remains could be another machine's work in progress.
+    folder = Path(dataset_dir)
+    with contextlib.suppress(OSError):
+        while is_local(dataset_dir) and (_remains(folder) or (folder / _LOCK).exists()):
+            with contextlib.suppress(filelock.Timeout), _locked(folder, wait=False):
+                return _recover(folder)
+            if not (folder / _JOURNAL).exists():
+                return
+            time.sleep(0.01)
+
+
+_OPEN: dict[str, Transaction] = {}
+
+
 @contextlib.contextmanager
 def staging_area(dataset_dir: epath.Path) -> Iterator[epath.Path]:
-    """Waits until nobody else builds this dataset, and gives an empty folder to build in."""
-    created = [folder for folder in (dataset_dir, *dataset_dir.parents[:2]) if not folder.exists()]
-    try:
-        with exclusive_lock(dataset_dir / _LOCK, wait=True):
-            _clear(dataset_dir)
-            try:
-                (dataset_dir / _STAGING).mkdir(parents=True)
-                yield dataset_dir / _STAGING
-            finally:
-                _clear(dataset_dir)
-    except OSError as error:
-        if error.errno not in _CANNOT_WRITE:
-            raise
-        raise OSError(
-            error.errno,
-            f"Cannot write in {dataset_dir}: {error.strerror}. What was prepared there is whole. "
-            "Make room, or choose a data_dir that you may write to.",
-        ) from error
-    finally:
-        for folder in created if is_local(dataset_dir) else ():
-            with contextlib.suppress(OSError):
-                os.rmdir(folder)  # Only succeeds if the build failed and left it empty.
-
-
-def clear_remains(dataset_dir: epath.Path) -> None:
-    """Tidies up after a killed build, unless one is running or the folder is read-only."""
-    # Without a lock, as in a bucket, the remains could be another machine's work in progress.
-    if is_local(dataset_dir) and any((dataset_dir / n).exists() for n in (_STAGING, _LOCK)):
-        with contextlib.suppress(OSError), exclusive_lock(dataset_dir / _LOCK, wait=False):
-            _clear(dataset_dir)
-
-
-def _clear(dataset_dir: epath.Path) -> None:
-    staging = dataset_dir / _STAGING
-    if staging.exists():
-        if (staging / _MOVING).exists():
-            _finish_moving(staging)
-        staging.rmtree()
+    with Transaction() as transaction:
+        area = transaction.staging_area(dataset_dir)
+        _OPEN[os.fspath(area)] = transaction
+        yield area
 
 
 def publish(staged: epath.Path, final: epath.Path, staging: epath.Path) -> None:
-    """Puts the folder `staged`, which is in `staging`, in the place of `final`."""
-    final.parent.mkdir(parents=True, exist_ok=True)
-    if is_local(final):
-        if not final.exists():
-            os.rename(staged, final)
-            return
-        if exchange(staged, final):
-            return
-    # Windows, NFS and buckets cannot swap folders. There the new shards, whose names differ from
-    # the old ones', go in first, and this note lets the next run finish the move.
-    note = {
-        "staged": staged.relative_to(staging).as_posix(),
-        "final": final.relative_to(staging.parent).as_posix(),
-        "files": [path.name for path in staged.iterdir()],
-    }
-    write_atomically(staging / _MOVING, json.dumps(note).encode())
-    _finish_moving(staging)
+    transaction = _OPEN[os.fspath(staging)]
+    transaction.add(staged, final)
+    transaction._land()
+    for place in transaction._places.values():
+        place.moves.clear()
+    (staging.parent / _JOURNAL).unlink(missing_ok=True)
 
 
-def _finish_moving(staging: epath.Path) -> None:
-    note = json.loads((staging / _MOVING).read_bytes())
-    staged, final = staging / note["staged"], staging.parent / note["final"]
-    final.mkdir(parents=True, exist_ok=True)
-    for name in sorted(note["files"], key=lambda n: (n in _ENTRY_FILES, "tfrecord" not in n, n)):
-        if (staged / name).exists():
-            (staged / name).replace(final / name)
-    for path in list(final.iterdir()):
-        if path.name not in note["files"] and not path.is_dir():
-            path.unlink()
-    (staging / _MOVING).unlink()
-
-
-def exchange(first: epath.Path, second: epath.Path) -> bool:
-    """Swaps two folders in one step, and says whether the system could."""
-    if sys.platform == "win32":
-        return False
-    libc, one, other = ctypes.CDLL(None), os.fsencode(first), os.fsencode(second)
-    at_cwd, swap = -100, 2  # AT_FDCWD; RENAME_EXCHANGE on Linux and RENAME_SWAP on macOS.
-    if hasattr(libc, "renameat2"):
-        return libc.renameat2(at_cwd, one, at_cwd, other, swap) == 0
-    return hasattr(libc, "renamex_np") and libc.renamex_np(one, other, swap) == 0
-
-
-def write_atomically(path: epath.Path, data: bytes) -> None:
-    partial = path.with_name(f"{path.name}.part")
-    partial.write_bytes(data)
-    partial.replace(path)
+write_atomically = write_file

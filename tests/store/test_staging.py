@@ -2,9 +2,7 @@
 
 import concurrent.futures
 import errno
-import itertools
 import os
-import shutil
 import subprocess
 import sys
 
@@ -13,40 +11,11 @@ import tensorflow as tf
 import tensorflow_datasets as tfds
 
 import sartorius_cassava_datasets as scd
-from sartorius_cassava_datasets.store import staging
 from sartorius_cassava_datasets.writing import preparing, shards
 from tests.helpers import CASSAVA, tree
 
 NAME = f"{CASSAVA}/16px"
 SMALL = {"num_folds": 2, "num_shards": 1}
-
-# Copies the data_dir as `kill -9` would leave it, before every change to a file.
-SNAPSHOTS = """
-import itertools, shutil, sys
-import sartorius_cassava_datasets as scd
-from sartorius_cassava_datasets.store import staging
-source, data_dir, out, can_exchange = sys.argv[1:]
-if can_exchange == "False":
-    staging.exchange = lambda first, second: False
-numbers, busy = itertools.count(), []
-
-def snapshot(event, arguments):
-    writes = event == "open" and "w" in str(arguments[1])
-    if not busy and (writes or event in ("os.rename", "os.remove", "os.rmdir", "os.mkdir")):
-        busy.append(True)
-        shutil.copytree(data_dir, f"{out}/{next(numbers)}")
-        busy.clear()
-
-class InTurn:
-    def map(self, function, tasks, scratch=""):
-        return (function(task) for task in tasks)
-
-from sartorius_cassava_datasets.builders import loading
-loading.ThreadRunner = lambda workers: InTurn()
-sys.addaudithook(snapshot)
-scd.build("cassava_leaf_disease/16px", source=source, data_dir=data_dir, overwrite=True,
-          seed=1, num_folds=2, num_shards=1)
-"""
 
 
 @pytest.fixture
@@ -57,39 +26,6 @@ def data_dir(dummy_data, tmp_path):
 
 def rebuild(dummy_data, data_dir, seed=1):
     return scd.build(NAME, source=dummy_data, data_dir=data_dir, overwrite=True, seed=seed, **SMALL)
-
-
-def remains(data_dir):
-    return {path.name for path in (data_dir / CASSAVA).iterdir()} - {"16px", ".config"}
-
-
-@pytest.mark.parametrize("can_exchange", [True, False])
-def test_a_kill_at_any_step_leaves_a_whole_copy(can_exchange, dummy_data, data_dir, tmp_path):
-    old = scd.verify(NAME, data_dir).fingerprint
-    arguments = map(str, (dummy_data, data_dir, tmp_path / "kills", can_exchange))
-    subprocess.run([sys.executable, "-B", "-c", SNAPSHOTS, *arguments], check=True)
-    new = scd.verify(NAME, data_dir).fingerprint
-    found = []
-    for killed in sorted((tmp_path / "kills").iterdir(), key=lambda path: int(path.name)):
-        plain = tfds.builder_from_directory(killed / NAME / "1.0.0")
-        assert all(path.exists() for s in plain.info.splits.values() for path in s.filepaths)
-        assert not scd.build(NAME, data_dir=killed)[0].built
-        assert not remains(killed)
-        found.append(scd.verify(NAME, killed).fingerprint)
-    assert len(found) > 50
-    assert [fingerprint for fingerprint, _ in itertools.groupby(found)] == [old, new]
-
-
-def test_the_lock_of_a_killed_build_is_free(dummy_data, data_dir):
-    program = (
-        "import os, signal, sys, sartorius_cassava_datasets as scd\n"
-        "scd.writing.preparing.publish = lambda *_: os.kill(os.getpid(), signal.SIGKILL)\n"
-        f"scd.build({NAME!r}, source=sys.argv[1], data_dir=sys.argv[2], overwrite=True)"
-    )
-    assert subprocess.run([sys.executable, "-c", program, dummy_data, data_dir]).returncode == -9
-    assert remains(data_dir)
-    assert rebuild(dummy_data, data_dir)[0].built
-    assert not remains(data_dir)
 
 
 @pytest.mark.parametrize("error", [KeyboardInterrupt(), OSError(errno.ENOSPC, "No space left")])
@@ -156,12 +92,3 @@ def test_half_a_copied_folder_is_not_loaded_or_replaced_unasked(dummy_data, data
     with pytest.raises(scd.DataError, match=r"no manifest.json.*--overwrite"):
         tfds.load(NAME, data_dir=data_dir, builder_kwargs={"source": dummy_data})
     assert rebuild(dummy_data, data_dir)[0].built
-
-
-def test_folders_swap_in_one_step_here(tmp_path):
-    for name in "ab":
-        (tmp_path / name).mkdir()
-        shutil.copy(__file__, tmp_path / name / name)
-    if not staging.exchange(tmp_path / "a", tmp_path / "b"):
-        pytest.skip("this file system cannot exchange two folders")
-    assert (os.listdir(tmp_path / "a"), os.listdir(tmp_path / "b")) == (["b"], ["a"])

@@ -1,0 +1,66 @@
+"""Calls a hook before every change to a file, through Python's audit events."""
+
+import contextlib
+import os
+import sys
+from pathlib import Path
+
+from sartorius_cassava_datasets.store import landing
+
+_CHANGES = ("os.rename", "os.remove", "os.rmdir", "os.mkdir", "os.chmod", "test.change")
+_hooks = []
+
+
+def _audit(event, arguments):
+    if not _hooks:
+        return
+    if event in _CHANGES or (event == "open" and arguments[2] & (os.O_WRONLY | os.O_RDWR)):
+        hook = _hooks.pop()  # The hook's own changes do not count.
+        try:
+            hook()
+        finally:
+            _hooks.append(hook)
+
+
+sys.addaudithook(_audit)
+
+
+@contextlib.contextmanager
+def before_each_change(hook, monkeypatch):
+    def audited(function):
+        return lambda *arguments: (sys.audit("test.change"), function(*arguments))[1]
+
+    with monkeypatch.context() as patch:
+        patch.setattr(landing, "exchange", audited(landing.exchange))
+        patch.setattr(os, "fsync", audited(lambda descriptor: None))
+        _hooks.append(hook)
+        try:
+            yield
+        finally:
+            _hooks.clear()
+
+
+class FailAt:
+    """A hook that raises at one change."""
+
+    def __init__(self, number, error):
+        self.left, self.error = number, error
+
+    def __call__(self):
+        self.left -= 1
+        if self.left == -1:
+            raise self.error
+
+    @property
+    def fired(self):
+        return self.left < 0
+
+
+def contents(folder):
+    """Every file's bytes, and None for every folder."""
+    found = {}
+    for parent, folders, files in os.walk(folder):
+        prefix = f"{parent}/"[len(str(folder)) + 1 :]
+        found |= {prefix + name: None for name in folders}
+        found |= {prefix + name: Path(parent, name).read_bytes() for name in files}
+    return found
