@@ -43,6 +43,7 @@ setup(
             "pytest-xdist>=3.6",
             "dill",
             "scikit-learn>=1.5",
+            "iterative-stratification",
             "pycocotools>=2.0.8",
             "ml_dtypes",
             "scipy",

@@ -8,21 +8,29 @@ from __future__ import annotations
 import hashlib
 import itertools
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 
 import numpy as np
 
-from sartorius_cassava_datasets.errors import DataError, UsageError
+from sartorius_cassava_datasets.folds.multilabel import assign_folds_multilabel
+from sartorius_cassava_datasets.folds.shuffling import seeded_hash, shuffled_folds, shuffled_groups
 
-Kind = tuple[int, ...]
-"""A group's number of images in each class. Groups of one kind are interchangeable."""
+__all__ = ["area_classes", "assign_folds", "assign_folds_multilabel", "quantile_classes"]
 
-Plan = list[Counter[Kind]]
-"""For each fold, how many groups of each kind it takes."""
+ClassMix = tuple[tuple[int, int], ...]
+"""A group's classes, each with its number of images. Groups of one mix are interchangeable.
+
+Classes are numbered from the last, and listed from the first, so that mixes sort as the full rows
+of counts would. The released folds depend on that order.
+"""
+
+FoldContents = Counter[ClassMix]
+"""How many groups of each mix a fold takes."""
 
 _ATTEMPTS = 24
 _TRADES = 1500  # How many times, in all attempts together, two folds may look for a trade.
 _OFFERS = 40
+_QUANTILES = 20
 
 
 def assign_folds(
@@ -37,164 +45,201 @@ def assign_folds(
     Each class is spread as evenly as the groups allow, and after that the folds' sizes are evened.
     Neither the order of the images nor the names of the groups matter.
     """
-    if num_folds < 2:
-        raise UsageError(f"Cross-validation needs at least 2 folds, not {num_folds}.")
-    by_kind = _groups_by_kind(ids, classes, groups, seed)
-    stock = Counter({kind: len(by_kind[kind]) for kind in sorted(by_kind)})
-    if stock.total() < num_folds:
-        raise DataError(
-            f"Cannot make {num_folds} folds: there are fewer groups ({stock.total()}, from "
-            f"{len(ids)} images) than folds, and a group of related images is never split. "
-            "Ask for fewer with --num-folds (num_folds= in Python), or add images."
-        )
-    plan = _best_plan(stock, num_folds, seed)
-    names = sorted(range(num_folds), key=lambda fold: _hash(seed, f"fold {fold}"))
+    numbers = {name: number for number, name in enumerate(sorted(set(classes), reverse=True))}
+    by_mix = defaultdict(list)
+    for images in shuffled_groups(ids, groups, num_folds, seed):
+        by_mix[_merge((numbers[classes[image]], 1) for image in images)].append(images)
+    stock = Counter({mix: len(by_mix[mix]) for mix in sorted(by_mix)})
+    contents = _best_contents(stock, len(numbers), num_folds, seed)
+    names = shuffled_folds(num_folds, seed)
     folds = [0] * len(ids)
-    for kind, members in by_kind.items():
+    for mix, members in by_mix.items():
         # Each fold takes a run of the shuffled groups, so one image more or less moves few others.
-        seats = (name for name, fold in zip(names, plan, strict=True) for _ in range(fold[kind]))
+        seats = (name for name, fold in zip(names, contents, strict=True) for _ in range(fold[mix]))
         for name, group in zip(seats, members, strict=True):
             for image in group:
                 folds[image] = name
     return folds
 
 
-def _hash(seed: int, text: str) -> bytes:
-    return hashlib.sha256(f"{seed}:{text}".encode(errors="surrogatepass")).digest()
+def quantile_classes(values: Sequence[float], num_folds: int) -> list[int]:
+    """Classes for `assign_folds` that spread a value evenly. Equal values share a class."""
+    ordered = np.sort(values)
+    quantiles = min(max(len(values) // max(num_folds, 1), 1), _QUANTILES)
+    # By the middle of its ranks, a very common value gets a class to itself.
+    ranks = np.searchsorted(ordered, values, "left") + np.searchsorted(ordered, values, "right")
+    return [rank * quantiles // (2 * len(values)) for rank in ranks.tolist()]
 
 
-def _groups_by_kind(
-    ids: Sequence[str], classes: Sequence[int], groups: Sequence[Hashable], seed: int
-) -> dict[Kind, list[list[int]]]:
-    """The positions of each group's images; the groups of a kind are in the seed's order."""
-    members = defaultdict(list)
-    for image, group in enumerate(groups):
-        members[group].append(image)
-    labels = sorted(set(classes))
-    by_kind = defaultdict(list)
-    for images in sorted(members.values(), key=lambda g: _hash(seed, min(ids[i] for i in g))):
-        by_kind[tuple(map([classes[i] for i in images].count, labels))].append(images)
-    return by_kind
+def area_classes(shares: Sequence[float], num_folds: int) -> list[int]:
+    """From the share of each image that its mask covers: 0 if empty, and quantiles from 1."""
+    quantiles = iter(quantile_classes([share for share in shares if share], num_folds))
+    return [1 + next(quantiles) if share else 0 for share in shares]
 
 
-def _best_plan(stock: Counter[Kind], num_folds: int, seed: int) -> Plan:
+def _merge(parts: Iterable[tuple[int, int]]) -> ClassMix:
+    counts: dict[int, int] = {}
+    for label, count in parts:
+        counts[label] = counts.get(label, 0) + count
+    return tuple(sorted(counts.items(), reverse=True))
+
+
+def _size(mix: ClassMix) -> int:
+    return sum([count for _, count in mix])
+
+
+def _class_counts(groups: Counter[ClassMix], num_classes: int) -> list[int]:
+    counts = [0] * num_classes
+    for mix, times in groups.items():
+        for label, count in mix:
+            counts[label] += count * times
+    return counts
+
+
+def _best_contents(
+    stock: Counter[ClassMix], num_classes: int, num_folds: int, seed: int
+) -> list[FoldContents]:
     """Deals and trades, several times over if the classes cannot be spread perfectly."""
+    totals = _class_counts(stock, num_classes)
     trades = _TRADES
     results = []
     for attempt in range(_ATTEMPTS):
-        plan = _deal(stock, num_folds, _hash(seed, f"attempt {attempt}") if attempt else None)
-        counts = np.array([_class_counts(fold) for fold in plan])
-        trades -= _trade_until_settled(plan, counts, trades)
-        results.append((_imbalance(counts), attempt, plan))
+        shuffle = seeded_hash(seed, f"attempt {attempt}") if attempt else None
+        contents = _deal(stock, totals, num_folds, shuffle)
+        counts = np.array([_class_counts(fold, num_classes) for fold in contents], np.int64)
+        trades -= _trade_until_settled(contents, counts, trades)
+        results.append((_imbalance(counts), attempt, contents))
         if _is_even(counts) or trades <= 0 or stock.total() > _TRADES:
             break
     return min(results)[2]
 
 
-def _deal(stock: Counter[Kind], num_folds: int, shuffle: bytes | None) -> Plan:
+def _deal(
+    stock: Counter[ClassMix], totals: list[int], num_folds: int, shuffle: bytes | None
+) -> list[FoldContents]:
     """Gives each group, large ones first, to the fold that has least of its classes."""
-    totals = _class_counts(stock).tolist()
-    weights = [max(totals) ** 2 * 1024 // total**2 for total in totals]
-    order = sorted(stock.elements(), key=sum, reverse=True)
+    scale = max(totals) ** 2 * 1024
+    weights = [scale // total**2 for total in totals]
+    order = sorted(stock.elements(), key=_size, reverse=True)
     if shuffle is not None:
         noise = hashlib.shake_128(shuffle).digest(len(order))
-        blurred = [
-            (-sum(kind) * (32 + byte), kind) for kind, byte in zip(order, noise, strict=True)
-        ]
-        order = [kind for _, kind in sorted(blurred)]
-    plan: Plan = [Counter() for _ in range(num_folds)]
+        blurred = [(-_size(mix) * (32 + byte), mix) for mix, byte in zip(order, noise, strict=True)]
+        order = [mix for _, mix in sorted(blurred)]
+    contents: list[FoldContents] = [Counter() for _ in range(num_folds)]
     counts = [[0] * len(totals) for _ in range(num_folds)]
     sizes = [0] * num_folds
-    for kind, run in itertools.groupby(order):
-        parts = [(label, count) for label, count in enumerate(kind) if count]
-        step = sum(count * count * weights[label] for label, count in parts)
-        costs = [sum(held[label] * n * weights[label] for label, n in parts) for held in counts]
+    for mix, run in itertools.groupby(order):
+        step = sum(count * count * weights[label] for label, count in mix)
+        costs = [sum(held[label] * n * weights[label] for label, n in mix) for held in counts]
         for _ in run:
             *_, fold = min(zip(costs, sizes, range(num_folds), strict=True))
-            plan[fold][kind] += 1
+            contents[fold][mix] += 1
             costs[fold] += step
-            sizes[fold] += sum(kind)
-            for label, count in parts:
+            for label, count in mix:
                 counts[fold][label] += count
-    return plan
-
-
-def _class_counts(groups: Counter[Kind]) -> np.ndarray:
-    return np.array(list(groups.values()), np.int64) @ np.array(list(groups), np.int64)
+                sizes[fold] += count
+    return contents
 
 
 def _is_even(counts: np.ndarray) -> bool:
     return bool(np.ptp(counts, axis=0).max() <= 1 and np.ptp(counts.sum(axis=1)) <= 1)
 
 
-def _class_imbalance(squares: np.ndarray, counts: np.ndarray) -> np.ndarray:
-    """scikit-learn's measure, scaled: the deviation of a class's shares, summed over classes.
+def _deviations(squares: np.ndarray, totals: np.ndarray, num_folds: int) -> np.ndarray:
+    """scikit-learn's measure, scaled to whole numbers: the deviation of each class's shares.
 
     `squares` holds each class's sum of squared counts. IEEE 754 fixes every bit of a root and of a
-    quotient, and the sum is of integers.
+    quotient.
     """
-    totals = counts.sum(axis=0)
-    deviations = np.sqrt(len(counts) * squares - totals**2) * 2.0**40 / totals
-    return deviations.astype(np.int64).sum(axis=-1)
+    return (np.sqrt(num_folds * squares - totals**2) * 2.0**40 / totals).astype(np.int64)
 
 
 def _imbalance(counts: np.ndarray) -> tuple[int, int]:
     """Of the classes, then of the sizes."""
-    by_class = _class_imbalance((counts**2).sum(axis=0), counts)
-    return int(by_class), int((counts.sum(axis=1) ** 2).sum())
+    by_class = _deviations((counts**2).sum(axis=0), counts.sum(axis=0), len(counts))
+    return int(by_class.sum()), int((counts.sum(axis=1) ** 2).sum())
 
 
-def _trade_until_settled(plan: Plan, counts: np.ndarray, limit: int) -> int:
+def _trade_until_settled(contents: list[FoldContents], counts: np.ndarray, limit: int) -> int:
     """Lets pairs of folds trade groups while that helps. Returns how often a pair looked."""
-    offers = [_Offers(fold) for fold in plan]
+    offers = [_Offers(fold) for fold in contents]
     looks = 0
     settled = False
     while not settled and not _is_even(counts):
         settled = True
-        for a, b in itertools.combinations(range(len(plan)), 2):
+        for a, b in itertools.combinations(range(len(contents)), 2):
             if looks >= limit:
                 return looks
             if _is_even(counts[[a, b]]):
                 continue
             looks += 1
-            give, take = _best_trade(counts, a, b, offers[a].counts - offers[b].counts[:, None])
+            give, take = _best_trade(counts, counts[b] - counts[a], offers[a], offers[b])
             if give or take:
                 settled = False
-                given, taken = offers[a].bundles[give], offers[b].bundles[take]
+                given, taken = offers[a].bundle(give), offers[b].bundle(take)
                 for fold, lost, won in ((a, given, taken), (b, taken, given)):
-                    plan[fold] = plan[fold] - lost + won
-                    counts[fold] = _class_counts(plan[fold])
-                    offers[fold] = _Offers(plan[fold])
+                    contents[fold] -= lost
+                    contents[fold] += won
+                    counts[fold] = _class_counts(contents[fold], counts.shape[1])
+                    offers[fold] = _Offers(contents[fold])
     return looks
 
 
-def _best_trade(counts: np.ndarray, a: int, b: int, moved: np.ndarray) -> tuple[int, int]:
-    """`moved[take, give]` goes from fold a to b. Trade (0, 0) moves nothing and wins a tie."""
-    gap = counts[b] - counts[a]
-    by_class = _class_imbalance((counts**2).sum(axis=0) + 2 * moved * (moved + gap), counts)
-    takes, gives = np.nonzero(by_class == by_class.min())
-    best = np.abs(gap.sum() + 2 * moved[takes, gives].sum(axis=1)).argmin()
-    return int(gives[best]), int(takes[best])
+def _best_trade(
+    counts: np.ndarray, gap: np.ndarray, gives: _Offers, takes: _Offers
+) -> tuple[int, int]:
+    """`gap` is the taking fold less the giving one. Trade (0, 0) moves nothing and wins a tie."""
+    squares, totals = (counts**2).sum(axis=0), counts.sum(axis=0)
+    before = _deviations(squares, totals, len(counts))
+
+    def change(labels: np.ndarray, moved: np.ndarray) -> np.ndarray:
+        after = squares[labels] + 2 * moved * (moved + gap[labels])
+        return _deviations(after, totals[labels], len(counts)) - before[labels]
+
+    given, taken = change(gives.labels, gives.counts), change(takes.labels, -takes.counts)
+    changes = takes.sum_by_offer(taken)[:, None] + gives.sum_by_offer(given)
+    # The two halves of a trade add up, except in the classes that both hold.
+    t, g = np.nonzero(takes.labels[:, None] == gives.labels)
+    shared = change(gives.labels[g], gives.counts[g] - takes.counts[t]) - given[g] - taken[t]
+    np.add.at(changes, (takes.offers[t], gives.offers[g]), shared)
+    take, give = np.divmod(np.flatnonzero(changes == changes.min()), changes.shape[1])
+    moved = gives.sum_by_offer(gives.counts)[give] - takes.sum_by_offer(takes.counts)[take]
+    best = np.abs(gap.sum() + 2 * moved).argmin()
+    return int(give[best]), int(take[best])
 
 
 class _Offers:
-    """What a fold can put into a trade: nothing, a whole class, or one to three small groups."""
+    """What a fold can put into a trade: nothing, one to three small groups, or a whole class.
 
-    def __init__(self, fold: Counter[Kind]) -> None:
-        kinds = sorted(fold, key=lambda kind: (sum(kind), kind))[:_OFFERS]
-        nothing = (0,) * len(kinds[0])
-        found: dict[Kind, tuple[Kind, ...]] = {nothing: ()}
+    `offers`, `labels` and `counts` form a table with a row for each class of each offer.
+    """
+
+    def __init__(self, fold: FoldContents) -> None:
+        mixes = sorted(fold, key=lambda mix: (_size(mix), mix))[:_OFFERS]
+        small: dict[ClassMix, tuple[ClassMix, ...]] = {(): ()}
         for bundle in itertools.chain.from_iterable(
-            itertools.combinations_with_replacement(kinds, size) for size in (1, 2, 3)
+            itertools.combinations_with_replacement(mixes, size) for size in (1, 2, 3)
         ):
-            if len(found) > _OFFERS:
+            if len(small) > _OFFERS:
                 break
-            if all(bundle.count(kind) <= fold[kind] for kind in bundle):
-                found.setdefault(tuple(map(sum, zip(*bundle, strict=True))), bundle)
-        self.bundles = [Counter(bundle) for bundle in found.values()]
-        counts = list(found)
-        for label in range(len(nothing)):
-            if pure := Counter({kind: n for kind, n in fold.items() if kind[label] == sum(kind)}):
-                self.bundles.append(pure)
-                counts.append(tuple(_class_counts(pure)))
-        self.counts = np.array(counts, np.int64)
+            if all(bundle.count(mix) <= fold[mix] for mix in bundle):
+                small.setdefault(_merge(itertools.chain(*bundle)), bundle)
+        pure: dict[int, dict[ClassMix, int]] = defaultdict(dict)
+        for mix, times in fold.items():
+            if len(mix) == 1:
+                pure[mix[0][0]][mix] = times
+        rows = [(offer, *part) for offer, mix in enumerate(small) for part in mix]
+        self._bundles: list[Iterable[ClassMix]] = list(small.values())
+        for label in sorted(pure, reverse=True):
+            count = sum([mix[0][1] * times for mix, times in pure[label].items()])
+            rows.append((len(self._bundles), label, count))
+            self._bundles.append(pure[label])
+        self.offers, self.labels, self.counts = np.array(rows, np.int64).T.copy()
+
+    def bundle(self, offer: int) -> Counter[ClassMix]:
+        return Counter(self._bundles[offer])
+
+    def sum_by_offer(self, values: np.ndarray) -> np.ndarray:
+        sums = np.zeros(len(self._bundles), np.int64)
+        np.add.at(sums, self.offers, values)
+        return sums

@@ -8,7 +8,7 @@ import pytest
 from sklearn.model_selection import StratifiedGroupKFold
 
 from sartorius_cassava_datasets.errors import DataError, UsageError
-from sartorius_cassava_datasets.folds.stratified import assign_folds
+from sartorius_cassava_datasets.folds.stratified import area_classes, assign_folds, quantile_classes
 
 
 def names(count):
@@ -137,3 +137,48 @@ def test_fewer_groups_than_folds_is_explained(count):
 def test_one_fold_is_a_wrong_call():
     with pytest.raises(UsageError, match="at least 2 folds"):
         assign_folds(names(3), [0] * 3, range(3), 1, 0)
+
+
+def test_many_classes_with_mixed_groups_keep_the_released_folds():
+    classes = [number * number % 997 % 60 for number in range(900)]
+    groups = [number * 7 % 601 for number in range(900)]
+    assert (
+        hashlib.sha256(bytes(assign_folds(names(900), classes, groups, 4, 3))).hexdigest()[:16]
+        == "1bd362cc2775b10f"
+    )
+
+
+def test_a_thousand_classes_with_duplicates_are_even():
+    classes = np.random.default_rng(0).integers(1000, size=20_000).tolist()
+    groups = [number + (number % 50 == 0) for number in range(20_000)]
+    counts = class_by_fold(classes, assign_folds(names(20_000), classes, groups, 5, 0))
+    assert np.ptp(counts, axis=0).max() <= 1
+    assert np.ptp(counts.sum(axis=1)) <= 1
+
+
+def test_rare_positives_among_patients_are_even():
+    rng = np.random.default_rng(0)
+    groups = np.repeat(range(2000), rng.lognormal(2.3, 1, 2000).clip(1, 170).astype(int)).tolist()
+    classes = (rng.random(len(groups)) < 0.018).tolist()
+    counts = class_by_fold(classes, assign_folds(names(len(groups)), classes, groups, 5, 0))
+    assert np.ptp(counts, axis=0).max() <= 1
+
+
+def test_quantiles_give_every_fold_the_same_distribution():
+    values = np.random.default_rng(0).lognormal(0, 2, 1000)
+    classes = quantile_classes(values.tolist(), 5)
+    assert classes == (values.argsort().argsort() // 50).tolist()
+    folds = np.array(assign_folds(names(1000), classes, range(1000), 5, 0))
+    assert np.bincount(folds[values > np.quantile(values, 0.95)]).tolist() == [10] * 5
+
+
+def test_equal_values_share_a_quantile_and_few_values_make_few():
+    assert quantile_classes([1.0] * 5 + [9.0] * 95, 5) == [0] * 5 + [10] * 95
+    assert quantile_classes([4, 3, 2, 1, 0], 2) == [1, 1, 1, 0, 0]
+    assert quantile_classes([2.5, 1.5], 5) == [0, 0]
+    assert quantile_classes([], 5) == []
+
+
+def test_empty_masks_are_a_class_of_their_own():
+    assert area_classes([0.0, 1e-9, 0.5, 0.0, 1.0, 0.1], 2) == [0, 1, 2, 0, 2, 1]
+    assert area_classes([0.0] * 3, 2) == [0] * 3

@@ -1,0 +1,35 @@
+"""The seed's order of groups and of folds, which no library version or row order changes."""
+
+from __future__ import annotations
+
+import hashlib
+from collections import defaultdict
+from collections.abc import Hashable, Sequence
+
+from sartorius_cassava_datasets.errors import DataError, UsageError
+
+
+def seeded_hash(seed: int, text: str) -> bytes:
+    return hashlib.sha256(f"{seed}:{text}".encode(errors="surrogatepass")).digest()
+
+
+def shuffled_groups(
+    ids: Sequence[str], groups: Sequence[Hashable], num_folds: int, seed: int
+) -> list[list[int]]:
+    """The positions of each group's images. There must be a group for every fold."""
+    if num_folds < 2:
+        raise UsageError(f"Cross-validation needs at least 2 folds, not {num_folds}.")
+    members = defaultdict(list)
+    for image, group in enumerate(groups):
+        members[group].append(image)
+    if len(members) < num_folds:
+        raise DataError(
+            f"Cannot make {num_folds} folds: there are fewer groups ({len(members)}, from "
+            f"{len(ids)} images) than folds, and a group of related images is never split. "
+            "Ask for fewer with --num-folds (num_folds= in Python), or add images."
+        )
+    return sorted(members.values(), key=lambda g: seeded_hash(seed, min(ids[i] for i in g)))
+
+
+def shuffled_folds(num_folds: int, seed: int) -> list[int]:
+    return sorted(range(num_folds), key=lambda fold: seeded_hash(seed, f"fold {fold}"))
