@@ -26,6 +26,7 @@ setup(
         # TFDS imports this without declaring it.
         "importlib_resources>=6",
         "filelock>=3.32",
+        "beautifulsoup4>=4.12",
         "google-crc32c>=1.6",
         "simplejpeg>=1.8",
         # It has no wheel for Linux on Arm, where Pillow resizes instead.

@@ -12,11 +12,16 @@ from sartorius_cassava_datasets.errors import DataError, Fault, UsageError
 from sartorius_cassava_datasets.formats.ids import IdMatcher, id_stem
 from sartorius_cassava_datasets.formats.paths import PathLike, to_path
 from sartorius_cassava_datasets.formats.table_values import is_missing, parse_int, quoted
-from sartorius_cassava_datasets.formats.tables import Column, Table, read_table
+from sartorius_cassava_datasets.formats.tables import Column, Row, Table, read_table_file
+from sartorius_cassava_datasets.wording import counted
 
 _ID = Column("image_id", ("id", "image", "image_name", "filename", "file_name", "file"))
 _FOLD = Column("fold", ("kfold", "folds", "fold_id", "cv_fold", "cv"), required=False)
 _SPLIT = Column("split", required=False)
+_FOLD_FLAGS = [
+    Column(f"fold{fold}", [f"{word}{fold}" for word in ("kfold", "cv", "split", "val")], False)
+    for fold in range(100)
+]
 _OUTSIDE_FOLDS = ("test", "unlabeled", "-1", "-1.0")
 _UNUSABLE = "The table of folds cannot be used:"
 
@@ -58,7 +63,7 @@ def _read(path: PathLike, option: str, columns: Sequence[Column], **options: boo
     file = to_path(path)
     if not file.exists() or file.is_dir():
         raise UsageError(f"--{option} names {file}, and there is no such file.")
-    return read_table(file.read_bytes(), str(file), columns, **options)
+    return read_table_file(file, columns, **options)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -88,13 +93,18 @@ def read_folds(
     path: PathLike, ids: Collection[str], left_out: Collection[str], *, complete: bool = True
 ) -> FoldTable:
     """Reads the folds of `ids`, all of them if `complete`. The table may name those `left_out`."""
-    table = _read(path, "folds", [_ID, _FOLD, _SPLIT])
-    column = next((name for name in ("fold", "split") if name in table.columns), None)
-    if column is None:
-        raise DataError(f"{table.file} has no column 'fold' (or 'kfold' or 'split'). Add one.")
+    table = _read(path, "folds", [_ID, _FOLD, _SPLIT, *_FOLD_FLAGS])
+    flags = [flag.name for flag in _FOLD_FLAGS if flag.name in table.columns]
+    by_flags = len(flags) > 1 and "fold" not in table.columns
+    if not by_flags and not table.columns & {"fold", "split"}:
+        raise DataError(
+            f"{table.file} has no column 'fold' (or 'kfold' or 'split'), nor a column of 0 and 1 "
+            "for each fold ('fold0', 'fold1' and so on). Add one."
+        )
+    column = "fold" if "fold" in table.columns else "split"
     matcher, faults, unknown = IdMatcher([*ids, *left_out]), list(table.faults), []
     first: dict[str, tuple[int, int]] = {}
-    spoiled = set()
+    invalid = set()
     for row in table.rows:
         if row[column].lower() in _OUTSIDE_FOLDS:
             continue
@@ -106,15 +116,15 @@ def read_folds(
         if image_id not in ids:
             continue
         try:
-            fold = _parse_fold(row[column])
+            fold = _parse_fold(_flagged(row, flags) if by_flags else row[column])
             earlier, line = first.setdefault(image_id, (fold, row.line))
             if earlier != fold:
                 raise ValueError(f"it is in fold {fold} here and in fold {earlier} in row {line}")
         except ValueError as error:
-            spoiled.add(image_id)
+            invalid.add(image_id)
             problem = f"for image {quoted(image_id)}, {error}"
             faults.append(Fault(table.file, problem, "Give it one fold, from 0 up.", row.line))
-    absent = sorted(set(ids) - first.keys() - spoiled)
+    absent = sorted(set(ids) - first.keys() - invalid)
     if absent and (complete or not first):
         faults += [_no_fold(table.file, absent), *unknown]
     if faults:
@@ -125,7 +135,8 @@ def read_folds(
 
 
 def _no_fold(file: str, ids: Sequence[str]) -> Fault:
-    problem = f"{len(ids)} labelled images have no fold, such as {', '.join(map(quoted, ids[:5]))}"
+    some = ", ".join(map(quoted, ids[:5]))
+    problem = f"there is no fold for {counted(len(ids), 'labelled image')}, such as {some}"
     return Fault(file, problem, "Add their rows, or --exclude them.")
 
 
@@ -138,6 +149,21 @@ def check_folds_filled(file: str, folds: Iterable[int], num_folds: int = 2) -> N
             f"{file}: no image is in fold {empty}. Folds count from 0, without a gap, "
             f"and there must be two or more.{hint}"
         )
+
+
+def _flagged(row: Row, flags: Sequence[str]) -> str:
+    """The one fold whose column holds 1 or True."""
+    marked = []
+    for name in flags:
+        text = row[name].lower()
+        value = 0 if text in ("", "false") else 1 if text == "true" else parse_int(text)
+        if value not in (0, 1):
+            raise ValueError(f"the column {name!r} holds {quoted(text)}, not 0 or 1")
+        marked += [name] * value
+    if len(marked) != 1:
+        count = counted(len(marked), "fold")
+        raise ValueError(f"1 marks {count}, but must mark only the one that validates on it")
+    return marked[0]
 
 
 def _parse_fold(text: str) -> int:

@@ -10,7 +10,11 @@ from collections.abc import Iterable
 
 from sartorius_cassava_datasets.formats.table_values import quoted
 
-IMAGE_EXTENSIONS = frozenset({"jpg", "jpeg", "jpe", "png", "tif", "tiff", "bmp", "webp"})
+IMAGE_EXTENSIONS = frozenset({
+    "jpg", "jpeg", "jpe", "jfif", "jif", "pjpeg", "png", "tif", "tiff", "bmp", "webp", "gif",
+    # These are not decoded. They count, so that each is refused by name and none is passed over.
+    "heic", "heif", "avif", "jp2", "j2k", "jxl", "dcm", "dicom",
+})  # fmt: skip
 MAX_ID_LENGTH = 255
 
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]")
@@ -47,11 +51,6 @@ def check_id(text: str) -> None:
         raise ValueError(f"the id {quoted(text)} is a path, not a plain file name")
     if len(text) > MAX_ID_LENGTH:
         raise ValueError(f"the id {quoted(text)} is longer than {MAX_ID_LENGTH} characters")
-
-
-def explain_unknown_id(text: str, known_stems: Iterable[str]) -> str | None:
-    """A clause that says how a spreadsheet or pandas damaged the id, or None if neither did."""
-    return _explain(text, _by_number(known_stems))
 
 
 def _by_number(stems: Iterable[str]) -> dict[str, list[str]]:

@@ -24,7 +24,7 @@ from sartorius_cassava_datasets.formats.signatures import START_BYTES, name_form
 MAX_PIXELS = 80_000_000
 """Four times HuBMAP's largest image of 4500 x 4500."""
 
-_FORMATS = ("JPEG", "PNG", "TIFF", "BMP", "WEBP", "GIF")
+_FORMATS = ("JPEG", "PNG", "TIFF", "BMP", "WebP", "GIF")
 _PILLOW_ERRORS = (OSError, SyntaxError, EOFError, struct.error, IndexError, KeyError, TypeError)
 _LUMA = np.array([19595, 38470, 7471], np.uint32)  # Pillow's weights, in 65536ths.
 
@@ -142,19 +142,22 @@ def _opened(data: bytes) -> Iterator[Image.Image]:
     except (Image.DecompressionBombError, Image.DecompressionBombWarning):
         raise ValueError(f"the image has more than the limit of {MAX_PIXELS:,} pixels") from None
     except _PILLOW_ERRORS as error:
-        if data.startswith(b"MM\0+"):
-            raise ValueError("the file is a big-endian BigTIFF, which Pillow cannot read") from None
-        if isinstance(error, UnidentifiedImageError):
-            raise ValueError(_why_unidentified(data)) from None
-        raise ValueError(f"the image is truncated or damaged ({error})") from error
+        raise ValueError(_cause(data, error)) from error
 
 
-def _why_unidentified(data: bytes) -> str:
+def _cause(data: bytes, error: Exception) -> str:
+    opened = not isinstance(error, UnidentifiedImageError)
+    if unsupported := tiff.why_unsupported(data, opened=opened):
+        return unsupported
+    if data.startswith(jpeg.SIGNATURE):
+        jpeg.check_precision(data)
+    if opened:
+        return f"the image is truncated or damaged ({error})"
     kind = name_format(data[:START_BYTES])
+    if kind in [f"a {name} image" for name in _FORMATS]:
+        return "the file is truncated, damaged or of a rare kind"
     if not data:
         return "the file is empty"
-    if any(name in kind.upper().split() for name in _FORMATS):
-        return "the file is truncated, damaged or of a rare kind"
     return f"the file is {kind + ', ' if kind else ''}not a JPEG, PNG or TIFF image"
 
 

@@ -83,6 +83,12 @@ def _header_segments(data: bytes) -> Iterator[tuple[int, int, int]]:
     raise ValueError("the JPEG is truncated or damaged: it has no scan")
 
 
+def check_precision(data: bytes) -> None:
+    for marker, start, _ in _header_segments(data):
+        if marker in _FRAMES and data[start + 4 : start + 5] in (b"\x0c", b"\x10"):
+            raise ValueError(f"the JPEG has {data[start + 4]} bits a channel, and only 8 are read")
+
+
 def is_common(data: bytes) -> bool:
     """Whether a JPEG has 8-bit grey or three-channel pixels in a coding that TensorFlow reads."""
     for marker, start, end in _header_segments(data):

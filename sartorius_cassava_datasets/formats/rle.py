@@ -76,7 +76,7 @@ def _numbers(text: str) -> np.ndarray:
     words = text.split()
     for word in words:
         if not _WHOLE_NUMBER.fullmatch(word) or len(word) > 18:
-            raise ValueError(f"the runs hold {word[:30]!r}, which is no whole number of pixels")
+            raise ValueError(f"the runs hold {word[:30]!r}, which is not a whole number of pixels")
     return np.array([int(word.partition(".")[0]) for word in words], dtype=np.int64)
 
 

@@ -14,6 +14,7 @@ START_BYTES = 512
 _JPEG = b"\xff\xd8\xff"
 _PNG = b"\x89PNG\r\n\x1a\n"
 _SIGNATURES = (
+    (128, b"DICM\2\0", "a DICOM image"),  # First, because it may start as a TIFF does.
     (0, _JPEG, "a JPEG image"),
     (0, _PNG, "a PNG image"),
     (0, (b"II*\0", b"MM\0*", b"II+\0\x08\0"), "a TIFF image"),
@@ -21,19 +22,31 @@ _SIGNATURES = (
     # "BM" alone could be two pixels. These are the headers of colour and of grey files.
     (6, (b"\0\0\0\0\x36\0\0\0\x28\0\0\0", b"\0\0\0\0\x36\4\0\0\x28\0\0\0"), "a BMP image"),
     (8, b"WEBPVP8", "a WebP image"),
+    (4, (b"ftypheic", b"ftypheix", b"ftyphevc", b"ftypmif1", b"ftypmsf1"), "a HEIC or HEIF image"),
+    (4, (b"ftypavif", b"ftypavis"), "an AVIF image"),
+    (0, (b"\0\0\0\x0cjP  \r\n", b"\xff\x4f\xff\x51\0"), "a JPEG 2000 image"),
+    (0, b"\0\0\0\x0cJXL \r\n", "a JPEG XL image"),
+    (0, b"8BPS\0\1", "a Photoshop image"),
+    (0, b"v/1\1\2", "an OpenEXR image"),
+    (344, b"n+1\0", "a NIfTI volume"),
     (8, b"WAVEfmt", "a WAV sound"),
     (0, b"\x93NUMPY", "a NumPy .npy array"),
     (0, b"PK\x03\x04", "a zip archive"),
-    (257, b"ustar", "a tar archive"),
+    (257, (b"ustar\0", b"ustar  \0"), "a tar archive"),
+    (0, b"Rar!\x1a\x07", "a RAR archive"),
+    (0, b"7z\xbc\xaf\x27\x1c", "a 7z archive"),
     (0, b"\x28\xb5\x2f\xfd", "a Zstandard stream"),
     (0, b"\xfd7zXZ\0", "an xz stream"),
     (4, b"1AY&SY", "a bzip2 stream"),
-    (0, b"\x1f\x8b\x08\0", "a GZIP stream"),
+    (0, (b"\x1f\x8b\x08\0", b"\x1f\x8b\x08\x08"), "a GZIP stream"),
     (0, b"\x89HDF\r\n", "an HDF5 file"),
     (0, b"PAR1\x15", "a Parquet table"),
     (0, b"\x83\xaf\x70\xd1\x0d\x88\x4a\x3f", "an ArrayRecord or Riegeli file"),
+    (0, b"\xd0\xcf\x11\xe0\xa1\xb1", "an Excel workbook or another Office file"),
+    (0, b"%PDF-", "a PDF document"),
+    (0, b"{\\rtf", "a rich-text document"),
     (0, b"version https://git-lfs", "a Git LFS pointer"),
-    (0, (b"<!DOCTYPE html", b"<!doctype html", b"<html"), "a web page"),
+    (0, (b"<!DOCTYPE html", b"<!DOCTYPE HTML", b"<!doctype html", b"<html"), "a web page"),
 )
 _CONTROLS = bytes([*range(9), 11, 12, *range(14, 27), *range(28, 32), 127])
 # By colour type. TensorFlow expands palettes to RGB, and has no grey with alpha.

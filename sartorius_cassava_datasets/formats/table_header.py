@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
+import collections
 import dataclasses
 import itertools
 import re
+import statistics
 from collections.abc import Iterator, Sequence
 
-from sartorius_cassava_datasets.formats.table_text import BadQuotes, split_rows
+from sartorius_cassava_datasets.errors import DataError
+from sartorius_cassava_datasets.formats.table_text import split_rows
 from sartorius_cassava_datasets.formats.table_values import name_key
 
 DELIMITERS = ",;\t|"
 SEARCHED_LINES = 100
 """The header must be among this many of the first lines that are not blank."""
 
-_DELIMITER_HINT = re.compile(r'"?sep=(.)"?[,;\s]*', re.IGNORECASE)
+_DELIMITER_HINT = re.compile(r'"?sep=([^"])"?[,;\s]*', re.IGNORECASE)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -40,6 +43,11 @@ class Header:
     places: dict[str, list[int]]
     """For each column found, the cells that name it: more than one if it is there twice."""
 
+    @property
+    def named_width(self) -> int:
+        """The number of cells, but for empty ones at the end."""
+        return max((place for place, cell in enumerate(self.cells, 1) if cell), default=0)
+
     def missing(self, columns: Sequence[Column]) -> list[Column]:
         return [column for column in columns if column.required and column.name not in self.places]
 
@@ -63,6 +71,20 @@ def find_header(lines: Sequence[str], columns: Sequence[Column]) -> Header | Non
     return best
 
 
+def guess_header(lines: Sequence[str]) -> Header | None:
+    """For unknown columns: the first line that is as wide as most, which titles are not."""
+    rows = list(_readings(lines, ()))
+    splits = collections.defaultdict(list)
+    for header in itertools.chain.from_iterable(rows):
+        if header.named_width > 1:
+            splits[header.delimiter].append(header)
+    headers = max(splits.values(), key=len, default=[])
+    if not headers or 2 * sum(headers[0].delimiter in line for line in lines) < len(rows):
+        return rows[0][0] if rows else None  # One column.
+    width = statistics.median_low(header.named_width for header in headers)
+    return next(header for header in headers if header.named_width >= width)
+
+
 def _readings(lines: Sequence[str], columns: Sequence[Column]) -> Iterator[list[Header]]:
     """For each line that might be the header, its cells under each delimiter."""
     delimiters = DELIMITERS
@@ -74,8 +96,8 @@ def _readings(lines: Sequence[str], columns: Sequence[Column]) -> Iterator[list[
         readings = []
         for delimiter in delimiters:
             try:
-                first, last, cells = next(split_rows(lines, delimiter, number))
-            except BadQuotes:
+                ((first, last, cells),) = split_rows(lines, "", delimiter, number, most=1)
+            except DataError:
                 first = last = number + 1
                 cells = lines[number].split(delimiter)
             cells = [cell.strip() for cell in cells]
@@ -85,13 +107,21 @@ def _readings(lines: Sequence[str], columns: Sequence[Column]) -> Iterator[list[
 
 def locate(cells: Sequence[str], columns: Sequence[Column]) -> dict[str, list[int]]:
     """Maps the name of each column that `cells` name to its positions."""
-    # Cut short, because a row of data may hold megabytes of runs.
-    keys = [name_key(cell[:200]) for cell in cells]
-    names = {name_key(column.name) for column in columns}
+    keys = [_key(cell) for cell in cells]
+    names = {_key(column.name) for column in columns}
+    spellings = {column.name for column in columns}
     places = {}
     for column in columns:
-        for wanted in ({name_key(column.name)}, set(map(name_key, column.aliases)) - names):
-            if found := [place for place, key in enumerate(keys) if key in wanted]:
+        # "C" and "C++" have one key, and are two columns if both are asked for.
+        others = spellings - {column.name}
+        for wanted in ({_key(column.name)}, set(map(_key, column.aliases)) - names):
+            found = [n for n, key in enumerate(keys) if key in wanted and cells[n] not in others]
+            if found:
                 places[column.name] = found
                 break
     return places
+
+
+def _key(text: str) -> str:
+    # Cut short, because a row of data may hold megabytes of runs.
+    return name_key(text[:200]) or text

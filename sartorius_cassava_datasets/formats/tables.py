@@ -8,22 +8,27 @@ from collections.abc import Iterable, Sequence
 
 from sartorius_cassava_datasets.errors import DataError, Fault
 from sartorius_cassava_datasets.formats.ids import looks_like_id
+from sartorius_cassava_datasets.formats.paths import PathLike, to_path
+from sartorius_cassava_datasets.formats.signatures import START_BYTES
 from sartorius_cassava_datasets.formats.table_header import (
     DELIMITERS,
     Column,
     Header,
     find_header,
+    guess_header,
     locate,
 )
 from sartorius_cassava_datasets.formats.table_text import (
-    BadQuotes,
+    check_start,
     decode_lines,
     refusal,
     split_rows,
 )
 from sartorius_cassava_datasets.formats.table_values import quoted
+from sartorius_cassava_datasets.wording import counted
 
-__all__ = ["Column", "MissingColumns", "Row", "Table", "read_table", "write_table"]
+MAX_TABLE_BYTES = 1 << 30
+"""Forty times Sartorius's train.csv."""
 
 # Apostrophes count, so that text which already looks escaped survives a round trip.
 _FORMULA = re.compile(r"['\s]*[=+\-@]")
@@ -61,14 +66,37 @@ class Table:
     """Rows with too few or too many cells. They are not among `rows`."""
 
 
-class MissingColumns(DataError):
-    """A required column is absent. `found` is the header as it was read."""
+def table_bytes(path: PathLike) -> bytes:
+    """Reads a table's file, unless its first bytes or its size show that it is something else.
 
-    def __init__(
-        self, message: str, faults: Iterable[Fault] = (), found: Iterable[str] = ()
-    ) -> None:
-        super().__init__(message, faults)
-        self.found = tuple(found)
+    Raises:
+        DataError: It is an archive, an image or the like, or past `MAX_TABLE_BYTES`.
+        OSError: It is absent or cannot be opened.
+    """
+    file = to_path(path)
+    with file.open("rb") as stream:
+        start = stream.read(START_BYTES)
+        check_start(start, str(file))
+        if (size := file.stat().length) > MAX_TABLE_BYTES:
+            problem = f"the file holds {size:,} bytes, and a table's limit is {MAX_TABLE_BYTES:,}"
+            raise refusal(str(file), problem, "Check that this is the right file.")
+        return start + stream.read()
+
+
+def read_table_file(
+    path: PathLike, columns: Sequence[Column], *, header_optional: bool = False
+) -> Table:
+    """`read_table` on `table_bytes`."""
+    file = str(to_path(path))
+    return read_table(table_bytes(file), file, columns, header_optional=header_optional)
+
+
+def table_columns(data: bytes, file: str) -> list[str]:
+    """A table's named columns, in order and as its header spells them, for `read_table`."""
+    header = guess_header(decode_lines(data, file))
+    if header is None:
+        raise _empty(file)
+    return list(dict.fromkeys(filter(None, header.cells)))
 
 
 def read_table(
@@ -90,15 +118,15 @@ def read_table(
     if header_optional and not (header and header.places):
         header = _list_header(header, columns)
     if header is None:
-        raise refusal(file, "the file is empty", "Check that it was saved or copied whole.")
+        raise _empty(file)
     if not header.places or header.missing(columns):
         raise _missing_columns(file, header, columns)
     _check_title_rows(lines, file, header, columns)
-    try:
-        return _read_rows(lines, file, header, columns)
-    except BadQuotes as error:
-        remedy = 'Close or remove it, and write a quote inside a quoted cell as "".'
-        raise refusal(file, str(error), remedy, error.line) from None
+    return _read_rows(lines, file, header, columns)
+
+
+def _empty(file: str) -> DataError:
+    return refusal(file, "the file is empty", "Check that it was saved or copied whole.")
 
 
 def _list_header(closest: Header | None, columns: Sequence[Column]) -> Header | None:
@@ -109,7 +137,7 @@ def _list_header(closest: Header | None, columns: Sequence[Column]) -> Header | 
     return Header(0, 0, closest.delimiter if closest else ",", [name], {name: [0]})
 
 
-def _missing_columns(file: str, header: Header, columns: Sequence[Column]) -> MissingColumns:
+def _missing_columns(file: str, header: Header, columns: Sequence[Column]) -> DataError:
     missing = header.missing(columns) or columns
     wanted = " and no column ".join(
         repr(column.name) + (f" (or {', '.join(column.aliases)})" if column.aliases else "")
@@ -117,23 +145,14 @@ def _missing_columns(file: str, header: Header, columns: Sequence[Column]) -> Mi
     )
     seen = ", ".join(map(quoted, header.cells[:12])) + (", ..." if header.cells[12:] else "")
     example = ",".join(column.name for column in columns if column.required)
-    fault = Fault(
-        file,
-        f"there is no column {wanted}; this row holds {seen}",
-        f"Check that this is the right file, and that it has a header row such as: {example}",
-        header.first_line,
-    )
-    return MissingColumns("A table cannot be read.", [fault], header.cells)
+    remedy = f"Check that this is the right file, and that it has a header row such as: {example}"
+    problem = f"there is no column {wanted}; this row holds {seen}"
+    return refusal(file, problem, remedy, header.first_line)
 
 
 def _looks_like_data(line: str, header: Header, columns: Sequence[Column]) -> bool:
     cells = [cell.strip('" \t') for cell in line.split(header.delimiter)]
-    return len(cells) >= _named_width(header) and looks_like_id(_id_of(cells, header, columns))
-
-
-def _named_width(header: Header) -> int:
-    """The number of cells in the header, but for empty ones at its end."""
-    return max(place for place, cell in enumerate(header.cells, 1) if cell)
+    return len(cells) >= header.named_width and looks_like_id(_id_of(cells, header, columns))
 
 
 def _id_of(cells: Sequence[str], header: Header, columns: Sequence[Column]) -> str:
@@ -154,7 +173,7 @@ def _check_title_rows(
 def _read_rows(lines: Sequence[str], file: str, header: Header, columns: Sequence[Column]) -> Table:
     places: dict[str, int | None] = dict.fromkeys(column.name for column in columns)
     places.update({name: found[0] for name, found in header.places.items()})
-    width, named_width = len(header.cells), _named_width(header)
+    width, named_width = len(header.cells), header.named_width
     key = next(iter(header.places.values()))[0]
     # Only a row whose id is blank, a comment or a column's name needs a closer look.
     names = [
@@ -164,7 +183,7 @@ def _read_rows(lines: Sequence[str], file: str, header: Header, columns: Sequenc
     unusual = {name.lower() for name in names} | {""}
     doubled = [found for found in header.places.values() if len(found) > 1]
     rows, faults = [], []
-    for line, last_line, cells in split_rows(lines, header.delimiter, header.last_line):
+    for line, last_line, cells in split_rows(lines, file, header.delimiter, header.last_line):
         if last_line > line:
             _check_swallowed_rows(lines, line, last_line, file, header, columns)
         if len(cells) != width or width == 1 or cells[key].strip().lower() in unusual:
@@ -202,7 +221,7 @@ def _is_filler(
 def _ragged_row(
     cells: list[str], line: int, file: str, header: Header, columns: Sequence[Column]
 ) -> Fault:
-    count = f"{len(cells)} cell{'s' if len(cells) > 1 else ''}"
+    count = counted(len(cells), "cell")
     start = quoted(header.delimiter.join(cells))
     if len(cells) > len(header.cells):
         remedy = f"Put quotes around a cell that holds {header.delimiter!r}, or remove the surplus."

@@ -2,12 +2,17 @@
 
 from __future__ import annotations
 
+import io
+import struct
 import zlib
 from typing import Any
+
+from PIL import TiffImagePlugin
 
 _BITS, _COMPRESSION, _PHOTOMETRIC, _SAMPLES, _PLANAR, _SAMPLE_FORMAT = 258, 259, 262, 277, 284, 339
 _STRIP_OFFSETS, _STRIP_BYTES, _TILE_OFFSETS, _TILE_BYTES = 273, 279, 324, 325
 _UNCOMPRESSED, _DEFLATE = 1, (8, 32946)
+_COMMON_COMPRESSIONS = (1, 2, 3, 4, 5, 7, 8, 32773, 32946)
 _INFLATE_STEP = 1 << 20
 
 
@@ -32,6 +37,24 @@ def check_tiff(image: Any, data: bytes) -> None:
         if image.size == size:
             raise ValueError("the TIFF has several pages of one size, and any could be the image")
         image.seek(0)
+
+
+def why_unsupported(data: bytes, *, opened: bool) -> str | None:
+    """The cause, if Pillow failed on a whole TIFF for its layout or its compression."""
+    if data.startswith(b"MM\0+"):
+        return "the file is a big-endian BigTIFF, which Pillow cannot read"
+    try:
+        tags = TiffImagePlugin.ImageFileDirectory_v2(data[: 16 if data[2:3] == b"+" else 8])
+        stream = io.BytesIO(data)
+        stream.seek(tags.next)
+        tags.load(stream)
+    except (SyntaxError, struct.error, OverflowError):
+        return None
+    if (compression := tags.get(_COMPRESSION, _UNCOMPRESSED)) not in _COMMON_COMPRESSIONS:
+        return f"the TIFF has a compression (number {compression}) that Pillow cannot read"
+    if opened or not (_STRIP_BYTES in tags or _TILE_BYTES in tags):
+        return None
+    return f"the TIFF's channels have {tags.get(_BITS)} bits, in a layout that Pillow cannot read"
 
 
 def check_unsigned(image: Any) -> None:

@@ -1,6 +1,6 @@
 import pytest
 
-from sartorius_cassava_datasets.formats.ids import IdMatcher, check_id, explain_unknown_id, id_stem
+from sartorius_cassava_datasets.formats.ids import IdMatcher, check_id, id_stem
 
 KNOWN = ["123.jpg", "0030", "12e345678901", "120000345678", "0000012e0003", "cafe\u0301", "a.b.png"]
 
@@ -65,6 +65,7 @@ def test_an_id_that_fits_two_images_is_ambiguous(known, text):
         IdMatcher(known).match(text)
 
 
-def test_an_id_that_is_merely_absent_has_no_explanation():
-    assert explain_unknown_id("77e123456789", ["0030"]) is None
-    assert "leading zeros" in explain_unknown_id("30.png", ["0030"])
+@pytest.mark.parametrize("text", ["007", "7", "1e5", "100000", "1.2.826.0.1", "1.2.826.0", "1.0"])
+def test_ids_that_look_like_numbers_match_their_own_files(text):
+    stems = ["007", "7", "1e5", "100000", "1.2.826.0.1", "1.2.826.0", "1.0", "1"]
+    assert IdMatcher(f"{stem}.jfif" for stem in stems).match(text) == f"{text}.jfif"

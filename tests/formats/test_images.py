@@ -135,6 +135,31 @@ def test_a_file_cut_anywhere_is_refused_even_if_pillow_is_told_to_accept_it(kind
             load_image(data[:end], 3)
 
 
+def with_compression(number):
+    tag = struct.pack("<HHI", 259, 3, 1)
+    return tiff(PIXELS).replace(tag + b"\1\0", tag + struct.pack("<H", number))
+
+
+@pytest.mark.parametrize(
+    ("data", "cause"),
+    [
+        (b"\0\0\0\x18ftypheic\0\0\0\0mif1heic", "HEIC"),
+        (image_bytes(PICTURE, "AVIF"), "AVIF"),
+        (image_bytes(PICTURE, "JPEG2000"), "JPEG 2000"),
+        (bytes(128) + b"DICM\2\0\0\0", "DICOM"),
+        (image_bytes(PICTURE, "PDF"), "PDF"),
+        (image_bytes(PICTURE, "JPEG").replace(b"\xc0\0\x11\x08", b"\xc1\0\x11\x0c"), "12 bits"),
+        (with_compression(34712), "compression"),
+        (tiff(PIXELS.astype(np.float32), photometric="rgb"), r"\(32, 32, 32\) bits"),
+    ],
+    ids=range(8),
+)
+def test_an_intact_file_that_is_not_read_is_not_called_damaged(data, cause):
+    with pytest.raises(ValueError, match=cause) as caught:
+        load_image(data, 3)
+    assert "damaged" not in str(caught.value)
+
+
 def png_of_size(width, height):
     data = bytearray(image_bytes(PICTURE, "PNG"))
     data[16:24] = struct.pack(">II", width, height)

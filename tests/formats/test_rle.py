@@ -52,9 +52,9 @@ def test_runs_in_any_order_and_overlapping_cover_their_union(seed):
         ("12 2", "out of range"),
         ("9223372036854775807 5", "out of range"),
         ("1 " + "9" * 30, "out of range"),
-        ("1 2.5", "no whole number"),
-        ("1 2 x 4", "no whole number"),
-        ("1,2", "no whole number"),
+        ("1 2.5", "not a whole number"),
+        ("1 2 x 4", "not a whole number"),
+        ("1,2", "not a whole number"),
     ],
 )
 def test_wrong_runs_name_their_cause(text, cause):

@@ -1,6 +1,7 @@
 import csv
 import gzip
 import io
+import os
 import zipfile
 
 import pandas as pd
@@ -8,9 +9,11 @@ import pytest
 
 from sartorius_cassava_datasets.errors import DataError
 from sartorius_cassava_datasets.formats.tables import (
+    MAX_TABLE_BYTES,
     Column,
-    MissingColumns,
     read_table,
+    read_table_file,
+    table_columns,
     write_table,
 )
 
@@ -49,6 +52,8 @@ ORDINARY = {
     "semicolons": CLEAN.replace(",", ";"),
     "tabs": CLEAN.replace(",", "\t"),
     "bars": CLEAN.replace(",", "|"),
+    "big-endian UTF-16 with its mark": ("\ufeff" + CLEAN).encode("utf-16-be"),
+    "padding after quotes": 'n,image_id,label\n"" ,0030.jpg,3\n\t"a\nb" ,"café.jpg"\t,0\n',
     "a sep line": "sep=:\n" + CLEAN.replace(",", ":"),
     "title rows": 'Leaves, 2021,\n"Exported by,Ana\nDate,2021-02-18\n\n' + CLEAN,
     "blank rows": "\n\nimage_id,label\n\n0030.jpg,3\n,\n  \ncafé.jpg,0\n,,,\n",
@@ -78,8 +83,8 @@ REFUSED = {
     "empty": (b"", "file is empty"),
     "blank": ("\n ,\n", "file is empty"),
     "xlsx": (zipped(), "Excel workbook or a zip"),
-    "gzip": (gzip.compress(CLEAN.encode()), "gzip"),
-    "JPEG": (b"\xff\xd8\xff\xe0\0\x10JFIF\0", "binary"),
+    "gzip": (gzip.compress(CLEAN.encode()), "GZIP"),
+    "JPEG": (b"\xff\xd8\xff\xe0\0\x10JFIF\0", "a JPEG image"),
     "LFS": ("version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
     "login page": ("\n<!DOCTYPE html>\n<html>", "web page"),
     "zero-filled tail": (CLEAN.encode() + bytes(512), "row 4: .*zero bytes"),
@@ -104,10 +109,9 @@ def test_unreadable_and_ambiguous_files_are_refused_by_name(form):
         read(content)
 
 
-def test_missing_columns_carry_the_header_that_was_found():
-    with pytest.raises(MissingColumns, match="row 2: there is no column 'label'") as caught:
+def test_missing_columns_are_told_with_the_header_that_was_found():
+    with pytest.raises(DataError, match=r"row 2: there is no column 'label'.*'id', 'annotation'"):
         read("Cells\nid;annotation;width\n0030;1 2;704\n")
-    assert caught.value.found == ("id", "annotation", "width")
 
 
 def test_every_ragged_row_is_a_fault_with_its_line_and_id():
@@ -145,7 +149,7 @@ def test_a_list_of_ids_needs_no_header(content):
 
 
 def test_several_columns_without_a_header_are_not_taken_for_a_list():
-    with pytest.raises(MissingColumns):
+    with pytest.raises(DataError, match="no column"):
         read("0,0030\n1,12e3\n", COLUMNS[:1], header_optional=True)
 
 
@@ -165,6 +169,45 @@ def test_written_text_is_never_a_formula_and_reads_back():
     assert values(read(data)) == [(text.strip(), "-1") for text in ids]
 
 
+@pytest.mark.parametrize("form", ["semicolons", "utf-16", "a sep line", "a pandas index", "tabs"])
+def test_unknown_columns_are_found_in_ordinary_files(form):
+    data = ORDINARY[form]
+    assert table_columns(data if form == "utf-16" else data.encode(), "t") == ["image_id", "label"]
+
+
+@pytest.mark.parametrize(
+    ("content", "names", "first"),
+    [
+        ("Leaves,,\nBy,Ana,\n\nId,C,C++\n007,1,0\n8,0,1\n", ["Id", "C", "C++"], ["007", "1", "0"]),
+        ("id;#;%\n1e5;0,1;0,2\n2;0,3;0,4\n", ["id", "#", "%"], ["1e5", "0,1", "0,2"]),
+        ("id,tags\n1,a;b;c\n2,a;b\n", ["id", "tags"], ["1", "a;b;c"]),
+        ("id,mask\n1,\n2,\n3,1 2\n", ["id", "mask"], ["1", ""]),
+        ("id\n1.2.826.0.1\n", ["id"], ["1.2.826.0.1"]),
+    ],
+)
+def test_all_columns_are_read_as_the_header_spells_them(content, names, first):
+    assert table_columns(content.encode(), "t.csv") == names
+    row = read(content, [Column(name) for name in names]).rows[0]
+    assert [row[name] for name in names] == first
+
+
+@pytest.mark.parametrize(
+    ("start", "cause"),
+    [(zipped(), "zip archive"), (b"\x89PNG\r\n\x1a\n", "PNG image"), (b"id,label\n", "limit")],
+    ids=["zip", "image", "text"],
+)
+def test_a_wrong_or_huge_file_is_refused_from_its_start_and_size(start, cause, tmp_path):
+    path = tmp_path / "huge.csv"
+    path.write_bytes(start)
+    os.truncate(path, 64 * MAX_TABLE_BYTES)  # Sparse, and too large to load.
+    with pytest.raises(DataError, match=f"huge.csv.*{cause}"):
+        read_table_file(path, COLUMNS)
+
+
+def test_a_word_is_not_taken_for_the_mark_of_a_tar_archive():
+    assert len(read("image_id,label\n1,".ljust(256) + "mustard\n").rows) == 1
+
+
 def test_real_tables_read_as_pandas_reads_them(real_data):
     for name in (
         "extra/cassava_train_full.csv",
@@ -172,5 +215,6 @@ def test_real_tables_read_as_pandas_reads_them(real_data):
         "sartorius-cell-instance-segmentation/train.csv",
     ):
         frame = pd.read_csv(real_data / name, dtype=str, keep_default_na=False)
+        assert table_columns((real_data / name).read_bytes(), name) == list(frame)
         table = read((real_data / name).read_bytes(), [Column(column) for column in frame])
         assert [[row[column] for column in frame] for row in table.rows] == frame.values.tolist()

@@ -119,7 +119,7 @@ def test_a_teammates_table_is_followed_with_a_warning_if_it_separates_a_group(
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
-        (lambda rows: rows[1:], "1 labelled images have no fold"),
+        (lambda rows: rows[1:], "no fold for 1 labelled image,"),
         (
             lambda rows: [*rows, {**rows[0], "fold": 1}],
             "row 32: .*fold 1 here and in fold 0 in row 2",
