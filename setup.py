@@ -37,6 +37,7 @@ setup(
     ],
     extras_require={
         "beam": ["apache-beam>=2.65"],
+        "s3": ["s3fs>=2025.3"],
         "tfds-cli": ["apache-beam>=2.65", "mlcroissant"],
         "bench": ["datasets", "webdataset", "torch", "psutil"],
         "dev": [

@@ -10,6 +10,9 @@ from pathlib import Path
 
 from etils import epath
 
+from sartorius_cassava_datasets.errors import UsageError
+from sartorius_cassava_datasets.formats import buckets
+
 PathLike = str | os.PathLike[str]
 
 
@@ -20,13 +23,31 @@ def is_local(path: PathLike) -> bool:
 def to_path(path: PathLike) -> epath.Path:
     """Expands `~` and makes a local path absolute, so that it survives a change of directory."""
     text = os.fspath(path)
-    return epath.Path(os.path.abspath(os.path.expanduser(text)) if is_local(text) else text)
+    try:
+        return epath.Path(os.path.abspath(os.path.expanduser(text)) if is_local(text) else text)
+    except KeyError:
+        raise UsageError(f"{text} is not a local, gs:// or s3:// path.") from None
+
+
+def file_size(path: PathLike) -> int:
+    """epath's `stat` looks up the owner's name, which a container's user may not have."""
+    return os.path.getsize(path) if is_local(path) else to_path(path).stat().length
+
+
+def read_range(path: epath.Path, start: int, length: int) -> bytes:
+    """Part of a file, or less if it ends early. Safe in threads and forked workers."""
+    if is_local(path):
+        with open(path, "rb") as file:
+            file.seek(start)
+            return file.read(length)
+    return buckets.read_range(path, start, length)
 
 
 def write_file(path: PathLike, data: bytes) -> None:
     """The one way to commit a file: it is written whole or not at all. Makes its folder."""
     target = to_path(path)
     if not is_local(target):
+        target.parent.mkdir(parents=True, exist_ok=True)
         target.write_bytes(data)  # An object appears when its upload is complete.
         return
     if _is_stream(target):

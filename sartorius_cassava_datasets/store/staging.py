@@ -7,6 +7,7 @@ import dataclasses
 import errno
 import json
 import os
+import re
 import secrets
 import shutil
 import sys
@@ -18,18 +19,16 @@ from typing import Any
 import filelock
 from etils import epath
 
-from sartorius_cassava_datasets.errors import UsageError
 from sartorius_cassava_datasets.formats.paths import PathLike, is_local, to_path, write_file
-from sartorius_cassava_datasets.store import landing
-from sartorius_cassava_datasets.store.manifest import MANIFEST
+from sartorius_cassava_datasets.store import landing, uploading
 
 _STAGING = ".building"
-_LOCK = ".lock"
+_LOCK = ".building.lock"
 _JOURNAL = ".building.json"
 """Lists the steps of a landing. Whoever finds it under a free lock undoes them."""
 _CANNOT_WRITE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.EACCES)
-# Readers find the shards through these, so they go last.
-_ENTRY_FILES = ("dataset_info.json", MANIFEST)
+# Exact, since an export's folder holds the user's files too. `write_file` adds a dot and `.part`.
+_REMAINS = re.compile(r"\.?\.building(-[0-9a-f]{8}(\.landed)?|\.json)?(\.[0-9a-f]{8}\.part)?")
 
 
 @dataclasses.dataclass
@@ -62,9 +61,11 @@ class Transaction:
             self._places[key] = _Place(folder)
             if is_local(folder):
                 self._cleanup.enter_context(_held(Path(folder)))
+            else:
+                uploading.check_unclaimed(folder)
         area = folder / f"{_STAGING}-{secrets.token_hex(4)}"
         if not is_local(folder):
-            self._cleanup.callback(area.rmtree, missing_ok=True)
+            self._cleanup.callback(_try, area.rmtree)
         area.mkdir(parents=True)
         self._places[key].areas.append(area)
         return area
@@ -77,6 +78,11 @@ class Transaction:
                 place.moves.append((source, to_path(final)))
                 return
         raise ValueError(f"{staged} is not in a staging area of this transaction.")
+
+    def remove(self, final: PathLike) -> None:
+        """Will delete a file that lies directly in a folder with a staging area."""
+        path = to_path(final)
+        next(p for p in self._places.values() if p.folder == path.parent).moves.append((None, path))
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         try:
@@ -100,8 +106,11 @@ class Transaction:
 
     def _land(self) -> None:
         places = [place for place in self._places.values() if place.moves]
-        with contextlib.ExitStack() as undo:
-            _upload([m for p in places if not is_local(p.folder) for m in p.moves], undo)
+        with contextlib.ExitStack() as claims, contextlib.ExitStack() as undo:
+            remote = [place for place in places if not is_local(place.folder)]
+            for place in remote:
+                claims.enter_context(uploading.claimed(place.folder))
+            uploading.upload([move for place in remote for move in place.moves], undo)
             _land_locally([place for place in places if is_local(place.folder)])
             undo.pop_all()
 
@@ -123,21 +132,6 @@ def _land_locally(places: list[_Place]) -> None:
     for root, steps in zip(roots, plans, strict=True):
         landing.take_steps(root, steps)
     write_file(receipt, json.dumps([os.path.relpath(root, roots[0]) for root in roots]).encode())
-
-
-def _upload(moves: list[tuple[epath.Path | None, epath.Path]], undo: contextlib.ExitStack) -> None:
-    """A bucket has no rename. A folder there counts once it has a manifest, and is final then."""
-    files = []
-    for staged, final in moves:
-        if (final / MANIFEST).exists():
-            raise UsageError(f"{final} is in a bucket, where it cannot be replaced safely.")
-        if staged:
-            files += [(path, final / path.name) for path in staged.iterdir()]
-    for path, target in sorted(files, key=lambda f: (f[1].name in _ENTRY_FILES, f[1].name)):
-        target.parent.mkdir(parents=True, exist_ok=True)
-        if not target.exists():
-            undo.callback(target.unlink, missing_ok=True)
-        path.copy(target, overwrite=True)
 
 
 @contextlib.contextmanager
@@ -212,8 +206,13 @@ def _read_journal(folder: Path) -> dict[str, Any]:
 
 
 def _remains(folder: Path) -> list[Path]:
-    # Two dots begin the name of a file of ours that `write_file` had not finished.
-    return [path for path in folder.iterdir() if path.name.startswith((_STAGING, f".{_STAGING}"))]
+    return [path for path in folder.iterdir() if _REMAINS.fullmatch(path.name)]
+
+
+def check_replaceable(final: PathLike) -> None:
+    """Refuses before the work what a landing would refuse after it."""
+    if not is_local(final):
+        uploading.check_absent(to_path(final))
 
 
 def clear_remains(dataset_dir: PathLike) -> None:

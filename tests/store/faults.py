@@ -64,3 +64,14 @@ def contents(folder):
         found |= {prefix + name: None for name in folders}
         found |= {prefix + name: Path(parent, name).read_bytes() for name in files}
     return found
+
+
+def objects(folder, prefix=""):
+    """The bytes of every file in a bucket's folder."""
+    found = {}
+    for path in folder.iterdir() if folder.is_dir() else ():
+        if path.is_dir():
+            found |= objects(path, f"{prefix}{path.name}/")
+        else:
+            found[prefix + path.name] = path.read_bytes()
+    return found

@@ -151,4 +151,4 @@ def test_writers_of_one_dataset_take_turns(tmp_path):
 
     with concurrent.futures.ThreadPoolExecutor(4) as pool:
         list(pool.map(work, range(24)))
-    assert not (tmp_path / "data/name/.lock").exists()
+    assert not (tmp_path / "data/name/.building.lock").exists()

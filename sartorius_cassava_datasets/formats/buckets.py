@@ -1,0 +1,196 @@
+"""Teaches `etils.epath`, and with it TFDS, the buckets that it lacks. Uses epath's internals.
+
+With TensorFlow installed, epath hands `s3://` to it, and TensorFlow has no S3 file system.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import errno
+import functools
+import glob
+import importlib.util
+import os
+import sys
+import threading
+from collections.abc import Iterator
+from typing import Any
+
+from etils import epath
+from etils.epath import backend, gpath, stat_utils
+
+from sartorius_cassava_datasets.errors import UsageError
+
+# s3fs would read 50 MB ahead of every seek.
+_READ_AHEAD_BYTES = 4 << 20
+
+
+def tensorflow_reads(path: str | os.PathLike[str]) -> bool:
+    import tensorflow as tf
+
+    scheme, separator, _ = os.fspath(path).partition("://")
+    return not separator or scheme in tf.io.gfile.get_registered_schemes()
+
+
+@contextlib.contextmanager
+def _s3(path: Any) -> Iterator[Any]:
+    """The S3 file system. Its failures become OSErrors that name the path."""
+    import botocore.exceptions
+    import s3fs
+
+    try:
+        # s3fs keeps one for each process. A cached listing would hide other machines' work.
+        yield s3fs.S3FileSystem(use_listings_cache=False)
+    except (botocore.exceptions.BotoCoreError, PermissionError) as error:
+        raise OSError(
+            f"Cannot reach {path}: {error}. Check your AWS credentials, and AWS_ENDPOINT_URL if "
+            "the bucket is not at Amazon."
+        ) from error
+
+
+class _S3Backend(backend._FileSystemSpecBackend):
+    def fs(self, path: Any) -> Any:
+        with _s3(path) as files:
+            return files
+
+    def open(self, path: Any, mode: str) -> Any:
+        with _s3(path) as files:
+            return files.open(path, mode, block_size=_READ_AHEAD_BYTES if "r" in mode else None)
+
+    def exists(self, path: Any) -> bool:
+        with _s3(path) as files:
+            return bool(files.exists(path))
+
+    def isdir(self, path: Any) -> bool:
+        with _s3(path) as files:
+            return bool(files.isdir(path))
+
+    def listdir(self, path: Any) -> list[str]:
+        with _s3(path) as files:
+            # Web consoles mark a folder with an empty object of its own name, and some servers
+            # go on listing a folder whose last object is gone.
+            own = os.fspath(path).removeprefix("s3://").rstrip("/")
+            listed = files.ls(path, detail=True)
+            names = {e["name"] for e in listed if e["type"] == "file" or files.isdir(e["name"])}
+            return sorted(n.rpartition("/")[2] for n in {n.rstrip("/") for n in names} - {own})
+
+    def makedirs(self, path: Any, **_: Any) -> None:
+        """A bucket has no folders. s3fs would create the bucket, however it was misspelt."""
+        bucket = "s3://" + os.fspath(path).split("/")[2]
+        if not self.exists(bucket):
+            raise FileNotFoundError(errno.ENOENT, "There is no such bucket", bucket)
+
+    def mkdir(self, path: Any, **_: Any) -> None:
+        pass
+
+    # s3fs's own `copy`, `mv` and `rm` take brackets in a name for a pattern.
+    def copy(self, path: Any, dst: Any, overwrite: bool) -> None:
+        if not overwrite or not all(os.fspath(p).startswith("s3://") for p in (path, dst)):
+            return super().copy(path, dst, overwrite)
+        with _s3(dst) as files:
+            files.cp_file(path, dst)
+
+    def replace(self, path: Any, dst: Any) -> None:
+        self.copy(path, dst, overwrite=True)
+        self.remove(path)
+
+    def remove(self, path: Any) -> None:
+        with _s3(path) as files:
+            files.rm_file(path)
+
+    def rmtree(self, path: Any) -> None:
+        with _s3(path) as files:
+            for name in files.find(path):
+                files.rm_file(name)
+
+    def stat(self, path: Any) -> stat_utils.StatResult:
+        with _s3(path) as files:
+            info = files.info(path)
+        changed = int(info["LastModified"].timestamp()) if "LastModified" in info else 0
+        folder = info["type"] == "directory"
+        return stat_utils.StatResult(folder, info["size"], changed, None, None, None)
+
+
+_S3_BACKEND = _S3Backend()
+
+
+@epath.register_path_cls("s3://")
+class S3Path(gpath.PosixGPath):
+    @property
+    def _backend(self) -> backend.Backend:
+        if "s3fs" in sys.modules or importlib.util.find_spec("s3fs"):
+            return _S3_BACKEND
+        if tensorflow_reads(self):  # With the tensorflow-io plugin.
+            return backend.tf_backend
+        raise UsageError(f"{self} needs s3fs: pip install 'sartorius-cassava-datasets[s3]'")
+
+
+class _RamBackend(backend._TfBackend):
+    """TensorFlow finds anything there that begins with the name, and lists only what was made."""
+
+    def exists(self, path: Any) -> bool:
+        return bool(self.gfile.glob(glob.escape(os.fspath(path))))
+
+    def isdir(self, path: Any) -> bool:
+        return self.exists(path) and super().isdir(path)
+
+    def mkdir(self, path: Any, **options: Any) -> None:
+        self.makedirs(path, exist_ok=True)
+
+    def makedirs(self, path: Any, **_: Any) -> None:
+        folder = RamPath(path)
+        for part in (*reversed(folder.parents[:-2]), folder):
+            if not self.exists(part):
+                self.gfile.mkdir(os.fspath(part))
+
+
+_RAM_BACKEND = _RamBackend()
+
+
+@epath.register_path_cls("ram://")
+class RamPath(gpath.PosixGPath):
+    """TensorFlow's file system in memory. It goes through the same calls as Google's buckets."""
+
+    def __new__(cls, *parts: Any) -> Any:
+        return super().__new__(cls, *_rooted(parts))
+
+    def __init__(self, *parts: Any) -> None:
+        if sys.version_info >= (3, 12):  # Before, pathlib parsed in `__new__`.
+            super().__init__(*_rooted(parts))
+
+    @property
+    def _uri_scheme(self) -> str | None:
+        return "ram" if self.parts[:2] == ("/", "ram") else None
+
+    @property
+    def _backend(self) -> backend.Backend:
+        return _RAM_BACKEND
+
+
+def _rooted(parts: tuple[Any, ...]) -> list[str]:
+    return [os.fspath(part).replace("ram://", "/ram/", 1) for part in parts]
+
+
+def read_range(path: epath.Path, start: int, length: int) -> bytes:
+    """Part of an object, without opening it anew each time."""
+    if isinstance(path, S3Path) and path._backend is _S3_BACKEND:
+        with _s3(path) as files:
+            return bytes(files.cat_file(os.fspath(path), start=start, end=start + length))
+    import tensorflow as tf
+
+    try:
+        file = _kept_open(os.fspath(path), os.getpid(), threading.get_ident())
+        file.seek(start)
+        return bytes(file.read(length))
+    except tf.errors.NotFoundError:
+        raise FileNotFoundError(errno.ENOENT, "There is no such object", os.fspath(path)) from None
+    except tf.errors.OutOfRangeError:
+        return b""
+
+
+@functools.lru_cache(maxsize=256)
+def _kept_open(path: str, process: int, thread: int) -> Any:
+    """A handle has a position, so each thread of each process has its own."""
+    import tensorflow as tf
+
+    return tf.io.gfile.GFile(path, "rb")

@@ -1,0 +1,93 @@
+"""Files and transactions in a real S3 server, and in TensorFlow's own `ram://`."""
+
+import itertools
+import pickle
+
+import pytest
+from etils import epath
+
+import sartorius_cassava_datasets as scd
+from sartorius_cassava_datasets.formats.paths import file_size, read_range, to_path, write_file
+from sartorius_cassava_datasets.store.staging import Transaction
+from tests.store.faults import FailAt, objects
+
+FOLDERS = ("16px/1.0.0", "32px/1.0.0")
+
+
+def write(dataset_dir, text="new", during=lambda: None):
+    with Transaction() as transaction:
+        area = transaction.staging_area(dataset_dir)
+        for number, folder in enumerate(FOLDERS):
+            for name in ("manifest.json", f"shard-{text}"):
+                write_file(area / str(number) / name, text.encode())
+            transaction.add(area / str(number), dataset_dir / folder)
+        during()
+
+
+def whole(text):
+    names = itertools.product(FOLDERS, ("manifest.json", f"shard-{text}"))
+    return {f"{folder}/{name}": text.encode() for folder, name in names}
+
+
+def test_a_file_is_written_and_read_in_part(bucket):
+    path = bucket / "new folder/é.csv"
+    write_file(str(path), b"0123456789")
+    assert pickle.loads(pickle.dumps(path)) == path == epath.Path(str(path))
+    assert (file_size(path), read_range(path, 2, 3), read_range(path, 8, 5)) == (10, b"234", b"89")
+    assert not (bucket / "new").exists()
+    with pytest.raises(FileNotFoundError):
+        read_range(bucket / "absent", 0, 1)
+
+
+def test_brackets_in_a_key_are_no_pattern(s3_folder):
+    write(s3_folder / "run[1]")
+    assert objects(s3_folder / "run[1]") == whole("new")
+
+
+def test_a_misspelt_bucket_is_not_created(s3):
+    with pytest.raises(FileNotFoundError, match="no such bucket"):
+        write_file("s3://tesst/submission.csv", b"")
+    assert s3.ls("") == ["tests"]
+
+
+def test_an_unknown_scheme_is_refused():
+    with pytest.raises(scd.UsageError, match="not a local, gs:// or s3:// path"):
+        to_path("s4://tests/data")
+
+
+def test_a_failed_upload_is_taken_back_and_manifests_go_last(bucket, monkeypatch):
+    copy, order = type(bucket).copy, []
+    for number in range(5):
+        hook = FailAt(number, OSError("The connection broke"))
+
+        def failing(path, target, overwrite, hook=hook):
+            hook()
+            order.append(path.name)
+            copy(path, target, overwrite)
+
+        order.clear()
+        monkeypatch.setattr(type(bucket), "copy", failing)
+        if number < 4:
+            with pytest.raises(OSError, match="broke"):
+                write(bucket)
+            assert not objects(bucket)
+    write(bucket)
+    assert order == ["shard-new"] * 2 + ["manifest.json"] * 2
+    assert objects(bucket) == whole("new")
+
+
+def test_of_two_writers_the_later_is_refused(bucket):
+    with pytest.raises(scd.UsageError, match="cannot be replaced safely"):
+        write(bucket, "slow", during=lambda: write(bucket, "fast"))
+    assert objects(bucket) == whole("fast")
+
+
+def test_a_killed_upload_is_named_and_then_cleared(bucket):
+    claim = bucket / ".landing-0123abcd"
+    write_file(bucket / FOLDERS[0] / "shard-killed", b"killed")
+    for during in (lambda: write_file(claim, b"\n"), pytest.fail):
+        with pytest.raises(scd.DataError, match=f"delete {claim}"):
+            write(bucket, during=during)
+    claim.unlink()
+    write(bucket)
+    assert objects(bucket) == whole("new")
