@@ -47,6 +47,9 @@ def decode_lines(data: bytes, file: str) -> list[str]:
         row = text.count("\n", 0, text.index("\0")) + 1
         problem = "the file holds zero bytes, so it is binary, cut short or damaged"
         raise refusal(file, problem, "Copy it again, or save it as CSV.", row)
+    if decoded.contains_replacement_characters or decoded.detector.chardet_encoding:
+        problem = "the file is binary, or its text is not UTF-8, UTF-16 or Windows-1252"
+        raise refusal(file, problem, "Save it as CSV in UTF-8.")
     # Joined files have byte-order marks in the middle; pasted ids bring zero-width spaces.
     text = text.replace("\ufeff", "").replace("\u200b", "").removesuffix("\x1a")
     # One name must be one text, however its accents and spaces were typed.
@@ -63,7 +66,7 @@ def split_rows(
         DataError: A quote is never closed, or text follows it.
     """
     edge, padding = f"[^{re.escape(delimiter)}]", "[{}]*+".format(" \t".replace(delimiter, ""))
-    padded = re.compile(f'(?<!{edge}){padding}("(?:[^"]++|"")*+"?){padding}(?!{edge})')
+    padded = re.compile(f'(?<!{edge}){padding}("(?:[^"]++|"")*+"?)(?:{padding}(?!{edge}))?')
 
     def unpadded(line: str) -> str:
         """Strict parsing allows no padding around a quoted cell."""

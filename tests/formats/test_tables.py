@@ -89,6 +89,8 @@ REFUSED = {
     "login page": ("\n<!DOCTYPE html>\n<html>", "web page"),
     "zero-filled tail": (CLEAN.encode() + bytes(512), "row 4: .*zero bytes"),
     "cut UTF-16": (CLEAN.encode("utf-16")[:-1], "cut short"),
+    "Shift JIS": ("image_id,label\n1,葉、茎\n".encode("shift_jis"), "not UTF-8"),
+    "text after a padded quote": ('image_id,label\n1.jpg, "3"4\n', "row 2: .*not closed"),
     "cut in a row": (CLEAN + "77.jp", "row 4: .*ends in the middle.*truncated"),
     "unclosed quote": ('image_id,label\n1.jpg,"3\n2.jpg,4\n', "row 2: .*never closed"),
     "text after a quote": ('image_id,label\n1.jpg,"3\n2.jpg,"4"\n', "row 2: .*not closed"),

@@ -51,6 +51,18 @@ def test_a_zip(name, prefix, download, tmp_path, same_as_clean):
     same_as_clean(name, zip_up(download(name), tmp_path / "a.zip", prefix, litter))
 
 
+def test_zips_inside_zips(download, tmp_path, same_as_clean):
+    source = download(CASSAVA)
+    zip_up(source / "train_images", source / "train_images.zip", "train_images/")
+    zip_up(source / "test_images", source / "test_images.zip")
+    for folder in ("train_images", "test_images"):
+        shutil.rmtree(source / folder)
+    same_as_clean(CASSAVA, source)
+    (tmp_path / "outer").mkdir()
+    zip_up(source, tmp_path / "outer/leaves.zip")
+    same_as_clean(CASSAVA, zip_up(tmp_path / "outer", tmp_path / "outer.zip"), overwrite=True)
+
+
 def test_a_zip_in_the_manual_dir(download, tmp_path):
     (tmp_path / "downloads/manual").mkdir(parents=True)
     zip_up(download(CASSAVA), tmp_path / "downloads/manual/archive (1).zip")
