@@ -25,9 +25,11 @@ def command(
         ),
     ],
     split: Annotated[
-        str | None,
+        list[str] | None,
         typer.Option(
-            "--split", metavar="SPLIT", help="Put all records in this split. Default: by file name."
+            "--split",
+            metavar="SPLIT[=PATH]",
+            help="The split of these files, or of all the rest. May repeat. Default: by file name.",
         ),
     ] = None,
     shape: Shapes = None,

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import os
-import struct
 from collections.abc import Callable, Iterator
 from typing import IO, NamedTuple
 
@@ -18,9 +17,11 @@ from sartorius_cassava_datasets.formats.tfrecord import (
     HEADER_BYTES,
     MAX_RECORD_BYTES,
     checksum,
+    header_problem,
+    mask_crc,
+    stated_length,
 )
 
-_HEADER = struct.Struct("<QI")
 _TRUSTED_BYTES = 8 << 20
 """A longer record is checked piece by piece before any memory is spent on it."""
 _PIECE_BYTES = 1 << 20
@@ -57,14 +58,14 @@ def identify(file: IO[bytes]) -> Identity:
     start = file.read(signatures.START_BYTES)
     file.seek(0)
     # This comes first, as the length of a record of 35,615 bytes looks like GZIP's signature.
-    if _length(start) is not None:
+    if stated_length(start) is not None:
         return Identity("", True)
     if not start:
         return Identity("", False, "empty")
     if compression := announced_compression(start):
         inflater = Inflater(file, compression)
         inner = inflater.read(HEADER_BYTES)
-        if _length(inner) is not None:
+        if stated_length(inner) is not None:
             file.seek(0)
             return Identity(compression, True)
         inner += inflater.read(signatures.START_BYTES)
@@ -91,10 +92,10 @@ def _scan_plain(file: IO[bytes]) -> Iterator[Record | Damage]:
     number = offset = wasted = 0
     while offset < size:
         header = file.read(HEADER_BYTES)
-        length = _length(header)
+        length = stated_length(header)
         end = offset + HEADER_BYTES + (length or 0) + FOOTER_BYTES
         if length is None:
-            problem = _header_problem(header)
+            problem = header_problem(header)
             following = _find_header(file, offset + 1, size, size)
         else:
             body: bytes | str = f"{_CUT_SHORT}, which claims {length:,} bytes"
@@ -114,7 +115,7 @@ def _scan_plain(file: IO[bytes]) -> Iterator[Record | Damage]:
             yield Damage(number, offset, f"{problem}, like too many before it", rest_lost=True)
             return
         if length is None and len(header) == HEADER_BYTES:
-            problem += f", and {following - offset:,} bytes from there hold no sound record"
+            problem += f", and {following - offset:,} bytes from there hold no intact record"
         yield Damage(number, offset, problem)
         number, offset = number + 1, following
         file.seek(offset)
@@ -123,9 +124,9 @@ def _scan_plain(file: IO[bytes]) -> Iterator[Record | Damage]:
 def _scan_compressed(stream: Inflater) -> Iterator[Record | Damage]:
     number = offset = 0
     while (header := stream.read(HEADER_BYTES)) or stream.problem:
-        length = _length(header)
+        length = stated_length(header)
         if length is None:
-            yield Damage(number, offset, stream.problem or _header_problem(header), rest_lost=True)
+            yield Damage(number, offset, stream.problem or header_problem(header), rest_lost=True)
             return
         rewind = stream.bookmark() if length > _TRUSTED_BYTES else None
         body = _read_body(stream.read, length, rewind)
@@ -139,20 +140,6 @@ def _scan_compressed(stream: Inflater) -> Iterator[Record | Damage]:
         number, offset = number + 1, offset + HEADER_BYTES + length + FOOTER_BYTES
 
 
-def _length(header: bytes) -> int | None:
-    """The length that a header states, or None if its checksum fails."""
-    if len(header) < HEADER_BYTES:
-        return None
-    length, stated = _HEADER.unpack_from(header)
-    return length if checksum(header[:8]) == stated else None
-
-
-def _header_problem(header: bytes) -> str:
-    if len(header) < HEADER_BYTES:
-        return f"{_CUT_SHORT}'s header"
-    return "the checksum of the record's length is wrong"
-
-
 def _read_body(
     read: Callable[[int], bytes], length: int, rewind: Callable[[], object] | None
 ) -> bytes | str:
@@ -161,7 +148,7 @@ def _read_body(
         crc, left = 0, length
         while left and (piece := read(min(left, _PIECE_BYTES))):
             crc, left = google_crc32c.extend(crc, piece), left - len(piece)
-        if problem := _footer_problem(read(FOOTER_BYTES), _masked(crc), length):
+        if problem := _footer_problem(read(FOOTER_BYTES), mask_crc(crc), length):
             return problem
         if length > MAX_RECORD_BYTES:
             return f"the record has {length:,} bytes; the limit is {MAX_RECORD_BYTES:,}"
@@ -176,12 +163,8 @@ def _footer_problem(footer: bytes, expected: int, length: int) -> str:
     return "" if int.from_bytes(footer, "little") == expected else "the record's checksum is wrong"
 
 
-def _masked(crc: int) -> int:
-    return (((crc >> 15) | (crc << 17)) + 0xA282EAD8) & 0xFFFFFFFF
-
-
 def _find_header(file: IO[bytes], start: int, stop: int, size: int) -> int:
-    """The first offset from `start` at which a sound header lies; `stop` if none is before it."""
+    """The first offset from `start` at which an intact header lies; `stop` if none is before it."""
     for base in range(start, stop, _SEARCH_BYTES):
         file.seek(base)
         data = file.read(min(_SEARCH_BYTES, stop - base) + HEADER_BYTES - 1)
@@ -194,9 +177,9 @@ def _find_header(file: IO[bytes], start: int, stop: int, size: int) -> int:
         crcs = np.full(len(found), google_crc32c.value(bytes(8)), np.uint32)
         for position, table in enumerate(_length_tables()):
             crcs ^= table[(lengths >> 8 * position) & 0xFF]
-        sound = found[((crcs >> 15) | (crcs << 17)) + np.uint32(0xA282EAD8) == words[found + 8]]
-        if len(sound):
-            return base + int(sound[0])
+        intact = found[mask_crc(crcs) == words[found + 8]]
+        if len(intact):
+            return base + int(intact[0])
     return stop
 
 

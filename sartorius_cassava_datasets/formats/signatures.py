@@ -29,7 +29,7 @@ _SIGNATURES = (
     (0, b"8BPS\0\1", "a Photoshop image"),
     (0, b"v/1\1\2", "an OpenEXR image"),
     (344, b"n+1\0", "a NIfTI volume"),
-    (8, b"WAVEfmt", "a WAV sound"),
+    (8, b"WAVEfmt", "WAV audio"),
     (0, b"\x93NUMPY", "a NumPy .npy array"),
     (0, b"PK\x03\x04", "a zip archive"),
     (257, (b"ustar\0", b"ustar  \0"), "a tar archive"),
@@ -59,6 +59,7 @@ class ImageHeader(NamedTuple):
     shape: tuple[int, int, int]
     complete: bool
     """The image's closing marker is there."""
+    palette: bool = False
 
 
 def name_format(start: bytes) -> str:
@@ -99,5 +100,5 @@ def image_header(data: bytes) -> ImageHeader | None:
         if colour_type in _PNG_CHANNELS and 0 < min(height, width) <= max(height, width) < 1 << 31:
             shape = (height, width, _PNG_CHANNELS[colour_type])
             dtype = "uint16" if bits == 16 else "uint8"
-            return ImageHeader("PNG", dtype, shape, data.rfind(b"IEND") > 0)
+            return ImageHeader("PNG", dtype, shape, data.rfind(b"IEND") > 0, colour_type == 3)
     return None

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import struct
-from typing import IO
+from typing import IO, Any
 
 import google_crc32c
 
@@ -15,14 +15,28 @@ FRAMING_BYTES = HEADER_BYTES + FOOTER_BYTES
 MAX_RECORD_BYTES = 1 << 30
 """Several times the largest record in use: a `dense` Sartorius image of 289 MB."""
 
-_HEADER = struct.Struct("<QI")
 _FOOTER = struct.Struct("<I")
 
 
+def mask_crc(crc: Any) -> Any:
+    """What TFRecord files store in place of a CRC32C. Takes an int, or an array of uint32."""
+    return (((crc >> 15) | (crc << 17)) + 0xA282EAD8) & 0xFFFFFFFF
+
+
 def checksum(data: bytes) -> int:
-    """The masked CRC32C that TFRecord files store."""
-    crc = google_crc32c.value(data)
-    return int((((crc >> 15) | (crc << 17)) + 0xA282EAD8) & 0xFFFFFFFF)
+    return mask_crc(google_crc32c.value(data))
+
+
+def stated_length(header: bytes) -> int | None:
+    """The record's length, or None if the header is cut short or its checksum fails."""
+    intact = header[8:HEADER_BYTES] == _FOOTER.pack(checksum(header[:8]))
+    return int.from_bytes(header[:8], "little") if intact else None
+
+
+def header_problem(header: bytes) -> str:
+    if len(header) < HEADER_BYTES:
+        return "the file ends inside the record's header"
+    return "the checksum of the record's length is wrong"
 
 
 def frame(record: bytes) -> tuple[bytes, bytes]:
@@ -40,11 +54,8 @@ def read_record(file: IO[bytes], place: str) -> bytes | None:
     header = file.read(HEADER_BYTES)
     if not header:
         return None
-    if len(header) < HEADER_BYTES:
-        raise _damage(place, "the file ends inside the record's header")
-    length, length_checksum = _HEADER.unpack(header)
-    if checksum(header[:8]) != length_checksum:
-        raise _damage(place, "the checksum of the record's length is wrong")
+    if (length := stated_length(header)) is None:
+        raise _damage(place, header_problem(header))
     if length > MAX_RECORD_BYTES:
         raise _damage(place, f"the record claims {length} bytes; the limit is {MAX_RECORD_BYTES}")
     record = file.read(length)

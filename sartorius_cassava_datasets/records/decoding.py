@@ -95,13 +95,13 @@ def _decode_array(field: Field, data: bytes, features: Features) -> np.ndarray |
     if field.encoding == "tensor":
         tensor = parse_tensor(data)
         if not tensor or tensor.dtype != field.dtype:
-            raise ValueError(f"is no serialized {field.dtype} tensor")
+            raise ValueError(f"is not a serialized {field.dtype} tensor")
         if not fields.fits(tensor.shape, shape):
             raise ValueError(f"is {tensor.shape}, not {shape}")
         return tensor.to_array()
     image = signatures.image_header(data)
     if not image or image.dtype != field.dtype:
-        raise ValueError(f"is no {field.dtype} {field.encoding} image")
+        raise ValueError(f"is not a {field.dtype} {field.encoding} image")
     if not image.complete:
         raise ValueError("is an image cut short")
     if not fields.fits(image.shape[:2], shape[:2]):

@@ -75,7 +75,7 @@ def _pairs(options: Iterable[str], flag: str, example: str) -> Iterator[tuple[st
 def _parse_shape(text: str) -> list[int | None]:
     words = re.findall(r"[^\sx,()\[\]]+", text)
     if not all(re.fullmatch(r"[0-9]{1,12}|-1|None|\?", word) for word in words):
-        raise UsageError(f"{text!r} is no shape. Write it as 520,704,3, with -1 where it varies.")
+        raise UsageError(f"{text!r} is not a valid shape. Write 520,704,3, or -1 where it varies.")
     return [int(word) if word.isdigit() else None for word in words]
 
 
@@ -87,8 +87,8 @@ def _shape(key: str, sizes: Sequence[int | None]) -> Shape:
     except TypeError:
         pass
     raise UsageError(
-        f"{sizes!r} is no shape for {quoted(key)}. Give positive whole numbers, with -1 or None "
-        "where the size varies."
+        f"{sizes!r} is not a valid shape for {quoted(key)}. Give positive whole numbers, with -1 "
+        "or None where the size varies."
     )
 
 
@@ -100,8 +100,8 @@ def _dtype_name(key: str, dtype: Any) -> str:
         return UNDECODED
     if name not in DTYPES:
         raise UsageError(
-            f"{dtype!r} is no dtype for {quoted(key)}. Give one of {', '.join(DTYPES)}, or "
-            f"{UNDECODED} to leave the value undecoded."
+            f"{dtype!r} is not a valid dtype for {quoted(key)}. Give one of {', '.join(DTYPES)}, "
+            f"or {UNDECODED} to leave the value undecoded."
         )
     return name
 

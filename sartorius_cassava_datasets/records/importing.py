@@ -14,10 +14,11 @@ from sartorius_cassava_datasets.errors import DataError, Fault, UsageError
 from sartorius_cassava_datasets.formats.examples import encode_example
 from sartorius_cassava_datasets.formats.paths import PathLike
 from sartorius_cassava_datasets.records import decoding
-from sartorius_cassava_datasets.records.files import Paths
+from sartorius_cassava_datasets.records.files import Paths, find_files
 from sartorius_cassava_datasets.records.hints import Overrides
 from sartorius_cassava_datasets.records.inspection import Inspection, inspect_records, refusal
 from sartorius_cassava_datasets.records.roles import find_roles
+from sartorius_cassava_datasets.records.splits import assign_splits
 from sartorius_cassava_datasets.records.stream import Unreadable
 from sartorius_cassava_datasets.records.text_report import how_to_choose
 from sartorius_cassava_datasets.records.typed_features import TypedKey, typed_keys
@@ -33,15 +34,7 @@ from sartorius_cassava_datasets.wording import counted, quoted
 from sartorius_cassava_datasets.writing.release import publish_records
 
 _NAME = re.compile(r"[a-z][a-z0-9]*(_[a-z0-9]+)*")
-_SPLIT = re.compile(r"[A-Za-z][A-Za-z0-9_]*")
 _VERSION = re.compile(r"(0|[1-9][0-9]*)(\.(0|[1-9][0-9]*)){2}")
-_SPLIT_WORDS = {
-    "validation": re.compile(r"(?<![a-z])(val|valid|validation|dev)(?![a-z])"),
-    "test": re.compile(r"(?<![a-z])test(?![a-z])"),
-    "unlabeled": re.compile(r"(?<![a-z])unlabell?ed(?![a-z])"),
-    "train": re.compile(r"(?<![a-z])train(ing)?(?![a-z])"),
-}
-_FOLD = re.compile(r"(?<![a-z])fold_?([0-9]+)")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -55,7 +48,7 @@ def import_records(
     name: str,
     *,
     data_dir: PathLike | None = None,
-    split: str | None = None,
+    split: str | Sequence[str] | None = None,
     overrides: Overrides | None = None,
     skip_bad: bool = False,
     overwrite: bool = False,
@@ -63,20 +56,18 @@ def import_records(
 ) -> Imported:
     """Imports the files as `NAME[/CONFIG][:VERSION]`, reading them twice.
 
-    Unless `split` puts all the records in one, the splits are taken from the files' names.
+    `split` is what `--split` takes. Without it, the splits are taken from the files' names.
     """
     target = _target(name, data_dir, overwrite)
-    if split is not None and (not _SPLIT.fullmatch(split) or split == "all"):
-        raise UsageError(f"{split!r} is no split name. Use letters, digits and _, but not 'all'.")
-    inspection = inspect_records(paths, overrides=overrides, on_record=on_record)
+    files = find_files(paths).records
+    splits = assign_splits(files, [split] if isinstance(split, str) else split or ())
+    inspection = inspect_records(files, overrides=overrides, on_record=on_record)
     inspection.require_examples()
     if inspection.faults and not skip_bad:
         headline = "Nothing was imported, as some records are bad. --skip-bad leaves them out."
         raise refusal(headline, inspection.faults)
     inspection.require_shapes(how_to_choose)
     keys = typed_keys(inspection.fields, inspection.survey)
-    files = [file.path for file in inspection.survey.files]
-    splits = {split: files} if split else splits_by_name(files)
     skipped: list[dict[str, Any]] = []
 
     def records(split_files: Sequence[str]) -> Iterator[bytes]:
@@ -106,31 +97,6 @@ def import_records(
         overwrite=overwrite,
     )
     return Imported(prepared, inspection)
-
-
-def splits_by_name(paths: Sequence[str]) -> dict[str, list[str]]:
-    """Sorts files into splits by a word in their name, else in their folder's, else into train."""
-    # One folder's name tells no files apart, and may be anything: `test_run`.
-    depth = 2 if len(set(map(os.path.dirname, paths))) > 1 else 1
-    names = [re.split(r"[/\\]", path.lower())[::-1][:depth] for path in paths]
-    # In `fold0_train` and `fold0_valid` the fold only says which split of the data this is.
-    folds_count = not any(_SPLIT_WORDS["validation"].search(parts[0]) for parts in names)
-    splits: dict[str, list[str]] = {}
-    for path, parts in zip(paths, names, strict=True):
-        found = next(filter(None, (_split_in(part, folds_count) for part in parts)), "train")
-        splits.setdefault(found, []).append(path)
-    return splits
-
-
-def _split_in(name: str, folds_count: bool) -> str | None:
-    """The last such word decides: `test_run-train.tfrecord` is training data."""
-    words = [
-        (m.start(), split) for split, word in _SPLIT_WORDS.items() for m in word.finditer(name)
-    ]
-    split = max(words)[1] if words else None
-    if folds_count and split in (None, "train") and (fold := _FOLD.search(name)):
-        return f"fold{int(fold[1])}"
-    return split
 
 
 def _target(name: str, data_dir: PathLike | None, overwrite: bool) -> DatasetName:

@@ -8,6 +8,7 @@ from __future__ import annotations
 import glob
 import itertools
 from collections.abc import Iterator, Sequence
+from os.path import commonprefix
 
 from sartorius_cassava_datasets.formats.paths import is_local
 from sartorius_cassava_datasets.records.fields import ARRAY_ENCODINGS, Field
@@ -110,15 +111,15 @@ def _decoder(field: Field, value: str) -> str:
 
 def _sources(files: Sequence[RecordFile]) -> Iterator[str]:
     """One dataset for each run of files that are read alike, and one for each damaged file."""
-    usable = [file for file in files if file.sound_start != 0]
+    usable = [file for file in files if file.intact_start != 0]
     for (compression, damaged), run in itertools.groupby(
-        usable, lambda file: (file.compression, file.sound_start and file.path)
+        usable, lambda file: (file.compression, file.intact_start and file.path)
     ):
         group = list(run)
         option = f', compression_type="{compression}"' if compression else ""
         source = f"tf.data.TFRecordDataset({_file_list([file.path for file in group])}{option})"
         if damaged:
-            source += f".take({group[0].sound_start})"
+            source += f".take({group[0].intact_start})"
         if damaged and compression:  # TensorFlow inflates ahead, and so meets the damage sooner.
             source += ".ignore_errors(log_warning=True)"
         yield source
@@ -127,8 +128,8 @@ def _sources(files: Sequence[RecordFile]) -> Iterator[str]:
 def _file_list(paths: list[str]) -> str:
     """A pattern if one finds exactly these files, else the list of them."""
     if len(paths) > _FILES_LISTED and all(map(is_local, paths)):
-        start = _shared_start(paths)
-        end = _shared_start([path[len(start) :][::-1] for path in paths])[::-1]
+        start = commonprefix(paths)  # noqa: RUF071 (a pattern may start anywhere)
+        end = commonprefix([path[len(start) :][::-1] for path in paths])[::-1]  # noqa: RUF071
         pattern = f"{glob.escape(start)}*{glob.escape(end)}"
         if sorted(glob.glob(pattern)) == paths:
             return f"sorted(glob.glob({_literal(pattern)}))"
@@ -136,8 +137,3 @@ def _file_list(paths: list[str]) -> str:
     if len(paths) == 1:
         return f"[{literals[0]}]"
     return "[\n" + "".join(f"    {literal},\n" for literal in literals) + "]"
-
-
-def _shared_start(texts: list[str]) -> str:
-    pairs = zip(min(texts), max(texts), strict=False)
-    return "".join(pair[0] for pair in itertools.takewhile(lambda p: p[0] == p[1], pairs))

@@ -35,7 +35,7 @@ def candidate_sets(keys: Iterable[str]) -> list[SizeKeys]:
 
 
 def stated_sizes(features: Features, keys: SizeKeys) -> tuple[int, ...] | None:
-    """The dimensions that one record states under `keys`; None if they are no dimensions."""
+    """The dimensions that one record states under `keys`; None if they are not dimensions."""
     sizes: list[int] = []
     for key in keys:
         values = features[key].int64_list.value if key in features else ()

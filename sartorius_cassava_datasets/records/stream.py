@@ -19,7 +19,7 @@ from sartorius_cassava_datasets.wording import listed, printable, quoted
 Features = Mapping[str, Any]
 """A parsed example: each key's `tf.train.Feature`."""
 
-_COPY_AGAIN = "Copy or write the file again, or import what is sound with --skip-bad."
+_COPY_AGAIN = "Copy or write the file again, or import the intact records with --skip-bad."
 
 
 class Place(NamedTuple):
@@ -60,7 +60,7 @@ class RecordFile:
     compression: str = ""
     examples: int = 0
     unreadable: int = 0
-    sound_start: int | None = None
+    intact_start: int | None = None
     """How many examples come before the first thing that is not one; None if nothing is amiss."""
     bytes_read: int = 0
     finished: bool = False
@@ -73,8 +73,8 @@ def read_examples(file: RecordFile) -> Iterator[Example | Unreadable]:
             file.examples += 1
         else:
             file.unreadable += 1
-            if file.sound_start is None:
-                file.sound_start = file.examples
+            if file.intact_start is None:
+                file.intact_start = file.examples
         yield item
     file.finished = True
 
@@ -85,7 +85,7 @@ def identify_unread(file: RecordFile) -> None:
         with open_file(file.path) as handle:
             identity = record_scanning.identify(handle)
         file.compression = identity.compression
-        file.sound_start = None if identity.starts_with_record else 0
+        file.intact_start = None if identity.starts_with_record else 0
 
 
 def _items(file: RecordFile) -> Iterator[Example | Unreadable]:
@@ -120,9 +120,9 @@ def _other_file(path: str, name: str, compression: str = "") -> Unreadable:
     if name:
         packed = name.partition(",")[0].endswith(("archive", "stream"))
         remedy = "Unpack it first." if packed else "Leave it out."
-        return Unreadable(place, "not-tfrecord", f"this is no TFRecord file but {name}", remedy)
+        return Unreadable(place, "not-tfrecord", f"this is not a TFRecord file but {name}", remedy)
     where = f"its {compression} stream starts with no" if compression else "it holds no"
-    problem = f"this is no TFRecord file, or one damaged from its start: {where} sound record"
+    problem = f"this is not a TFRecord file, or is damaged from its start: {where} intact record"
     return Unreadable(place, "not-tfrecord", problem, "Copy it again, or leave it out.")
 
 
@@ -141,10 +141,12 @@ def _parse(place: Place, data: bytes) -> Example | Unreadable:
     if message is not None and (message.context.feature or data in (b"", b"\n\0")):
         return Example(place, message.context.feature, data)
     if tensor := parse_tensor(data):
-        problem = f"the record is no Example but a serialized {tensor.dtype} tensor {tensor.shape}"
+        problem = (
+            f"the record is not an Example but a serialized {tensor.dtype} tensor {tensor.shape}"
+        )
         return Unreadable(place, "not-example", problem, "Read it with tf.io.parse_tensor.")
     name = signatures.name_format(data[: signatures.START_BYTES]) or "other bytes"
-    problem = f"the record is no tf.train.Example but {name}"
+    problem = f"the record is not a tf.train.Example but {name}"
     return Unreadable(place, "not-example", problem, "tf.data.TFRecordDataset gives it as it is.")
 
 

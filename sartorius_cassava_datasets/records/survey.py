@@ -210,7 +210,7 @@ def survey_files(
     limit: int | None = None,
     on_record: Callable[[int], object] = lambda size: None,
 ) -> Survey:
-    """Reads the files in order, or their first `limit` records, whether sound or not."""
+    """Reads the files in order, or their first `limit` records, whether intact or not."""
     survey = Survey()
     survey.files = [RecordFile(path) for path in paths]
     items = (item for file in survey.files for item in stream.read_examples(file))

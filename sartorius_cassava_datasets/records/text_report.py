@@ -67,8 +67,8 @@ def _key(field: Field, key: dict[str, Any], records: int) -> Iterator[str]:
     if key["values_per_record"] != [1, 1]:
         facts.append(f"{span(*key['values_per_record'])} values each")
     if key["bytes_per_value"]:
-        unit = "byte" if key["bytes_per_value"] == [1, 1] else "bytes"
-        facts.append(f"{span(*key['bytes_per_value'])} {unit}")
+        low, high = key["bytes_per_value"]
+        facts.append(f"{low:,} to " * (low < high) + counted(high, "byte"))
     if key["range"]:
         low, high = key["range"]
         facts.append(f"{'always' if low == high else 'range'} {span(low, high)}")

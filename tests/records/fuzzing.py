@@ -151,7 +151,7 @@ def fuzz_content(seed, path):
 
 
 def fuzz_readers(seed, path):
-    """The printed parser reads every example, and the other readers agree on the sound ones."""
+    """The printed parser reads every example, and the other readers agree on the intact ones."""
     import tensorflow_datasets as tfds
 
     from sartorius_cassava_datasets.records.importing import import_records

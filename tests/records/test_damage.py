@@ -146,7 +146,7 @@ def test_the_parser_runs_on_a_corrupt_gzip_stream(path, tmp_path):
     assert (start, last) == (list(range(len(start))), 9)
 
 
-def test_a_bad_record_in_a_sound_gzip_stream_is_passed(path):
+def test_a_bad_record_in_an_intact_gzip_stream_is_passed(path):
     flip(path, SIZE + 60)
     path.write_bytes(gzip.compress(path.read_bytes()))
     report = described(path)
@@ -190,17 +190,17 @@ def test_overlapping_false_headers_are_not_followed_for_ever(path):
     [
         (b"", "the file is empty"),
         (gzip.compress(b""), "the file is empty"),
-        (b"image_id,label\n1.jpg,3\n", "no TFRecord file but text"),
+        (b"image_id,label\n1.jpg,3\n", "not a TFRecord file but text"),
         (gzip.compress(b"image_id,label\n"), "but text, compressed with GZIP"),
-        (b"x^2 + y^2, which starts like ZLIB", "no TFRecord file but text"),
+        (b"x^2 + y^2, which starts like ZLIB", "not a TFRecord file but text"),
         (b"version https://git-lfs.github.com/spec/v1\n", "a Git LFS pointer"),
         (b"\xff\xd8\xff\xe0" + bytes(50), "a JPEG image"),
-        (bytes(range(256)) * 4, "this is no TFRecord file"),
-        (b"\0", "this is no TFRecord file"),
+        (bytes(range(256)) * 4, "this is not a TFRecord file"),
+        (b"\0", "this is not a TFRecord file"),
     ],
     ids=range(9),
 )
-def test_what_is_no_tfrecord_is_named(path, run_scd, content, words):
+def test_what_is_not_a_tfrecord_is_named(path, run_scd, content, words):
     path.write_bytes(content)
     run = run_scd("inspect", path)
     assert (run.code, words in run.stdout) == (1, True)
@@ -215,14 +215,14 @@ def test_a_zip_of_records_is_named_and_not_searched(path, tmp_path):
     assert (report["records"], report["findings"][0]["remedy"]) == (0, "Unpack it first.")
 
 
-def test_records_that_are_no_examples_are_named(tmp_path):
+def test_records_that_are_not_examples_are_named(tmp_path):
     sequence = tf.train.SequenceExample()
     sequence.context.feature["video"].bytes_list.value.append(b"a")
     sequence.feature_lists.feature_list["frames"].feature.add().int64_list.value.append(1)
     cases = {
         sequence.SerializeToString(): "SequenceExample (feature lists: `frames`; context: `video`)",
         plain.tensor(tf.zeros([2, 5])): "a serialized float32 tensor (2, 5)",
-        b"just a line": "no tf.train.Example but text",
+        b"just a line": "not a tf.train.Example but text",
     }
     for record, words in cases.items():
         report = described(plain.write(tmp_path / "a.tfrec", [record] * 3))

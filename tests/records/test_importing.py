@@ -10,7 +10,7 @@ import tensorflow as tf
 import tensorflow_datasets as tfds
 
 import sartorius_cassava_datasets as scd
-from sartorius_cassava_datasets.records.importing import splits_by_name
+from sartorius_cassava_datasets.records.splits import splits_by_name
 from tests.records import plain
 from tests.records.helpers import assert_same, described, parsed
 
@@ -62,9 +62,9 @@ def test_awkward_values_come_back_as_every_reader_gives_them(run_import, tmp_pat
 
 
 def test_bad_records_stop_an_import_or_are_counted(run_import, run_scd, tmp_path):
-    sound = plain.jpeg(plain.photo(0, 64, 64))
-    ruined = sound[:-200] + b"\xff\xd9"  # Only decoding shows it.
-    rows = [{"id": n, "image": ruined if n == 3 else sound} for n in range(6)]
+    intact = plain.jpeg(plain.photo(0, 64, 64))
+    ruined = intact[:-200] + b"\xff\xd9"  # Only decoding shows it.
+    rows = [{"id": n, "image": ruined if n == 3 else intact} for n in range(6)]
     rows[4]["id"] = b"four"
     path = plain.write(tmp_path / "a.tfrec", rows)
     data = bytearray(path.read_bytes())
@@ -118,15 +118,70 @@ def test_another_tools_dataset_is_never_overwritten(run_import, tmp_path):
 @pytest.mark.parametrize(
     "splits",
     [
-        {"train": ["d/ld_train00-9.tfrec", "d/latest.tfrec"], "test": ["d/ld_test00-1.tfrec"]},
+        {
+            "train": ["d/ld_train00-9.tfrec", "d/ld_train01-8.tfrec"],
+            "test": ["d/ld_test00-1.tfrec"],
+        },
         {"train": ["test/fold0_train.tfrec"], "validation": ["test/fold0_valid.tfrec"]},
         {"fold0": ["d/train_fold0.tfrec"], "fold1": ["d/cells-fold1.tfrecord-00000-of-00008"]},
         {"train": ["test_run/0.tfrec", "test_run/1.tfrec"]},
         {"train": ["train_tfrecords/0.tfrec"], "test": ["test_tfrecords/0.tfrec"]},
+        {"train": ["Split-train/data-0.gz"], "eval": ["Split-eval/data-0.gz"]},
+        {"train": ["training.tfrecords"], "test": ["testing.tfrecords"]},
+        {"train": ["coco_train2017.record"], "validation": ["coco_val2017.record"]},
+        {"train": ["train/a/cats.tfrec", "train/b/dogs.tfrec"], "holdout": ["held-out/a/0.tfrec"]},
+        {"train": ["train.tfrec"], "holdout": ["train_holdout.tfrec"]},
+        {"train": ["myTrainSet.tfrec"], "validation": ["devset.tfrec"], "eval": ["myEval.tfrec"]},
+        {"train": ["test_run-train.tfrec"], "test": ["test_run-test.tfrec"]},
+        {"train": ["train_fold0.tfrec", "train_fold1.tfrec"], "eval": ["eval_fold2.tfrec"]},
+        {"train": ["part-0-of-2-0a1b2c3d4e.tfrecord", "part-1-of-2-ffe09b7c1d.tfrecord.gz"]},
+        {"train": ["train/cats.tfrec", "train/dogs.tfrec"]},
+        {"train": ["2019/cells.tfrec", "2020/cells.tfrec"]},
+        {"eval": ["Split-eval/part-0.tfrec", "Split-eval/part-1.tfrec"]},
     ],
 )
 def test_splits_follow_the_names(splits):
     assert splits_by_name([path for paths in splits.values() for path in paths]) == splits
+
+
+@pytest.mark.parametrize(
+    "paths",
+    [
+        "train.tfrec leaderboard.tfrec",
+        "train.tfrec 0.tfrec",
+        "train2014.tfrec minival2014.tfrec",
+        "train.tfrec train_probe.tfrec",
+        "train.tfrec val_from_train.tfrec",
+        "train/0.tfrec eval/train-0.tfrec",
+        "train/0.tfrec private/0.tfrec",
+        "lernen.tfrec pruefen.tfrec",
+        "a/x/0.tfrec b/x/0.tfrec",
+        "fold0.tfrec rest.tfrec",
+        "fold0_train.tfrec fold0_val.tfrec fold1_train.tfrec fold1_val.tfrec",
+    ],
+)
+def test_files_that_may_be_held_out_never_join_train(paths):
+    with pytest.raises(scd.UsageError, match=r"split is unclear for .*--split NAME=PATH"):
+        splits_by_name(paths.split())
+
+
+def test_files_are_given_their_splits_on_request(run_import, tmp_path):
+    names = ["fit", "more", "probe"]
+    files = [plain.write(tmp_path / f"in/{name}.tfrec", [{"id": len(name)}]) for name in names]
+    arguments = [tmp_path / "in", "--name", "mine", "--split", f"probe={tmp_path}/in/p*"]
+    stranger = plain.write(tmp_path / "other.tfrec", [{"id": 0}])
+    for extra, words in [
+        ([], "split is unclear"),
+        (["--split", f"b={files[2]}"], "two splits"),
+        (["--split", "a", "--split", "b"], "two splits"),
+        (["--split", f"b={stranger}"], "not being imported"),
+        (["--split", "all"], "not a valid split name"),
+    ]:
+        run = run_import(*arguments, *extra)
+        assert (run.code, words in run.stderr) == (2, True)
+    assert run_import(*arguments, "--split", "train").code == 0
+    assert_same(load(tmp_path), [{"id": 3}, {"id": 4}])
+    assert_same(load(tmp_path, split="probe"), [{"id": 5}])
 
 
 def test_our_own_shards_are_read_as_tfds_reads_them(prepare, run_import, tmp_path):
