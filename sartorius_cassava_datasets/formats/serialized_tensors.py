@@ -57,7 +57,7 @@ def parse_tensor(data: bytes) -> SerializedTensor | None:
     if len(data) < 4 or data[0] != _DTYPE << 3 or data[1] not in _DTYPES:
         return None
     try:
-        return _parse(_DTYPES[data[1]], _fields(memoryview(data)[2:]))
+        return _parse(_DTYPES[data[1]], delimited_fields(memoryview(data)[2:]))
     except (ValueError, IndexError):
         return None
 
@@ -67,7 +67,7 @@ def _parse(dtype: str, fields: Iterator[tuple[int, memoryview]]) -> SerializedTe
     if number != _SHAPE:
         return None
     shape: list[int] = []
-    for number, dimension in _fields(dimensions):
+    for number, dimension in delimited_fields(dimensions):
         if number != _DIMENSION or len(shape) == _MAX_RANK or (dimension and dimension[0] != 8):
             return None
         shape.append(_read_varint(dimension, 1)[0] if dimension else 0)
@@ -93,7 +93,7 @@ def _parse(dtype: str, fields: Iterator[tuple[int, memoryview]]) -> SerializedTe
     return SerializedTensor(dtype, tuple(shape), content)
 
 
-def _fields(data: memoryview) -> Iterator[tuple[int, memoryview]]:
+def delimited_fields(data: memoryview) -> Iterator[tuple[int, memoryview]]:
     """Yields the number and content of each field of a message that has only delimited ones."""
     position = 0
     while position < len(data):

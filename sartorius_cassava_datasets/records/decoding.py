@@ -18,6 +18,7 @@ from sartorius_cassava_datasets.records.stream import Example, Features, RecordF
 from sartorius_cassava_datasets.wording import quoted
 
 _MODES = {1: "L", 3: "RGB", 4: "RGBA"}
+_NUMPY_DTYPES = {"string": "object", "bfloat16": "float32"}
 
 
 class Decoded(NamedTuple):
@@ -53,8 +54,8 @@ def decode_image(field: Field, data: bytes) -> np.ndarray:
             return pixels
     try:
         with warnings.catch_warnings(action="ignore"), Image.open(io.BytesIO(data)) as image:
-            wide = image.mode.startswith("I")
-            pixels = np.asarray(image if wide else image.convert(_MODES[channels]))
+            as_is = image.mode.startswith("I") or (image.mode == "P" and field.palette_indexes)
+            pixels = np.asarray(image if as_is else image.convert(_MODES[channels]))
     except (OSError, SyntaxError, Image.DecompressionBombError) as error:
         raise ValueError(f"the image cannot be decoded ({error})") from error
     return pixels.reshape(*pixels.shape[:2], -1)
@@ -73,25 +74,26 @@ def _decode(field: Field, features: Features) -> Any:
     if field.encoding in ARRAY_ENCODINGS:
         return _decode_array(field, values[0], features)
     if field.storage == "bytes":
-        return np.array(list(values), object).reshape(field.free_dimensions)
+        return np.array(list(values), object).reshape(field.dimensions())
     if not fields.fills(len(values), field.shape or ()):
         raise ValueError(f"has {len(values)} values, which do not make {field.shape}")
-    return np.asarray(values).astype(field.dtype, copy=False).reshape(field.free_dimensions)
+    return np.asarray(values).astype(field.dtype, copy=False).reshape(field.dimensions())
 
 
 def _decode_array(field: Field, data: bytes, features: Features) -> np.ndarray | bytes:
     shape = field.shape or ()
     if field.optional and not data:
-        return np.zeros(field.blank_shape, numpy_dtype(field))
+        return np.zeros(field.blank_shape, _NUMPY_DTYPES.get(field.dtype, field.dtype))
     if field.encoding == "raw":
-        if field.size_keys:
-            stated = size_keys.stated_sizes(features, field.size_keys)
-            shape = (*(field.in_order(stated) if stated else ()), *shape[field.stated_rank :])
+        stated = size_keys.stated_sizes(features, field.size_keys)
+        if field.size_keys and len(stated) != field.stated_rank:
+            raise ValueError("has no valid size beside it")
+        shape = tuple(None if size < 0 else size for size in field.dimensions(stated))
         if signatures.image_header(data) or parse_tensor(data):
             raise ValueError("is encoded, where the other records have a raw buffer")
         if not fields.fills(len(data) / np.dtype(field.dtype).itemsize, shape):
             raise ValueError(f"has {len(data):,} bytes, which do not make {field.dtype} {shape}")
-        return np.frombuffer(data, field.dtype).reshape([-1 if n is None else n for n in shape])
+        return np.frombuffer(data, field.dtype).reshape(field.dimensions(stated))
     if field.encoding == "tensor":
         tensor = parse_tensor(data)
         if not tensor or tensor.dtype != field.dtype:
@@ -107,7 +109,3 @@ def _decode_array(field: Field, data: bytes, features: Features) -> np.ndarray |
     if not fields.fits(image.shape[:2], shape[:2]):
         raise ValueError(f"is {image.shape}, not {shape}")
     return data
-
-
-def numpy_dtype(field: Field) -> str:
-    return {"string": "object", "bfloat16": "float32"}.get(field.dtype, field.dtype)

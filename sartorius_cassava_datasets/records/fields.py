@@ -1,4 +1,4 @@
-"""How one key is to be decoded: the plan that the parser, the reader and the importer follow."""
+"""How one key is to be decoded. The parser, the reader and the importer all follow it."""
 
 from __future__ import annotations
 
@@ -8,6 +8,8 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple, TypeVar
 
+import numpy as np
+
 from sartorius_cassava_datasets.records.size_keys import SizeKeys
 
 Shape = tuple[int | None, ...]
@@ -15,6 +17,7 @@ T = TypeVar("T")
 
 IMAGE_ENCODINGS = ("JPEG", "PNG", "JPEG or PNG")
 ARRAY_ENCODINGS = (*IMAGE_ENCODINGS, "tensor", "raw")
+STORED_DTYPES = {"int64": "int64", "float": "float32", "bytes": "string"}
 FILLERS = {"int64": -1, "float": math.nan, "bytes": b""}
 """What stands in for a single value in a record that lacks the key."""
 
@@ -55,12 +58,16 @@ class Field:
     """How many dimensions they give."""
     width_first: bool = False
     """They give the width before the height, as Pillow's `size` does."""
+    planes_first: bool = False
+    """A raw buffer holds one channel or mask after another: (planes, height, width)."""
+    palette_indexes: bool = False
+    """A palette PNG is read as its indexes, not its colours."""
     sometimes_absent: bool = False
     """Some records lack the key, and get a filler in its place."""
     optional: bool = False
     """Some records have no image, tensor or buffer, and get an array without elements."""
     basis: str = ""
-    """What a raw buffer's dtype and shape were taken from."""
+    """What the dtype and shape were taken from, unless the value states them."""
     guessed: bool = False
     choices: tuple[Form, ...] = ()
     """If the user has to choose a shape, the likeliest ones."""
@@ -79,13 +86,21 @@ class Field:
         return tuple(size or 0 for size in self.decoded_shape or (0,))
 
     @property
-    def free_dimensions(self) -> list[int]:
-        """What to reshape to, after the dimensions that `size_keys` give."""
-        return [-1 if size is None else size for size in (self.shape or ())[self.stated_rank :]]
+    def filler(self) -> str:
+        """In words, what a record that lacks the key reads as."""
+        if self.encoding in ARRAY_ENCODINGS or self.count != 1:
+            return "an array without elements"
+        return {"int64": "-1", "float": "NaN", "bytes": "an empty string"}[self.storage]
 
-    def in_order(self, stated: Sequence[T]) -> list[T]:
-        """What the size keys state, in the order of the buffer's dimensions."""
-        return [stated[1], stated[0], *stated[2:]] if self.width_first else list(stated)
+    def dimensions(self, stated: Sequence[T] = ()) -> list[T | int]:
+        """What to reshape to, given what `size_keys` state; -1 for the size that is left open."""
+        sizes: list[T | int] = [-1 if size is None else size for size in self.shape or ()]
+        axes = [1, 2, 0] if self.planes_first else list(range(len(sizes)))
+        if self.width_first:
+            axes[:2] = axes[1], axes[0]
+        for axis, size in zip(axes, stated, strict=False):
+            sizes[axis] = size
+        return sizes
 
     def loosened(self) -> Field | None:
         """A reading that suits every record, the odd ones too; None if there is none."""
@@ -110,6 +125,11 @@ def fills(elements: float, pattern: Shape) -> bool:
     """Whether so many elements can be given this shape."""
     known = math.prod(size for size in pattern if size is not None)
     return elements % known == 0 if None in pattern and known else elements == known
+
+
+def whole_values(data: bytes, dtype: str) -> np.ndarray:
+    """As many values as a sample of a buffer holds."""
+    return np.frombuffer(data, dtype, count=len(data) // np.dtype(dtype).itemsize)
 
 
 def named_like_label(key: str) -> bool:

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
-from sartorius_cassava_datasets.records import fields, raw_guessing
+from sartorius_cassava_datasets.records import fields
 from sartorius_cassava_datasets.records.fields import ARRAY_ENCODINGS, Field
 from sartorius_cassava_datasets.records.stream import Place
 from sartorius_cassava_datasets.records.survey import KeySurvey, Kind, Survey
@@ -120,9 +120,7 @@ def _disagreements(field: Field, key: KeySurvey) -> Iterator[Finding]:
         yield finding
     elif field.disagreement and field.size_keys:
         ratios = key.fits[field.size_keys].ratios
-        odd = [
-            t for ratio, t in ratios.seen.items() if ratio not in (0, raw_guessing.usual(ratios))
-        ]
+        odd = [t for ratio, t in ratios.seen.items() if ratio not in (0, ratios.usual)]
         count = counted(sum(tally.count for tally in odd) + ratios.rest.count, "record")
         stated = listed([quoted(size_key) for size_key in field.size_keys])
         places = tuple(place for tally in odd for place in tally.places)[:_PLACES_SHOWN]
@@ -152,14 +150,17 @@ def _oddities(field: Field, key: KeySurvey, schema: Sequence[Field]) -> Iterator
     if key.missing.count:
         total = counted(key.missing.count + key.present, "record")
         problem = f"is missing in {key.missing.count:,} of {total}"
-        yield note("missing", problem, f"There it reads as {_filler(field)}.", key.missing.places)
+        yield note("missing", problem, f"There it reads as {field.filler}.", key.missing.places)
     if field.optional and field.encoding in ARRAY_ENCODINGS and 0 in key.lengths.seen:
         empty = key.lengths.seen[0]
         problem = f"is empty in {counted(empty.count, 'record')}"
-        yield note("empty-value", problem, f"There it reads as {_filler(field)}.", empty.places)
+        yield note("empty-value", problem, f"There it reads as {field.filler}.", empty.places)
     if key.not_finite.count:
         problem = f"holds NaN or infinity in {counted(key.not_finite.count, 'record')}"
         yield note("not-finite", problem, "", key.not_finite.places)
+    if field.encoding == "text" and fields.named_like_picture(field.key) and key.spells_bytes:
+        problem = "looks like base64, hexadecimal or decimal text, and is left as text"
+        yield note("encoded-text", problem, "tf.io.decode_base64 reads URL-safe base64.")
     if not field.disagreement:
         yield from _variations(field, key)
     if _is_one_row(field, schema):
@@ -189,12 +190,6 @@ def _variations(field: Field, key: KeySurvey) -> Iterator[Finding]:
                 remedy = f"All are decoded as {field.shape}."
             finding = _split(field, kind, groups, verb)
             yield dataclasses.replace(finding, remedy="Both are decoded." if shown else remedy)
-
-
-def _filler(field: Field) -> str:
-    if field.encoding in ARRAY_ENCODINGS or field.count != 1:
-        return "an array without elements"
-    return {"int64": "-1", "float": "NaN", "bytes": "an empty string"}[field.storage]
 
 
 def _is_one_row(field: Field, schema: Sequence[Field]) -> bool:

@@ -11,13 +11,20 @@ from collections.abc import Iterator, Sequence
 from os.path import commonprefix
 
 from sartorius_cassava_datasets.formats.paths import is_local
-from sartorius_cassava_datasets.records.fields import ARRAY_ENCODINGS, Field
+from sartorius_cassava_datasets.records.fields import ARRAY_ENCODINGS, STORED_DTYPES, Field
 from sartorius_cassava_datasets.records.inspection import Inspection
 from sartorius_cassava_datasets.records.stream import RecordFile
 
-_TF_DTYPES = {"bytes": "tf.string", "int64": "tf.int64", "float": "tf.float32"}
 _FILLERS = {"bytes": 'b""', "int64": "-1", "float": 'float("nan")'}
 _FILES_LISTED = 3
+_PALETTE_DECODER = """import io
+import numpy as np
+from PIL import Image
+
+def palette_indexes(png):  # TensorFlow's decoder gives only colours.
+    image = Image.open(io.BytesIO(png))
+    return np.atleast_3d(image if image.mode == "P" else image.convert("L"))
+"""
 
 
 def parser_source(inspection: Inspection) -> str | None:
@@ -27,7 +34,10 @@ def parser_source(inspection: Inspection) -> str | None:
     if not fields:
         return None
     lines = ["import glob"] if any("glob.glob(" in source for source in sources) else []
-    lines += ["import tensorflow as tf", "", "FEATURES = {"]
+    lines += ["import tensorflow as tf", ""]
+    if any(field.palette_indexes for field in fields):
+        lines[-1:] = [_PALETTE_DECODER]
+    lines.append("FEATURES = {")
     for field in inspection.fields:
         loose = field.loosened()
         if loose is None:
@@ -58,7 +68,7 @@ def _literal(text: str) -> str:
 
 
 def _specification(field: Field) -> str:
-    dtype = _TF_DTYPES[field.storage]
+    dtype = f"tf.{STORED_DTYPES[field.storage]}"
     if field.count is None:
         return f"tf.io.FixedLenSequenceFeature([], {dtype}, allow_missing=True)"
     default = f", default_value={_FILLERS[field.storage]}" if field.sometimes_absent else ""
@@ -76,8 +86,8 @@ def _decoding(field: Field) -> Iterator[str]:
     code = value
     if field.encoding == "numbers":
         if field.shape != (() if field.count == 1 else (field.count,)):
-            code = f"tf.reshape({code}, {field.free_dimensions})"
-        if f"tf.{field.dtype}" != _TF_DTYPES[field.storage]:
+            code = f"tf.reshape({code}, {field.dimensions()})"
+        if field.dtype != STORED_DTYPES[field.storage]:
             code = f"tf.cast({code}, tf.{field.dtype})"
     elif field.encoding in ARRAY_ENCODINGS:
         code = _decoder(field, value)
@@ -96,11 +106,12 @@ def _decoder(field: Field, value: str) -> str:
         return f"tf.io.parse_tensor({value}, tf.{field.dtype})"
     if field.encoding == "raw":
         sizes = [f"example[{_literal(key)}]" for key in field.size_keys]
-        if len(sizes) == 1:
+        if len(sizes) < field.stated_rank:
             sizes = [f"{sizes[0]}[{axis}]" for axis in range(field.stated_rank)]
-        sizes = field.in_order(sizes) if sizes else []
-        shape = ", ".join([*sizes, *map(str, field.free_dimensions)])
+        shape = ", ".join(map(str, field.dimensions(sizes)))
         return f"tf.reshape(tf.io.decode_raw({value}, tf.{field.dtype}), [{shape}])"
+    if field.palette_indexes:
+        return f"tf.numpy_function(palette_indexes, [{value}], tf.uint8)"
     arguments = f"{value}, channels={(field.shape or ())[-1]}"
     if field.encoding == "JPEG":
         return f"tf.io.decode_jpeg({arguments})"

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
@@ -20,7 +20,7 @@ def guess_dtype(samples: Sequence[bytes], item_limit: int) -> str | None:
     """
     if not samples:
         return None
-    data = np.frombuffer(b"".join(sample[: len(sample) // 8 * 8] for sample in samples), np.uint8)
+    data = _joined(samples)
     if not data.any():
         return "uint8"
     with np.errstate(all="ignore"):
@@ -34,15 +34,35 @@ def guess_dtype(samples: Sequence[bytes], item_limit: int) -> str | None:
                 return "float32"
         for dtype, bits in (("int64", 32), ("int32", 20)):
             # A mask of a wide type uses its lowest byte only; a stack of masks uses any.
-            bound = 1 << (8 if is_binary(samples) else bits)
-            if item_limit % np.dtype(dtype).itemsize == 0 and _are_small(data.view(dtype), bound):
+            bounds = (0, 1 << 8) if is_binary(samples) else (-1 << bits, 1 << bits)
+            if item_limit % np.dtype(dtype).itemsize == 0 and _within(data.view(dtype), *bounds):
                 return dtype
         # In RGBA, too, even bytes are unlike odd ones; but there the odd ones differ as well.
         if item_limit % 2 == 0 and _unlike(data[::2], data[1::2]):
             if _unlike(data[1::4], data[3::4]) or (is_binary(samples) and data[1::2].any()):
                 return "uint8"
-            return "float16" if _are_half_pixels(data.view("<f2")) else "uint16"
+            return dtype_of_size(samples, 2)
     return "uint8"
+
+
+def dtype_of_size(samples: Sequence[bytes], size: int) -> str | None:
+    """The likeliest dtype whose values take so many bytes; None if there is none."""
+    data = _joined(samples)
+    with np.errstate(all="ignore"):
+        if size in (4, 8):
+            floats = not data.any() or _are_floats(data, f"<f{size}")
+            return f"{'float' if floats else 'int'}{8 * size}"
+        if size == 2 and data.any():
+            if _are_half_pixels(data.view("<f2")):
+                return "float16"
+            signed = data.view("<i2")
+            if -(1 << 13) < signed.min() < -1 and signed.max() < 1 << 14:
+                return "int16"
+    return {1: "uint8", 2: "uint16"}.get(size)
+
+
+def _joined(samples: Sequence[bytes]) -> np.ndarray:
+    return np.frombuffer(b"".join(s + bytes(-len(s) % 8) for s in samples), np.uint8)
 
 
 def is_binary(samples: Sequence[bytes]) -> bool:
@@ -60,13 +80,15 @@ def _are_floats(data: np.ndarray, dtype: str) -> bool:
     return len(sizes) > 0 and bool(np.mean((sizes > 1e-9) & (sizes < 1e9)) > 0.98)
 
 
-def _are_small(numbers: np.ndarray, bound: int) -> bool:
+def _within(numbers: np.ndarray, low: int, high: int) -> bool:
     """A few stray bytes of a sparse mask can fall on a word's low end by chance; many cannot."""
-    return bool(np.count_nonzero(numbers) >= 8 and -bound < numbers.min() <= numbers.max() < bound)
+    return bool(np.count_nonzero(numbers) >= 8 and low <= numbers.min() <= numbers.max() < high)
 
 
 def _are_half_pixels(halves: np.ndarray) -> bool:
     values = np.abs(halves[halves != 0].astype(np.float32))
+    if not len(values):
+        return False
     scaled = values.max() <= 3 and np.median(values) > 0.05
     return bool(scaled or (values.max() <= 255 and (values == np.round(values)).all()))
 
@@ -96,9 +118,7 @@ def image_shapes(elements: int) -> list[tuple[int, int, int]]:
 def shapes_by_rows(samples: Sequence[np.ndarray], elements: int) -> list[tuple[int, int, int]]:
     """The shapes under which each row resembles the next: one if all is well, none for noise."""
     with np.errstate(all="ignore"):
-        signals = [
-            np.nan_to_num(sample.astype(np.float64), posinf=0, neginf=0) for sample in samples
-        ]
+        signals = list(map(_signal, samples))
         shapes = image_shapes(elements)
         if not shapes or not all(map(len, signals)) or not signals:
             return []
@@ -115,6 +135,42 @@ def shapes_by_rows(samples: Sequence[np.ndarray], elements: int) -> list[tuple[i
                 if here < (1 - margin) * min(left, right):
                     scores[height, width, depth] = here
     return [shape for shape, score in scores.items() if score <= 1.02 * min(scores.values())]
+
+
+def lie_plane_by_plane(samples: Iterable[tuple[np.ndarray, int, int]]) -> bool:
+    """Whether neighbours are more alike in (planes, height, width) than in (height, width, planes).
+
+    Each sample comes with its width and its number of planes.
+    """
+    first = last = 0.0
+    with np.errstate(all="ignore"):
+        for sample, width, planes in samples:
+            if planes > 1 and width:
+                signals = [_signal(sample)]
+                first += sum(_change(signals, lag, step=1) for lag in (1, width))
+                last += sum(_change(signals, lag * planes, step=1) for lag in (1, width))
+    return first < 0.8 * last
+
+
+def comes_in_runs(sample: np.ndarray, length: int) -> bool:
+    """Whether each value is there `length` times on end."""
+    runs = sample[: len(sample) // length * length].reshape(-1, length)
+    return bool((runs == runs[:, :1]).all())
+
+
+def rows_are_doubled(sample: np.ndarray, row: int) -> bool:
+    """Whether every other row repeats the one before, as in a picture enlarged twice."""
+    differs = sample[row:] != sample[:-row]
+    return not (differs[row:] & differs[:-row]).any()
+
+
+def is_smooth(sample: np.ndarray) -> bool:
+    """Whether neighbouring grey or colour pixels are alike, as the letters of text are not."""
+    return bool(min(_change([_signal(sample)], lag) for lag in (1, 3)) <= sample.var())
+
+
+def _signal(sample: np.ndarray) -> np.ndarray:
+    return np.nan_to_num(sample.astype(np.float64), posinf=0, neginf=0)
 
 
 def _channels(signals: Sequence[np.ndarray], elements: int) -> int:

@@ -77,7 +77,7 @@ def _pixels(field: Field, values: dict[str, Any]) -> np.ndarray:
     value = values[field.key]
     array = decoding.decode_image(field, value) if isinstance(value, bytes) else value
     channels_first = array.ndim == 3 and array.shape[0] in (1, 3) and array.shape[2] > 4
-    return np.moveaxis(array, 0, 2) if channels_first else array
+    return np.moveaxis(array, 0, 2) if channels_first or field.planes_first else array
 
 
 def _caption(key: str, value: np.ndarray) -> str:

@@ -2,190 +2,101 @@
 
 from __future__ import annotations
 
-import dataclasses
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
-from sartorius_cassava_datasets.records import fields, pixel_guessing, raw_numbers, size_keys
-from sartorius_cassava_datasets.records.fields import Field, Form, Shape
-from sartorius_cassava_datasets.records.size_keys import SizeKeys
-from sartorius_cassava_datasets.records.survey import Fit, KeySurvey
-from sartorius_cassava_datasets.records.tallies import Sizes
-from sartorius_cassava_datasets.wording import listed, quoted
+from sartorius_cassava_datasets.records import fields, pixel_guessing
+from sartorius_cassava_datasets.records.fields import Field, Form, Shape, whole_values
+from sartorius_cassava_datasets.records.stated_shapes import Context, from_picture, from_size_keys
+from sartorius_cassava_datasets.records.survey import KeySurvey
 
-_DTYPE_OF_SIZE = {1: "uint8", 2: "uint16", 4: "float32", 8: "float64"}
 _MIN_IMAGE_BYTES = 48
 _MAX_VECTOR = 4096
 _CHOICES_SHOWN = 4
-_TURNED = ", which the pixels show to give the width first"
 _DENSE_IMAGE = Form("float32", (520, 704, 3))
-
-
-@dataclasses.dataclass(frozen=True)
-class Context:
-    """What the other keys offer."""
-
-    keys: frozenset[str]
-    usable_size_keys: frozenset[str]
-    pictures: Sequence[Field]
-    """The fields decided so far whose height and width are the same in all records."""
-    decided: Collection[Field]
+_BY_ROWS, _BY_VALUES = "how the pixels line up in rows", "the values"
+_INTEGERS = {1: "uint8", 2: "int16", 4: "int32", 8: "int64"}
+_FLOATS = {4: "float32", 8: "float64"}
+_LARGEST = 1 << 20
 
 
 def guess_raw(field: Field, key: KeySurvey, context: Context, dtype: str | None) -> Field | None:
-    """Completes `field` as a raw buffer, of `dtype` if that is given; None if it is none."""
-    if number := raw_numbers.number_dtype(field.key, key, dtype):
-        return dataclasses.replace(
-            field, encoding="raw", dtype=number, shape=(), guessed=not dtype, basis="the values"
-        )
+    """Completes `field` as a raw buffer, of `dtype` if that is given; None if it is not one."""
     samples = [sample for _, sample in key.samples]
-    whole = usual(key.lengths) or key.lengths.divisor
-    seen = dtype or pixel_guessing.guess_dtype(samples, whole)
+    seen = dtype or pixel_guessing.guess_dtype(samples, key.lengths.usual or key.lengths.divisor)
     found = _guess(field, key, context, dtype, seen)
+    if dtype or not samples or (found and found.shape == ()):
+        return found
     # In a stack of masks a sample may show one object only, whose bytes then pass for wide ones.
-    if found and not dtype and seen not in (None, "uint8") and pixel_guessing.is_binary(samples):
-        dense = field.key == "label" and _DENSE_IMAGE in (
-            (p.dtype, p.shape) for p in context.pictures
-        )
-        if dense or (found.shape or ())[2:] not in ((), (1,)):
+    if found and seen != "uint8" and pixel_guessing.is_binary(samples):
+        forms = [(picture.dtype, picture.shape) for picture in context.pictures]
+        dense = field.key == "label" and _DENSE_IMAGE in forms
+        if dense or (not found.planes_first and (found.shape or ())[2:] not in ((), (1,))):
             return _guess(field, key, context, None, "uint8")
+    if seen == "uint8" and _is_stretched_to_16_bits(found, samples):
+        return _guess(field, key, context, None, "uint16")
     return found
+
+
+def _is_stretched_to_16_bits(as_bytes: Field | None, samples: Sequence[bytes]) -> bool:
+    """Multiplying by 257 makes both bytes of a value equal. So does doubling a picture's size."""
+    arrays = [whole_values(sample, "uint8") for sample in samples]
+    if not all(pixel_guessing.comes_in_runs(array, 2) for array in arrays):
+        return False
+    if as_bytes is None or as_bytes.choices:
+        return True
+    shape = as_bytes.shape or ()
+    if as_bytes.basis == _BY_ROWS:
+        row = math.prod(size or 1 for size in shape[1:])
+        doubled = pixel_guessing.rows_are_doubled(arrays[0], row)
+        return not (doubled or pixel_guessing.is_binary(samples))
+    return not as_bytes.planes_first and shape[2:] in ((2,), (6,))
 
 
 def _guess(
     field: Field, key: KeySurvey, context: Context, dtype: str | None, seen: str | None
 ) -> Field | None:
-    length = usual(key.lengths)
-    field = dataclasses.replace(field, encoding="raw", dtype=seen or "uint8", guessed=True)
-    elements = (length or 0) // _size(field.dtype)
-    arrays = [_array(sample, field.dtype) for size, sample in key.samples if size == length]
-    by_rows = pixel_guessing.shapes_by_rows(arrays, elements)
-
-    for found in (
-        from_size_keys(field, key, context, seen, fixed_dtype=dtype is not None),
-        _from_picture(field, key, context),
-    ):
-        if found and not _contradicts(by_rows, found):
+    field = replace(field, encoding="raw", dtype=seen or "uint8", guessed=True)
+    if stated := from_size_keys(field, key, context, seen, fixed_dtype=dtype is not None):
+        return stated
+    if number := _number_dtype(field.key, key, dtype):
+        return replace(field, dtype=number, shape=(), guessed=not dtype, basis=_BY_VALUES)
+    length = key.lengths.usual
+    arrays = [whole_values(sample, field.dtype) for size, sample in key.samples if size == length]
+    by_rows = pixel_guessing.shapes_by_rows(arrays, (length or 0) // _size(field.dtype))
+    for found in (from_picture(field, key, context), _from_layout(field, context, length or 0)):
+        if found and dtype in (None, found.dtype) and not _contradicts(by_rows, found):
             return found
-        if found and (planes := _channels_first(by_rows, found)):
-            return planes
-    known = _from_layout(field, context, length or 0)
-    if known and dtype in (None, known.dtype) and not _contradicts(by_rows, known):
-        return known
     if len(by_rows) == 1:
-        return dataclasses.replace(field, shape=by_rows[0], basis="how the pixels line up in rows")
+        return replace(field, shape=by_rows[0], basis=_BY_ROWS)
     return _from_length(field, length, seen, by_rows, is_array=dtype is not None)
 
 
-def usual(sizes: Sizes) -> int | None:
-    """The size, other than 0, that at least half of the records have."""
-    ranked = [(size, tally.count) for size, tally in sizes.ranked() if size]
-    total = sizes.total - (sizes.seen[0].count if 0 in sizes.seen else 0)
-    if ranked and 2 * ranked[0][1] >= total and (ranked[0][1] > 1 or total == 1):
-        return ranked[0][0]
-    return None
-
-
-def from_size_keys(
-    field: Field, key: KeySurvey, context: Context, dtype: str | None, *, fixed_dtype: bool
-) -> Field | None:
-    """Takes the shape from keys such as `height` and `width`, if the lengths follow them."""
-    filled = sum(tally.count for kind, tally in key.kinds.seen.items() if kind.content != "empty")
-    ranked = sorted(key.fits, key=lambda keys: (-size_keys.kinship(field.key, keys), -len(keys)))
-    for keys in ranked:
-        fit = key.fits[keys]
-        if not context.usable_size_keys.issuperset(keys) or fit.shapes.total < filled:
-            continue
-        if form := _stated_form(field.key, keys, fit, dtype, fixed_dtype):
-            stack = len(form.shape) > len(fit.shapes.common) and form.shape[-1] is None
-            varies = None in fit.shapes.common
-            width_first = _width_first(key, keys, form, context)
-            field = dataclasses.replace(field, width_first=width_first)
-            return dataclasses.replace(
-                field,
-                dtype=form.dtype,
-                shape=tuple(field.in_order(form.shape)),
-                size_keys=keys if varies else (),
-                stated_rank=len(fit.shapes.common) if varies else 0,
-                basis=listed([quoted(name) for name in keys]) + _TURNED * width_first,
-                disagreement="" if stack or len(fit.ratios.seen.keys() - {0}) < 2 else "size",
-            )
-    return None
-
-
-def _width_first(key: KeySurvey, keys: SizeKeys, form: Form, context: Context) -> bool:
-    """Whether the rows are as long as the first size says. Lengths fit either way round."""
-    turned = set()
-    for position, (first, second, *_) in key.fits[keys].sampled.items():
-        length, sample = key.samples[position]
-        elements = length // _size(form.dtype)
-        shapes = pixel_guessing.shapes_by_rows([_array(sample, form.dtype)], elements)
-        if first != second and len(shapes) == 1 and {*shapes[0][:2]} == {first, second}:
-            turned.add(shapes[0][0] == second)
-    if turned:
-        return all(turned)
-    # A mask may show no rows, but lies as its image does.
-    return any(field.width_first and quoted(keys[0]) in field.basis for field in context.decided)
-
-
-def _channels_first(by_rows: Sequence[tuple[int, int, int]], field: Field) -> Field | None:
-    """Colour planes, one after another, look like one tall grey image."""
-    height, width, channels = (size or 0 for size in field.shape or ())
-    if by_rows[0] != (channels * height, width, 1):
+def _number_dtype(name: str, key: KeySurvey, given: str | None) -> str | None:
+    """The dtype under which every record is one plausible number, as from `label.tobytes()`."""
+    length = key.lengths.high
+    if key.lengths.low != length or length not in _INTEGERS or key.missing.count:
         return None
-    basis = f"{field.basis}, and pixels that lie plane by plane"
-    return dataclasses.replace(field, shape=(channels, height, width), basis=basis)
-
-
-def _stated_form(
-    name: str, keys: SizeKeys, fit: Fit, dtype: str | None, fixed_dtype: bool
-) -> Form | None:
-    stated, ratios = fit.shapes.common, fit.ratios
-    if not ratios.seen:
-        return Form(dtype or "uint8", stated)
-    if len(stated) == 2 and 0 <= ratios.low < ratios.high and fields.named_like_mask(name):
-        dtype = dtype if dtype and ratios.divisor % _size(dtype) == 0 else "uint8"
-        return Form(dtype, (*stated, None))
-    ratio = usual(ratios)
-    if len(keys) > 2 and ratios.low == 0 and fields.named_like_mask(name):
-        return None  # A stack with no planes: `depth` is the image's.
-    if not ratio or ratio < 0 or 2 * ratios.seen[ratio].count < ratios.total:
+    if given:
+        return given if np.dtype(given).itemsize == length else None
+    data = b"".join(value for value in key.values.seen if isinstance(value, bytes))
+    is_label = fields.named_like_label(name)
+    if not data or not (is_label or length == 8):
         return None
-    whole_shape = len(stated) > 2 or (len(keys) == 1 and "shape" in keys[0].lower())
-    if whole_shape and dtype and _size(dtype) == ratio:
-        return Form(dtype, stated)
-    if len(stated) > 2:
-        stack = dtype == "uint8" and len(keys) > 1 and fields.named_like_mask(name)
-        if ratio not in _DTYPE_OF_SIZE or fixed_dtype or stack:
-            return None
-        return Form("int32" if (ratio, dtype) == (4, "uint8") else _DTYPE_OF_SIZE[ratio], stated)
-    if dtype is None or (ratio % _size(dtype) and not fixed_dtype):
-        dtype = "float32" if ratio == 12 else "uint8"
-    channels, rest = divmod(ratio, _size(dtype))
-    if rest or (channels > 4 and _size(dtype) == 1 and not fields.named_like_mask(name)):
-        return None
-    return Form(dtype, (*stated, channels))
-
-
-def _from_picture(field: Field, key: KeySurvey, context: Context) -> Field | None:
-    """A mask has the height and width of its image, and perhaps a plane for each object."""
-    for picture in context.pictures:
-        sizes = [int(size or 0) for size in picture.shape or ()]
-        height, width = sizes[1:] if sizes[0] in (1, 3) and sizes[2] > 4 else sizes[:2]
-        pixels, lengths = height * width, key.lengths
-        varied = lengths.low != lengths.high and lengths.divisor % pixels == 0
-        if varied and fields.named_like_mask(field.key):
-            fitting = lengths.divisor // pixels % _size(field.dtype) == 0
-            dtype, planes = field.dtype if fitting else "uint8", None
-        else:
-            dtype = field.dtype
-            planes, rest = divmod(usual(lengths) or 0, pixels * _size(dtype))
-            if rest or not planes or (planes > 4 and not fields.named_like_mask(field.key)):
-                continue
-        basis = f"the size of {quoted(picture.key)}"
-        return dataclasses.replace(field, dtype=dtype, shape=(height, width, planes), basis=basis)
+    integers = np.frombuffer(data, _INTEGERS[length])
+    if max(data) == 1 and integers.max() > 1:
+        return None  # One-hot bytes.
+    if integers.min() >= -1 and integers.max() < _LARGEST:
+        return _INTEGERS[length]
+    # Two float32s pass for one float64, so of the latter only whole numbers are believed.
+    if is_label and length in _FLOATS:
+        sizes = np.abs(np.frombuffer(data, _FLOATS[length]))
+        sane = ((sizes == 0) | ((sizes > 1e-9) & (sizes < 1e9))).all()
+        if sane and (length == 4 or (sizes % 1 == 0).all()):
+            return _FLOATS[length]
     return None
 
 
@@ -199,9 +110,7 @@ def _from_layout(field: Field, context: Context, length: int) -> Field | None:
         form, layout = Form("uint8", (side, side, 3)), "raw"
     else:
         return None
-    return dataclasses.replace(
-        field, dtype=form.dtype, shape=form.shape, basis=f"the `{layout}` layout"
-    )
+    return replace(field, dtype=form.dtype, shape=form.shape, basis=f"the `{layout}` layout")
 
 
 def _contradicts(by_rows: Sequence[tuple[int, int, int]], field: Field) -> bool:
@@ -209,7 +118,7 @@ def _contradicts(by_rows: Sequence[tuple[int, int, int]], field: Field) -> bool:
     shape = field.shape or ()
     if len(by_rows) != 1 or len(shape) != 3 or None in shape or (shape[2] or 0) > 4:
         return False
-    return by_rows[0][0] != shape[0] and not field.disagreement
+    return by_rows[0][0] != shape[0] and not field.planes_first
 
 
 def _from_length(
@@ -237,15 +146,11 @@ def _from_length(
     ]
     vector = not (pictorial or by_rows) and (elements or 0) <= _MAX_VECTOR
     if vector or (length and not forms):
-        return dataclasses.replace(field, shape=flat, basis="the values")
+        return replace(field, shape=flat, basis=_BY_VALUES)
     forms.sort(key=lambda form: form.shape[0] != form.shape[1])
     choices = tuple(forms[:_CHOICES_SHOWN]) or (Form(field.dtype, flat),)
-    return dataclasses.replace(field, shape=flat, basis="the values", choices=choices)
+    return replace(field, shape=flat, basis=_BY_VALUES, choices=choices)
 
 
 def _size(dtype: str) -> int:
     return np.dtype(dtype).itemsize
-
-
-def _array(sample: bytes, dtype: str) -> np.ndarray:
-    return np.frombuffer(sample, dtype, count=len(sample) // _size(dtype))

@@ -12,12 +12,13 @@ import tensorflow as tf
 
 from sartorius_cassava_datasets.errors import DataWarning
 from sartorius_cassava_datasets.records import decoding
-from sartorius_cassava_datasets.records.fields import ARRAY_ENCODINGS, FILLERS, Field
+from sartorius_cassava_datasets.records.fields import ARRAY_ENCODINGS, FILLERS, STORED_DTYPES, Field
 from sartorius_cassava_datasets.records.files import Paths
 from sartorius_cassava_datasets.records.hints import Overrides
 from sartorius_cassava_datasets.records.inspection import Inspection, inspect_records, refusal
+from sartorius_cassava_datasets.wording import quoted
 
-_WORTH_A_WARNING = ("missing", "empty-value", "one-row")
+_WORTH_A_WARNING = ("missing", "empty-value", "one-row", "encoded-text")
 
 
 def read_tfrecords(
@@ -33,6 +34,7 @@ def read_tfrecords(
 
     The files are read through once, now, so that a shape is static only where all records agree.
     Images, serialized tensors and raw buffers are decoded; text and numbers stay as stored.
+    Each dtype or shape that had to be guessed gives a `DataWarning`.
 
     Args:
         pattern: A file, a folder, a glob pattern, or a list of them. GZIP and ZLIB are detected.
@@ -59,6 +61,14 @@ def read_tfrecords(
         if finding.fault or finding.kind in _WORTH_A_WARNING:
             start = "Leaving out bad records. " if skip_bad and finding.fault else ""
             warnings.warn(f"{start}{finding}", DataWarning, stacklevel=2)
+    for field in inspection.fields:
+        if field.guessed:
+            warnings.warn(
+                f"{quoted(field.key)} is read as {field.dtype} {field.shape}: a guess, from "
+                f"{field.basis}. To confirm or correct it, pass {_how_to_choose(field)}.",
+                DataWarning,
+                stacklevel=2,
+            )
 
     if skip_bad and (inspection.faults or not inspection.survey.complete):
         fields, records = inspection.fields, _fitting_records(inspection)
@@ -70,7 +80,7 @@ def read_tfrecords(
 
 
 def _how_to_choose(field: Field) -> str:
-    form = field.choices[0]
+    form = field.choices[0] if field.choices else field
     return f"shapes={ {field.key: form.shape} }, dtypes={ {field.key: form.dtype} }"
 
 
@@ -104,7 +114,7 @@ def _parse(fields: Sequence[Field], record: Any) -> dict[str, Any]:
 
 
 def _specification(field: Field) -> Any:
-    dtype = {"bytes": tf.string, "int64": tf.int64, "float": tf.float32}[field.storage]
+    dtype = tf.as_dtype(STORED_DTYPES[field.storage])
     if field.count is None:
         return tf.io.FixedLenSequenceFeature([], dtype, allow_missing=True)
     default = FILLERS[field.storage] if field.sometimes_absent else None
@@ -114,20 +124,21 @@ def _specification(field: Field) -> Any:
 def _decode(field: Field, stored: Mapping[str, Any]) -> Any:
     value, dtype = stored[field.key], tf.as_dtype(field.dtype)
     if field.encoding == "numbers":
-        return tf.cast(tf.reshape(value, field.free_dimensions), dtype)
+        return tf.cast(tf.reshape(value, field.dimensions()), dtype)
     if field.encoding not in ARRAY_ENCODINGS:
         return value
 
     def array() -> Any:
         if field.encoding == "tensor":
             return tf.io.parse_tensor(value, dtype)
+        if field.palette_indexes:  # TensorFlow's decoder gives only colours.
+            return tf.numpy_function(lambda png: decoding.decode_image(field, png), [value], dtype)
         if field.encoding != "raw":
             return tf.io.decode_image(value, field.blank_shape[-1], dtype, expand_animations=False)
         sizes = [stored[key] for key in field.size_keys]
-        if len(sizes) == 1:
+        if len(sizes) < field.stated_rank:
             sizes = tf.unstack(sizes[0], field.stated_rank)
-        shape = [*(field.in_order(sizes) if sizes else ()), *field.free_dimensions]
-        return tf.reshape(tf.io.decode_raw(value, dtype), shape)
+        return tf.reshape(tf.io.decode_raw(value, dtype), field.dimensions(sizes))
 
     if field.optional:
         decoded = tf.cond(value == b"", lambda: tf.zeros(field.blank_shape, dtype), array)

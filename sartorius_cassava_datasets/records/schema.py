@@ -3,24 +3,28 @@
 from __future__ import annotations
 
 import collections
-import dataclasses
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import replace
 
 import numpy as np
 
 from sartorius_cassava_datasets.errors import UsageError
-from sartorius_cassava_datasets.records import fields, hints, pixel_guessing, raw_guessing
-from sartorius_cassava_datasets.records.fields import ARRAY_ENCODINGS, Field
+from sartorius_cassava_datasets.records import (
+    fields,
+    hints,
+    pixel_guessing,
+    raw_guessing,
+    size_keys,
+)
+from sartorius_cassava_datasets.records.fields import ARRAY_ENCODINGS, STORED_DTYPES, Field
 from sartorius_cassava_datasets.records.hints import Hint
-from sartorius_cassava_datasets.records.raw_guessing import Context
+from sartorius_cassava_datasets.records.stated_shapes import Context, from_size_keys
 from sartorius_cassava_datasets.records.survey import KeySurvey, Kind, Survey
 from sartorius_cassava_datasets.wording import quoted, span
 
-_STORED_DTYPES = {"int64": "int64", "float": "float32", "bytes": "string"}
 _FAMILIES = {"JPEG": "image", "PNG": "image", "tensor": "tensor"}
 _LONG_TEXT = 100
-_replace = dataclasses.replace
 
 
 def infer_fields(survey: Survey, given: Mapping[str, Hint], drop: Collection[str]) -> list[Field]:
@@ -32,14 +36,34 @@ def infer_fields(survey: Survey, given: Mapping[str, Hint], drop: Collection[str
     context = Context(frozenset(survey.keys), frozenset(plain), pictures, decided.values())
     # Whatever states its own shape comes first and masks last, so that they can borrow one.
     for name in sorted(keys, key=lambda n: (not keys[n].shapes, fields.named_like_mask(n), n)):
-        field = decided[name] = _infer(name, keys[name], given.get(name, Hint()), context)
+        hint = given.get(name, Hint(source=""))
+        hint = replace(hint, dtype=hint.dtype or _stated_dtype(name, survey))
+        field = decided[name] = _infer(name, keys[name], hint, context)
         shape = field.shape or ()
         if field.encoding in ARRAY_ENCODINGS and len(shape) == 3 and all(shape[:2]):
             pictures.append(field)
     return [decided[name] for name in sorted(decided)]
 
 
-def family(kind: Kind) -> tuple[str, str]:
+def _stated_dtype(name: str, survey: Survey) -> str | None:
+    """What a key such as `image/dtype` says of a raw buffer in every record."""
+    buffers = [n for n in survey.keys if Kind("bytes", "binary") in survey.keys[n].kinds.seen]
+    if name not in buffers or survey.keys[name].shapes:
+        return None
+    image = fields.named_like_picture(name) and not fields.named_like_mask(name)
+    for other in filter(size_keys.DTYPE_NAME.search, survey.keys):
+        # A bare `dtype` among several buffers is the image's.
+        meant = size_keys.kinship(name, (other,)) or image or len(buffers) == 1
+        values = survey.keys[other].values.seen
+        if meant and size_keys.describes(other, name) and len(values) == 1:
+            (value,) = values
+            for dtype in hints.DTYPES:
+                if value in (dtype.encode(), np.dtype(dtype).str.encode()):
+                    return dtype
+    return None
+
+
+def _family(kind: Kind) -> tuple[str, str]:
     """Kinds of one family can go through one decoder."""
     return _FAMILIES.get(kind.content, "other"), kind.dtype
 
@@ -56,13 +80,13 @@ def _infer(name: str, key: KeySurvey, hint: Hint, context: Context) -> Field:
     encoding = "bytes" if storage == "bytes" else "numbers"
     shape = () if count == 1 else (count,)
     field = Field(
-        name, storage, count, encoding, _STORED_DTYPES[storage], shape, sometimes_absent=absent
+        name, storage, count, encoding, STORED_DTYPES[storage], shape, sometimes_absent=absent
     )
     if storage != "bytes":
         field = _numbers(field, key, hint if hint.source == hints.USER else Hint())
     elif hint.dtype != hints.UNDECODED:
         field = _bytes(field, key, hint, context)
-    return _replace(field, disagreement="storage") if len(storages) > 1 else field
+    return replace(field, disagreement="storage") if len(storages) > 1 else field
 
 
 def _numbers(field: Field, key: KeySurvey, hint: Hint) -> Field:
@@ -71,7 +95,7 @@ def _numbers(field: Field, key: KeySurvey, hint: Hint) -> Field:
             raise UsageError(
                 f"{quoted(field.key)} holds {field.dtype} numbers, which {hint.dtype} cannot hold."
             )
-        field = _replace(field, dtype=hint.dtype)
+        field = replace(field, dtype=hint.dtype)
     if hint.shape is None:
         return field
     counts = [*key.counts.seen, *([0] if field.sometimes_absent and field.count is None else [])]
@@ -80,7 +104,7 @@ def _numbers(field: Field, key: KeySurvey, hint: Hint) -> Field:
         held = span(key.counts.low, key.counts.high)
         raise UsageError(f"{quoted(field.key)} has {held} values, which do not make {hint.shape}.")
     regular = all(fitting) and fields.fills(key.counts.divisor, hint.shape)
-    return _replace(field, shape=hint.shape, disagreement="" if regular else "size")
+    return replace(field, shape=hint.shape, disagreement="" if regular else "size")
 
 
 def _holds(dtype: str, field: Field, key: KeySurvey) -> bool:
@@ -99,7 +123,7 @@ def _bytes(field: Field, key: KeySurvey, hint: Hint, context: Context) -> Field:
     }
     contents = {kind.content for kind in kinds}
     hinted = hint.dtype is not None or hint.shape is not None
-    text = _replace(field, encoding="text")
+    text = replace(field, encoding="text")
     if field.count != 1:
         if hinted and hint.source == hints.USER:
             raise UsageError(
@@ -108,29 +132,30 @@ def _bytes(field: Field, key: KeySurvey, hint: Hint, context: Context) -> Field:
         return text if contents <= {"text"} else field
     families: collections.Counter[tuple[str, str]] = collections.Counter()
     for kind, count in kinds.items():
-        families[family(kind)] += count
+        families[_family(kind)] += count
     usual = families.most_common(1)[0][0] if kinds else ("other", "")
     if usual[0] != "other":
-        found = _described(field, key, [kind for kind in kinds if family(kind) == usual], hint)
+        found = _described(field, key, [kind for kind in kinds if _family(kind) == usual], hint)
     elif hinted:
         found = _hinted_raw(field, key, hint, context)
     elif contents <= {"text"} and not _may_be_pixels(field, key):
         return text
     elif contents <= {"text"}:
-        raw = raw_guessing.guess_raw(field, key, context, None)
+        raw = raw_guessing.guess_raw(field, key, context, "uint8")
         return _checked(raw, key) if raw and len(raw.shape or ()) > 1 else text
     elif "binary" in contents and (raw := raw_guessing.guess_raw(field, key, context, None)):
         found = _checked(raw, key)
     else:
         return field
-    return _replace(found, disagreement="content") if len(families) > 1 else found
+    return replace(found, disagreement="content") if len(families) > 1 else found
 
 
 def _may_be_pixels(field: Field, key: KeySurvey) -> bool:
-    """Pixels between 32 and 126 are printable, but text of any length is seldom all one length."""
-    lengths = key.lengths
+    """Pixels between 32 and 126 are printable, but change more smoothly than letters."""
     named = field.key.lower() in ("image", "img", "pixels", "image_raw")
-    return named and lengths.low > _LONG_TEXT and (lengths.low == lengths.high or bool(key.fits))
+    if not named or key.lengths.low <= _LONG_TEXT or key.spells_bytes:
+        return False
+    return all(pixel_guessing.is_smooth(fields.whole_values(s, "uint8")) for _, s in key.samples)
 
 
 def _described(field: Field, key: KeySurvey, kinds: list[Kind], hint: Hint) -> Field:
@@ -144,6 +169,9 @@ def _described(field: Field, key: KeySurvey, kinds: list[Kind], hint: Hint) -> F
         # The decoders convert between grey and colour.
         channels = hint.shape[2] if hint.shape and hint.shape[2] in (1, 3) else None
         most = min(max(found[2] for found in seen), 4 if encoding == "PNG" else 3)
+        if any(kind.palette for kind in kinds):
+            field = _with_palette(field, key, kinds, channels)
+            most = 1 if field.palette_indexes else most
         shape = (*shape[:2], channels or most)
         seen = [(*found[:2], shape[2] or 0) for found in seen]
     fitting = [hint.shape is None or fields.fits(found, hint.shape) for found in seen]
@@ -162,7 +190,7 @@ def _described(field: Field, key: KeySurvey, kinds: list[Kind], hint: Hint) -> F
         "size": not all(fitting) or (hint.shape is not None and len(spreads) < len(kinds)),
         "rank": len(spreads) < len(kinds),
     }
-    return _replace(
+    return replace(
         field,
         encoding=encoding,
         dtype=kinds[0].dtype,
@@ -172,21 +200,41 @@ def _described(field: Field, key: KeySurvey, kinds: list[Kind], hint: Hint) -> F
     )
 
 
+def _with_palette(field: Field, key: KeySurvey, kinds: list[Kind], channels: int | None) -> Field:
+    """A palette's indexes are a mask's classes, and mean nothing in a photograph."""
+    only_png = all(kind.content == "PNG" for kind in kinds)
+    if channels:
+        return replace(field, palette_indexes=only_png and channels == 1)
+    grey = all(kind.palette or key.shapes[kind].high[2] == 1 for kind in kinds)
+    named = fields.named_like_mask(field.key) or fields.named_like_label(field.key)
+    indexes = only_png and grey and named
+    reading = (
+        "indexes (3 channels give colours)" if indexes else "colours (1 channel gives indexes)"
+    )
+    basis = f"a palette, read as its {reading}"
+    return replace(field, palette_indexes=indexes, guessed=True, basis=basis)
+
+
 def _hinted_raw(field: Field, key: KeySurvey, hint: Hint, context: Context) -> Field:
     if hint.shape is None:
         return _checked(raw_guessing.guess_raw(field, key, context, hint.dtype) or field, key)
     dtype = hint.dtype or _dtype_for(key, hint.shape)
-    raw = _replace(field, encoding="raw", dtype=dtype, shape=hint.shape, basis=hint.source)
+    guessed = not hint.dtype and (None in hint.shape or dtype != "uint8")
+    basis = "the values" if guessed else hint.source
+    raw = replace(
+        field, encoding="raw", dtype=dtype, shape=hint.shape, guessed=guessed, basis=basis
+    )
     if hint.shape.count(None) > 1:
-        stated = raw_guessing.from_size_keys(raw, key, context, dtype, fixed_dtype=True)
-        if stated and len(stated.shape or ()) == len(hint.shape):
-            pairs = zip(hint.shape, stated.shape or (), strict=True)
-            if all(wanted in (None, size) for wanted, size in pairs):
-                return _checked(_replace(stated, basis=hint.source), key)
+        stated = from_size_keys(raw, key, context, dtype, fixed_dtype=True)
+        for found in _both_orders(stated) if stated else ():
+            pairs = zip(hint.shape, found.shape or (), strict=False)
+            same_rank = len(found.shape or ()) == len(hint.shape)
+            if same_rank and all(wanted in (None, size) for wanted, size in pairs):
+                return _checked(replace(found, guessed=guessed, basis=basis), key)
     elif any(
         fields.fills(size / np.dtype(dtype).itemsize, hint.shape) for size in key.lengths.seen
     ):
-        return _checked(_replace(raw, guessed=hint.dtype is None and None in hint.shape), key)
+        return _checked(raw, key)
     if hint.source == hints.SIDECAR:
         return _bytes(field, key, Hint(), context)
     reason = "only one size can be left open, unless keys such as `height` and `width` give them"
@@ -195,16 +243,26 @@ def _hinted_raw(field: Field, key: KeySurvey, hint: Hint, context: Context) -> F
     raise UsageError(f"{quoted(field.key)} cannot be read as {dtype} {hint.shape}: {reason}.")
 
 
+def _both_orders(field: Field) -> Iterator[Field]:
+    """The field, and then with its planes at the other end, which a given shape may ask for."""
+    yield field
+    if field.shape and len(field.shape) == 3:
+        first, second, third = field.shape
+        shape = (second, third, first) if field.planes_first else (third, first, second)
+        yield replace(field, shape=shape, planes_first=not field.planes_first)
+
+
 def _dtype_for(key: KeySurvey, shape: fields.Shape) -> str:
     """The dtype that a shape leaves room for, by the look of the values."""
-    length = raw_guessing.usual(key.lengths) if None not in shape else None
+    length = key.lengths.usual if None not in shape else None
     room = (length or key.lengths.divisor) // math.prod(size or 1 for size in shape)
-    dtype = pixel_guessing.guess_dtype([sample for _, sample in key.samples], room) or "uint8"
-    if None in shape or np.dtype(dtype).itemsize == room:
-        return dtype
-    widths = {2: "uint16", 4: "float32", 8: "float64"}
+    samples = [sample for _, sample in key.samples]
+    dtype = pixel_guessing.guess_dtype(samples, room) or "uint8"
     # Bytes that look like bytes are more likely given a wrong shape than a wide type.
-    return dtype if key.samples and dtype == "uint8" and room != 2 else widths.get(room, dtype)
+    like_bytes = key.spells_bytes or (samples and dtype == "uint8" and room != 2)
+    if like_bytes or None in shape or np.dtype(dtype).itemsize == room:
+        return "uint8" if like_bytes else dtype
+    return pixel_guessing.dtype_of_size(samples, room) or dtype
 
 
 def _checked(field: Field, key: KeySurvey) -> Field:
@@ -212,10 +270,10 @@ def _checked(field: Field, key: KeySurvey) -> Field:
     shape, size = field.shape or (), np.dtype(field.dtype).itemsize
     empty = field.sometimes_absent or key.lengths.low == 0
     if field.size_keys:
-        return _replace(field, optional=empty)
+        return replace(field, optional=empty)
     lengths = {*key.lengths.seen, key.lengths.high, key.lengths.divisor} - {0}
     fitting = all(fields.fills(length / size, shape) for length in lengths)
-    return _replace(
+    return replace(
         field,
         optional=empty and None not in shape and shape != (),
         disagreement="" if fitting and (shape or not empty) else "size",

@@ -12,9 +12,9 @@ from google.protobuf.message import DecodeError
 
 from sartorius_cassava_datasets.formats import record_scanning, signatures
 from sartorius_cassava_datasets.formats.examples import SequenceExample
-from sartorius_cassava_datasets.formats.serialized_tensors import parse_tensor
+from sartorius_cassava_datasets.formats.serialized_tensors import delimited_fields, parse_tensor
 from sartorius_cassava_datasets.records.files import open_file
-from sartorius_cassava_datasets.wording import listed, printable, quoted
+from sartorius_cassava_datasets.wording import counted, listed, printable, quoted
 
 Features = Mapping[str, Any]
 """A parsed example: each key's `tf.train.Feature`."""
@@ -132,14 +132,26 @@ def _parse(place: Place, data: bytes) -> Example | Unreadable:
         message = SequenceExample.FromString(data)
     except DecodeError:
         message = None
-    if message is not None and message.feature_lists.feature_list:
-        lists = listed([quoted(key) for key in sorted(message.feature_lists.feature_list)])
-        context = listed([quoted(key) for key in sorted(message.context.feature)]) or "none"
-        problem = f"the record is a SequenceExample (feature lists: {lists}; context: {context})"
+    if message is not None:
+        features, lists = message.context.feature, message.feature_lists.feature_list
+        # Protobuf parses other messages too, and their bytes then stand in the keys' place.
+        valid = all(key.isprintable() and key for key in [*features, *lists])
+        if not lists and (
+            any(map(storage_of, features.values()))
+            or (features and valid)
+            or data in (b"", b"\n\0")
+        ):
+            return Example(place, features, data)
+    if count := _examples_within(data):
+        problem = f"the record is not an Example but a list of {counted(count, 'Example')}"
+        remedy = "Ranking data is stored so (ExampleListWithContext). Write one Example a record."
+        return Unreadable(place, "not-example", problem, remedy)
+    if message is not None and lists and (valid or any(map(storage_of, features.values()))):
+        names = [listed([quoted(key) for key in sorted(keys)]) for keys in (lists, features)]
+        problem = "the record is a SequenceExample (feature lists: {}; context: {})"
         remedy = "Read it with tf.io.parse_single_sequence_example."
+        problem = problem.format(names[0], names[1] or "none")
         return Unreadable(place, "sequence-example", problem, remedy)
-    if message is not None and (message.context.feature or data in (b"", b"\n\0")):
-        return Example(place, message.context.feature, data)
     if tensor := parse_tensor(data):
         problem = (
             f"the record is not an Example but a serialized {tensor.dtype} tensor {tensor.shape}"
@@ -148,6 +160,18 @@ def _parse(place: Place, data: bytes) -> Example | Unreadable:
     name = signatures.name_format(data[: signatures.START_BYTES]) or "other bytes"
     problem = f"the record is not a tf.train.Example but {name}"
     return Unreadable(place, "not-example", problem, "tf.data.TFRecordDataset gives it as it is.")
+
+
+def _examples_within(data: bytes) -> int:
+    """How many Examples a message holds, if it holds nothing else."""
+    try:
+        parts = [
+            SequenceExample.FromString(bytes(part)).context.feature
+            for _, part in delimited_fields(memoryview(data))
+        ]
+    except (DecodeError, ValueError, IndexError):
+        return 0
+    return len(parts) if any(storage_of(f) for part in parts for f in part.values()) else 0
 
 
 def storage_of(feature: Any) -> str | None:

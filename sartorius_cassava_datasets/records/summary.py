@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from sartorius_cassava_datasets.records.fields import Field
+from sartorius_cassava_datasets.records.fields import Field, whole_values
 from sartorius_cassava_datasets.records.findings import Finding
 from sartorius_cassava_datasets.records.inspection import Inspection
 from sartorius_cassava_datasets.records.parser_source import parser_source
@@ -76,9 +76,7 @@ def _sample_range(field: Field, key: KeySurvey) -> list[float] | None:
         return None
     if field.shape == ():  # Samples are few and never zero, so a label's range would be wrong.
         return None
-    size = np.dtype(field.dtype).itemsize
-    data = b"".join(sample[: len(sample) // size * size] for _, sample in key.samples)
-    values = np.frombuffer(data, field.dtype)
+    values = whole_values(b"".join(sample for _, sample in key.samples), field.dtype)
     values = values[np.isfinite(values)]
     return [values.min().item(), values.max().item()] if len(values) else None
 

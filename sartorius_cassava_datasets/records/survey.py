@@ -5,6 +5,7 @@ from __future__ import annotations
 import collections
 import dataclasses
 import math
+import re
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -29,6 +30,8 @@ _SAMPLE_BYTES = 1 << 20
 _SAMPLE_BUDGET = 32 << 20
 _SAMPLE_RECORDS = 200
 """How long to look for values that are not blank."""
+_SPELLED_BYTES = re.compile(rb"(data:\S+,)?[\w+/\r\n-]+=*\s*|[\d\s,.e\[\]-]+")
+"""Base64 of any dialect, hexadecimal, or a list of numbers."""
 
 
 class Kind(NamedTuple):
@@ -39,6 +42,7 @@ class Kind(NamedTuple):
     """Else: text, empty, binary, JPEG, PNG, tensor, or a name such as "a TIFF image"."""
     dtype: str = ""
     rank: int = 0
+    palette: bool = False
 
 
 @dataclasses.dataclass
@@ -75,6 +79,11 @@ class KeySurvey:
     @property
     def present(self) -> int:
         return self.counts.total
+
+    @property
+    def spells_bytes(self) -> bool:
+        """Whether long text is a spelling of other bytes, and so not pixels itself."""
+        return bool(self.samples) and all(_SPELLED_BYTES.fullmatch(s) for _, s in self.samples)
 
 
 class Survey:
@@ -131,7 +140,7 @@ class Survey:
             key.lengths.add(len(value), place)
             first = first or value
         if image := signatures.image_header(first):
-            kind = Kind("bytes", image.format, image.dtype, 3)
+            kind = Kind("bytes", image.format, image.dtype, 3, image.palette)
             key.shapes[kind].add(image.shape, place)
             if not image.complete:
                 key.cut_short.add(place)
@@ -153,7 +162,7 @@ class Survey:
 
     def _fit(self, key: KeySurvey, length: int, example: Example, *, sampled: bool) -> None:
         for keys in self._size_keys:
-            if (sizes := size_keys.stated_sizes(example.features, keys)) is None:
+            if not (sizes := size_keys.stated_sizes(example.features, keys)):
                 continue
             fit, elements = key.fits[keys], math.prod(sizes)
             same_rank = not fit.shapes.seen or len(sizes) == len(fit.shapes.low)

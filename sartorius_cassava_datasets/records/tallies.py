@@ -57,6 +57,13 @@ class Sizes(Histogram[int]):
 
     low = high = divisor = 0
 
+    @property
+    def usual(self) -> int | None:
+        """The size, other than 0, that at least half of the records have."""
+        size, count = next(((size, t.count) for size, t in self.ranked() if size), (0, 0))
+        total = self.total - (self.seen[0].count if 0 in self.seen else 0)
+        return size if size and 2 * count >= total and (count > 1 or total == 1) else None
+
     def _admit(self, value: int) -> Tally:
         self.low = min(self.low, value) if self.seen else value
         self.high = max(self.high, value)

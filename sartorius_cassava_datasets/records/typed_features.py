@@ -10,8 +10,9 @@ import numpy as np
 import tensorflow_datasets as tfds
 
 from sartorius_cassava_datasets.errors import UsageError
+from sartorius_cassava_datasets.formats.png import encode_png
 from sartorius_cassava_datasets.records import decoding, fields
-from sartorius_cassava_datasets.records.fields import ARRAY_ENCODINGS, IMAGE_ENCODINGS, Field
+from sartorius_cassava_datasets.records.fields import IMAGE_ENCODINGS, Field
 from sartorius_cassava_datasets.records.survey import KeySurvey, Survey
 from sartorius_cassava_datasets.wording import quoted
 
@@ -66,7 +67,7 @@ class TypedKey:
         if isinstance(value, bytes):
             pixels = decoding.decode_image(self.field, value)
             if not self.field.optional:
-                return {key: value}
+                return {key: encode_png(pixels) if self.field.palette_indexes else value}
             value = pixels
         if self._dtype == "string":
             return {key: value.ravel().tolist()}
@@ -106,9 +107,6 @@ def _doc(field: Field) -> str:
     doc = f"Was {names.get(field.encoding, field.encoding)}."
     if field.guessed:
         doc += f" Its dtype and shape were guessed from {field.basis}."
-    if field.optional:
-        doc += " Without elements where the record had none."
-    elif field.sometimes_absent and field.encoding not in ARRAY_ENCODINGS:
-        filler = {"int64": "-1", "float": "NaN"}.get(field.storage) if field.count else None
-        doc += f" Where the record lacked it: {filler or 'empty'}."
+    if field.optional or field.sometimes_absent:
+        doc += f" Where the record had none: {field.filler}."
     return doc

@@ -9,6 +9,13 @@ from sartorius_cassava_datasets.records.hints import Overrides
 from sartorius_cassava_datasets.records.inspection import inspect_records
 from sartorius_cassava_datasets.records.parser_source import parser_source
 from sartorius_cassava_datasets.records.summary import summarise
+from tests.records import plain
+
+
+def write_raw(folder, rows):
+    """Writes `a.tfrec`, with each array as its bytes."""
+    rows = [{k: v.tobytes() if hasattr(v, "shape") else v for k, v in row.items()} for row in rows]
+    return plain.write(folder / "a.tfrec", rows)
 
 
 def described(paths, limit=None, **overrides):

@@ -10,6 +10,8 @@ import sartorius_cassava_datasets as scd
 from tests.records import plain
 from tests.records.helpers import assert_same, described, parsed, shapes_of
 
+pytestmark = pytest.mark.filterwarnings("ignore:.* a guess, from")
+
 CONVERSIONS = {
     "uint8": lambda pixels: pixels,
     "float32": lambda pixels: pixels / 255,

@@ -14,12 +14,9 @@ from sartorius_cassava_datasets.records.inspection import inspect_records
 from sartorius_cassava_datasets.records.preview import draw_records
 from sartorius_cassava_datasets.store.prepared import open_prepared
 from tests.records import plain
-from tests.records.helpers import assert_same, described, parsed
+from tests.records.helpers import assert_same, described, parsed, write_raw
 
-
-def write(tmp_path, rows):
-    rows = [{k: v.tobytes() if hasattr(v, "shape") else v for k, v in row.items()} for row in rows]
-    return plain.write(tmp_path / "a.tfrec", rows)
+pytestmark = pytest.mark.filterwarnings("ignore:.* a guess, from")
 
 
 def encoded(pixels, kind="PNG"):
@@ -36,7 +33,7 @@ def test_sizes_given_width_first_do_not_scramble_images_or_their_masks(tmp_path,
         {"image": plain.photo(h, h, w), "mask": np.zeros((h, w, 1), np.uint8), **sizes(h, w)}
         for h, w in [(48, 64), (64, 48), (40, 72)]
     ]
-    path = write(tmp_path, rows)
+    path = write_raw(tmp_path, rows)
     assert_same(scd.read_tfrecords(path), rows)
     assert_same(parsed(path), rows)
     prepared = import_records(path, "turned", data_dir=tmp_path / "data").prepared
@@ -46,13 +43,13 @@ def test_sizes_given_width_first_do_not_scramble_images_or_their_masks(tmp_path,
 def test_colour_planes_beside_size_keys_are_read_channels_first(tmp_path):
     images = [plain.photo(seed, 48, 64).transpose(2, 0, 1) for seed in range(3)]
     rows = [{"image": image, "height": 48, "width": 64, "depth": 3} for image in images]
-    assert_same(scd.read_tfrecords(write(tmp_path, rows)), rows)
+    assert_same(scd.read_tfrecords(write_raw(tmp_path, rows)), rows)
 
 
 @pytest.mark.parametrize("dtype", ["uint8", "int32", "int64", "float32", "float64"])
 def test_a_label_written_with_tobytes_is_one_number(tmp_path, dtype):
     rows = [{"label": np.array(label, dtype)} for label in (0, 3, 10, 3)]
-    path = write(tmp_path, rows)
+    path = write_raw(tmp_path, rows)
     assert_same(scd.read_tfrecords(path), rows)
     label = described(path)["keys"]["label"]
     assert label["sample_range"] is None
@@ -62,31 +59,33 @@ def test_a_label_written_with_tobytes_is_one_number(tmp_path, dtype):
 
 
 def test_one_hot_bytes_are_not_taken_for_one_number(tmp_path):
-    path = write(tmp_path, [{"label": np.eye(4, dtype=np.uint8)[n]} for n in (0, 0, 0, 0, 1)])
+    path = write_raw(tmp_path, [{"label": np.eye(4, dtype=np.uint8)[n]} for n in (0, 0, 0, 0, 1)])
     assert described(path)["keys"]["label"]["dtype"] != "int32"
 
 
 def test_lists_of_labels_get_no_counts_from_their_shortest(tmp_path):
-    path = write(tmp_path, [{"labels": [1]}, {"labels": [2, 2, 3]}])
+    path = write_raw(tmp_path, [{"labels": [1]}, {"labels": [2, 2, 3]}])
     assert described(path)["keys"]["labels"]["value_counts"] is None
 
 
 def test_grey_among_colour_is_not_said_to_prevent_batching(tmp_path):
     colour = plain.photo(0, 8, 8)
-    path = write(tmp_path, [{"image": encoded(p)} for p in (colour, colour, colour[..., 0])])
+    path = write_raw(tmp_path, [{"image": encoded(p)} for p in (colour, colour, colour[..., 0])])
     assert [f["remedy"] for f in described(path)["findings"]] == ["All are decoded as (8, 8, 3)."]
 
 
 def test_a_bmp_and_a_binary_name_are_not_taken_for_pixels(tmp_path):
     row = {"image": encoded(plain.photo(0, 12, 16), "BMP"), "image_name": b"caf\xe9" * 25}
-    keys = described(write(tmp_path, [row, row]))["keys"]
+    keys = described(write_raw(tmp_path, [row, row]))["keys"]
     assert keys["image"]["contents"] == {"a BMP image": 2}
     assert keys["image"]["encoding"] == keys["image_name"]["encoding"] == "bytes"
 
 
 def test_numbers_about_labels_are_not_imported_as_the_label(tmp_path):
     row = {"image": encoded(plain.photo(0, 8, 8)), "class_weight": 2, "num_classes": 5, "target": 1}
-    prepared = import_records(write(tmp_path, [row]), "weights", data_dir=tmp_path / "d").prepared
+    prepared = import_records(
+        write_raw(tmp_path, [row]), "weights", data_dir=tmp_path / "d"
+    ).prepared
     kinds = {key: type(prepared.features[key]).__name__ for key in row}
     assert [key for key, kind in kinds.items() if kind == "ClassLabel"] == ["target"]
     assert "class_weight" not in (prepared.path / "dataset_info.json").read_text()
@@ -98,7 +97,9 @@ def test_a_mask_painted_in_rgba_is_drawn_like_its_ids(tmp_path):
     painted = np.array([[0, 0, 0, 255], [128, 0, 0, 255], [128, 128, 0, 255]], np.uint8)[ids]
     image = encoded(plain.photo(0, 16, 16))
     drawn = [
-        draw_records(inspect_records(write(tmp_path, [{"image": image, "mask": encoded(mask)}])))
+        draw_records(
+            inspect_records(write_raw(tmp_path, [{"image": image, "mask": encoded(mask)}]))
+        )
         for mask in (ids, painted)
     ]
     np.testing.assert_array_equal(*drawn)
@@ -114,12 +115,12 @@ def test_float_max_is_refused_where_it_would_do_nothing(tmp_path, run_scd):
 
 
 def test_a_picture_under_a_file_is_a_wrong_call(tmp_path, run_scd):
-    path = write(tmp_path, [{"label": 1}])
+    path = write_raw(tmp_path, [{"label": 1}])
     result = run_scd("inspect", str(path), "--out", str(path / "grid.png"))
     assert result.code == 2 and "is a file and not a folder" in result.stderr
 
 
 def test_a_file_compressed_twice_is_to_be_unpacked(tmp_path):
-    path = write(tmp_path, [{"label": 1}])
+    path = write_raw(tmp_path, [{"label": 1}])
     path.write_bytes(gzip.compress(gzip.compress(path.read_bytes())))
     assert [f["remedy"] for f in described(path)["findings"]] == ["Unpack it first."]
