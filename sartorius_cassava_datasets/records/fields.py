@@ -53,9 +53,9 @@ class Field:
     shape: Shape | None
     """None for a dimension that varies, or for the whole if the rank does."""
     size_keys: SizeKeys = ()
-    """The keys that give a raw buffer's leading dimensions in each record."""
+    """The keys that give a raw buffer's dimensions, if these differ between records."""
     stated_rank: int = 0
-    """How many dimensions they give."""
+    """How many dimensions keys give."""
     width_first: bool = False
     """They give the width before the height, as Pillow's `size` does."""
     planes_first: bool = False
@@ -127,9 +127,13 @@ def fills(elements: float, pattern: Shape) -> bool:
     return elements % known == 0 if None in pattern and known else elements == known
 
 
+def item_size(dtype: str) -> int:
+    return np.dtype(dtype).itemsize
+
+
 def whole_values(data: bytes, dtype: str) -> np.ndarray:
     """As many values as a sample of a buffer holds."""
-    return np.frombuffer(data, dtype, count=len(data) // np.dtype(dtype).itemsize)
+    return np.frombuffer(data, dtype, count=len(data) // item_size(dtype))
 
 
 def named_like_label(key: str) -> bool:
@@ -139,6 +143,10 @@ def named_like_label(key: str) -> bool:
 
 def named_like_mask(key: str) -> bool:
     return bool(_MASK.search(key))
+
+
+def named_like_image(key: str) -> bool:
+    return named_like_picture(key) and not named_like_mask(key)
 
 
 def named_like_picture(key: str) -> bool:

@@ -158,7 +158,7 @@ def _oddities(field: Field, key: KeySurvey, schema: Sequence[Field]) -> Iterator
     if key.not_finite.count:
         problem = f"holds NaN or infinity in {counted(key.not_finite.count, 'record')}"
         yield note("not-finite", problem, "", key.not_finite.places)
-    if field.encoding == "text" and fields.named_like_picture(field.key) and key.spells_bytes:
+    if field.encoding == "text" and fields.named_like_image(field.key) and key.spells_bytes:
         problem = "looks like base64, hexadecimal or decimal text, and is left as text"
         yield note("encoded-text", problem, "tf.io.decode_base64 reads URL-safe base64.")
     if not field.disagreement:

@@ -106,7 +106,7 @@ def _decoder(field: Field, value: str) -> str:
         return f"tf.io.parse_tensor({value}, tf.{field.dtype})"
     if field.encoding == "raw":
         sizes = [f"example[{_literal(key)}]" for key in field.size_keys]
-        if len(sizes) < field.stated_rank:
+        if len(sizes) == 1 < field.stated_rank:
             sizes = [f"{sizes[0]}[{axis}]" for axis in range(field.stated_rank)]
         shape = ", ".join(map(str, field.dimensions(sizes)))
         return f"tf.reshape(tf.io.decode_raw({value}, tf.{field.dtype}), [{shape}])"

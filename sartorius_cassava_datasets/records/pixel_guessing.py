@@ -175,7 +175,9 @@ def _signal(sample: np.ndarray) -> np.ndarray:
 
 def _channels(signals: Sequence[np.ndarray], elements: int) -> int:
     """Interleaved colours show as lanes with steps of their own, or as a likeness one pixel on."""
-    for channels in (3, 4):
+    # A grey picture enlarged twice has lanes too, but is not RGBA.
+    doubled = all(comes_in_runs(signal, 2) for signal in signals)
+    for channels in (3,) if doubled else (3, 4):
         if elements % channels == 0:
             lanes = [_change(signals, 1, lane, channels) for lane in range(channels)]
             spread = _change(signals, channels) < 0.8 * _change(signals, 1)

@@ -9,7 +9,7 @@ from dataclasses import replace
 import numpy as np
 
 from sartorius_cassava_datasets.records import fields, pixel_guessing
-from sartorius_cassava_datasets.records.fields import Field, Form, Shape, whole_values
+from sartorius_cassava_datasets.records.fields import Field, Form, Shape, item_size, whole_values
 from sartorius_cassava_datasets.records.stated_shapes import Context, from_picture, from_size_keys
 from sartorius_cassava_datasets.records.survey import KeySurvey
 
@@ -60,13 +60,19 @@ def _guess(
     field: Field, key: KeySurvey, context: Context, dtype: str | None, seen: str | None
 ) -> Field | None:
     field = replace(field, encoding="raw", dtype=seen or "uint8", guessed=True)
-    if stated := from_size_keys(field, key, context, seen, fixed_dtype=dtype is not None):
+    stated = from_size_keys(field, key, context, seen, fixed_dtype=dtype is not None)
+    if stated and stated.stated_rank == len(stated.shape or ()):
         return stated
-    if number := _number_dtype(field.key, key, dtype):
+    if not stated and (number := _number_dtype(field.key, key, dtype)):
         return replace(field, dtype=number, shape=(), guessed=not dtype, basis=_BY_VALUES)
     length = key.lengths.usual
     arrays = [whole_values(sample, field.dtype) for size, sample in key.samples if size == length]
-    by_rows = pixel_guessing.shapes_by_rows(arrays, (length or 0) // _size(field.dtype))
+    by_rows = pixel_guessing.shapes_by_rows(arrays, (length or 0) // item_size(field.dtype))
+    # Only the channels are guessed: if the rows show others, the sizes are those of something else.
+    if stated and not (
+        _contradicts(by_rows, stated) and by_rows[0][2:] != (stated.shape or ())[2:]
+    ):
+        return stated
     for found in (from_picture(field, key, context), _from_layout(field, context, length or 0)):
         if found and dtype in (None, found.dtype) and not _contradicts(by_rows, found):
             return found
@@ -118,7 +124,7 @@ def _contradicts(by_rows: Sequence[tuple[int, int, int]], field: Field) -> bool:
     shape = field.shape or ()
     if len(by_rows) != 1 or len(shape) != 3 or None in shape or (shape[2] or 0) > 4:
         return False
-    return by_rows[0][0] != shape[0] and not field.planes_first
+    return by_rows[0][0] != shape[0] and not (field.planes_first or field.disagreement)
 
 
 def _from_length(
@@ -136,13 +142,13 @@ def _from_length(
             return None
     elif length and length < _MIN_IMAGE_BYTES and not is_array and field.dtype == "uint8":
         return None
-    elements = length // _size(field.dtype) if length else None
+    elements = length // item_size(field.dtype) if length else None
     flat: Shape = (elements,)
     forms = [Form(field.dtype, shape) for shape in by_rows] or [
         Form(name, shape)
         for name in ([dtype] if dtype else ["uint8", "float32"])
-        if length and length % _size(name) == 0
-        for shape in pixel_guessing.image_shapes(length // _size(name))
+        if length and length % item_size(name) == 0
+        for shape in pixel_guessing.image_shapes(length // item_size(name))
     ]
     vector = not (pictorial or by_rows) and (elements or 0) <= _MAX_VECTOR
     if vector or (length and not forms):
@@ -150,7 +156,3 @@ def _from_length(
     forms.sort(key=lambda form: form.shape[0] != form.shape[1])
     choices = tuple(forms[:_CHOICES_SHOWN]) or (Form(field.dtype, flat),)
     return replace(field, shape=flat, basis=_BY_VALUES, choices=choices)
-
-
-def _size(dtype: str) -> int:
-    return np.dtype(dtype).itemsize

@@ -136,7 +136,7 @@ def _decode(field: Field, stored: Mapping[str, Any]) -> Any:
         if field.encoding != "raw":
             return tf.io.decode_image(value, field.blank_shape[-1], dtype, expand_animations=False)
         sizes = [stored[key] for key in field.size_keys]
-        if len(sizes) < field.stated_rank:
+        if len(sizes) == 1 < field.stated_rank:
             sizes = tf.unstack(sizes[0], field.stated_rank)
         return tf.reshape(tf.io.decode_raw(value, dtype), field.dimensions(sizes))
 

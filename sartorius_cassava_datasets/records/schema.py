@@ -50,12 +50,11 @@ def _stated_dtype(name: str, survey: Survey) -> str | None:
     buffers = [n for n in survey.keys if Kind("bytes", "binary") in survey.keys[n].kinds.seen]
     if name not in buffers or survey.keys[name].shapes:
         return None
-    image = fields.named_like_picture(name) and not fields.named_like_mask(name)
     for other in filter(size_keys.DTYPE_NAME.search, survey.keys):
         # A bare `dtype` among several buffers is the image's.
-        meant = size_keys.kinship(name, (other,)) or image or len(buffers) == 1
+        meant = size_keys.kinship(name, (other,)) or fields.named_like_image(name)
         values = survey.keys[other].values.seen
-        if meant and size_keys.describes(other, name) and len(values) == 1:
+        if (meant or len(buffers) == 1) and size_keys.describes(other, name) and len(values) == 1:
             (value,) = values
             for dtype in hints.DTYPES:
                 if value in (dtype.encode(), np.dtype(dtype).str.encode()):

@@ -6,10 +6,8 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-import numpy as np
-
 from sartorius_cassava_datasets.records import fields, pixel_guessing, size_keys
-from sartorius_cassava_datasets.records.fields import Field, Form, whole_values
+from sartorius_cassava_datasets.records.fields import Field, Form, item_size, whole_values
 from sartorius_cassava_datasets.records.size_keys import SizeKeys
 from sartorius_cassava_datasets.records.survey import KeySurvey
 from sartorius_cassava_datasets.wording import listed, quoted
@@ -44,7 +42,7 @@ def from_size_keys(
             dtype=form.dtype,
             shape=form.shape,
             size_keys=keys if None in stated else (),
-            stated_rank=len(stated) if None in stated else 0,
+            stated_rank=len(stated),
             basis=listed([quoted(name) for name in keys]),
             disagreement="" if stack or len(fit.ratios.seen.keys() - {0}) < 2 else "size",
         )
@@ -77,11 +75,11 @@ def from_picture(field: Field, key: KeySurvey, context: Context) -> Field | None
             continue
         if mask and lengths.low != lengths.high and lengths.divisor % pixels == 0:
             dtype, planes = (
-                dtype if lengths.divisor // pixels % _size(dtype) == 0 else "uint8",
+                dtype if lengths.divisor // pixels % item_size(dtype) == 0 else "uint8",
                 None,
             )
         else:
-            planes, rest = divmod(lengths.usual or 0, pixels * _size(dtype))
+            planes, rest = divmod(lengths.usual or 0, pixels * item_size(dtype))
             if rest or not planes or (planes > 4 and not mask):
                 continue
         basis = f"the size of {quoted(picture.key)}"
@@ -95,7 +93,7 @@ def _order_planes(field: Field, key: KeySurvey, sampled: dict[int, tuple[int, ..
     shape, samples = field.shape or (), []
     for number, (height, width) in sampled.items():
         length, sample = key.samples[number]
-        planes = length // (height * width * _size(field.dtype) or 1)
+        planes = length // (height * width * item_size(field.dtype) or 1)
         values = whole_values(sample, field.dtype)
         # Grey stored as colour has no step within a pixel, and can pass for planes.
         if fields.named_like_mask(field.key) or not pixel_guessing.comes_in_runs(
@@ -114,7 +112,7 @@ def _width_first(field: Field, key: KeySurvey, keys: SizeKeys, context: Context)
     for number, (first, second, *_) in key.fits[keys].sampled.items():
         length, sample = key.samples[number]
         values = whole_values(sample, field.dtype)
-        shapes = pixel_guessing.shapes_by_rows([values], length // _size(field.dtype))
+        shapes = pixel_guessing.shapes_by_rows([values], length // item_size(field.dtype))
         if first != second and len(shapes) == 1:
             height, width, _ = shapes[0]
             # Planes, one after another, look like one tall image.
@@ -136,17 +134,17 @@ def _stated_form(
     if not ratios.seen:
         return Form(dtype or "uint8", stated)
     if len(stated) == 2 and 0 <= ratios.low < ratios.high and mask:
-        dtype = dtype if dtype and ratios.divisor % _size(dtype) == 0 else "uint8"
+        dtype = dtype if dtype and ratios.divisor % item_size(dtype) == 0 else "uint8"
         return Form(dtype, (*stated, None))
     if len(keys) > 2 and ratios.low == 0 and mask:
         return None  # A stack with no planes: `depth` is the image's.
     ratio = ratios.usual
     if not ratio or ratio < 0 or 2 * ratios.seen[ratio].count < ratios.total:
         return None
-    fitting = dtype if dtype and _size(dtype) == ratio else None
+    fitting = dtype if dtype and item_size(dtype) == ratio else None
     if len(stated) == 1 and not whole_shape:
         # An image's `size` or `length` counts its bytes or values, and is not its shape.
-        vector = fitting and ratio > 1 and (mask or not fields.named_like_picture(name))
+        vector = ratio > 1 and not fields.named_like_image(name)
         return Form(fitting, stated) if fitting and vector else None
     if fitting and (whole_shape or len(stated) > 2):
         return Form(fitting, stated)
@@ -155,13 +153,9 @@ def _stated_form(
             return None
         sized = pixel_guessing.dtype_of_size([sample for _, sample in key.samples], ratio)
         return Form(sized, stated) if sized else None
-    if dtype is None or (ratio % _size(dtype) and not fixed_dtype):
+    if dtype is None or (ratio % item_size(dtype) and not fixed_dtype):
         dtype = "float32" if ratio == 12 else "uint8"
-    channels, rest = divmod(ratio, _size(dtype))
-    if rest or (channels > 4 and _size(dtype) == 1 and not mask):
+    channels, rest = divmod(ratio, item_size(dtype))
+    if rest or (channels > 4 and item_size(dtype) == 1 and not mask):
         return None
     return Form(dtype, (*stated, channels))
-
-
-def _size(dtype: str) -> int:
-    return np.dtype(dtype).itemsize

@@ -30,7 +30,7 @@ _SAMPLE_BYTES = 1 << 20
 _SAMPLE_BUDGET = 32 << 20
 _SAMPLE_RECORDS = 200
 """How long to look for values that are not blank."""
-_SPELLED_BYTES = re.compile(rb"(data:\S+,)?[\w+/\r\n-]+=*\s*|[\d\s,.e\[\]-]+")
+_SPELLED_BYTES = re.compile(rb"(data:\S+,)?[\w+/\r\n-]++=*\s*|[\d\s,.e\[\]-]+")
 """Base64 of any dialect, hexadecimal, or a list of numbers."""
 
 

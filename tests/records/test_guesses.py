@@ -151,6 +151,10 @@ def test_a_stated_shape_and_dtype_are_not_a_guess_and_outrank_the_pixels(tmp_pat
     assert_read(tmp_path, [{"x": image.view(np.uint8).reshape(96, 32, 3), "h": 96, "w": 32}])
 
 
+def test_the_sizes_of_a_thumbnail_do_not_give_a_grey_image_four_channels(tmp_path):
+    assert_read(tmp_path, [{"image": plain.photo(0, 48, 64, 1), "thumb_h": 24, "thumb_w": 32}])
+
+
 @pytest.mark.parametrize("channels", [1, 3])
 @pytest.mark.parametrize("sizes", [{}, {"height": 48, "width": 64}])
 def test_16_bit_values_whose_two_bytes_are_equal(tmp_path, channels, sizes):
