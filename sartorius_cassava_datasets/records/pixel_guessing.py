@@ -179,9 +179,10 @@ def _channels(signals: Sequence[np.ndarray], elements: int) -> int:
     doubled = all(comes_in_runs(signal, 2) for signal in signals)
     for channels in (3,) if doubled else (3, 4):
         if elements % channels == 0:
-            lanes = [_change(signals, 1, lane, channels) for lane in range(channels)]
+            lanes = sorted(_change(signals, 1, lane, channels) for lane in range(channels))
             spread = _change(signals, channels) < 0.8 * _change(signals, 1)
-            if spread or min(lanes) < 0.4 * max(lanes):
+            # One lane alone also has the jump from the end of a grey row to the next.
+            if spread or lanes[0] < max(0.4 * lanes[-2], 0.02 * lanes[-1]):
                 return channels
     return 1
 

@@ -131,31 +131,24 @@ def _parse(place: Place, data: bytes) -> Example | Unreadable:
     try:
         message = SequenceExample.FromString(data)
     except DecodeError:
-        message = None
-    if message is not None:
-        features, lists = message.context.feature, message.feature_lists.feature_list
-        # Protobuf parses other messages too, and their bytes then stand in the keys' place.
-        valid = all(key.isprintable() and key for key in [*features, *lists])
-        if not lists and (
-            any(map(storage_of, features.values()))
-            or (features and valid)
-            or data in (b"", b"\n\0")
-        ):
-            return Example(place, features, data)
+        message = SequenceExample()
+    features, lists = message.context.feature, message.feature_lists.feature_list
+    # Protobuf parses other messages too, but then finds no values, and their bytes for keys.
+    keys = [*features, *lists]
+    valid = any(map(storage_of, features.values())) or (all(keys) and "".join(keys).isprintable())
+    if (valid and features and not lists) or data in (b"", b"\n\0"):
+        return Example(place, features, data)
     if count := _examples_within(data):
         problem = f"the record is not an Example but a list of {counted(count, 'Example')}"
         remedy = "Ranking data is stored so (ExampleListWithContext). Write one Example a record."
         return Unreadable(place, "not-example", problem, remedy)
-    if message is not None and lists and (valid or any(map(storage_of, features.values()))):
-        names = [listed([quoted(key) for key in sorted(keys)]) for keys in (lists, features)]
-        problem = "the record is a SequenceExample (feature lists: {}; context: {})"
+    if valid and lists:
+        names, context = (listed(sorted(map(quoted, part))) or "none" for part in (lists, features))
+        problem = f"the record is a SequenceExample (feature lists: {names}; context: {context})"
         remedy = "Read it with tf.io.parse_single_sequence_example."
-        problem = problem.format(names[0], names[1] or "none")
         return Unreadable(place, "sequence-example", problem, remedy)
     if tensor := parse_tensor(data):
-        problem = (
-            f"the record is not an Example but a serialized {tensor.dtype} tensor {tensor.shape}"
-        )
+        problem = f"the record is only a serialized {tensor.dtype} tensor {tensor.shape}"
         return Unreadable(place, "not-example", problem, "Read it with tf.io.parse_tensor.")
     name = signatures.name_format(data[: signatures.START_BYTES]) or "other bytes"
     problem = f"the record is not a tf.train.Example but {name}"
