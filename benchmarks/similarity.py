@@ -27,7 +27,7 @@ from sartorius_cassava_datasets.folds.similarity import (
     near_duplicates,
     same_field,
 )
-from sartorius_cassava_datasets.folds.similarity.matches import FIELD, GREY
+from sartorius_cassava_datasets.folds.similarity.matches import FIELD, thumbnails_of
 from sartorius_cassava_datasets.folds.similarity.neighbours import candidate_pairs
 from sartorius_cassava_datasets.folds.similarity.thumbnails import describe, unpack
 
@@ -101,9 +101,13 @@ def false_joins(rng: images.Rng, quick: bool) -> None:
     }
     for name, pictures in collections.items():
         prints = fingerprints(pictures)
-        thumbnails = [each[GREY] for each in prints]
-        pairs = candidate_pairs(describe(unpack(thumbnails)), np.arange(len(prints)))
-        highest = near_duplicates.score_pairs(thumbnails.__getitem__, pairs).max(initial=0)
+        thumbnails = thumbnails_of(prints, near_duplicates.NARROW)
+        pairs = candidate_pairs(
+            describe(unpack(map(thumbnails, range(len(prints))))), np.arange(len(prints))
+        )
+        highest = near_duplicates.score_pairs(thumbnails, pairs, near_duplicates.NARROW).max(
+            initial=0
+        )
         print(
             f"{name:14} {len(prints)} images, {len(find_matches(prints, same_field=False))} joins; "
             f"{len(pairs)} candidates, the best scoring {highest / 1000}"

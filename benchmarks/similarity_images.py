@@ -78,6 +78,37 @@ EDITS: dict[str, Edit] = {
 }
 
 
+def turn(image: Image.Image, rng: Rng) -> Image.Image:
+    """A quarter turn either way, mirrored or not."""
+    ways = Image.Transpose
+    turns = ways.ROTATE_90, ways.ROTATE_270, ways.TRANSPOSE, ways.TRANSVERSE
+    return image.transpose(turns[rng.integers(4)])
+
+
+def centre_square(image: Image.Image, rng: Rng) -> Image.Image:
+    side = min(image.size)
+    left, top = (image.width - side) // 2, (image.height - side) // 2
+    return image.crop((left, top, left + side, top + side))
+
+
+def combine_widely(image: Image.Image, rng: Rng) -> Image.Image:
+    for edit in (centre_square, turn, resize, reencode):
+        image = edit(image, rng)
+    return image
+
+
+WIDE_EDITS: dict[str, Edit] = {
+    "JPEG quality 50": reencode,
+    "resized": resize,
+    "mirrored": mirror,
+    "turned": turn,
+    "centre square": centre_square,
+    "square, turned, resized, JPEG": combine_widely,
+    "20% brighter": brighten,
+    "0-5% off each side": crop,
+}
+
+
 def clouds(rng: Rng, size: tuple[int, int], scales: Sequence[int] = (5, 11, 23, 47)) -> np.ndarray:
     """Random shapes of several sizes, with mean 0 and a deviation of about 1."""
     layers = (Image.fromarray(rng.standard_normal((n, n), np.float32)) for n in scales)

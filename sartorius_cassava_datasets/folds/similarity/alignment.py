@@ -21,6 +21,10 @@ _INNER = np.arange(SIDE - 2 * _MARGIN)
 _WINDOWS = ((_STARTS <= _INNER) & (_STARTS + _WINDOW > _INNER)).astype(np.float64)
 _FEWEST_TEXTURED_WINDOWS = 6  # Of the inner 36. Any two nearly flat images would match.
 
+# Pixels of detail. Below the first a pair is not stretched; below the second it must fit perfectly.
+_PLAIN_SHAPE, _SPECK = 80, 30
+_CLOSE_FIT, _PERFECT_FIT = 990, 999  # Thousandths, over the whole thumbnail, with no stretching.
+
 
 @functools.cache
 def _warps() -> tuple[np.ndarray, np.ndarray]:
@@ -63,15 +67,43 @@ def _inner(maps: np.ndarray) -> np.ndarray:
     return maps[:, _MARGIN:-_MARGIN, _MARGIN:-_MARGIN]
 
 
-def _worst_window(first: np.ndarray, second: np.ndarray, noise: np.ndarray) -> np.ndarray:
+def _sums(first: np.ndarray, second: np.ndarray) -> list[np.ndarray]:
+    """What `correlation` takes, for each pair of maps."""
+    pairs = (first, second), (first, first), (second, second)
+    return [np.einsum("nij,nij->n", *pair) for pair in pairs]
+
+
+def _detail(grey: np.ndarray) -> np.ndarray:
+    return (grey - blur(grey, 2)).astype(np.float64)
+
+
+def _worst_window(
+    a: np.ndarray, b: np.ndarray, noise: np.ndarray, fewest_textured: int = _FEWEST_TEXTURED_WINDOWS
+) -> np.ndarray:
     """The lowest correlation of fine detail in any window. Flat windows agree with each other."""
-    a, b = ((grey - blur(grey, 2)).astype(np.float64) for grey in (_inner(first), _inner(second)))
     ab, aa, bb = (_WINDOWS @ product @ _WINDOWS.T for product in (a * b, a * a, b * b))
     floor = np.square(_WINDOW * noise.astype(np.float64))[:, None, None]
     # At the border, even a plain gradient leaves detail.
     textured = (np.minimum(aa, bb) > floor)[:, 1:-1, 1:-1].sum(axis=(1, 2))
     worst = correlation(ab + floor, aa + floor, bb + floor).min(axis=(1, 2))
-    return np.where(textured >= _FEWEST_TEXTURED_WINDOWS, worst, 0)
+    return np.where(textured >= fewest_textured, worst, 0)
+
+
+def _area(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """Over how many pixels the shared detail is spread: its participation ratio."""
+    shared = np.floor(np.sqrt(np.abs(a * b)))
+    return shared.sum(axis=(1, 2)) ** 2 // np.maximum((shared * shared).sum(axis=(1, 2)), 1)
+
+
+def _aligned_detail(first: np.ndarray, second: np.ndarray) -> tuple[np.ndarray, ...]:
+    """Which pairs roughly match, and the fine detail of their two sides once lined up."""
+    fixed, moving = outlines(first), outlines(second)
+    down, across = _line_up(fixed, moving, moving)
+    guess = np.rint(moving @ across)
+    close = correlation(*_sums(_inner(fixed), _inner(np.rint(down @ guess)))) >= _ROUGH_MATCH
+    down, across = _line_up(fixed[close], moving[close], guess[close])
+    moved = np.rint(np.rint(down @ second[close]) @ across)
+    return close, _detail(_inner(first[close])), _detail(_inner(moved))
 
 
 def agreement(first: np.ndarray, second: np.ndarray, noise: np.ndarray) -> np.ndarray:
@@ -80,14 +112,29 @@ def agreement(first: np.ndarray, second: np.ndarray, noise: np.ndarray) -> np.nd
     Taking the worst part keeps apart images that share a background, an outline or some tiles.
     Detail fainter than a pair's `noise` counts neither for nor against it.
     """
-    fixed, moving = outlines(first), outlines(second)
-    down, across = _line_up(fixed, moving, moving)
-    guess = np.rint(moving @ across)
-    a, b = _inner(fixed), _inner(np.rint(down @ guess))
-    rough = correlation(*(np.einsum("nij,nij->n", x, y) for x, y in ((a, b), (a, a), (b, b))))
-    close = rough >= _ROUGH_MATCH
-    down, across = _line_up(fixed[close], moving[close], guess[close])
+    close, a, b = _aligned_detail(first, second)
     scores = np.zeros(len(first), np.int32)
-    moved = np.rint(np.rint(down @ second[close]) @ across)
-    scores[close] = _worst_window(first[close], moved, noise[close])
+    scores[close] = _worst_window(a, b, noise[close])
+    return scores
+
+
+def strict_agreement(first: np.ndarray, second: np.ndarray, noise: np.ndarray) -> np.ndarray:
+    """As `agreement`, but 0 for a likeness that plain images could have by chance.
+
+    With some stretching, one blob, edge or digit fits many others, and they would chain into a huge
+    group. So the less detail a pair has, the better it must agree, unless it fits as it lies.
+    """
+    close, a, b = _aligned_detail(first, second)
+    worst = _worst_window(a, b, noise[close])
+    area = _area(a, b)
+    scores = np.zeros(len(first), np.int32)
+    scores[close] = worst * (area >= _PLAIN_SHAPE) * (worst >= (950 - area // 2).clip(700))
+
+    a, b = _inner(_detail(first)), _inner(_detail(second))
+    ab, aa, bb = _sums(a, b)
+    above_noise = np.minimum(aa, bb) > np.square(len(_INNER) * noise.astype(np.float64))
+    least = np.where(_area(a, b) >= _SPECK, _CLOSE_FIT, _PERFECT_FIT)
+    fits = above_noise & (correlation(ab, aa, bb) >= least)
+    worst = _worst_window(a[fits], b[fits], noise[fits], fewest_textured=0)
+    scores[fits] = np.maximum(scores[fits], worst)
     return scores

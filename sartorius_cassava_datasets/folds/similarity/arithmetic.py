@@ -20,6 +20,17 @@ _FEWEST_SAMPLES = 4
 _MOST_SAMPLES = 16  # A huge image is sampled, which also keeps a band's sum within uint16.
 
 
+def to_8_bits(pixels: np.ndarray) -> np.ndarray:
+    """Fits the range that uint16 pixels use into uint8, without enlarging it."""
+    if pixels.dtype == np.uint8:
+        return pixels
+    # A few dead or hot pixels must not flatten the rest.
+    ordered = np.sort(pixels, axis=None, kind="stable")
+    darkest, brightest = ordered[[pixels.size // 10_000, -1 - pixels.size // 10_000]].tolist()
+    levels = (pixels.clip(darkest, brightest) - darkest).astype(np.uint32)
+    return (levels * 255 // max(brightest - darkest, 255)).astype(np.uint8)
+
+
 def _sum_rows(values: np.ndarray, bands: int, dtype: type) -> tuple[np.ndarray, int]:
     """Sums equally many evenly spaced rows in each band. Returns the sums and that number."""
     samples = min(max(-(-len(values) // bands), _FEWEST_SAMPLES), _MOST_SAMPLES)

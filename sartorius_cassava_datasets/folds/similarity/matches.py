@@ -4,25 +4,43 @@ from __future__ import annotations
 
 import dataclasses
 import struct
+from collections import defaultdict
 from collections.abc import Sequence
 
 import google_crc32c
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from sartorius_cassava_datasets.folds.similarity.near_duplicates import find_near_duplicates
+from sartorius_cassava_datasets.errors import UsageError
+from sartorius_cassava_datasets.folds.similarity.arithmetic import to_8_bits
+from sartorius_cassava_datasets.folds.similarity.groups import join_groups
+from sartorius_cassava_datasets.folds.similarity.near_duplicates import (
+    NARROW,
+    WIDE,
+    Search,
+    Thumbnails,
+    find_near_duplicates,
+)
 from sartorius_cassava_datasets.folds.similarity.same_field import (
+    HEIGHT,
+    WIDTH,
     find_same_fields,
     local_contrast,
     make_field_map,
 )
-from sartorius_cassava_datasets.folds.similarity.thumbnails import THUMBNAIL, make_thumbnail
+from sartorius_cassava_datasets.folds.similarity.thumbnails import (
+    THUMBNAIL,
+    is_faint,
+    make_thumbnail,
+    make_views,
+)
 
-# The parts of a fingerprint. The checksum leads, so that sorting fingerprints shuffles them.
+# A fingerprint is a header and the grey views; the contrast's views, for same fields or a faint
+# image; and the field map, for same fields.
+# The checksum leads, so that sorting fingerprints shuffles them.
 _HEADER = struct.Struct("<4I")
-GREY = slice(_HEADER.size, _HEADER.size + THUMBNAIL.itemsize)
-CONTRAST = slice(GREY.stop, GREY.stop + THUMBNAIL.itemsize)
-FIELD = slice(CONTRAST.stop, None)
+_BLANK = bytes(_HEADER.size)
+FIELD = slice(-HEIGHT * WIDTH, None)
 
 # A field that changed little looks like a rough copy. This chooses only the name of the match.
 _PLAIN_COPY = 950
@@ -41,17 +59,28 @@ class Match:
 
 
 def fingerprint(pixels: np.ndarray, *, same_field: bool, wide: bool = False) -> bytes:
-    """All that `find_matches` needs of a uint8 or uint16 (height, width, 1 or 3) image."""
+    """All that `find_matches` needs of a uint8 or uint16 (height, width, 1 or 3) image.
+
+    `wide` prepares for the search that also finds quarter turns and centre squares.
+    """
     pixels = np.ascontiguousarray(pixels)
     header = _HEADER.pack(google_crc32c.value(pixels.view(np.uint8)), *pixels.shape)
-    if pixels.dtype == np.uint16:
-        pixels = (pixels.astype(np.uint32) * 255 // max(int(pixels.max()), 255)).astype(np.uint8)
-    parts = [header, make_thumbnail(pixels)]
-    if same_field:
+    if wide and _is_blank(pixels):
+        header = _BLANK
+    pixels = to_8_bits(pixels)
+    make = make_views if wide else make_thumbnail
+    parts = [header, make(pixels)]
+    if same_field or (wide and is_faint(parts[1][: THUMBNAIL.itemsize])):
         # A cell's dark body and bright halo cancel in a grey thumbnail, but not in its contrast.
         contrast = local_contrast(pixels)
-        parts += [make_thumbnail(contrast), make_field_map(contrast)]
+        parts += [make(contrast), make_field_map(contrast) if same_field else b""]
     return b"".join(parts)
+
+
+def _is_blank(pixels: np.ndarray) -> bool:
+    # The middle row settles it for nearly every image.
+    middle = pixels[len(pixels) // 2]
+    return middle.tobytes() == middle[0].tobytes() * len(middle) and bool((pixels == middle).all())
 
 
 def find_matches(
@@ -59,32 +88,81 @@ def find_matches(
 ) -> list[Match]:
     """The pairs that belong together, sorted. The groups they form ignore the images' order.
 
-    Of several identical images, the first stands for all: the others are paired only with it.
+    Of several identical images, the first stands for all: the others are paired only with it. In
+    the `wide` search an image of one colour matches nothing, as it has nothing to leak.
     """
+    search = WIDE if wide else NARROW
+    if any(len(value) != _length(value, search, same_field) for value in fingerprints):
+        raise UsageError(f"The fingerprints must be made with {same_field=} and {wide=}.")
     position: dict[bytes, int] = {}
     matches = {}
     for second, value in enumerate(fingerprints):
-        first = position.setdefault(value, second)
-        if first != second:
+        if not value.startswith(_BLANK) and (first := position.setdefault(value, second)) != second:
             matches[first, second] = Match(first, second, "identical", 1.0)
     distinct = sorted(position)
     if len(distinct) > 1:
         # BLAS's threads spin while they wait, which on busy cores is many times slower than one.
         with threadpool_limits(1, "blas"):
-            found = _search(distinct, same_field)
+            found = _search(distinct, same_field, search)
         for pair, (kind, score) in found.items():
             first, second = sorted(position[distinct[image]] for image in pair)
             matches[first, second] = Match(first, second, kind, score / 1000)
     return sorted(matches.values())
 
 
-def _search(distinct: list[bytes], same_field: bool) -> dict[tuple[int, int], tuple[str, int]]:
-    copies = find_near_duplicates(lambda image: distinct[image][GREY], len(distinct))
-    fields = {}
+def find_twins(
+    fingerprints_a: Sequence[bytes], fingerprints_b: Sequence[bytes]
+) -> list[tuple[int, int]]:
+    """The sorted (position in a, position in b) of all images that would share a group.
+
+    The fingerprints are wide ones. Same fields count only if both sides were made for them.
+    """
+    both = [*fingerprints_a, *fingerprints_b]
+    for_fields = [len(value) == _length(value, WIDE, same_field=True) for value in both]
+    same_field = all(for_fields)
+    both = [
+        value[: _length(value, WIDE, same_field)] if longer else value
+        for value, longer in zip(both, for_fields, strict=True)
+    ]
+    matches = find_matches(both, same_field=same_field, wide=True)
+    groups = join_groups(len(both), ((match.first, match.second) for match in matches))
+    in_b = defaultdict(list)
+    for b, group in enumerate(groups[len(fingerprints_a) :]):
+        in_b[group].append(b)
+    return [(a, b) for a in range(len(fingerprints_a)) for b in in_b.get(groups[a], ())]
+
+
+def _length(value: bytes, search: Search, same_field: bool) -> int:
+    """The length of this image's fingerprint for such a search."""
+    views = search.views * THUMBNAIL.itemsize
     if same_field:
-        by_contrast = find_near_duplicates(lambda image: distinct[image][CONTRAST], len(distinct))
-        copies |= {pair: max(score, copies.get(pair, 0)) for pair, score in by_contrast.items()}
-        fields = find_same_fields([value[FIELD] for value in distinct])
+        return _HEADER.size + 2 * views + HEIGHT * WIDTH
+    faint = search is WIDE and is_faint(value[_HEADER.size :][: THUMBNAIL.itemsize])
+    return _HEADER.size + (2 * views if faint else views)
+
+
+def thumbnails_of(fingerprints: Sequence[bytes], search: Search, skip: int = 0) -> Thumbnails:
+    """The views of the grey levels; or, skipping those, the views of the contrast."""
+
+    def thumbnail(number: int) -> bytes:
+        image, view = divmod(number, search.views)
+        start = _HEADER.size + (skip + view) * THUMBNAIL.itemsize
+        return fingerprints[image][start : start + THUMBNAIL.itemsize]
+
+    return thumbnail
+
+
+def _search(
+    distinct: list[bytes], same_field: bool, search: Search
+) -> dict[tuple[int, int], tuple[str, int]]:
+    copies = find_near_duplicates(thumbnails_of(distinct, search), len(distinct), search)
+    grey_only = _HEADER.size + search.views * THUMBNAIL.itemsize
+    images = [image for image, value in enumerate(distinct) if len(value) > grey_only]
+    contrasts = thumbnails_of([distinct[image] for image in images], search, skip=search.views)
+    for (first, second), score in find_near_duplicates(contrasts, len(images), search).items():
+        pair = images[first], images[second]
+        copies[pair] = max(score, copies.get(pair, 0))
+    fields = find_same_fields([value[FIELD] for value in distinct]) if same_field else {}
     found = {pair: ("near-duplicate", score) for pair, score in copies.items()}
     for pair, score in fields.items():
         if copies.get(pair, 0) < _PLAIN_COPY:

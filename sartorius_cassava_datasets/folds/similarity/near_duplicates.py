@@ -3,14 +3,32 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
-from sartorius_cassava_datasets.folds.similarity.alignment import agreement
+from sartorius_cassava_datasets.folds.similarity.alignment import agreement, strict_agreement
 from sartorius_cassava_datasets.folds.similarity.groups import join_groups
 from sartorius_cassava_datasets.folds.similarity.neighbours import candidate_pairs
+from sartorius_cassava_datasets.folds.similarity.orientations import (
+    MIRRORS,
+    MIRRORS_AND_TURNS,
+    orient,
+)
 from sartorius_cassava_datasets.folds.similarity.thumbnails import describe, grey_levels, unpack
 from sartorius_cassava_datasets.parallel import ThreadRunner
+
+
+class Search(NamedTuple):
+    views: int
+    """Thumbnails an image."""
+    ways: int
+    """Orientations that are tried."""
+    agreement: Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]
+
+
+NARROW = Search(1, MIRRORS, agreement)
+WIDE = Search(2, MIRRORS_AND_TURNS, strict_agreement)
 
 LEAST_AGREEMENT = 550
 """In thousandths. Copies score about 900, and images that differ in any part about 0."""
@@ -18,27 +36,34 @@ LEAST_AGREEMENT = 550
 _BATCH = 64
 
 Thumbnails = Callable[[int], bytes]
-"""Gives an image's thumbnail, so that all of them need not be copied at once."""
+"""Gives a view by its number, so that all need not be copied at once. An image's are adjacent."""
 
 
-def find_near_duplicates(thumbnail: Thumbnails, count: int) -> dict[tuple[int, int], int]:
+def find_near_duplicates(
+    thumbnail: Thumbnails, count: int, search: Search
+) -> dict[tuple[int, int], int]:
     """The matching pairs among `count` images, with their agreement in thousandths."""
-    vectors = _describe_all(thumbnail, count)
-    images = np.flatnonzero(vectors.any(axis=1))
-    groups = np.arange(count)
+    if count < 2:
+        return {}
+    vectors = _describe_all(thumbnail, count * search.views)
+    owners = np.arange(count).repeat(search.views)
+    views = np.flatnonzero(vectors.any(axis=1))
+    groups = owners
     found: dict[tuple[int, int], int] = {}
-    while len(np.unique(groups[images])) > 1:
-        pairs = candidate_pairs(vectors[images], groups[images])
-        pairs[:, :2] = images[pairs[:, :2]]
-        scores = score_pairs(thumbnail, pairs)
+    while len(np.unique(groups[views])) > 1:
+        pairs = candidate_pairs(vectors[views], groups[views], search.ways)
+        pairs[:, :2] = views[pairs[:, :2]]
+        scores = score_pairs(thumbnail, pairs, search)
         matched = scores >= LEAST_AGREEMENT
         if not matched.any():
             break
-        for first, second, score in np.column_stack([pairs[:, :2], scores])[matched].tolist():
+        for first, second, score in np.column_stack([owners[pairs[:, :2]], scores])[
+            matched
+        ].tolist():
             found[first, second] = max(score, found.get((first, second), 0))
         # An image with many copies may have met only its closest, so grown groups search again.
-        groups = np.array(join_groups(count, found))
-        images = np.flatnonzero(np.isin(groups, groups[pairs[matched, 0]]))
+        groups = np.array(join_groups(count, found))[owners]
+        views = np.flatnonzero(np.isin(groups, groups[pairs[matched, 0]]))
     return found
 
 
@@ -48,18 +73,15 @@ def _describe_all(thumbnail: Thumbnails, count: int) -> np.ndarray:
     return np.concatenate(list(vectors))
 
 
-def score_pairs(thumbnail: Thumbnails, pairs: np.ndarray) -> np.ndarray:
-    """The agreement of each row of (first, second, mirror)."""
+def score_pairs(thumbnail: Thumbnails, pairs: np.ndarray, search: Search) -> np.ndarray:
+    """The agreement of each row of (first, second, orientation)."""
 
     def score_batch(start: int) -> np.ndarray:
-        firsts, seconds, mirrors = pairs[start : start + _BATCH].T
+        firsts, seconds, orientations = pairs[start : start + _BATCH].T
         records = [unpack(map(thumbnail, side.tolist())) for side in (firsts, seconds)]
         first, second = map(grey_levels, records)
         noise = np.maximum(records[0]["noise"], records[1]["noise"])
-        across, down = mirrors & 1 > 0, mirrors & 2 > 0
-        second[across] = second[across, :, ::-1]
-        second[down] = second[down, ::-1]
-        return agreement(first, second, noise)
+        return search.agreement(first, orient(second, orientations), noise)
 
     scores = ThreadRunner().map(score_batch, range(0, len(pairs), _BATCH))
     return np.concatenate([np.zeros(0, np.int32), *scores])

@@ -9,7 +9,12 @@ from typing import NamedTuple
 import numpy as np
 
 from sartorius_cassava_datasets.folds.similarity.arithmetic import UNIT
-from sartorius_cassava_datasets.folds.similarity.thumbnails import MIRROR_SIGNS
+from sartorius_cassava_datasets.folds.similarity.orientations import (
+    COMPOSED,
+    INVERSE,
+    MIRRORS,
+    orient_descriptors,
+)
 from sartorius_cassava_datasets.parallel import ThreadRunner
 
 COMPARE_ALL_UP_TO = 4096
@@ -34,7 +39,7 @@ class Neighbours(NamedTuple):
 
 
 def best_columns(scores: np.ndarray, count: int, least: int) -> Neighbours:
-    """Each row's `count` highest scores of `least` or more; the first on a tie. Spoils `scores`."""
+    """Each row's `count` highest scores from `least` up; the first on a tie. Changes `scores`."""
     rows = np.arange(len(scores))
     found = []
     for _ in range(count):
@@ -49,18 +54,22 @@ def best_columns(scores: np.ndarray, count: int, least: int) -> Neighbours:
     return Neighbours(*map(np.concatenate, zip(*found, strict=True)))
 
 
-def candidate_pairs(vectors: np.ndarray, groups: np.ndarray) -> np.ndarray:
-    """Distinct rows of (first, second, mirror) for similar descriptors in different groups."""
+def candidate_pairs(vectors: np.ndarray, groups: np.ndarray, ways: int = MIRRORS) -> np.ndarray:
+    """Distinct rows of (first, second, orientation) for similar descriptors in different groups.
+
+    The orientation, one of the first `ways`, makes the second resemble the first.
+    """
     search = _compare_all if len(vectors) <= COMPARE_ALL_UP_TO else _compare_within_buckets
-    first, second, mirror = search(vectors, groups)
+    first, second, way = search(vectors, groups, ways)
+    way = np.where(first < second, way, INVERSE[way])
     low, high = np.minimum(first, second), np.maximum(first, second)
-    pairs, mirror = np.divmod(np.unique((low * len(vectors) + high) * 4 + mirror), 4)
-    return np.stack([*np.divmod(pairs, len(vectors)), mirror], axis=1)
+    pairs, way = np.divmod(np.unique((low * len(vectors) + high) * ways + way), ways)
+    return np.stack([*np.divmod(pairs, len(vectors)), way], axis=1)
 
 
-def _mirrored(vectors: np.ndarray) -> np.ndarray:
-    """Row 4 * i + m is vector i in mirror m."""
-    return (vectors[:, None] * MIRROR_SIGNS).reshape(-1, vectors.shape[1])
+def _in_every_way(vectors: np.ndarray, ways: int) -> np.ndarray:
+    """Row `ways * i + w` is vector i in orientation w."""
+    return orient_descriptors(vectors.repeat(ways, axis=0), np.tile(np.arange(ways), len(vectors)))
 
 
 def _products(vectors: np.ndarray, others: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
@@ -84,12 +93,14 @@ def _nearest(
     return Neighbours(*map(np.concatenate, zip(*found, strict=True)))
 
 
-def _compare_all(vectors: np.ndarray, groups: np.ndarray) -> tuple[np.ndarray, ...]:
-    rows, columns, _ = _nearest(vectors, groups, _mirrored(vectors), _AMONG_FEW)
-    return rows, *np.divmod(columns, 4)
+def _compare_all(vectors: np.ndarray, groups: np.ndarray, ways: int) -> tuple[np.ndarray, ...]:
+    rows, columns, _ = _nearest(vectors, groups, _in_every_way(vectors, ways), _AMONG_FEW)
+    return rows, *np.divmod(columns, ways)
 
 
-def _compare_within_buckets(vectors: np.ndarray, groups: np.ndarray) -> tuple[np.ndarray, ...]:
+def _compare_within_buckets(
+    vectors: np.ndarray, groups: np.ndarray, ways: int
+) -> tuple[np.ndarray, ...]:
     """Takes time in proportion to N**1.5, and misses a rare pair of low similarity.
 
     The images are divided several times, each time among other leaders, and are compared only with
@@ -102,22 +113,23 @@ def _compare_within_buckets(vectors: np.ndarray, groups: np.ndarray) -> tuple[np
     def divide(division: int) -> tuple[np.ndarray, ...]:
         found = []
         chosen = (np.arange(leaders) * _DIVISIONS + division) * count // (leaders * _DIVISIONS)
-        choices = _products(vectors, _mirrored(vectors[chosen]))
-        leader, mirror = np.divmod(np.concatenate([s.argmax(axis=1) for _, s in choices]), 4)
+        choices = _products(vectors, _in_every_way(vectors[chosen], ways))
+        leader, way = np.divmod(np.concatenate([s.argmax(axis=1) for _, s in choices]), ways)
         for bucket in _buckets(leader, largest=8 * count // leaders):
-            turned = vectors[bucket] * MIRROR_SIGNS[mirror[bucket]]
+            turned = orient_descriptors(vectors[bucket], INVERSE[way[bucket]])
             rows, columns, scores = _nearest(turned, groups[bucket], turned, closest)
             first, second = bucket[rows], bucket[columns]
-            found.append(((first * count + second) * 4 + (mirror[first] ^ mirror[second]), scores))
+            between = COMPOSED[way[first], INVERSE[way[second]]]
+            found.append(((first * count + second) * ways + between, scores))
         return tuple(map(np.concatenate, zip(*found, strict=True)))
 
     divisions = ThreadRunner().map(divide, range(_DIVISIONS))
     keys, scores = map(np.concatenate, zip(*divisions, strict=True))
     keys, once = np.unique(keys, return_index=True)
-    keys = keys[np.lexsort((-scores[once], keys // (4 * count)))]
-    first, rest = np.divmod(keys, 4 * count)
+    keys = keys[np.lexsort((-scores[once], keys // (ways * count)))]
+    first, rest = np.divmod(keys, ways * count)
     best = np.arange(len(first)) - np.searchsorted(first, first) < _AMONG_MANY.neighbours
-    return first[best], *np.divmod(rest[best], 4)
+    return first[best], *np.divmod(rest[best], ways)
 
 
 def _buckets(leader: np.ndarray, largest: int) -> Iterator[np.ndarray]:

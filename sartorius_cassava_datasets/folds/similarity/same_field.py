@@ -38,10 +38,15 @@ def local_contrast(pixels: np.ndarray) -> np.ndarray:
     grey = pixels[..., pixels.shape[2] // 2]
     # Distances grow with the image, so that a resized copy has much the same contrast.
     down, across = (max(side // 256, 1) for side in grey.shape)
-    grey = np.pad(grey, ((down, down), (across, across)), mode="edge").astype(np.int16)
-    vertical = np.abs(grey[2 * down :, across:-across] - grey[: -2 * down, across:-across])
-    horizontal = np.abs(grey[down:-down, 2 * across :] - grey[down:-down, : -2 * across])
-    return ((vertical + horizontal) >> 1).astype(np.uint8)[..., None]
+    grey = np.pad(grey, ((down, down), (across, across)), mode="edge")
+    vertical = _distance(grey[2 * down :, across:-across], grey[: -2 * down, across:-across])
+    horizontal = _distance(grey[down:-down, 2 * across :], grey[down:-down, : -2 * across])
+    # Their mean, rounded down. Staying in uint8 is several times faster.
+    return ((vertical & horizontal) + (vertical ^ horizontal) // 2)[..., None]
+
+
+def _distance(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    return np.maximum(first, second) - np.minimum(first, second)
 
 
 def make_field_map(contrast: np.ndarray) -> bytes:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Iterable
 
@@ -34,27 +35,66 @@ _HALF_WAVES = np.array(
     np.float32,
 )
 _ODD = np.array([1, -1] * 4, np.float32)
-_EVEN = np.abs(_ODD)
 _WAVES = np.hstack([_HALF_WAVES, _HALF_WAVES[:, ::-1] * _ODD[:, None]])
-MIRROR_SIGNS = np.array(
-    [np.outer(down, across).ravel() for down in (_EVEN, _ODD) for across in (_EVEN, _ODD)],
-    np.float32,
-)
-"""What mirroring does to a descriptor. Bit 0 of a mirror is left-right and bit 1 is top-bottom."""
+
+_BLANK = bytes(THUMBNAIL.itemsize)
+_FAINT = 32 * LEVEL
+_MOST_CELLS = 1024  # Along the longer side. Past 16 to 1, the centre square is left out.
 
 
 def make_thumbnail(pixels: np.ndarray) -> bytes:
     """One THUMBNAIL record, whatever the image's shape."""
-    record = np.zeros((), THUMBNAIL)
-    if min(pixels.shape[:2]) >= SMALLEST_IMAGE:
-        grey = _halve(_halve(shrink(pixels, 2 * SIDE, 2 * SIDE)).T).T // 64
-        darkest = int(grey.min())
-        spread = int(grey.max()) - darkest
-        steps = ((grey - darkest) * 255 + spread // 2) // max(spread, 1)
-        # JPEG's damage averages out over the pixels of a cell, down to about a quarter of a level.
-        noise = max(3 * LEVEL * SIDE // math.isqrt(pixels.shape[0] * pixels.shape[1]), LEVEL // 4)
-        record[()] = darkest, spread, noise, steps
-    return record.tobytes()
+    height, width = pixels.shape[:2]
+    if min(height, width) < SMALLEST_IMAGE:
+        return _BLANK
+    return _pack(_halve(_halve(shrink(pixels, 2 * SIDE, 2 * SIDE)).T).T // 64, height * width)
+
+
+def make_views(pixels: np.ndarray) -> bytes:
+    """Two THUMBNAIL records: the whole image, and its centre square unless that is the whole.
+
+    Both come from one grid of square cells, so the pixels are read once.
+    """
+    height, width = pixels.shape[:2]
+    short = min(height, width)
+    if short < SMALLEST_IMAGE:
+        return 2 * _BLANK
+    rows, columns = (min(2 * SIDE * side // short, _MOST_CELLS) for side in (height, width))
+    cells = shrink(pixels, rows, columns).astype(np.float64)
+
+    def view(tall: int, wide: int) -> bytes:
+        down, across = _tents(rows, tall, height), _tents(columns, wide, width)
+        sums = down @ cells @ across.T
+        return _pack((sums / np.outer(down.sum(1), across.sum(1))).astype(np.int32), tall * wide)
+
+    has_square = 2 * SIDE < max(rows, columns) < _MOST_CELLS
+    return view(height, width) + (view(short, short) if has_square else _BLANK)
+
+
+def is_faint(thumbnail: bytes) -> bool:
+    """Whether it is so nearly flat that resizing or cropping the image can change it wholly."""
+    return bool(unpack([thumbnail])["range"][0] < _FAINT)
+
+
+@functools.lru_cache(maxsize=64)
+def _tents(cells: int, part: int, length: int) -> np.ndarray:
+    """Whole weights that take the middle `part` of `length` pixels from `cells` down to SIDE."""
+    # Both are distances from the middle, in units of 1 / (2 * SIDE * cells) pixels.
+    sources = (2 * np.arange(cells) + 1 - cells) * SIDE * length
+    targets = (2 * np.arange(SIDE) + 1 - SIDE) * cells * part
+    reach = 2 * cells * part
+    weights = (64 * (reach - np.abs(sources - targets[:, None])) + reach // 2) // reach
+    inside = np.abs(sources) < SIDE * cells * part
+    return (weights.clip(0) * inside).astype(np.float64)
+
+
+def _pack(grey: np.ndarray, area: int) -> bytes:
+    darkest = int(grey.min())
+    spread = int(grey.max()) - darkest
+    steps = ((grey - darkest) * 255 + spread // 2) // max(spread, 1)
+    # JPEG's damage averages out over the pixels of a cell, down to about a quarter of a level.
+    noise = max(3 * LEVEL * SIDE // math.isqrt(area), LEVEL // 4)
+    return np.array((darkest, spread, noise, steps), THUMBNAIL).tobytes()
 
 
 def _halve(rows: np.ndarray) -> np.ndarray:
