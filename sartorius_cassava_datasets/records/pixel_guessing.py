@@ -174,15 +174,20 @@ def _signal(sample: np.ndarray) -> np.ndarray:
 
 
 def _channels(signals: Sequence[np.ndarray], elements: int) -> int:
-    """Interleaved colours show as lanes with steps of their own, or as a likeness one pixel on."""
+    """Colours show as lanes with steps or means of their own, or as a likeness one pixel on."""
     # A grey picture enlarged twice has lanes too, but is not RGBA.
     doubled = all(comes_in_runs(signal, 2) for signal in signals)
     for channels in (3,) if doubled else (3, 4):
         if elements % channels == 0:
             lanes = sorted(_change(signals, 1, lane, channels) for lane in range(channels))
             spread = _change(signals, channels) < 0.8 * _change(signals, 1)
+            tinted = any(
+                np.ptp([signal[lane::channels].mean() for lane in range(channels)])
+                > 0.25 * signal.std()
+                for signal in signals
+            )
             # One lane alone also has the jump from the end of a grey row to the next.
-            if spread or lanes[0] < max(0.4 * lanes[-2], 0.02 * lanes[-1]):
+            if spread or tinted or lanes[0] < max(0.4 * lanes[-2], 0.02 * lanes[-1]):
                 return channels
     return 1
 

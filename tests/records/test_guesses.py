@@ -187,3 +187,9 @@ def test_a_list_of_examples_is_called_what_it_is(tmp_path, numbers, row):
     report = described(plain.write(tmp_path / "a.tfrec", [record]))
     assert report["records"] == 0
     assert f"but a list of {len(numbers)} Example" in report["findings"][0]["problem"]
+
+
+def test_small_real_photographs_keep_their_channels(real_data, tmp_path):
+    for file in sorted(real_data.glob("cassava-leaf*/train_images/*"))[:12]:
+        pixels = np.asarray(Image.open(file).resize((64, 48)))
+        assert described(write_raw(tmp_path, [{"x": pixels}]))["keys"]["x"]["shape"] == [48, 64, 3]
