@@ -31,6 +31,7 @@ setup(
         "simplejpeg>=1.8",
         # It has no wheel for Linux on Arm, where Pillow resizes instead.
         "cykooz-resizer>=4.0; sys_platform != 'linux' or platform_machine == 'x86_64'",
+        "markupsafe>=2",
         "threadpoolctl>=3.1",
         "tqdm>=4.66",
         "typer>=0.16",

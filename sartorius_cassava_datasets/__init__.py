@@ -1,11 +1,10 @@
-"""TFDS builders and input pipelines for Kaggle's Cassava, Sartorius and HuBMAP data.
+"""TFDS builders and input pipelines for image datasets, Kaggle's among them.
 
 Importing this package registers the builders with TFDS. It does not import TensorFlow.
 """
 
 from __future__ import annotations
 
-import importlib
 from typing import TYPE_CHECKING, Any
 
 import tensorflow_datasets as _tfds
@@ -18,40 +17,28 @@ if not hasattr(_tfds, "load"):
         "'tensorflow-metadata<1.18'. `python -c 'import tensorflow_datasets.core'` shows the error."
     )
 
+from sartorius_cassava_datasets.builders.base import ImageBuilder
 from sartorius_cassava_datasets.builders.loading import build, data_source
 from sartorius_cassava_datasets.competitions import CassavaLeafDisease, HubmapOrgans, SartoriusCells
-from sartorius_cassava_datasets.competitions.sartorius.cells import instance_masks
+from sartorius_cassava_datasets.competitions.cassava.classes import accuracy
 from sartorius_cassava_datasets.errors import DataError, DataWarning, UsageError
+from sartorius_cassava_datasets.feeding.hosts import Host
+from sartorius_cassava_datasets.feeding.preprocess import Preprocess
+from sartorius_cassava_datasets.feeding.statistics import class_weights, steps_per_epoch
+from sartorius_cassava_datasets.kinds.instances.kind import instance_features
+from sartorius_cassava_datasets.kinds.instances.precision import mean_precision
+from sartorius_cassava_datasets.kinds.instances.runs import instance_masks
+from sartorius_cassava_datasets.kinds.mask import mean_dice
+from sartorius_cassava_datasets.scoring import score, write_submission
+from sartorius_cassava_datasets.store.prepared import open_prepared
 from sartorius_cassava_datasets.store.verifying import verify
+from sartorius_cassava_datasets.writing.definition import Search
 
 if TYPE_CHECKING:
-    from sartorius_cassava_datasets.competitions.cassava.scoring import accuracy
-    from sartorius_cassava_datasets.competitions.hubmap.scoring import mean_dice
-    from sartorius_cassava_datasets.competitions.sartorius.scoring import mean_precision
-    from sartorius_cassava_datasets.feeding.hosts import Host
     from sartorius_cassava_datasets.feeding.pipelines import eval_dataset, train_dataset
-    from sartorius_cassava_datasets.feeding.preprocess import Preprocess
-    from sartorius_cassava_datasets.feeding.statistics import class_weights, steps_per_epoch
     from sartorius_cassava_datasets.records.reading import read_tfrecords
-    from sartorius_cassava_datasets.scoring import score, write_submission
 
 __version__ = "1.0.0"
-
-# Imported on first use, because some of them import TensorFlow, which takes seconds.
-_LAZY = {
-    "Host": "feeding.hosts",
-    "Preprocess": "feeding.preprocess",
-    "accuracy": "competitions.cassava.scoring",
-    "class_weights": "feeding.statistics",
-    "eval_dataset": "feeding.pipelines",
-    "mean_dice": "competitions.hubmap.scoring",
-    "mean_precision": "competitions.sartorius.scoring",
-    "read_tfrecords": "records.reading",
-    "score": "scoring",
-    "steps_per_epoch": "feeding.statistics",
-    "train_dataset": "feeding.pipelines",
-    "write_submission": "scoring",
-}
 
 __all__ = [
     "CassavaLeafDisease",
@@ -59,17 +46,21 @@ __all__ = [
     "DataWarning",
     "Host",
     "HubmapOrgans",
+    "ImageBuilder",
     "Preprocess",
     "SartoriusCells",
+    "Search",
     "UsageError",
     "accuracy",
     "build",
     "class_weights",
     "data_source",
     "eval_dataset",
+    "instance_features",
     "instance_masks",
     "mean_dice",
     "mean_precision",
+    "open_prepared",
     "read_tfrecords",
     "score",
     "steps_per_epoch",
@@ -80,10 +71,17 @@ __all__ = [
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _LAZY:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(importlib.import_module(f"{__name__}.{_LAZY[name]}"), name)
+    """These import TensorFlow, which takes seconds, so they wait for their first use."""
+    if name in ("train_dataset", "eval_dataset"):
+        from sartorius_cassava_datasets.feeding import pipelines
+
+        return getattr(pipelines, name)
+    if name == "read_tfrecords":
+        from sartorius_cassava_datasets.records.reading import read_tfrecords
+
+        return read_tfrecords
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 
 def __dir__() -> list[str]:
-    return sorted({*globals(), *_LAZY})
+    return sorted({*globals(), *__all__})

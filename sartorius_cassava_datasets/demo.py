@@ -12,8 +12,8 @@ from PIL import Image
 
 from sartorius_cassava_datasets import pictures
 from sartorius_cassava_datasets.builders.loading import build
-from sartorius_cassava_datasets.building.competition import Competition
 from sartorius_cassava_datasets.competitions import COMPETITIONS
+from sartorius_cassava_datasets.competitions.locating import Competition
 from sartorius_cassava_datasets.pictures.examples import choose_examples, read_sample
 from sartorius_cassava_datasets.store.prepared import open_prepared
 from sartorius_cassava_datasets.synthetic import make_download

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import warnings
 from collections.abc import Iterable
 
 
@@ -16,7 +17,7 @@ class Fault:
     row: int | None = None
     """The line of `file`, counted from 1 as an editor counts it."""
     image_id: str | None = None
-    """The image that the fault spoils, where that is known."""
+    """The image that the fault concerns, where that is known."""
 
     def __str__(self) -> str:
         place = self.file if self.row is None else f"{self.file}, row {self.row}"
@@ -31,9 +32,17 @@ class DataError(Exception):
         super().__init__("\n  ".join([message, *map(str, self.faults)]))
 
 
+class SourceNotFound(DataError):
+    """There is no download to build from, as opposed to one with faults."""
+
+
 class UsageError(ValueError):
     """A wrong call, such as an unknown name or an impossible option; `scd` exits with 2."""
 
 
 class DataWarning(UserWarning):
     """The work was done as asked, but the user should know something about the result."""
+
+
+def warn(message: str) -> None:
+    warnings.warn(message, DataWarning, stacklevel=3)

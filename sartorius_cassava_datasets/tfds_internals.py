@@ -5,8 +5,8 @@ Tested on TFDS 4.9.9 and 4.9.10.
 
 from __future__ import annotations
 
-import json
-import logging
+import functools
+import inspect
 import os
 import sys
 from collections.abc import Callable, Mapping, Sequence
@@ -14,12 +14,13 @@ from typing import Any
 
 import tensorflow_datasets as tfds
 from etils import epath
+from tensorflow_datasets.core import read_only_builder, registered
 from tensorflow_datasets.core import splits as splits_lib
 from tensorflow_datasets.core.utils import file_utils
 
 from sartorius_cassava_datasets.errors import UsageError
-from sartorius_cassava_datasets.store.manifest import Manifest
 
+ReadOnlyBuilder: Any = read_only_builder.ReadOnlyBuilder
 _DOWNLOAD_AND_PREPARE = vars(tfds.core.DatasetBuilder)["download_and_prepare"]
 
 
@@ -58,33 +59,55 @@ class ConfigsByName(dict[str, Any]):
             return default
 
 
-def prefer_our_builders() -> None:
-    """Makes `tfds.load("name/config:1.0.0")` ask our builder too, and leaves other datasets alone.
+def our_builders() -> dict[str, Any]:
+    """The classes that the program has defined. `tfds.builder_cls` would also search the web."""
+    known = registered._DATASET_REGISTRY.items()
+    return {n: c for n, c in known if isinstance(vars(c).get("builder_configs"), ConfigsByName)}
 
-    Given a version, TFDS reads the files itself. It would then miss a changed `manual_dir`, and
-    refuse `tfds.data_source`. Older versions still go that way, since no builder makes them.
+
+def ask_first(find: Callable[[str, dict[str, Any]], Any]) -> None:
+    """Has `tfds.builder` and `tfds.load` ask `find(name, arguments)`, which gives None for others.
+
+    Given a version, or a name without a class, TFDS reads the files itself. It would then know no
+    fold view, miss a changed `manual_dir`, and refuse `tfds.data_source`.
     """
-    load = sys.modules["tensorflow_datasets.core.load"]
-    files_first = load._try_load_from_files_first
+    load: Any = sys.modules["tensorflow_datasets.core.load"]
+    original = load.builder
 
-    def choose(cls: Any, **arguments: Any) -> bool:
-        ours = isinstance(getattr(cls, "builder_configs", None), ConfigsByName)
-        if ours and str(arguments.get("version")) in (str(cls.VERSION), *_wildcards(cls.VERSION)):
-            return False
-        return files_first(cls, **arguments)
+    @functools.wraps(original)
+    def builder(name: str, *, try_gcs: bool = False, **arguments: Any) -> Any:
+        parsed, merged = tfds.core.naming.parse_builder_name_kwargs(name, **arguments)
+        found = None if parsed.namespace else find(parsed.name, merged)
+        return found or original(name, try_gcs=try_gcs, **arguments)
 
-    load._try_load_from_files_first = choose  # type: ignore[attr-defined]
-
-
-def hide_tfds_own_deprecations() -> None:
-    """TFDS uses its deprecated `dtype` to decode any Tensor feature, and blames the user."""
-    logging.getLogger("absl").addFilter(
-        lambda record: "`FeatureConnector.dtype` is deprecated" not in str(record.msg)
-    )
+    load.builder = tfds.builder = builder
 
 
-def _wildcards(version: Any) -> tuple[str, ...]:
-    return "*.*.*", f"{version.major}.*.*", f"{version.major}.{version.minor}.*"
+def split_generators(builder: Any, dl_manager: Any) -> dict[Any, Any]:
+    """Calls `_split_generators`. Many builders still return the older list of `SplitGenerator`."""
+    if "pipeline" in inspect.signature(builder._split_generators).parameters:
+        raise UsageError(
+            f"{builder.name} generates its examples in a Beam pipeline. Yield their paths from a "
+            "plain generator instead; Beam's options then move the work on the images to Beam."
+        )
+    splits = builder._split_generators(dl_manager)
+    if isinstance(splits, dict):
+        return splits
+    return {split.name: builder._generate_examples(**(split.gen_kwargs or {})) for split in splits}
+
+
+def download_manager(builder: Any, download_dir: Any, config: Any) -> Any:
+    """The one that TFDS's own `download_and_prepare` would make, with the builder's checksums."""
+    return builder._make_download_manager(download_dir=download_dir, download_config=config)
+
+
+def load_late_metadata(info: Any, folder: epath.Path) -> None:
+    """Restores what generators may set on `info`, as `read_from_directory` would."""
+    for name, feature in info.features.items():
+        if isinstance(feature, tfds.features.ClassLabel) and not feature.num_classes:
+            feature.load_metadata(folder, name.replace("/", "."))
+    if info.metadata is not None:
+        info.metadata.load_metadata(folder)
 
 
 def is_mocked() -> bool:
@@ -92,11 +115,10 @@ def is_mocked() -> bool:
     return vars(tfds.core.DatasetBuilder)["download_and_prepare"] is not _DOWNLOAD_AND_PREPARE
 
 
-def find_data_dir(
-    data_dir: str | None, name: str, config: str | None, version: str | None
-) -> epath.Path:
-    """The root that TFDS would use: the given one, or the registered one that has the dataset."""
-    return epath.Path(file_utils.get_data_dir_and_dataset_dir(data_dir, name, config, version)[0])
+def data_dirs() -> list[Any]:
+    """TFDS's default `data_dir`, then those given to `tfds.core.add_data_dir`."""
+    default = epath.Path(tfds.core.constants.DATA_DIR).expanduser()
+    return [default, *(path for path in file_utils.list_data_dirs() if path != default)]
 
 
 def remember_arguments(builder: Any, arguments: Mapping[str, Any]) -> None:
@@ -104,18 +126,19 @@ def remember_arguments(builder: Any, arguments: Mapping[str, Any]) -> None:
     builder._original_state.update(arguments)
 
 
-def point_at(builder: Any, root: epath.Path, folder: epath.Path) -> None:
-    """Makes a builder read another folder than its config's, as fold views and trials do."""
+def point_at(builder: Any, root: epath.Path, folder: epath.Path, version: str) -> None:
+    """Makes a builder read another folder than its own: for a view, a trial or an old version."""
+    builder._version = tfds.core.Version(version)
     builder._data_dir_root, builder._data_dir = str(root), str(folder)
 
 
-def manual_dir(root: epath.Path, download_dir: Any, config: Any) -> Any:
-    """TFDS's `manual_dir`. Making a download manager to ask it would create folders."""
+def manual_dir(root: epath.Path, download_dir: Any) -> Any:
+    """TFDS's default `manual_dir`. Making a download manager to ask it would create folders."""
     # `DatasetBuilderTestCase` hands over its fake data by replacing this attribute.
     replaced = tfds.download.DownloadManager.manual_dir
     if isinstance(replaced, str | os.PathLike):
         return replaced
-    return config.manual_dir or epath.Path(download_dir or root / "downloads") / "manual"
+    return epath.Path(download_dir or root / "downloads") / "manual"
 
 
 def download_config_of_load() -> Any:
@@ -131,7 +154,7 @@ def download_config_of_load() -> Any:
 
 
 def split_dict(
-    manifest: Manifest, folder: epath.Path, view: Mapping[str, Sequence[str]] | None = None
+    manifest: Any, folder: epath.Path, view: Mapping[str, Sequence[str]] | None = None
 ) -> Any:
     """TFDS's description of the stored splits, or of a view that joins them under other names."""
     stored = {
@@ -158,7 +181,7 @@ class _JoinedSplit(splits_lib.MultiSplitInfo):
         return f"<SplitInfo num_examples={self.num_examples}, num_shards={self.num_shards}>"
 
 
-def shard_template(manifest: Manifest, folder: epath.Path, split: str) -> Any:
+def shard_template(manifest: Any, folder: epath.Path, split: str) -> Any:
     """TFDS's usual file names, with the data's fingerprint at the end.
 
     A reader that outlives a rebuild then stops at a missing file, instead of mixing two copies.
@@ -170,9 +193,3 @@ def shard_template(manifest: Manifest, folder: epath.Path, split: str) -> Any:
         filetype_suffix="tfrecord",
         template="{DATASET}-{SPLIT}.{FILEFORMAT}-{SHARD_X_OF_Y}." + manifest.fingerprint[:8],
     )
-
-
-def default_config_file(dataset_dir: epath.Path, config: str) -> tuple[epath.Path, bytes]:
-    """The file from which plain TFDS learns a dataset's default config."""
-    content = json.dumps({"default_config_name": config}).encode()
-    return dataset_dir / ".config" / "metadata.json", content

@@ -1,37 +1,39 @@
-"""The base of the TFDS builders: TFDS's interface over this package's build."""
+"""The base of every dataset: TFDS's interface over this package's build."""
 
 from __future__ import annotations
 
 import dataclasses
 import functools
-import tempfile
-from collections.abc import Iterator, Sequence
+import os
+from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
 import tensorflow_datasets as tfds
 from etils import epath
 
 from sartorius_cassava_datasets import tfds_internals
-from sartorius_cassava_datasets.building import competition as competitions
+from sartorius_cassava_datasets.builders.defining import define
+from sartorius_cassava_datasets.builders.downloads import Downloads
+from sartorius_cassava_datasets.builders.folder import FolderBuilder
 from sartorius_cassava_datasets.checks import whole_number
-from sartorius_cassava_datasets.errors import DataError, UsageError
-from sartorius_cassava_datasets.formats.paths import PathLike
-from sartorius_cassava_datasets.parallel import Runner, ThreadRunner
-from sartorius_cassava_datasets.store.configs import Config, fold_of
+from sartorius_cassava_datasets.errors import DataError, Fault, SourceNotFound, UsageError
+from sartorius_cassava_datasets.formats.paths import PathLike, to_path
+from sartorius_cassava_datasets.kinds.base import Traits
+from sartorius_cassava_datasets.parallel import ThreadRunner
+from sartorius_cassava_datasets.sources.problems import Problems
+from sartorius_cassava_datasets.store import layout
+from sartorius_cassava_datasets.store.configs import Config
 from sartorius_cassava_datasets.store.data_source import tfds_data_sources
-from sartorius_cassava_datasets.store.decoding import decode_record
-from sartorius_cassava_datasets.store.layout import data_root, dataset_folder
 from sartorius_cassava_datasets.store.manifest import read_manifest
-from sartorius_cassava_datasets.store.prepared import Prepared, warn_of_trial
+from sartorius_cassava_datasets.store.prepared import Prepared, check_shards_present, warn_of_trial
+from sartorius_cassava_datasets.store.staging import Transaction
 from sartorius_cassava_datasets.writing.beam_runner import BeamRunner
-from sartorius_cassava_datasets.writing.drafting import make_plan
-from sartorius_cassava_datasets.writing.features import info_arguments
+from sartorius_cassava_datasets.writing.definition import Definition, Search
+from sartorius_cassava_datasets.writing.freshness import refuse_stale, setting_differences
+from sartorius_cassava_datasets.writing.listing import Listing, list_examples
 from sartorius_cassava_datasets.writing.preparing import Preparation
 from sartorius_cassava_datasets.writing.settings import DEFAULT_FOLDS, Settings
-from sartorius_cassava_datasets.writing.shards import Piece, read_pieces
-
-tfds_internals.prefer_our_builders()
-tfds_internals.hide_tfds_own_deprecations()
+from sartorius_cassava_datasets.writing.stored_features import stored_features
 
 
 @functools.cache
@@ -40,27 +42,57 @@ def _builder_config(name: str) -> Any:
     return tfds.core.BuilderConfig(name=name, description=Config.parse(name).description)
 
 
-class CompetitionBuilder(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # type: ignore[call-arg]
-    """A subclass sets `COMPETITION`, and is registered with TFDS under its name in snake case."""
+class ImageBuilder(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # type: ignore[call-arg]
+    """A `GeneratorBasedBuilder` with resolutions, folds and checked, parallel builds.
 
-    COMPETITION: ClassVar[competitions.Competition]
-    VERSION = tfds.core.Version(competitions.VERSION)
-    RELEASE_NOTES = competitions.RELEASE_NOTES
+    A subclass writes TFDS's `_info`, `_split_generators` and `_generate_examples`.
+    docs/builders.md explains them, and the optional attributes below.
+    """
+
+    RESOLUTIONS: ClassVar[tuple[str, ...]] = ("original",)
+    GROUP: ClassVar[str | None] = None
+    STRATIFY: ClassVar[str | None] = None
+    SEARCH: ClassVar[Search] = Search()
+    TITLE: ClassVar[str] = ""
+    CREDIT: ClassVar[str] = ""
+    CLASSES: ClassVar[Sequence[str]] = ()
+    CLASS_TITLES: ClassVar[Sequence[str]] = ()
+    OBJECT_NAME: ClassVar[str] = "instance"
+    RUN_ORDER: ClassVar[str] = "columns"
+    SUBMISSION_COLUMNS: ClassVar[Sequence[str]] = ()
+    AUGMENTATION: ClassVar[Mapping[str, Any]] = {}
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
-        competition = cls.COMPETITION
+        if vars(cls).get("BUILDER_CONFIGS"):
+            raise UsageError(
+                f"{cls.__name__} may not have BUILDER_CONFIGS: its configs are its RESOLUTIONS and "
+                "their folds. Make a subclass for each variant of the data."
+            )
+        if isinstance(cls.RESOLUTIONS, str):
+            cls.RESOLUTIONS = (cls.RESOLUTIONS,)
         views = ["", *(f"_fold{fold}" for fold in range(DEFAULT_FOLDS))]
         # `_raw` goes by name only: `tfds build` makes every listed config, and these are large.
-        cls.BUILDER_CONFIGS = [
-            _builder_config(r + v) for r in competition.resolutions for v in views
-        ]
+        cls.BUILDER_CONFIGS = [_builder_config(r + v) for r in cls.RESOLUTIONS for v in views]
         cls.builder_configs = tfds_internals.ConfigsByName(cls.BUILDER_CONFIGS, _builder_config)
-        cls.MANUAL_DOWNLOAD_INSTRUCTIONS = (
-            f"Run `kaggle competitions download -c {competition.slug}` and put the zip in "
-            "`manual_dir`, or pass its path to the builder as `source`."
-        )
+        name = vars(cls).get("name") or tfds.core.naming.camelcase_to_snakecase(cls.__name__)
+        if name != "builder" and name in (vars(base).get("name") for base in cls.__mro__[1:]):
+            raise UsageError(f"A subclass of {name} is a dataset of its own. Give it another name.")
         super().__init_subclass__(**kwargs)
-        competitions.REGISTERED[competition.name] = competition
+
+    @classmethod
+    def traits(cls) -> Traits:
+        return Traits(
+            title=cls.TITLE or cls.name,
+            credit=cls.CREDIT,
+            group=cls.GROUP,
+            stratify=cls.STRATIFY,
+            classes=tuple(cls.CLASSES),
+            class_titles=tuple(cls.CLASS_TITLES),
+            object_name=cls.OBJECT_NAME,
+            run_order=cls.RUN_ORDER,
+            submission_columns=tuple(cls.SUBMISSION_COLUMNS),
+            augmentation=dict(cls.AUGMENTATION),
+        )
 
     def __init__(
         self,
@@ -81,85 +113,165 @@ class CompetitionBuilder(tfds.core.GeneratorBasedBuilder, skip_registration=True
     ) -> None:
         """Takes TFDS's own arguments and those of `scd build`, which docs/building.md explains."""
         self._check_format(file_format)
-        name = getattr(config, "name", config) or self.COMPETITION.resolutions[0]
-        self._config = Config.parse(name.partition(":")[0])
-        self._source = source
+        name, _, pinned = (getattr(config, "name", config) or self.RESOLUTIONS[0]).partition(":")
+        pinned = "" if version == "experimental_latest" else str(version or pinned)
+        self._wanted = layout.DatasetName(self.name, name, pinned or None)
+        self._stored_config = Config.parse(name)
+        self._given_source = source
         self._settings = Settings(num_folds, seed, folds, exclude, skip_bad, num_shards)
         self._workers = None if workers is None else whole_number("workers", workers, 1)
         self._overwrite = overwrite
-        self._root = data_root(data_dir, self.name, self._config.stored)
+        self._data_root = layout.data_root(data_dir, self.name, self._stored_config.stored)
         self._found_current = False
-        super().__init__(data_dir=self._root, config=config, version=version)
-        arguments = {"source": source, "workers": workers, **vars(self._settings)}
-        tfds_internals.remember_arguments(self, arguments)
-        self._open(self._root)
+        self.problems = Problems()
+        super().__init__(data_dir=self._data_root, config=name)
+        arguments = {"source": source, "workers": workers, "version": pinned or None}
+        tfds_internals.remember_arguments(self, arguments | vars(self._settings))
+        self._open(self._data_root, self._pinned_older() or str(self.VERSION))
+
+    def report_fault(
+        self, file: PathLike, problem: str, remedy: str, *, row: int | None = None, key: Any = None
+    ) -> None:
+        """For a generator that leaves an example out. The build fails with all faults together."""
+        image_id = None if key is None else str(key)
+        self.problems.faults.append(Fault(os.fspath(file), problem, remedy, row, image_id))
 
     def _check_format(self, file_format: Any) -> None:
         # `tfds.data_source` asks for ArrayRecord unbidden, and is served from the TFRecord shards.
         if getattr(file_format, "value", file_format) not in (None, "tfrecord", "array_record"):
             raise UsageError(f"{self.name} is stored as TFRecord only, not as {file_format}.")
 
-    def _open(self, root: epath.Path) -> None:
-        """Reads what is prepared under `root` into `info`."""
-        folder = dataset_folder(root, self.name, self._config.stored, str(self.version))
-        if folder != self.data_path:
-            tfds_internals.point_at(self, root, folder)
-            self.__dict__.pop("info", None)
-        self.__dict__.pop("prepared", None)
-        self.info.set_file_format("tfrecord")
-        manifest = None if self._overwrite else read_manifest(folder)
-        # `is_prepared` explains a fold that is not there, in the light of the settings.
-        if manifest is not None and (self._config.fold or 0) < manifest.settings["num_folds"]:
-            warn_of_trial(manifest)
-            view = self._config.view(list(manifest.splits))
-            self.info.set_splits(tfds_internals.split_dict(manifest, folder, view))
+    @functools.cached_property
+    def definition(self) -> Definition:
+        return define(self, self._info())
 
     @functools.cached_property
     def info(self) -> Any:
-        return self._info()
-
-    def _info(self) -> Any:
-        arguments = info_arguments(self.COMPETITION, self._config)
-        return tfds_internals.OfflineInfo(builder=self, **arguments)
+        """What the config stores, where `_info` gives what the generators yield."""
+        features = stored_features(self.definition.schema, self._stored_config)
+        return tfds_internals.OfflineInfo(builder=self, features=features, **self.definition.info)
 
     @functools.cached_property
     def prepared(self) -> Prepared:
         """The prepared data, with its manifest and its table of examples."""
         self._require_prepared()
-        return Prepared.open(self.data_path, self._config)
+        return Prepared.open(self.data_path, self._stored_config)
 
-    def _preparation(self, config: Any = None, download_dir: PathLike | None = None) -> Preparation:
+    def _open(self, root: epath.Path, version: str) -> None:
+        """Reads what is prepared under `root` into `info`."""
+        config = self._stored_config
+        folder = layout.dataset_folder(root, self.name, config.stored, version)
+        if folder != self.data_path:
+            tfds_internals.point_at(self, root, folder, version)
+            self.__dict__.pop("info", None)
+        self.__dict__.pop("prepared", None)
+        if version != str(self.VERSION):
+            # Its features are its folder's, whatever `_info` says by now.
+            self.info = FolderBuilder(Prepared.open(folder, config)).info
+            return
+        self.info.set_file_format("tfrecord")
+        manifest = None if self._overwrite else read_manifest(folder)
+        # `is_prepared` explains a fold that is not there, in the light of the settings.
+        if manifest is not None and (config.fold or 0) < manifest.settings["num_folds"]:
+            warn_of_trial(manifest)
+            view = config.view(list(manifest.splits))
+            self.info.set_splits(tfds_internals.split_dict(manifest, folder, view))
+            tfds_internals.load_late_metadata(self.info, folder)
+
+    def _newest_prepared(self) -> str | None:
+        versions = layout.prepared_versions(
+            self._data_root / self.name / self._stored_config.stored
+        )
+        return next(filter(self._wanted.matches_version, reversed(versions)), None)
+
+    def _pinned_older(self) -> str | None:
+        """The prepared version that the name asks for, if this code builds another."""
+        if self._wanted.matches_version(str(self.VERSION)):
+            return None
+        if self._overwrite or not (version := self._newest_prepared()):
+            raise UsageError(
+                f"This code builds version {self.VERSION} of {self.name}, not "
+                f"{self._wanted.version}, which it can only open where it is prepared already."
+            )
+        return version
+
+    def _opens_other_version(self, preparation: Preparation) -> bool:
+        """Turns to a version that this code does not build, if it is pinned or all there is."""
+        version, code = self._pinned_older(), str(self.VERSION)
+        if version is None:
+            version = self._newest_prepared()
+            if version in (None, code) or preparation.overwrite or preparation.trial is not None:
+                return False
+            is_newer = tfds.core.Version(version) > tfds.core.Version(code)
+            if preparation.source is not None if is_newer else preparation.has_source():
+                self._open(self._data_root, code)
+                return False
+            assert version is not None
+            layout.warn_of_newer_code(self.name, version, code)
+        elif preparation.overwrite or preparation.trial is not None:
+            raise UsageError(f"This code builds version {code} of {self.name}, not {version}.")
+        self._open(self._data_root, version)
+        manifest = Prepared.open(self.data_path).manifest
+        check_shards_present(self.data_path, manifest)
+        differences = setting_differences(preparation.settings, self.data_path, manifest)
+        refuse_stale(manifest, self._data_root, differences)
+        return True
+
+    def preparation(self, config: Any = None, download_dir: PathLike | None = None) -> Preparation:
+        """The build that these arguments and a `tfds.download.DownloadConfig` ask for."""
         config = config or tfds.download.DownloadConfig()
         settings = self._settings
         if config.num_shards is not None:
             settings = dataclasses.replace(settings, num_shards=config.num_shards)
-        reuse = config.download_mode == tfds.GenerateMode.REUSE_DATASET_IF_EXISTS
+        keeps = (tfds.GenerateMode.REUSE_DATASET_IF_EXISTS, tfds.GenerateMode.UPDATE_DATASET_INFO)
+        on_beam = config.beam_runner is not None or config.beam_options is not None
+        source = self._given_source or config.manual_dir
         return Preparation(
-            self.COMPETITION,
-            self._root,
-            source=self._source or config.manual_dir,
-            manual_dir=tfds_internals.manual_dir(self._root, download_dir, config),
+            self.definition,
+            self._data_root,
+            functools.partial(self._list_examples, source, config, download_dir),
+            source=source,
             settings=settings,
-            overwrite=self._overwrite or not reuse,
+            overwrite=self._overwrite or config.download_mode not in keeps,
             trial=config.max_examples_per_split,
-            runner=self._runner(config),
-            source_may_be_gone=True,
+            runner=(
+                BeamRunner(config.beam_runner, config.beam_options)
+                if on_beam
+                else ThreadRunner(self._workers)
+            ),
         )
 
-    def _runner(self, config: Any) -> Runner:
-        if config.beam_runner is not None or config.beam_options is not None:
-            return BeamRunner(config.beam_runner, config.beam_options)
-        return ThreadRunner(self._workers)
+    def _list_examples(self, source: PathLike | None, config: Any, download_dir: Any) -> Listing:
+        place = to_path(source or tfds_internals.manual_dir(self._data_root, download_dir))
+        self.problems = Problems(os.fspath(place) if source else self.name)
+        downloads = Downloads(
+            functools.partial(tfds_internals.download_manager, self, download_dir, config),
+            functools.partial(self._as_manual_dir, place, source is not None),
+        )
+        generators = tfds_internals.split_generators(self, downloads)
+        return list_examples(generators, self.definition.schema, self.problems)
+
+    def _as_manual_dir(self, place: epath.Path, given: bool, downloads: Downloads) -> epath.Path:
+        """What generators get as `dl_manager.manual_dir`. A zip is unpacked first."""
+        if not place.exists() or (place.is_dir() and not any(place.iterdir())):
+            raise SourceNotFound(
+                f"Found nothing to build {self.name} from in {place}. Pass the download to "
+                '`scd build` as --source PATH, or to tfds.load as builder_kwargs={"source": PATH}. '
+                f"{' '.join((self.MANUAL_DOWNLOAD_INSTRUCTIONS or '').split())}"
+            )
+        return place if place.is_dir() else downloads.extract(place)
 
     def is_prepared(self) -> bool:
         """Raises DataError if the data is there, but from another source or other settings."""
-        config = tfds_internals.download_config_of_load()
-        if config is not None:
+        if tfds_internals.download_config_of_load() is not None:
             return False  # So that `download_and_prepare` is called, and sees the config.
-        self._found_current = False  # It stays so if the check raises.
-        self._found_current = self._preparation().is_current(self._config)
+        self._found_current = False  # It stays so if a check raises.
+        preparation = self.preparation()
+        self._found_current = self._opens_other_version(preparation) or preparation.is_current(
+            self._stored_config
+        )
         if self._found_current and not self.info.splits:
-            self._open(self._root)
+            self._open(self._data_root, str(self.version))
         return self._found_current
 
     def download_and_prepare(
@@ -170,7 +282,7 @@ class CompetitionBuilder(tfds.core.GeneratorBasedBuilder, skip_registration=True
         file_format: Any = None,
         **options: Any,
     ) -> None:
-        """Builds the config's resolution unless it is prepared. Nothing is downloaded.
+        """Builds the config's resolution unless it is prepared.
 
         This replaces TFDS's method, which would delete the old copy first and work on one core.
         """
@@ -179,18 +291,26 @@ class CompetitionBuilder(tfds.core.GeneratorBasedBuilder, skip_registration=True
             raise UsageError(f"{self.name} does not take {', '.join(options)}.")
         if tfds_internals.is_mocked():
             return
-        preparation = self._preparation(download_config, download_dir)
+        preparation, config = self.preparation(download_config, download_dir), self._stored_config
         if preparation.trial == 0:  # TFDS's way of asking for a look at the tables only.
             _ = preparation.listing
             return
-        preparation.prepare([self._config])
-        self._found_current, self._overwrite = True, False
-        self._open(preparation.root)
+        if not self._opens_other_version(preparation):
+            mode = download_config and download_config.download_mode
+            missing = preparation.missing([config])
+            with Transaction() as transaction:
+                if not missing and mode == tfds.GenerateMode.UPDATE_DATASET_INFO:
+                    preparation.update_info(config, transaction)
+                preparation.build(missing, transaction)
+            self._overwrite = False
+            self._open(preparation.root, str(self.VERSION))
+        self._found_current = True
 
     def _require_prepared(self) -> None:
         if not self._found_current and not self.is_prepared():
             raise DataError(
-                f"{self.name}/{self._config.name} is not prepared in {self._root}. Call "
+                f"{self.name}/{self._stored_config.name} is not prepared in {self._data_root}. "
+                f"Call "
                 "download_and_prepare(), or run `scd build` with the download as --source."
             )
 
@@ -204,23 +324,3 @@ class CompetitionBuilder(tfds.core.GeneratorBasedBuilder, skip_registration=True
     ) -> Any:
         """Random access, which TFDS itself refuses for TFRecord files."""
         return tfds_data_sources(self.prepared, split, decoders, deserialize_method)
-
-    def _split_generators(self, dl_manager: Any) -> dict[str, Iterator[tuple[int, Any]]]:
-        """The same examples as plain generators, for TFDS's own writers and for subclasses."""
-        preparation, stored = self._preparation(), self._config.without_fold()
-        spool = tempfile.TemporaryDirectory()
-        plan = make_plan(preparation.listing, self._settings)
-        splits = preparation.draft([stored], plan, epath.Path(spool.name)).pieces(stored)
-        return {
-            name: self._generate_examples({part: splits[part] for part in parts}, spool)
-            for name, parts in self._config.view(list(splits)).items()
-        }
-
-    def _generate_examples(
-        self, splits: dict[str, list[Piece]], spool: Any
-    ) -> Iterator[tuple[int, Any]]:
-        """Holds on to `spool`, which deletes its files when the last generator is gone."""
-        for split, pieces in splits.items():
-            for record in read_pieces(pieces, fold_of(split)):
-                example = decode_record(record, self.info.features, decode=False)
-                yield int(example["index"]), example

@@ -9,18 +9,17 @@ from typing import Any
 
 import tensorflow_datasets as tfds
 
-from sartorius_cassava_datasets.building.competition import REGISTERED, VERSION, Competition
-from sartorius_cassava_datasets.checks import whole_number
-from sartorius_cassava_datasets.errors import UsageError
+from sartorius_cassava_datasets import tfds_internals
+from sartorius_cassava_datasets.builders.base import ImageBuilder
+from sartorius_cassava_datasets.builders.folder import FolderBuilder
+from sartorius_cassava_datasets.errors import DataError, UsageError
 from sartorius_cassava_datasets.formats.paths import PathLike
-from sartorius_cassava_datasets.parallel import Runner, ThreadRunner
 from sartorius_cassava_datasets.store.configs import Config
 from sartorius_cassava_datasets.store.data_source import DataSource
-from sartorius_cassava_datasets.store.layout import DatasetName, data_root
+from sartorius_cassava_datasets.store.layout import DatasetName, data_root, find_prepared
 from sartorius_cassava_datasets.store.manifest import Manifest, read_manifest
-from sartorius_cassava_datasets.store.prepared import open_prepared
-from sartorius_cassava_datasets.writing.beam_runner import BeamRunner
-from sartorius_cassava_datasets.writing.preparing import Preparation
+from sartorius_cassava_datasets.store.prepared import Prepared, check_shards_present, open_prepared
+from sartorius_cassava_datasets.store.staging import Transaction
 from sartorius_cassava_datasets.writing.settings import Settings
 
 
@@ -53,45 +52,82 @@ def build(
         **settings: `num_folds`, `seed`, `folds`, `exclude`, `skip_bad` and `num_shards`.
     """
     if not names:
-        raise UsageError(f"Name what to build, such as {next(iter(REGISTERED))!r}.")
-    wanted: dict[Competition, list[Config]] = collections.defaultdict(list)
-    for name in map(_current_version, names):
-        wanted[name.competition].append(name.config)
-    chosen = Settings(**settings)
-    if len(wanted) > 1 and (chosen.folds or chosen.exclude):
+        raise UsageError("Name what to build. `scd list` shows the datasets.")
+    chosen, wanted = Settings(**settings), list(map(DatasetName.parse, names))
+    if len({name.name for name in wanted}) > 1 and (chosen.folds or chosen.exclude):
         raise UsageError("--folds and --exclude name one dataset's images. Build each on its own.")
-    runner: Runner = ThreadRunner(None if workers is None else whole_number("workers", workers, 1))
-    if beam_options is not None:
-        runner = BeamRunner(options=list(beam_options))
-    results = []
-    for competition, configs in wanted.items():
-        preparation = Preparation(
-            competition, data_root(data_dir), source, None, chosen, overwrite, runner=runner
+    options = {"source": source, "overwrite": overwrite, "workers": workers, **vars(chosen)}
+    beam = None if beam_options is None else list(beam_options)
+    folders, groups = [], collections.defaultdict(list)
+    for name in wanted:
+        builder = _builder(name, data_dir, **options)
+        folders.append(builder.data_path)
+        if str(builder.version) == str(builder.VERSION):
+            groups[builder.name, builder.data_dir_root].append(builder)
+        else:
+            builder.is_prepared()  # A pinned older version can only be checked.
+    # Everything is checked before anything is built. Locks are taken in one order by everybody.
+    work = []
+    for _, builders in sorted(groups.items()):
+        preparation = builders[0].preparation(tfds.download.DownloadConfig(beam_options=beam))
+        preparation = dataclasses.replace(preparation, source_may_be_gone=False)
+        configs = [Config.parse(builder.builder_config.name) for builder in builders]
+        work.append((preparation, preparation.missing(configs)))
+    with Transaction() as transaction:
+        built = [p.folder(c) for p, missing in work for c in p.build(missing, transaction)]
+    return [
+        BuildResult(str(folder), folder in built, manifest)
+        for folder in dict.fromkeys(folders)
+        if (manifest := read_manifest(folder))
+    ]
+
+
+def builder_class(name: str, data_dir: PathLike | None) -> type[ImageBuilder] | None:
+    return tfds_internals.our_builders().get(name)
+
+
+def _builder(name: DatasetName, data_dir: PathLike | None, **options: Any) -> ImageBuilder:
+    if found := builder_class(name.name, data_dir):
+        return found(config=name.config_name, version=name.version, data_dir=data_dir, **options)
+    if (data_root(data_dir, name.name) / name.name).is_dir():
+        raise UsageError(
+            f"{name.name} can be read, but not built, without its class. Import the module that "
+            "defines it, or give that to `scd build` as --imports."
         )
-        built = preparation.prepare(configs)
-        for config in dict.fromkeys(config.without_fold() for config in configs):
-            folder = preparation.folder(config)
-            manifest = read_manifest(folder)
-            assert manifest is not None
-            results.append(BuildResult(str(folder), config in built, manifest))
-    return results
+    raise name.unknown()
 
 
-def _current_version(text: str) -> DatasetName:
-    name = DatasetName.parse(text)
-    if not name.matches_version(VERSION):
-        raise UsageError(f"This release builds version {VERSION}, not {name.version}.")
-    return name
-
-
-def open_builder(name: str, data_dir: PathLike | None = None) -> Any:
-    """A prepared builder. Like `tfds.load`, it builds first if it must and finds the download."""
-    parsed = _current_version(name)
-    builder_class = tfds.builder_cls(parsed.competition.name)
-    builder = builder_class(config=parsed.config.name, data_dir=data_dir)
+def open_dataset(name: str, data_dir: PathLike | None = None) -> Prepared:
+    """Like `tfds.load`, this builds first if it must and can, and refuses stale data."""
+    parsed = DatasetName.parse(name)
+    found = builder_class(parsed.name, data_dir)
+    if found is None or not parsed.matches_version(str(found.VERSION)):
+        prepared = open_prepared(name, data_dir)
+        check_shards_present(prepared.path, prepared.manifest)
+        return prepared
+    builder = _builder(parsed, data_dir)
     if not builder.is_prepared():
         builder.download_and_prepare()
-    return builder
+    return builder.prepared
+
+
+def find_builder(name: str, arguments: dict[str, Any]) -> Any:
+    """What `tfds.builder` gives for one of our datasets, with or without its class; else None."""
+    data_dir = arguments.get("data_dir")
+    if found := builder_class(name, data_dir):
+        return found(**arguments)
+    if arguments.keys() - {"config", "version", "data_dir", "file_format"}:
+        return None
+    config, version = arguments.get("config"), arguments.get("version")
+    text = name + f"/{config}" * bool(config) + f":{version}" * bool(version)
+    try:
+        find_prepared(text, data_dir)
+    except (DataError, UsageError):
+        return None
+    return FolderBuilder(open_dataset(text, data_dir))
+
+
+tfds_internals.ask_first(find_builder)
 
 
 def data_source(name: str, *, split: Any, data_dir: PathLike | None = None) -> DataSource:
@@ -99,7 +135,4 @@ def data_source(name: str, *, split: Any, data_dir: PathLike | None = None) -> D
 
     It checks each record's checksum and pickles, so PyTorch's and Grain's workers can use it.
     """
-    parsed = DatasetName.parse(name)
-    if parsed.name in REGISTERED and parsed.matches_version(VERSION):
-        return DataSource(open_builder(name, data_dir).prepared, split)
-    return DataSource(open_prepared(name, data_dir), split)
+    return DataSource(open_dataset(name, data_dir), split)

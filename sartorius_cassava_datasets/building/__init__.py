@@ -1,1 +1,4 @@
-"""From a download to prepared shards. Nothing here names a competition."""
+"""Deprecated: the imports that the first release's docs showed. Nothing in the package uses them.
+
+New code subclasses `scd.ImageBuilder`, and calls `scd.open_prepared`.
+"""

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib
 import logging
 import os
 import sys
@@ -11,21 +10,42 @@ from typing import Any
 
 import typer
 
+from sartorius_cassava_datasets.cli import (
+    build_command,
+    demo_command,
+    export_command,
+    import_command,
+    inspect_command,
+    list_command,
+    report_command,
+    score_command,
+    show_command,
+    verify_command,
+)
 from sartorius_cassava_datasets.errors import DataError, DataWarning, UsageError
 
-_COMMANDS = (
-    "demo", "build", "list", "show", "report", "verify", "score", "inspect", "import", "export",
-)  # fmt: skip
+_COMMANDS: dict[str, Any] = {
+    "demo": demo_command.command,
+    "build": build_command.command,
+    "list": list_command.command,
+    "show": show_command.command,
+    "report": report_command.command,
+    "verify": verify_command.command,
+    "score": score_command.command,
+    "inspect": inspect_command.command,
+    "import": import_command.command,
+    "export": export_command.command,
+}
 
 app = typer.Typer(
-    help="Build, check and read Kaggle's Cassava, Sartorius and HuBMAP data as TFDS datasets.",
+    help="Build, check and read image datasets, Kaggle's among them, as TFDS datasets.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for _name in _COMMANDS:
-    app.command(_name)(importlib.import_module(f"{__name__}.{_name}_command").command)
+for _name, _command in _COMMANDS.items():
+    app.command(_name)(_command)
 
 
 def main(arguments: list[str] | None = None) -> None:

@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import re
+import runpy
 import shlex
+import sys
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -21,7 +24,7 @@ def command(
     ],
     source: Annotated[
         str | None,
-        typer.Option(metavar="PATH", help="The Kaggle download: its folder, parent folder or zip."),
+        typer.Option(metavar="PATH", help="The download: its folder, parent folder or zip."),
     ] = None,
     data_dir: DataDir = None,
     workers: Annotated[int | None, typer.Option(min=1, help="Default: one a core.")] = None,
@@ -47,9 +50,15 @@ def command(
         str | None,
         typer.Option(metavar="FLAGS", help="Build on Apache Beam: '--runner=NAME --flag=VALUE'."),
     ] = None,
+    imports: Annotated[
+        list[str] | None,
+        typer.Option(metavar="FILE.py", help="A file that defines your own builder. May repeat."),
+    ] = None,
     as_json: Json = False,
 ) -> None:
-    """Build datasets from a Kaggle download, decoding each image once."""
+    """Build datasets from their downloads, decoding each image once."""
+    for file in imports or ():
+        _run_file(file)
     results = build(
         *names,
         source=source,
@@ -70,6 +79,15 @@ def command(
     for result in results:
         print(f"{'Built' if result.built else 'Already prepared:'} {describe(result.manifest)}")
         print(f"  {result.path}")
+
+
+def _run_file(file: str) -> None:
+    """Runs it as `import` would, so that the part under `if __name__ == "__main__"` does not."""
+    path = Path(file).expanduser().with_suffix(".py").resolve()
+    if not path.is_file():
+        raise typer.BadParameter(f"there is no file {path}", param_hint="--imports")
+    sys.path.insert(0, str(path.parent))
+    runpy.run_path(str(path), run_name=path.stem)
 
 
 def _beam_flags(text: str) -> list[str]:

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+import dataclasses
 import math
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import tensorflow as tf
 
 from sartorius_cassava_datasets.errors import UsageError
 from sartorius_cassava_datasets.feeding import colors, decoding
-from sartorius_cassava_datasets.feeding.instances import instance_targets
-from sartorius_cassava_datasets.feeding.plans import Plan
+from sartorius_cassava_datasets.feeding.feed import Feed
 from sartorius_cassava_datasets.feeding.preprocess import Example, Hook
 from sartorius_cassava_datasets.geometry import tensors as geometry
 
@@ -20,33 +21,33 @@ SeedFor = Callable[[str], tf.Tensor]
 
 
 def make_example(
-    record: Example, plan: Plan, seed_for: SeedFor, class_weights: Sequence[float] = ()
+    record: Example, feed: Feed, seed_for: SeedFor, class_weights: Sequence[float] = ()
 ) -> Example:
     """`seed_for(purpose)` gives this example's seed for one use."""
-    options = plan.options
+    options = feed.options
     orientation = geometry.random_orientation(
-        plan.flips, plan.quarter_turns, plan.output_size, seed_for("orientation")
+        feed.flips, feed.quarter_turns, feed.output_size, seed_for("orientation")
     )
-    if plan.inception_crop:
-        example = {"image": _inception_crop(record, plan, orientation, seed_for)}
-    elif not plan.training and options.central_crop < 1:
-        example = {"image": _color(_central_crop(record, plan), plan, seed_for)}
+    view = _view(record, feed, orientation, seed_for)
+    if feed.inception_crop:
+        image = _inception_crop(record, feed, orientation, seed_for)
+    elif not feed.training and options.central_crop < 1:
+        image = _color(_central_crop(record, feed), feed, seed_for)
     else:
-        example = _image_and_shapes(record, plan, orientation, seed_for)
-    example["index"] = record["index"]
-    if "label" in plan.targets:
-        label = tf.cast(record[plan.competition.class_feature], tf.int32)
-        one_hot = options.one_hot or plan.mixes
-        example["label"] = tf.one_hot(label, plan.class_count) if one_hot else label
-    if class_weights:
-        example["weight"] = tf.gather(class_weights, record[plan.competition.class_feature])
-    if not plan.training:
+        image = _color(view.place("image", geometry.resize_image), feed, seed_for)
+
+    example = {"image": image, "index": record["index"]}
+    for kind in feed.kinds:
+        example |= kind.batch(view, feed.targets)
+    if class_weights and feed.schema.label:
+        example["weight"] = tf.gather(class_weights, record[feed.schema.label.feature])
+    if not feed.training:
         example["original_size"] = record["original_size"]
-    hook = options.hook if plan.training else options.eval_hook
+    hook = options.hook if feed.training else options.eval_hook
     if hook is None:
         return example
     result = _run_hook(hook, example, seed_for("hook"))
-    if plan.training and options.cutmix:
+    if feed.training and options.cutmix:
         _check_channels_last(result["image"].shape, example["image"].shape[-1])
     return result
 
@@ -59,57 +60,63 @@ def _check_channels_last(shape: tf.TensorShape, channels: int) -> None:
         )
 
 
-def _color(image: tf.Tensor, plan: Plan, seed_for: SeedFor) -> tf.Tensor:
-    if plan.training and plan.options.color_jitter:
-        image = colors.jitter(image, plan.options.color_jitter, seed_for("color"))
-    return colors.finish(image, plan.options)
+def _color(image: tf.Tensor, feed: Feed, seed_for: SeedFor) -> tf.Tensor:
+    if feed.training and feed.options.color_jitter:
+        image = colors.jitter(image, feed.options.color_jitter, seed_for("color"))
+    return colors.finish(image, feed.options)
 
 
 def _inception_crop(
-    record: Example, plan: Plan, orientation: geometry.Orientation, seed_for: SeedFor
+    record: Example, feed: Feed, orientation: geometry.Orientation, seed_for: SeedFor
 ) -> tf.Tensor:
-    full, size = decoding.stored_size(record, plan), plan.output_size
-    window = geometry.inception_window(full, plan.options.min_crop_area, seed_for("crop"))
-    image = decoding.decode_window_to_shrink(record, window, plan)
+    full, size = decoding.stored_size(record, feed), feed.output_size
+    window = geometry.inception_window(full, feed.options.min_crop_area, seed_for("crop"))
+    image = decoding.decode_window_to_shrink(record, window, feed)
     # A window averages 0.4 of the image. Flip and scale where there are fewer pixels.
-    small = plan.stored_size and 0.4 * math.prod(plan.stored_size) < math.prod(size)
-    if small and colors.scales_before_resizing(plan.options):
-        image = colors.finish(geometry.orient(image, orientation), plan.options)
+    small = feed.stored_size and 0.4 * math.prod(feed.stored_size) < math.prod(size)
+    if small and colors.scales_before_resizing(feed.options):
+        image = colors.finish(geometry.orient(image, orientation), feed.options)
         return tf.image.resize(image, size)
-    return _color(geometry.orient(tf.image.resize(image, size), orientation), plan, seed_for)
+    return _color(geometry.orient(tf.image.resize(image, size), orientation), feed, seed_for)
 
 
-def _central_crop(record: Example, plan: Plan) -> tf.Tensor:
-    window = geometry.central_window(decoding.stored_size(record, plan), plan.options.central_crop)
-    return geometry.resize_image(decoding.decode_window(record, window, plan), plan.output_size)
+def _central_crop(record: Example, feed: Feed) -> tf.Tensor:
+    window = geometry.central_window(decoding.stored_size(record, feed), feed.options.central_crop)
+    return geometry.resize_image(decoding.decode_window(record, window, feed), feed.output_size)
 
 
-def _image_and_shapes(
-    record: Example, plan: Plan, orientation: geometry.Orientation, seed_for: SeedFor
-) -> Example:
-    full, size = decoding.stored_size(record, plan), plan.output_size
-    resized = tf.constant(plan.resize_to) if plan.resize_to else full
-    corner = geometry.random_corner(resized, size, seed_for("crop")) if plan.crop_to else (0, 0)
+@dataclasses.dataclass
+class _View:
+    """The geometry that the image and every target of one example share."""
 
-    def place(name: str, resize: Callable) -> tf.Tensor:
-        pixels = decoding.decode(record, name, plan)
-        if plan.resize_to:
-            pixels = resize(pixels, plan.resize_to)
-        if plan.crop_to:
-            pixels = geometry.crop(pixels, corner, size)
-        return geometry.orient(pixels, orientation)
+    record: Example
+    feed: Feed
+    options: Any
+    one_hot: bool
+    size: tuple[int, int]
+    resized: tf.Tensor
+    corner: Any
+    orientation: geometry.Orientation
 
-    example = {"image": _color(place("image", geometry.resize_image), plan, seed_for)}
-    for name in plan.mask_features:
-        example[name] = place(name, geometry.resize_mask)
-    if "instance_map" in example:
-        # Accelerators do not all take uint16.
-        example["instance_map"] = tf.cast(example["instance_map"], tf.int32)
-        if "mask" in plan.targets:
-            example["mask"] = tf.cast(example["instance_map"] > 0, tf.uint8)
-    if "instances" in plan.targets:
-        example |= instance_targets(record, resized, tf.identity(corner), orientation, plan)
-    return example
+    def place(self, name: str, resize: Callable) -> tf.Tensor:
+        pixels = decoding.decode(self.record, name, self.feed)
+        if self.feed.resize_to:
+            pixels = resize(pixels, self.feed.resize_to)
+        if self.feed.crop_to:
+            pixels = geometry.crop(pixels, self.corner, self.size)
+        return geometry.orient(pixels, self.orientation)
+
+    def mask(self, name: str) -> tf.Tensor:
+        return self.place(name, geometry.resize_mask)
+
+
+def _view(
+    record: Example, feed: Feed, orientation: geometry.Orientation, seed_for: SeedFor
+) -> _View:
+    size, one_hot = feed.output_size, feed.options.one_hot or feed.mixes
+    resized = tf.constant(feed.resize_to) if feed.resize_to else decoding.stored_size(record, feed)
+    corner = geometry.random_corner(resized, size, seed_for("crop")) if feed.crop_to else (0, 0)
+    return _View(record, feed, feed.options, one_hot, size, resized, corner, orientation)
 
 
 def _run_hook(hook: Hook, example: Example, seed: tf.Tensor) -> Example:

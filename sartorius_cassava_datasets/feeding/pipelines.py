@@ -9,15 +9,16 @@ from typing import Any
 
 import tensorflow as tf
 
+from sartorius_cassava_datasets.builders.folder import FolderBuilder
 from sartorius_cassava_datasets.checks import whole_number
 from sartorius_cassava_datasets.errors import UsageError
-from sartorius_cassava_datasets.feeding import instances, reading, statistics
+from sartorius_cassava_datasets.feeding import reading, statistics
 from sartorius_cassava_datasets.feeding.balancing import resample_evenly
 from sartorius_cassava_datasets.feeding.devices import spare_gpu_memory
 from sartorius_cassava_datasets.feeding.examples import make_example
+from sartorius_cassava_datasets.feeding.feed import Feed, make_feed
 from sartorius_cassava_datasets.feeding.hosts import Host, as_host
 from sartorius_cassava_datasets.feeding.mixing import mix
-from sartorius_cassava_datasets.feeding.plans import Plan, make_plan
 from sartorius_cassava_datasets.feeding.preprocess import Example, Preprocess
 from sartorius_cassava_datasets.feeding.seeds import Seeds
 
@@ -55,40 +56,40 @@ def train_dataset(
     rows_each_step = host.batch_size(batch_size)
     seeds = Seeds(whole_number("seed", seed, 0), host)
     start_step = whole_number("start_step", start_step, 0)
-    builder, rows = statistics.open_split(name, split, data_dir)
+    prepared, rows = statistics.open_split(name, split, data_dir)
     if len(rows) < host.count:
         raise UsageError(
             f"{host.count} hosts cannot train on the {len(rows)} examples of the split {split!r}: "
             "each needs at least one of its own."
         )
-    plan = make_plan(builder.prepared, preprocess, training=True)
-    share = reading.Share(builder, split, host.share(len(rows)), plan.features)
+    feed = make_feed(prepared, preprocess, training=True)
+    share = reading.Share(FolderBuilder(prepared), split, host.share(len(rows)), feed.features)
 
     weights, resample = [], None
-    if plan.options.balance != "none":
+    if feed.options.balance != "none":
         # Counted over the whole split, so that if one host refuses it, all do.
-        counts = statistics.class_counts(builder, rows)
-        if plan.options.balance == "weights":
+        counts = statistics.class_counts(prepared, rows)
+        if feed.options.balance == "weights":
             weights = statistics.even_weights(counts)
         else:
             resample = functools.partial(
                 resample_evenly,
-                class_feature=plan.competition.class_feature,
-                counts=statistics.class_counts(builder, [rows[at] for at in share.positions]),
+                class_feature=statistics.label_of(prepared).feature,
+                counts=statistics.class_counts(prepared, [rows[at] for at in share.positions]),
                 seeds=seeds,
             )
-    statistics.warn_of_missing_truth(split, rows)
+    statistics.warn_of_missing_truth(prepared, split, rows)
 
     def prepare(position: tf.Tensor, record: Example) -> Example:
-        return make_example(record, plan, lambda purpose: seeds.at(purpose, position), weights)
+        return make_example(record, feed, lambda purpose: seeds.at(purpose, position), weights)
 
     with tf.device("CPU"):
         records = reading.read_forever(share, seeds, start_step * rows_each_step, resample)
         batches = _map(records, prepare).batch(rows_each_step, drop_remainder=True)
-        if plan.mixes:
-            mix_batch = functools.partial(mix, options=plan.options, seeds=seeds)
+        if feed.mixes:
+            mix_batch = functools.partial(mix, options=feed.options, seeds=seeds)
             batches = _map(batches.enumerate(start_step), mix_batch, calls=_BATCHES_AHEAD)
-        return _finish(batches, tf.data.INFINITE_CARDINALITY, plan, host, as_supervised)
+        return _finish(batches, tf.data.INFINITE_CARDINALITY, feed, host, as_supervised)
 
 
 def eval_dataset(
@@ -110,24 +111,24 @@ def eval_dataset(
     spare_gpu_memory()
     host = as_host(host)
     rows_each_step = host.batch_size(batch_size)
-    builder, rows = statistics.open_split(name, split, data_dir)
+    prepared, rows = statistics.open_split(name, split, data_dir)
     if as_supervised:
-        statistics.warn_of_missing_truth(split, rows)
-    plan = make_plan(builder.prepared, preprocess, training=False)
-    share = reading.Share(builder, split, host.share(len(rows)), plan.features)
+        statistics.warn_of_missing_truth(prepared, split, rows)
+    feed = make_feed(prepared, preprocess, training=False)
+    share = reading.Share(FolderBuilder(prepared), split, host.share(len(rows)), feed.features)
     steps = -(-len(rows) // (rows_each_step * host.count))
     seeds = Seeds(0, _ONLY_HOST)
 
     def prepare(record: Example) -> Example:
         index = tf.cast(record["index"], tf.int64)
-        example = make_example(record, plan, lambda purpose: seeds.at(purpose, index))
+        example = make_example(record, feed, lambda purpose: seeds.at(purpose, index))
         return {**example, "valid": tf.constant(True)}
 
     with tf.device("CPU"):
         examples = _map(reading.read_once(share), prepare)
-        padding = _padding(examples).repeat(steps * rows_each_step - len(share.positions))
+        padding = _padding(examples, feed).repeat(steps * rows_each_step - len(share.positions))
         batches = examples.concatenate(padding).batch(rows_each_step, drop_remainder=True)
-        return _finish(batches, steps, plan, host, as_supervised)
+        return _finish(batches, steps, feed, host, as_supervised)
 
 
 def _map(
@@ -138,9 +139,12 @@ def _map(
     return dataset.map(plain, num_parallel_calls=calls, deterministic=True if calls else None)
 
 
-def _padding(examples: tf.data.Dataset) -> tf.data.Dataset:
+def _padding(examples: tf.data.Dataset, feed: Feed) -> tf.data.Dataset:
     """One row of padding. Its label is 0, because a loss may refuse -1 even at a weight of 0."""
-    fills = {"index": -1, **instances.PADDING}
+    fills = {
+        "index": -1,
+        **{key: fill for kind in feed.kinds for key, fill in kind.PADDING.items()},
+    }
     return tf.data.Dataset.from_tensors(
         {
             name: tf.fill(spec.shape, tf.cast(fills.get(name, 0), spec.dtype))
@@ -149,26 +153,29 @@ def _padding(examples: tf.data.Dataset) -> tf.data.Dataset:
     )
 
 
-def _supervised(batch: Example, plan: Plan) -> tuple:
-    name = plan.targets[0]
-    target = {key: batch[key] for key in instances.KEYS} if name == "instances" else batch[name]
+def _supervised(batch: Example, feed: Feed) -> tuple:
+    name = feed.targets[0]
+    kind = next(kind for kind in feed.kinds if name in kind.targets)
+    target = kind.supervised(batch, name)
     weight = batch.get("weight")
     if "valid" in batch:
         valid = tf.cast(batch["valid"], tf.float32)
         weight = valid if weight is None else valid * weight
     if weight is None:
         return batch["image"], target
-    if name in ("mask", "instance_map"):
+    if kind.SPATIAL and not isinstance(target, dict):
         # Keras's losses and IoU metrics fail on one weight a row where there is a value a pixel.
         weight = tf.broadcast_to(weight[:, None, None], batch[name].shape[:3])
     return batch["image"], target, weight
 
 
 def _finish(
-    batches: tf.data.Dataset, steps: int, plan: Plan, host: Host, as_supervised: bool
+    batches: tf.data.Dataset, steps: int, feed: Feed, host: Host, as_supervised: bool
 ) -> tf.data.Dataset:
     if as_supervised:
-        batches = _map(batches, functools.partial(_supervised, plan=plan), calls=None)
+        if not feed.targets:
+            raise UsageError("as_supervised needs a target, and the dataset has none.")
+        batches = _map(batches, functools.partial(_supervised, feed=feed), calls=None)
     options = tf.data.Options()
     options.deterministic = True
     # A sum that is split among threads rounds differently for each number of them.

@@ -12,7 +12,6 @@ from sartorius_cassava_datasets.errors import UsageError
 
 Scaling = Literal["none", "unit", "centered", "imagenet"]
 Flips = Literal["none", "horizontal", "both"]
-Target = Literal["label", "mask", "instance_map", "instances"]
 Balance = Literal["none", "weights", "sampling"]
 Example = dict[str, Any]
 Hook = Callable[[Example, Any], Example]
@@ -30,7 +29,7 @@ class Preprocess:
     rgb: bool = False
     """Repeat a grey image in three channels, for pretrained models."""
 
-    targets: Target | tuple[Target, ...] | None = None
+    targets: str | tuple[str, ...] | None = None
     """What a batch holds beside the image. `as_supervised` yields the first."""
     one_hot: bool = False
     max_instances: int | None = None
@@ -78,8 +77,8 @@ class Preprocess:
             checks.one_of(name, getattr(self, name), (True, False))
         for name in ("inception_crop", "quarter_turns"):
             checks.one_of(name, getattr(self, name), (None, True, False))
-        for target in self.asked_targets:
-            checks.one_of("A target", target, get_args(Target))
+        if not all(isinstance(target, str) for target in self.asked_targets):
+            raise UsageError(f"targets are names, such as 'label' or 'mask', not {self.targets!r}.")
         if self.max_instances is not None:
             whole_number("max_instances", self.max_instances, 1)
         whole_number("box_mask_size", self.box_mask_size, 1)
@@ -107,7 +106,7 @@ class Preprocess:
         object.__setattr__(self, "dtype", name)
 
     @property
-    def asked_targets(self) -> tuple[Target, ...]:
+    def asked_targets(self) -> tuple[str, ...]:
         if self.targets is None:
             return ()
         return self.targets if isinstance(self.targets, tuple) else (self.targets,)

@@ -55,7 +55,7 @@ class Share:
     ) -> tf.data.Dataset:
         """The order does not depend on `parallel`."""
         # Raw pixels stay bytes too, since copying them here would hold up the one reading thread.
-        pictures = {"image", *self.builder.COMPETITION.mask_features}
+        pictures = {"image", *self.builder.prepared.schema.masks}
         encoded = {name: tfds.decode.SkipDecoding() for name in self.features & pictures}
         pieces = self.pieces()
         config = tfds.ReadConfig(

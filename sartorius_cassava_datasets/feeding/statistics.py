@@ -5,31 +5,30 @@ from __future__ import annotations
 import collections
 import warnings
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from sartorius_cassava_datasets.builders.loading import open_builder
+from sartorius_cassava_datasets.builders.loading import open_dataset
 from sartorius_cassava_datasets.checks import whole_number
 from sartorius_cassava_datasets.errors import DataWarning, UsageError
-from sartorius_cassava_datasets.store.configs import fold_of
+from sartorius_cassava_datasets.kinds.label import Label
+from sartorius_cassava_datasets.store.manifest import ExampleRow
+from sartorius_cassava_datasets.store.prepared import Prepared
 
-if TYPE_CHECKING:
-    from sartorius_cassava_datasets.store.prepared import ExampleRow
 
-
-def open_split(name: str, split: Any, data_dir: Any) -> tuple[Any, list[ExampleRow]]:
-    """Returns the dataset's TFDS builder, and the split's examples in the order of its records."""
+def open_split(name: str, split: Any, data_dir: Any) -> tuple[Prepared, list[ExampleRow]]:
+    """Returns the dataset, and the split's examples in the order of its records."""
     if split is None or isinstance(split, list | tuple | dict):
         raise UsageError(f"split must be one expression, such as 'fold1+fold2', not {split!r}.")
-    builder = open_builder(name, data_dir)
-    rows = builder.prepared.rows(split)
+    prepared = open_dataset(name, data_dir)
+    rows = prepared.rows(split)
     if not rows:
         raise UsageError(f"The split {split!r} of {name} has no examples.")
-    return builder, rows
+    return prepared, rows
 
 
-def warn_of_missing_truth(split: Any, rows: Sequence[ExampleRow]) -> None:
+def warn_of_missing_truth(prepared: Prepared, split: Any, rows: Sequence[ExampleRow]) -> None:
     """TFDS's "all" takes in the test and unlabeled images, whose empty masks look like truth."""
-    lacking = sum(fold_of(row.split) < 0 for row in rows)
+    lacking = sum(not prepared.has_truth(row) for row in rows)
     if 0 < lacking < len(rows):
         warnings.warn(
             f"{lacking} of the {len(rows)} examples in the split {split!r} are test or unlabeled "
@@ -53,18 +52,24 @@ def class_weights(name: str, *, split: Any = "train", data_dir: Any = None) -> d
 
     They average 1 over the split's examples. A class that the split lacks gets 0.
     """
-    builder, rows = open_split(name, split, data_dir)
-    return dict(enumerate(even_weights(class_counts(builder, rows))))
+    prepared, rows = open_split(name, split, data_dir)
+    return dict(enumerate(even_weights(class_counts(prepared, rows))))
 
 
-def class_counts(builder: Any, rows: Sequence[ExampleRow]) -> list[int]:
-    counts = collections.Counter(row.class_name for row in rows)
+def label_of(prepared: Prepared) -> Label:
+    if prepared.schema is None or prepared.schema.label is None:
+        raise UsageError(f"Classes cannot be balanced: the images of {prepared.name} have none.")
+    return prepared.schema.label
+
+
+def class_counts(prepared: Prepared, rows: Sequence[ExampleRow]) -> list[int]:
+    names, counts = label_of(prepared).names, collections.Counter(row.class_name for row in rows)
     if unknown := counts[""]:
         raise UsageError(
             f"Classes cannot be balanced: {unknown} of the examples have none. "
             "Choose a split without test or unlabeled images."
         )
-    return [counts[name] for name in builder.prepared.competition.class_names]
+    return [counts[name] for name in names]
 
 
 def even_weights(counts: Sequence[int]) -> list[float]:

@@ -26,6 +26,13 @@ def encode_entries(values: Mapping[str, Any]) -> bytes:
     return b"".join(_entry(key, values[key]) for key in sorted(values))
 
 
+def sorted_entries(record: bytes) -> bytes:
+    """The body of an example that another writer serialized, in the order of `encode_entries`."""
+    features = Example.FromString(record).features.feature
+    messages = (_Features(feature={key: features[key]}) for key in sorted(features))
+    return b"".join(message.SerializeToString() for message in messages)
+
+
 def example_prefix(body_length: int) -> bytes:
     """The tag and length that turn a body into an example."""
     prefix = bytearray(b"\n")

@@ -13,6 +13,7 @@ from typing import Literal
 import numpy as np
 
 Order = Literal["C", "F"]
+NO_RUNS = np.zeros((0, 2), np.int32)
 
 _PLAIN = b"0123456789 "
 _WHOLE_NUMBER = re.compile(r"[+-]?[0-9]+(\.0*)?")
@@ -24,7 +25,12 @@ def parse(text: str, pixel_count: int) -> np.ndarray:
     Raises:
         ValueError: The runs are odd, not positive, or reach past `pixel_count`.
     """
-    numbers = _numbers(text)
+    return checked(_numbers(text), pixel_count)
+
+
+def checked(values: np.ndarray, pixel_count: int) -> np.ndarray:
+    """Like `parse`, for runs that are numbers already."""
+    numbers = np.asarray(values, np.int64).ravel()
     if len(numbers) % 2:
         raise ValueError(f"the runs hold an odd count of numbers ({len(numbers)})")
     runs = numbers.reshape(-1, 2)
@@ -100,6 +106,16 @@ def pixel_indices(runs: np.ndarray) -> np.ndarray:
     lengths = runs[:, 1].astype(np.int64)
     before = np.cumsum(lengths) - lengths
     return np.repeat(runs[:, 0] - 1 - before, lengths) + np.arange(lengths.sum())
+
+
+def reorder(runs: np.ndarray, shape: tuple[int, int], old: Order, new: Order) -> np.ndarray:
+    """The same pixels in another order, without drawing the whole mask."""
+    if old == new or not len(runs):
+        return runs
+    places = np.unravel_index(pixel_indices(runs), shape, order=old)
+    pixels = np.sort(np.ravel_multi_index(places, shape, order=new))
+    firsts = np.flatnonzero(np.append(True, np.diff(pixels) > 1))
+    return np.stack([pixels[firsts] + 1, np.diff(firsts, append=len(pixels))], 1).astype(np.int32)
 
 
 def decode(runs: np.ndarray, shape: tuple[int, int], order: Order) -> np.ndarray:

@@ -84,6 +84,10 @@ def resize_mask(mask: tf.Tensor, size: Size) -> tf.Tensor:
     """Samples pixel centres, in the integers of `formats.resizing`, so that ties fall alike."""
     if mask.shape[:2].as_list() == list(size):
         return mask
+    if mask.shape[-1] != 1:
+        for axis, side in enumerate(size):
+            mask = tf.gather(mask, centres(side, tf.shape(mask)[axis]), axis=axis)
+        return tf.ensure_shape(mask, (*size, None))
     flat = tf.squeeze(mask, -1)
     for side in size:
         # Whole rows are copied quickly and single pixels slowly, hence the transposes.

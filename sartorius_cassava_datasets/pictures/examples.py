@@ -12,12 +12,8 @@ from PIL import Image
 
 from sartorius_cassava_datasets.errors import UsageError
 from sartorius_cassava_datasets.geometry.resizing import resize_mask
-from sartorius_cassava_datasets.pictures.masks import (
-    painted_ids,
-    stretch_contrast,
-    to_ids,
-    to_picture,
-)
+from sartorius_cassava_datasets.kinds.arrays import painted_ids, to_ids
+from sartorius_cassava_datasets.pictures.masks import stretch_contrast, to_picture
 from sartorius_cassava_datasets.store.configs import fold_of
 from sartorius_cassava_datasets.store.prepared import Prepared
 
@@ -50,7 +46,7 @@ def take_turns(items: Iterable[T], key: Callable[[T], Hashable]) -> list[T]:
 def choose_examples(prepared: Prepared, split: str | None, count: int) -> list[int]:
     """The indexes of each class's first records, so that rare classes are seen. Labelled first."""
     rows = prepared.rows("all" if split is None else split)
-    if split is None and prepared.competition:
+    if split is None and prepared.schema:
         rows = [row for row in rows if fold_of(row.split) >= 0]
     if not rows:
         raise UsageError(f"The split {split!r} of {prepared.full_name} has no examples.")
@@ -60,37 +56,37 @@ def choose_examples(prepared: Prepared, split: str | None, count: int) -> list[i
 
 def is_stretched(prepared: Prepared) -> bool:
     """Whether this dataset's pictures get more contrast than its pixels have."""
-    return prepared.competition is not None and prepared.competition.channels == 1
+    return prepared.schema is not None and prepared.schema.channels == 1
 
 
 def read_picture(prepared: Prepared, index: int, side: int | None = None) -> Image.Image:
-    """A competition's image, with `side` as its longer side if that is given."""
+    """An image, with `side` as its longer side if that is given."""
     picture = to_picture(prepared.read(index, ["image"])["image"], side)
     return stretch_contrast(picture) if is_stretched(prepared) else picture
 
 
 def read_sample(prepared: Prepared, index: int, side: int) -> Sample:
     """One example, already made small: a record's arrays can be hundreds of megabytes."""
-    competition, row = prepared.competition, prepared.examples[index]
-    if competition is None:
+    schema, row = prepared.schema, prepared.examples[index]
+    if schema is None:
         return _imported_sample(prepared, index, side)
-    titles = dict(zip(competition.class_names, competition.class_titles, strict=True))
-    caption = f"{titles.get(row.class_name, 'Class unknown')}\n{row.image_id} ({row.split})"
+    values = prepared.read(index, [kind.drawn_feature for kind in schema.kinds])
+    captions = [kind.caption(values[kind.drawn_feature]) for kind in schema.kinds]
+    caption = "\n".join([*filter(None, captions), f"{row.image_id} ({row.split})"])
     sample = Sample(read_picture(prepared, index, side), caption)
-    if not competition.mask_features or fold_of(row.split) < 0:
+    if schema.spatial is None or not prepared.has_truth(row):
         return sample
-    # The last mask feature is the finest: an instance map, where there is one.
-    name = competition.mask_features[-1]
-    return _with_labels(sample, prepared.read(index, [name])[name], name)
+    name = schema.spatial.drawn_feature
+    ids = schema.spatial.overlay(values[name])
+    noun = "instances" if schema.spatial.SEVERAL_ROWS else "classes"
+    return sample if ids is None else _with_labels(sample, ids, name, noun)
 
 
-def _with_labels(sample: Sample, labels: np.ndarray, name: str) -> Sample:
+def _with_labels(sample: Sample, labels: np.ndarray, name: str, noun: str = "instances") -> Sample:
     ids = to_ids(labels) if labels.size else np.zeros((1, 1), np.uint8)
     count = np.count_nonzero(np.unique(ids))
     small = resize_mask(ids, sample.picture.height, sample.picture.width)
-    facts = (
-        f"{count:,} instances" if count > 1 else f"covers {np.count_nonzero(ids) / ids.size:.1%}"
-    )
+    facts = f"{count:,} {noun}" if count > 1 else f"covers {np.count_nonzero(ids) / ids.size:.1%}"
     return dataclasses.replace(sample, labels=small, labels_name=f"{name}\n{facts}")
 
 

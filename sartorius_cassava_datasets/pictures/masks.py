@@ -8,6 +8,7 @@ import numpy as np
 from PIL import Image
 
 from sartorius_cassava_datasets.geometry.resizing import resize_mask
+from sartorius_cassava_datasets.kinds.arrays import to_ids
 
 Pixels = np.ndarray | Image.Image
 
@@ -86,31 +87,6 @@ def overlay(image: Pixels, labels: np.ndarray, side: int | None = None) -> Image
     opacity = (np.where(edge, 1, _FILL_OPACITY) * (ids > 0)).astype(np.float32)[..., None]
     blended = pixels * (1 - opacity) + _colours(ids) * opacity
     return Image.fromarray(np.rint(blended).astype(np.uint8))
-
-
-def to_ids(labels: np.ndarray) -> np.ndarray:
-    """(height, width) ids from a mask, an instance map, or a stack with one mask a channel."""
-    labels = np.atleast_3d(np.asarray(labels))
-    if labels.dtype.kind == "f":
-        labels = np.rint(np.nan_to_num(labels)).astype(np.int32)
-    if labels.shape[2] == 1:
-        return labels[..., 0]
-    if labels.shape[2] == 0:
-        return np.zeros(labels.shape[:2], np.uint8)
-    return (labels.argmax(axis=2) + 1) * labels.any(axis=2)
-
-
-def painted_ids(pixels: np.ndarray, *, lossy: bool) -> np.ndarray:
-    """(height, width, 1) ids from a mask stored as a JPEG or PNG, whose channels are colours."""
-    if lossy:  # JPEG's noise would be drawn as hundreds of ids.
-        grey = pixels.max(axis=2, keepdims=True)
-        return (grey > grey.max(initial=0) // 2).astype(np.uint8)
-    if pixels.shape[2] < 3:
-        return pixels
-    colours = pixels[..., :3].astype(np.int64) @ [1 << 32, 1 << 16, 1]
-    if pixels.shape[2] == 4 and not pixels[..., 3].all():
-        colours = (colours + 1) * (pixels[..., 3] > 0)
-    return np.searchsorted(np.union1d(colours, [0]), colours)[..., None].astype(np.int32)
 
 
 def _colours(ids: np.ndarray) -> np.ndarray:

@@ -12,18 +12,17 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from sartorius_cassava_datasets.building.competition import REGISTERED, Competition
+from sartorius_cassava_datasets import tfds_internals
 from sartorius_cassava_datasets.errors import DataError, UsageError
 from sartorius_cassava_datasets.formats import tfrecord
 from sartorius_cassava_datasets.formats.examples import encode_example
 from sartorius_cassava_datasets.formats.paths import PathLike, is_local
 from sartorius_cassava_datasets.records.layouts import LAYOUTS, Layout, Source
 from sartorius_cassava_datasets.store.configs import Config, fold_of
-from sartorius_cassava_datasets.store.layout import DatasetName
+from sartorius_cassava_datasets.store.layout import DatasetName, data_root, prepared_folders
 from sartorius_cassava_datasets.store.manifest import ExampleRow
 from sartorius_cassava_datasets.store.prepared import Prepared, open_prepared
 from sartorius_cassava_datasets.wording import listed, printable, quoted
-from sartorius_cassava_datasets.writing.features import dataset_features
 
 _LABELLED = ("train", "valid")
 _SHARDS = 4
@@ -89,16 +88,18 @@ def export_records(
 def _open(name: str, layout: Layout, data_dir: PathLike | None, split: str | None) -> Prepared:
     """Checks that the config suits the layout, before anyone is told to build it."""
     parsed = DatasetName.parse(name)
-    if parsed.name not in REGISTERED:
+    config = parsed.config(data_dir)
+    features, resolutions = _outline(parsed.name, data_dir)
+    if config is None or not features:
         open_prepared(name, data_dir)  # Says so if the name is only misspelt.
-        raise UsageError(f"{name} is imported. Only {listed(list(REGISTERED))} can be exported.")
-    competition, config = parsed.competition, parsed.config
-    if lacking := _lacking(layout, competition):
-        others = [_example(layout, c) for c in REGISTERED.values() if not _lacking(layout, c)]
+        raise UsageError(f"{name} is imported. Only datasets with folds can be exported.")
+    if lacking := [quoted(key) for key in sorted(layout.needs - features)]:
+        outlines = {other: _outline(other, data_dir) for other in tfds_internals.our_builders()}
+        others = [_example(layout, n, r) for n, (f, r) in outlines.items() if layout.needs <= f]
         own = [
-            f"{_example(other, competition)} --layout {other.name}"
+            f"{_example(other, parsed.name, resolutions)} --layout {other.name}"
             for other in LAYOUTS.values()
-            if not _lacking(other, competition)
+            if other.needs <= features
         ]
         raise UsageError(
             f"The {layout.name} layout needs {listed(lacking)}, which {parsed.name} does not have. "
@@ -106,7 +107,7 @@ def _open(name: str, layout: Layout, data_dir: PathLike | None, split: str | Non
             + f" For this dataset use {listed(own, 'or')}."
             * bool(own)
         )
-    nearest = layout.nearest_config(config, competition)
+    nearest = layout.nearest_config(config, resolutions)
     if nearest != config:
         holds = "the source's own JPEG bytes" if layout.needs_jpeg_bytes else _size_words(layout)
         raise UsageError(
@@ -119,14 +120,18 @@ def _open(name: str, layout: Layout, data_dir: PathLike | None, split: str | Non
     return open_prepared(f"{parsed.name}/{config.name}{version}", data_dir)
 
 
-def _lacking(layout: Layout, competition: Competition) -> list[str]:
-    features = dataset_features(competition, Config(None))
-    return [quoted(name) for name in sorted(layout.needs) if name not in features]
+def _outline(name: str, data_dir: PathLike | None) -> tuple[set[str], list[str]]:
+    """A dataset's features and resolutions: its class's, or else those of what is prepared."""
+    if builder := tfds_internals.our_builders().get(name):
+        return set(builder(data_dir=data_dir).info.features), list(builder.RESOLUTIONS)
+    found = [Prepared.open(path) for path in prepared_folders(data_root(data_dir, name) / name)]
+    features = {key for prepared in found if prepared.schema for key in prepared.features}
+    return features, [prepared.config.name for prepared in found if prepared.config]
 
 
-def _example(layout: Layout, competition: Competition) -> str:
+def _example(layout: Layout, name: str, resolutions: list[str]) -> str:
     fold = 0 if layout.files == "four" else None
-    return f"{competition.name}/{layout.nearest_config(Config(None, fold=fold), competition).name}"
+    return f"{name}/{layout.nearest_config(Config(None, fold=fold), resolutions).name}"
 
 
 def _size_words(layout: Layout) -> str:

@@ -9,10 +9,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from sartorius_cassava_datasets.building.competition import Competition
-from sartorius_cassava_datasets.competitions.sartorius.cells import instance_masks
 from sartorius_cassava_datasets.formats.jpeg import SIGNATURE, encode_jpeg
 from sartorius_cassava_datasets.formats.serialized_tensors import serialize_tensor
+from sartorius_cassava_datasets.kinds.instances.runs import instance_masks
 from sartorius_cassava_datasets.store.configs import Config
 from sartorius_cassava_datasets.store.manifest import ExampleRow
 from sartorius_cassava_datasets.store.prepared import Prepared
@@ -50,11 +49,11 @@ class Layout:
     needs_jpeg_bytes: bool = False
     floats: bool = False
 
-    def nearest_config(self, config: Config, competition: Competition) -> Config:
+    def nearest_config(self, config: Config, resolutions: Collection[str]) -> Config:
         """The config most like this one that suits the layout; the same one if it does."""
         size = self.size
         if size == SIZE_ANY:
-            squares = (Config.parse(name).size for name in competition.resolutions)
+            squares = (Config.parse(name).size for name in resolutions)
             size = config.size or next(filter(None, squares), 512)
         raw = config.raw and size == config.size and not self.needs_jpeg_bytes
         return Config(size, raw, config.fold)

@@ -12,8 +12,8 @@ from PIL import Image
 
 from sartorius_cassava_datasets import pictures
 from sartorius_cassava_datasets.errors import DataError, UsageError
+from sartorius_cassava_datasets.kinds.arrays import painted_ids
 from sartorius_cassava_datasets.pictures import Tile
-from sartorius_cassava_datasets.pictures.masks import painted_ids
 from sartorius_cassava_datasets.records import decoding
 from sartorius_cassava_datasets.records.fields import IMAGE_ENCODINGS, Field
 from sartorius_cassava_datasets.records.inspection import Inspection

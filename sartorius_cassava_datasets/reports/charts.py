@@ -5,7 +5,9 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from sartorius_cassava_datasets.reports.markup import Html, join, number, table, table_row, tag
+from markupsafe import Markup
+
+from sartorius_cassava_datasets.reports.markup import join, number, table, table_row, tag
 from sartorius_cassava_datasets.reports.relations import Json
 from sartorius_cassava_datasets.store.configs import fold_of
 
@@ -17,16 +19,16 @@ def _colour(place: int) -> str:
     return _COLOURS[place % len(_COLOURS)]
 
 
-def _key(place: int, name: str) -> Html:
+def _key(place: int, name: str) -> Markup:
     return join(tag("i", class_="key", style=f"background:{_colour(place)}"), name)
 
 
-def class_table(findings: Json) -> Html:
+def class_table(findings: Json) -> Markup:
     """A row for each fold, then their sum, then the splits outside the folds."""
     classes, splits = findings["classes"], findings["splits"]
     folds = {name: split for name, split in splits.items() if fold_of(name) >= 0}
 
-    def row(name: object, counts: Sequence[int], total: int) -> Html:
+    def row(name: object, counts: Sequence[int], total: int) -> Markup:
         shares = [
             tag("i", style=f"width:{count / total:.2%};background:{_colour(place)}")
             for place, count in enumerate(counts)
@@ -48,7 +50,7 @@ def class_table(findings: Json) -> Html:
     return table(["Split", *keys, "Images", "Shares"], rows, "numbers")
 
 
-def measure_card(measure: Json) -> Html:
+def measure_card(measure: Json) -> Markup:
     """A histogram stacked by class, over each class's range."""
     named = [(_key(i, name), found) for i, (name, found) in enumerate(measure["classes"].items())]
     rows = [
@@ -65,7 +67,7 @@ def measure_card(measure: Json) -> Html:
     )
 
 
-def _histogram(measure: Json) -> Html:
+def _histogram(measure: Json) -> Markup:
     edges, totals = measure["bin_edges"], measure["histogram"]
     floor, peak = _HEIGHT - _BOTTOM, max(*totals, 1)
     step, scale = (_WIDTH - _LEFT - _RIGHT) / len(totals), (floor - _TOP) / peak

@@ -6,22 +6,24 @@ import base64
 from collections.abc import Iterable
 
 import numpy as np
+from markupsafe import Markup
 from PIL import Image
 
-from sartorius_cassava_datasets.building.auditing import Audit
 from sartorius_cassava_datasets.formats.jpeg import encode_jpeg
+from sartorius_cassava_datasets.kinds.auditing import Audit
 from sartorius_cassava_datasets.pictures.examples import read_picture, read_sample
 from sartorius_cassava_datasets.pictures.masks import overlay
-from sartorius_cassava_datasets.reports.markup import Html, badge, counted, note, tag
+from sartorius_cassava_datasets.reports.markup import badge, note, tag
 from sartorius_cassava_datasets.reports.relations import Json
 from sartorius_cassava_datasets.store.prepared import Prepared
+from sartorius_cassava_datasets.wording import counted
 
 IMAGES_PER_SET = 24
 _SAMPLE_SIDE, _THUMBNAIL_SIDE = 352, 168
 _LEAST_CROP = 28
 
 
-def _figure(picture: Image.Image, image: Json, detail: str = "", quality: int = 70) -> Html:
+def _figure(picture: Image.Image, image: Json, detail: str = "", quality: int = 70) -> Markup:
     data = base64.b64encode(encode_jpeg(np.asarray(picture), quality)).decode()
     facts = " · ".join(filter(None, [image["class"], image["split"]]))
     return tag(
@@ -41,7 +43,7 @@ def _figure(picture: Image.Image, image: Json, detail: str = "", quality: int = 
     )
 
 
-def sample_figure(prepared: Prepared, image: Json) -> Html:
+def sample_figure(prepared: Prepared, image: Json) -> Markup:
     """An image, under its annotation if it has one."""
     sample = read_sample(prepared, image["index"], _SAMPLE_SIDE)
     if sample.labels is None:
@@ -49,7 +51,7 @@ def sample_figure(prepared: Prepared, image: Json) -> Html:
     return _figure(overlay(sample.picture, sample.labels), image, quality=88)
 
 
-def set_card(prepared: Prepared, found: Json, badges: Iterable[Html]) -> Html:
+def set_card(prepared: Prepared, found: Json, badges: Iterable[Markup]) -> Markup:
     """Images that belong together, side by side."""
     images = found["images"]
     shown = _most_varied(images)
@@ -73,7 +75,7 @@ def _most_varied(images: list[Json]) -> list[Json]:
     return sorted(chosen, key=lambda image: image["index"])
 
 
-def suspect_figure(prepared: Prepared, audit: Audit, suspect: Json) -> Html:
+def suspect_figure(prepared: Prepared, audit: Audit, suspect: Json) -> Markup:
     """A close view of one annotation, as it is at the original size."""
     example = prepared.read(suspect["index"], [*audit.keys, "original_size"])
     mask = audit.draw_suspect(example, suspect["instance"])

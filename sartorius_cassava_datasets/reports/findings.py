@@ -9,9 +9,9 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from tqdm import tqdm
 
-from sartorius_cassava_datasets.building.auditing import Audit, Measure
-from sartorius_cassava_datasets.building.competition import Competition
 from sartorius_cassava_datasets.errors import UsageError
+from sartorius_cassava_datasets.kinds.auditing import Audit, Measure
+from sartorius_cassava_datasets.kinds.schema import Schema
 from sartorius_cassava_datasets.reports.relations import Json, describe_image, find_relations
 from sartorius_cassava_datasets.store.configs import fold_of
 from sartorius_cassava_datasets.store.prepared import Prepared
@@ -19,39 +19,41 @@ from sartorius_cassava_datasets.store.prepared import Prepared
 _BINS = 24
 
 
-def competition_of(prepared: Prepared) -> Competition:
-    if prepared.competition is None:
+def schema_of(prepared: Prepared) -> Schema:
+    if prepared.schema is None:
         raise UsageError(
             f"{prepared.full_name} was imported, so it has no folds or annotations to audit. "
             "`scd show` draws it, and `scd inspect` describes its records."
         )
-    return prepared.competition
+    return prepared.schema
 
 
 def audit_of(prepared: Prepared) -> Audit | None:
-    part = competition_of(prepared).part("audit")
-    return part.AUDIT if part else None
+    kind = schema_of(prepared).spatial
+    return kind.audit if kind else None
 
 
 def find(prepared: Prepared) -> Json:
     """Audits every fold, also through a fold view. No image is decoded."""
-    competition, audit, manifest = competition_of(prepared), audit_of(prepared), prepared.manifest
+    schema, audit, manifest = schema_of(prepared), audit_of(prepared), prepared.manifest
     sizes = collections.Counter((row.height, row.width) for row in prepared.examples)
     fold = prepared.config.fold if prepared.config else None
     return {
         "dataset": prepared.full_name,
-        "title": competition.title,
+        "title": schema.traits.title,
         "fingerprint": manifest.fingerprint,
         "folds_fingerprint": manifest.folds_fingerprint,
         "settings": manifest.settings,
         "validation_split": None if fold is None else f"fold{fold}",
-        "classes": dict(zip(competition.class_names, competition.class_titles, strict=True)),
-        "splits": _count_classes(prepared, competition.class_names),
+        "classes": dict(
+            zip(schema.class_names, schema.label.titles if schema.label else (), strict=True)
+        ),
+        "splits": _count_classes(prepared, schema.class_names),
         "sizes": [
             {"height": height, "width": width, "images": count}
             for (height, width), count in sizes.most_common()
         ],
-        **find_relations(prepared, audit.group_key if audit else Audit.group_key),
+        **find_relations(prepared, schema.traits.group or "table entry"),
         **_check_annotations(prepared, audit),
         "skipped": list(manifest.skipped),
         "excluded": list(manifest.excluded),
@@ -72,7 +74,7 @@ def _check_annotations(prepared: Prepared, audit: Audit | None) -> Json:
     if audit is None:
         return {"measures": {}, "checks": {}, "suspects": []}
     values: dict[str, dict[str, list[float]]] = {
-        measure.name: {name: [] for name in competition_of(prepared).class_names}
+        measure.name: {name: [] for name in schema_of(prepared).class_names or [""]}
         for measure in audit.measures
     }
     resized = prepared.config is not None and prepared.config.size is not None

@@ -1,37 +1,34 @@
-"""HTML in which text is escaped unless this module made it."""
+"""HTML in which text is escaped unless it is `Markup` already."""
 
 from __future__ import annotations
 
-import html
 from collections.abc import Iterable, Sequence
+
+from markupsafe import Markup, escape
 
 _VOID = {"img", "meta"}
 
 
-class Html(str):
-    """Finished markup. Any other string is text."""
+def join(*children: object) -> Markup:
+    return Markup().join(map(escape, children))
 
 
-def join(*children: object) -> Html:
-    return Html("".join(c if isinstance(c, Html) else html.escape(str(c)) for c in children))
-
-
-def tag(name: str, /, *children: object, **attributes: object) -> Html:
+def tag(name: str, /, *children: object, **attributes: object) -> Markup:
     """An element. Write `class_` for class, and `aria_label` for aria-label."""
     settings = "".join(
-        f' {key.strip("_").replace("_", "-")}="{html.escape(str(value))}"'
+        f' {key.strip("_").replace("_", "-")}="{escape(value)}"'
         for key, value in attributes.items()
         if value is not None
     )
     closing = "" if name in _VOID else f"</{name}>"
-    return Html(f"<{name}{settings}>{join(*children)}{closing}")
+    return Markup(f"<{name}{settings}>{join(*children)}{closing}")
 
 
-def note(*children: object) -> Html:
+def note(*children: object) -> Markup:
     return tag("p", *children, class_="note")
 
 
-def badge(text: str, tone: str = "") -> Html:
+def badge(text: str, tone: str = "") -> Markup:
     return tag("span", text, class_=f"badge {tone}".strip())
 
 
@@ -39,20 +36,16 @@ def number(value: float) -> str:
     return f"{value:,.0f}" if value == int(value) or abs(value) >= 100 else f"{value:.3g}"
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
-def table_row(cells: Iterable[object]) -> Html:
+def table_row(cells: Iterable[object]) -> Markup:
     return tag("tr", *(tag("td", number(c) if isinstance(c, int | float) else c) for c in cells))
 
 
-def table(header: Sequence[str], rows: Iterable[Html], kind: str = "text") -> Html:
+def table(header: Sequence[str], rows: Iterable[Markup], kind: str = "text") -> Markup:
     head = tag("thead", tag("tr", *(tag("th", name) for name in header)))
     return tag("div", tag("table", head, tag("tbody", *rows), class_=kind), class_="scroll")
 
 
-def within(kilobytes: int, pieces: Iterable[Html]) -> list[Html]:
+def within(kilobytes: int, pieces: Iterable[Markup]) -> list[Markup]:
     """The first pieces that fit in this many kilobytes. No more than one other is even made."""
     kept, room = [], kilobytes * 1000
     for piece in pieces:

@@ -6,13 +6,13 @@ import collections
 import importlib.resources
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
-from sartorius_cassava_datasets.pictures.examples import choose_examples, is_stretched, take_turns
+from markupsafe import Markup
+
+from sartorius_cassava_datasets.pictures.examples import choose_examples, is_stretched
 from sartorius_cassava_datasets.reports import charts, figures
-from sartorius_cassava_datasets.reports.findings import audit_of, competition_of
+from sartorius_cassava_datasets.reports.findings import audit_of, schema_of
 from sartorius_cassava_datasets.reports.markup import (
-    Html,
     badge,
-    counted,
     encode,
     join,
     note,
@@ -25,6 +25,7 @@ from sartorius_cassava_datasets.reports.markup import (
 from sartorius_cassava_datasets.reports.relations import Json, describe_image
 from sartorius_cassava_datasets.reports.summary import Headline, headlines, overview
 from sartorius_cassava_datasets.store.prepared import Prepared
+from sartorius_cassava_datasets.wording import counted
 
 PICTURE_KILOBYTES = {
     "samples": 900,
@@ -86,22 +87,22 @@ def render(prepared: Prepared, findings: Json) -> bytes:
         tag("meta", http_equiv="Content-Security-Policy", content=_POLICY),
         tag("meta", name="viewport", content="width=device-width, initial-scale=1"),
         tag("title", f"Report on {findings['dataset']}"),
-        tag("style", Html(style)),
+        tag("style", Markup(style)),
     )
-    terms = tag("footer", note(competition_of(prepared).terms))
+    terms = tag("footer", note(schema_of(prepared).traits.terms))
     body = tag("body", header, tag("main", *sections), terms)
-    return encode("<!doctype html>\n" + tag("html", head, body, lang="en") + "\n")
+    return encode(f"<!doctype html>\n{tag('html', head, body, lang='en')}\n")
 
 
-def _section(name: str, title: object, *content: object) -> Html:
+def _section(name: str, title: object, *content: object) -> Markup:
     return tag("section", tag("h2", title), *content, id=name)
 
 
-def _tile(line: Headline) -> Html:
+def _tile(line: Headline) -> Markup:
     return tag("a", tag("b", number(line.count)), line.title, href=f"#{line.key}", class_=line.tone)
 
 
-def _finding(prepared: Prepared, findings: Json, line: Headline) -> Html:
+def _finding(prepared: Prepared, findings: Json, line: Headline) -> Markup:
     title = join(line.title, badge(number(line.count), line.tone))
     if line.key == "suspects":
         content = _suspects(prepared, findings)
@@ -118,7 +119,7 @@ def _finding(prepared: Prepared, findings: Json, line: Headline) -> Html:
 
 def _listing(
     header: Sequence[str], items: Sequence, cells: Callable[..., Iterable[object]]
-) -> Html:
+) -> Markup:
     rows = within(LIST_KILOBYTES, (table_row(cells(item)) for item in items))
     rest = len(items) - len(rows)
     return join(table(header, rows), note(f"Not listed: {rest:,} more. {_IN_JSON}") if rest else "")
@@ -128,7 +129,7 @@ def _fault_cells(fault: Json) -> list[str]:
     return [str(fault.get(key) or "") for key in ("file", "row", "image_id", "problem")]
 
 
-def _sizes(findings: Json) -> Html:
+def _sizes(findings: Json) -> Markup:
     sizes = findings["sizes"]
     rows = [table_row([f"{s['width']} x {s['height']}", s["images"]]) for s in sizes[:_SIZES_SHOWN]]
     if rest := sizes[_SIZES_SHOWN:]:
@@ -142,8 +143,8 @@ def _sizes(findings: Json) -> Html:
     )
 
 
-def _samples(prepared: Prepared, findings: Json) -> Html:
-    indexes = choose_examples(prepared, None, _SAMPLES_PER_CLASS * len(findings["classes"]))
+def _samples(prepared: Prepared, findings: Json) -> Markup:
+    indexes = choose_examples(prepared, None, _SAMPLES_PER_CLASS * (len(findings["classes"]) or 3))
     images = [describe_image(prepared, index) for index in indexes]
     shown = within(
         PICTURE_KILOBYTES["samples"], (figures.sample_figure(prepared, i) for i in images)
@@ -156,12 +157,12 @@ def _samples(prepared: Prepared, findings: Json) -> Html:
     )
 
 
-def _image_sets(prepared: Prepared, findings: Json, key: str) -> Html:
+def _image_sets(prepared: Prepared, findings: Json, key: str) -> Markup:
     sets = sorted(findings[key], key=lambda found: (not found["matches"], -len(found["images"])))
     conflicting = {i["index"] for found in findings["conflicting_labels"] for i in found["images"]}
     separated = {found["group"] for found in findings["separated_groups"]}
 
-    def warnings(found: Json) -> Iterator[Html]:
+    def warnings(found: Json) -> Iterator[Markup]:
         if any(image["index"] in conflicting for image in found["images"]):
             yield badge("conflicting labels", "bad")
         if found.get("group") in separated:
@@ -186,11 +187,11 @@ def _image_sets(prepared: Prepared, findings: Json, key: str) -> Html:
     return join(limit, _folded(f"The {len(rest):,} not pictured", listing), pictured)
 
 
-def _folded(summary: str, content: Html) -> Html:
+def _folded(summary: str, content: Markup) -> Markup:
     return tag("details", tag("summary", summary), content)
 
 
-def _suspects(prepared: Prepared, findings: Json) -> Html:
+def _suspects(prepared: Prepared, findings: Json) -> Markup:
     checks, suspects, audit = findings["checks"], findings["suspects"], audit_of(prepared)
     rows = [table_row([kind, check["found"], check["rule"]]) for kind, check in checks.items()]
     rules = table(["Check", "Found", "Rule"], rows)
@@ -199,17 +200,21 @@ def _suspects(prepared: Prepared, findings: Json) -> Html:
     kinds, cards = [kind for kind in checks if checks[kind]["found"]], []
     for kind in kinds:
         found = [suspect for suspect in suspects if suspect["kind"] == kind]
-        chosen = take_turns(found, lambda suspect: suspect["index"])[:_PICTURES_PER_CHECK]
+        chosen = sorted(found, key=lambda suspect: -suspect["severity"])[:_PICTURES_PER_CHECK]
         shown = within(
             PICTURE_KILOBYTES["suspects"] // len(kinds),
             (figures.suspect_figure(prepared, audit, suspect) for suspect in chosen),
         )
-        title = tag("h3", kind.capitalize(), badge(f"{len(shown):,} of {len(found):,} pictured"))
+        title = tag(
+            "h3",
+            kind.capitalize(),
+            badge(f"{len(shown):,} of {len(found):,} pictured, worst first"),
+        )
         cards.append(tag("div", title, tag("div", *shown, class_="thumbnails"), class_="card"))
     return join(rules, _suspects_by_image(suspects, kinds), tag("div", *cards, class_="sets"))
 
 
-def _suspects_by_image(suspects: Sequence[Json], kinds: Sequence[str]) -> Html:
+def _suspects_by_image(suspects: Sequence[Json], kinds: Sequence[str]) -> Markup:
     counts: dict[str, collections.Counter[str]] = collections.defaultdict(collections.Counter)
     for suspect in suspects:
         counts[suspect["image_id"]][suspect["kind"]] += 1

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import dataclasses
 
-from sartorius_cassava_datasets.reports.markup import counted
 from sartorius_cassava_datasets.reports.relations import Json
 from sartorius_cassava_datasets.store.configs import fold_of
+from sartorius_cassava_datasets.wording import counted
 
 
 @dataclasses.dataclass(frozen=True)

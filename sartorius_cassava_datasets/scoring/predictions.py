@@ -12,7 +12,8 @@ from sartorius_cassava_datasets.formats.ids import IdMatcher
 from sartorius_cassava_datasets.formats.paths import PathLike, to_path
 from sartorius_cassava_datasets.formats.table_values import quoted
 from sartorius_cassava_datasets.formats.tables import Column, Row, Table, read_table
-from sartorius_cassava_datasets.scoring.rules import Rules
+from sartorius_cassava_datasets.kinds.base import Kind
+from sartorius_cassava_datasets.wording import counted
 
 if TYPE_CHECKING:
     from sartorius_cassava_datasets.store.manifest import ExampleRow
@@ -30,43 +31,47 @@ _MOST_FAULTS_SHOWN = 10
 
 
 def read_predictions(
-    path: PathLike, rules: Rules, prepared: Prepared, images: Sequence[ExampleRow]
+    path: PathLike, kind: Kind, prepared: Prepared, images: Sequence[ExampleRow]
 ) -> dict[int, list[Any]]:
     """Gives the parsed rows of each of `images`, by index. Every fault is found in one pass."""
-    table = _read_table(os.fspath(path), rules)
-    rows, faults = _rows_by_image(table, rules, prepared, images)
+    table = _read_table(os.fspath(path), kind)
+    rows, faults = _rows_by_image(table, kind, prepared, images)
     predictions: dict[int, list[Any]] = {}
     for image in images:
         parsed = predictions[image.index] = []
         for row in rows[image.image_id]:
             try:
-                parsed.append(rules.parse(row[rules.header[1]], image))
+                parsed.append(
+                    kind.parse(row[kind.submission_columns[1]], (image.height, image.width))
+                )
             except ValueError as error:
                 remedy = f"Correct the prediction for {quoted(image.image_id)}."
                 faults.append(Fault(table.file, str(error), remedy, row.line, image.image_id))
         if len(parsed) == len(rows[image.image_id]):
-            faults += _clashes(table.file, rules, image, rows[image.image_id], parsed)
+            faults += _clashes(table.file, kind, image, rows[image.image_id], parsed)
     faults = sorted([*table.faults, *faults], key=lambda fault: fault.row or 0)
-    spoiled = {fault.image_id for fault in table.faults}
-    missing = [i.image_id for i in images if not rows[i.image_id] and i.image_id not in spoiled]
+    invalid = {fault.image_id for fault in table.faults}
+    missing = [i.image_id for i in images if not rows[i.image_id] and i.image_id not in invalid]
     if missing:
-        faults.insert(0, _missing(table.file, rules, missing, len(images)))
+        faults.insert(0, _missing(table.file, kind, missing, len(images)))
     if faults:
-        count = f"{len(faults)} fault{'s' if faults[1:] else ''}"
+        count = counted(len(faults), "fault")
         if len(faults) > _MOST_FAULTS_SHOWN:
             count += f", of which these are the first {_MOST_FAULTS_SHOWN}"
         raise DataError(f"The predictions cannot be scored: {count}.", faults[:_MOST_FAULTS_SHOWN])
     return predictions
 
 
-def _read_table(file: str, rules: Rules) -> Table:
+def _read_table(file: str, kind: Kind) -> Table:
     try:
         data = to_path(file).read_bytes()
     except (FileNotFoundError, IsADirectoryError):
-        remedy = f"Give the path of a CSV file with the columns {','.join(rules.header)}."
+        remedy = (
+            f"Give the path of a CSV file with the columns {','.join(kind.submission_columns)}."
+        )
         fault = Fault(file, "there is no such file", remedy)
         raise DataError("The predictions cannot be read.", [fault]) from None
-    id_name, value_name = rules.header
+    id_name, value_name = kind.submission_columns
     columns = [
         Column(id_name, [name for name in _ID_NAMES if name != id_name]),
         Column(value_name, [name for name in _PREDICTION_NAMES[:4] if name != value_name]),
@@ -85,7 +90,7 @@ def _read_table(file: str, rules: Rules) -> Table:
 
 
 def _rows_by_image(
-    table: Table, rules: Rules, prepared: Prepared, images: Sequence[ExampleRow]
+    table: Table, kind: Kind, prepared: Prepared, images: Sequence[ExampleRow]
 ) -> tuple[dict[str, list[Row]], list[Fault]]:
     wanted = {image.image_id for image in images}
     places = {image.image_id: f"is in {image.split}" for image in prepared.examples}
@@ -94,7 +99,7 @@ def _rows_by_image(
     rows: dict[str, list[Row]] = collections.defaultdict(list)
     faults: dict[str, Fault] = {}
     for row in table.rows:
-        text = row[rules.header[0]]
+        text = row[kind.submission_columns[0]]
         try:
             rows[among_wanted.match(text)].append(row)
         except ValueError:
@@ -114,23 +119,23 @@ def _why_unwanted(text: str, known: IdMatcher, places: dict[str, str]) -> tuple[
 
 
 def _clashes(
-    file: str, rules: Rules, image: ExampleRow, rows: Sequence[Row], parsed: Sequence[Any]
+    file: str, kind: Kind, image: ExampleRow, rows: Sequence[Row], parsed: Sequence[Any]
 ) -> Iterator[Fault]:
     name = quoted(image.image_id)
-    if rules.find_overlap is None:
+    if not kind.SEVERAL_ROWS:
         for row in rows[1:]:
             problem = f"the id {name} is repeated from row {rows[0].line}"
             yield Fault(file, problem, "Give each image one row.", row.line, image.image_id)
-    elif overlap := rules.find_overlap(parsed):
+    elif overlap := kind.find_overlap(parsed):
         first, second = (rows[number].line for number in overlap)
         problem = f"this prediction for {name} overlaps the one in row {first}"
         remedy = "Give each pixel to one prediction only, as write_submission does."
         yield Fault(file, problem, remedy, second, image.image_id)
 
 
-def _missing(file: str, rules: Rules, ids: Sequence[str], total: int) -> Fault:
+def _missing(file: str, kind: Kind, ids: Sequence[str], total: int) -> Fault:
     remedy = "Give every image a row"
-    if rules.find_overlap:
+    if kind.SEVERAL_ROWS:
         remedy += ", with an empty prediction if nothing was found in it"
     problem = f"{len(ids)} of the {total} images to score are missing: {some_of(ids)}"
     return Fault(file, problem, f"{remedy}, and check the config's fold.")

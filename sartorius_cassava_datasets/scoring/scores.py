@@ -11,10 +11,12 @@ from typing import Any
 
 from sartorius_cassava_datasets.errors import UsageError
 from sartorius_cassava_datasets.formats.paths import PathLike
+from sartorius_cassava_datasets.kinds.base import Kind
 from sartorius_cassava_datasets.scoring.predictions import read_predictions
-from sartorius_cassava_datasets.scoring.rules import rules_of
+from sartorius_cassava_datasets.store.configs import fold_of
 from sartorius_cassava_datasets.store.manifest import ExampleRow
 from sartorius_cassava_datasets.store.prepared import Prepared, open_prepared
+from sartorius_cassava_datasets.wording import counted
 
 
 @dataclasses.dataclass(frozen=True)
@@ -50,9 +52,9 @@ class Score:
 
     def __str__(self) -> str:
         parts = {**self.by_class, **(self.by_fold if len(self.by_fold) > 1 else {})}
-        width = max(map(len, parts))
+        width = max(map(len, parts), default=0)
         return "\n".join([
-            f"{self.dataset}, {self.split}, {self.images} image{'s' if self.images > 1 else ''}",
+            f"{self.dataset}, {self.split}, {counted(self.images, 'image')}",
             f"{self.metric}: {self.score:.4f}",
             "",
             f"{'':{width}}   score  images",
@@ -82,10 +84,12 @@ def score(
     if not isinstance(predictions, str | os.PathLike):
         raise UsageError("predictions is the path of a CSV file, which write_submission can write.")
     prepared = open_prepared(name, data_dir)
-    rules = rules_of(prepared)
+    kind = prepared.target
     split, images = _labelled_images(prepared, split)
-    parsed = read_predictions(predictions, rules, prepared, images)
-    values = [rules.score_image(prepared, image, parsed[image.index]) for image in images]
+    parsed = read_predictions(predictions, kind, prepared, images)
+    values = [
+        kind.score_image(_truth(prepared, kind, image), parsed[image.index]) for image in images
+    ]
     return Score(
         dataset=prepared.full_name,
         version=prepared.version,
@@ -93,7 +97,7 @@ def score(
         folds_fingerprint=prepared.manifest.folds_fingerprint,
         fold=prepared.config.fold if prepared.config else None,
         split=split,
-        metric=rules.metric,
+        metric=kind.METRIC,
         score=math.fsum(values) / len(values),
         images=len(values),
         by_class=_means((image.class_name for image in images), values),
@@ -104,19 +108,19 @@ def score(
 
 def _labelled_images(prepared: Prepared, split: str | None) -> tuple[str, list[ExampleRow]]:
     if split is None and "validation" not in prepared.splits:
-        return "out-of-fold", [image for image in prepared.examples if _is_labelled(image)]
+        return "out-of-fold", [image for image in prepared.examples if fold_of(image.split) >= 0]
     split = "validation" if split is None else split
     images = sorted(set(prepared.rows(split)), key=lambda image: image.index)
     if not images:
         raise UsageError(f"The split {split!r} has no images to score.")
-    if not all(map(_is_labelled, images)):
-        raise UsageError(f"The split {split!r} has images without truth. Only folds can be scored.")
+    if not all(map(prepared.has_truth, images)):
+        raise UsageError(f"The split {split!r} has images without truth. Score a fold instead.")
     return split, images
 
 
-def _is_labelled(image: ExampleRow) -> bool:
-    # Not by its class: HuBMAP names the organs of its test images.
-    return image.split.startswith("fold")
+def _truth(prepared: Prepared, kind: Kind, image: ExampleRow) -> dict[str, Any]:
+    stored = prepared.read(image.index, kind.truth_features) if kind.truth_features else {}
+    return {**stored, "original_size": (image.height, image.width), "class_name": image.class_name}
 
 
 def _means(keys: Iterable[str], values: Sequence[float]) -> dict[str, Mean]:
@@ -124,5 +128,7 @@ def _means(keys: Iterable[str], values: Sequence[float]) -> dict[str, Mean]:
     for key, value in zip(keys, values, strict=True):
         parts[key].append(value)
     return {
-        key: Mean(math.fsum(part) / len(part), len(part)) for key, part in sorted(parts.items())
+        key: Mean(math.fsum(part) / len(part), len(part))
+        for key, part in sorted(parts.items())
+        if key
     }

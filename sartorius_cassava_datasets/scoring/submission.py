@@ -8,11 +8,10 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from sartorius_cassava_datasets.errors import DataError, DataWarning, UsageError
-from sartorius_cassava_datasets.formats.paths import PathLike, to_path
+from sartorius_cassava_datasets.formats.paths import PathLike, write_file
 from sartorius_cassava_datasets.formats.table_values import quoted
 from sartorius_cassava_datasets.formats.tables import write_table
 from sartorius_cassava_datasets.scoring.predictions import some_of
-from sartorius_cassava_datasets.scoring.rules import rules_of
 from sartorius_cassava_datasets.store.prepared import open_prepared
 
 
@@ -38,7 +37,7 @@ def write_submission(
         data_dir: Where the dataset was prepared.
     """
     prepared = open_prepared(name, data_dir)
-    rules = rules_of(prepared)
+    kind = prepared.target
     images = {image.index: image for image in prepared.rows(split)}
     if not images:
         raise UsageError(f"The split {split!r} has no images to write predictions for.")
@@ -54,7 +53,7 @@ def write_submission(
         if index in texts:
             raise DataError(f"The prediction for {label} is repeated. Give each image one.")
         try:
-            texts[index] = rules.to_texts(prediction, images[index])
+            texts[index] = kind.to_texts(prediction, (images[index].height, images[index].width))
         except ValueError as error:
             raise DataError(f"The prediction for {label} cannot be written: {error}.") from None
     if missing := [images[index].image_id for index in sorted(images.keys() - texts.keys())]:
@@ -70,9 +69,7 @@ def write_submission(
             stacklevel=2,
         )
     rows = ((images[index].image_id, text) for index in sorted(texts) for text in texts[index])
-    target = to_path(path)
-    target.parent.mkdir(parents=True, exist_ok=True)
-    target.write_bytes(write_table(rules.header, rows))
+    write_file(path, write_table(kind.submission_columns, rows))
 
 
 def _unpack(pair: Any) -> tuple[int, Any]:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import bisect
-import dataclasses
 import difflib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
@@ -12,27 +11,28 @@ from sartorius_cassava_datasets.errors import Fault
 from sartorius_cassava_datasets.formats.images import MAX_PIXELS
 from sartorius_cassava_datasets.formats.table_values import is_missing, parse_int, quoted
 from sartorius_cassava_datasets.formats.tables import Row
+from sartorius_cassava_datasets.sources.handles import File
 
 T = TypeVar("T")
-
-
-@dataclasses.dataclass(frozen=True)
-class Description:
-    """What a competition makes of an image's rows. See `Item` for the fields."""
-
-    fields: Mapping[str, Any]
-    size: tuple[int, int] | None = None
-    group_key: str = ""
 
 
 class ImageRows:
     """The rows of a table that name one image."""
 
-    def __init__(self, file: str, image_id: str, rows: Sequence[Row]) -> None:
+    def __init__(
+        self, file: str, image_id: str, rows: Sequence[Row], image: File | None = None
+    ) -> None:
         self.file = file
+        self.image = image
         self.image_id = image_id
         self.rows = rows
         self.faults: list[Fault] = []
+        self.stated_size: tuple[int, int] | None = None
+
+    @property
+    def is_valid(self) -> bool:
+        """Whether the image is there, and nothing that was read of its rows so far has a fault."""
+        return not self.faults
 
     def refuse(self, row: Row, problem: str, remedy: str = "Correct the row.") -> None:
         self.faults.append(Fault(self.file, problem, remedy, row.line, self.image_id))
@@ -62,7 +62,8 @@ class ImageRows:
             problem = f"the size {width} x {height} is not between 1 and {MAX_PIXELS:,} pixels"
             self.refuse(self.rows[0], problem)
             return None
-        return height, width
+        self.stated_size = height, width
+        return self.stated_size
 
     def _spellings(self, column: str) -> dict[str, Row]:
         """The first row of each different text, so that 790 equal rows are not 790 faults."""
@@ -104,10 +105,10 @@ def stray_rows(
     Args:
         file: The table's name.
         rows_by_id: The rows, by the text of their id.
-        owners: The image file that each sound id names.
+        owners: The image file that each valid id names.
         unsplit: The faults of rows that have no id at all.
     """
-    sound = sorted((row.line, text) for text in owners for row in rows_by_id[text])
+    valid = sorted((row.line, text) for text in owners for row in rows_by_id[text])
     strays = [(fault.row or 0, "", True) for fault in unsplit] + [
         (row.line, text, len(rows) == 1)
         for text, rows in rows_by_id.items()
@@ -116,13 +117,13 @@ def stray_rows(
     ]
     found: dict[str, int] = {}
     for line, text, alone in sorted(strays):
-        place = bisect.bisect(sound, (line, ""))
-        beside = [other for _, other in sound[max(place - 1, 0) : place + 1]]
+        place = bisect.bisect(valid, (line, ""))
+        beside = [other for _, other in valid[max(place - 1, 0) : place + 1]]
         within = len(beside) == 2 and owners[beside[0]] == owners[beside[1]]
         for other in beside:
             slip = alone and difflib.SequenceMatcher(None, text, other).ratio() >= 0.8
             if within or slip or not text:
                 found.setdefault(owners[other], line)
     for name, line in found.items():
-        problem = f"this row has no sound id, and may belong to {quoted(name)} beside it"
+        problem = f"this row has no valid id, and may belong to {quoted(name)} beside it"
         yield name, Fault(file, problem, "Correct or delete the row.", line)

@@ -6,15 +6,15 @@ import collections
 from collections.abc import Sequence
 from typing import Any
 
-from sartorius_cassava_datasets.building.competition import REGISTERED
-from sartorius_cassava_datasets.store.configs import fold_of
 from sartorius_cassava_datasets.store.manifest import ExampleRow, Manifest
+
+_TERMS = "The data keeps the credit and terms of its source."
+_MOST_CLASSES = 30
 
 
 def dataset_card(manifest: Manifest, rows: Sequence[ExampleRow], info: Any) -> str:
     """Markdown on the contents, folds, credit, terms and loading of one stored config."""
     name = manifest.full_name
-    has_folds = any(fold_of(split) >= 0 for split in manifest.splits)
     parts = [f"# {name}", info.description]
     if manifest.is_trial:
         parts.append("**This is a trial with only a few examples. Its folds mean nothing.**")
@@ -40,9 +40,9 @@ def dataset_card(manifest: Manifest, rows: Sequence[ExampleRow], info: Any) -> s
         "```python\nimport tensorflow_datasets as tfds\n\n"
         f'splits = tfds.load("{name}", data_dir=DATA_DIR)\n```',
     ]
-    competition = REGISTERED.get(manifest.name)
-    if competition and has_folds:
-        settings = manifest.settings
+    if manifest.schema:
+        settings, traits = manifest.settings, manifest.schema["traits"]
+        strata = traits["stratify"] or next((k["feature"] for k in manifest.schema["kinds"]), None)
         view = name.replace(":", "_fold0:")
         parts += [
             f"After `import sartorius_cassava_datasets`, `{view}` gives the same files as `train`"
@@ -51,23 +51,24 @@ def dataset_card(manifest: Manifest, rows: Sequence[ExampleRow], info: Any) -> s
             (
                 "The folds come from a table that the builder of this copy supplied."
                 if settings["folds"]
-                else f"The folds are stratified by `{competition.class_feature}`, with seed"
+                else f"The folds are {f'stratified by `{strata}`' if strata else 'even'}, with seed"
                 f" {settings['seed']}. Images that belong together share a group and a fold."
             )
             + " `examples.csv` gives each image's split and group. Fingerprint of the folds alone:"
             f" `{manifest.folds_fingerprint}`.",
             "## Credit and terms",
-            competition.credit,
-            competition.terms,
+            traits["credit"],
+            traits["terms"] or _TERMS,
         ]
     else:
-        parts += ["## Credit and terms", "The data keeps the credit and terms of its source."]
-    return "\n\n".join(parts) + "\n"
+        parts += ["## Credit and terms", _TERMS]
+    return "\n\n".join(filter(None, parts)) + "\n"
 
 
 def _split_table(manifest: Manifest, rows: Sequence[ExampleRow]) -> str:
     counts = collections.Counter((row.split, row.class_name) for row in rows)
     classes = sorted({name for _, name in counts if name})
+    classes = classes if len(classes) <= _MOST_CLASSES else []
     return _table(
         ["Split", "Examples", *classes],
         [

@@ -8,6 +8,7 @@ import re
 from sartorius_cassava_datasets.errors import UsageError
 
 MAX_SIZE = 8192
+TRAIN, HOLDOUT, TEST, UNLABELED = "train", "holdout", "test", "unlabeled"
 
 _NAME = re.compile(r"(?:original|([1-9][0-9]*)px)(_raw)?(?:_fold(0|[1-9][0-9]*))?")
 
@@ -24,7 +25,8 @@ class Config:
         match = _NAME.fullmatch(name)
         if not match:
             raise UsageError(
-                f"{name!r} is no config. A config is 'original' or '<N>px', then optionally '_raw',"
+                f"{name!r} is not a valid config. A config is 'original' or '<N>px', then "
+                f"optionally '_raw',"
                 " then optionally '_fold<k>', as in '256px_fold0'."
             )
         size, raw, fold = match.groups()

@@ -15,6 +15,7 @@ import tensorflow_datasets as tfds
 from sartorius_cassava_datasets.errors import UsageError
 from sartorius_cassava_datasets.formats.examples import Example
 from sartorius_cassava_datasets.formats.images import decode_stored
+from sartorius_cassava_datasets.kinds.base import ORIGINAL, Size
 
 
 def decode_record(
@@ -28,12 +29,32 @@ def decode_record(
     return {name: _decode(stored, name, features[name], decode) for name in names}
 
 
+def decode_original(record: bytes, features: Any, key: str, size: Size) -> np.ndarray:
+    """A mask at its original size. Only a resized record holds it apart, outside the features."""
+    stored, name = Example.FromString(record).features.feature, key.removeprefix(ORIGINAL)
+    if key not in stored:
+        return _decode(stored, name, features[name], True)
+    pixels = np.frombuffer(
+        zlib.decompress(stored[key].bytes_list.value[0]), features[name].np_dtype
+    )
+    return pixels.reshape(*size, -1)
+
+
+def _decode_with_tfds(stored: Any, key: str, feature: Any) -> Any:
+    own = {name: stored[name] for name in stored if f"{name}/".startswith(f"{key}/")}
+    record = Example(features={"feature": own}).SerializeToString()
+    return tfds.features.FeaturesDict({key: feature}).deserialize_example_np(record)[key]
+
+
 def _decode(stored: Any, key: str, feature: Any, decode: bool) -> Any:
     if isinstance(feature, tfds.features.FeaturesDict):
         return {
             name: _decode(stored, f"{key}/{name}", part, decode) for name, part in feature.items()
         }
-    if isinstance(feature, tfds.features.Image):
+    is_image = isinstance(feature, tfds.features.Image) and feature.np_dtype != np.float32
+    if not is_image and not isinstance(feature, tfds.features.Tensor):
+        return _decode_with_tfds(stored, key, feature)
+    if is_image:
         data = stored[key].bytes_list.value[0]
         if not decode:
             return data

@@ -4,25 +4,45 @@ from __future__ import annotations
 
 import dataclasses
 import difflib
+import json
 import os
 import re
-import warnings
 from collections.abc import Iterator
+from typing import Any, Protocol
 
+import tensorflow_datasets as tfds
 from etils import epath
 
 from sartorius_cassava_datasets import tfds_internals
-from sartorius_cassava_datasets.building.competition import REGISTERED, VERSION, Competition
-from sartorius_cassava_datasets.errors import DataError, DataWarning, UsageError
+from sartorius_cassava_datasets.errors import DataError, UsageError, warn
 from sartorius_cassava_datasets.formats.paths import PathLike, to_path
+from sartorius_cassava_datasets.kinds.base import Traits
 from sartorius_cassava_datasets.store.configs import Config
 from sartorius_cassava_datasets.store.manifest import MANIFEST, Manifest, read_manifest
+from sartorius_cassava_datasets.store.staging import clear_remains
 
 TRIALS = "trials"
 """The folder of `data_dir` for trial builds, where nothing can take one for the full dataset."""
 
+DEFAULT_CONFIG = ".config/metadata.json"
+"""The file of a dataset's folder from which plain TFDS, too, learns its default config."""
+_DEFAULT_KEY = "default_config_name"
+
 _NAME = re.compile(r"(\w+)(?:/(\w[\w.-]*))?(?::((?:[0-9]+|\*)(?:\.(?:[0-9]+|\*)){2}))?")
 _VERSION = re.compile(r"[0-9]+\.[0-9]+\.[0-9]+")
+
+
+class KnownBuilder(Protocol):
+    """What the store asks of a dataset's class, where the program has defined one."""
+
+    VERSION: Any
+    RESOLUTIONS: tuple[str, ...]
+
+    def traits(self) -> Traits: ...
+
+
+def known_builder(name: str) -> KnownBuilder | None:
+    return tfds_internals.our_builders().get(name)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -40,21 +60,26 @@ class DatasetName:
             raise UsageError(f"{text!r} is not of the form NAME[/CONFIG][:VERSION].")
         return cls(*match.groups())
 
-    @property
-    def competition(self) -> Competition:
-        if self.name not in REGISTERED:
-            close = difflib.get_close_matches(self.name, REGISTERED, n=1, cutoff=0.4)
-            hint = f" Did you mean {close[0]}?" if close else ""
-            raise UsageError(
-                f"There is no dataset {self.name!r}.{hint} The datasets are "
-                f"{', '.join(REGISTERED)}; `scd list` also shows imported ones."
-            )
-        return REGISTERED[self.name]
+    def config(self, data_dir: PathLike | None) -> Config | None:
+        """The named config, or the dataset's default. None for imported records."""
+        if self.config_name:
+            return Config.parse(self.config_name)
+        if builder := known_builder(self.name):
+            return Config.parse(builder.RESOLUTIONS[0])
+        folder = data_root(data_dir, self.name) / self.name
+        if (folder / DEFAULT_CONFIG).exists():
+            return Config.parse(json.loads((folder / DEFAULT_CONFIG).read_bytes())[_DEFAULT_KEY])
+        configs = [path.parent.name for path in prepared_folders(folder) if path.parent != folder]
+        return Config.parse(configs[0]) if configs else None
 
-    @property
-    def config(self) -> Config:
-        default = self.competition.resolutions[0]
-        return Config.parse(self.config_name or default)
+    def unknown(self) -> UsageError:
+        known = list(tfds_internals.our_builders())
+        close = difflib.get_close_matches(self.name, known, n=1, cutoff=0.4)
+        hint = f" Did you mean {close[0]}?" if close else ""
+        return UsageError(
+            f"There is no dataset {self.name!r}.{hint} The datasets are {', '.join(known)}; "
+            "`scd list` also shows those that are prepared or imported."
+        )
 
     def matches_version(self, version: str) -> bool:
         wanted = (self.version or "*.*.*").split(".")
@@ -65,7 +90,16 @@ def data_root(data_dir: PathLike | None, name: str = "", config: str | None = No
     """`data_dir`, or TFDS's default. With a name, `tfds.core.add_data_dir` is heeded too."""
     if data_dir:
         return to_path(data_dir)
-    return to_path(tfds_internals.find_data_dir(None, name or "_", config, VERSION))
+    default, *added = map(to_path, tfds_internals.data_dirs())
+    holders = (
+        root for root in (default, *added) if prepared_versions(root / name / (config or ""))
+    )
+    partial = (root for root in (default, *added) if not config and (root / name).is_dir())
+    return next(holders, None) or next(partial, default) if name and added else default
+
+
+def default_config_content(config: str) -> bytes:
+    return json.dumps({_DEFAULT_KEY: config}).encode()
 
 
 def dataset_folder(root: epath.Path, name: str, config: str | None, version: str) -> epath.Path:
@@ -76,7 +110,7 @@ def prepared_versions(folder: epath.Path) -> list[str]:
     """The versions prepared in a config's folder, oldest first."""
     children = folder.iterdir() if folder.is_dir() else ()
     found = [c.name for c in children if _VERSION.fullmatch(c.name) and (c / MANIFEST).exists()]
-    return sorted(found, key=lambda version: [int(part) for part in version.split(".")])
+    return sorted(found, key=tfds.core.Version)
 
 
 def prepared_folders(dataset_dir: epath.Path) -> Iterator[epath.Path]:
@@ -85,6 +119,37 @@ def prepared_folders(dataset_dir: epath.Path) -> Iterator[epath.Path]:
         configs = [c for c in dataset_dir.iterdir() if not _VERSION.fullmatch(c.name)]
         for folder in [dataset_dir, *sorted(configs, key=os.fspath)]:
             yield from (folder / version for version in prepared_versions(folder))
+
+
+def find_prepared(name: str, data_dir: PathLike | None = None) -> tuple[epath.Path, Config | None]:
+    """The folder that holds `NAME[/CONFIG][:VERSION]`, by default in its newest version."""
+    parsed = DatasetName.parse(name)
+    config, builder = parsed.config(data_dir), known_builder(parsed.name)
+    stored = config.stored if config else None
+    root = data_root(data_dir, parsed.name, stored)
+    clear_remains(root / parsed.name)
+    folder = root / parsed.name / (stored or "")
+    versions = prepared_versions(folder)
+    if matching := [version for version in versions if parsed.matches_version(version)]:
+        if builder and parsed.version is None:
+            warn_of_newer_code(parsed.name, matching[-1], str(builder.VERSION))
+        return folder / matching[-1], config
+    if versions:
+        raise DataError(f"{folder} holds version {', '.join(versions)}, not {parsed.version}.")
+    if not builder and not (root / parsed.name).is_dir():
+        raise parsed.unknown()
+    remedy = f"Build it with: scd build {parsed.name}/{stored} --source PATH"
+    if (root / TRIALS / parsed.name / (stored or "")).exists():
+        remedy = f"There is only a trial, in {root / TRIALS}. {remedy}"
+    raise DataError(f"{name} is not prepared in {root}. {remedy}")
+
+
+def warn_of_newer_code(name: str, prepared: str, code: str) -> None:
+    if tfds.core.Version(prepared) < tfds.core.Version(code):
+        warn(
+            f"Opening {name} at version {prepared}, the newest that is prepared; its builder is at "
+            f"{code}. Give the source to build that, or put :{prepared} after the name."
+        )
 
 
 def list_prepared(root: epath.Path) -> list[tuple[epath.Path, Manifest]]:
@@ -98,5 +163,5 @@ def list_prepared(root: epath.Path) -> list[tuple[epath.Path, Manifest]]:
                 if manifest := read_manifest(folder):
                     found.append((folder, manifest))
         except (DataError, PermissionError) as error:
-            warnings.warn(str(error), DataWarning, stacklevel=2)
+            warn(str(error))
     return found

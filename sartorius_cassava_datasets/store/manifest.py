@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import collections
 import dataclasses
 import hashlib
 import importlib.metadata
 import json
 import zlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from etils import epath
@@ -27,6 +28,10 @@ FORMAT = 1
 _LIBRARIES = (
     "sartorius-cassava-datasets", "tensorflow-datasets", "numpy", "pillow", "simplejpeg", RESIZER,
 )  # fmt: skip
+
+
+SourceRecord = Mapping[str, Sequence[str]]
+"""For each example's key: the digest of its files, the digest of its values, the files' stamp."""
 
 
 class ExampleRow(NamedTuple):
@@ -53,6 +58,10 @@ class Manifest:
     settings: dict[str, Any] = dataclasses.field(default_factory=dict)
     libraries: dict[str, str] = dataclasses.field(default_factory=dict)
     summary: dict[str, Any] = dataclasses.field(default_factory=dict)
+    schema: dict[str, Any] = dataclasses.field(default_factory=dict)
+    """The kinds of target. Empty for imported records, and in folders of the first release."""
+    definition: dict[str, dict[str, str]] = dataclasses.field(default_factory=dict)
+    """Digests of the builder's declarations and code, by which an edited builder is noticed."""
     excluded: list[str] = dataclasses.field(default_factory=list)
     skipped: list[dict[str, Any]] = dataclasses.field(default_factory=list)
     matches: list[dict[str, Any]] = dataclasses.field(default_factory=list)
@@ -69,6 +78,11 @@ class Manifest:
     @property
     def is_trial(self) -> bool:
         return self.settings.get("max_examples_per_split") is not None
+
+    @property
+    def has_folds(self) -> bool:
+        """False for imported records."""
+        return bool(self.source_fingerprint)
 
     @property
     def counts(self) -> dict[str, int]:
@@ -105,6 +119,28 @@ def read_manifest(folder: epath.Path) -> Manifest | None:
     return manifest
 
 
+def read_source_record(folder: epath.Path, manifest: Manifest) -> SourceRecord:
+    try:
+        record = json.loads((folder / SOURCE).read_bytes())
+        if source_fingerprint(record) == manifest.source_fingerprint:
+            return record
+    except (OSError, ValueError, TypeError, LookupError, AttributeError):
+        pass
+    raise DataError(
+        f"{folder / SOURCE} is missing or differs from its fingerprint in the manifest. "
+        "Copy the folder again, or rebuild with --overwrite."
+    )
+
+
+def separated_groups(rows: Sequence[ExampleRow]) -> list[list[ExampleRow]]:
+    """The groups whose images are in more than one fold."""
+    members = collections.defaultdict(list)
+    for row in rows:
+        if row.group >= 0:
+            members[row.group].append(row)
+    return [group for group in members.values() if len({row.split for row in group}) > 1]
+
+
 def library_versions() -> dict[str, str]:
     """The libraries that decide a shard's bytes."""
     versions = {"zlib": zlib.ZLIB_RUNTIME_VERSION}
@@ -123,6 +159,11 @@ def data_fingerprint(full_name: str, records: Mapping[str, list[tuple[int, int, 
 
 def folds_fingerprint(rows: Iterable[ExampleRow]) -> str:
     return _short_digest([(row.image_id, row.index, row.split) for row in rows])
+
+
+def source_fingerprint(record: SourceRecord) -> str:
+    content = sorted((key, entry[0], entry[1]) for key, entry in record.items())
+    return hashlib.sha256(json.dumps(content).encode()).hexdigest()
 
 
 def _short_digest(value: Any) -> str:

@@ -8,7 +8,6 @@ import hashlib
 import itertools
 import json
 import os
-import warnings
 from collections.abc import Collection
 from typing import Any
 
@@ -16,25 +15,20 @@ import tensorflow_datasets as tfds
 from etils import epath
 
 from sartorius_cassava_datasets import tfds_internals
-from sartorius_cassava_datasets.building.competition import REGISTERED, Competition
-from sartorius_cassava_datasets.errors import DataError, DataWarning, UsageError
+from sartorius_cassava_datasets.errors import DataError, UsageError, warn
 from sartorius_cassava_datasets.formats import tfrecord
 from sartorius_cassava_datasets.formats.paths import PathLike
-from sartorius_cassava_datasets.store.configs import Config
-from sartorius_cassava_datasets.store.decoding import decode_record
-from sartorius_cassava_datasets.store.layout import (
-    TRIALS,
-    DatasetName,
-    data_root,
-    prepared_versions,
-)
+from sartorius_cassava_datasets.kinds.base import ORIGINAL, Example, Kind, Traits
+from sartorius_cassava_datasets.kinds.schema import Schema
+from sartorius_cassava_datasets.store.configs import Config, fold_of
+from sartorius_cassava_datasets.store.decoding import decode_original, decode_record
+from sartorius_cassava_datasets.store.layout import find_prepared, known_builder
 from sartorius_cassava_datasets.store.manifest import (
     RECORDS,
     ExampleRow,
     Manifest,
     read_manifest,
 )
-from sartorius_cassava_datasets.store.staging import clear_remains
 
 
 @dataclasses.dataclass(frozen=True)
@@ -71,7 +65,7 @@ class Prepared:
             shards[entry["file"]] = Shard(
                 entry["file"], entry["sha256"], tuple(offsets), tuple(place["indexes"])
             )
-        if config is None and manifest.name in REGISTERED and manifest.config:
+        if config is None and manifest.has_folds and manifest.config:
             config = Config.parse(manifest.config)
         prepared = cls(
             folder, manifest, config, [ExampleRow(*r) for r in records["examples"]], shards
@@ -97,16 +91,37 @@ class Prepared:
             return self.manifest.full_name
         return f"{self.name}/{self.config.name}:{self.version}"
 
+    @functools.cached_property
+    def schema(self) -> Schema | None:
+        """What the dataset holds. None for imported records, whose features may mean anything."""
+        manifest = self.manifest
+        if manifest.schema:
+            return Schema.from_json(manifest.schema, self.features, manifest.summary)
+        if not manifest.has_folds:
+            return None
+        # The first release left it to the dataset's name.
+        builder = known_builder(self.name)
+        traits = builder.traits() if builder else Traits(title=self.name)
+        info = tfds.builder_from_directory(self.path).info
+        traits = dataclasses.replace(traits, terms=info.redistribution_info.license)
+        return Schema.infer(self.features, info.supervised_keys, traits, manifest.summary)
+
     @property
-    def competition(self) -> Competition | None:
-        return REGISTERED.get(self.name) if self.config else None
+    def target(self) -> Kind:
+        if self.schema is None or self.schema.target is None:
+            raise UsageError(f"{self.name} has no target, so it has no metric and no submissions.")
+        return self.schema.target
+
+    def has_truth(self, row: ExampleRow) -> bool:
+        """The blank targets of test and unlabelled images must not pass for truth."""
+        return fold_of(row.split) >= 0 or row.split in self.manifest.summary.get("with_truth", ())
 
     @functools.cached_property
     def features(self) -> Any:
         return tfds.features.FeatureConnector.from_config(os.fspath(self.path))
 
     @functools.cached_property
-    def _view(self) -> dict[str, list[str]]:
+    def view(self) -> dict[str, list[str]]:
         return (self.config or Config(None)).view(list(self.manifest.splits))
 
     @functools.cached_property
@@ -114,13 +129,13 @@ class Prepared:
         stored = self.manifest.splits
         return {
             split: tuple(self.shards[entry["file"]] for part in parts for entry in stored[part])
-            for split, parts in self._view.items()
+            for split, parts in self.view.items()
         }
 
     def rows(self, split: Any) -> list[ExampleRow]:
         """The examples of any TFDS split expression, in the order of their records."""
         try:
-            splits = tfds_internals.split_dict(self.manifest, self.path, self._view)
+            splits = tfds_internals.split_dict(self.manifest, self.path, self.view)
             instructions = splits[split].file_instructions
         except (ValueError, KeyError, AssertionError, AttributeError, TypeError) as error:
             lacks_fold = self.config is not None and self.config.fold is None
@@ -161,9 +176,18 @@ class Prepared:
 
     def read(
         self, index: int, keys: Collection[str] | None = None, *, decode: bool = True
-    ) -> dict[str, Any]:
-        """The example with this index as NumPy values. Without `decode`, images stay encoded."""
-        return decode_record(self.record(index), self.features, keys, decode=decode)
+    ) -> Example:
+        """The example with this index as NumPy values. Without `decode`, images stay encoded.
+
+        The key "original/<mask>" gives that mask at its original size, in any config.
+        """
+        record, row = self.record(index), self.examples[index]
+        originals = [key for key in keys or () if key.startswith(ORIGINAL)]
+        others = keys and [key for key in keys if key not in originals]
+        return decode_record(record, self.features, others, decode=decode) | {
+            key: decode_original(record, self.features, key, (row.height, row.width))
+            for key in originals
+        }
 
 
 def _read_records_file(folder: epath.Path) -> tuple[Manifest, Any]:
@@ -181,23 +205,15 @@ def _read_records_file(folder: epath.Path) -> tuple[Manifest, Any]:
     )
 
 
-def find_prepared(name: str, data_dir: PathLike | None = None) -> tuple[epath.Path, Config | None]:
-    """The folder that holds `NAME[/CONFIG][:VERSION]`, by default in its latest version."""
-    parsed = DatasetName.parse(name)
-    config = parsed.config if parsed.name in REGISTERED else None
-    stored = config.stored if config else parsed.config_name
-    root = data_root(data_dir, parsed.name, stored)
-    clear_remains(root / parsed.name)
-    folder = root / parsed.name / (stored or "")
-    versions = prepared_versions(folder)
-    if matching := [version for version in versions if parsed.matches_version(version)]:
-        return folder / matching[-1], config
-    if versions:
-        raise DataError(f"{folder} holds version {', '.join(versions)}, not {parsed.version}.")
-    remedy = f"Build it with: scd build {parsed.competition.name}/{stored} --source PATH"
-    if (root / TRIALS / parsed.name / (stored or "")).exists():
-        remedy = f"There is only a trial, in {root / TRIALS}. {remedy}"
-    raise DataError(f"{name} is not prepared in {root}. {remedy}")
+def check_shards_present(folder: epath.Path, manifest: Manifest) -> None:
+    """Catches a copy that was cut short now, not hours into training."""
+    for shard in itertools.chain(*manifest.splits.values()):
+        path = folder / shard["file"]
+        if not path.exists() or path.stat().length != shard["bytes"]:
+            raise DataError(
+                f"{path} is missing or has the wrong size; `scd verify` lists all damage. "
+                "Copy the folder again, or rebuild with --overwrite."
+            )
 
 
 def open_prepared(name: str, data_dir: PathLike | None = None) -> Prepared:
@@ -210,4 +226,4 @@ def open_prepared(name: str, data_dir: PathLike | None = None) -> Prepared:
 def warn_of_trial(manifest: Manifest) -> None:
     if manifest.is_trial:
         message = f"{manifest.full_name} is a trial (max_examples_per_split), not the full dataset."
-        warnings.warn(message, DataWarning, stacklevel=3)
+        warn(message)

@@ -19,8 +19,6 @@ from sartorius_cassava_datasets.parallel import ThreadRunner, progress_bar
 from sartorius_cassava_datasets.store import manifest as files
 from sartorius_cassava_datasets.store.configs import fold_of
 from sartorius_cassava_datasets.store.prepared import Prepared, Shard, open_prepared
-from sartorius_cassava_datasets.writing.assignment import separated_groups
-from sartorius_cassava_datasets.writing.freshness import read_source_record
 
 _REMEDY = "Copy the file again, or rebuild with --overwrite."
 
@@ -79,9 +77,9 @@ def _check_other_files(prepared: Prepared) -> Iterator[str]:
     for path in sorted(prepared.path.iterdir()):
         if ".tfrecord" in path.name and path.name not in prepared.shards and path.name[0] != ".":
             yield f"{path}: the manifest does not list this shard. Remove it."
-    if prepared.competition:
+    if prepared.manifest.has_folds:
         try:
-            read_source_record(prepared.path, prepared.manifest)
+            files.read_source_record(prepared.path, prepared.manifest)
         except DataError as error:
             yield str(error)
 
@@ -113,13 +111,15 @@ def _check_shard(
             for part in (header, record, footer):
                 digest.update(part)
             found.append((index, len(record), int.from_bytes(footer, "little")))
-            if prepared.competition and (wrong := _misplaced(prepared, record, index, split)):
+            if prepared.manifest.has_folds and (
+                wrong := _misplaced(prepared, record, index, split)
+            ):
                 problems.append(f"{place}: {wrong}. {_REMEDY}")
     size = path.stat().length
     if size != entry["bytes"] or len(shard.offsets) != entry["records"]:
         problems.append(
             f"{path}: it should hold {entry['records']} records in {entry['bytes']} bytes, "
-            f"and holds {len(found)} sound ones in {size} bytes. {_REMEDY}"
+            f"and holds {len(found)} intact ones in {size} bytes. {_REMEDY}"
         )
     elif not problems and digest.hexdigest() != shard.sha256:
         problems.append(f"{path}: its SHA-256 differs from the manifest's. {_REMEDY}")
@@ -146,12 +146,12 @@ def _check_folds(prepared: Prepared) -> Iterator[str]:
     for row in prepared.examples:
         if seen[row.index] != 1:
             yield f"{place}: image {row.image_id!r} is in {seen[row.index]} records. {_REMEDY}"
-    if not prepared.competition:
+    if not prepared.manifest.has_folds:
         return
     ids = collections.Counter(r.image_id for r in prepared.examples if fold_of(r.split) >= 0)
     for image_id in (image_id for image_id, count in ids.items() if count > 1):
         yield f"{place}: the folds are not disjoint; {image_id!r} repeats. {_REMEDY}"
     # A user's own table may separate a group, and the build has warned of that.
     if not prepared.manifest.settings.get("folds") and not prepared.manifest.is_trial:
-        for group in separated_groups(prepared.examples):
+        for group in files.separated_groups(prepared.examples):
             yield f"{place}: the group of {group[0].image_id!r} spans folds. {_REMEDY}"

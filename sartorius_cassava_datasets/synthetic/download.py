@@ -7,15 +7,12 @@ import dataclasses
 import os
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeVar
+from typing import Protocol, TypeVar
 
 import numpy as np
 
 from sartorius_cassava_datasets.errors import UsageError
 from sartorius_cassava_datasets.parallel import ThreadRunner, default_workers
-
-if TYPE_CHECKING:
-    from sartorius_cassava_datasets.building.competition import Competition
 
 Result = TypeVar("Result")
 
@@ -24,8 +21,16 @@ _SMALLEST_SIDE = 16
 _MOST_THREADS = 8
 
 
+class Imitable(Protocol):
+    @property
+    def slug(self) -> str: ...
+
+    @property
+    def write_synthetic(self) -> Callable[[Request], None] | None: ...
+
+
 @dataclasses.dataclass(frozen=True)
-class Plan:
+class Request:
     """What a competition's `synthetic.write_download` is asked to write."""
 
     folder: Path
@@ -60,7 +65,7 @@ class Plan:
 
 
 def make_download(
-    competition: Competition,
+    competition: Imitable,
     parent: str | os.PathLike[str],
     *,
     count: int,
@@ -84,14 +89,13 @@ def make_download(
         raise UsageError("count must be at least 1, and test_count and seed at least 0.")
     if size is not None and min(size) < _SMALLEST_SIDE:
         raise UsageError(f"Synthetic images need {_SMALLEST_SIDE} pixels a side, not {size}.")
-    generator = competition.part("synthetic")
-    if generator is None:
-        raise UsageError(f"{competition.name} has no generator of synthetic data.")
+    if competition.write_synthetic is None:
+        raise UsageError(f"{competition.slug} has no generator of synthetic data.")
     folder = Path(parent).expanduser() / competition.slug
     if folder.is_dir() and any(folder.iterdir()):
         # It may be the real download, which has the same name.
         raise UsageError(f"{folder} is not empty. Remove it, or choose another parent folder.")
-    generator.write_download(Plan(folder, count, test_count, seed, size))
+    competition.write_synthetic(Request(folder, count, test_count, seed, size))
     return folder
 
 

@@ -1,4 +1,4 @@
-"""Gives each image its index, group and split."""
+"""Gives each example its index, group and fold."""
 
 from __future__ import annotations
 
@@ -7,55 +7,81 @@ import itertools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from sartorius_cassava_datasets.building.competition import TRAIN, Competition, Item
-from sartorius_cassava_datasets.folds.similarity import find_matches, join_groups
+import numpy as np
+
+from sartorius_cassava_datasets.folds import stratified
+from sartorius_cassava_datasets.folds.multilabel import assign_folds_multilabel
+from sartorius_cassava_datasets.folds.similarity import find_matches
+from sartorius_cassava_datasets.graphs import join_groups
+from sartorius_cassava_datasets.kinds.base import Example
+from sartorius_cassava_datasets.kinds.schema import Schema
+from sartorius_cassava_datasets.store.configs import TRAIN
 from sartorius_cassava_datasets.store.manifest import ExampleRow
-from sartorius_cassava_datasets.writing.encoding import Outcome
+from sartorius_cassava_datasets.writing.definition import Search
+from sartorius_cassava_datasets.writing.encoding import Receipt
+from sartorius_cassava_datasets.writing.listing import SPLIT, group_of
 
 
-def match_images(competition: Competition, outcomes: Sequence[Outcome]) -> list[dict[str, Any]]:
-    """The pairs that belong together, by index. Unlabelled images come last and take no part."""
-    fingerprints = [outcome.fingerprint for outcome in outcomes if outcome.fingerprint]
-    return [
-        {"first": match.first, "second": match.second, "kind": match.kind, "score": match.score}
-        for match in find_matches(fingerprints, same_field=competition.same_field)
-    ]
+def match_images(search: Search, receipts: Sequence[Receipt]) -> list[dict[str, Any]]:
+    """The pairs that belong together, by index. Unlabelled images take no part."""
+    indexes = [index for index, receipt in enumerate(receipts) if receipt.fingerprint]
+    matches = find_matches([receipts[index].fingerprint for index in indexes], **vars(search))
+    return [vars(m) | {"first": indexes[m.first], "second": indexes[m.second]} for m in matches]
 
 
-def group_images(labelled: Sequence[Item], matches: Sequence[Mapping[str, Any]]) -> list[int]:
+def group_images(
+    train: Sequence[Example], schema: Schema, matches: Sequence[Mapping[str, Any]]
+) -> list[int]:
     """Joins matches and shared keys. A test image joins nothing, so it cannot change the folds."""
-    pairs = [(m["first"], m["second"]) for m in matches if m["second"] < len(labelled)]
+    pairs = [(m["first"], m["second"]) for m in matches if m["second"] < len(train)]
     by_key = collections.defaultdict(list)
-    for index, item in enumerate(labelled):
-        if item.group_key:
-            by_key[item.group_key].append(index)
+    for index, example in enumerate(train):
+        if key := group_of(example, schema):
+            by_key[key].append(index)
     for indexes in by_key.values():
         pairs += itertools.pairwise(indexes)
-    return join_groups(len(labelled), pairs)
+    return join_groups(len(train), pairs)
+
+
+def deal_folds(
+    train: Sequence[Example],
+    receipts: Sequence[Receipt],
+    schema: Schema,
+    groups: Sequence[int],
+    num_folds: int,
+    seed: int,
+) -> list[int]:
+    """Stratifies by `STRATIFY`, or else by the target."""
+    ids = [example["image_id"] for example in train]
+    strata = [receipt.stratum for receipt in receipts[: len(train)]]
+    balance = schema.target.BALANCE if schema.target else "class"
+    if name := schema.traits.stratify:
+        feature = schema.features[name]
+        strata = [np.asarray(feature.encode_example(example[name])).item() for example in train]
+        balance = "quantile" if np.dtype(feature.np_dtype).kind == "f" else "class"
+    if balance == "labels":
+        return assign_folds_multilabel(ids, strata, groups, num_folds, seed)
+    if balance == "quantile":
+        strata = stratified.quantile_classes(strata, num_folds)
+    elif balance == "area":
+        strata = stratified.area_classes(strata, num_folds)
+    numbers = {stratum: number for number, stratum in enumerate(sorted(set(strata)))}
+    return stratified.assign_folds(ids, [numbers[s] for s in strata], groups, num_folds, seed)
 
 
 def example_rows(
-    competition: Competition,
-    items: Sequence[Item],
-    outcomes: Sequence[Outcome],
+    examples: Sequence[Example],
+    receipts: Sequence[Receipt],
+    schema: Schema,
     groups: Sequence[int],
     folds: Sequence[int],
 ) -> list[ExampleRow]:
     rows = []
-    for index, (item, outcome) in enumerate(zip(items, outcomes, strict=True)):
-        label = item.fields[competition.class_feature]
-        class_name = competition.class_names[label] if label >= 0 else ""
-        split, group = (
-            (f"fold{folds[index]}", groups[index]) if item.kind == TRAIN else (item.kind, -1)
-        )
-        rows.append(ExampleRow(item.image_id, index, split, group, class_name, *outcome.size))
+    for index, (example, receipt) in enumerate(zip(examples, receipts, strict=True)):
+        label = example[schema.label.feature] if schema.label else -1
+        class_name = schema.class_names[label] if label >= 0 else ""
+        split, group = example[SPLIT], -1
+        if split == TRAIN:
+            split, group = f"fold{folds[index]}", groups[index]
+        rows.append(ExampleRow(example["image_id"], index, split, group, class_name, *receipt.size))
     return rows
-
-
-def separated_groups(rows: Sequence[ExampleRow]) -> list[list[ExampleRow]]:
-    """The groups whose images are in more than one fold."""
-    members = collections.defaultdict(list)
-    for row in rows:
-        if row.group >= 0:
-            members[row.group].append(row)
-    return [group for group in members.values() if len({row.split for row in group}) > 1]

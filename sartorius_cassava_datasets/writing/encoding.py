@@ -1,4 +1,4 @@
-"""The work done on each image, in a thread or on a Beam worker: check, resize, encode, spool.
+"""The work done on each example, in a thread or on a Beam worker: check, resize, encode, spool.
 
 Folds depend on all the images, so records wait in spool files, without their index and fold,
 until every image has been seen. That way each image is decoded once, for all resolutions.
@@ -9,49 +9,62 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import functools
-import hashlib
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
+import tensorflow_datasets as tfds
 from etils import epath
 
-from sartorius_cassava_datasets.building.competition import TRAIN, UNLABELED, Competition, Item
 from sartorius_cassava_datasets.errors import Fault
 from sartorius_cassava_datasets.folds.similarity import fingerprint
+from sartorius_cassava_datasets.formats import jpeg
 from sartorius_cassava_datasets.formats.examples import encode_entries
-from sartorius_cassava_datasets.formats.images import LoadedImage, load_image
-from sartorius_cassava_datasets.formats.jpeg import BEST_QUALITY, QUALITY, encode_jpeg
-from sartorius_cassava_datasets.formats.png import encode_png
+from sartorius_cassava_datasets.formats.images import LoadedImage
 from sartorius_cassava_datasets.geometry.resizing import ImageResizer, resize_mask
-from sartorius_cassava_datasets.sources.files import Source
-from sartorius_cassava_datasets.store.configs import Config
-from sartorius_cassava_datasets.writing.features import dataset_features, stored_values
+from sartorius_cassava_datasets.kinds.base import ORIGINAL, Example
+from sartorius_cassava_datasets.kinds.schema import Schema
+from sartorius_cassava_datasets.sources.handles import Handle, file_digest, handles_of
+from sartorius_cassava_datasets.store.configs import UNLABELED, Config
+from sartorius_cassava_datasets.writing import stored_features as stored
+from sartorius_cassava_datasets.writing.definition import Search
+from sartorius_cassava_datasets.writing.listing import SPLIT
+from sartorius_cassava_datasets.writing.loading import InvalidExample, complete, load_pixels
 
 
 @dataclasses.dataclass(frozen=True)
 class Job:
-    competition: Competition
-    source: Source
+    schema: Schema
     configs: tuple[Config, ...]
     spool_dir: str
-    fingerprints: bool
-    """False if the matches among these images are known already."""
+    search: Search | None
+    """None if the matches among these images are known already."""
 
     def spool_file(self, config: Config, batch: int) -> str:
         return f"{self.spool_dir}/{config.name}-{batch}"
+
+    @functools.cached_property
+    def features(self) -> list[Any]:
+        return [stored.stored_features(self.schema, config) for config in self.configs]
+
+    @functools.cached_property
+    def shared_features(self) -> Any:
+        """Those that are the same in every config, and that are known before the folds are."""
+        others = {"image", "index", "fold", *self.schema.masks}
+        shared = {name: part for name, part in self.features[0].items() if name not in others}
+        return tfds.features.FeaturesDict(shared)
 
 
 @dataclasses.dataclass(frozen=True)
 class Batch:
     number: int
-    items: Sequence[Item]
+    examples: Sequence[Example]
     check_only: bool = False
 
 
 @dataclasses.dataclass(slots=True)
-class Outcome:
-    """What became of one image."""
+class Receipt:
+    """Where an example's records are, and what the folds and the manifest need to know of it."""
 
     batch: int
     stamp: str = ""
@@ -59,12 +72,16 @@ class Outcome:
     fault: Fault | None = None
     size: tuple[int, int] = (0, 0)
     fingerprint: bytes = b""
+    stratum: Any = 0
+    facts: tuple[Any, ...] = ()
+    """One for each of the schema's kinds."""
+    is_jpeg: bool = False
     spans: tuple[tuple[int, int], ...] = ()
     """For each of the job's configs, the offset and length of the record in its spool file."""
 
 
-def file_digest(data: bytes) -> str:
-    return hashlib.sha256(data).hexdigest()[:32]
+def joined_digest(digests: Sequence[str]) -> str:
+    return digests[0] if len(digests) == 1 else file_digest(";".join(digests).encode())
 
 
 @functools.cache
@@ -74,9 +91,9 @@ def _keep_image_buffers_mapped() -> None:
     np.empty(30 << 20, np.uint8)
 
 
-def encode_batch(job: Job, batch: Batch) -> list[Outcome]:
+def encode_batch(job: Job, batch: Batch) -> list[Receipt]:
     _keep_image_buffers_mapped()
-    outcomes = []
+    receipts = []
     with contextlib.ExitStack() as stack:
         configs = () if batch.check_only else job.configs
         files = [
@@ -84,74 +101,78 @@ def encode_batch(job: Job, batch: Batch) -> list[Outcome]:
             for config in configs
         ]
         offsets = [0] * len(configs)
-        for item in batch.items:
-            outcomes.append(outcome := Outcome(batch.number))
-            data, image = _load(job, item, outcome)
-            if image is None or batch.check_only:
-                continue
-            if job.fingerprints and item.kind != UNLABELED:
-                same_field = job.competition.same_field
-                outcome.fingerprint = fingerprint(image.pixels, same_field=same_field)
-            for number, body in enumerate(_bodies(job, item, data, image)):
-                files[number].write(body)
-                outcome.spans += ((offsets[number], len(body)),)
-                offsets[number] += len(body)
-    return outcomes
+        for example in batch.examples:
+            receipts.append(receipt := Receipt(batch.number))
+            try:
+                for number, body in enumerate(_encode(job, example, receipt, batch.check_only)):
+                    files[number].write(body)
+                    receipt.spans += ((offsets[number], len(body)),)
+                    offsets[number] += len(body)
+            except InvalidExample as error:
+                receipt.fault = error.fault(example["image_id"])
+    return receipts
 
 
-def _load(job: Job, item: Item, outcome: Outcome) -> tuple[bytes, LoadedImage | None]:
-    """Reads and fully decodes an image, and notes in `outcome` what was found."""
-    remedy = "Replace the file with a sound copy."
+def _read(example: Example, receipt: Receipt) -> dict[Handle, bytes]:
+    stamps, digests, contents = [], [], {}
+    for handle in handles_of(example):
+        try:
+            stamps.append(handle.stamp())
+            contents[handle] = handle.read_bytes()
+        except OSError as error:
+            problem = f"the file cannot be read: {error.strerror or error}"
+            raise InvalidExample(handle, problem) from None
+        digests.append(file_digest(contents[handle]))
+    # A file that could not be read keeps no stamp, so the next comparison tries it again.
+    receipt.stamp, receipt.digest = joined_digest(stamps), joined_digest(digests)
+    return contents
+
+
+def _encode(job: Job, light: Example, receipt: Receipt, check_only: bool) -> Iterator[bytes]:
+    """Yields the example's record, but for index and fold, in each of the job's configs."""
+    schema, contents = job.schema, _read(light, receipt)
+    image, example = load_pixels(light, schema, contents)
+    if check_only:
+        return
     try:
-        stamp = job.source.stamp(item.path)
-        data = job.source.read(item.path)
-        # A file that could not be read keeps no stamp, so the next comparison tries it again.
-        outcome.stamp, outcome.digest = stamp, file_digest(data)
-        annotated = item.kind == TRAIN and job.competition.masks
-        image = load_image(data, job.competition.channels, item.size if annotated else None)
-        outcome.size = height, width = image.pixels.shape[:2]
-        if item.size in (None, outcome.size):
-            return data, image
-        assert item.size is not None
-        problem = (
-            f"the image is {width} wide and {height} high, but the table says "
-            f"{item.size[1]} wide and {item.size[0]} high"
-        )
-        remedy = "Restore the original image or correct the size."
-    except OSError as error:
-        problem = f"the file cannot be read: {error.strerror or error}"
-    except ValueError as error:
-        problem = str(error)
-    if item.row is not None:
-        problem += f" ({item.table}, row {item.row})"
-    outcome.fault = Fault(job.source.describe(item.path), problem, remedy, None, item.image_id)
-    return b"", None
+        example = complete(example, schema, contents)
+        shared = stored.encode_others(job.shared_features, example)
+    except (ValueError, TypeError, KeyError, OverflowError, AssertionError) as error:
+        # TFDS refuses a value with any of these.
+        problem = f"its example is invalid: {' '.join(str(error).split())[:400]}"
+        raise InvalidExample(light["image"], problem, "Correct its source.") from None
+    receipt.size = size = example["original_size"]
+    receipt.facts = tuple(kind.facts(example) for kind in schema.kinds)
+    if schema.target and not schema.traits.stratify:
+        receipt.stratum = schema.target.stratum(example, size)
+    if job.search and example[SPLIT] != UNLABELED:
+        receipt.fingerprint = fingerprint(image.pixels, **vars(job.search))
+    data = contents[light["image"]]
+    encoding = schema.features["image"].encoding_format
+    unstated = encoding is None and schema.dtype == np.uint8
+    receipt.is_jpeg = encoding == "jpeg" or (unstated and data.startswith(jpeg.SIGNATURE))
 
+    @functools.cache
+    def originals() -> bytes:
+        kept = [kind.feature for kind in schema.kinds if kind.keeps_original]
+        return encode_entries({ORIGINAL + n: stored.pack_original(example[n]) for n in kept})
 
-def _bodies(job: Job, item: Item, data: bytes, image: LoadedImage) -> Iterator[bytes]:
-    """Yields the image's record, but for index and fold, in each of the job's configs."""
-    competition = job.competition
-    shape = image.pixels.shape[0], image.pixels.shape[1]
-    values = {"image_id": item.image_id, "original_size": shape, **item.fields}
-    shared = encode_entries(stored_values(dataset_features(competition, job.configs[0]), values))
-    masks = competition.draw_masks(item, shape)
     resizer = ImageResizer(image.pixels)
-    for config in job.configs:
-        height, width = shape if config.size is None else (config.size, config.size)
+    for config, features in zip(job.configs, job.features, strict=True):
+        height, width = size if config.size is None else (config.size, config.size)
+        pictures = {name: resize_mask(example[name], height, width) for name in schema.masks}
         pixels = resizer.resize(height, width)
-        pictures: dict[str, Any] = {
-            name: resize_mask(mask, height, width)[..., np.newaxis] for name, mask in masks.items()
-        }
-        if config.raw:
-            features = dataset_features(competition, config)
-            pictures = stored_values(features, {"image": pixels, **pictures})
-        else:
-            pictures = {name: encode_png(mask) for name, mask in pictures.items()}
-            own_format = "jpeg" if competition.lossy else "png"
-            if config.size is None and image.keep_as == own_format:
-                pictures["image"] = data
-            elif competition.lossy:
-                pictures["image"] = encode_jpeg(pixels, QUALITY if config.size else BEST_QUALITY)
-            else:
-                pictures["image"] = encode_png(pixels)
-        yield encode_entries(pictures) + shared
+        stored_image = pixels if config.raw else _compress(pixels, config, image, data, receipt)
+        body = stored.encode_pictures(features, {**pictures, "image": stored_image}) + shared
+        yield body if (height, width) == size else body + originals()
+
+
+def _compress(
+    pixels: np.ndarray, config: Config, image: LoadedImage, data: bytes, receipt: Receipt
+) -> Any:
+    """The file's own bytes where they will do, else a JPEG, else the pixels for a PNG."""
+    if config.size is None and image.keep_as == ("jpeg" if receipt.is_jpeg else "png"):
+        return data
+    if receipt.is_jpeg:
+        return jpeg.encode_jpeg(pixels, jpeg.QUALITY if config.size else jpeg.BEST_QUALITY)
+    return pixels

@@ -1,120 +1,143 @@
-"""Whether a source and settings are the ones that a prepared folder was built from."""
+"""Whether a builder, a source and settings are the ones that a prepared folder was built from."""
 
 from __future__ import annotations
 
 import hashlib
-import itertools
-import json
+import os
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from etils import epath
 
-from sartorius_cassava_datasets.building.competition import Item
 from sartorius_cassava_datasets.errors import DataError
 from sartorius_cassava_datasets.folds.tables import excluded_ids, read_folds
 from sartorius_cassava_datasets.formats.table_values import quoted
+from sartorius_cassava_datasets.kinds.base import Example
+from sartorius_cassava_datasets.kinds.schema import Schema
 from sartorius_cassava_datasets.parallel import ThreadRunner
-from sartorius_cassava_datasets.sources.files import Source
-from sartorius_cassava_datasets.sources.listing import Listing
+from sartorius_cassava_datasets.sources.handles import Blob, Deferred, File, file_digest, handles_of
 from sartorius_cassava_datasets.store.configs import fold_of
-from sartorius_cassava_datasets.store.manifest import SOURCE, Manifest
+from sartorius_cassava_datasets.store.manifest import Manifest, read_source_record
 from sartorius_cassava_datasets.store.prepared import Prepared
-from sartorius_cassava_datasets.writing.encoding import file_digest
+from sartorius_cassava_datasets.wording import counted, listed
+from sartorius_cassava_datasets.writing.definition import Definition
+from sartorius_cassava_datasets.writing.encoding import joined_digest
+from sartorius_cassava_datasets.writing.listing import NOT_FEATURES, Listing, group_of, key_of
 from sartorius_cassava_datasets.writing.settings import DEFAULT_FOLDS, DEFAULT_SEED, Settings
 
-SourceRecord = Mapping[str, Sequence[str]]
-"""For each image's key: the digest of its file, the digest of its rows, and the file's stamp."""
 
-
-def rows_digest(item: Item) -> str:
-    """Covers what the rows mean, so that saving the table in another way changes nothing."""
-    text = repr((item.size, item.group_key, _plain(item.fields)))
-    return hashlib.sha256(text.encode()).hexdigest()[:16]
+def values_digest(example: Example, schema: Schema) -> str:
+    """Covers what a table's rows mean, so that saving it in another way changes nothing."""
+    values = {
+        name: value
+        for name, value in example.items()
+        if name not in NOT_FEATURES
+        and not isinstance(value, File | Blob)
+        and (not isinstance(value, Deferred) or value.arguments)
+    }
+    text = repr((_plain(example.get("original_size")), group_of(example, schema), _plain(values)))
+    return hashlib.sha256(text.encode(errors="backslashreplace")).hexdigest()[:16]
 
 
 def _plain(value: Any) -> Any:
-    if isinstance(value, dict):
+    """The value in a form whose `repr` is whole, and the same in every process."""
+    if isinstance(value, str | bytes | int | float | None) and not isinstance(value, np.generic):
+        return value
+    if isinstance(value, Mapping):
         return [(key, _plain(value[key])) for key in sorted(value)]
-    return file_digest(value.tobytes()) if isinstance(value, np.ndarray) else value
-
-
-def source_fingerprint(record: SourceRecord) -> str:
-    content = sorted((key, entry[0], entry[1]) for key, entry in record.items())
-    return hashlib.sha256(json.dumps(content).encode()).hexdigest()
-
-
-def read_source_record(folder: epath.Path, manifest: Manifest) -> SourceRecord:
-    try:
-        record = json.loads((folder / SOURCE).read_bytes())
-        if source_fingerprint(record) == manifest.source_fingerprint:
-            return record
-    except (OSError, ValueError, TypeError, LookupError, AttributeError):
-        pass
-    raise DataError(
-        f"{folder / SOURCE} is missing or differs from its fingerprint in the manifest. "
-        "Copy the folder again, or rebuild with --overwrite."
-    )
+    if isinstance(value, list | tuple):
+        return (list if isinstance(value, list) else tuple)(map(_plain, value))
+    if isinstance(value, Deferred):
+        return _plain(value.arguments)
+    if isinstance(value, os.PathLike):
+        return os.path.basename(value)
+    array = np.asarray(value)
+    if array.dtype.kind == "O":
+        return _plain(array.tolist()) if array.ndim else type(value).__name__
+    return file_digest(array.tobytes()) if array.ndim else array.item()
 
 
 class SourceComparison:
     """Compares one listed source with any number of prepared folders, reading no file twice."""
 
-    def __init__(self, listing: Listing) -> None:
-        self._listing = listing
-        self._rows = {item.key: rows_digest(item) for item in listing.items}
+    def __init__(self, listing: Listing, schema: Schema) -> None:
+        self._examples = {key_of(example): example for example in listing.examples}
+        self._values = {key: values_digest(e, schema) for key, e in self._examples.items()}
+        self._faults = listing.problems.faults
         self._digests: dict[str, str] = {}
 
     def differences(self, folder: epath.Path, manifest: Manifest) -> list[str]:
-        record = read_source_record(folder, manifest)
-        source, excluded = self._listing.source, set(manifest.excluded)
-        items = {item.key: item for item in self._listing.items if item.image_id not in excluded}
-        shared = [item for key, item in items.items() if key in record]
+        record, excluded = read_source_record(folder, manifest), set(manifest.excluded)
+        examples = {key: e for key, e in self._examples.items() if e["image_id"] not in excluded}
+        shared = [key for key in examples if key in record]
         # Files are read only where the stamp has changed: a copied or touched file is no change.
-        restamped = [item for item in shared if _stamp(source, item) != record[item.key][2]]
-        unread = [item.path for item in restamped if item.path not in self._digests]
-        digests = ThreadRunner().map(lambda path: _digest(source, path), unread)
+        restamped = [key for key in shared if _stamp(examples[key]) != record[key][2]]
+        unread = [key for key in restamped if key not in self._digests]
+        digests = ThreadRunner().map(lambda key: _digest(examples[key]), unread)
         self._digests.update(zip(unread, digests, strict=True))
-        lost = [key.partition("/")[2] for key in record if key not in items]
         found = {
             "new in the source": [
-                item.image_id for key, item in items.items() if key not in record
+                e["image_id"] for key, e in examples.items() if key not in record
             ],
-            "no longer in the source, or now with faults": lost,
+            "no longer in the source, or now with faults": [
+                key.partition("/")[2] for key in record if key not in examples
+            ],
             "with a changed file": [
-                item.path for item in restamped if self._digests[item.path] != record[item.key][0]
+                examples[key]["image"].path
+                for key in restamped
+                if self._digests[key] != record[key][0]
             ],
             "with changed labels or annotations": [
-                f"{item.image_id} ({(item.table or '').rpartition('/')[2]}, row {item.row})"
-                for item in shared
-                if self._rows[item.key] != record[item.key][1]
+                _with_row(examples[key]) for key in shared if self._values[key] != record[key][1]
             ],
         }
         known = {fault["image_id"] for fault in manifest.skipped} | excluded
         return [_count(names, what) for what, names in found.items() if names] + [
-            f"a new fault: {fault}" for fault in self._listing.faults if fault.image_id not in known
+            f"a new fault: {fault}" for fault in self._faults if fault.image_id not in known
         ][:5]
 
 
-def _stamp(source: Source, item: Item) -> str:
+def _stamp(example: Example) -> str:
     try:
-        return source.stamp(item.path)
+        return joined_digest([handle.stamp() for handle in handles_of(example)])
     except OSError:
         return ""
 
 
-def _digest(source: Source, path: str) -> str:
+def _digest(example: Example) -> str:
     try:
-        return file_digest(source.read(path))
+        return joined_digest([file_digest(handle.read_bytes()) for handle in handles_of(example)])
     except OSError:
         return ""
+
+
+def _with_row(example: Example) -> str:
+    image = example["image"]
+    row = f" ({image.table.rpartition('/')[2]}, row {image.row})" if image.table else ""
+    return example["image_id"] + row
 
 
 def _count(names: Collection[str], what: str) -> str:
     examples = ", ".join(quoted(name, 100) for name in sorted(names)[:3])
     more = ", ..." if len(names) > 3 else ""
-    return f"{len(names)} image{'s' * (len(names) > 1)} {what}: {examples}{more}"
+    return f"{counted(len(names), 'image')} {what}: {examples}{more}"
+
+
+def declaration_differences(definition: Definition, manifest: Manifest) -> list[str]:
+    before = manifest.definition.get("declared", definition.declared)
+    keys = sorted({*before, *definition.declared})
+    changed = [key for key in keys if before.get(key) != definition.declared.get(key)]
+    advice = "the builder has changed, and its VERSION has not"
+    return [f"{advice}: {listed(changed)}"] if changed else []
+
+
+def code_has_changed(definition: Definition, manifest: Manifest) -> bool:
+    """Compares the most exact digest that both sides have."""
+    before = manifest.definition.get("code", {})
+    return next(
+        (before[way] != now for way, now in definition.code.items() if way in before), False
+    )
 
 
 def setting_differences(settings: Settings, folder: epath.Path, manifest: Manifest) -> list[str]:
@@ -134,7 +157,7 @@ def setting_differences(settings: Settings, folder: epath.Path, manifest: Manife
     rows = Prepared.open(folder).examples
     left_out = {*manifest.excluded, *(f["image_id"] for f in manifest.skipped if f["image_id"])}
     if settings.exclude is not None:
-        excluded = excluded_ids(settings.exclude, {row.image_id for row in rows} | left_out)
+        excluded = excluded_ids(settings.exclude, {row.image_id for row in rows} | left_out)  # type: ignore[arg-type]
         if changed := set(excluded) ^ set(manifest.excluded):
             differences.append(
                 f"exclude (--exclude) differs: {_count(changed, 'in one list only')}"
@@ -161,12 +184,12 @@ def forgotten_settings(settings: Settings, manifest: Manifest) -> list[str]:
     return forgotten
 
 
-def check_shards_present(folder: epath.Path, manifest: Manifest) -> None:
-    """Catches a copy that was cut short now, not hours into training."""
-    for shard in itertools.chain(*manifest.splits.values()):
-        path = folder / shard["file"]
-        if not path.exists() or path.stat().length != shard["bytes"]:
-            raise DataError(
-                f"{path} is missing or has the wrong size; `scd verify` lists all damage. "
-                "Copy the folder again, or rebuild with --overwrite."
-            )
+def refuse_stale(manifest: Manifest, root: epath.Path, differences: Sequence[str]) -> None:
+    if differences:
+        lines = "".join(f"\n  {difference}" for difference in differences)
+        raise DataError(
+            f"{manifest.full_name} in {root} was prepared from another source or with "
+            f"other settings:{lines}\nPass --overwrite (overwrite=True) to rebuild it, or "
+            "choose another data_dir. After changing a builder, raise its VERSION to keep both. "
+            "A source or a setting that you do not give is not compared."
+        )

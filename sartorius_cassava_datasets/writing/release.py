@@ -21,10 +21,12 @@ from sartorius_cassava_datasets.formats.tables import write_table
 from sartorius_cassava_datasets.parallel import ThreadRunner
 from sartorius_cassava_datasets.store import manifest as files
 from sartorius_cassava_datasets.store.card import dataset_card
+from sartorius_cassava_datasets.store.configs import Config
 from sartorius_cassava_datasets.store.layout import data_root, dataset_folder
 from sartorius_cassava_datasets.store.manifest import ExampleRow, Manifest
 from sartorius_cassava_datasets.store.prepared import Prepared
 from sartorius_cassava_datasets.store.staging import publish, staging_area
+from sartorius_cassava_datasets.writing.definition import Definition
 from sartorius_cassava_datasets.writing.shards import (
     Piece,
     WrittenShard,
@@ -40,11 +42,8 @@ def finish_folder(
     manifest: Manifest,
     shards: Sequence[WrittenShard],
     rows: Sequence[ExampleRow],
-    info_arguments: Mapping[str, Any],
-    *,
-    class_column: str = "class",
-    config_description: str | None = None,
-    release_notes: Mapping[str, str] | None = None,
+    info: Mapping[str, Any],
+    definition: Definition | None = None,
 ) -> None:
     """Names the shards in a staged folder, and writes everything that describes them."""
     by_split: dict[str, list[WrittenShard]] = collections.defaultdict(list)
@@ -74,24 +73,49 @@ def finish_folder(
             )
             places[path.name] = {"indexes": shard.indexes, "lengths": shard.lengths}
 
+    label = definition and definition.schema.label
+    header = ["image_id", "index", "split", "group", label.feature if label else "class"]
+    (folder / files.EXAMPLES).write_bytes(write_table(header, (row[:5] for row in rows)))
+    (folder / files.RECORDS).write_bytes(json.dumps({"examples": rows, "shards": places}).encode())
+    _describe_folder(folder, manifest, rows, info, definition)
+
+
+def restage_folder(
+    prepared: Prepared, folder: epath.Path, info: Mapping[str, Any], definition: Definition
+) -> None:
+    """Stages the same records and folds under a new description."""
+    for name in (*prepared.shards, files.SOURCE, files.EXAMPLES, files.RECORDS):
+        try:
+            os.link(prepared.path / name, folder / name)
+        except OSError:
+            (prepared.path / name).copy(folder / name)
+    manifest = dataclasses.replace(prepared.manifest, schema=definition.schema.to_json(), files={})
+    _describe_folder(folder, manifest, prepared.examples, info, definition)
+
+
+def _describe_folder(
+    folder: epath.Path,
+    manifest: Manifest,
+    rows: Sequence[ExampleRow],
+    info_arguments: Mapping[str, Any],
+    definition: Definition | None,
+) -> None:
     identity = tfds.core.DatasetIdentity(
         name=manifest.name,
         version=tfds.core.Version(manifest.version),
         data_dir=os.fspath(folder),
         module_name="sartorius_cassava_datasets",
         config_name=manifest.config,
-        config_description=config_description,
-        release_notes=release_notes,
+        config_description=definition and Config.parse(manifest.config or "").description,
+        release_notes=definition and definition.release_notes,
     )
     info = tfds.core.DatasetInfo(builder=identity, **info_arguments)
     info.set_file_format("tfrecord")
     info.set_splits(tfds_internals.split_dict(manifest, folder))
     info.write_to_directory(folder)
-    header = ["image_id", "index", "split", "group", class_column]
-    (folder / files.EXAMPLES).write_bytes(write_table(header, (row[:5] for row in rows)))
-    (folder / files.RECORDS).write_bytes(json.dumps({"examples": rows, "shards": places}).encode())
     (folder / files.CARD).write_bytes(dataset_card(manifest, rows, info).encode())
-    others = sorted(path for path in folder.iterdir() if path.name not in places)
+    shards = {shard["file"] for group in manifest.splits.values() for shard in group}
+    others = sorted(path for path in folder.iterdir() if path.name not in shards)
     for path in others:
         # The source file holds time stamps; its content has a fingerprint of its own.
         if path.name != files.SOURCE:

@@ -43,7 +43,7 @@ def test_a_builder_describes_itself_without_data_or_a_bucket(
 
 @pytest.mark.parametrize("config", ["512", "0px", "64px_fold", "64px_fold0_raw", "99999px", "../x"])
 def test_a_wrong_config_is_refused(config, tmp_path):
-    with pytest.raises(scd.UsageError, match=r"is no config|too large"):
+    with pytest.raises(scd.UsageError, match=r"is not a valid config|too large"):
         scd.CassavaLeafDisease(config=config, data_dir=tmp_path)
 
 
@@ -100,20 +100,6 @@ def test_raw_and_the_data_source_give_what_tfds_load_gives(prepare, name, resolu
             tf.nest.assert_same_structure(example, other)
             for ours, theirs in zip(*map(tf.nest.flatten, (example, other)), strict=True):
                 np.testing.assert_array_equal(ours, theirs, strict=True)
-
-
-def test_the_generators_give_tfdss_own_writer_the_same_examples(prepare, dummy_data, tmp_path):
-    builder = scd.SartoriusCells(config="32px_fold1", data_dir=tmp_path, source=dummy_data)
-    ours = scd.data_source(
-        f"{SARTORIUS}/32px_fold1", split="validation", data_dir=prepare(f"{SARTORIUS}/32px")
-    )
-    examples = builder._split_generators(None)["validation"]
-    for (key, example), expected in zip(examples, ours, strict=True):
-        features = builder.info.features
-        found = features.deserialize_example(features.serialize_example(example))
-        assert key == expected["index"]
-        for first, second in zip(*map(tf.nest.flatten, (found, expected)), strict=True):
-            np.testing.assert_array_equal(first.numpy(), second)
 
 
 def test_tfds_data_source_reads_the_shards(prepare):

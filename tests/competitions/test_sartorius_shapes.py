@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy import ndimage
 
-from sartorius_cassava_datasets.competitions.sartorius.shapes import describe_shapes
+from sartorius_cassava_datasets.kinds.instances.shapes import describe_shapes
 
 
 def instances_of(masks, rng):

@@ -41,7 +41,7 @@ def test_an_impossible_host_is_refused(index, count):
         {"flips": True},
         {"augment": "no"},
         {"targets": ()},
-        {"targets": "boxes"},
+        {"targets": 3},
         {"max_instances": 0},
         {"mixup": -1},
         {"cutmix": float("nan")},
@@ -120,3 +120,10 @@ def test_the_box_mask_size_may_be_a_numpy_integer(data_dir):
     preprocess = scd.Preprocess(targets="instances", box_mask_size=np.int64(7))
     dataset = scd.eval_dataset(SARTORIUS, batch_size=2, data_dir=data_dir, preprocess=preprocess)
     assert dataset.element_spec["box_masks"].shape[2:] == (7, 7)
+
+
+def test_a_target_that_the_dataset_lacks_is_refused_by_name(prepare):
+    name = "sartorius_cells/32px_fold0"
+    with pytest.raises(scd.UsageError, match=r"'instances', 'label', not 'boxes'"):
+        options = scd.Preprocess(targets="boxes")
+        scd.train_dataset(name, batch_size=2, data_dir=prepare(name), preprocess=options)

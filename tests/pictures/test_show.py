@@ -3,6 +3,8 @@ import pytest
 import tensorflow_datasets as tfds
 from PIL import Image
 
+from sartorius_cassava_datasets.competitions import COMPETITIONS
+from sartorius_cassava_datasets.competitions.cassava.classes import TITLES
 from sartorius_cassava_datasets.formats.examples import encode_example
 from sartorius_cassava_datasets.pictures import draw_examples, sheet
 from sartorius_cassava_datasets.store.prepared import open_prepared
@@ -34,12 +36,12 @@ def test_show_writes_a_picture_into_a_new_folder(name, prepare, run_scd, tmp_pat
 
 def test_leaves_of_every_class_are_titled_with_their_own_class(opened, tiles_of, dummy_data):
     prepared = opened(f"{CASSAVA}/original")
-    folder = dummy_data / prepared.competition.slug
+    folder = dummy_data / COMPETITIONS[prepared.name].slug
     labels = {row["image_id"]: int(row["label"]) for row in read_csv(folder / "train.csv")}
     titles = []
     for tile in tiles_of(prepared, count=5):
         title, image_id = tile.caption.splitlines()[0], tile.caption.splitlines()[1].split()[0]
-        assert title == prepared.competition.class_titles[labels[image_id]]
+        assert title == TITLES[labels[image_id]]
         with Image.open(folder / "train_images" / image_id) as source:
             np.testing.assert_array_equal(tile.image, source.resize(tile.image.size))
         titles.append(title)
@@ -51,7 +53,7 @@ def test_the_mask_beside_an_image_is_that_images_mask(name, column, opened, tile
     prepared = opened(f"{name}/original")
     image, mask, _ = tiles_of(prepared, count=1)
     image_id = image.caption.splitlines()[1].split()[0]
-    table = read_csv(dummy_data / prepared.competition.slug / "train.csv")
+    table = read_csv(dummy_data / COMPETITIONS[prepared.name].slug / "train.csv")
     runs = [row[column] for row in table if row["id"] == image_id]
     row = next(row for row in prepared.examples if row.image_id == image_id)
     expected = paint_runs(" ".join(runs), row.height, row.width, down_columns=name == HUBMAP)

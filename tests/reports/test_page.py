@@ -110,7 +110,9 @@ def test_thousands_of_groups_at_full_cassava_size_stay_under_10_mb(
         excluded=[f"{i}.jpg" for i in range(20_000)],
     )
     noise, reads = np.random.default_rng(0).integers(0, 256, (168, 168, 3), np.uint8), []
-    monkeypatch.setattr(Prepared, "read", lambda *call: reads.append(call) or {"image": noise})
+    monkeypatch.setattr(
+        Prepared, "read", lambda *call: reads.append(call) or {"image": noise, "label": 0}
+    )
     large = dataclasses.replace(small, manifest=manifest, examples=rows)
 
     findings = reports.report(large, tmp_path / "large.html")

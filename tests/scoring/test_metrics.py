@@ -3,10 +3,10 @@ import pandas as pd
 import pytest
 from sklearn.metrics import accuracy_score, f1_score
 
-from sartorius_cassava_datasets.competitions.cassava.scoring import accuracy
-from sartorius_cassava_datasets.competitions.hubmap.scoring import mean_dice
-from sartorius_cassava_datasets.competitions.sartorius.scoring import mean_precision
+from sartorius_cassava_datasets.competitions.cassava.classes import accuracy
 from sartorius_cassava_datasets.errors import DataError, UsageError
+from sartorius_cassava_datasets.kinds.instances.precision import mean_precision
+from sartorius_cassava_datasets.kinds.mask import mean_dice
 from tests.scoring import reference
 
 

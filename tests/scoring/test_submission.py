@@ -3,6 +3,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from sartorius_cassava_datasets.competitions import COMPETITIONS
 from sartorius_cassava_datasets.errors import DataError, UsageError
 from sartorius_cassava_datasets.scoring import score, write_submission
 from sartorius_cassava_datasets.store.prepared import open_prepared
@@ -39,7 +40,7 @@ def test_the_sample_submission_is_reproduced(data_dir, dummy_data, tmp_path, nam
     prepared = open_prepared(name, data_dir)
     pairs = ((np.int32(image.index), prediction) for image in prepared.rows("test"))
     write_submission(name, pairs, tmp_path / "s.csv", data_dir=data_dir)
-    sample = dummy_data / prepared.competition.slug / "sample_submission.csv"
+    sample = dummy_data / COMPETITIONS[prepared.name].slug / "sample_submission.csv"
     assert (tmp_path / "s.csv").read_bytes() == sample.read_bytes()
 
 

@@ -9,8 +9,8 @@ import tensorflow_datasets as tfds
 from PIL import Image
 
 import sartorius_cassava_datasets as scd
+from sartorius_cassava_datasets.competitions import locating
 from sartorius_cassava_datasets.sources import files as sources
-from sartorius_cassava_datasets.sources import locating
 from tests.helpers import (
     CASSAVA,
     HUBMAP,

@@ -3,6 +3,7 @@ import re
 
 import numpy as np
 import pytest
+import tensorflow_datasets as tfds
 from PIL import Image
 from pycocotools import mask as coco
 from sklearn.linear_model import LogisticRegression
@@ -47,10 +48,11 @@ def test_the_seed_decides_the_files_and_the_core_count_does_not(competition, tmp
 def test_any_count_and_size_can_be_drawn(competition, tmp_path, count, size):
     folder = make_download(competition, tmp_path, count=count, size=size, test_count=0)
     images = [*folder.glob("train/*"), *folder.glob("train_images/*")]
-    assert [pixels(path).shape for path in images] == [(*size, competition.channels)] * count
+    schema = tfds.builder(competition.name, data_dir=tmp_path).definition.schema
+    assert [pixels(path).shape for path in images] == [(*size, schema.channels)] * count
     rows = reference.read_rows(folder / "train.csv")
-    classes = {row[competition.class_feature] for row in rows}
-    assert len(classes) == min(count, len(competition.class_names))
+    classes = {row[schema.label.feature] for row in rows}
+    assert len(classes) == min(count, len(schema.class_names))
 
 
 def test_tables_have_the_real_headers_and_spellings(real_data, tmp_path):
@@ -103,7 +105,10 @@ def test_a_linear_model_learns_the_leaves_from_their_colours(tmp_path):
 
 @each_competition
 def test_no_two_dummy_images_pass_for_one(competition, dummy_data):
-    folder, same_field = dummy_data / competition.slug, competition.same_field
+    folder, same_field = (
+        dummy_data / competition.slug,
+        tfds.builder_cls(competition.name).SEARCH.same_field,
+    )
     paths = [path for path in folder.glob("t*/*") if path.suffix != ".json"]
     prints = [similarity.fingerprint(pixels(path), same_field=same_field) for path in paths]
     assert len(prints) > 25

@@ -16,7 +16,7 @@ def test_two_worker_processes_build_what_threads_build(
     name = f"{SARTORIUS}/32px"
     local = f"{prepare(name)}/{name}/1.0.0"
     # The work must happen in other processes, which import the package afresh.
-    monkeypatch.delattr(encoding, "load_image")
+    monkeypatch.delattr(encoding, "load_pixels")
     flags = f"--runner={RUNNER} --direct_num_workers=2 --direct_running_mode=multi_processing"
     run = run_scd(
         "build", name, "--source", dummy_data, "--data-dir", tmp_path, "--beam-options", flags

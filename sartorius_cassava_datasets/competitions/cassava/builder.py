@@ -1,46 +1,80 @@
-"""The `cassava_leaf_disease` dataset."""
+"""The `cassava_leaf_disease` dataset: one row and one label for each photograph."""
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Iterator
+from typing import Any, ClassVar
 
 import tensorflow_datasets as tfds
 
-from sartorius_cassava_datasets.builders.base import CompetitionBuilder
-from sartorius_cassava_datasets.building.competition import Competition, kaggle_citation
-from sartorius_cassava_datasets.competitions.cassava import table
+from sartorius_cassava_datasets.competitions.cassava.classes import LABELS, TITLES
+from sartorius_cassava_datasets.competitions.cassava.synthetic import write_download
+from sartorius_cassava_datasets.competitions.kaggle import (
+    FIRST_RELEASE,
+    KaggleBuilder,
+    kaggle_citation,
+)
+from sartorius_cassava_datasets.competitions.locating import Competition
+from sartorius_cassava_datasets.formats.table_values import (
+    parse_class,
+)
+from sartorius_cassava_datasets.formats.tables import Column
+from sartorius_cassava_datasets.kinds.base import Example
+from sartorius_cassava_datasets.sources.download import Download
+from sartorius_cassava_datasets.writing.definition import Search
 
-_TITLE = "Cassava Leaf Disease Classification"
-_SLUG = "cassava-leaf-disease-classification"
 
-
-def features() -> dict[str, Any]:
-    doc = "The disease, or healthy; -1 for test images."
-    return {"label": tfds.features.ClassLabel(names=table.LABELS, doc=doc)}
-
-
-class CassavaLeafDisease(CompetitionBuilder):
+class CassavaLeafDisease(KaggleBuilder):
     """Photographs of cassava plants, each with one of four diseases or healthy."""
 
+    VERSION = tfds.core.Version("1.0.0")
+    RELEASE_NOTES: ClassVar = {"1.0.0": FIRST_RELEASE}
     COMPETITION = Competition(
         name="cassava_leaf_disease",
-        title=_TITLE,
-        slug=_SLUG,
-        description=(
-            "Photographs of cassava plants in Uganda, each labelled with one of four diseases or "
-            "as healthy. The folds are stratified by label and keep near-duplicates together."
-        ),
-        credit="The photographs and labels are the work of the Makerere AI Lab and its partners.",
-        citation=kaggle_citation(_SLUG, _TITLE, "Makerere University AI Lab", 2020),
-        resolutions=("512px", "384px", "256px", "224px", "192px", "original"),
-        channels=3,
-        lossy=True,
-        class_feature="label",
-        class_names=table.LABELS,
-        class_titles=table.TITLES,
-        supervised_keys=("image", "label"),
-        features=features,
+        title="Cassava Leaf Disease Classification",
+        slug="cassava-leaf-disease-classification",
         expected_files=("train.csv", "train_images/", "test_images/ (optional)"),
         signature=("image_id", "label"),
-        list_images=table.list_images,
+        write_synthetic=write_download,
     )
+    CREDIT = "The photographs and labels are the work of the Makerere AI Lab and its partners."
+    RESOLUTIONS = ("512px", "384px", "256px", "224px", "192px", "original")
+    SEARCH = Search(wide=False)
+    CLASS_TITLES = TITLES
+    AUGMENTATION: ClassVar = {"inception_crop": True, "flips": "horizontal"}
+
+    def _info(self) -> Any:
+        return self.competition_info(
+            {
+                "image": tfds.features.Image(encoding_format="jpeg", doc="The whole image."),
+                "label": tfds.features.ClassLabel(
+                    names=LABELS, doc="The disease, or healthy; -1 for test images."
+                ),
+            },
+            supervised_keys=("image", "label"),
+            description=(
+                "Photographs of cassava plants in Uganda, each labelled with one of four "
+                "diseases or "
+                "as healthy. The folds are stratified by label and keep near-duplicates together."
+            ),
+            citation=kaggle_citation(
+                self.COMPETITION.slug, self.COMPETITION.title, "Makerere University AI Lab", 2020
+            ),
+        )
+
+    def _split_generators(self, dl_manager: Any) -> dict[str, Any]:
+        download = self.open_download(dl_manager.manual_dir)
+        return {split: self._generate_examples(download, split) for split in ("train", "test")}
+
+    def _generate_examples(self, download: Download, split: str) -> Iterator[tuple[str, Example]]:
+        if split == "test":
+            for image_id, image in download.folder_images(
+                "test_images", split, with_extension=True
+            ):
+                yield image_id, {"image": image, "label": -1}
+            return
+        table = download.table("train.csv", [Column("image_id"), Column("label")])
+        for rows in download.table_images(table, "image_id", "train_images", with_extension=True):
+            label = rows.value("label", lambda text: parse_class(text, LABELS, TITLES))
+            if rows.is_valid:
+                yield rows.image_id, {"image": rows.image, "label": label}

@@ -9,7 +9,7 @@ import numpy as np
 from PIL import Image, ImageDraw
 
 from sartorius_cassava_datasets.synthetic import drawing
-from sartorius_cassava_datasets.synthetic.download import Plan, deal_classes, distinct_numbers
+from sartorius_cassava_datasets.synthetic.download import Request, deal_classes, distinct_numbers
 
 _REAL_SIZE = (600, 800)
 _ALONG = np.linspace(0, 1, 12)
@@ -39,26 +39,26 @@ _DISEASES = (
 )
 
 
-def write_download(plan: Plan) -> None:
-    random = plan.random()
-    total = plan.count + plan.test_count
+def write_download(request: Request) -> None:
+    random = request.random()
+    total = request.count + request.test_count
     ids = [f"{number}.jpg" for number in distinct_numbers(random, total, 2**32)]
     weights = [disease.real_count for disease in _DISEASES]
-    labels = deal_classes(random, plan.count, weights)
-    labels += deal_classes(random, plan.test_count, weights)
+    labels = deal_classes(random, request.count, weights)
+    labels += deal_classes(random, request.test_count, weights)
 
     def write_image(number: int, random: np.random.Generator) -> None:
-        folder = "train_images" if number < plan.count else "test_images"
-        image = _draw_plant(random, plan.size or _REAL_SIZE, _DISEASES[labels[number]])
-        image.save(plan.file(f"{folder}/{ids[number]}"), quality=80)
+        folder = "train_images" if number < request.count else "test_images"
+        image = _draw_plant(random, request.size or _REAL_SIZE, _DISEASES[labels[number]])
+        image.save(request.file(f"{folder}/{ids[number]}"), quality=80)
 
-    plan.for_each_image(total, write_image)
-    labelled = zip(ids[: plan.count], labels[: plan.count], strict=True)
-    plan.write_csv("train.csv", "image_id,label", sorted(labelled))
-    sample = [(image_id, 4) for image_id in sorted(ids[plan.count :])]
-    plan.write_csv("sample_submission.csv", "image_id,label", sample)
+    request.for_each_image(total, write_image)
+    labelled = zip(ids[: request.count], labels[: request.count], strict=True)
+    request.write_csv("train.csv", "image_id,label", sorted(labelled))
+    sample = [(image_id, 4) for image_id in sorted(ids[request.count :])]
+    request.write_csv("sample_submission.csv", "image_id,label", sample)
     titles = {label: disease.title for label, disease in enumerate(_DISEASES)}
-    plan.file("label_num_to_disease_map.json").write_bytes(f"{json.dumps(titles)}\n".encode())
+    request.file("label_num_to_disease_map.json").write_bytes(f"{json.dumps(titles)}\n".encode())
 
 
 def _draw_plant(

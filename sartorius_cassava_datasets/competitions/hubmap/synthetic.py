@@ -10,7 +10,7 @@ from PIL import Image, ImageDraw
 
 from sartorius_cassava_datasets.formats import rle
 from sartorius_cassava_datasets.synthetic import drawing
-from sartorius_cassava_datasets.synthetic.download import Plan, deal_classes, distinct_numbers
+from sartorius_cassava_datasets.synthetic.download import Request, deal_classes, distinct_numbers
 
 _REAL_SIZE = (3000, 3000)
 _TEST_HEADER = "id,organ,data_source,img_height,img_width,pixel_size,tissue_thickness"
@@ -38,37 +38,37 @@ _ORGANS = (
 )
 
 
-def write_download(plan: Plan) -> None:
-    random = plan.random()
-    total = plan.count + plan.test_count
+def write_download(request: Request) -> None:
+    random = request.random()
+    total = request.count + request.test_count
     ids = distinct_numbers(random, total, 33000)
     weights = [organ.real_count for organ in _ORGANS]
-    classes = deal_classes(random, plan.count, weights)
-    classes += deal_classes(random, plan.test_count, weights)
+    classes = deal_classes(random, request.count, weights)
+    classes += deal_classes(random, request.test_count, weights)
 
     def write_image(number: int, random: np.random.Generator) -> tuple[object, ...]:
         image_id, organ = ids[number], _ORGANS[classes[number]]
-        size = plan.size or _REAL_SIZE
+        size = request.size or _REAL_SIZE
         # As in the real download, the test images and a few others have sizes of their own.
-        if number >= plan.count or number % 7 == 6:
+        if number >= request.count or number % 7 == 6:
             share = random.uniform(0.7, 0.95)
             size = (round(share * size[0]), round(share * size[1]))
         image, outlines = _draw_tissue(random, size, organ)
-        if number >= plan.count:
-            image.save(plan.file(f"test_images/{image_id}.tiff"))
+        if number >= request.count:
+            image.save(request.file(f"test_images/{image_id}.tiff"))
             return (image_id, organ.name, "Hubmap", *size, 0.4945, 4)
-        image.save(plan.file(f"train_images/{image_id}.tiff"))
+        image.save(request.file(f"train_images/{image_id}.tiff"))
         polygons = json.dumps([outline.tolist() for outline in outlines])
-        plan.file(f"train_annotations/{image_id}.json").write_bytes(polygons.encode())
+        request.file(f"train_annotations/{image_id}.json").write_bytes(polygons.encode())
         donor = (float(random.integers(21, 85)), random.choice(["Female", "Male"]))
         return (image_id, organ.name, "HPA", *size, 0.4, 4, _annotation(outlines, size), *donor)
 
-    rows = plan.for_each_image(total, write_image)
-    train = sorted(rows[: plan.count], key=lambda row: str(row[0]))
-    test = sorted(rows[plan.count :], key=lambda row: str(row[0]))
-    plan.write_csv("train.csv", f"{_TEST_HEADER},rle,age,sex", train)
-    plan.write_csv("test.csv", _TEST_HEADER, test)
-    plan.write_csv("sample_submission.csv", "id,rle", [(row[0], "12 34") for row in test])
+    rows = request.for_each_image(total, write_image)
+    train = sorted(rows[: request.count], key=lambda row: str(row[0]))
+    test = sorted(rows[request.count :], key=lambda row: str(row[0]))
+    request.write_csv("train.csv", f"{_TEST_HEADER},rle,age,sex", train)
+    request.write_csv("test.csv", _TEST_HEADER, test)
+    request.write_csv("sample_submission.csv", "id,rle", [(row[0], "12 34") for row in test])
 
 
 def _draw_tissue(

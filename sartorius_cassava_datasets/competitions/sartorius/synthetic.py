@@ -9,7 +9,7 @@ from PIL import Image, ImageDraw, ImageFilter
 
 from sartorius_cassava_datasets.formats import rle
 from sartorius_cassava_datasets.synthetic import drawing
-from sartorius_cassava_datasets.synthetic.download import Plan, deal_classes, distinct_numbers
+from sartorius_cassava_datasets.synthetic.download import Request, deal_classes, distinct_numbers
 
 _REAL_SIZE = (520, 704)
 _HEADER = "id,annotation,width,height,cell_type,plate_time,sample_date,sample_id,elapsed_timedelta"
@@ -44,26 +44,26 @@ _CULTURES = (
 _UNLABELLED = (*_CULTURES, dataclasses.replace(_CULTURES[0], treatment="astros[cereb]"))
 
 
-def write_download(plan: Plan) -> None:
-    random = plan.random()
-    height, width = size = plan.size or _REAL_SIZE
-    named = plan.count + plan.test_count
+def write_download(request: Request) -> None:
+    random = request.random()
+    height, width = size = request.size or _REAL_SIZE
+    named = request.count + request.test_count
     ids = [f"{number:012x}" for number in distinct_numbers(random, named, 16**12)]
     weights = [culture.real_count for culture in _CULTURES]
-    classes = sorted(deal_classes(random, plan.count, weights))
-    classes += deal_classes(random, plan.test_count, weights)
+    classes = sorted(deal_classes(random, request.count, weights))
+    classes += deal_classes(random, request.test_count, weights)
 
     def write_image(number: int, random: np.random.Generator) -> list[tuple[object, ...]]:
         if number < named:
             culture = _CULTURES[classes[number]]
-            name = f"{'train' if number < plan.count else 'test'}/{ids[number]}"
+            name = f"{'train' if number < request.count else 'test'}/{ids[number]}"
         else:
             culture = _UNLABELLED[number - named]
             moment = f"_{culture.date}_{culture.hour:02}h30m00s"
             name = f"train_semi_supervised/{culture.sample_id(number, moment)}"
         outlines = _scatter_cells(random, size, culture)
-        _draw_cells(random, size, outlines).save(plan.file(f"{name}.png"), compress_level=3)
-        if number >= plan.count:
+        _draw_cells(random, size, outlines).save(request.file(f"{name}.png"), compress_level=3)
+        if number >= request.count:
             return []
         # Every sixth image is a second look at the well before it, from another spot.
         well = number - 1 if number % 6 == 5 else number
@@ -73,11 +73,11 @@ def write_download(plan: Plan) -> None:
         )  # fmt: skip
         return [(ids[number], _annotation(outline, size), *details) for outline in outlines]
 
-    images = plan.for_each_image(named + _UNLABELLED_COUNT, write_image)[: plan.count]
+    images = request.for_each_image(named + _UNLABELLED_COUNT, write_image)[: request.count]
     images.sort(key=lambda rows: str(rows[0][0]))
-    plan.write_csv("train.csv", _HEADER, (row for rows in images for row in rows))
-    sample = [(image_id, "") for image_id in sorted(ids[plan.count :])]
-    plan.write_csv("sample_submission.csv", "id,predicted", sample)
+    request.write_csv("train.csv", _HEADER, (row for rows in images for row in rows))
+    sample = [(image_id, "") for image_id in sorted(ids[request.count :])]
+    request.write_csv("sample_submission.csv", "id,predicted", sample)
 
 
 def _scatter_cells(

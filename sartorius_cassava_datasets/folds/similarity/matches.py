@@ -13,7 +13,6 @@ from threadpoolctl import threadpool_limits
 
 from sartorius_cassava_datasets.errors import UsageError
 from sartorius_cassava_datasets.folds.similarity.arithmetic import to_8_bits
-from sartorius_cassava_datasets.folds.similarity.groups import join_groups
 from sartorius_cassava_datasets.folds.similarity.near_duplicates import (
     NARROW,
     WIDE,
@@ -34,6 +33,7 @@ from sartorius_cassava_datasets.folds.similarity.thumbnails import (
     make_thumbnail,
     make_views,
 )
+from sartorius_cassava_datasets.graphs import join_groups
 
 # A fingerprint is a header and the grey views; the contrast's views, for same fields or a faint
 # image; and the field map, for same fields.

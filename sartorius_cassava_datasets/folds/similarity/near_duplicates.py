@@ -8,7 +8,6 @@ from typing import NamedTuple
 import numpy as np
 
 from sartorius_cassava_datasets.folds.similarity.alignment import agreement, strict_agreement
-from sartorius_cassava_datasets.folds.similarity.groups import join_groups
 from sartorius_cassava_datasets.folds.similarity.neighbours import candidate_pairs
 from sartorius_cassava_datasets.folds.similarity.orientations import (
     MIRRORS,
@@ -16,6 +15,7 @@ from sartorius_cassava_datasets.folds.similarity.orientations import (
     orient,
 )
 from sartorius_cassava_datasets.folds.similarity.thumbnails import describe, grey_levels, unpack
+from sartorius_cassava_datasets.graphs import join_groups
 from sartorius_cassava_datasets.parallel import ThreadRunner
 
 

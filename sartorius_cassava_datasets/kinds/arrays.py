@@ -94,3 +94,28 @@ def mean_over_images(
     if not scores:
         raise UsageError("There is no image to score.")
     return math.fsum(scores) / len(scores)
+
+
+def to_ids(labels: np.ndarray) -> np.ndarray:
+    """(height, width) ids from a mask, an instance map, or a stack with one mask a channel."""
+    labels = np.atleast_3d(np.asarray(labels))
+    if labels.dtype.kind == "f":
+        labels = np.rint(np.nan_to_num(labels)).astype(np.int32)
+    if labels.shape[2] == 1:
+        return labels[..., 0]
+    if labels.shape[2] == 0:
+        return np.zeros(labels.shape[:2], np.uint8)
+    return (labels.argmax(axis=2) + 1) * labels.any(axis=2)
+
+
+def painted_ids(pixels: np.ndarray, *, lossy: bool) -> np.ndarray:
+    """(height, width, 1) ids from a mask stored as a JPEG or PNG, whose channels are colours."""
+    if lossy:  # JPEG's noise would be drawn as hundreds of ids.
+        grey = pixels.max(axis=2, keepdims=True)
+        return (grey > grey.max(initial=0) // 2).astype(np.uint8)
+    if pixels.shape[2] < 3:
+        return pixels
+    colours = pixels[..., :3].astype(np.int64) @ [1 << 32, 1 << 16, 1]
+    if pixels.shape[2] == 4 and not pixels[..., 3].all():
+        colours = (colours + 1) * (pixels[..., 3] > 0)
+    return np.searchsorted(np.union1d(colours, [0]), colours)[..., None].astype(np.int32)

@@ -5,30 +5,30 @@ from __future__ import annotations
 import collections
 import dataclasses
 import unicodedata
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence
 
-from sartorius_cassava_datasets.building.competition import KINDS, TRAIN, Competition, Item
 from sartorius_cassava_datasets.errors import DataError, Fault
 from sartorius_cassava_datasets.formats.ids import IdMatcher, check_id, id_stem
 from sartorius_cassava_datasets.formats.table_values import quoted
 from sartorius_cassava_datasets.formats.tables import Column, Row, Table, read_table
 from sartorius_cassava_datasets.sources.files import Source
-from sartorius_cassava_datasets.sources.rows import Description, ImageRows, stray_rows
+from sartorius_cassava_datasets.sources.handles import File
+from sartorius_cassava_datasets.sources.problems import Problems
+from sartorius_cassava_datasets.sources.rows import ImageRows, stray_rows
+from sartorius_cassava_datasets.wording import counted, listed
+
+_LITTER = ("thumbs.db", "desktop.ini")
 
 
-@dataclasses.dataclass
-class Listing:
-    """What a download holds. A competition's `list_images` fills it."""
+class Download:
+    """A folder or zip as a generator reads it. Faults go to `problems`, and reading goes on."""
 
-    source: Source
-    items: list[Item] = dataclasses.field(default_factory=list)
-    faults: list[Fault] = dataclasses.field(default_factory=list)
-    spoiled: list[Item] = dataclasses.field(default_factory=list)
-    """Images whose rows have faults. Their files are still checked, so one run finds it all."""
-    notes: list[str] = dataclasses.field(default_factory=list)
-    """What the user should hear about, though it stops nothing."""
-    _added: set[str] = dataclasses.field(default_factory=set)
+    def __init__(self, source: Source, problems: Problems) -> None:
+        self.source = source
+        self.problems = problems
+        self._paths: set[str] = set()
+        self._ids: set[tuple[str, str]] = set()
+        problems.place = source.describe()
 
     def table(self, name: str, columns: Sequence[Column]) -> Table:
         file = self.source.describe(name)
@@ -46,26 +46,26 @@ class Listing:
         # Hidden files include the "._name.jpg" that macOS writes beside each image.
         return sorted(name for name in names if id_stem(name) != name and name[0] != ".")
 
-    def add_rows(
+    def table_images(
         self,
         table: Table,
         id_column: str,
         folder: str,
-        describe: Callable[[ImageRows], Description | None],
         *,
-        kind: str = TRAIN,
+        split: str = "train",
         with_extension: bool = False,
         several_rows: bool = False,
-    ) -> None:
-        """Adds the images that a table names.
+    ) -> Iterator[ImageRows]:
+        """Yields the rows of each image that a table names, for the caller to read.
+
+        Invalid ones come too, so that all their faults are found: ask `is_valid` after reading.
 
         Args:
             table: The table.
             id_column: Its column of ids.
             folder: Where the images are.
-            describe: Reads one image's rows. It may return None once it has noted a fault.
-            kind: Whether these are training or test images.
-            with_extension: Whether the competition's ids end in the file's extension.
+            split: The split that the images are for.
+            with_extension: Whether the dataset's ids end in the file's extension.
             several_rows: Whether each of an image's rows adds to it, so that none may be lost.
         """
         files = self.image_files(folder)
@@ -89,11 +89,11 @@ class Listing:
                 remedy = f"Correct the id, or restore its file in {self.source.describe(folder)}."
                 missing = "the image is missing: " * str(error).endswith("matches no image")
                 lost.refuse(rows[0], f"{missing}{error}", remedy)
-                describe(lost)
-                self.faults += lost.faults
+                yield lost
+                self.problems.faults += lost.faults
         ragged = _ragged_rows(table, matcher)
         nameless = ragged.pop(None, [])
-        self.faults += nameless
+        self.problems.faults += nameless
         if several_rows and (nameless or sum(map(len, texts_by_file.values())) < len(rows_by_text)):
             owners = {text: name for name, texts in texts_by_file.items() for text in texts}
             for name, fault in stray_rows(table.file, rows_by_text, owners, nameless):
@@ -102,64 +102,64 @@ class Listing:
             texts = texts_by_file.get(name, [])
             image_id = _spell_id(name, min(texts, default=""), with_extension)
             faults = [dataclasses.replace(f, image_id=image_id) for f in ragged.get(name, [])]
-            self.faults += faults
-            if texts:
-                rows = sorted((r for t in texts for r in rows_by_text[t]), key=lambda r: r.line)
-                reader = ImageRows(table.file, image_id, rows)
-                found = describe(reader) or Description({})
-                self.faults += reader.faults
-                item = Item(
-                    image_id, kind, f"{folder}/{name}", found.fields, found.group_key,
-                    found.size, table.file, rows[0].line,
-                )  # fmt: skip
-                self._add(item, spoiled=bool(faults or reader.faults))
+            if not texts:
+                self.problems.faults += faults
+                continue
+            rows = sorted((r for t in texts for r in rows_by_text[t]), key=lambda r: r.line)
+            image = File(self.source, f"{folder}/{name}", table.file, rows[0].line)
+            if self._claim(split, image_id, image):
+                reader = ImageRows(table.file, image_id, rows, image)
+                reader.faults += faults
+                yield reader
+                self.problems.faults += reader.faults
+                if reader.faults:
+                    example = {"image": image, "original_size": reader.stated_size}
+                    self.problems.invalid.append((split, image_id, example))
         unlisted = [name for name in files if name not in texts_by_file and name not in ragged]
-        if unlisted and kind == TRAIN:
-            self.notes.append(
+        if unlisted and split == "train":
+            self.problems.notes.append(
                 f"{len(unlisted)} of the images in {self.source.describe(folder)} have no row in "
                 f"{table.file} and are left out, such as {quoted(unlisted[0])}. "
                 "If that is not meant, the table may be truncated."
             )
 
-    def add_folder(
-        self,
-        folder: str,
-        kind: str,
-        fields: Callable[[str], Mapping[str, Any]],
-        *,
-        with_extension: bool = False,
-    ) -> None:
-        """Adds a folder's images that no table named. `fields` describes one by its file name."""
-        listed = {item.path for item in (*self.items, *self.spoiled)}
-        for name in self.image_files(folder):
-            if (path := f"{folder}/{name}") not in listed:
-                self._add(Item(_spell_id(name, "", with_extension), kind, path, fields(name)))
+    def folder_images(
+        self, folder: str, split: str, *, with_extension: bool = False
+    ) -> Iterator[tuple[str, File]]:
+        """Yields the id and the file of a folder's images that no table has named."""
+        images = self.image_files(folder)
+        for name in images:
+            image_id = _spell_id(name, "", with_extension)
+            image = File(self.source, f"{folder}/{name}")
+            if image.path not in self._paths and self._claim(split, image_id, image):
+                yield image_id, image
+        others = set(self.source.files(folder) or ()) - set(images)
+        if names := sorted(n for n in others if n[0] != "." and n.lower() not in _LITTER):
+            self.problems.notes.append(
+                f"Left out {counted(len(names), 'name')} in {self.source.describe(folder)} without "
+                f"an image's extension: {listed([quoted(name) for name in names])}. If these are "
+                "images, or folders of images, rename or move them."
+            )
 
-    def _add(self, item: Item, *, spoiled: bool = False) -> None:
+    def _claim(self, split: str, image_id: str, image: File) -> bool:
+        """Whether the id is usable and new."""
+        self._paths.add(image.path)
         try:
-            check_id(item.image_id)
-            item.image_id.encode()
-            if item.key in self._added:
-                raise ValueError(f"another file also has the id {quoted(item.image_id)}")
+            check_id(image_id)
+            image_id.encode()
+            if (split, image_id) in self._ids:
+                raise ValueError(f"another file also has the id {quoted(image_id)}")
         except ValueError as error:
             problem = "the name is not UTF-8" if isinstance(error, UnicodeError) else str(error)
-            file = self.source.describe(item.path).encode(errors="backslashreplace").decode()
-            self.faults.append(Fault(file, problem, "Rename or remove the file."))
-            return
-        self._added.add(item.key)
-        (self.spoiled if spoiled else self.items).append(item)
-
-
-def list_source(competition: Competition, source: Source) -> Listing:
-    """Lists a download. Its items come in the order that numbers them: by kind, then by id."""
-    listing = Listing(source)
-    competition.list_images(listing)
-    listing.items.sort(key=lambda item: (KINDS.index(item.kind), item.image_id))
-    return listing
+            file = str(image).encode(errors="backslashreplace").decode()
+            self.problems.faults.append(Fault(file, problem, "Rename or remove the file."))
+            return False
+        self._ids.add((split, image_id))
+        return True
 
 
 def _ragged_rows(table: Table, matcher: IdMatcher) -> dict[str | None, list[Fault]]:
-    """The faults of rows that could not be split, by the file of the image that each spoils."""
+    """The faults of rows that could not be split, by the file of the image that each belongs to."""
     by_file: dict[str | None, list[Fault]] = collections.defaultdict(list)
     for fault in table.faults:
         try:
@@ -170,7 +170,7 @@ def _ragged_rows(table: Table, matcher: IdMatcher) -> dict[str | None, list[Faul
 
 
 def _spell_id(file_name: str, text: str, with_extension: bool) -> str:
-    """The table's spelling, with or without an extension as is the competition's custom."""
+    """The table's spelling, with or without an extension as is the dataset's custom."""
     stem = id_stem(text)
     file_stem = id_stem(file_name)
     if stem != file_stem:

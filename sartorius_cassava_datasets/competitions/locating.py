@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
+import dataclasses
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from etils import epath
 
-from sartorius_cassava_datasets.building.competition import REGISTERED, Competition
-from sartorius_cassava_datasets.errors import DataError
+from sartorius_cassava_datasets.errors import DataError, SourceNotFound
 from sartorius_cassava_datasets.formats.paths import PathLike, to_path
 from sartorius_cassava_datasets.sources.files import FolderSource, Source, ZipSource
 
@@ -21,21 +21,39 @@ _SEARCH_DEPTH = 2
 _MOST_ENTRIES = 2000
 
 
-def open_source(competition: Competition, place: PathLike) -> Source:
-    """Opens the download that the user named."""
-    return search_sources(competition, [place], given=True)
+@dataclasses.dataclass(frozen=True)
+class Competition:
+    """A Kaggle download, and how to tell it from others."""
+
+    name: str
+    """The dataset that is built from it."""
+    title: str
+    slug: str
+    """Kaggle's name for it, which is also the name of the download."""
+    expected_files: tuple[str, ...]
+    signature: tuple[str, ...]
+    """Columns of train.csv by which its download is told from another's."""
+    write_synthetic: Callable[..., None] | None = None
+
+    @property
+    def homepage(self) -> str:
+        return f"https://www.kaggle.com/competitions/{self.slug}"
 
 
 def search_sources(
-    competition: Competition, places: Sequence[PathLike], *, given: bool = False
+    competition: Competition,
+    known: Sequence[Competition],
+    places: Sequence[PathLike],
+    *,
+    given: bool,
 ) -> Source:
     """Opens the download in the first place that has it."""
     others: list[tuple[Source, Competition]] = []
     for place in map(to_path, places):
         own, unknown = [], []
         errors: list[Exception] = []
-        for source in _candidates(place, competition, _SEARCH_DEPTH, errors):
-            owner = _owner(source, competition)
+        for source in _candidates(place, competition, _SEARCH_DEPTH, errors, named=True):
+            owner = _owner(source, [competition, *known])
             if owner == competition:
                 own.append(source)
             elif owner is None:
@@ -50,32 +68,42 @@ def search_sources(
             return own[0]  # It will be refused, with the folder that it lacks.
         if given and len(unknown) == 1 and not others:
             return unknown[0]  # It will be refused, with the columns that it lacks.
-    raise DataError(_not_found(competition, places, others))
+    raise SourceNotFound(_not_found(competition, places, others))
 
 
 def _candidates(
-    place: epath.Path, competition: Competition, depth: int, errors: list[Exception]
+    place: epath.Path,
+    competition: Competition,
+    depth: int,
+    errors: list[Exception],
+    *,
+    named: bool = False,
 ) -> Iterator[Source]:
     """Yields each folder with a train.csv, and notes why a likely place could not be read."""
-    named = depth == _SEARCH_DEPTH
     try:
         if place.is_dir():
-            if (place / TABLE).exists():
+            if (place / TABLE).exists() or (place / f"{TABLE}.zip").exists():
                 yield (source := FolderSource(os.fspath(place)))
                 # A loose train.csv, as in a Downloads folder, must not hide what lies beside it.
-                if _owner(source, competition) == competition and _has_images(source, competition):
+                if _owner(source, [competition]) and _has_images(source, competition):
                     return
             children = list(place.iterdir()) if depth else []
             for child in sorted(children) if named or len(children) <= _MOST_ENTRIES else []:
                 if not child.name.startswith((".", "__MACOSX")):
-                    yield from _candidates(child, competition, depth - 1, errors)
+                    # Kaggle mounts a dataset one level deeper: datasets/<owner>/<slug>.
+                    left = depth - (child.name != "datasets")
+                    yield from _candidates(child, competition, left, errors)
         elif named and place.name == TABLE and place.exists():
             yield FolderSource(os.fspath(place.parent))
-        elif (named or place.suffix.lower() == ".zip") and place.exists():
+        elif (named or _may_be_download(place.name)) and place.exists():
             yield from ZipSource(os.fspath(place)).folders_with(TABLE)
     except (OSError, DataError) as error:
         if named or competition.slug in place.name:
             errors.append(error)
+
+
+def _may_be_download(name: str) -> bool:
+    return name.lower().endswith(".zip") and name != f"{TABLE}.zip"
 
 
 def _has_images(source: Source, competition: Competition) -> bool:
@@ -83,13 +111,13 @@ def _has_images(source: Source, competition: Competition) -> bool:
     return folders <= set(source.files("") or ())
 
 
-def _owner(source: Source, expected: Competition) -> Competition | None:
+def _owner(source: Source, candidates: Sequence[Competition]) -> Competition | None:
     """Tells a download by its table's column names, in any encoding, case or spacing."""
     try:
         head = re.sub(rb"[^a-z]", b"", source.head(TABLE, 8192).lower()).decode()
     except OSError:
         return None
-    for competition in (expected, *REGISTERED.values()):
+    for competition in candidates:
         if all(column.replace("_", "") in head for column in competition.signature):
             return competition
     return None

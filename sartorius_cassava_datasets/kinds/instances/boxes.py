@@ -6,20 +6,33 @@ stay whole, a small one survives any resize, and no full-size mask is ever drawn
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+from typing import Any
+
 import tensorflow as tf
 
-from sartorius_cassava_datasets.feeding.plans import Plan, Size
-from sartorius_cassava_datasets.feeding.preprocess import Example
+from sartorius_cassava_datasets.errors import UsageError
 from sartorius_cassava_datasets.geometry.tensors import Orientation, centres, when
+from sartorius_cassava_datasets.kinds.base import Example, Size, View
 
-PADDING = {"boxes": -1, "box_masks": 0, "box_labels": -1, "box_ids": -1}
-KEYS = (*PADDING, "num_instances", "num_dropped")
+
+def instance_limit(options: Any, most: int) -> int:
+    """The rows of the target, where one image has up to `most` instances."""
+    limit = int(options.max_instances or max(most, 1))
+    if limit < most and not options.drop_extra_instances:
+        raise UsageError(
+            f"max_instances is {limit}, but an image of the dataset has {most}. Raise it, "
+            "leave it out, or set drop_extra_instances=True to keep the largest and have the rest "
+            "counted in `num_dropped`."
+        )
+    return limit
 
 
 def instance_targets(
-    record: Example, resized: tf.Tensor, corner: tf.Tensor, orientation: Orientation, plan: Plan
+    view: View, labels: tf.Tensor, limit: int, padding: Mapping[str, int]
 ) -> Example:
-    """Follows an image that was resized to `resized`, cropped at `corner`, and then oriented."""
+    """Takes the instances, whose classes are `labels`, through the image's geometry."""
+    record, resized, corner = view.record, view.resized, tf.identity(view.corner)
     original = record["original_size"]
     runs, run_count = record["instances"]["runs"], record["instances"]["run_count"]
     owners = tf.repeat(tf.range(tf.size(run_count)), run_count)
@@ -27,30 +40,29 @@ def instance_targets(
     stops = starts + runs[:, 1]
 
     # The original pixels that the crop touches.
-    end = tf.minimum(corner + plan.output_size, resized)
+    end = tf.minimum(corner + view.size, resized)
     low, high = corner * original // resized, -(-end * original // resized)
     boxes, areas = _visible(starts, stops, owners, tf.size(run_count), original[1], low, high)
 
     visible = tf.math.count_nonzero(areas, dtype=tf.int32)
-    count = tf.minimum(visible, plan.max_instances)
+    count = tf.minimum(visible, limit)
     kept = tf.sort(tf.math.top_k(areas, count).indices)
     boxes = tf.gather(boxes, kept)
-    side = int(plan.options.box_mask_size)
+    side = int(view.options.box_mask_size)
     masks = _box_masks(starts, stops, owners, kept, boxes, original, side)
 
     boxes = tf.cast(boxes * _twice(resized) / _twice(original), tf.float32)
     boxes = tf.clip_by_value(
         boxes - tf.cast(_twice(corner), tf.float32), 0, tf.cast(_twice(end - corner), tf.float32)
     )
-    boxes, masks = _orient(boxes, masks, orientation, plan.output_size)
-    label = tf.cast(record[plan.competition.class_feature], tf.int32)
+    boxes, masks = _orient(boxes, masks, view.orientation, view.size)
     rows = {
         "boxes": boxes,
         "box_masks": masks,
-        "box_labels": tf.fill([count], label),
+        "box_labels": tf.gather(labels, kept),
         "box_ids": kept + 1,
     }
-    padded = {name: _pad(rows[name], plan.max_instances, fill) for name, fill in PADDING.items()}
+    padded = {name: _pad(rows[name], limit, padding.get(name, 0)) for name in rows}
     return {**padded, "num_instances": count, "num_dropped": visible - count}
 
 

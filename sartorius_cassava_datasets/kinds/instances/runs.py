@@ -1,8 +1,8 @@
-"""An image's cells: from their runs to boxes, the instance map and full masks."""
+"""An image's objects: from their runs to boxes, the instance map and full masks."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,7 @@ import numpy as np
 from sartorius_cassava_datasets.errors import UsageError
 from sartorius_cassava_datasets.formats import rle
 
-MAX_CELLS = int(np.iinfo(np.uint16).max)
+MAX_INSTANCES = int(np.iinfo(np.uint16).max)
 
 
 def make_instances(runs: np.ndarray, run_count: np.ndarray, width: int) -> dict[str, np.ndarray]:
@@ -35,6 +35,22 @@ def split_runs(instances: Mapping[str, Any]) -> list[np.ndarray]:
     return np.split(np.asarray(instances["runs"]), np.cumsum(instances["run_count"]))[:-1]
 
 
+def join_runs(objects: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+    """The `runs` and `run_count` of objects, from each one's own runs."""
+    runs = np.concatenate([rle.NO_RUNS, *objects]).astype(np.int32, copy=False)
+    return runs, np.array([len(part) for part in objects], np.int32)
+
+
+def map_to_runs(ids: np.ndarray) -> list[np.ndarray]:
+    """The runs of each number but 0 in a (height, width) instance map, lowest number first."""
+    flat = ids.ravel()
+    starts = np.flatnonzero(np.append(True, flat[1:] != flat[:-1]))
+    runs = np.stack([starts + 1, np.diff(starts, append=len(flat))], axis=1)
+    order = np.argsort(flat[starts], kind="stable")
+    numbers, firsts = np.unique(flat[starts][order], return_index=True)
+    return [part for n, part in zip(numbers, np.split(runs[order], firsts[1:]), strict=True) if n]
+
+
 def instance_map(instances: Mapping[str, np.ndarray], shape: tuple[int, int]) -> np.ndarray:
     """Numbers cells from 1. Where they overlap the smallest wins, so it is not hidden whole."""
     area = instances["area"]
@@ -49,14 +65,14 @@ def instance_map(instances: Mapping[str, np.ndarray], shape: tuple[int, int]) ->
 
 
 def instance_masks(example: Mapping[str, Any]) -> Any:
-    """A Sartorius example's cells as uint8 (height, width, cells), at the original size.
+    """An example's objects as uint8 (height, width, objects), at the original size.
 
-    Overlapping cells are whole. Tensors give a tensor, eagerly or inside `Dataset.map`, and NumPy
+    Overlapping objects are whole. Tensors give a tensor, eagerly or inside `Dataset.map`, and NumPy
     values give an array.
     """
     if "instances" not in example or "original_size" not in example:
         raise UsageError(
-            "instance_masks needs an example of sartorius_cells, with its features 'instances' "
+            "instance_masks needs an example with the features 'instances' "
             "and 'original_size', as tfds.load gives it without as_supervised."
         )
     instances, size = example["instances"], example["original_size"]

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from sartorius_cassava_datasets.folds.similarity import join_groups
+from sartorius_cassava_datasets.graphs import join_groups
 
 
 @dataclasses.dataclass(frozen=True)

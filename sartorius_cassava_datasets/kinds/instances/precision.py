@@ -1,24 +1,20 @@
-"""Sartorius's metric, mean precision, and its submissions: a row a cell, with row-major runs.
+"""Precision over IoU thresholds, the metric of instances.
 
-A cell is its runs throughout, so the work grows with the cells' area and not with their count.
+An object is its row-major runs throughout, so the work grows with the objects' area and not with
+their count.
 """
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from sartorius_cassava_datasets.competitions.sartorius.cells import split_runs
 from sartorius_cassava_datasets.formats import rle
 from sartorius_cassava_datasets.geometry.resizing import resize_mask
-from sartorius_cassava_datasets.scoring import masks
-from sartorius_cassava_datasets.scoring.rules import Rules
-
-if TYPE_CHECKING:
-    from sartorius_cassava_datasets.store.manifest import ExampleRow
-    from sartorius_cassava_datasets.store.prepared import Prepared
+from sartorius_cassava_datasets.kinds import arrays
+from sartorius_cassava_datasets.kinds.instances.runs import map_to_runs
 
 # In twentieths: 0.50, 0.55 ... 0.95. In floats, an IoU right on a threshold could fall either way.
 _THRESHOLDS = np.arange(10, 20)
@@ -35,7 +31,7 @@ def mean_precision(truths: Iterable[Any], predictions: Iterable[Any]) -> float:
 
     def score_arrays(truth: Any, prediction: Any) -> float:
         if isinstance(truth, list | tuple) and truth and np.ndim(truth[0]) < 2:
-            truth = masks.as_numbers(truth)  # An instance map's rows, and not masks.
+            truth = arrays.as_numbers(truth)  # An instance map's rows, and not masks.
         predicted_size = _shape(prediction)[:2]
         shape = _shape(truth) or predicted_size or (1, 1)
         size = shape[0], shape[1]
@@ -44,26 +40,26 @@ def mean_precision(truths: Iterable[Any], predictions: Iterable[Any]) -> float:
                 f"the truth's shape is {shape}, which seems to count the cells first; "
                 "give it as a list of masks, or as (height, width, cells)"
             )
-        predicted = _to_cells(prediction, size)
-        if overlap := _find_overlap(predicted):
+        predicted = to_runs(prediction, size)
+        if overlap := find_overlap(predicted):
             raise ValueError("the predicted cells {} and {} (from 0) overlap".format(*overlap))
-        return _precision(_to_cells(truth, size), predicted, size)
+        return precision(to_runs(truth, size), predicted, size)
 
-    masks.refuse_single_image(truths, stacks=True)
-    return masks.mean_over_images(score_arrays, truths, predictions)
+    arrays.refuse_single_image(truths, stacks=True)
+    return arrays.mean_over_images(score_arrays, truths, predictions)
 
 
 def _shape(cells: Any) -> tuple[int, ...]:
     """The shape of a map or a stack, or that of a list's masks. An empty list has none."""
     if isinstance(cells, list | tuple):
-        return masks.as_plane(cells[0]).shape if cells else ()
+        return arrays.as_plane(cells[0]).shape if cells else ()
     shape = tuple(np.shape(cells))
     if len(shape) not in (2, 3):
         raise ValueError(f"its shape is {shape}, which is not one image's")
     return shape
 
 
-def _precision(
+def precision(
     truth: Sequence[np.ndarray], predicted: Sequence[np.ndarray], size: tuple[int, int]
 ) -> float:
     truth = [runs for runs in truth if len(runs)]
@@ -93,7 +89,7 @@ def _pixels_and_cells(cells: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarr
     return rle.pixel_indices(runs), np.repeat(owners, runs[:, 1])
 
 
-def _find_overlap(cells: Sequence[np.ndarray]) -> tuple[int, int] | None:
+def find_overlap(cells: Sequence[np.ndarray]) -> tuple[int, int] | None:
     if not cells:
         return None
     runs, owners = _runs_and_cells(cells)
@@ -106,13 +102,13 @@ def _find_overlap(cells: Sequence[np.ndarray]) -> tuple[int, int] | None:
     return first, second
 
 
-def _to_cells(cells: Any, size: tuple[int, int]) -> list[np.ndarray]:
+def to_runs(cells: Any, size: tuple[int, int]) -> list[np.ndarray]:
     """Finds each cell's runs at `size`, from an instance map, a stack or a list of masks."""
     if not isinstance(cells, list | tuple):
-        array = masks.as_numbers(cells)
+        array = arrays.as_numbers(cells)
         is_stack = array.ndim == 3 and (array.shape[2] != 1 or array.dtype == bool)
         if not is_stack:
-            return _map_to_cells(masks.as_plane(array), size)
+            return _map_to_cells(arrays.as_plane(array), size)
         if array.shape[:2] != size:
             # At any other size, nothing says whether the first axis or the last counts cells.
             raise ValueError(
@@ -120,7 +116,7 @@ def _to_cells(cells: Any, size: tuple[int, int]) -> list[np.ndarray]:
                 "give masks of another size or layout as a list, one for each cell"
             )
         cells = np.moveaxis(array, 2, 0)
-    return [_mask_to_cell(masks.as_plane(mask), size) for mask in cells]
+    return [_mask_to_cell(arrays.as_plane(mask), size) for mask in cells]
 
 
 def _mask_to_cell(mask: np.ndarray, size: tuple[int, int]) -> np.ndarray:
@@ -129,7 +125,7 @@ def _mask_to_cell(mask: np.ndarray, size: tuple[int, int]) -> np.ndarray:
             "one cell's mask holds several numbers beside 0; give an instance map on its own, "
             "outside a list, and probabilities as floats"
         )
-    return rle.encode(masks.to_mask(mask, size), "C")
+    return rle.encode(arrays.to_mask(mask, size), "C")
 
 
 def _map_to_cells(instance_map: np.ndarray, size: tuple[int, int]) -> list[np.ndarray]:
@@ -139,36 +135,14 @@ def _map_to_cells(instance_map: np.ndarray, size: tuple[int, int]) -> list[np.nd
             f"each cell, but this holds {instance_map.dtype} from {instance_map.min()} to "
             f"{instance_map.max()}; a mask must be split into cells first"
         )
-    flat = resize_mask(instance_map, *size).ravel()
-    starts = np.flatnonzero(np.append(True, flat[1:] != flat[:-1]))
-    runs = np.stack([starts + 1, np.diff(starts, append=len(flat))], axis=1)
-    order = np.argsort(flat[starts], kind="stable")
-    ids, firsts = np.unique(flat[starts][order], return_index=True)
-    return [cell for i, cell in zip(ids, np.split(runs[order], firsts[1:]), strict=True) if i]
+    return map_to_runs(resize_mask(instance_map, *size))
 
 
-def _score_image(prepared: Prepared, image: ExampleRow, rows: Sequence[np.ndarray]) -> float:
-    truth = split_runs(prepared.read(image.index, keys=["instances"])["instances"])
-    return _precision(truth, rows, (image.height, image.width))
-
-
-def _to_texts(prediction: Any, image: ExampleRow) -> list[str]:
-    size = (image.height, image.width)
-    cells = _to_cells(prediction, size)
-    if _find_overlap(cells):
-        first_claims = np.zeros(image.height * image.width, np.int32)
-        for number in reversed(range(len(cells))):
-            first_claims[rle.pixel_indices(cells[number])] = number + 1
-        cells = _map_to_cells(first_claims.reshape(size), size)
-    # Kaggle wants a row even for an image without cells.
-    return [rle.to_text(runs) for runs in cells if len(runs)] or [""]
-
-
-RULES = Rules(
-    metric="mean precision",
-    header=("id", "predicted"),
-    parse=lambda text, image: masks.parse_runs(text, image.height * image.width),
-    score_image=_score_image,
-    to_texts=_to_texts,
-    find_overlap=_find_overlap,
-)
+def without_overlaps(cells: list[np.ndarray], size: tuple[int, int]) -> list[np.ndarray]:
+    """Gives each pixel to the first that claims it."""
+    if not find_overlap(cells):
+        return cells
+    first_claims = np.zeros(size[0] * size[1], np.int32)
+    for number in reversed(range(len(cells))):
+        first_claims[rle.pixel_indices(cells[number])] = number + 1
+    return map_to_runs(first_claims.reshape(size))

@@ -1,7 +1,4 @@
-"""What a competition's `audit` module hands to the report.
-
-The module has one name, `AUDIT`. A competition without the module gets the generic sections only.
-"""
+"""What a kind of target hands to the report: its measures and its checks."""
 
 from __future__ import annotations
 
@@ -11,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-Example = Mapping[str, Any]
+Example = dict[str, Any]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -22,6 +19,8 @@ class Suspect:
     detail: str
     instance: int | None = None
     """Its id in the instance map, counted from 1; None for the image's annotation as a whole."""
+    severity: float = 0.0
+    """Higher is worse, among suspects of one kind."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -44,5 +43,3 @@ class Audit:
     """The (height, width) mask of an instance, at the original size."""
     resized_keys: tuple[str, ...] = ()
     """More features for `find_suspects`, read only from a config that is resized."""
-    group_key: str = "table entry"
-    """What the images of a group share when their pixels do not match."""

@@ -1,0 +1,24 @@
+"""The `dl_manager` that generators are given."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+from etils import epath
+
+
+class Downloads:
+    """TFDS's `DownloadManager`, made only when it is used: making one creates folders."""
+
+    def __init__(self, make: Callable[[], Any], manual_dir: Callable[[Downloads], Any]) -> None:
+        self._make = functools.cache(make)
+        self._find_manual_dir = manual_dir
+
+    @functools.cached_property
+    def manual_dir(self) -> epath.Path:
+        return self._find_manual_dir(self)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._make(), name)

@@ -1,0 +1,5 @@
+"""HuBMAP's classes."""
+
+ORGANS = ("kidney", "largeintestine", "lung", "prostate", "spleen")
+TITLES = ("Kidney", "Large intestine", "Lung", "Prostate", "Spleen")
+SEXES = ("female", "male")

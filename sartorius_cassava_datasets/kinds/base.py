@@ -1,0 +1,200 @@
+"""What a kind of target provides. A new kind is one subclass, listed in `schema.KINDS`."""
+
+from __future__ import annotations
+
+import abc
+import dataclasses
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any, ClassVar, Literal, Protocol
+
+import numpy as np
+
+from sartorius_cassava_datasets.formats import rle
+from sartorius_cassava_datasets.kinds.auditing import Audit
+
+Example = dict[str, Any]
+Size = tuple[int, int]
+
+ORIGINAL = "original/"
+"""Before a mask's name: the key under which that mask is read at its original size."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Traits:
+    """What a dataset says of itself beyond its features. It is plain data, kept in the manifest."""
+
+    title: str = ""
+    credit: str = ""
+    terms: str = ""
+    group: str | None = None
+    stratify: str | None = None
+    classes: Sequence[str] = ()
+    """The names of a target's channels or numbers, where its feature holds none."""
+    class_titles: Sequence[str] = ()
+    object_name: str = "instance"
+    run_order: str = "columns"
+    submission_columns: Sequence[str] = ()
+    augmentation: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+
+    @property
+    def order(self) -> rle.Order:
+        return "C" if self.run_order == "rows" else "F"
+
+
+class View(Protocol):
+    """One record on its way into a batch, and where its image went. The values are tensors."""
+
+    record: Example
+    options: Any
+    """The user's `Preprocess`."""
+    one_hot: bool
+    size: Size
+    resized: Any
+    """The image was resized to this, cropped to `size` at `corner`, and then oriented."""
+    corner: Any
+    orientation: Any
+
+    def mask(self, name: str) -> Any:
+        """A stored mask, decoded and taken through the image's geometry."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Kind(abc.ABC):
+    """One target of one dataset. Its methods refuse a value with a ValueError that holds a clause.
+
+    Only `batch` may import TensorFlow.
+    """
+
+    NAME: ClassVar[str]
+    SPATIAL: ClassVar[bool] = False
+    """Whether it follows the image's geometry, and so cannot be mixed with another image's."""
+    BALANCE: ClassVar[Literal["class", "labels", "quantile", "area"]]
+    """How the folds balance what `stratum` gives."""
+    PADDING: ClassVar[Mapping[str, int]] = {}
+    """The batch keys whose padding is not 0."""
+
+    feature: str
+    features: Mapping[str, Any] = dataclasses.field(repr=False)
+    traits: Traits = dataclasses.field(repr=False)
+    summary: Mapping[str, Any] = dataclasses.field(default_factory=dict, repr=False)
+    """What `summarise` gave when the dataset was built."""
+
+    @classmethod
+    @abc.abstractmethod
+    def find(
+        cls, features: Mapping[str, Any], masks: Sequence[str], named: Sequence[str]
+    ) -> list[str]:
+        """The features of this kind. `named` has the supervised target, then `STRATIFY`."""
+
+    # Storing
+
+    @property
+    def owned(self) -> tuple[str, ...]:
+        """The features that hold it. An example may leave out any that `complete` derives."""
+        return (self.feature,)
+
+    def added_features(self) -> dict[str, Any]:
+        """Features that it stores whether or not the builder declares them."""
+        return {}
+
+    def has_truth(self, example: Example) -> bool:
+        return any(example.get(name) is not None for name in self.owned)
+
+    def normalise(self, example: Example) -> Example:
+        """Its light values in their stored form, blank ones for an image without truth."""
+        return {}
+
+    def complete(self, example: Example, size: Size) -> Example:
+        """Its other values, such as masks drawn from runs. Files have been loaded by now."""
+        return {}
+
+    @property
+    def keeps_original(self) -> bool:
+        """Whether a resized record must also hold this mask at its original size."""
+        return False
+
+    @abc.abstractmethod
+    def stratum(self, example: Example, size: Size) -> Any:
+        """What the folds balance."""
+
+    def facts(self, example: Example) -> Any:
+        """What `summarise` needs to know of one complete example."""
+        return None
+
+    def summarise(self, facts: Sequence[Any]) -> dict[str, Any]:
+        """What readers must know before they read a record. It goes into the manifest."""
+        return {}
+
+    # Batching
+
+    @property
+    def targets(self) -> tuple[str, ...]:
+        """The names that `Preprocess(targets=)` may ask of it."""
+        return (self.feature,)
+
+    @property
+    def default_targets(self) -> tuple[str, ...]:
+        return self.targets
+
+    def batch_features(self, targets: Collection[str]) -> set[str]:
+        """The features that `batch` needs parsed."""
+        return {self.feature}
+
+    @abc.abstractmethod
+    def batch(self, view: View, targets: Collection[str]) -> Example:
+        """One example's part of a batch, with static shapes."""
+
+    def supervised(self, batch: Example, target: str) -> Any:
+        """What `as_supervised` yields beside the images."""
+        return batch[target]
+
+    # Drawing
+
+    @property
+    def drawn_feature(self) -> str:
+        return self.feature
+
+    def caption(self, value: Any) -> str:
+        """`drawn_feature`'s value in words, for below a picture."""
+        return ""
+
+    def overlay(self, value: Any) -> np.ndarray | None:
+        """`drawn_feature`'s value as (height, width) ids, to lay over a picture."""
+        return None
+
+    @property
+    def audit(self) -> Audit | None:
+        """Its measures and checks for the report."""
+        return None
+
+    # Scoring and submitting
+
+    METRIC: ClassVar[str]
+    COLUMNS: ClassVar[tuple[str, str]]
+    SEVERAL_ROWS: ClassVar[bool] = False
+    """Whether a submission has a row for each object, and not one for each image."""
+
+    @property
+    def submission_columns(self) -> tuple[str, ...]:
+        return tuple(self.traits.submission_columns or self.COLUMNS)
+
+    @property
+    def truth_features(self) -> tuple[str, ...]:
+        """What `score_image` needs of a record, beside its `original_size` and `class_name`."""
+        return (self.feature,)
+
+    @abc.abstractmethod
+    def parse(self, text: str, size: Size) -> Any:
+        """Reads the prediction in one row of a submission."""
+
+    @abc.abstractmethod
+    def score_image(self, truth: Example, rows: Sequence[Any]) -> float:
+        """Scores an image's parsed rows. The metric is the mean of this over the images."""
+
+    @abc.abstractmethod
+    def to_texts(self, prediction: Any, size: Size) -> list[str]:
+        """Turns a model's output for one image into the predictions of one or more rows."""
+
+    def find_overlap(self, rows: Sequence[Any]) -> tuple[int, int] | None:
+        """Two of an image's parsed rows that claim one pixel."""
+        return None

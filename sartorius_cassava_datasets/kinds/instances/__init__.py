@@ -1,0 +1,1 @@
+"""Instances: a mask for every object of an image."""

@@ -1,0 +1,210 @@
+"""The kind whose target is every object's own mask."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow_datasets as tfds
+
+from sartorius_cassava_datasets.formats import rle
+from sartorius_cassava_datasets.kinds import arrays
+from sartorius_cassava_datasets.kinds.auditing import Audit
+from sartorius_cassava_datasets.kinds.base import Example, Kind, Size, View
+from sartorius_cassava_datasets.kinds.instances import precision
+from sartorius_cassava_datasets.kinds.instances.audit import make_audit
+from sartorius_cassava_datasets.kinds.instances.runs import (
+    MAX_INSTANCES,
+    instance_map,
+    join_runs,
+    make_instances,
+    map_to_runs,
+    split_runs,
+)
+from sartorius_cassava_datasets.kinds.label import Label
+
+_BOX_KEYS = ("boxes", "box_masks", "box_labels", "box_ids", "num_instances", "num_dropped")
+
+
+def packed_int32(shape: tuple[int | None, ...], doc: str) -> Any:
+    """An int32 tensor stored as one buffer, which is far quicker to write and parse than a list."""
+    return tfds.features.Tensor(shape=shape, dtype=np.int32, encoding="bytes", doc=doc)
+
+
+def instance_features(noun: str = "instance", *, labelled: bool = False) -> dict[str, Any]:
+    """`mask`, `instance_map` and `instances`; with `instances/label` if objects have classes."""
+    parts = {
+        "runs": packed_int32(
+            (None, 2),
+            f"Start and length, {noun} after {noun}. Pixels count from 1, along the rows.",
+        ),
+        "run_count": packed_int32((None,), f"How many of the runs each {noun} has."),
+        "box": packed_int32((None, 4), "Top, left, bottom and right; the last two are exclusive."),
+        "area": packed_int32((None,), f"Each {noun}'s number of pixels."),
+    }
+    if labelled:
+        parts["label"] = packed_int32((None,), f"Each {noun}'s class.")
+    return {
+        "mask": tfds.features.Image(shape=(None, None, 1), doc=f"1 in any {noun}, else 0."),
+        "instance_map": tfds.features.Image(
+            shape=(None, None, 1),
+            dtype=np.uint16,
+            doc=f"0 is background; n is {noun} n - 1 of instances. "
+            f"The smaller {noun} wins an overlap.",
+        ),
+        "instances": tfds.features.FeaturesDict(
+            parts, doc=f"Every {noun} at the original size, in the table's order, overlaps kept."
+        ),
+    }
+
+
+class Instances(Kind):
+    """An example gives `instances` with its `runs` and `run_count`, or else an `instance_map`."""
+
+    NAME = "instances"
+    SPATIAL = True
+    BALANCE = "area"
+    PADDING = dict.fromkeys(("boxes", "box_labels", "box_ids"), -1)
+    METRIC = "mean precision"
+    COLUMNS = ("id", "predicted")
+    SEVERAL_ROWS = True
+
+    @classmethod
+    def find(
+        cls, features: Mapping[str, Any], masks: Sequence[str], named: Sequence[str]
+    ) -> list[str]:
+        # A builder may use either name for something else, which is then left as it is.
+        if "instances" in features:
+            parts = features["instances"]
+            ours = isinstance(parts, tfds.features.FeaturesDict) and "run_count" in parts
+        else:
+            ours = "instance_map" in masks and "mask" not in features
+        return ["instances"] if ours else []
+
+    @property
+    def owned(self) -> tuple[str, ...]:
+        return "instances", "instance_map", "mask"
+
+    def added_features(self) -> dict[str, Any]:
+        added = instance_features(self.traits.object_name)
+        return added | {
+            name: self.features[name] for name in ["instances"] if name in self.features
+        }
+
+    def normalise(self, example: Example) -> Example:
+        if self.has_truth(example):
+            return {}
+        nothing = make_instances(*join_runs([]), 1)
+        return {"instances": dict.fromkeys(self.features["instances"], nothing["area"]) | nothing}
+
+    def complete(self, example: Example, size: Size) -> Example:
+        instances = example.get("instances")
+        if instances is None:
+            if example.get("instance_map") is None:
+                raise ValueError("it has a mask, but neither instances nor an instance_map")
+            runs, run_count = join_runs(map_to_runs(example["instance_map"][..., 0]))
+            instances = {"runs": runs, "run_count": run_count}
+        instances = {**instances, **_checked(instances, size)}
+        ids = instance_map(instances, size)[..., None]
+        return {"instances": instances, "instance_map": ids, "mask": (ids > 0).view(np.uint8)}
+
+    def stratum(self, example: Example, size: Size) -> float:
+        return np.count_nonzero(example["mask"]) / example["mask"].size
+
+    def facts(self, example: Example) -> int:
+        return len(example["instances"]["area"])
+
+    def summarise(self, facts: Sequence[int]) -> dict[str, Any]:
+        return {"instances": sum(facts), "max_instances": max(facts)}
+
+    @property
+    def targets(self) -> tuple[str, ...]:
+        return "mask", "instance_map", "instances"
+
+    @property
+    def default_targets(self) -> tuple[str, ...]:
+        return "mask", "instance_map"
+
+    @property
+    def _image_class(self) -> list[str]:
+        """The feature that gives objects their class, where they have none of their own."""
+        return Label.find(self.features, (), ["", self.traits.stratify or ""])
+
+    def batch_features(self, targets: Collection[str]) -> set[str]:
+        # A mask comes free with an instance map.
+        names = set([name for name in ("instance_map", "mask") if name in targets][:1])
+        if "instances" in targets:
+            names |= {"instances", "original_size", *self._image_class}
+        return names
+
+    def batch(self, view: View, targets: Collection[str]) -> Example:
+        import tensorflow as tf
+
+        from sartorius_cassava_datasets.kinds.instances import boxes
+
+        batch = {}
+        if "instance_map" in targets:
+            # Accelerators do not all take uint16.
+            batch["instance_map"] = tf.cast(view.mask("instance_map"), tf.int32)
+            if "mask" in targets:
+                batch["mask"] = tf.cast(batch["instance_map"] > 0, tf.uint8)
+        elif "mask" in targets:
+            batch["mask"] = view.mask("mask")
+        if "instances" in targets:
+            labels = view.record["instances"].get("label")
+            if labels is None:
+                label = view.record[self._image_class[0]] if self._image_class else 0
+                labels = tf.fill(tf.shape(view.record["instances"]["area"]), label)
+            limit = boxes.instance_limit(view.options, self.summary["max_instances"])
+            batch |= boxes.instance_targets(view, tf.cast(labels, tf.int32), limit, self.PADDING)
+        return batch
+
+    def supervised(self, batch: Example, target: str) -> Any:
+        return {key: batch[key] for key in _BOX_KEYS} if target == "instances" else batch[target]
+
+    @property
+    def drawn_feature(self) -> str:
+        return "instance_map"
+
+    def overlay(self, value: np.ndarray) -> np.ndarray:
+        return value[..., 0]
+
+    @functools.cached_property
+    def audit(self) -> Audit:
+        return make_audit(self.traits.object_name)
+
+    def parse(self, text: str, size: Size) -> np.ndarray:
+        return rle.reorder(arrays.parse_runs(text, size[0] * size[1]), size, self.traits.order, "C")
+
+    def score_image(self, truth: Example, rows: Sequence[np.ndarray]) -> float:
+        return precision.precision(split_runs(truth["instances"]), rows, truth["original_size"])
+
+    def to_texts(self, prediction: Any, size: Size) -> list[str]:
+        objects = precision.without_overlaps(precision.to_runs(prediction, size), size)
+        ordered = (rle.reorder(runs, size, "C", self.traits.order) for runs in objects if len(runs))
+        # Kaggle wants a row even for an image without objects.
+        return [rle.to_text(runs) for runs in ordered] or [""]
+
+    def find_overlap(self, rows: Sequence[np.ndarray]) -> tuple[int, int] | None:
+        return precision.find_overlap(rows)
+
+
+def _checked(instances: Mapping[str, Any], size: Size) -> dict[str, np.ndarray]:
+    """Boxes and areas always come from the runs, so that a subclass need only change those."""
+    if not {"runs", "run_count"} <= instances.keys():
+        raise ValueError("its instances lack 'runs' or 'run_count'")
+    runs = np.asarray(instances["runs"], np.int32).reshape(-1, 2)
+    run_count = np.asarray(instances["run_count"], np.int32)
+    if len(run_count) > MAX_INSTANCES:
+        raise ValueError(f"it has {len(run_count)} objects, and the limit is {MAX_INSTANCES}")
+    if run_count.sum() != len(runs) or len(instances.get("label", run_count)) != len(run_count):
+        raise ValueError("its instances' runs, run_count and label do not agree in length")
+    ends = runs[:, 0] + runs[:, 1]
+    goes_back = np.flatnonzero(runs[1:, 0] < ends[:-1]) + 1
+    if len(runs) and (runs.min() < 1 or ends.max() > size[0] * size[1] + 1):
+        raise ValueError(f"its runs reach outside the image's {size[0] * size[1]} pixels")
+    if not np.isin(goes_back, np.cumsum(run_count)).all():
+        raise ValueError("an object's runs overlap or are not in order")
+    return make_instances(runs, run_count, size[1])

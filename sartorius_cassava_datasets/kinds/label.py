@@ -1,0 +1,96 @@
+"""A label: one class for each image."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
+
+import tensorflow_datasets as tfds
+
+from sartorius_cassava_datasets.formats.table_values import parse_class, quoted
+from sartorius_cassava_datasets.kinds.arrays import as_numbers
+from sartorius_cassava_datasets.kinds.base import Example, Kind, Size, View
+from sartorius_cassava_datasets.wording import listed
+
+
+class Label(Kind):
+    NAME = "label"
+    BALANCE = "class"
+    METRIC = "accuracy"
+    COLUMNS = ("image_id", "label")
+
+    @classmethod
+    def find(
+        cls, features: Mapping[str, Any], masks: Sequence[str], named: Sequence[str]
+    ) -> list[str]:
+        candidates = [name for name in (named[0], "label", *named[1:]) if name in features]
+        return [n for n in candidates if isinstance(features[n], tfds.features.ClassLabel)][:1]
+
+    @functools.cached_property
+    def names(self) -> tuple[str, ...]:
+        return tuple(self.features[self.feature].names)
+
+    @functools.cached_property
+    def titles(self) -> tuple[str, ...]:
+        titles = self.traits.class_titles
+        return tuple(titles) if len(titles) == len(self.names) else self.names
+
+    def has_truth(self, example: Example) -> bool:
+        return example.get(self.feature) not in (None, -1)
+
+    def normalise(self, example: Example) -> Example:
+        value = example.get(self.feature)
+        try:
+            number = self.features[self.feature].encode_example(-1 if value is None else value)
+            if number == int(number):
+                return {self.feature: int(number)}
+        except (KeyError, ValueError, TypeError):
+            pass
+        raise ValueError(
+            f"its {self.feature} is {quoted(str(value))}, which is not one of the classes "
+            f"{listed(self.names)}"
+        )
+
+    def stratum(self, example: Example, size: Size) -> int:
+        return example[self.feature]
+
+    @property
+    def targets(self) -> tuple[str, ...]:
+        return ("label",)
+
+    def batch(self, view: View, targets: Collection[str]) -> Example:
+        import tensorflow as tf
+
+        label = tf.cast(view.record[self.feature], tf.int32)
+        return {"label": tf.one_hot(label, len(self.names)) if view.one_hot else label}
+
+    def caption(self, value: Any) -> str:
+        return self.titles[value] if value >= 0 else "Class unknown"
+
+    @property
+    def truth_features(self) -> tuple[str, ...]:
+        return ()  # The table of examples has the class, which saves reading every record.
+
+    def parse(self, text: str, size: Size) -> int:
+        return to_class(text, self.names, self.titles)
+
+    def score_image(self, truth: Example, rows: Sequence[int]) -> float:
+        return float(self.names[rows[0]] == truth["class_name"])
+
+    def to_texts(self, prediction: Any, size: Size) -> list[str]:
+        return [str(to_class(prediction, self.names, self.titles))]
+
+
+def to_class(value: Any, names: Sequence[str], titles: Sequence[str]) -> int:
+    """Takes a class's number, its name, or a score for each class, of which the highest wins."""
+    if isinstance(value, str):
+        return parse_class(value, names, titles)
+    array = as_numbers(value)
+    if array.shape == (len(names),):
+        return int(array.argmax())
+    if array.size != 1:
+        raise ValueError(f"its shape is {array.shape}: not a class, nor {len(names)} scores")
+    if array.item() not in range(len(names)):
+        raise ValueError(f"{array.item()} is not a class from 0 to {len(names) - 1}")
+    return int(array.item())

@@ -1,0 +1,176 @@
+"""A mask: 0 or 1 in a channel for each class, or a class's number at each pixel."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from sartorius_cassava_datasets.formats import rle
+from sartorius_cassava_datasets.kinds import arrays
+from sartorius_cassava_datasets.kinds.auditing import Audit, Measure, Suspect
+from sartorius_cassava_datasets.kinds.base import ORIGINAL, Example, Kind, Size, View
+
+TINY_PERCENT = 0.05
+FULL_PERCENT = 99
+_CHECKS = {
+    "empty": "A mask with no pixels.",
+    "tiny": f"A mask over less than {TINY_PERCENT}% of the image.",
+    "full": f"A mask over more than {FULL_PERCENT}% of the image.",
+    "lost to resizing": "A mask that has pixels at the original size and none at this one.",
+}
+
+
+class Mask(Kind):
+    NAME = "mask"
+    SPATIAL = True
+    BALANCE = "area"
+    METRIC = "mean Dice"
+    COLUMNS = ("id", "rle")
+
+    @classmethod
+    def find(
+        cls, features: Mapping[str, Any], masks: Sequence[str], named: Sequence[str]
+    ) -> list[str]:
+        return [name for name in masks if np.dtype(features[name].np_dtype).kind in "biu"]
+
+    @property
+    def channels(self) -> int:
+        return self.features[self.feature].shape[-1]
+
+    @property
+    def has_runs(self) -> bool:
+        """A feature `runs` holds `mask` at its original size, and is all an example must give."""
+        return self.feature == "mask" and self.channels == 1 and "runs" in self.features
+
+    @property
+    def values(self) -> list[int]:
+        """The numbers beside 0 that the dataset's masks hold."""
+        return self.summary.get(f"{self.feature}_values", [1])
+
+    @property
+    def is_binary(self) -> bool:
+        """Whether it is on or off. Mask files usually say "on" with 255."""
+        return self.feature != "class_map" and self.values in ([], [1], [255], [65535])
+
+    @property
+    def owned(self) -> tuple[str, ...]:
+        return (self.feature, "runs") if self.has_runs else (self.feature,)
+
+    def normalise(self, example: Example) -> Example:
+        return {"runs": rle.NO_RUNS} if self.has_runs and not self.has_truth(example) else {}
+
+    def complete(self, example: Example, size: Size) -> Example:
+        mask = example.get(self.feature)
+        if self.has_runs and mask is None:
+            runs = rle.checked(example["runs"], size[0] * size[1])
+            return {"runs": runs, "mask": rle.decode(runs, size, self.traits.order)[..., None]}
+        if self.has_runs:
+            return {"runs": rle.encode(example["mask"][..., 0], self.traits.order)}
+        dtype = self.features[self.feature].np_dtype
+        return {self.feature: np.zeros((*size, self.channels), dtype)} if mask is None else {}
+
+    @property
+    def keeps_original(self) -> bool:
+        return not self.has_runs
+
+    def stratum(self, example: Example, size: Size) -> float:
+        return np.count_nonzero(example[self.feature]) / example[self.feature].size
+
+    def facts(self, example: Example) -> frozenset[int]:
+        if example[self.feature].max() <= 1:
+            return frozenset([1] if example[self.feature].any() else [])
+        flat = example[self.feature].ravel()
+        return frozenset(np.unique(flat[np.append(True, flat[1:] != flat[:-1])]).tolist())
+
+    def summarise(self, facts: Sequence[frozenset[int]]) -> dict[str, Any]:
+        return {f"{self.feature}_values": sorted(frozenset().union(*facts) - {0})}
+
+    def batch(self, view: View, targets: Collection[str]) -> Example:
+        import tensorflow as tf
+
+        mask = view.mask(self.feature)
+        if self.is_binary and (self.values != [1] or mask.dtype != tf.uint8):
+            mask = tf.cast(tf.cast(mask, tf.bool), tf.uint8)
+        # Accelerators do not all take uint16.
+        return {self.feature: mask if mask.dtype == tf.uint8 else tf.cast(mask, tf.int32)}
+
+    def overlay(self, value: np.ndarray) -> np.ndarray:
+        if self.is_binary:
+            return arrays.to_ids((value != 0).view(np.uint8))
+        return arrays.painted_ids(value, lossy=False)[..., 0]
+
+    @functools.cached_property
+    def audit(self) -> Audit:
+        return Audit(
+            keys=self.truth_features,
+            resized_keys=(self.feature,),
+            measures=(Measure("mask_percent", "Share of the image under the mask, in percent"),),
+            checks=_CHECKS,
+            measure=lambda example: {"mask_percent": [self._percent_covered(example)]},
+            find_suspects=self._find_suspects,
+            draw_suspect=lambda example, instance: self.truth(example).max(axis=2) > 0,
+        )
+
+    def _percent_covered(self, example: Example) -> float:
+        height, width = map(int, example["original_size"])
+        if self.has_runs:
+            return 100 * int(example["runs"][:, 1].sum()) / (height * width)
+        return 100 * int(np.count_nonzero(self.truth(example).any(axis=2))) / (height * width)
+
+    def _find_suspects(self, example: Example) -> list[Suspect]:
+        percent = self._percent_covered(example)
+        if not percent:
+            return [Suspect("empty", "no pixels")]
+        lost = self.feature in example and not example[self.feature].any()
+        checks = (
+            ("tiny", percent < TINY_PERCENT, TINY_PERCENT - percent),
+            ("full", percent > FULL_PERCENT, percent),
+            ("lost to resizing", lost, percent),
+        )
+        detail = f"{percent:.3g}% of the image"
+        return [Suspect(kind, detail, None, severity) for kind, met, severity in checks if met]
+
+    @property
+    def truth_features(self) -> tuple[str, ...]:
+        return ("runs",) if self.has_runs else (ORIGINAL + self.feature,)
+
+    def truth(self, example: Example) -> np.ndarray:
+        """The (height, width, channels) mask at its original size, from `truth_features`."""
+        if not self.has_runs:
+            return example[ORIGINAL + self.feature]
+        height, width = example["original_size"]
+        return rle.decode(example["runs"], (height, width), self.traits.order)[..., None]
+
+    def parse(self, text: str, size: Size) -> np.ndarray:
+        return arrays.parse_runs(text, size[0] * size[1])
+
+    def score_image(self, truth: Example, rows: Sequence[np.ndarray]) -> float:
+        predicted = rle.decode(rows[0], truth["original_size"], self.traits.order)
+        return dice(self.truth(truth).max(axis=2) > 0, predicted)
+
+    def to_texts(self, prediction: Any, size: Size) -> list[str]:
+        return [rle.to_text(rle.encode(arrays.to_mask(prediction, size), self.traits.order))]
+
+
+def mean_dice(truths: Iterable[Any], predictions: Iterable[Any]) -> float:
+    """The mean over images of 2 |truth and prediction| / (|truth| + |prediction|).
+
+    Each item is one image's (height, width) or (height, width, 1) mask. Floats are probabilities
+    and count above 0.5. A prediction of another size is resized to its truth's. Two empty masks
+    score 1.
+    """
+
+    def score_masks(truth: Any, prediction: Any) -> float:
+        truth = arrays.to_mask(truth)
+        return dice(truth, arrays.to_mask(prediction, truth.shape))
+
+    arrays.refuse_single_image(truths)
+    return arrays.mean_over_images(score_masks, truths, predictions)
+
+
+def dice(truth: np.ndarray, prediction: np.ndarray) -> float:
+    total = np.count_nonzero(truth) + np.count_nonzero(prediction)
+    return float(2 * np.count_nonzero(truth & prediction) / total) if total else 1.0

@@ -1,0 +1,66 @@
+"""All that the build needs to know of a dataset, beside its examples."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import hashlib
+from collections.abc import Mapping
+from typing import Any
+
+import tensorflow_datasets as tfds
+
+from sartorius_cassava_datasets.kinds.schema import Schema
+
+
+@dataclasses.dataclass(frozen=True)
+class Search:
+    """Which images are looked for, to be kept in one fold. docs/folds.md describes each."""
+
+    wide: bool = True
+    same_field: bool = False
+
+
+@dataclasses.dataclass(frozen=True)
+class Definition:
+    name: str
+    version: str
+    schema: Schema
+    info: Mapping[str, Any]
+    """The arguments of `tfds.core.DatasetInfo`, but for the features."""
+    release_notes: Mapping[str, str]
+    default_config: str
+    search: Search
+    declared: Mapping[str, str]
+    """What decides the content for given examples, each part in words or as a digest."""
+    code: Mapping[str, str]
+    """Digests of the user's own generators, by the way in which each was taken."""
+
+
+def declared_parts(schema: Schema, search: Search) -> dict[str, str]:
+    traits = schema.traits
+    parts = {
+        "GROUP": traits.group,
+        "STRATIFY": traits.stratify,
+        "RUN_ORDER": traits.run_order,
+        "SEARCH": dataclasses.astuple(search),
+        "the target": schema.target and schema.target.feature,
+        "CLASSES": list(traits.classes),
+        **{f"the feature {name!r}": _outline(part) for name, part in schema.features.items()},
+    }
+    return {key: hashlib.sha256(repr(v).encode()).hexdigest()[:12] for key, v in parts.items()}
+
+
+@functools.singledispatch
+def _outline(feature: Any) -> Any:
+    """What a reader sees of a feature, without its docs."""
+    inner = getattr(feature, "feature", None)  # Of a Sequence or an Optional.
+    if isinstance(inner, tfds.features.FeatureConnector):
+        return [_outline(inner)]
+    facts = (getattr(feature, name, None) for name in ("names", "encoding_format"))
+    return type(feature).__name__, repr(feature.get_tensor_info()), *facts
+
+
+@_outline.register(tfds.features.FeaturesDict)
+def _(feature: Any) -> Any:
+    return sorted((name, _outline(part)) for name, part in feature.items())

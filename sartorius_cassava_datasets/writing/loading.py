@@ -1,0 +1,119 @@
+"""Turns a light example into a whole one: its pixels, its masks, and what its kinds derive."""
+
+from __future__ import annotations
+
+import io
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from sartorius_cassava_datasets.errors import Fault
+from sartorius_cassava_datasets.formats.images import LoadedImage, load_image, load_mask
+from sartorius_cassava_datasets.kinds.base import Example, Size
+from sartorius_cassava_datasets.kinds.schema import Schema
+from sartorius_cassava_datasets.sources.handles import Blob, Deferred, File, Handle
+from sartorius_cassava_datasets.writing.listing import HAS_TRUTH
+
+Contents = Mapping[Handle, bytes]
+
+
+class InvalidExample(Exception):
+    """Why one example cannot be built, and which of its files is at fault."""
+
+    def __init__(
+        self, handle: Handle, problem: str, remedy: str = "Replace the file with an intact copy."
+    ) -> None:
+        self.handle, self.problem, self.remedy = handle, problem, remedy
+
+    def fault(self, image_id: str) -> Fault:
+        row = "" if self.handle.row is None else f" ({self.handle.table}, row {self.handle.row})"
+        return Fault(str(self.handle), self.problem + row, self.remedy, None, image_id)
+
+
+def load_pixels(
+    example: Example, schema: Schema, contents: Contents
+) -> tuple[LoadedImage, Example]:
+    """Gives the image, and the example with its mask files loaded. Their sizes must agree."""
+    handle = example["image"]
+    masks = {
+        name: _load_mask(mask, contents[mask], schema.features[name])
+        for name in schema.masks
+        if isinstance(mask := example.get(name), File | Blob)
+    }
+    sizes = {f"its {name}": mask.shape[:2] for name, mask in masks.items()}
+    if example.get("original_size") is not None:
+        sizes["the table says" if handle.table else "original_size says"] = example["original_size"]
+    annotated = next(iter(sizes.values()), None) if example[HAS_TRUTH] and schema.masks else None
+    image = _load_image(handle, contents[handle], schema, annotated and tuple(annotated))
+    sizes["_info declares"] = schema.features["image"].shape[:2]
+    size = image.pixels.shape[:2]
+    for whose, stated in sizes.items():
+        if any(side not in (None, found) for side, found in zip(stated, size, strict=True)):
+            raise InvalidExample(
+                handle,
+                f"the image is {size[1]} wide and {size[0]} high, but {whose}"
+                f"{' is' * whose.startswith('its')} {stated[1]} wide and {stated[0]} high",
+                "Restore the original image or correct the size.",
+            )
+    return image, {**example, **masks, "original_size": size}
+
+
+def complete(example: Example, schema: Schema, contents: Contents) -> Example:
+    """Computes what was deferred, and has each kind derive the rest."""
+    size: Size = example["original_size"]
+    whole = dict(example)
+    for name, value in example.items():
+        if isinstance(value, Deferred):
+            whole[name] = value.function(size, [contents[f] for f in value.files], *value.arguments)
+            if name in schema.masks:
+                whole[name] = _as_declared(whole[name], schema.features[name])
+    for kind in schema.kinds:
+        whole.update(kind.complete(whole, size))
+    return whole
+
+
+def _load_image(handle: Handle, data: bytes, schema: Schema, annotated: Any) -> LoadedImage:
+    try:
+        if not (isinstance(handle, Blob) and handle.is_array):
+            return load_image(data, schema.channels, annotated, schema.dtype.type)
+        pixels = np.atleast_3d(np.load(io.BytesIO(data)))
+        if (pixels.dtype, pixels.shape[2:]) != (
+            schema.dtype,
+            (schema.channels,),
+        ) or not pixels.size:
+            raise ValueError(
+                f"the array is {pixels.dtype} {pixels.shape}, where _info declares "
+                f"{schema.dtype} (height, width, {schema.channels})"
+            )
+        return LoadedImage(np.ascontiguousarray(pixels), None)
+    except ValueError as error:
+        raise InvalidExample(handle, str(error)) from None
+
+
+def _load_mask(handle: Handle, data: bytes, feature: Any) -> np.ndarray:
+    try:
+        if isinstance(handle, Blob) and handle.is_array:
+            return _as_declared(np.load(io.BytesIO(data)), feature)
+        mask = load_mask(data)
+        if mask.shape[2] == 1 and (feature.shape[-1] or 3) == 3:
+            mask = load_image(data, 3, None, feature.np_dtype).pixels  # A palette gives colours.
+        return _as_declared(mask, feature)
+    except ValueError as error:
+        raise InvalidExample(handle, str(error), "Correct the mask or its feature.") from None
+
+
+def _as_declared(values: np.ndarray, feature: Any) -> np.ndarray:
+    """Gives a mask its feature's channels and dtype, where that changes no number."""
+    mask, channels = np.atleast_3d(values), feature.shape[-1] or 3
+    if channels == 1 and mask.shape[2] == 3 and (mask == mask[..., :1]).all():
+        mask = mask[..., :1]
+    if mask.shape[2:] != (channels,):
+        raise ValueError(f"the mask's shape is {mask.shape}, not (height, width, {channels})")
+    declared = mask.astype(feature.np_dtype, copy=False)
+    if declared is not mask and declared.dtype.kind != "f" and (declared != mask).any():
+        raise ValueError(
+            f"the mask holds values from {mask.min()} to {mask.max()}, "
+            f"which its feature's {declared.dtype} cannot hold"
+        )
+    return declared

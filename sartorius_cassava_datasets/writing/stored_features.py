@@ -1,0 +1,83 @@
+"""The features that a config stores, and how their values become a record's entries."""
+
+from __future__ import annotations
+
+import zlib
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import tensorflow_datasets as tfds
+
+from sartorius_cassava_datasets.formats.examples import encode_entries, sorted_entries
+from sartorius_cassava_datasets.formats.png import encode_png
+from sartorius_cassava_datasets.kinds.schema import Schema
+from sartorius_cassava_datasets.store.configs import Config
+
+
+def added_features() -> dict[str, Any]:
+    """What every dataset has."""
+    return {
+        "image_id": tfds.features.Text(doc="The id, as the source spells it."),
+        "index": tfds.features.Scalar(
+            dtype=np.int32, doc="Unique in the dataset, and the same in every config."
+        ),
+        "fold": tfds.features.Scalar(dtype=np.int32, doc="The fold; -1 outside the folds."),
+        "original_size": tfds.features.Tensor(
+            shape=(2,), dtype=np.int32, doc="Height and width before any resizing."
+        ),
+    }
+
+
+def stored_features(schema: Schema, config: Config) -> Any:
+    pictures = {name: _picture(schema, name, config) for name in ("image", *schema.masks)}
+    return tfds.features.FeaturesDict({**schema.features, **added_features(), **pictures})
+
+
+def _picture(schema: Schema, name: str, config: Config) -> Any:
+    declared = schema.features[name]
+    sides = declared.shape[:2] if config.size is None else (config.size, config.size)
+    shape, dtype, doc = (*sides, declared.shape[-1] or 3), declared.np_dtype, declared.doc
+    if config.raw:
+        return tfds.features.Tensor(shape=shape, dtype=dtype, encoding="bytes", doc=doc)
+    if name == "image":
+        encoding = declared.encoding_format or ("png" if dtype == np.uint16 else None)
+        return tfds.features.Image(shape=shape, dtype=dtype, encoding_format=encoding, doc=doc)
+    if shape[2] not in (1, 3) or dtype not in (np.uint8, np.uint16):  # More than a PNG holds.
+        return tfds.features.Tensor(shape=shape, dtype=dtype, encoding="zlib", doc=doc)
+    if isinstance(declared, tfds.features.LabeledImage):
+        return tfds.features.LabeledImage(
+            labels=declared.names or declared.num_classes,
+            shape=shape,
+            dtype=dtype,
+            encoding_format="png",
+            doc=doc,
+        )
+    return tfds.features.Image(
+        shape=shape, dtype=dtype, encoding_format="png", doc=doc, use_colormap=shape[2] == 1
+    )
+
+
+def encode_pictures(features: Any, pictures: Mapping[str, np.ndarray | bytes]) -> bytes:
+    """The entries of an image and its masks. Bytes are stored as they are."""
+    stored = {}
+    for name, pixels in pictures.items():
+        if isinstance(pixels, bytes):
+            stored[name] = pixels
+        elif isinstance(features[name], tfds.features.Image):
+            stored[name] = encode_png(pixels)
+        elif isinstance(encoded := features[name].encode_example(pixels), dict):
+            stored.update({f"{name}/{key}": part for key, part in encoded.items()})
+        else:
+            stored[name] = encoded
+    return encode_entries(stored)
+
+
+def encode_others(features: Any, example: Mapping[str, Any]) -> bytes:
+    """The entries of any other `features`, which TFDS checks and encodes in its own way."""
+    return sorted_entries(features.serialize_example({name: example[name] for name in features}))
+
+
+def pack_original(mask: np.ndarray) -> bytes:
+    deflate = zlib.compressobj(1, strategy=zlib.Z_RLE)
+    return deflate.compress(np.ascontiguousarray(mask).data) + deflate.flush()
