@@ -103,7 +103,9 @@ def false_joins(rng: images.Rng, quick: bool) -> None:
         prints = fingerprints(pictures)
         thumbnails = thumbnails_of(prints, near_duplicates.NARROW)
         pairs = candidate_pairs(
-            describe(unpack(map(thumbnails, range(len(prints))))), np.arange(len(prints))
+            describe(unpack(map(thumbnails, range(len(prints))))),
+            np.arange(len(prints)),
+            near_duplicates.NARROW.reach,
         )
         highest = near_duplicates.score_pairs(thumbnails, pairs, near_duplicates.NARROW).max(
             initial=0

@@ -119,10 +119,12 @@ def scale(rng: images.Rng) -> None:
     rest = fingerprints(images.patchwork(small, rng, 3, (96, 72)) for _ in range(96_000))
     for count_a, count_b in ((27_000, 21_000), (50_000, 50_000)):
         a, b = firsts + rest[: count_a - planted], copies + rest[planted - count_b :]
-        tracemalloc.start()
         start = time.process_time()
         twins = find_twins(a, b)
-        seconds, peak = time.process_time() - start, tracemalloc.get_traced_memory()[1]
+        seconds = time.process_time() - start
+        tracemalloc.start()
+        find_twins(a, b)
+        peak = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
         found = sum(first == second < planted for first, second in twins)
         print(

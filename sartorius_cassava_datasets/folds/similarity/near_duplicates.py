@@ -8,7 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from sartorius_cassava_datasets.folds.similarity.alignment import agreement, strict_agreement
-from sartorius_cassava_datasets.folds.similarity.neighbours import candidate_pairs
+from sartorius_cassava_datasets.folds.similarity.arithmetic import UNIT
+from sartorius_cassava_datasets.folds.similarity.neighbours import Reach, candidate_pairs
 from sartorius_cassava_datasets.folds.similarity.orientations import (
     MIRRORS,
     MIRRORS_AND_TURNS,
@@ -22,13 +23,13 @@ from sartorius_cassava_datasets.parallel import ThreadRunner
 class Search(NamedTuple):
     views: int
     """Thumbnails an image."""
-    ways: int
-    """Orientations that are tried."""
+    reach: Reach
     agreement: Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]
 
 
-NARROW = Search(1, MIRRORS, agreement)
-WIDE = Search(2, MIRRORS_AND_TURNS, strict_agreement)
+NARROW = Search(1, Reach(MIRRORS, 24, 0), agreement)
+# Four times as many comparisons give more chance likenesses, and two views give a copy two chances.
+WIDE = Search(2, Reach(MIRRORS_AND_TURNS, 16, UNIT**2 * 8 // 10), strict_agreement)
 
 LEAST_AGREEMENT = 550
 """In thousandths. Copies score about 900, and images that differ in any part about 0."""
@@ -51,7 +52,7 @@ def find_near_duplicates(
     groups = owners
     found: dict[tuple[int, int], int] = {}
     while len(np.unique(groups[views])) > 1:
-        pairs = candidate_pairs(vectors[views], groups[views], search.ways)
+        pairs = candidate_pairs(vectors[views], groups[views], search.reach)
         pairs[:, :2] = views[pairs[:, :2]]
         scores = score_pairs(thumbnail, pairs, search)
         matched = scores >= LEAST_AGREEMENT

@@ -12,13 +12,11 @@ from sartorius_cassava_datasets.folds.similarity.arithmetic import UNIT
 from sartorius_cassava_datasets.folds.similarity.orientations import (
     COMPOSED,
     INVERSE,
-    MIRRORS,
     orient_descriptors,
 )
 from sartorius_cassava_datasets.parallel import ThreadRunner
 
 COMPARE_ALL_UP_TO = 4096
-_DIVISIONS = 24
 _SCORES_AT_ONCE = 1 << 19  # Small enough to stay in the cache.
 
 
@@ -32,6 +30,17 @@ _AMONG_FEW = _Effort(8, UNIT**2 * 45 // 100)
 _AMONG_MANY = _Effort(3, UNIT**2 * 60 // 100)
 
 
+class Reach(NamedTuple):
+    """How far a search looks."""
+
+    ways: int
+    """The orientations that are tried."""
+    divisions: int
+    """How often many images are divided into buckets."""
+    runner_up: int
+    """Among many, the least similarity for a neighbour other than the closest."""
+
+
 class Neighbours(NamedTuple):
     rows: np.ndarray
     columns: np.ndarray
@@ -42,25 +51,27 @@ def best_columns(scores: np.ndarray, count: int, least: int) -> Neighbours:
     """Each row's `count` highest scores from `least` up; the first on a tie. Changes `scores`."""
     rows = np.arange(len(scores))
     found = []
-    for _ in range(count):
+    for rank in range(count):
         columns = scores.argmax(axis=1)
         best = scores[np.arange(len(rows)), columns]
         keep = best >= least
-        rows, columns, scores = rows[keep], columns[keep], scores[keep]
+        rows, columns = rows[keep], columns[keep]
         found.append((rows, columns, best[keep]))
-        if not len(rows):
+        if not len(rows) or rank == count - 1:
             break
+        scores = scores[keep]
         scores[np.arange(len(rows)), columns] = -np.inf
     return Neighbours(*map(np.concatenate, zip(*found, strict=True)))
 
 
-def candidate_pairs(vectors: np.ndarray, groups: np.ndarray, ways: int = MIRRORS) -> np.ndarray:
+def candidate_pairs(vectors: np.ndarray, groups: np.ndarray, reach: Reach) -> np.ndarray:
     """Distinct rows of (first, second, orientation) for similar descriptors in different groups.
 
-    The orientation, one of the first `ways`, makes the second resemble the first.
+    The orientation makes the second resemble the first.
     """
     search = _compare_all if len(vectors) <= COMPARE_ALL_UP_TO else _compare_within_buckets
-    first, second, way = search(vectors, groups, ways)
+    ways = reach.ways
+    first, second, way = search(vectors, groups, reach)
     way = np.where(first < second, way, INVERSE[way])
     low, high = np.minimum(first, second), np.maximum(first, second)
     pairs, way = np.divmod(np.unique((low * len(vectors) + high) * ways + way), ways)
@@ -82,37 +93,42 @@ def _nearest(
     vectors: np.ndarray, groups: np.ndarray, others: np.ndarray, effort: _Effort
 ) -> Neighbours:
     """`others` holds the same number of views of each vector, one after another."""
-    alone = len(np.unique(groups)) == len(groups)
+    _, group, sizes = np.unique(groups, return_inverse=True, return_counts=True)
+    in_company = np.flatnonzero(sizes[group] > 1)
     found = []
     for start, scores in _products(vectors, others):
         rows = np.arange(len(scores))
-        own = (rows, start + rows) if alone else groups[start + rows, None] == groups
-        scores.reshape(len(rows), len(vectors), -1)[own] = 0
+        by_vector = scores.reshape(len(rows), len(vectors), -1)
+        by_vector[rows, start + rows] = 0
+        own_rows, own = np.nonzero(groups[start + rows, None] == groups[in_company])
+        by_vector[own_rows, in_company[own]] = 0
         best = best_columns(scores, *effort)
         found.append(best._replace(rows=best.rows + start))
     return Neighbours(*map(np.concatenate, zip(*found, strict=True)))
 
 
-def _compare_all(vectors: np.ndarray, groups: np.ndarray, ways: int) -> tuple[np.ndarray, ...]:
-    rows, columns, _ = _nearest(vectors, groups, _in_every_way(vectors, ways), _AMONG_FEW)
-    return rows, *np.divmod(columns, ways)
+def _compare_all(vectors: np.ndarray, groups: np.ndarray, reach: Reach) -> tuple[np.ndarray, ...]:
+    rows, columns, _ = _nearest(vectors, groups, _in_every_way(vectors, reach.ways), _AMONG_FEW)
+    return rows, *np.divmod(columns, reach.ways)
 
 
 def _compare_within_buckets(
-    vectors: np.ndarray, groups: np.ndarray, ways: int
+    vectors: np.ndarray, groups: np.ndarray, reach: Reach
 ) -> tuple[np.ndarray, ...]:
     """Takes time in proportion to N**1.5, and misses a rare pair of low similarity.
 
     The images are divided several times, each time among other leaders, and are compared only with
     those that chose the same leader. As leaders are images, a crowd of like images gets many.
     """
-    count = len(vectors)
+    count, ways = len(vectors), reach.ways
     closest = _AMONG_MANY._replace(neighbours=1)
     leaders = math.isqrt(count) // 2
 
     def divide(division: int) -> tuple[np.ndarray, ...]:
         found = []
-        chosen = (np.arange(leaders) * _DIVISIONS + division) * count // (leaders * _DIVISIONS)
+        chosen = (
+            (np.arange(leaders) * reach.divisions + division) * count // (leaders * reach.divisions)
+        )
         choices = _products(vectors, _in_every_way(vectors[chosen], ways))
         leader, way = np.divmod(np.concatenate([s.argmax(axis=1) for _, s in choices]), ways)
         for bucket in _buckets(leader, largest=8 * count // leaders):
@@ -123,12 +139,13 @@ def _compare_within_buckets(
             found.append(((first * count + second) * ways + between, scores))
         return tuple(map(np.concatenate, zip(*found, strict=True)))
 
-    divisions = ThreadRunner().map(divide, range(_DIVISIONS))
+    divisions = ThreadRunner().map(divide, range(reach.divisions))
     keys, scores = map(np.concatenate, zip(*divisions, strict=True))
     keys, once = np.unique(keys, return_index=True)
-    keys = keys[np.lexsort((-scores[once], keys // (ways * count)))]
-    first, rest = np.divmod(keys, ways * count)
-    best = np.arange(len(first)) - np.searchsorted(first, first) < _AMONG_MANY.neighbours
+    order = np.lexsort((-scores[once], keys // (ways * count)))
+    first, rest = np.divmod(keys[order], ways * count)
+    rank = np.arange(len(first)) - np.searchsorted(first, first)
+    best = (rank == 0) | (rank < _AMONG_MANY.neighbours) & (scores[once[order]] >= reach.runner_up)
     return first[best], *np.divmod(rest[best], ways)
 
 
