@@ -17,7 +17,8 @@ import numpy as np
 from iterstrat.ml_stratifiers import MultilabelStratifiedKFold
 from sklearn.model_selection import StratifiedGroupKFold
 
-from sartorius_cassava_datasets.folds.stratified import assign_folds, assign_folds_multilabel
+from sartorius_cassava_datasets.folds.multilabel import assign_folds_multilabel
+from sartorius_cassava_datasets.folds.stratified import assign_folds
 
 FOLDS = 5
 SEEDS = range(10)

@@ -12,10 +12,7 @@ from collections.abc import Hashable, Iterable, Sequence
 
 import numpy as np
 
-from sartorius_cassava_datasets.folds.multilabel import assign_folds_multilabel
 from sartorius_cassava_datasets.folds.shuffling import seeded_hash, shuffled_folds, shuffled_groups
-
-__all__ = ["area_classes", "assign_folds", "assign_folds_multilabel", "quantile_classes"]
 
 ClassMix = tuple[tuple[int, int], ...]
 """A group's classes, each with its number of images. Groups of one mix are interchangeable.

@@ -6,7 +6,7 @@ import pytest
 
 from benchmarks import fold_balance
 from sartorius_cassava_datasets.errors import DataError
-from sartorius_cassava_datasets.folds.stratified import assign_folds_multilabel
+from sartorius_cassava_datasets.folds.multilabel import assign_folds_multilabel
 
 
 def names(count):

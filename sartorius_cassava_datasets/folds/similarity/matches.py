@@ -16,7 +16,7 @@ from sartorius_cassava_datasets.folds.similarity.arithmetic import to_8_bits
 from sartorius_cassava_datasets.folds.similarity.near_duplicates import (
     NARROW,
     WIDE,
-    Search,
+    Method,
     Thumbnails,
     find_near_duplicates,
 )
@@ -91,8 +91,8 @@ def find_matches(
     Of several identical images, the first stands for all: the others are paired only with it. In
     the `wide` search an image of one colour matches nothing, as it has nothing to leak.
     """
-    search = WIDE if wide else NARROW
-    if any(len(value) != _length(value, search, same_field) for value in fingerprints):
+    method = WIDE if wide else NARROW
+    if any(len(value) != _length(value, method, same_field) for value in fingerprints):
         raise UsageError(f"The fingerprints must be made with {same_field=} and {wide=}.")
     position: dict[bytes, int] = {}
     matches = {}
@@ -103,7 +103,7 @@ def find_matches(
     if len(distinct) > 1:
         # BLAS's threads spin while they wait, which on busy cores is many times slower than one.
         with threadpool_limits(1, "blas"):
-            found = _search(distinct, same_field, search)
+            found = _search(distinct, same_field, method)
         for pair, (kind, score) in found.items():
             first, second = sorted(position[distinct[image]] for image in pair)
             matches[first, second] = Match(first, second, kind, score / 1000)
@@ -132,20 +132,20 @@ def find_twins(
     return [(a, b) for a in range(len(fingerprints_a)) for b in in_b.get(groups[a], ())]
 
 
-def _length(value: bytes, search: Search, same_field: bool) -> int:
+def _length(value: bytes, method: Method, same_field: bool) -> int:
     """The length of this image's fingerprint for such a search."""
-    views = search.views * THUMBNAIL.itemsize
+    views = method.views * THUMBNAIL.itemsize
     if same_field:
         return _HEADER.size + 2 * views + HEIGHT * WIDTH
-    faint = search is WIDE and is_faint(value[_HEADER.size :][: THUMBNAIL.itemsize])
+    faint = method is WIDE and is_faint(value[_HEADER.size :][: THUMBNAIL.itemsize])
     return _HEADER.size + (2 * views if faint else views)
 
 
-def thumbnails_of(fingerprints: Sequence[bytes], search: Search, skip: int = 0) -> Thumbnails:
+def thumbnails_of(fingerprints: Sequence[bytes], method: Method, skip: int = 0) -> Thumbnails:
     """The views of the grey levels; or, skipping those, the views of the contrast."""
 
     def thumbnail(number: int) -> bytes:
-        image, view = divmod(number, search.views)
+        image, view = divmod(number, method.views)
         start = _HEADER.size + (skip + view) * THUMBNAIL.itemsize
         return fingerprints[image][start : start + THUMBNAIL.itemsize]
 
@@ -153,13 +153,13 @@ def thumbnails_of(fingerprints: Sequence[bytes], search: Search, skip: int = 0) 
 
 
 def _search(
-    distinct: list[bytes], same_field: bool, search: Search
+    distinct: list[bytes], same_field: bool, method: Method
 ) -> dict[tuple[int, int], tuple[str, int]]:
-    copies = find_near_duplicates(thumbnails_of(distinct, search), len(distinct), search)
-    grey_only = _HEADER.size + search.views * THUMBNAIL.itemsize
+    copies = find_near_duplicates(thumbnails_of(distinct, method), len(distinct), method)
+    grey_only = _HEADER.size + method.views * THUMBNAIL.itemsize
     images = [image for image, value in enumerate(distinct) if len(value) > grey_only]
-    contrasts = thumbnails_of([distinct[image] for image in images], search, skip=search.views)
-    for (first, second), score in find_near_duplicates(contrasts, len(images), search).items():
+    contrasts = thumbnails_of([distinct[image] for image in images], method, skip=method.views)
+    for (first, second), score in find_near_duplicates(contrasts, len(images), method).items():
         pair = images[first], images[second]
         copies[pair] = max(score, copies.get(pair, 0))
     fields = find_same_fields([value[FIELD] for value in distinct]) if same_field else {}

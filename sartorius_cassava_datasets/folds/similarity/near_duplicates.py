@@ -20,16 +20,16 @@ from sartorius_cassava_datasets.graphs import join_groups
 from sartorius_cassava_datasets.parallel import ThreadRunner
 
 
-class Search(NamedTuple):
+class Method(NamedTuple):
     views: int
     """Thumbnails an image."""
     reach: Reach
     agreement: Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]
 
 
-NARROW = Search(1, Reach(MIRRORS, 24, 0), agreement)
+NARROW = Method(1, Reach(MIRRORS, 24, 0), agreement)
 # Four times as many comparisons give more chance likenesses, and two views give a copy two chances.
-WIDE = Search(2, Reach(MIRRORS_AND_TURNS, 16, UNIT**2 * 8 // 10), strict_agreement)
+WIDE = Method(2, Reach(MIRRORS_AND_TURNS, 16, UNIT**2 * 8 // 10), strict_agreement)
 
 LEAST_AGREEMENT = 550
 """In thousandths. Copies score about 900, and images that differ in any part about 0."""
@@ -41,20 +41,20 @@ Thumbnails = Callable[[int], bytes]
 
 
 def find_near_duplicates(
-    thumbnail: Thumbnails, count: int, search: Search
+    thumbnail: Thumbnails, count: int, method: Method
 ) -> dict[tuple[int, int], int]:
     """The matching pairs among `count` images, with their agreement in thousandths."""
     if count < 2:
         return {}
-    vectors = _describe_all(thumbnail, count * search.views)
-    owners = np.arange(count).repeat(search.views)
+    vectors = _describe_all(thumbnail, count * method.views)
+    owners = np.arange(count).repeat(method.views)
     views = np.flatnonzero(vectors.any(axis=1))
     groups = owners
     found: dict[tuple[int, int], int] = {}
     while len(np.unique(groups[views])) > 1:
-        pairs = candidate_pairs(vectors[views], groups[views], search.reach)
+        pairs = candidate_pairs(vectors[views], groups[views], method.reach)
         pairs[:, :2] = views[pairs[:, :2]]
-        scores = score_pairs(thumbnail, pairs, search)
+        scores = score_pairs(thumbnail, pairs, method)
         matched = scores >= LEAST_AGREEMENT
         if not matched.any():
             break
@@ -74,7 +74,7 @@ def _describe_all(thumbnail: Thumbnails, count: int) -> np.ndarray:
     return np.concatenate(list(vectors))
 
 
-def score_pairs(thumbnail: Thumbnails, pairs: np.ndarray, search: Search) -> np.ndarray:
+def score_pairs(thumbnail: Thumbnails, pairs: np.ndarray, method: Method) -> np.ndarray:
     """The agreement of each row of (first, second, orientation)."""
 
     def score_batch(start: int) -> np.ndarray:
@@ -82,7 +82,7 @@ def score_pairs(thumbnail: Thumbnails, pairs: np.ndarray, search: Search) -> np.
         records = [unpack(map(thumbnail, side.tolist())) for side in (firsts, seconds)]
         first, second = map(grey_levels, records)
         noise = np.maximum(records[0]["noise"], records[1]["noise"])
-        return search.agreement(first, orient(second, orientations), noise)
+        return method.agreement(first, orient(second, orientations), noise)
 
     scores = ThreadRunner().map(score_batch, range(0, len(pairs), _BATCH))
     return np.concatenate([np.zeros(0, np.int32), *scores])
