@@ -62,7 +62,7 @@ class View(Protocol):
 class Kind(abc.ABC):
     """One target of one dataset. Its methods refuse a value with a ValueError that holds a clause.
 
-    Only `batch` may import TensorFlow.
+    Only `batch` and `even_weight` may import TensorFlow.
     """
 
     NAME: ClassVar[str]
@@ -72,6 +72,8 @@ class Kind(abc.ABC):
     """How the folds balance what `stratum` gives."""
     PADDING: ClassVar[Mapping[str, int]] = {}
     """The batch keys whose padding is not 0."""
+    WEIGHS: ClassVar[bool] = False
+    """Whether it has an `even_weight`."""
 
     feature: str
     features: Mapping[str, Any] = dataclasses.field(repr=False)
@@ -85,6 +87,11 @@ class Kind(abc.ABC):
         cls, features: Mapping[str, Any], masks: Sequence[str], named: Sequence[str]
     ) -> list[str]:
         """The features of this kind. `named` has the supervised target, then `STRATIFY`."""
+
+    def names_of(self, count: int) -> tuple[str, ...]:
+        """The names of `count` classes: the builder's, or else their numbers."""
+        classes = self.traits.classes
+        return tuple(classes if len(classes) == count else map(str, range(count)))
 
     # Storing
 
@@ -118,7 +125,7 @@ class Kind(abc.ABC):
         """What the folds balance."""
 
     def facts(self, example: Example) -> Any:
-        """What `summarise` needs to know of one complete example."""
+        """What `summarise` needs to know of one complete example that has truth."""
         return None
 
     def summarise(self, facts: Sequence[Any]) -> dict[str, Any]:
@@ -147,6 +154,10 @@ class Kind(abc.ABC):
     def supervised(self, batch: Example, target: str) -> Any:
         """What `as_supervised` yields beside the images."""
         return batch[target]
+
+    def even_weight(self, record: Example) -> Any:
+        """A record's weight under `balance="weights"`. Its mean over the labelled images is 1."""
+        raise NotImplementedError
 
     # Drawing
 

@@ -14,9 +14,11 @@ from sartorius_cassava_datasets.errors import DataError
 from sartorius_cassava_datasets.kinds.base import Kind, Traits
 from sartorius_cassava_datasets.kinds.instances.kind import Instances
 from sartorius_cassava_datasets.kinds.label import Label
+from sartorius_cassava_datasets.kinds.labels import Labels
 from sartorius_cassava_datasets.kinds.mask import Mask
+from sartorius_cassava_datasets.kinds.value import Value
 
-KINDS: dict[str, type[Kind]] = {kind.NAME: kind for kind in (Instances, Mask, Label)}
+KINDS: dict[str, type[Kind]] = {kind.NAME: kind for kind in (Instances, Mask, Label, Labels, Value)}
 """Where `supervised_keys` does not say, the first of these that a dataset has is its target."""
 
 _MASK_NAMES = ("mask", "class_map", "instance_map")

@@ -72,6 +72,8 @@ def read_sample(prepared: Prepared, index: int, side: int) -> Sample:
         return _imported_sample(prepared, index, side)
     values = prepared.read(index, [kind.drawn_feature for kind in schema.kinds])
     captions = [kind.caption(values[kind.drawn_feature]) for kind in schema.kinds]
+    if not prepared.has_truth(row) and not schema.label:
+        captions = []  # A blank target would read as "No label".
     caption = "\n".join([*filter(None, captions), f"{row.image_id} ({row.split})"])
     sample = Sample(read_picture(prepared, index, side), caption)
     if schema.spatial is None or not prepared.has_truth(row):

@@ -130,8 +130,9 @@ def _summarise(
         "with_truth": sorted(splits - {e[SPLIT] for e in examples if not e[HAS_TRUTH]}),
         "image_formats": sorted({"jpeg" if receipt.is_jpeg else "png" for receipt in receipts}),
     }
+    labelled = [receipt for e, receipt in zip(examples, receipts, strict=True) if e[HAS_TRUTH]]
     for number, kind in enumerate(schema.kinds):
-        summary |= kind.summarise([receipt.facts[number] for receipt in receipts])
+        summary |= kind.summarise([receipt.facts[number] for receipt in labelled])
     return summary
 
 
