@@ -27,9 +27,11 @@ class Method(NamedTuple):
     agreement: Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]
 
 
-NARROW = Method(1, Reach(MIRRORS, 24, 0), agreement)
+NARROW = Method(1, Reach(MIRRORS, cost=1, divisions=24, runner_up=0), agreement)
 # Four times as many comparisons give more chance likenesses, and two views give a copy two chances.
-WIDE = Method(2, Reach(MIRRORS_AND_TURNS, 16, UNIT**2 * 8 // 10), strict_agreement)
+WIDE = Method(
+    2, Reach(MIRRORS_AND_TURNS, cost=4, divisions=16, runner_up=UNIT**2 * 8 // 10), strict_agreement
+)
 
 LEAST_AGREEMENT = 550
 """In thousandths. Copies score about 900, and images that differ in any part about 0."""

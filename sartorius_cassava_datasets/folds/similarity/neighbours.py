@@ -35,10 +35,12 @@ class Reach(NamedTuple):
 
     ways: int
     """The orientations that are tried."""
+    cost: int
+    """Of comparing two images, against the narrow search. Fewer are then all compared."""
     divisions: int
     """How often many images are divided into buckets."""
     runner_up: int
-    """Among many, the least similarity for a neighbour other than the closest."""
+    """The least similarity for a neighbour other than the closest."""
 
 
 class Neighbours(NamedTuple):
@@ -69,8 +71,9 @@ def candidate_pairs(vectors: np.ndarray, groups: np.ndarray, reach: Reach) -> np
 
     The orientation makes the second resemble the first.
     """
-    search = _compare_all if len(vectors) <= COMPARE_ALL_UP_TO else _compare_within_buckets
     ways = reach.ways
+    few = len(vectors) <= COMPARE_ALL_UP_TO // reach.cost
+    search = _compare_all if few else _compare_within_buckets
     first, second, way = search(vectors, groups, reach)
     way = np.where(first < second, way, INVERSE[way])
     low, high = np.minimum(first, second), np.maximum(first, second)
@@ -108,8 +111,11 @@ def _nearest(
 
 
 def _compare_all(vectors: np.ndarray, groups: np.ndarray, reach: Reach) -> tuple[np.ndarray, ...]:
-    rows, columns, _ = _nearest(vectors, groups, _in_every_way(vectors, reach.ways), _AMONG_FEW)
-    return rows, *np.divmod(columns, reach.ways)
+    others = _in_every_way(vectors, reach.ways)
+    rows, columns, scores = _nearest(vectors, groups, others, _AMONG_FEW)
+    best = scores >= reach.runner_up
+    best[np.unique(rows, return_index=True)[1]] = True
+    return rows[best], *np.divmod(columns[best], reach.ways)
 
 
 def _compare_within_buckets(
