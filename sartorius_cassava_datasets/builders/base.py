@@ -20,9 +20,10 @@ from sartorius_cassava_datasets.errors import DataError, Fault, SourceNotFound, 
 from sartorius_cassava_datasets.formats.paths import PathLike, to_path
 from sartorius_cassava_datasets.kinds.base import Traits
 from sartorius_cassava_datasets.parallel import ThreadRunner
+from sartorius_cassava_datasets.sources.files import FolderSource
 from sartorius_cassava_datasets.sources.problems import Problems
 from sartorius_cassava_datasets.store import layout
-from sartorius_cassava_datasets.store.configs import Config
+from sartorius_cassava_datasets.store.configs import TEST, Config
 from sartorius_cassava_datasets.store.data_source import tfds_data_sources
 from sartorius_cassava_datasets.store.manifest import read_manifest
 from sartorius_cassava_datasets.store.prepared import Prepared, check_shards_present, warn_of_trial
@@ -241,25 +242,39 @@ class ImageBuilder(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # 
             ),
         )
 
-    def _list_examples(self, source: PathLike | None, config: Any, download_dir: Any) -> Listing:
+    def list_test_images(self, source: PathLike | None) -> Listing:
+        """Runs the test generator alone, on `source` or on what lies in the usual places."""
+        config = tfds.download.DownloadConfig() if source else None
+        return self._list_examples(source, config, None, TEST)
+
+    def _list_examples(
+        self, source: PathLike | None, config: Any, download_dir: Any, only: str | None = None
+    ) -> Listing:
+        """Without a `DownloadConfig`, nothing is downloaded or unpacked."""
+
+        def make_manager() -> Any:
+            if config is None:
+                raise SourceNotFound(f"{self.name} would have to be downloaded.")
+            return tfds_internals.download_manager(self, download_dir, config)
+
         place = to_path(source or tfds_internals.manual_dir(self._data_root, download_dir))
         self.problems = Problems(os.fspath(place) if source else self.name)
-        downloads = Downloads(
-            functools.partial(tfds_internals.download_manager, self, download_dir, config),
-            functools.partial(self._as_manual_dir, place, source is not None),
-        )
+        downloads = Downloads(make_manager, place, source is not None, only, self._as_manual_dir)
         generators = tfds_internals.split_generators(self, downloads)
-        return list_examples(generators, self.definition.schema, self.problems)
+        return list_examples(generators, self.definition.schema, self.problems, only)
 
-    def _as_manual_dir(self, place: epath.Path, given: bool, downloads: Downloads) -> epath.Path:
+    def _as_manual_dir(self, downloads: Downloads) -> epath.Path:
         """What generators get as `dl_manager.manual_dir`. A zip is unpacked first."""
+        place = downloads.place
         if not place.exists() or (place.is_dir() and not any(place.iterdir())):
             raise SourceNotFound(
                 f"Found nothing to build {self.name} from in {place}. Pass the download to "
                 '`scd build` as --source PATH, or to tfds.load as builder_kwargs={"source": PATH}. '
                 f"{' '.join((self.MANUAL_DOWNLOAD_INSTRUCTIONS or '').split())}"
             )
-        return place if place.is_dir() else downloads.extract(place)
+        folder = place if place.is_dir() else downloads.extract(place)
+        self.problems.source = FolderSource(os.fspath(folder))
+        return folder
 
     def is_prepared(self) -> bool:
         """Raises DataError if the data is there, but from another source or other settings."""

@@ -12,9 +12,18 @@ from etils import epath
 class Downloads:
     """TFDS's `DownloadManager`, made only when it is used: making one creates folders."""
 
-    def __init__(self, make: Callable[[], Any], manual_dir: Callable[[Downloads], Any]) -> None:
+    def __init__(
+        self,
+        make: Callable[[], Any],
+        place: epath.Path,
+        is_given: bool,
+        only_split: str | None,
+        find_manual_dir: Callable[[Downloads], epath.Path],
+    ) -> None:
+        """`place` is the source if that `is_given`, and else TFDS's default `manual_dir`."""
         self._make = functools.cache(make)
-        self._find_manual_dir = manual_dir
+        self.place, self.is_given, self.only_split = place, is_given, only_split
+        self._find_manual_dir = find_manual_dir
 
     @functools.cached_property
     def manual_dir(self) -> epath.Path:

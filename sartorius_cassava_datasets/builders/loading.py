@@ -60,7 +60,7 @@ def build(
     beam = None if beam_options is None else list(beam_options)
     folders, groups = [], collections.defaultdict(list)
     for name in wanted:
-        builder = _builder(name, data_dir, **options)
+        builder = make_builder(name, data_dir, **options)
         folders.append(builder.data_path)
         if str(builder.version) == str(builder.VERSION):
             groups[builder.name, builder.data_dir_root].append(builder)
@@ -86,7 +86,7 @@ def builder_class(name: str, data_dir: PathLike | None) -> type[ImageBuilder] | 
     return tfds_internals.our_builders().get(name)
 
 
-def _builder(name: DatasetName, data_dir: PathLike | None, **options: Any) -> ImageBuilder:
+def make_builder(name: DatasetName, data_dir: PathLike | None, **options: Any) -> ImageBuilder:
     if found := builder_class(name.name, data_dir):
         return found(config=name.config_name, version=name.version, data_dir=data_dir, **options)
     if (data_root(data_dir, name.name) / name.name).is_dir():
@@ -105,7 +105,7 @@ def open_dataset(name: str, data_dir: PathLike | None = None) -> Prepared:
         prepared = open_prepared(name, data_dir)
         check_shards_present(prepared.path, prepared.manifest)
         return prepared
-    builder = _builder(parsed, data_dir)
+    builder = make_builder(parsed, data_dir)
     if not builder.is_prepared():
         builder.download_and_prepare()
     return builder.prepared

@@ -29,7 +29,8 @@ def command(data_dir: DataDir = None, as_json: Json = False) -> None:
     print("Datasets and their resolutions, the default first:")
     for name, builder in builders.items():
         print(f"  {name:{width}}  {' '.join(builder.RESOLUTIONS)}")
-    print("A config is <resolution>[_raw][_fold<k>], as in 256px_fold0. Any <N>px works.")
+    print("A config is <resolution>[_tile<N>][_raw][_fold<k>], as in 256px_fold0.")
+    print("Any of <N>px, <H>x<W>px, max<N>px and <S>um is a resolution, listed or not.")
     print(f"\nPrepared in {root}:" if prepared else f"\nNothing is prepared in {root}.")
     for _, manifest in prepared:
         print(f"  {describe(manifest)}")

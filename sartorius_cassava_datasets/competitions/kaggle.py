@@ -13,6 +13,7 @@ from sartorius_cassava_datasets.builders.base import ImageBuilder
 from sartorius_cassava_datasets.builders.downloads import Downloads
 from sartorius_cassava_datasets.competitions import locating
 from sartorius_cassava_datasets.competitions.locating import Competition
+from sartorius_cassava_datasets.errors import SourceNotFound
 from sartorius_cassava_datasets.sources.download import Download
 
 FIRST_RELEASE = "First release: five stratified folds that keep related images together."
@@ -30,7 +31,7 @@ class KaggleBuilder(ImageBuilder, skip_registration=True):  # type: ignore[call-
     """Its source may be the download's folder or zip, or any folder that holds them."""
 
     COMPETITION: ClassVar[Competition]
-    _source_is_given = False
+    _source_is_given = _test_only = False
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         if "COMPETITION" in vars(cls):
@@ -41,17 +42,25 @@ class KaggleBuilder(ImageBuilder, skip_registration=True):  # type: ignore[call-
             )
         super().__init_subclass__(**kwargs)
 
-    def _as_manual_dir(self, place: epath.Path, given: bool, downloads: Downloads) -> epath.Path:
+    def _as_manual_dir(self, downloads: Downloads) -> epath.Path:
         """Zips are read in place, and a missing folder leaves Kaggle's own to be searched."""
-        self._source_is_given = given
-        return place
+        self._source_is_given, self._test_only = downloads.is_given, downloads.only_split == "test"
+        return downloads.place
 
     def open_download(self, manual_dir: epath.Path) -> Download:
         builders = tfds_internals.our_builders().values()
         known = [builder.COMPETITION for builder in builders if issubclass(builder, KaggleBuilder)]
         given = self._source_is_given
         places = [manual_dir] if given else [manual_dir, locating.KAGGLE_INPUT]
-        source = locating.search_sources(self.COMPETITION, known, places, given=given)
+        try:
+            source = locating.search_sources(self.COMPETITION, known, places, given=given)
+        except SourceNotFound:
+            if not (
+                self._test_only
+                and (found := locating.test_images_alone(self.COMPETITION, places, given=given))
+            ):
+                raise
+            source = found
         return Download(source, self.problems)
 
     def competition_info(self, features: Mapping[str, Any], **arguments: Any) -> Any:

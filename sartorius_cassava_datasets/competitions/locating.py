@@ -71,6 +71,20 @@ def search_sources(
     raise SourceNotFound(_not_found(competition, places, others))
 
 
+def test_images_alone(
+    competition: Competition, places: Sequence[PathLike], *, given: bool
+) -> Source | None:
+    """Opens a download without its training files. Only a given one may have any name."""
+    folders = re.findall(r"\b(test\w*)/", " ".join(competition.expected_files))
+    for place in map(to_path, places):
+        named = [place / competition.slug, place / "competitions" / competition.slug]
+        for path in filter(lambda path: path.exists(), [*named, *[place] * given]):
+            source = FolderSource(os.fspath(path)) if path.is_dir() else ZipSource(os.fspath(path))
+            if any(source.files(folder) for folder in folders):
+                return source
+    return None
+
+
 def _candidates(
     place: epath.Path,
     competition: Competition,

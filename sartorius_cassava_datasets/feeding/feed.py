@@ -72,8 +72,8 @@ def make_feed(prepared: Prepared, options: Preprocess | None, *, training: bool)
     ]
 
     sizes = collections.Counter((row.height, row.width) for row in prepared.examples)
-    if config.size is not None:
-        sizes = collections.Counter([(config.size, config.size)])
+    if config.fixed_size:
+        sizes = collections.Counter([config.fixed_size])
     # Taken from the whole dataset, so that every split and every host agrees.
     size = max(sizes, key=lambda size: (sizes[size], size))
     if options.image_size is not None:

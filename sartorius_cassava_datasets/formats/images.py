@@ -114,6 +114,16 @@ def load_mask(data: bytes) -> np.ndarray:
     return mask if orientation is None or image.format == "TIFF" else _turn(mask, orientation)
 
 
+def upright_size(data: bytes) -> tuple[int, int] | None:
+    """The (height, width) that `load_image` gives, if the header alone can tell."""
+    try:
+        image = Image.open(io.BytesIO(data), formats=("JPEG", "PNG", "TIFF"))
+        turnable = b"eXIf" in data if image.format == "PNG" else image.getexif().get(274, 1) != 1
+    except (ValueError, Image.DecompressionBombError, *_PILLOW_ERRORS):
+        return None
+    return None if turnable else (image.height, image.width)
+
+
 def decode_stored(data: bytes, channels: int) -> np.ndarray:
     """Decodes a JPEG or PNG from a prepared record, keeping 16-bit values as they are."""
     if data.startswith(jpeg.SIGNATURE) and jpeg.is_common(data):

@@ -54,6 +54,10 @@ def resize_mask(mask: np.ndarray, height: int, width: int) -> np.ndarray:
     """Gives each new pixel the value under its centre. Integers decide, so ties never vary."""
     if mask.shape[:2] == (height, width):
         return mask
-    rows = (2 * np.arange(height) + 1) * mask.shape[0] // (2 * height)
-    columns = (2 * np.arange(width) + 1) * mask.shape[1] // (2 * width)
+    rows, columns = centres(height, mask.shape[0]), centres(width, mask.shape[1])
     return mask[rows].take(columns, axis=1)
+
+
+def centres(count: int, length: int) -> np.ndarray:
+    """The pixels, of `length`, that lie under the centres of `count` equal parts."""
+    return (2 * np.arange(count) + 1) * length // (2 * count)

@@ -4,16 +4,16 @@ from __future__ import annotations
 
 import abc
 import dataclasses
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any, ClassVar, Literal, Protocol
 
 import numpy as np
 
 from sartorius_cassava_datasets.formats import rle
+from sartorius_cassava_datasets.geometry.placement import Size, Window
 from sartorius_cassava_datasets.kinds.auditing import Audit
 
 Example = dict[str, Any]
-Size = tuple[int, int]
 
 ORIGINAL = "original/"
 """Before a mask's name: the key under which that mask is read at its original size."""
@@ -119,6 +119,17 @@ class Kind(abc.ABC):
     def keeps_original(self) -> bool:
         """Whether a resized record must also hold this mask at its original size."""
         return False
+
+    @property
+    def cut_features(self) -> tuple[str, ...]:
+        """The features, beside masks, that a tile holds in its own coordinates."""
+        return ()
+
+    def cut(
+        self, example: Example, scaled: Size, windows: Sequence[Window], side: int
+    ) -> Iterator[Example]:
+        """The values of `cut_features` in each tile of the image scaled to `scaled`."""
+        return iter([{}] * len(windows))
 
     @abc.abstractmethod
     def stratum(self, example: Example, size: Size) -> Any:

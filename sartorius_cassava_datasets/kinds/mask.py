@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from sartorius_cassava_datasets.formats import rle
+from sartorius_cassava_datasets.geometry.placement import Window, cut_tile
+from sartorius_cassava_datasets.geometry.resizing import resize_mask
 from sartorius_cassava_datasets.kinds import arrays
 from sartorius_cassava_datasets.kinds.auditing import Audit, Measure, Suspect
 from sartorius_cassava_datasets.kinds.base import ORIGINAL, Example, Kind, Size, View
@@ -75,6 +77,17 @@ class Mask(Kind):
     @property
     def keeps_original(self) -> bool:
         return not self.has_runs
+
+    @property
+    def cut_features(self) -> tuple[str, ...]:
+        return ("runs",) * self.has_runs
+
+    def cut(
+        self, example: Example, scaled: Size, windows: Sequence[Window], side: int
+    ) -> Iterator[Example]:
+        mask = resize_mask(example["mask"], *scaled)
+        for window in windows:
+            yield {"runs": rle.encode(cut_tile(mask, window, side)[..., 0], self.traits.order)}
 
     def stratum(self, example: Example, size: Size) -> float:
         return np.count_nonzero(example[self.feature]) / example[self.feature].size

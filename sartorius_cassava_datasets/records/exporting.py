@@ -131,7 +131,7 @@ def _outline(name: str, data_dir: PathLike | None) -> tuple[set[str], list[str]]
 
 def _example(layout: Layout, name: str, resolutions: list[str]) -> str:
     fold = 0 if layout.files == "four" else None
-    return f"{name}/{layout.nearest_config(Config(None, fold=fold), resolutions).name}"
+    return f"{name}/{layout.nearest_config(Config(fold=fold), resolutions).name}"
 
 
 def _size_words(layout: Layout) -> str:

@@ -11,6 +11,7 @@ import numpy as np
 
 from sartorius_cassava_datasets.formats.jpeg import SIGNATURE, encode_jpeg
 from sartorius_cassava_datasets.formats.serialized_tensors import serialize_tensor
+from sartorius_cassava_datasets.geometry.placement import Resolution
 from sartorius_cassava_datasets.kinds.instances.runs import instance_masks
 from sartorius_cassava_datasets.store.configs import Config
 from sartorius_cassava_datasets.store.manifest import ExampleRow
@@ -56,7 +57,7 @@ class Layout:
             squares = (Config.parse(name).size for name in resolutions)
             size = config.size or next(filter(None, squares), 512)
         raw = config.raw and size == config.size and not self.needs_jpeg_bytes
-        return Config(size, raw, config.fold)
+        return Config(Resolution((size, size) if size else None), raw, config.fold)
 
     def name_pattern(self, dataset: str, splits: Collection[str]) -> re.Pattern[str]:
         """Matches the names that this layout gives to these splits, whatever their sizes."""

@@ -77,7 +77,7 @@ def _check_annotations(prepared: Prepared, audit: Audit | None) -> Json:
         measure.name: {name: [] for name in schema_of(prepared).class_names or [""]}
         for measure in audit.measures
     }
-    resized = prepared.config is not None and prepared.config.size is not None
+    resized = prepared.config is not None and prepared.config.is_scaled
     keys = ["original_size", *audit.keys, *(audit.resized_keys if resized else ())]
     suspects = []
     labelled = [row for row in prepared.examples if fold_of(row.split) >= 0]

@@ -28,7 +28,7 @@ class Download:
         self.problems = problems
         self._paths: set[str] = set()
         self._ids: set[tuple[str, str]] = set()
-        problems.place = source.describe()
+        problems.place, problems.source = source.describe(), source
 
     def table(self, name: str, columns: Sequence[Column]) -> Table:
         file = self.source.describe(name)

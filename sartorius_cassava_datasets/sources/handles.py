@@ -9,7 +9,7 @@ import io
 import os
 import tempfile
 import threading
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -94,6 +94,18 @@ def handles_of(example: Mapping[str, Any]) -> Iterator[Handle]:
             yield value
         elif isinstance(value, Deferred):
             yield from value.files
+
+
+def joined_digest(digests: Sequence[str]) -> str:
+    return digests[0] if len(digests) == 1 else file_digest(";".join(digests).encode())
+
+
+def stamp_of(example: Mapping[str, Any]) -> str:
+    """Text that is quick to get, and changes whenever one of the example's files may have."""
+    try:
+        return joined_digest([handle.stamp() for handle in handles_of(example)])
+    except OSError:
+        return ""
 
 
 class Spool:

@@ -1,43 +1,70 @@
-"""Config names: `<resolution>[_raw][_fold<k>]`."""
+"""Config names: `<resolution>[_tile<N>][_raw][_fold<k>]`."""
 
 from __future__ import annotations
 
 import dataclasses
 import re
+from decimal import Decimal
 
 from sartorius_cassava_datasets.errors import UsageError
+from sartorius_cassava_datasets.geometry.placement import Resolution, Size
 
 MAX_SIZE = 8192
 TRAIN, HOLDOUT, TEST, UNLABELED = "train", "holdout", "test", "unlabeled"
 
-_NAME = re.compile(r"(?:original|([1-9][0-9]*)px)(_raw)?(?:_fold(0|[1-9][0-9]*))?")
+_NAME = re.compile(
+    r"(?:original|(?:(?P<height>{0})x)?(?P<width>{0})px|max(?P<longest>{0})px"
+    r"|(?P<micrometres>(?=[0.]*[1-9])[0-9]{{1,6}}(?:\.[0-9]{{1,6}})?)um)"
+    r"(?:_tile(?P<tile>{0}))?(?P<raw>_raw)?(?:_fold(?P<fold>0|{0}))?".format("[1-9][0-9]{0,17}")
+)
 
 
 @dataclasses.dataclass(frozen=True)
 class Config:
-    size: int | None
-    """The side of the stored square, or None for the original size."""
+    resolution: Resolution = dataclasses.field(default_factory=Resolution)
     raw: bool = False
     fold: int | None = None
+    tile: int | None = None
+    """The side of a record, where each holds a square part of its scaled image."""
 
     @classmethod
     def parse(cls, name: str) -> Config:
         match = _NAME.fullmatch(name)
         if not match:
             raise UsageError(
-                f"{name!r} is not a valid config. A config is 'original' or '<N>px', then "
-                f"optionally '_raw',"
-                " then optionally '_fold<k>', as in '256px_fold0'."
+                f"{name!r} is not a valid config. A config is 'original', '<N>px', '<H>x<W>px', "
+                "'max<N>px' or '<S>um'; then optionally '_tile<N>', '_raw' and '_fold<k>', in this "
+                "order, as in '256px_fold0'."
             )
-        size, raw, fold = match.groups()
-        if size and int(size) > MAX_SIZE:
+        height, width, longest, tile, fold = (
+            None if match[part] is None else int(match[part])
+            for part in ("height", "width", "longest", "tile", "fold")
+        )
+        if max(side or 0 for side in (height, width, longest, tile)) > MAX_SIZE:
             raise UsageError(f"{name!r} is too large: the limit is {MAX_SIZE}px.")
-        return cls(int(size) if size else None, bool(raw), int(fold) if fold else None)
+        size = (height or width, width) if width else None
+        micrometres = Decimal(match["micrometres"]) if match["micrometres"] else None
+        return cls(Resolution(size, longest, micrometres), bool(match["raw"]), fold, tile)
+
+    @property
+    def fixed_size(self) -> Size | None:
+        """The (height, width) of every record, where the name alone tells it."""
+        return (self.tile, self.tile) if self.tile else self.resolution.size
+
+    @property
+    def size(self) -> int | None:
+        """The side of a whole square image; None for any other geometry."""
+        size = self.resolution.size
+        return size[0] if size and size[0] == size[1] and not self.tile else None
+
+    @property
+    def is_scaled(self) -> bool:
+        return self.resolution != Resolution()
 
     @property
     def stored(self) -> str:
         """The name of the config whose shards this one reads."""
-        return ("original" if self.size is None else f"{self.size}px") + "_raw" * self.raw
+        return self.resolution.name + f"_tile{self.tile}" * bool(self.tile) + "_raw" * self.raw
 
     @property
     def name(self) -> str:
@@ -45,7 +72,7 @@ class Config:
 
     @property
     def description(self) -> str:
-        size = "their original size" if self.size is None else f"{self.size} x {self.size}"
+        size = self.resolution.description + f", in tiles of {self.tile}" * bool(self.tile)
         storage = ", uncompressed" if self.raw else ""
         splits = "a split for each fold" if self.fold is None else f"fold {self.fold} validates"
         return f"Images at {size}{storage}; {splits}."

@@ -9,6 +9,7 @@ from typing import Any
 import tensorflow_datasets as tfds
 
 from sartorius_cassava_datasets.errors import UsageError
+from sartorius_cassava_datasets.store.decoding import decode_record
 from sartorius_cassava_datasets.store.prepared import Prepared
 
 
@@ -30,25 +31,25 @@ class DataSource(Sequence[Any]):
         """
         self._prepared = prepared
         self._split = str(split)
-        self._indexes = [row.index for row in prepared.rows(split)]
+        self._records = prepared.records_of(split)
         self._encoded = tuple(encoded)
         self._decoded = [key for key in keys or prepared.features.keys() if key not in encoded]
         self._serialized = serialized
 
     def __len__(self) -> int:
-        return len(self._indexes)
+        return len(self._records)
 
     def __getitem__(self, position: Any) -> Any:
         if isinstance(position, slice):
             return [self[number] for number in range(len(self))[position]]
         if not -len(self) <= operator.index(position) < len(self):
             raise IndexError(f"{position} is out of range: the split has {len(self)} examples")
-        index = self._indexes[position]
+        record, features = self._prepared.record(*self._records[position]), self._prepared.features
         if self._serialized:
-            return self._prepared.record(index)
-        example = self._prepared.read(index, self._decoded)
+            return record
+        example = decode_record(record, features, self._decoded)
         if self._encoded:
-            example |= self._prepared.read(index, self._encoded, decode=False)
+            example |= decode_record(record, features, self._encoded, decode=False)
         return example
 
     def __repr__(self) -> str:

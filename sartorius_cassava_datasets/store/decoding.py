@@ -6,7 +6,7 @@ TFDS's own NumPy decoder needs OpenCV for 16-bit images, and copies every buffer
 from __future__ import annotations
 
 import zlib
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,7 @@ import tensorflow_datasets as tfds
 from sartorius_cassava_datasets.errors import UsageError
 from sartorius_cassava_datasets.formats.examples import Example
 from sartorius_cassava_datasets.formats.images import decode_stored
+from sartorius_cassava_datasets.geometry.placement import join_tiles, tile_windows
 from sartorius_cassava_datasets.kinds.base import ORIGINAL, Size
 
 
@@ -38,6 +39,25 @@ def decode_original(record: bytes, features: Any, key: str, size: Size) -> np.nd
         zlib.decompress(stored[key].bytes_list.value[0]), features[name].np_dtype
     )
     return pixels.reshape(*size, -1)
+
+
+def decode_tiles(
+    records: Callable[[int], bytes],
+    features: Any,
+    keys: Collection[str],
+    masks: Collection[str],
+    size: Size,
+) -> dict[str, Any]:
+    """A tiled image as if it were one record: pictures joined to `size`, and runs as they were."""
+    first = Example.FromString(records(0)).features.feature
+    pictures = [key for key in keys if key == "image" or key in masks]
+    count = len(tile_windows(size, features["image"].shape[0])) if pictures else 0
+    tiles = [decode_record(records(tile), features, pictures) for tile in range(count)]
+    whole = {key: join_tiles([tile[key] for tile in tiles], size) for key in pictures}
+    for key in set(keys) - {"window", *pictures}:
+        uncut = any(f"{name}/".startswith(f"{ORIGINAL}{key}/") for name in first)
+        whole[key] = _decode(first, ORIGINAL * uncut + key, features[key], True)
+    return whole
 
 
 def _decode_with_tfds(stored: Any, key: str, feature: Any) -> Any:

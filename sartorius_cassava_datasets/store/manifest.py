@@ -20,6 +20,7 @@ MANIFEST = "manifest.json"
 RECORDS = "records.json"
 SOURCE = "source.json"
 EXAMPLES = "examples.csv"
+GEOMETRY = "geometry.json"
 CARD = "README.md"
 
 FORMAT = 1

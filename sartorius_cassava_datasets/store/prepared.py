@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import dataclasses
 import functools
 import hashlib
@@ -18,12 +19,14 @@ from sartorius_cassava_datasets import tfds_internals
 from sartorius_cassava_datasets.errors import DataError, UsageError, warn
 from sartorius_cassava_datasets.formats import tfrecord
 from sartorius_cassava_datasets.formats.paths import PathLike
+from sartorius_cassava_datasets.geometry.placement import Size
 from sartorius_cassava_datasets.kinds.base import ORIGINAL, Example, Kind, Traits
 from sartorius_cassava_datasets.kinds.schema import Schema
 from sartorius_cassava_datasets.store.configs import Config, fold_of
-from sartorius_cassava_datasets.store.decoding import decode_original, decode_record
+from sartorius_cassava_datasets.store.decoding import decode_original, decode_record, decode_tiles
 from sartorius_cassava_datasets.store.layout import find_prepared, known_builder
 from sartorius_cassava_datasets.store.manifest import (
+    GEOMETRY,
     RECORDS,
     ExampleRow,
     Manifest,
@@ -122,7 +125,7 @@ class Prepared:
 
     @functools.cached_property
     def view(self) -> dict[str, list[str]]:
-        return (self.config or Config(None)).view(list(self.manifest.splits))
+        return (self.config or Config()).view(list(self.manifest.splits))
 
     @functools.cached_property
     def splits(self) -> dict[str, tuple[Shard, ...]]:
@@ -133,7 +136,11 @@ class Prepared:
         }
 
     def rows(self, split: Any) -> list[ExampleRow]:
-        """The examples of any TFDS split expression, in the order of their records."""
+        """The example of each record in any TFDS split expression. A tiled image repeats."""
+        return [self.examples[index] for index, _ in self.records_of(split)]
+
+    def records_of(self, split: Any) -> list[tuple[int, int]]:
+        """The index and the tile of each record, in their order. An untiled image is its tile 0."""
         try:
             splits = tfds_internals.split_dict(self.manifest, self.path, self.view)
             instructions = splits[split].file_instructions
@@ -144,20 +151,45 @@ class Prepared:
                 f"{self.full_name} has no split {str(split)!r}. Its splits are "
                 f"{', '.join(self.splits)}.{hint}"
             ) from error
-        rows = []
+        records = []
         for part in instructions:
-            indexes = self.shards[os.path.basename(part.filename)].indexes[part.skip :]
-            rows += [self.examples[i] for i in (indexes if part.take < 0 else indexes[: part.take])]
-        return rows
+            own = self._records[os.path.basename(part.filename)][part.skip :]
+            records += own if part.take < 0 else own[: part.take]
+        return records
 
     @functools.cached_property
-    def _places(self) -> dict[int, tuple[Shard, int]]:
-        shards = self.shards.values()
-        return {i: (shard, number) for shard in shards for number, i in enumerate(shard.indexes)}
+    def _records(self) -> dict[str, list[tuple[int, int]]]:
+        tiles: dict[int, Any] = collections.defaultdict(itertools.count)
+        return {name: [(i, next(tiles[i])) for i in s.indexes] for name, s in self.shards.items()}
 
-    def record(self, index: int) -> bytes:
+    @functools.cached_property
+    def _places(self) -> dict[tuple[int, int], tuple[Shard, int]]:
+        files = self._records.items()
+        return {key: (self.shards[name], n) for name, keys in files for n, key in enumerate(keys)}
+
+    @functools.cached_property
+    def _geometry(self) -> dict[str, Any]:
+        if GEOMETRY not in self.manifest.files:
+            return {}
+        data = (self.path / GEOMETRY).read_bytes() if (self.path / GEOMETRY).exists() else b""
+        if hashlib.sha256(data).hexdigest() != self.manifest.files[GEOMETRY]:
+            raise _differs(self.path / GEOMETRY)
+        return json.loads(data)
+
+    def stored_size(self, row: ExampleRow) -> Size:
+        """The size of the whole scaled image, before any cutting into tiles."""
+        if self._geometry:
+            return tuple(self._geometry["sizes"][row.index])
+        return (self.config and self.config.fixed_size) or (row.height, row.width)
+
+    def foreground(self, split: Any) -> list[bool]:
+        """For each record of a tiled config, whether it holds any mask."""
+        flags = self._geometry["foreground"]
+        return [flags[index][tile] == "1" for index, tile in self.records_of(split)]
+
+    def record(self, index: int, tile: int = 0) -> bytes:
         """The serialized example with this index, its checksums checked."""
-        shard, number = self._places[index]
+        shard, number = self._places[index, tile]
         path = self.path / shard.file
         place = f"{path}, record {number} (byte {shard.offsets[number]})"
         try:
@@ -179,12 +211,21 @@ class Prepared:
     ) -> Example:
         """The example with this index as NumPy values. Without `decode`, images stay encoded.
 
-        The key "original/<mask>" gives that mask at its original size, in any config.
+        The key "original/<mask>" gives that mask at its original size, in any config. Tiles
+        are joined, so a tiled config reads as it would without them.
         """
         record, row = self.record(index), self.examples[index]
         originals = [key for key in keys or () if key.startswith(ORIGINAL)]
         others = keys and [key for key in keys if key not in originals]
-        return decode_record(record, self.features, others, decode=decode) | {
+        if self.config and self.config.tile and self.schema:
+            tiles = functools.partial(self.record, index)
+            names = list(self.features) if others is None else others
+            values = decode_tiles(
+                tiles, self.features, names, self.schema.masks, self.stored_size(row)
+            )
+        else:
+            values = decode_record(record, self.features, others, decode=decode)
+        return values | {
             key: decode_original(record, self.features, key, (row.height, row.width))
             for key in originals
         }
@@ -199,8 +240,12 @@ def _read_records_file(folder: epath.Path) -> tuple[Manifest, Any]:
         data = (folder / RECORDS).read_bytes() if (folder / RECORDS).exists() else b""
         if hashlib.sha256(data).hexdigest() == manifest.files.get(RECORDS):
             return manifest, json.loads(data)
-    raise DataError(
-        f"{folder / RECORDS} is missing or differs from its hash in the manifest. "
+    raise _differs(folder / RECORDS)
+
+
+def _differs(path: epath.Path) -> DataError:
+    return DataError(
+        f"{path} is missing or differs from its hash in the manifest. "
         "Copy the folder again, or rebuild with --overwrite."
     )
 

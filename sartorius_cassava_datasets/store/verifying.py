@@ -15,6 +15,7 @@ from sartorius_cassava_datasets.errors import DataError
 from sartorius_cassava_datasets.formats import tfrecord
 from sartorius_cassava_datasets.formats.examples import Example
 from sartorius_cassava_datasets.formats.paths import PathLike
+from sartorius_cassava_datasets.geometry.placement import tile_windows
 from sartorius_cassava_datasets.parallel import ThreadRunner, progress_bar
 from sartorius_cassava_datasets.store import manifest as files
 from sartorius_cassava_datasets.store.configs import fold_of
@@ -144,7 +145,8 @@ def _check_folds(prepared: Prepared) -> Iterator[str]:
     place = prepared.path / files.RECORDS
     seen = collections.Counter(i for shard in prepared.shards.values() for i in shard.indexes)
     for row in prepared.examples:
-        if seen[row.index] != 1:
+        side = prepared.config and prepared.config.tile
+        if seen[row.index] != (len(tile_windows(prepared.stored_size(row), side)) if side else 1):
             yield f"{place}: image {row.image_id!r} is in {seen[row.index]} records. {_REMEDY}"
     if not prepared.manifest.has_folds:
         return

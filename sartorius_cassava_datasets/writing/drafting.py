@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import functools
+import itertools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -51,10 +52,21 @@ class Draft:
         order = sorted(names, key=lambda split: (fold_of(split) < 0, fold_of(split), split))
         splits: dict[str, list[Piece]] = {split: [] for split in order}
         spool_file = functools.cache(functools.partial(self.job.spool_file, config))
-        places = [(r.batch, *r.spans[number], index) for index, r in enumerate(self.receipts)]
-        for batch, offset, length, index in sorted(places):
-            splits[self.rows[index].split].append(Piece(spool_file(batch), offset, length, index))
+        places = [(r.batch, r.stored[number], index) for index, r in enumerate(self.receipts)]
+        for batch, stored, index in sorted(places):
+            offsets = itertools.accumulate(stored.lengths, initial=stored.offset)
+            for offset, length in zip(offsets, stored.lengths, strict=False):
+                splits[self.rows[index].split].append(
+                    Piece(spool_file(batch), offset, length, index)
+                )
         return splits
+
+    def geometry(self, config: Config) -> dict[str, Any] | None:
+        """Each image's scaled size and tiles, where its name and original size do not tell."""
+        if not config.tile and (config.fixed_size or not config.is_scaled):
+            return None
+        stored = [receipt.stored[self.job.configs.index(config)] for receipt in self.receipts]
+        return {"sizes": [s.scaled for s in stored], "foreground": [s.foreground for s in stored]}
 
 
 def make_draft(
@@ -111,7 +123,7 @@ def make_draft(
         schema=schema.to_json(),
         definition={"declared": dict(definition.declared), "code": dict(definition.code)},
         excluded=selection.excluded,
-        skipped=[_portable(fault, f"{selection.place}/") for fault in faults],
+        skipped=[_portable(fault, f"{selection.problems.place}/") for fault in faults],
         matches=matches,
     )
     return Draft(job, manifest, rows, receipts, record)
@@ -123,7 +135,7 @@ def _summarise(
     heights, widths = zip(*(receipt.size for receipt in receipts), strict=True)
     test_ids = {example["image_id"] for example in examples if example[SPLIT] == TEST}
     splits = {example[SPLIT] for example in examples} - {TRAIN}
-    summary = {
+    summary: dict[str, Any] = {
         "min_size": [min(heights), min(widths)],
         "max_size": [max(heights), max(widths)],
         "test_left_out": sorted(selection.test_ids - test_ids),
@@ -131,6 +143,11 @@ def _summarise(
         "image_formats": sorted({"jpeg" if receipt.is_jpeg else "png" for receipt in receipts}),
     }
     labelled = [receipt for e, receipt in zip(examples, receipts, strict=True) if e[HAS_TRUTH]]
+    try:
+        if test_ids and (sample := selection.problems.find_sample()):
+            summary["sample_submission"] = sample
+    except (DataError, OSError) as error:
+        warn(f"{error}\nThe build goes on without it, so submissions will not follow it.")
     for number, kind in enumerate(schema.kinds):
         summary |= kind.summarise([receipt.facts[number] for receipt in labelled])
     return summary
@@ -159,7 +176,8 @@ def _refuse_or_skip(faults: Sequence[Fault], selection: Selection) -> None:
     count = counted(len(faults), "fault")
     if faults and not selection.settings.skip_bad:
         raise DataError(
-            f"{selection.place} has {count}, so nothing was written. Correct them, or pass "
+            f"{selection.problems.place} has {count}, so nothing was written. Correct them, or "
+            f"pass "
             "--skip-bad (skip_bad=True) to build without these images:",
             faults,
         )

@@ -16,13 +16,20 @@ from sartorius_cassava_datasets.formats.table_values import quoted
 from sartorius_cassava_datasets.kinds.base import Example
 from sartorius_cassava_datasets.kinds.schema import Schema
 from sartorius_cassava_datasets.parallel import ThreadRunner
-from sartorius_cassava_datasets.sources.handles import Blob, Deferred, File, file_digest, handles_of
+from sartorius_cassava_datasets.sources.handles import (
+    Blob,
+    Deferred,
+    File,
+    file_digest,
+    handles_of,
+    joined_digest,
+    stamp_of,
+)
 from sartorius_cassava_datasets.store.configs import fold_of
 from sartorius_cassava_datasets.store.manifest import Manifest, read_source_record
 from sartorius_cassava_datasets.store.prepared import Prepared
 from sartorius_cassava_datasets.wording import counted, listed
 from sartorius_cassava_datasets.writing.definition import Definition
-from sartorius_cassava_datasets.writing.encoding import joined_digest
 from sartorius_cassava_datasets.writing.listing import NOT_FEATURES, Listing, group_of, key_of
 from sartorius_cassava_datasets.writing.settings import DEFAULT_FOLDS, DEFAULT_SEED, Settings
 
@@ -67,12 +74,16 @@ class SourceComparison:
         self._faults = listing.problems.faults
         self._digests: dict[str, str] = {}
 
-    def differences(self, folder: epath.Path, manifest: Manifest) -> list[str]:
+    def differences(
+        self, folder: epath.Path, manifest: Manifest, split: str = "", *, values: bool = True
+    ) -> list[str]:
+        """With a `split`, the listing holds no other. Without `values`, only files count."""
         record, excluded = read_source_record(folder, manifest), set(manifest.excluded)
+        record = {key: record[key] for key in record if not split or key.startswith(f"{split}/")}
         examples = {key: e for key, e in self._examples.items() if e["image_id"] not in excluded}
         shared = [key for key in examples if key in record]
         # Files are read only where the stamp has changed: a copied or touched file is no change.
-        restamped = [key for key in shared if _stamp(examples[key]) != record[key][2]]
+        restamped = [key for key in shared if stamp_of(examples[key]) != record[key][2]]
         unread = [key for key in restamped if key not in self._digests]
         digests = ThreadRunner().map(lambda key: _digest(examples[key]), unread)
         self._digests.update(zip(unread, digests, strict=True))
@@ -89,20 +100,15 @@ class SourceComparison:
                 if self._digests[key] != record[key][0]
             ],
             "with changed labels or annotations": [
-                _with_row(examples[key]) for key in shared if self._values[key] != record[key][1]
+                _with_row(examples[key])
+                for key in shared
+                if values and self._values[key] != record[key][1]
             ],
         }
         known = {fault["image_id"] for fault in manifest.skipped} | excluded
         return [_count(names, what) for what, names in found.items() if names] + [
             f"a new fault: {fault}" for fault in self._faults if fault.image_id not in known
         ][:5]
-
-
-def _stamp(example: Example) -> str:
-    try:
-        return joined_digest([handle.stamp() for handle in handles_of(example)])
-    except OSError:
-        return ""
 
 
 def _digest(example: Example) -> str:

@@ -44,11 +44,15 @@ def group_of(example: Example, schema: Schema) -> str:
 
 
 def list_examples(
-    generators: Mapping[Any, Iterable[tuple[Any, Example]]], schema: Schema, problems: Problems
+    generators: Mapping[Any, Iterable[tuple[Any, Example]]],
+    schema: Schema,
+    problems: Problems,
+    only: str | None = None,
 ) -> Listing:
+    """With `only`, the generators of the other splits are never started."""
     spool, examples = Spool(), {}
     for split, pairs in zip(_split_names(generators), generators.values(), strict=True):
-        for key, values in pairs:
+        for key, values in pairs if only in (None, split) else ():
             image_id = _as_id(values.get("image_id", key))
             example = {**values, "image_id": image_id, SPLIT: split}
             _check_keys(example, schema)
@@ -65,7 +69,7 @@ def list_examples(
         {**values, "image_id": image_id, SPLIT: split, HAS_TRUTH: split == TRAIN}
         for split, image_id, values in problems.invalid
     ]
-    if not problems.faults and not any(e[SPLIT] == TRAIN for e in examples.values()):
+    if not only and not problems.faults and not any(e[SPLIT] == TRAIN for e in examples.values()):
         raise DataError(f"{problems.place} gives no example for the split 'train'. Check the path.")
     order = sorted(examples.values(), key=lambda e: (e[SPLIT] != TRAIN, e[SPLIT], e["image_id"]))
     return Listing(order, invalid, problems)

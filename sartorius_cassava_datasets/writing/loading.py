@@ -12,7 +12,7 @@ from sartorius_cassava_datasets.errors import Fault
 from sartorius_cassava_datasets.formats.images import LoadedImage, load_image, load_mask
 from sartorius_cassava_datasets.kinds.base import Example, Size
 from sartorius_cassava_datasets.kinds.schema import Schema
-from sartorius_cassava_datasets.sources.handles import Blob, Deferred, File, Handle
+from sartorius_cassava_datasets.sources.handles import Blob, Deferred, File, Handle, handles_of
 from sartorius_cassava_datasets.writing.listing import HAS_TRUTH
 
 Contents = Mapping[Handle, bytes]
@@ -29,6 +29,17 @@ class InvalidExample(Exception):
     def fault(self, image_id: str) -> Fault:
         row = "" if self.handle.row is None else f" ({self.handle.table}, row {self.handle.row})"
         return Fault(str(self.handle), self.problem + row, self.remedy, None, image_id)
+
+
+def read_contents(example: Example) -> dict[Handle, bytes]:
+    contents = {}
+    for handle in handles_of(example):
+        try:
+            contents[handle] = handle.read_bytes()
+        except OSError as error:
+            problem = f"the file cannot be read: {error.strerror or error}"
+            raise InvalidExample(handle, problem) from None
+    return contents
 
 
 def load_pixels(

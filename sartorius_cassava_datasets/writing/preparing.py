@@ -17,6 +17,7 @@ from sartorius_cassava_datasets.parallel import Runner, ThreadRunner
 from sartorius_cassava_datasets.store import layout
 from sartorius_cassava_datasets.store.configs import Config, fold_of
 from sartorius_cassava_datasets.store.manifest import (
+    GEOMETRY,
     SOURCE,
     Manifest,
     folds_fingerprint,
@@ -30,7 +31,7 @@ from sartorius_cassava_datasets.writing.drafting import Draft, make_draft
 from sartorius_cassava_datasets.writing.encoding import Job
 from sartorius_cassava_datasets.writing.listing import Listing
 from sartorius_cassava_datasets.writing.release import finish_folder, restage_folder
-from sartorius_cassava_datasets.writing.selection import Selection, select
+from sartorius_cassava_datasets.writing.selection import Selection, check_sizes, select
 from sartorius_cassava_datasets.writing.settings import Settings
 from sartorius_cassava_datasets.writing.shards import plan_shards, write_shards
 from sartorius_cassava_datasets.writing.stored_features import stored_features
@@ -138,6 +139,7 @@ class Preparation:
         missing = [config for config in configs if not self.is_current(config)]
         for config in missing:
             config.check_fold(self._selection.num_folds)
+            check_sizes(self._selection, config)
         return list(dict.fromkeys(config.without_fold() for config in missing))
 
     def build(self, missing: Sequence[Config], transaction: Transaction) -> list[Config]:
@@ -190,6 +192,8 @@ class Preparation:
         for config in draft.job.configs:
             folder = staging / config.name
             (folder / SOURCE).write_bytes(source_record)
+            if geometry := draft.geometry(config):
+                (folder / GEOMETRY).write_bytes(json.dumps(geometry).encode())
             manifest = dataclasses.replace(draft.manifest, config=config.name)
             own = [shard for shard in shards if epath.Path(shard.path).parent == folder]
             finish_folder(folder, manifest, own, draft.rows, self._info(config), self.definition)

@@ -84,7 +84,8 @@ def restage_folder(
     prepared: Prepared, folder: epath.Path, info: Mapping[str, Any], definition: Definition
 ) -> None:
     """Stages the same records and folds under a new description."""
-    for name in (*prepared.shards, files.SOURCE, files.EXAMPLES, files.RECORDS):
+    kept = prepared.manifest.files.keys() & {files.EXAMPLES, files.RECORDS, files.GEOMETRY}
+    for name in (*prepared.shards, files.SOURCE, *kept):
         try:
             os.link(prepared.path / name, folder / name)
         except OSError:

@@ -3,21 +3,29 @@
 from __future__ import annotations
 
 import collections
+import contextlib
 import dataclasses
 import hashlib
 from collections.abc import Sequence
 
 from sartorius_cassava_datasets.errors import Fault, UsageError, warn
 from sartorius_cassava_datasets.folds.tables import FoldTable, excluded_ids, read_folds
+from sartorius_cassava_datasets.formats.images import upright_size
+from sartorius_cassava_datasets.formats.table_values import quoted
 from sartorius_cassava_datasets.kinds.base import Example
-from sartorius_cassava_datasets.store.configs import TEST, TRAIN
+from sartorius_cassava_datasets.sources.problems import Problems
+from sartorius_cassava_datasets.store.configs import TEST, TRAIN, Config
 from sartorius_cassava_datasets.writing.listing import SPLIT, Listing, key_of
+from sartorius_cassava_datasets.writing.loading import InvalidExample, read_contents
+from sartorius_cassava_datasets.writing.records import scaled_size
 from sartorius_cassava_datasets.writing.settings import DEFAULT_FOLDS, DEFAULT_SEED, Settings
+
+_FILES_TO_MEASURE = 8
 
 
 @dataclasses.dataclass(frozen=True)
 class Selection:
-    place: str
+    problems: Problems
     examples: Sequence[Example]
     invalid: Sequence[Example]
     faults: Sequence[Fault]
@@ -51,9 +59,30 @@ def select(listing: Listing, settings: Settings, trial: int | None = None) -> Se
     faults = [fault for fault in listing.problems.faults if fault.image_id not in left_out]
     test = (e["image_id"] for e in (*listing.examples, *listing.invalid) if e[SPLIT] == TEST)
     return Selection(
-        listing.problems.place, examples, invalid, faults, excluded, fold_table, num_folds,
+        listing.problems, examples, invalid, faults, excluded, fold_table, num_folds,
         settings, trial, frozenset(test),
     )  # fmt: skip
+
+
+def check_sizes(selection: Selection, config: Config) -> None:
+    """Refuses an absurd scale or tile before the work: by the stated sizes, or by a few files."""
+    if not config.tile and not config.resolution.micrometres:
+        return
+    examples = [e for e in selection.examples if (e.get("pixel_size") or 1) > 0]
+    examples.sort(key=lambda example: -(example.get("pixel_size") or 0))
+    for number, example in enumerate(examples):
+        size = example.get("original_size")
+        if size is None and number < _FILES_TO_MEASURE:
+            with contextlib.suppress(InvalidExample):
+                size = upright_size(read_contents(example)[example["image"]])
+        try:
+            if size is not None and example.get("pixel_size", 1):
+                scaled_size(example, config, size)
+        except ValueError as error:
+            raise UsageError(
+                f"{config.name!r} cannot hold the image {quoted(example['image_id'])}: {error}. "
+                "Choose a coarser scale or larger tiles."
+            ) from None
 
 
 def shuffle_key(example: Example) -> bytes:

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import zlib
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import tensorflow_datasets as tfds
 
+from sartorius_cassava_datasets.errors import UsageError
 from sartorius_cassava_datasets.formats.examples import encode_entries, sorted_entries
 from sartorius_cassava_datasets.formats.png import encode_png
 from sartorius_cassava_datasets.kinds.schema import Schema
@@ -30,13 +30,23 @@ def added_features() -> dict[str, Any]:
 
 
 def stored_features(schema: Schema, config: Config) -> Any:
+    if config.resolution.micrometres and "pixel_size" not in schema.features:
+        raise UsageError(
+            f"{config.name!r} scales each image by its pixel size, and this dataset has none. "
+            "Give it a number `pixel_size`, in micrometres, or choose a size in px."
+        )
     pictures = {name: _picture(schema, name, config) for name in ("image", *schema.masks)}
+    if config.tile:
+        if "window" in schema.features:
+            raise UsageError("A tile has a feature 'window', and so has this dataset. Rename that.")
+        doc = "Top, left, height and width of the part of the scaled image that the tile shows."
+        pictures["window"] = tfds.features.Tensor(shape=(4,), dtype=np.int32, doc=doc)
     return tfds.features.FeaturesDict({**schema.features, **added_features(), **pictures})
 
 
 def _picture(schema: Schema, name: str, config: Config) -> Any:
     declared = schema.features[name]
-    sides = declared.shape[:2] if config.size is None else (config.size, config.size)
+    sides = config.fixed_size or ((None, None) if config.is_scaled else declared.shape[:2])
     shape, dtype, doc = (*sides, declared.shape[-1] or 3), declared.np_dtype, declared.doc
     if config.raw:
         return tfds.features.Tensor(shape=shape, dtype=dtype, encoding="bytes", doc=doc)
@@ -76,8 +86,3 @@ def encode_pictures(features: Any, pictures: Mapping[str, np.ndarray | bytes]) -
 def encode_others(features: Any, example: Mapping[str, Any]) -> bytes:
     """The entries of any other `features`, which TFDS checks and encodes in its own way."""
     return sorted_entries(features.serialize_example({name: example[name] for name in features}))
-
-
-def pack_original(mask: np.ndarray) -> bytes:
-    deflate = zlib.compressobj(1, strategy=zlib.Z_RLE)
-    return deflate.compress(np.ascontiguousarray(mask).data) + deflate.flush()

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import tensorflow_datasets as tfds
 
 from sartorius_cassava_datasets.formats import rle
+from sartorius_cassava_datasets.geometry.placement import Window
 from sartorius_cassava_datasets.kinds import arrays
 from sartorius_cassava_datasets.kinds.auditing import Audit
 from sartorius_cassava_datasets.kinds.base import Example, Kind, Size, View
@@ -23,6 +24,7 @@ from sartorius_cassava_datasets.kinds.instances.runs import (
     map_to_runs,
     split_runs,
 )
+from sartorius_cassava_datasets.kinds.instances.tiling import tile_instances
 from sartorius_cassava_datasets.kinds.label import Label
 
 _BOX_KEYS = ("boxes", "box_masks", "box_labels", "box_ids", "num_instances", "num_dropped")
@@ -109,6 +111,18 @@ class Instances(Kind):
         instances = {**instances, **_checked(instances, size)}
         ids = instance_map(instances, size)[..., None]
         return {"instances": instances, "instance_map": ids, "mask": (ids > 0).view(np.uint8)}
+
+    @property
+    def cut_features(self) -> tuple[str, ...]:
+        return ("instances",)
+
+    def cut(
+        self, example: Example, scaled: Size, windows: Sequence[Window], side: int
+    ) -> Iterator[Example]:
+        tiles = tile_instances(
+            example["instances"], example["original_size"], scaled, windows, side
+        )
+        return ({"instances": instances} for instances in tiles)
 
     def stratum(self, example: Example, size: Size) -> float:
         return np.count_nonzero(example["mask"]) / example["mask"].size

@@ -65,7 +65,7 @@ def instance_map(instances: Mapping[str, np.ndarray], shape: tuple[int, int]) ->
 
 
 def instance_masks(example: Mapping[str, Any]) -> Any:
-    """An example's objects as uint8 (height, width, objects), at the original size.
+    """An example's objects as uint8 (height, width, objects), at the original size or a tile's.
 
     Overlapping objects are whole. Tensors give a tensor, eagerly or inside `Dataset.map`, and NumPy
     values give an array.
@@ -76,6 +76,8 @@ def instance_masks(example: Mapping[str, Any]) -> Any:
             "and 'original_size', as tfds.load gives it without as_supervised."
         )
     instances, size = example["instances"], example["original_size"]
+    if "window" in example:
+        size = example["image"].shape[-3:-1]
     if len(instances["runs"].shape) != 2:
         raise UsageError("instance_masks takes one example. Apply it before batching.")
     if not isinstance(instances["runs"], np.ndarray):
@@ -93,7 +95,9 @@ def _tensor_masks(instances: Mapping[str, Any], size: Any) -> Any:
     pixels = tf.ragged.range(starts - 1, starts - 1 + lengths).flat_values
     count = tf.size(instances["area"], out_type=tf.int64)
     cells = tf.repeat(tf.range(count), instances["area"])
-    height, width = tf.unstack(tf.cast(size, tf.int64), num=2)
+    height, width = tf.unstack(
+        tf.cast(list(size) if isinstance(size, tf.TensorShape) else size, tf.int64), num=2
+    )
     ones = tf.ones_like(pixels, tf.uint8)
     flat = tf.scatter_nd((pixels * count + cells)[:, None], ones, [height * width * count])
     return tf.reshape(flat, [height, width, count])

@@ -47,7 +47,7 @@ def _row_segments(
     """Cuts runs at the ends of rows and joins those that touch. An end is past the last pixel."""
     first = runs[:, 0].astype(np.int64) - 1
     past = first + runs[:, 1]
-    run, row = _expand(first // width, (past - 1) // width + 1)
+    run, row = expand(first // width, (past - 1) // width + 1)
     origin = np.repeat(np.arange(len(run_count)), run_count)[run] * page + row * (width + 1)
     start = origin + np.maximum(first[run] - row * width, 0)
     end = origin + np.minimum(past[run] - row * width, width)
@@ -55,7 +55,7 @@ def _row_segments(
     return start[opens], end[np.roll(opens, -1)]
 
 
-def _expand(starts: np.ndarray, stops: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def expand(starts: np.ndarray, stops: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Every pair (i, j) with starts[i] <= j < stops[i]."""
     counts = stops - starts
     which = np.repeat(np.arange(len(counts)), counts)
@@ -64,7 +64,7 @@ def _expand(starts: np.ndarray, stops: np.ndarray) -> tuple[np.ndarray, np.ndarr
 
 def _components(start: np.ndarray, end: np.ndarray, stride: int, *, corners: bool) -> np.ndarray:
     """For each segment, the first of those that it is connected to."""
-    upper, lower = _expand(
+    upper, lower = expand(
         np.searchsorted(end, start + stride - corners, side="right"),
         np.searchsorted(start, end + stride + corners),
     )

@@ -1,0 +1,102 @@
+"""Where an original image lies in a stored or a batched one. Sizes are (height, width)."""
+
+from __future__ import annotations
+
+import dataclasses
+from decimal import Decimal
+from typing import NamedTuple
+
+import numpy as np
+
+from sartorius_cassava_datasets.formats.images import MAX_PIXELS
+
+Size = tuple[int, int]
+
+MAX_TILES = 10_000
+"""Of one image."""
+
+
+class Window(NamedTuple):
+    top: int
+    left: int
+    height: int
+    width: int
+
+    @property
+    def slices(self) -> tuple[slice, slice]:
+        return slice(self.top, self.top + self.height), slice(self.left, self.left + self.width)
+
+
+@dataclasses.dataclass(frozen=True)
+class Resolution:
+    """The size that a whole image is scaled to, corner to corner. With no field set, its own."""
+
+    size: Size | None = None
+    longest: int | None = None
+    micrometres: Decimal | None = None
+
+    @property
+    def name(self) -> str:
+        if self.size:
+            return "x".join(map(str, dict.fromkeys(self.size))) + "px"
+        if self.micrometres:
+            return f"{self.micrometres.normalize():f}um"
+        return f"max{self.longest}px" if self.longest else "original"
+
+    @property
+    def description(self) -> str:
+        if self.size:
+            return "{} x {}".format(*self.size)
+        if self.micrometres:
+            return f"{self.micrometres.normalize():f} micrometres a pixel"
+        return f"up to {self.longest} pixels a side" if self.longest else "their original size"
+
+    def scaled_size(self, original: Size, pixel_size: float | None = None) -> Size:
+        """Raises ValueError, with a clause, if the image cannot be scaled so."""
+        if self.size:
+            return self.size
+        scale = min(1, self.longest / max(original)) if self.longest else 1
+        if self.micrometres:
+            if pixel_size is None or not 0 < pixel_size < np.inf:
+                raise ValueError(
+                    f"its pixel size is unknown, so it cannot be scaled to {self.name}"
+                )
+            # As it is stored, so that a table's value and a record's give one size.
+            scale = float(np.float32(pixel_size)) / float(self.micrometres)
+        height, width = (max(1, int(side * scale + 0.5)) for side in original)
+        if height * width > MAX_PIXELS:
+            raise ValueError(
+                f"at {self.name} it would be {width:,} wide and {height:,} high, and the limit is "
+                f"{MAX_PIXELS:,} pixels"
+            )
+        return height, width
+
+
+def tile_windows(size: Size, side: int) -> list[Window]:
+    """A grid that covers each pixel once, row by row. The last tiles may be short of `side`."""
+    tops, lefts = range(0, size[0], side), range(0, size[1], side)
+    if len(tops) * len(lefts) > MAX_TILES:
+        raise ValueError(
+            f"it would make {len(tops) * len(lefts):,} tiles of {side} pixels, and the limit is "
+            f"{MAX_TILES:,} for one image"
+        )
+    return [
+        Window(top, left, min(side, size[0] - top), min(side, size[1] - left))
+        for top in tops
+        for left in lefts
+    ]
+
+
+def cut_tile(pixels: np.ndarray, window: Window, side: int) -> np.ndarray:
+    """The window's pixels, with zeros below and to the right up to `side`."""
+    tile = np.zeros((side, side, pixels.shape[2]), pixels.dtype)
+    tile[: window.height, : window.width] = pixels[window.slices]
+    return tile
+
+
+def join_tiles(tiles: list[np.ndarray], size: Size) -> np.ndarray:
+    """Undoes `cut_tile` for all of `tile_windows`."""
+    pixels = np.empty((*size, tiles[0].shape[2]), tiles[0].dtype)
+    for tile, window in zip(tiles, tile_windows(size, len(tiles[0])), strict=True):
+        pixels[window.slices] = tile[: window.height, : window.width]
+    return pixels
