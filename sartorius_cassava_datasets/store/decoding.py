@@ -72,7 +72,8 @@ def _decode(stored: Any, key: str, feature: Any, decode: bool) -> Any:
             name: _decode(stored, f"{key}/{name}", part, decode) for name, part in feature.items()
         }
     is_image = isinstance(feature, tfds.features.Image) and feature.np_dtype != np.float32
-    if not is_image and not isinstance(feature, tfds.features.Tensor):
+    is_tensor = isinstance(feature, tfds.features.Tensor) and not feature.get_tensor_info().optional
+    if not is_image and not is_tensor:
         return _decode_with_tfds(stored, key, feature)
     if is_image:
         data = stored[key].bytes_list.value[0]

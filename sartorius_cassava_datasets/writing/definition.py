@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import dataclasses
-import functools
 import hashlib
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
 import tensorflow_datasets as tfds
 
 from sartorius_cassava_datasets.kinds.schema import Schema
@@ -51,16 +51,17 @@ def declared_parts(schema: Schema, search: Search) -> dict[str, str]:
     return {key: hashlib.sha256(repr(v).encode()).hexdigest()[:12] for key, v in parts.items()}
 
 
-@functools.singledispatch
 def _outline(feature: Any) -> Any:
     """What a reader sees of a feature, without its docs."""
+    if isinstance(feature, tfds.features.FeaturesDict):
+        return sorted((name, _outline(part)) for name, part in feature.items())
     inner = getattr(feature, "feature", None)  # Of a Sequence or an Optional.
     if isinstance(inner, tfds.features.FeatureConnector):
         return [_outline(inner)]
-    facts = (getattr(feature, name, None) for name in ("names", "encoding_format"))
-    return type(feature).__name__, repr(feature.get_tensor_info()), *facts
-
-
-@_outline.register(tfds.features.FeaturesDict)
-def _(feature: Any) -> Any:
-    return sorted((name, _outline(part)) for name, part in feature.items())
+    # A ClassLabel may get its names only while generating.
+    names = getattr(feature, "num_classes", None) and feature.names
+    encoding = getattr(feature, "encoding_format", None)
+    info = feature.get_tensor_info()
+    if isinstance(info, dict):
+        return type(feature).__name__, sorted(info)
+    return type(feature).__name__, list(info.shape), np.dtype(info.np_dtype).name, names, encoding

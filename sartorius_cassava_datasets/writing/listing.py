@@ -115,14 +115,18 @@ def _check_keys(example: Example, schema: Schema) -> None:
 
 
 def _may_be_absent(feature: Any, name: str, example: Example) -> bool:
-    if isinstance(feature, tfds.features.Optional):
+    if _is_optional(feature):
         return True
     return example[SPLIT] != TRAIN and name != "image" and _unknown(feature) is not None
 
 
+def _is_optional(feature: Any) -> bool:
+    return getattr(feature.get_tensor_info(), "optional", False)
+
+
 def _unknown(feature: Any) -> Any:
     """What stands for a value that a test image lacks; None if nothing can."""
-    if not isinstance(feature, tfds.features.Tensor) or feature.shape:
+    if not isinstance(feature, tfds.features.Tensor) or feature.shape or _is_optional(feature):
         return None
     return {"f": -1.0, "i": -1, "b": False, "u": None}.get(np.dtype(feature.np_dtype).kind, "")
 

@@ -1,0 +1,95 @@
+"""Imports run one way between the rooms, and in no circle within one."""
+
+import ast
+import graphlib
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import sartorius_cassava_datasets as scd
+
+PACKAGE = Path(scd.__file__).parent
+LAYERS = [
+    {"__init__", "__main__", "building"},
+    {"cli"},
+    {"demo"},
+    {"reports", "records"},
+    {"pictures"},
+    {"competitions", "creating"},
+    {"synthetic", "predicting"},
+    {"feeding", "scoring"},
+    {"builders"},
+    {"writing"},
+    {"store", "folds", "sources"},
+    {"kinds"},
+    {"geometry"},
+    {"formats"},
+    {"tfds_internals", "parallel", "checks", "graphs", "wording"},
+    {"errors"},
+]
+DEPTH = {room: depth for depth, rooms in enumerate(LAYERS) for room in rooms}
+FILES = {
+    ".".join(path.relative_to(PACKAGE).with_suffix("").parts).removesuffix(".__init__"): path
+    for path in PACKAGE.rglob("*.py")
+}
+
+
+def imports_of(path):
+    """Every module of ours that a file imports, in a function or for types alone too."""
+    for node in ast.walk(ast.parse(path.read_text())):
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            assert not getattr(node, "level", 0), f"{path} has a relative import"
+            start = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
+            for alias in node.names:
+                top, _, name = (start + alias.name).partition(".")
+                if top == PACKAGE.name:
+                    yield name if name in FILES else name.rpartition(".")[0] or "__init__"
+
+
+IMPORTS = {module: set(imports_of(path)) for module, path in FILES.items()}
+
+
+def room(module):
+    return module.partition(".")[0]
+
+
+@pytest.mark.parametrize("name", sorted({*DEPTH, *map(room, FILES)}))
+def test_a_room_imports_only_from_below(name):
+    modules = [module for module in FILES if room(module) == name]
+    assert modules
+    upward = [
+        (module, other)
+        for module in modules
+        for other in IMPORTS[module]
+        if room(other) != name and DEPTH[room(other)] <= DEPTH[name]
+    ]
+    assert not upward
+
+
+def test_no_imports_form_a_circle():
+    graphlib.TopologicalSorter(IMPORTS).prepare()
+
+
+def test_no_module_is_found_by_its_name_and_no_generic_code_names_a_dataset():
+    for module, path in FILES.items():
+        source = path.read_text()
+        assert not re.search(r"import_module|__import__", source), module
+        if room(module) not in ("competitions", "synthetic"):
+            texts = {n.value for n in ast.walk(ast.parse(source)) if isinstance(n, ast.Constant)}
+            assert not texts & set(scd.competitions.COMPETITIONS), module
+
+
+def test_importing_changes_no_filter_and_every_public_name_exists():
+    program = """
+import logging, warnings, bs4, PIL.Image, tensorflow_datasets
+def filters():
+    return list(warnings.filters), [list(logging.getLogger(name).filters) for name in ("", "absl")]
+before = filters()
+import sartorius_cassava_datasets
+assert filters() == before
+"""
+    subprocess.run([sys.executable, "-c", program], check=True)
+    assert all(callable(getattr(scd, name)) for name in scd.__all__)
