@@ -9,6 +9,7 @@ import warnings
 from typing import Any
 
 import typer
+from typer.core import TyperCommand
 
 from sartorius_cassava_datasets.cli import (
     build_command,
@@ -37,6 +38,18 @@ _COMMANDS: dict[str, Any] = {
     "export": export_command.command,
 }
 
+
+class _Command(TyperCommand):
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        """Of an option given twice, the parser would silently keep the last."""
+        _, _, given = self.make_parser(ctx).parse_args(list(args))
+        for option in given:
+            repeatable = option.multiple or getattr(option, "is_flag", False)
+            if given.count(option) > 1 and not repeatable:
+                ctx.fail(f"{option.opts[0]} takes one value, and is given more than once.")
+        return super().parse_args(ctx, args)
+
+
 app = typer.Typer(
     help="Build, check and read image datasets, Kaggle's among them, as TFDS datasets.",
     no_args_is_help=True,
@@ -45,7 +58,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 for _name, _command in _COMMANDS.items():
-    app.command(_name)(_command)
+    app.command(_name, cls=_Command)(_command)
 
 
 def main(arguments: list[str] | None = None) -> None:

@@ -4,9 +4,12 @@ from __future__ import annotations
 
 import contextlib
 import os
+import re
 import secrets
 import stat
+from collections.abc import Iterator
 from pathlib import Path
+from typing import IO, Any
 
 from etils import epath
 
@@ -23,6 +26,8 @@ def is_local(path: PathLike) -> bool:
 def to_path(path: PathLike) -> epath.Path:
     """Expands `~` and makes a local path absolute, so that it survives a change of directory."""
     text = os.fspath(path)
+    if re.match(r"(s3|gs|ram):/(?!/)", text):
+        raise UsageError(f"{text} has lost a slash, as URLs do in pathlib. Give it as a string.")
     try:
         return epath.Path(os.path.abspath(os.path.expanduser(text)) if is_local(text) else text)
     except KeyError:
@@ -41,6 +46,16 @@ def read_range(path: epath.Path, start: int, length: int) -> bytes:
             file.seek(start)
             return file.read(length)
     return buckets.read_range(path, start, length)
+
+
+@contextlib.contextmanager
+def open_durably(path: PathLike) -> Iterator[IO[Any]]:
+    """Opens a staged file for writing. What a swap publishes must survive a power cut."""
+    with to_path(path).open("wb") as file:
+        yield file
+        if is_local(path):
+            file.flush()
+            os.fsync(file.fileno())
 
 
 def write_file(path: PathLike, data: bytes) -> None:

@@ -7,34 +7,40 @@ import dataclasses
 import gzip
 import itertools
 import os
-import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
+
+from etils import epath
 
 from sartorius_cassava_datasets import tfds_internals
 from sartorius_cassava_datasets.errors import DataError, UsageError
 from sartorius_cassava_datasets.formats import tfrecord
 from sartorius_cassava_datasets.formats.examples import encode_example
-from sartorius_cassava_datasets.formats.paths import PathLike, is_local
+from sartorius_cassava_datasets.formats.paths import PathLike, is_local, open_durably, to_path
 from sartorius_cassava_datasets.records.layouts import LAYOUTS, Layout, Source
 from sartorius_cassava_datasets.store.configs import Config, fold_of
 from sartorius_cassava_datasets.store.layout import DatasetName, data_root, prepared_folders
 from sartorius_cassava_datasets.store.manifest import ExampleRow
 from sartorius_cassava_datasets.store.prepared import Prepared, open_prepared
+from sartorius_cassava_datasets.store.staging import Transaction, check_replaceable
 from sartorius_cassava_datasets.wording import listed, printable, quoted
 
 _LABELLED = ("train", "valid")
 _SHARDS = 4
+# Room for a record's keys and small features.
+_OTHER_BYTES = 1024
+
+AnyPath = Path | epath.Path
 
 
 @dataclasses.dataclass(frozen=True)
 class Export:
     source: str
     """The config that was read, with its version."""
-    files: dict[Path, int]
+    files: dict[AnyPath, int]
     """The number of records in each."""
-    removed: list[Path]
+    removed: list[AnyPath]
     """Files of an earlier export that would have been read along with the new ones."""
 
 
@@ -54,9 +60,10 @@ def export_records(
         raise UsageError(f"There is no layout {layout!r}, only {listed(list(LAYOUTS))}.")
     if float_max not in (1, 255):
         raise UsageError(f"--float-max is 1 or 255, not {float_max:g}.")
-    if not is_local(out):
-        raise UsageError("--out must be a local folder. Copy the files to the bucket afterwards.")
-    chosen, folder = LAYOUTS[layout], Path(os.path.expanduser(out))
+    chosen, folder = (
+        LAYOUTS[layout],
+        Path(os.path.expanduser(out)) if is_local(out) else to_path(out),
+    )
     if float_max != 1 and not chosen.floats:
         others = listed([other.name for other in LAYOUTS.values() if other.floats])
         raise UsageError(f"The {layout} layout has no float images. --float-max is for {others}.")
@@ -66,22 +73,29 @@ def export_records(
     plan = _plan(prepared, chosen, groups, dataset, whole=split is None)
     # Whether folds or train and valid, labelled files of two exports must not end up together.
     pattern = chosen.name_pattern(dataset, _LABELLED if split is None else list(groups))
-    existing = _existing(folder, lambda file: file in plan or pattern.fullmatch(file), overwrite)
+    if folder.exists() and not folder.is_dir():
+        raise UsageError(f"--out must name a folder, and {printable(str(folder))} is a file.")
+    sources = {n: [Source(prepared, row, float_max) for row in rows] for n, rows in plan.items()}
+    for source in itertools.chain(*sources.values()):
+        _check_size(chosen, source, chosen.array_bytes(source) + _OTHER_BYTES)
 
     total = sum(map(len, plan.values()))
-    with _staging(folder) as staging:
-        for file_name, rows in plan.items():
+    with Transaction() as transaction:
+        staging = transaction.staging_area(folder)
+        existing = _existing(folder, lambda n: n in plan or pattern.fullmatch(n), overwrite)
+        for file_name, group in sources.items():
             with _writer(staging / file_name, chosen.compressed) as file:
-                for row in rows:
-                    record = encode_example(chosen.values(Source(prepared, row, float_max)))
+                for source in group:
+                    record = encode_example(chosen.values(source))
+                    _check_size(chosen, source, len(record))
                     header, footer = tfrecord.frame(record)
-                    file.writelines((header, record, footer))
+                    for part in (header, record, footer):
+                        file.write(part)
                     on_record(total)
-        for file_name in plan:
-            os.replace(staging / file_name, folder / file_name)
-    removed = [path for path in existing if path.name not in plan]
-    for path in removed:
-        path.unlink()
+            transaction.add(staging / file_name, folder / file_name)
+        removed = [path for path in existing if path.name not in plan]
+        for path in removed:
+            transaction.remove(path)
     return Export(prepared.full_name, {folder / n: len(rows) for n, rows in plan.items()}, removed)
 
 
@@ -197,12 +211,21 @@ def _require_one_size(prepared: Prepared, layout: Layout, rows: Sequence[Example
             )
 
 
-def _existing(folder: Path, matches: Callable[[str], object], overwrite: bool) -> list[Path]:
-    if folder.exists() and not folder.is_dir():
-        raise UsageError(f"--out must name a folder, and {printable(str(folder))} is a file.")
+def _check_size(layout: Layout, source: Source, size: int) -> None:
+    if size > tfrecord.MAX_RECORD_BYTES:
+        raise DataError(
+            f"In the {layout.name} layout, the record of {source.row.image_id} would hold about "
+            f"{size:,} bytes, and the limit is {tfrecord.MAX_RECORD_BYTES:,}. Load "
+            f"{source.prepared.full_name} as it is, or build it again with --exclude."
+        )
+
+
+def _existing(folder: AnyPath, matches: Callable[[str], object], overwrite: bool) -> list[AnyPath]:
     existing = sorted(p for p in folder.iterdir() if matches(p.name)) if folder.exists() else []
     if blocked := [path for path in existing if path.is_dir()]:
         raise UsageError(f"{printable(str(blocked[0]))} is a folder. Choose another --out.")
+    for path in existing:
+        check_replaceable(path)
     if existing and not overwrite:
         raise UsageError(
             f"{printable(str(folder))} already holds {listed([p.name for p in existing], most=3)}. "
@@ -212,28 +235,11 @@ def _existing(folder: Path, matches: Callable[[str], object], overwrite: bool) -
 
 
 @contextlib.contextmanager
-def _staging(folder: Path) -> Iterator[Path]:
-    """A hidden folder on the same disk. After a failure it is gone, with any made to hold it."""
-    made = [path for path in (folder, *folder.parents) if not path.exists()]
-    folder.mkdir(parents=True, exist_ok=True)
-    try:
-        with tempfile.TemporaryDirectory(prefix=".exporting-", dir=folder) as staging:
-            yield Path(staging)
-    except BaseException:
-        with contextlib.suppress(OSError):
-            for path in made:
-                path.rmdir()
-        raise
-
-
-@contextlib.contextmanager
-def _writer(path: Path, compressed: bool) -> Iterator[Any]:
-    with open(path, "wb") as file:
+def _writer(path: epath.Path, compressed: bool) -> Iterator[Any]:
+    with open_durably(path) as file:
         if compressed:
             # Without a name or a time in the header, two exports have the same bytes.
             with gzip.GzipFile("", "wb", compresslevel=3, fileobj=file, mtime=0) as stream:
                 yield stream
         else:
             yield file
-        file.flush()
-        os.fsync(file.fileno())

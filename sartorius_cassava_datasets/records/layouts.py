@@ -49,6 +49,8 @@ class Layout:
     compressed: bool = False
     needs_jpeg_bytes: bool = False
     floats: bool = False
+    array_bytes: Callable[[Source], int] = lambda source: 0
+    """The size of a record's arrays, where they can outgrow the stored example."""
 
     def nearest_config(self, config: Config, resolutions: Collection[str]) -> Config:
         """The config most like this one that suits the layout; the same one if it does."""
@@ -115,6 +117,11 @@ def _dense(source: Source) -> dict[str, Any]:
     return {"image": image.tobytes(), "label": instance_masks(example).tobytes()}
 
 
+def _dense_bytes(source: Source) -> int:
+    cells = len(source.read("instances")["instances"]["area"])
+    return source.row.height * source.row.width * (3 * np.float32().nbytes + cells)
+
+
 def _tensor(source: Source) -> dict[str, Any]:
     example = source.read("image", "mask", "organ", "sex", "age")
     return {
@@ -150,6 +157,7 @@ LAYOUTS = {
             files="one",
             whole_name="{dataset}.tfrec",
             compressed=True,
+            array_bytes=_dense_bytes,
             floats=True,
         ),
         Layout(

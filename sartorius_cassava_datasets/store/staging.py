@@ -165,7 +165,7 @@ def _locked(folder: Path, *, wait: bool) -> Iterator[None]:
             if not wait:
                 raise
             if not announced:
-                print(f"Waiting for another build in {folder} to end.", file=sys.stderr)
+                print(f"Waiting for another command in {folder} to end.", file=sys.stderr)
             announced = True
     with contextlib.ExitStack() as held:
         held.callback(lock.release)
