@@ -8,7 +8,9 @@ from __future__ import annotations
 import functools
 import inspect
 import os
+import re
 import sys
+import traceback
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -21,6 +23,7 @@ from tensorflow_datasets.core.utils import file_utils
 from sartorius_cassava_datasets.errors import UsageError
 
 ReadOnlyBuilder: Any = read_only_builder.ReadOnlyBuilder
+_LOAD = "tensorflow_datasets.core.load"
 _DOWNLOAD_AND_PREPARE = vars(tfds.core.DatasetBuilder)["download_and_prepare"]
 
 
@@ -71,7 +74,7 @@ def ask_first(find: Callable[[str, dict[str, Any]], Any]) -> None:
     Given a version, or a name without a class, TFDS reads the files itself. It would then know no
     fold view, miss a changed `manual_dir`, and refuse `tfds.data_source`.
     """
-    load: Any = sys.modules["tensorflow_datasets.core.load"]
+    load: Any = sys.modules[_LOAD]
     original = load.builder
 
     @functools.wraps(original)
@@ -153,6 +156,15 @@ def download_config_of_load() -> Any:
     return (caller.f_locals.get("download_and_prepare_kwargs") or {}).get("download_config")
 
 
+def data_source_chose_format() -> bool | None:
+    """Whether `tfds.data_source` put in the `file_format` itself. None outside such a call."""
+    for frame, _ in traceback.walk_stack(sys._getframe()):
+        if (frame.f_globals.get("__name__"), frame.f_code.co_name) == (_LOAD, "data_source"):
+            default = {"file_format": tfds.core.FileFormat.ARRAY_RECORD}
+            return not frame.f_locals["data_dir"] and frame.f_locals["builder_kwargs"] == default
+    return None
+
+
 def split_dict(
     manifest: Any, folder: epath.Path, view: Mapping[str, Sequence[str]] | None = None
 ) -> Any:
@@ -174,22 +186,49 @@ def split_dict(
     )
 
 
+def set_view(
+    info: Any, manifest: Any, folder: epath.Path, view: Mapping[str, Sequence[str]]
+) -> None:
+    """Gives `info` a view's splits. In its proto and JSON, TFDS would list their stored parts."""
+    info.set_splits(split_dict(manifest, folder, view))
+    del info.as_proto.splits[:]
+    info.as_proto.splits.extend(split.to_proto() for split in info.splits.values())
+
+
+def shard_in_view(splits: Any, split: Any) -> Any:
+    """`tfds.beam.ReadFromTFDS` asks for each shard by the stored split in its file's name."""
+    match = re.fullmatch(r"([\w-]+)\[(\d+)shard\]", split) if isinstance(split, str) else None
+    if match and match[1] not in splits:
+        for name, joined in splits.items():
+            first = 0
+            for part in getattr(joined, "split_infos", ()):
+                if part.name == match[1] and int(match[2]) < part.num_shards:
+                    return f"{name}[{first + int(match[2])}shard]"
+                first += part.num_shards
+    return split
+
+
 class _JoinedSplit(splits_lib.MultiSplitInfo):
     """The one kind of split that can span the files of several."""
 
     def __repr__(self) -> str:
         return f"<SplitInfo num_examples={self.num_examples}, num_shards={self.num_shards}>"
 
+    def to_proto(self) -> Any:
+        return tfds.core.SplitInfo(self.name, self.shard_lengths, self.num_bytes).to_proto()
+
 
 def shard_template(manifest: Any, folder: epath.Path, split: str) -> Any:
-    """TFDS's usual file names, with the data's fingerprint at the end.
+    """TFDS's usual file names, with the data's fingerprint after the dataset's name.
 
     A reader that outlives a rebuild then stops at a missing file, instead of mixing two copies.
+    The first format had it at the end, where TFDS's parser of names does not expect it.
     """
+    rest, mark = "-{SPLIT}.{FILEFORMAT}-{SHARD_X_OF_Y}", manifest.fingerprint[:8]
     return tfds.core.ShardedFileTemplate(
         data_dir=folder,
         dataset_name=manifest.name,
         split=split,
         filetype_suffix="tfrecord",
-        template="{DATASET}-{SPLIT}.{FILEFORMAT}-{SHARD_X_OF_Y}." + manifest.fingerprint[:8],
+        template="{DATASET}" + (f"{rest}.{mark}" if manifest.format == 1 else f"_{mark}{rest}"),
     )

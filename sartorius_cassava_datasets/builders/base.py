@@ -15,6 +15,7 @@ from sartorius_cassava_datasets import tfds_internals
 from sartorius_cassava_datasets.builders.defining import define
 from sartorius_cassava_datasets.builders.downloads import Downloads
 from sartorius_cassava_datasets.builders.folder import FolderBuilder
+from sartorius_cassava_datasets.builders.reading import ServesShards, check_format
 from sartorius_cassava_datasets.checks import whole_number
 from sartorius_cassava_datasets.errors import DataError, Fault, SourceNotFound, UsageError
 from sartorius_cassava_datasets.formats.paths import PathLike, to_path
@@ -24,7 +25,6 @@ from sartorius_cassava_datasets.sources.files import FolderSource
 from sartorius_cassava_datasets.sources.problems import Problems
 from sartorius_cassava_datasets.store import layout
 from sartorius_cassava_datasets.store.configs import TEST, Config
-from sartorius_cassava_datasets.store.data_source import tfds_data_sources
 from sartorius_cassava_datasets.store.manifest import read_manifest
 from sartorius_cassava_datasets.store.prepared import Prepared, check_shards_present, warn_of_trial
 from sartorius_cassava_datasets.store.staging import Transaction
@@ -43,7 +43,7 @@ def _builder_config(name: str) -> Any:
     return tfds.core.BuilderConfig(name=name, description=Config.parse(name).description)
 
 
-class ImageBuilder(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # type: ignore[call-arg]
+class ImageBuilder(ServesShards, tfds.core.GeneratorBasedBuilder, skip_registration=True):  # type: ignore[call-arg]
     """A `GeneratorBasedBuilder` with resolutions, folds and checked, parallel builds.
 
     A subclass writes TFDS's `_info`, `_split_generators` and `_generate_examples`.
@@ -113,7 +113,6 @@ class ImageBuilder(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # 
         file_format: Any = None,
     ) -> None:
         """Takes TFDS's own arguments and those of `scd build`, which docs/building.md explains."""
-        self._check_format(file_format)
         name, _, pinned = (getattr(config, "name", config) or self.RESOLUTIONS[0]).partition(":")
         pinned = "" if version == "experimental_latest" else str(version or pinned)
         self._wanted = layout.DatasetName(self.name, name, pinned or None)
@@ -122,13 +121,14 @@ class ImageBuilder(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # 
         self._settings = Settings(num_folds, seed, folds, exclude, skip_bad, num_shards)
         self._workers = None if workers is None else whole_number("workers", workers, 1)
         self._overwrite = overwrite
-        self._data_root = layout.data_root(data_dir, self.name, self._stored_config.stored)
+        self._data_root = layout.data_root(data_dir, self.name, self._stored_config.stored, pinned)
         self._found_current = False
         self.problems = Problems()
         super().__init__(data_dir=self._data_root, config=name)
         arguments = {"source": source, "workers": workers, "version": pinned or None}
         tfds_internals.remember_arguments(self, arguments | vars(self._settings))
         self._open(self._data_root, self._pinned_older() or str(self.VERSION))
+        check_format(self.name, file_format, prepared=bool(self.info.splits))
 
     def report_fault(
         self, file: PathLike, problem: str, remedy: str, *, row: int | None = None, key: Any = None
@@ -136,11 +136,6 @@ class ImageBuilder(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # 
         """For a generator that leaves an example out. The build fails with all faults together."""
         image_id = None if key is None else str(key)
         self.problems.faults.append(Fault(os.fspath(file), problem, remedy, row, image_id))
-
-    def _check_format(self, file_format: Any) -> None:
-        # `tfds.data_source` asks for ArrayRecord unbidden, and is served from the TFRecord shards.
-        if getattr(file_format, "value", file_format) not in (None, "tfrecord", "array_record"):
-            raise UsageError(f"{self.name} is stored as TFRecord only, not as {file_format}.")
 
     @functools.cached_property
     def definition(self) -> Definition:
@@ -174,9 +169,9 @@ class ImageBuilder(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # 
         manifest = None if self._overwrite else read_manifest(folder)
         # `is_prepared` explains a fold that is not there, in the light of the settings.
         if manifest is not None and (config.fold or 0) < manifest.settings["num_folds"]:
-            warn_of_trial(manifest)
-            view = config.view(list(manifest.splits))
-            self.info.set_splits(tfds_internals.split_dict(manifest, folder, view))
+            if root == self._data_root:  # The build of a trial warns before it lands.
+                warn_of_trial(manifest)
+            tfds_internals.set_view(self.info, manifest, folder, config.view(list(manifest.splits)))
             tfds_internals.load_late_metadata(self.info, folder)
 
     def _newest_prepared(self) -> str | None:
@@ -301,7 +296,7 @@ class ImageBuilder(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # 
 
         This replaces TFDS's method, which would delete the old copy first and work on one core.
         """
-        self._check_format(file_format)
+        check_format(self.name, file_format)
         if options:
             raise UsageError(f"{self.name} does not take {', '.join(options)}.")
         if tfds_internals.is_mocked():
@@ -328,14 +323,3 @@ class ImageBuilder(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # 
                 f"Call "
                 "download_and_prepare(), or run `scd build` with the download as --source."
             )
-
-    def as_dataset(self, *args: Any, **kwargs: Any) -> Any:
-        if not tfds_internals.is_mocked():
-            self._require_prepared()
-        return super().as_dataset(*args, **kwargs)
-
-    def as_data_source(
-        self, split: Any = None, *, decoders: Any = None, deserialize_method: Any = None, **_: Any
-    ) -> Any:
-        """Random access, which TFDS itself refuses for TFRecord files."""
-        return tfds_data_sources(self.prepared, split, decoders, deserialize_method)

@@ -12,6 +12,7 @@ import tensorflow_datasets as tfds
 from sartorius_cassava_datasets import tfds_internals
 from sartorius_cassava_datasets.builders.base import ImageBuilder
 from sartorius_cassava_datasets.builders.folder import FolderBuilder
+from sartorius_cassava_datasets.builders.reading import check_format
 from sartorius_cassava_datasets.errors import DataError, UsageError
 from sartorius_cassava_datasets.formats.paths import PathLike
 from sartorius_cassava_datasets.store.configs import Config
@@ -124,6 +125,7 @@ def find_builder(name: str, arguments: dict[str, Any]) -> Any:
         find_prepared(text, data_dir)
     except (DataError, UsageError):
         return None
+    check_format(name, arguments.get("file_format"), prepared=True)
     return FolderBuilder(open_dataset(text, data_dir))
 
 

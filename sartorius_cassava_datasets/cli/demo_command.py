@@ -15,7 +15,7 @@ def command(
         Path, typer.Option("--dir", metavar="DIR", help="The folder for all that the demo makes.")
     ] = Path("scd-demo"),
     out: Annotated[
-        Path | None, typer.Option(metavar="FILE.png", help="The picture. Default: DIR/demo.png.")
+        str | None, typer.Option(metavar="FILE.png", help="The picture. Default: DIR/demo.png.")
     ] = None,
     data_dir: Annotated[
         str | None,

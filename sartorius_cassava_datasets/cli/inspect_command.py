@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import sys
-from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -22,7 +21,7 @@ def command(
     dtype: Dtypes = None,
     drop: Drop = None,
     out: Annotated[
-        Path | None,
+        str | None,
         typer.Option(metavar="FILE.png", help="Draw the first images, with labels or masks."),
     ] = None,
     count: Annotated[

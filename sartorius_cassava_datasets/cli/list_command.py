@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from sartorius_cassava_datasets import tfds_internals
 from sartorius_cassava_datasets.cli.common import DataDir, Json, describe, print_json, summary
-from sartorius_cassava_datasets.store.layout import data_root, list_prepared
+from sartorius_cassava_datasets.store.layout import data_roots, list_prepared
 
 
 def command(data_dir: DataDir = None, as_json: Json = False) -> None:
     """List the datasets, their configs, and what is prepared."""
-    root = data_root(data_dir)
-    prepared = list_prepared(root)
+    found = {place: list_prepared(place) for place in data_roots(data_dir)}
+    root = next(iter(found))
     builders = tfds_internals.our_builders()
     if as_json:
         datasets = [
@@ -22,8 +22,10 @@ def command(data_dir: DataDir = None, as_json: Json = False) -> None:
             }
             for name, builder in builders.items()
         ]
-        found = [summary(manifest, str(path)) for path, manifest in prepared]
-        print_json({"data_dir": str(root), "datasets": datasets, "prepared": found})
+        listed = [
+            summary(manifest, str(path)) for each in found.values() for path, manifest in each
+        ]
+        print_json({"data_dir": str(root), "datasets": datasets, "prepared": listed})
         return
     width = max(map(len, builders))
     print("Datasets and their resolutions, the default first:")
@@ -31,6 +33,7 @@ def command(data_dir: DataDir = None, as_json: Json = False) -> None:
         print(f"  {name:{width}}  {' '.join(builder.RESOLUTIONS)}")
     print("A config is <resolution>[_tile<N>][_raw][_fold<k>], as in 256px_fold0.")
     print("Any of <N>px, <H>x<W>px, max<N>px and <S>um is a resolution, listed or not.")
-    print(f"\nPrepared in {root}:" if prepared else f"\nNothing is prepared in {root}.")
-    for _, manifest in prepared:
-        print(f"  {describe(manifest)}")
+    for place, prepared in found.items():
+        print(f"\nPrepared in {place}:" if prepared else f"\nNothing is prepared in {place}.")
+        for _, manifest in prepared:
+            print(f"  {describe(manifest)}")

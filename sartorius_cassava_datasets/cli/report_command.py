@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -13,7 +12,7 @@ from sartorius_cassava_datasets.cli.common import DataDir, Json, Name, print_jso
 def command(
     name: Name,
     out: Annotated[
-        Path | None, typer.Option(metavar="FILE.html", help="Write the report as one page.")
+        str | None, typer.Option(metavar="FILE.html", help="Write the report as one page.")
     ] = None,
     as_json: Json = False,
     data_dir: DataDir = None,

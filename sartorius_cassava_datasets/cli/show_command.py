@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -12,7 +11,7 @@ from sartorius_cassava_datasets.cli.common import DataDir, Name
 
 def command(
     name: Name,
-    out: Annotated[Path, typer.Option(metavar="FILE.png", help="The picture to write.")],
+    out: Annotated[str, typer.Option(metavar="FILE.png", help="The picture to write.")],
     split: Annotated[
         str | None,
         typer.Option(

@@ -25,11 +25,21 @@ from sartorius_cassava_datasets.errors import UsageError
 _READ_AHEAD_BYTES = 4 << 20
 
 
-def tensorflow_reads(path: str | os.PathLike[str]) -> bool:
+def _tensorflow_reads(path: str | os.PathLike[str]) -> bool:
     import tensorflow as tf
 
     scheme, separator, _ = os.fspath(path).partition("://")
     return not separator or scheme in tf.io.gfile.get_registered_schemes()
+
+
+def require_tensorflow_reads(folder: str | os.PathLike[str]) -> None:
+    """Call it before `tf.data` is given a folder's files: it would fail at the first batch."""
+    if not _tensorflow_reads(folder):
+        raise UsageError(
+            f"TensorFlow cannot read {folder}, so neither can tfds.load or the pipelines. Copy the "
+            "dataset's folder into a local or gs:// data_dir, as with `aws s3 sync`, or read it "
+            "where it is with scd.data_source."
+        )
 
 
 @contextlib.contextmanager
@@ -120,7 +130,7 @@ class S3Path(gpath.PosixGPath):
     def _backend(self) -> backend.Backend:
         if "s3fs" in sys.modules or importlib.util.find_spec("s3fs"):
             return _S3_BACKEND
-        if tensorflow_reads(self):  # With the tensorflow-io plugin.
+        if _tensorflow_reads(self):  # With the tensorflow-io plugin.
             return backend.tf_backend
         raise UsageError(f"{self} needs s3fs: pip install 'sartorius-cassava-datasets[s3]'")
 

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 
 from sartorius_cassava_datasets.errors import DataError, Fault
 from sartorius_cassava_datasets.formats.ids import looks_like_id
-from sartorius_cassava_datasets.formats.paths import PathLike, to_path
+from sartorius_cassava_datasets.formats.paths import PathLike, file_size, to_path
 from sartorius_cassava_datasets.formats.signatures import START_BYTES
 from sartorius_cassava_datasets.formats.table_header import (
     DELIMITERS,
@@ -77,7 +77,7 @@ def table_bytes(path: PathLike) -> bytes:
     with file.open("rb") as stream:
         start = stream.read(START_BYTES)
         check_start(start, str(file))
-        if (size := file.stat().length) > MAX_TABLE_BYTES:
+        if (size := file_size(file)) > MAX_TABLE_BYTES:
             problem = f"the file holds {size:,} bytes, and a table's limit is {MAX_TABLE_BYTES:,}"
             raise refusal(str(file), problem, "Check that this is the right file.")
         return start + stream.read()

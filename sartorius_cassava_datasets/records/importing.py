@@ -110,7 +110,8 @@ def _target(name: str, data_dir: PathLike | None, overwrite: bool) -> DatasetNam
             f"The name {target.name!r} is taken: tfds.load would give other data under it. "
             f"Choose another, such as my_{target.name}."
         )
-    folder = dataset_folder(data_root(data_dir), target.name, target.config_name, version)
+    place = target.name, target.config_name, version
+    folder = dataset_folder(data_root(data_dir, *place), *place)
     if folder.exists() and not (folder / MANIFEST).exists():
         raise UsageError(f"{folder} exists, and was not made by scd. Choose another name.")
     if folder.exists() and not overwrite:

@@ -22,7 +22,7 @@ from typing import IO, Any
 
 from sartorius_cassava_datasets.errors import DataError
 from sartorius_cassava_datasets.formats.ids import id_stem
-from sartorius_cassava_datasets.formats.paths import is_local, to_path
+from sartorius_cassava_datasets.formats.paths import file_size, is_local, to_path
 from sartorius_cassava_datasets.formats.signatures import START_BYTES, name_format
 
 MAX_FILE_BYTES = 512 << 20
@@ -205,7 +205,7 @@ class ZipSource(Source):
 
     @functools.cached_property
     def _packed_bytes(self) -> int:
-        return to_path(self._root).stat().length
+        return file_size(self._root)
 
     @functools.cached_property
     def _zip(self) -> zipfile.ZipFile:
@@ -324,5 +324,5 @@ def _open(place: str) -> Any:
         return open(place, "rb")
     file = to_path(place).open("rb")
     if cache := getattr(file, "cache", None):
-        cache.blocksize = _BLOCK  # s3fs would read 50 MB ahead for each member of a zip.
+        cache.blocksize = _BLOCK  # s3fs would read far ahead for each member of a zip.
     return file

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import dataclasses
 import difflib
 import json
@@ -19,7 +20,7 @@ from sartorius_cassava_datasets.formats.paths import PathLike, to_path
 from sartorius_cassava_datasets.kinds.base import Traits
 from sartorius_cassava_datasets.store.configs import Config
 from sartorius_cassava_datasets.store.manifest import MANIFEST, Manifest, read_manifest
-from sartorius_cassava_datasets.store.staging import clear_remains
+from sartorius_cassava_datasets.store.staging import clear_remains, look_settled
 
 TRIALS = "trials"
 """The folder of `data_dir` for trial builds, where nothing can take one for the full dataset."""
@@ -86,16 +87,35 @@ class DatasetName:
         return all(w in ("*", v) for w, v in zip(wanted, version.split("."), strict=True))
 
 
-def data_root(data_dir: PathLike | None, name: str = "", config: str | None = None) -> epath.Path:
-    """`data_dir`, or TFDS's default. With a name, `tfds.core.add_data_dir` is heeded too."""
-    if data_dir:
-        return to_path(data_dir)
-    default, *added = map(to_path, tfds_internals.data_dirs())
-    holders = (
-        root for root in (default, *added) if prepared_versions(root / name / (config or ""))
-    )
-    partial = (root for root in (default, *added) if not config and (root / name).is_dir())
-    return next(holders, None) or next(partial, default) if name and added else default
+def data_roots(data_dir: PathLike | None) -> list[epath.Path]:
+    """`data_dir`, or else TFDS's default and then those given to `tfds.core.add_data_dir`."""
+    return [to_path(root) for root in ([data_dir] if data_dir else tfds_internals.data_dirs())]
+
+
+def data_root(
+    data_dir: PathLike | None, name: str = "", config: str | None = None, version: str | None = None
+) -> epath.Path:
+    """Of `data_roots`, the one with the dataset's newest matching version, or else the first."""
+    roots = data_roots(data_dir)
+    for root in roots if name else ():
+        clear_remains(root / name)
+    if not name or len(roots) == 1:
+        return roots[0]
+    holders = collections.defaultdict(list)
+    for root in roots:
+        for found in prepared_versions(root / name / (config or "")):
+            if DatasetName(name, config, version).matches_version(found):
+                holders[found].append(root)
+    if not holders:
+        return next((root for root in roots if not config and (root / name).is_dir()), roots[0])
+    first, *others = holders[newest := max(holders, key=tfds.core.Version)]
+    copies = (read_manifest(dataset_folder(r, name, config, newest)) for r in (first, *others))
+    if len({manifest and manifest.fingerprint for manifest in copies}) > 1:
+        raise UsageError(
+            f"{first} and {', '.join(map(str, others))} hold different copies of {name}. "
+            "Choose one as data_dir."
+        )
+    return first
 
 
 def default_config_content(config: str) -> bytes:
@@ -126,10 +146,9 @@ def find_prepared(name: str, data_dir: PathLike | None = None) -> tuple[epath.Pa
     parsed = DatasetName.parse(name)
     config, builder = parsed.config(data_dir), known_builder(parsed.name)
     stored = config.stored if config else None
-    root = data_root(data_dir, parsed.name, stored)
-    clear_remains(root / parsed.name)
+    root = data_root(data_dir, parsed.name, stored, parsed.version)
     folder = root / parsed.name / (stored or "")
-    versions = prepared_versions(folder)
+    versions = look_settled(root / parsed.name, lambda: prepared_versions(folder))
     if matching := [version for version in versions if parsed.matches_version(version)]:
         if builder and parsed.version is None:
             warn_of_newer_code(parsed.name, matching[-1], str(builder.VERSION))
@@ -159,6 +178,7 @@ def list_prepared(root: epath.Path) -> list[tuple[epath.Path, Manifest]]:
         if dataset_dir.name in ("downloads", TRIALS):
             continue
         try:
+            clear_remains(dataset_dir)
             for folder in prepared_folders(dataset_dir):
                 if manifest := read_manifest(folder):
                     found.append((folder, manifest))

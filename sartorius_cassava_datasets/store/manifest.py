@@ -23,8 +23,11 @@ EXAMPLES = "examples.csv"
 GEOMETRY = "geometry.json"
 CARD = "README.md"
 
-FORMAT = 1
-"""Raised only when older code could misread these files. New keys do not raise it."""
+FORMAT = 2
+"""Raised only when older code could misread these files. New keys do not raise it.
+
+2 moved the fingerprint in the shards' names.
+"""
 
 _LIBRARIES = (
     "sartorius-cassava-datasets", "tensorflow-datasets", "numpy", "pillow", "simplejpeg", RESIZER,

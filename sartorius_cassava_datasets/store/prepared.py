@@ -6,6 +6,7 @@ import collections
 import dataclasses
 import functools
 import hashlib
+import io
 import itertools
 import json
 import os
@@ -18,7 +19,7 @@ from etils import epath
 from sartorius_cassava_datasets import tfds_internals
 from sartorius_cassava_datasets.errors import DataError, UsageError, warn
 from sartorius_cassava_datasets.formats import tfrecord
-from sartorius_cassava_datasets.formats.paths import PathLike
+from sartorius_cassava_datasets.formats.paths import PathLike, file_size, read_range
 from sartorius_cassava_datasets.geometry.placement import Size
 from sartorius_cassava_datasets.kinds.base import ORIGINAL, Example, Kind, Traits
 from sartorius_cassava_datasets.kinds.schema import Schema
@@ -41,6 +42,7 @@ class Shard:
     offsets: tuple[int, ...]
     """The byte at which each record starts."""
     indexes: tuple[int, ...]
+    size: int
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -63,10 +65,10 @@ class Prepared:
                     f"The manifest in {folder} names {entry['file']}, which the build did not "
                     "write. Copy the folder again, or rebuild with --overwrite."
                 )
-            sizes = (length + tfrecord.FRAMING_BYTES for length in place["lengths"][:-1])
-            offsets = itertools.accumulate(sizes, initial=0)
+            sizes = (length + tfrecord.FRAMING_BYTES for length in place["lengths"])
+            *offsets, size = itertools.accumulate(sizes, initial=0)
             shards[entry["file"]] = Shard(
-                entry["file"], entry["sha256"], tuple(offsets), tuple(place["indexes"])
+                entry["file"], entry["sha256"], tuple(offsets), tuple(place["indexes"]), size
             )
         if config is None and manifest.has_folds and manifest.config:
             config = Config.parse(manifest.config)
@@ -191,12 +193,10 @@ class Prepared:
         """The serialized example with this index, its checksums checked."""
         shard, number = self._places[index, tile]
         path = self.path / shard.file
-        place = f"{path}, record {number} (byte {shard.offsets[number]})"
+        start, end = (*shard.offsets[number : number + 2], shard.size)[:2]
+        place = f"{path}, record {number} (byte {start})"
         try:
-            # No handle is kept, so threads and forked workers cannot disturb each other.
-            with path.open("rb") as file:
-                file.seek(shard.offsets[number])
-                record = tfrecord.read_record(file, place)
+            record = tfrecord.read_record(io.BytesIO(read_range(path, start, end - start)), place)
         except FileNotFoundError:
             raise DataError(
                 f"{path} is missing. If the dataset was rebuilt meanwhile, open it again; "
@@ -254,7 +254,7 @@ def check_shards_present(folder: epath.Path, manifest: Manifest) -> None:
     """Catches a copy that was cut short now, not hours into training."""
     for shard in itertools.chain(*manifest.splits.values()):
         path = folder / shard["file"]
-        if not path.exists() or path.stat().length != shard["bytes"]:
+        if not path.exists() or file_size(path) != shard["bytes"]:
             raise DataError(
                 f"{path} is missing or has the wrong size; `scd verify` lists all damage. "
                 "Copy the folder again, or rebuild with --overwrite."

@@ -14,13 +14,15 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import filelock
 from etils import epath
 
 from sartorius_cassava_datasets.formats.paths import PathLike, is_local, to_path, write_file
 from sartorius_cassava_datasets.store import landing, uploading
+
+Found = TypeVar("Found")
 
 _STAGING = ".building"
 _LOCK = ".building.lock"
@@ -231,24 +233,9 @@ def clear_remains(dataset_dir: PathLike) -> None:
             time.sleep(0.01)
 
 
-_OPEN: dict[str, Transaction] = {}
-
-
-@contextlib.contextmanager
-def staging_area(dataset_dir: epath.Path) -> Iterator[epath.Path]:
-    with Transaction() as transaction:
-        area = transaction.staging_area(dataset_dir)
-        _OPEN[os.fspath(area)] = transaction
-        yield area
-
-
-def publish(staged: epath.Path, final: epath.Path, staging: epath.Path) -> None:
-    transaction = _OPEN[os.fspath(staging)]
-    transaction.add(staged, final)
-    transaction._land()
-    for place in transaction._places.values():
-        place.moves.clear()
-    (staging.parent / _JOURNAL).unlink(missing_ok=True)
-
-
-write_atomically = write_file
+def look_settled(dataset_dir: PathLike, look: Callable[[], Found]) -> Found:
+    """Looks again if it finds nothing: a landing takes old folders out before new ones come."""
+    if found := look():
+        return found
+    clear_remains(dataset_dir)
+    return look()

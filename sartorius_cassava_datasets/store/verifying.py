@@ -6,22 +6,26 @@ import collections
 import dataclasses
 import functools
 import hashlib
+import os
 from collections.abc import Iterator
 from typing import Any
 
+from etils import epath
 from google.protobuf.message import DecodeError
 
 from sartorius_cassava_datasets.errors import DataError
 from sartorius_cassava_datasets.formats import tfrecord
 from sartorius_cassava_datasets.formats.examples import Example
-from sartorius_cassava_datasets.formats.paths import PathLike
+from sartorius_cassava_datasets.formats.paths import PathLike, file_size, is_local
 from sartorius_cassava_datasets.geometry.placement import tile_windows
 from sartorius_cassava_datasets.parallel import ThreadRunner, progress_bar
 from sartorius_cassava_datasets.store import manifest as files
 from sartorius_cassava_datasets.store.configs import fold_of
-from sartorius_cassava_datasets.store.prepared import Prepared, Shard, open_prepared
+from sartorius_cassava_datasets.store.layout import find_prepared
+from sartorius_cassava_datasets.store.prepared import Prepared, Shard, warn_of_trial
 
 _REMEDY = "Copy the file again, or rebuild with --overwrite."
+_TRIES = 5
 
 
 @dataclasses.dataclass(frozen=True)
@@ -42,7 +46,34 @@ class Verification:
 
 def verify(name: str, data_dir: PathLike | None = None) -> Verification:
     """Reads every byte of a prepared dataset, and lists all that is wrong with it."""
-    prepared = open_prepared(name, data_dir)
+    for _ in range(_TRIES):
+        folder, config = find_prepared(name, data_dir)
+        before = _identity(folder)
+        try:
+            prepared = Prepared.open(folder, config)
+            result = _verify(prepared)
+        except (DataError, OSError):
+            if before and _identity(folder) == before:
+                raise
+            continue
+        if result.ok or _identity(folder) == before:
+            warn_of_trial(prepared.manifest)
+            return result
+    raise DataError(f"{name} is being rebuilt again and again. Verify it when that has ended.")
+
+
+def _identity(folder: epath.Path) -> object:
+    """Changes when a rebuild swaps the folder, which none does in a bucket."""
+    if not is_local(folder):
+        return folder
+    try:
+        status = os.stat(folder)
+    except FileNotFoundError:
+        return None
+    return status.st_ino, status.st_ctime_ns
+
+
+def _verify(prepared: Prepared) -> Verification:
     manifest = prepared.manifest
     problems = list(_check_other_files(prepared))
     entries = [(split, entry) for split, group in manifest.splits.items() for entry in group]
@@ -116,7 +147,7 @@ def _check_shard(
                 wrong := _misplaced(prepared, record, index, split)
             ):
                 problems.append(f"{place}: {wrong}. {_REMEDY}")
-    size = path.stat().length
+    size = file_size(path)
     if size != entry["bytes"] or len(shard.offsets) != entry["records"]:
         problems.append(
             f"{path}: it should hold {entry['records']} records in {entry['bytes']} bytes, "

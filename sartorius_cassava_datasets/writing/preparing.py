@@ -23,8 +23,13 @@ from sartorius_cassava_datasets.store.manifest import (
     folds_fingerprint,
     read_manifest,
 )
-from sartorius_cassava_datasets.store.prepared import Prepared, check_shards_present
-from sartorius_cassava_datasets.store.staging import Transaction, clear_remains
+from sartorius_cassava_datasets.store.prepared import Prepared, check_shards_present, warn_of_trial
+from sartorius_cassava_datasets.store.staging import (
+    Transaction,
+    check_replaceable,
+    clear_remains,
+    look_settled,
+)
 from sartorius_cassava_datasets.writing import freshness
 from sartorius_cassava_datasets.writing.definition import Definition
 from sartorius_cassava_datasets.writing.drafting import Draft, make_draft
@@ -106,7 +111,7 @@ class Preparation:
             return False
         clear_remains(self.dataset_dir)
         folder = self.folder(config)
-        manifest = read_manifest(folder)
+        manifest = look_settled(self.dataset_dir, lambda: read_manifest(folder))
         if manifest is None:
             if folder.exists() and any(folder.iterdir()):
                 raise DataError(
@@ -138,6 +143,7 @@ class Preparation:
         """The stored configs to build. Whatever can be refused without reading an image is."""
         missing = [config for config in configs if not self.is_current(config)]
         for config in missing:
+            check_replaceable(self.folder(config))
             config.check_fold(self._selection.num_folds)
             check_sizes(self._selection, config)
         return list(dict.fromkeys(config.without_fold() for config in missing))
@@ -169,6 +175,7 @@ class Preparation:
 
     def update_info(self, config: Config, transaction: Transaction) -> None:
         """Describes a prepared config anew. Its records and folds stay as they are."""
+        check_replaceable(self.folder(config))
         staged = transaction.staging_area(self.dataset_dir) / config.stored
         staged.mkdir()
         prepared = Prepared.open(self.folder(config))
@@ -195,6 +202,7 @@ class Preparation:
             if geometry := draft.geometry(config):
                 (folder / GEOMETRY).write_bytes(json.dumps(geometry).encode())
             manifest = dataclasses.replace(draft.manifest, config=config.name)
+            warn_of_trial(manifest)
             own = [shard for shard in shards if epath.Path(shard.path).parent == folder]
             finish_folder(folder, manifest, own, draft.rows, self._info(config), self.definition)
 

@@ -25,7 +25,7 @@ from sartorius_cassava_datasets.store.configs import Config
 from sartorius_cassava_datasets.store.layout import data_root, dataset_folder
 from sartorius_cassava_datasets.store.manifest import ExampleRow, Manifest
 from sartorius_cassava_datasets.store.prepared import Prepared
-from sartorius_cassava_datasets.store.staging import publish, staging_area
+from sartorius_cassava_datasets.store.staging import Transaction, check_replaceable
 from sartorius_cassava_datasets.writing.definition import Definition
 from sartorius_cassava_datasets.writing.shards import (
     Piece,
@@ -145,9 +145,11 @@ def publish_records(
 
     `settings` and `skipped` are read after the splits, so these may add to them as they run.
     """
-    root = data_root(data_dir)
+    root = data_root(data_dir, name, config, version)
     final = dataset_folder(root, name, config, version)
-    with staging_area(root / name) as staging:
+    check_replaceable(final)
+    with Transaction() as transaction:
+        staging = transaction.staging_area(root / name)
         if final.exists() and not overwrite:
             raise UsageError(f"{final} exists. Pass --overwrite to replace it.")
         folder = staging / "dataset"
@@ -171,7 +173,7 @@ def publish_records(
             "supervised_keys": supervised_keys,
         }
         finish_folder(folder, manifest, shards, rows, info)
-        publish(folder, final, staging)
+        transaction.add(folder, final)
     return Prepared.open(final)
 
 

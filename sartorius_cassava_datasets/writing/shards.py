@@ -14,7 +14,7 @@ from etils import epath
 
 from sartorius_cassava_datasets.formats import tfrecord
 from sartorius_cassava_datasets.formats.examples import encode_entries, example_prefix
-from sartorius_cassava_datasets.formats.paths import is_local
+from sartorius_cassava_datasets.formats.paths import open_durably
 from sartorius_cassava_datasets.parallel import Runner, progress_bar
 
 # A TPU host reads several files at once, and TFDS refuses more hosts than a split has shards.
@@ -85,7 +85,7 @@ def write_shards(
 
 def write_shard(task: ShardTask) -> WrittenShard:
     digest, lengths, checksums = hashlib.sha256(), [], []
-    with epath.Path(task.path).open("wb") as file:
+    with open_durably(task.path) as file:
         for record in read_pieces(task.pieces, task.fold):
             header, footer = tfrecord.frame(record)
             for part in (header, record, footer):
@@ -93,10 +93,6 @@ def write_shard(task: ShardTask) -> WrittenShard:
                 digest.update(part)
             lengths.append(len(record))
             checksums.append(int.from_bytes(footer, "little"))
-        if is_local(task.path):
-            # The swap must not publish data that a power cut could still lose.
-            file.flush()
-            os.fsync(file.fileno())
     indexes = [piece.example_index for piece in task.pieces]
     return WrittenShard(task.path, task.split, digest.hexdigest(), indexes, lengths, checksums)
 
