@@ -22,9 +22,7 @@ def command(data_dir: DataDir = None, as_json: Json = False) -> None:
             }
             for name, builder in builders.items()
         ]
-        listed = [
-            summary(manifest, str(path)) for each in found.values() for path, manifest in each
-        ]
+        listed = [summary(m, str(path)) for each in found.values() for path, m in each]
         print_json({"data_dir": str(root), "datasets": datasets, "prepared": listed})
         return
     width = max(map(len, builders))

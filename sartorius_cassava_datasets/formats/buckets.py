@@ -22,7 +22,7 @@ from etils.epath import backend, gpath, stat_utils
 from sartorius_cassava_datasets.errors import UsageError
 
 # s3fs would read 50 MB ahead of every seek.
-_READ_AHEAD_BYTES = 4 << 20
+_READ_AHEAD_BYTES = 1 << 20
 
 
 def _tensorflow_reads(path: str | os.PathLike[str]) -> bool:
@@ -181,6 +181,15 @@ def _rooted(parts: tuple[Any, ...]) -> list[str]:
     return [os.fspath(part).replace("ram://", "/ram/", 1) for part in parts]
 
 
+def open_to_read(path: epath.Path) -> Any:
+    if not isinstance(getattr(path, "_backend", None), backend._TfBackend):
+        return path.open("rb")
+    import tensorflow as tf
+
+    path.stat()  # Raises FileNotFoundError, where a GFile would raise TensorFlow's own, later.
+    return tf.io.gfile.GFile(os.fspath(path), "rb")
+
+
 def read_range(path: epath.Path, start: int, length: int) -> bytes:
     """Part of an object, without opening it anew each time."""
     if isinstance(path, S3Path) and path._backend is _S3_BACKEND:
@@ -201,6 +210,4 @@ def read_range(path: epath.Path, start: int, length: int) -> bytes:
 @functools.lru_cache(maxsize=256)
 def _kept_open(path: str, process: int, thread: int) -> Any:
     """A handle has a position, so each thread of each process has its own."""
-    import tensorflow as tf
-
-    return tf.io.gfile.GFile(path, "rb")
+    return open_to_read(epath.Path(path))

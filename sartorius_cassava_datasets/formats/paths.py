@@ -39,6 +39,11 @@ def file_size(path: PathLike) -> int:
     return os.path.getsize(path) if is_local(path) else to_path(path).stat().length
 
 
+def open_to_read(path: PathLike) -> IO[bytes]:
+    """A file that may be kept open. In Google's buckets, epath's `open` only serves a `with`."""
+    return open(path, "rb") if is_local(path) else buckets.open_to_read(to_path(path))
+
+
 def read_range(path: epath.Path, start: int, length: int) -> bytes:
     """Part of a file, or less if it ends early. Safe in threads and forked workers."""
     if is_local(path):

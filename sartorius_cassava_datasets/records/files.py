@@ -9,10 +9,8 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import IO, NamedTuple
 
-from etils import epath
-
 from sartorius_cassava_datasets.errors import DataError, UsageError
-from sartorius_cassava_datasets.formats.paths import PathLike, is_local
+from sartorius_cassava_datasets.formats.paths import PathLike, is_local, open_to_read, to_path
 from sartorius_cassava_datasets.formats.record_scanning import identify
 from sartorius_cassava_datasets.wording import counted, printable
 
@@ -58,11 +56,11 @@ def find_files(paths: Paths) -> FoundFiles:
 
 
 def open_file(path: str) -> IO[bytes]:
-    return open(path, "rb") if is_local(path) else epath.Path(path).open("rb")
+    return open_to_read(path)
 
 
 def _remote_files(name: str) -> list[str]:
-    path = epath.Path(name)
+    path = to_path(name)
     if glob.has_magic(path.name):
         return sorted(map(str, path.parent.glob(path.name)))
     if path.is_dir():

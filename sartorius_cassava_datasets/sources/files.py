@@ -22,7 +22,7 @@ from typing import IO, Any
 
 from sartorius_cassava_datasets.errors import DataError
 from sartorius_cassava_datasets.formats.ids import id_stem
-from sartorius_cassava_datasets.formats.paths import file_size, is_local, to_path
+from sartorius_cassava_datasets.formats.paths import file_size, is_local, open_to_read, to_path
 from sartorius_cassava_datasets.formats.signatures import START_BYTES, name_format
 
 MAX_FILE_BYTES = 512 << 20
@@ -167,7 +167,7 @@ class FolderSource(Source):
         return status.st_size, f"{status.st_mtime_ns}:{status.st_ctime_ns}"
 
     def _head(self, path: str, count: int) -> bytes:
-        with _open(_join(self._root, path)) as file:
+        with open_to_read(_join(self._root, path)) as file:
             return file.read(count)
 
     def _open_zip(self, path: str) -> ZipSource:
@@ -201,7 +201,7 @@ class ZipSource(Source):
 
     @functools.cached_property
     def _file(self) -> IO[bytes]:
-        return _open(self._root)
+        return open_to_read(self._root)
 
     @functools.cached_property
     def _packed_bytes(self) -> int:
@@ -317,12 +317,3 @@ class ZipSource(Source):
 
 def _join(*parts: str) -> str:
     return "/".join(filter(None, parts))
-
-
-def _open(place: str) -> Any:
-    if is_local(place):
-        return open(place, "rb")
-    file = to_path(place).open("rb")
-    if cache := getattr(file, "cache", None):
-        cache.blocksize = _BLOCK  # s3fs would read far ahead for each member of a zip.
-    return file

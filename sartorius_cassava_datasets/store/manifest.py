@@ -116,6 +116,8 @@ def read_manifest(folder: epath.Path) -> Manifest | None:
                 _ = shard["sha256"], int(shard["records"]), int(shard["bytes"])
                 if "/" in shard["file"] or "\\" in shard["file"]:
                     raise ValueError(f"{shard['file']!r} is not a plain file name")
+    except FileNotFoundError:  # A rebuild has just taken the folder out.
+        return None
     except (ValueError, TypeError, KeyError, AttributeError) as error:
         raise DataError(
             f"{path} is damaged ({error!r}). Copy the folder again, or rebuild with --overwrite."

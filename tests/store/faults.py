@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import shutil
 import sys
 from pathlib import Path
 
@@ -75,3 +76,20 @@ def objects(folder, prefix=""):
         else:
             found[prefix + path.name] = path.read_bytes()
     return found
+
+
+def files(root):
+    return {name: data for name, data in contents(root).items() if data is not None}
+
+
+def snapshots(work, root, out, monkeypatch):
+    """Copies of the root as `kill -9` would leave it, before each change."""
+    copies = []
+
+    def copy():
+        if not copies or contents(copies[-1]) != contents(root):
+            copies.append(shutil.copytree(root, out / str(len(copies))))
+
+    with before_each_change(copy, monkeypatch):
+        work()
+    return copies

@@ -4,6 +4,7 @@ import concurrent.futures
 import pickle
 import shutil
 import uuid
+from pathlib import Path
 
 import pytest
 import tensorflow_datasets as tfds
@@ -11,7 +12,7 @@ import tensorflow_datasets as tfds
 import sartorius_cassava_datasets as scd
 from sartorius_cassava_datasets.formats.paths import to_path, write_file
 from tests.helpers import CASSAVA
-from tests.store.faults import contents, objects
+from tests.store.faults import files, objects
 
 NAME = f"{CASSAVA}/16px"
 VIEW = f"{NAME}_fold0"
@@ -33,10 +34,6 @@ def remote(request, dummy_data):
     data_dir = f"{request.param}://tests/{uuid.uuid4().hex}"
     scd.build(NAME, source=dummy_data, data_dir=data_dir, **SMALL)
     return data_dir
-
-
-def files(folder):
-    return {name: data for name, data in contents(folder).items() if data is not None}
 
 
 def test_a_build_in_a_bucket_has_the_local_bytes_and_verifies(remote, local, dummy_data, run_scd):
@@ -126,6 +123,11 @@ def test_outputs_go_to_the_bucket(bucket, local, run_scd, tmp_path, monkeypatch)
     result = run_scd("import", bucket / "records", "--name", "theirs", "--data-dir", bucket)
     assert result.code == 0, result.stderr
     assert len(scd.data_source("theirs", split="all", data_dir=bucket)) == 30
+
+
+def test_a_url_that_went_through_pathlib_makes_no_local_folder():
+    with pytest.raises(scd.UsageError, match="lost a slash"):
+        write_file(Path("s3://tests/submission.csv"), b"")
 
 
 def test_wrong_credentials_get_a_message(s3_folder, s3, run_scd, monkeypatch):

@@ -44,12 +44,12 @@ def test_the_usual_glob_and_tfds_parser_find_the_shards(data_dir):
     assert [(name.split, name.shard_index) for name in parsed] == [("fold0", n) for n in range(6)]
 
 
-@pytest.mark.parametrize("split", ["train[3:11]+validation", "test"])
-def test_beam_reads_a_fold_view(split, view):
+def test_beam_reads_a_fold_view(view):
     beam = pytest.importorskip("apache_beam")
     from apache_beam.runners.portability.fn_api_runner import FnApiRunner
     from apache_beam.testing.util import assert_that, equal_to
 
+    split = "train[5:8]+validation[:2]+test[:1]"
     expected = [row.index for row in view.prepared.rows(split)]
     with beam.Pipeline(runner=FnApiRunner()) as pipeline:
         examples = pipeline | tfds.beam.ReadFromTFDS(view, split=split)
@@ -97,7 +97,8 @@ def test_an_added_data_dir_serves_every_command(default_dir, data_dir, dummy_dat
     examples = scd.data_source(VIEW, split="validation")
     assert len(tfds.load(VIEW, split="validation")) == len(examples) == 6
     truth = [(example["index"], example["label"]) for example in examples]
-    assert scd.score(VIEW, truth).value == 1
+    scd.write_submission(VIEW, truth, default_dir.parent / "truth.csv", split="validation")
+    assert scd.score(VIEW, default_dir.parent / "truth.csv").value == 1
     listed = json.loads(run_scd("list", "--json").stdout)["prepared"]
     assert f"{data_dir}/{NAME}/1.0.0" in [entry["path"] for entry in listed]
     assert not default_dir.exists()

@@ -11,7 +11,7 @@ import pytest
 
 from sartorius_cassava_datasets.store import landing
 from sartorius_cassava_datasets.store.staging import Transaction, clear_remains
-from tests.store.faults import FailAt, before_each_change, contents
+from tests.store.faults import FailAt, before_each_change, contents, files, snapshots
 
 OLD = ["a/16px/1.0.0", "a/32px/1.0.0", "b/16px/1.0.0"]
 NEW = ["a/8px/1.0.0", *OLD]
@@ -30,10 +30,6 @@ def write(root, folders, text):
 def recover(root, order="ab"):
     for name in order:
         clear_remains(root / name)
-
-
-def files(root):
-    return {name: data for name, data in contents(root).items() if data is not None}
 
 
 @pytest.fixture(params=["swaps", "cannot swap"])
@@ -73,19 +69,6 @@ def test_a_failure_at_any_step_lands_nothing(error, states, tmp_path, monkeypatc
             break
     assert outcomes.count(0) > 25
     assert isinstance(error, OSError) or outcomes == sorted(outcomes)
-
-
-def snapshots(work, root, out, monkeypatch):
-    """Copies of the root as `kill -9` would leave it, before each change."""
-    copies = []
-
-    def copy():
-        if not copies or contents(copies[-1]) != contents(root):
-            copies.append(shutil.copytree(root, out / str(len(copies))))
-
-    with before_each_change(copy, monkeypatch):
-        work()
-    return copies
 
 
 def assert_one_age_in_each_dataset(root):
