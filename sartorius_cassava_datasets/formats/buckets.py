@@ -182,7 +182,7 @@ def _rooted(parts: tuple[Any, ...]) -> list[str]:
 
 
 def open_to_read(path: epath.Path) -> Any:
-    if not isinstance(getattr(path, "_backend", None), backend._TfBackend):
+    if not (isinstance(path, gpath.PosixGPath) and isinstance(path._backend, backend._TfBackend)):
         return path.open("rb")
     import tensorflow as tf
 

@@ -9,7 +9,7 @@ import itertools
 import os
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 from etils import epath
 
@@ -31,7 +31,7 @@ _SHARDS = 4
 # Room for a record's keys and small features.
 _OTHER_BYTES = 1024
 
-AnyPath = Path | epath.Path
+AnyPath: TypeAlias = Path | epath.Path
 
 
 @dataclasses.dataclass(frozen=True)

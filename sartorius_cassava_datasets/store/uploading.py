@@ -50,7 +50,8 @@ def upload(
     moves: Sequence[tuple[epath.Path | None, epath.Path]], undo: contextlib.ExitStack
 ) -> None:
     """Copies staged folders and files into place, and leaves in `undo` how to take them out."""
-    files, stale = {}, []
+    files: dict[epath.Path, epath.Path] = {}
+    stale: list[epath.Path] = []
     for staged, final in moves:
         check_absent(final)
         if staged and staged.is_dir():

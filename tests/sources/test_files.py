@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 from sartorius_cassava_datasets.errors import DataError
+from sartorius_cassava_datasets.formats import paths
 from sartorius_cassava_datasets.sources import files
 from sartorius_cassava_datasets.sources.files import FolderSource, ZipSource
 
@@ -147,6 +148,7 @@ def requests(tmp_path, monkeypatch):
             return lambda: types.SimpleNamespace(length=self.path.stat().st_size, mtime=0)
 
     monkeypatch.setattr(files, "to_path", Remote)
+    monkeypatch.setattr(paths, "to_path", Remote)
     return counts
 
 

@@ -98,7 +98,7 @@ def test_an_added_data_dir_serves_every_command(default_dir, data_dir, dummy_dat
     assert len(tfds.load(VIEW, split="validation")) == len(examples) == 6
     truth = [(example["index"], example["label"]) for example in examples]
     scd.write_submission(VIEW, truth, default_dir.parent / "truth.csv", split="validation")
-    assert scd.score(VIEW, default_dir.parent / "truth.csv").value == 1
+    assert scd.score(VIEW, default_dir.parent / "truth.csv").score == 1
     listed = json.loads(run_scd("list", "--json").stdout)["prepared"]
     assert f"{data_dir}/{NAME}/1.0.0" in [entry["path"] for entry in listed]
     assert not default_dir.exists()
