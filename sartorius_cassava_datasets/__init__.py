@@ -21,6 +21,9 @@ from sartorius_cassava_datasets.builders.base import ImageBuilder
 from sartorius_cassava_datasets.builders.loading import build, data_source
 from sartorius_cassava_datasets.competitions import CassavaLeafDisease, HubmapOrgans, SartoriusCells
 from sartorius_cassava_datasets.competitions.cassava.classes import accuracy
+from sartorius_cassava_datasets.describing.croissant import croissant
+from sartorius_cassava_datasets.describing.diffing import diff
+from sartorius_cassava_datasets.describing.frames import to_frame
 from sartorius_cassava_datasets.errors import DataError, DataWarning, UsageError
 from sartorius_cassava_datasets.feeding.hosts import Host
 from sartorius_cassava_datasets.feeding.preprocess import Preprocess
@@ -54,7 +57,9 @@ __all__ = [
     "accuracy",
     "build",
     "class_weights",
+    "croissant",
     "data_source",
+    "diff",
     "eval_dataset",
     "instance_features",
     "instance_masks",
@@ -64,6 +69,7 @@ __all__ = [
     "read_tfrecords",
     "score",
     "steps_per_epoch",
+    "to_frame",
     "train_dataset",
     "verify",
     "write_submission",

@@ -105,6 +105,7 @@ class ImageBuilder(ServesShards, tfds.core.GeneratorBasedBuilder, skip_registrat
         exclude: PathLike | Sequence[PathLike] | None = None,
         skip_bad: bool | None = None,
         num_shards: int | None = None,
+        like: str | None = None,
         workers: int | None = None,
         overwrite: bool = False,
         data_dir: PathLike | None = None,
@@ -118,7 +119,7 @@ class ImageBuilder(ServesShards, tfds.core.GeneratorBasedBuilder, skip_registrat
         self._wanted = layout.DatasetName(self.name, name, pinned or None)
         self._stored_config = Config.parse(name)
         self._given_source = source
-        self._settings = Settings(num_folds, seed, folds, exclude, skip_bad, num_shards)
+        self._settings = Settings(num_folds, seed, folds, exclude, skip_bad, num_shards, like)
         self._workers = None if workers is None else whole_number("workers", workers, 1)
         self._overwrite = overwrite
         self._data_root = layout.data_root(data_dir, self.name, self._stored_config.stored, pinned)

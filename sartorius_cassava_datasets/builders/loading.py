@@ -50,13 +50,15 @@ def build(
         overwrite: Rebuild what is prepared.
         workers: Threads; one for each core if None.
         beam_options: Beam's flags, to build on Beam.
-        **settings: `num_folds`, `seed`, `folds`, `exclude`, `skip_bad` and `num_shards`.
+        **settings: `num_folds`, `seed`, `folds`, `exclude`, `skip_bad`, `num_shards` and `like`.
     """
     if not names:
         raise UsageError("Name what to build. `scd list` shows the datasets.")
     chosen, wanted = Settings(**settings), list(map(DatasetName.parse, names))
-    if len({name.name for name in wanted}) > 1 and (chosen.folds or chosen.exclude):
-        raise UsageError("--folds and --exclude name one dataset's images. Build each on its own.")
+    if len({name.name for name in wanted}) > 1 and (chosen.folds or chosen.exclude or chosen.like):
+        raise UsageError(
+            "--folds, --exclude and --like name one dataset's images. Build each on its own."
+        )
     options = {"source": source, "overwrite": overwrite, "workers": workers, **vars(chosen)}
     beam = None if beam_options is None else list(beam_options)
     folders, groups = [], collections.defaultdict(list)

@@ -13,7 +13,9 @@ from typer.core import TyperCommand
 
 from sartorius_cassava_datasets.cli import (
     build_command,
+    croissant_command,
     demo_command,
+    diff_command,
     export_command,
     import_command,
     inspect_command,
@@ -33,6 +35,8 @@ _COMMANDS: dict[str, Any] = {
     "report": report_command.command,
     "verify": verify_command.command,
     "score": score_command.command,
+    "diff": diff_command.command,
+    "croissant": croissant_command.command,
     "inspect": inspect_command.command,
     "import": import_command.command,
     "export": export_command.command,

@@ -46,6 +46,9 @@ def command(
         list[str] | None,
         typer.Option(metavar="IDS|FILE", help="Ids, with commas, or a file of them. May repeat."),
     ] = None,
+    like: Annotated[
+        str | None, typer.Option(metavar="NAME", help="A prepared dataset whose folds are kept.")
+    ] = None,
     beam_options: Annotated[
         str | None,
         typer.Option(metavar="FLAGS", help="Build on Apache Beam: '--runner=NAME --flag=VALUE'."),
@@ -72,6 +75,7 @@ def command(
         exclude=exclude or None,
         skip_bad=skip_bad or None,
         num_shards=num_shards,
+        like=like,
     )
     if as_json:
         print_json([{**summary(r.manifest, r.path), "built": r.built} for r in results])

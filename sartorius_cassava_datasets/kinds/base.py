@@ -170,6 +170,16 @@ class Kind(abc.ABC):
         """A record's weight under `balance="weights"`. Its mean over the labelled images is 1."""
         raise NotImplementedError
 
+    # Comparing
+
+    def plain(self, value: Any) -> Any:
+        """`feature`'s value as a cell of a table."""
+        return value
+
+    def identity(self, truth: Example) -> Any:
+        """Equal for two truths that say the same, however their classes are numbered."""
+        return self.plain(truth[self.feature]) if self.truth_features else truth["class_name"]
+
     # Drawing
 
     @property

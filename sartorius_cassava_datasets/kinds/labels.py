@@ -96,6 +96,9 @@ class Labels(Kind):
         labels = tf.cast(record[self.feature], tf.float32)
         return tf.reduce_sum(tf.concat([labels, [1 - tf.reduce_max(labels)]], 0) * shares)
 
+    def plain(self, value: np.ndarray) -> tuple[str, ...]:
+        return tuple(sorted(self.names[number] for number in np.flatnonzero(value)))
+
     def caption(self, value: np.ndarray) -> str:
         return ", ".join(self.names[number] for number in np.flatnonzero(value)) or "No label"
 

@@ -110,6 +110,10 @@ class Mask(Kind):
         # Accelerators do not all take uint16.
         return {self.feature: mask if mask.dtype == tf.uint8 else tf.cast(mask, tf.int32)}
 
+    def identity(self, truth: Example) -> Any:
+        mask = self.truth(truth)
+        return mask.shape, (mask != 0 if self.is_binary else mask.astype(np.int32)).tobytes()
+
     def overlay(self, value: np.ndarray) -> np.ndarray:
         if self.is_binary:
             return arrays.to_ids((value != 0).view(np.uint8))

@@ -51,6 +51,8 @@ def dataset_card(manifest: Manifest, rows: Sequence[ExampleRow], info: Any) -> s
             (
                 "The folds come from a table that the builder of this copy supplied."
                 if settings["folds"]
+                else f"Images that `{settings['like']}` has too keep their folds."
+                if settings.get("like")
                 else f"The folds are {f'stratified by `{strata}`' if strata else 'even'}, with seed"
                 f" {settings['seed']}. Images that belong together share a group and a fold."
             )

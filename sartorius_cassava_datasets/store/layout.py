@@ -163,6 +163,15 @@ def find_prepared(name: str, data_dir: PathLike | None = None) -> tuple[epath.Pa
     raise DataError(f"{name} is not prepared in {root}. {remedy}")
 
 
+def find_any_config(name: str, data_dir: PathLike | None = None) -> epath.Path:
+    """Like `find_prepared`, for what all configs share: a name without one takes any there is."""
+    parsed = DatasetName.parse(name)
+    folders = prepared_folders(data_root(data_dir, parsed.name) / parsed.name)
+    if not parsed.config_name and (found := [f for f in folders if parsed.matches_version(f.name)]):
+        return max(found, key=lambda folder: tfds.core.Version(folder.name))
+    return find_prepared(name, data_dir)[0]
+
+
 def warn_of_newer_code(name: str, prepared: str, code: str) -> None:
     if tfds.core.Version(prepared) < tfds.core.Version(code):
         warn(

@@ -184,7 +184,8 @@ def _check_folds(prepared: Prepared) -> Iterator[str]:
     ids = collections.Counter(r.image_id for r in prepared.examples if fold_of(r.split) >= 0)
     for image_id in (image_id for image_id, count in ids.items() if count > 1):
         yield f"{place}: the folds are not disjoint; {image_id!r} repeats. {_REMEDY}"
-    # A user's own table may separate a group, and the build has warned of that.
-    if not prepared.manifest.settings.get("folds") and not prepared.manifest.is_trial:
+    # A user's own table, or kept folds, may separate a group, and the build has warned of that.
+    given = any(map(prepared.manifest.settings.get, ("folds", "like")))
+    if not given and not prepared.manifest.is_trial:
         for group in files.separated_groups(prepared.examples):
             yield f"{place}: the group of {group[0].image_id!r} spans folds. {_REMEDY}"

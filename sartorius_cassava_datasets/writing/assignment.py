@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from sartorius_cassava_datasets.folds import stratified
+from sartorius_cassava_datasets.folds.keeping import keep_folds
 from sartorius_cassava_datasets.folds.multilabel import assign_folds_multilabel
 from sartorius_cassava_datasets.folds.similarity import find_matches
 from sartorius_cassava_datasets.graphs import join_groups
@@ -18,6 +19,7 @@ from sartorius_cassava_datasets.kinds.schema import Schema
 from sartorius_cassava_datasets.store.configs import TRAIN
 from sartorius_cassava_datasets.store.manifest import ExampleRow
 from sartorius_cassava_datasets.writing.definition import Search
+from sartorius_cassava_datasets.writing.earlier_folds import EarlierFolds
 from sartorius_cassava_datasets.writing.encoding import Receipt
 from sartorius_cassava_datasets.writing.listing import SPLIT, group_of
 
@@ -50,8 +52,9 @@ def deal_folds(
     groups: Sequence[int],
     num_folds: int,
     seed: int,
+    earlier: EarlierFolds | None,
 ) -> list[int]:
-    """Stratifies by `STRATIFY`, or else by the target."""
+    """Stratifies by `STRATIFY`, or else by the target. What `earlier` has stays where it is."""
     ids = [example["image_id"] for example in train]
     strata = [receipt.stratum for receipt in receipts[: len(train)]]
     balance = schema.target.BALANCE if schema.target else "class"
@@ -59,14 +62,19 @@ def deal_folds(
         feature = schema.features[name]
         strata = [np.asarray(feature.encode_example(example[name])).item() for example in train]
         balance = "quantile" if np.dtype(feature.np_dtype).kind == "f" else "class"
-    if balance == "labels":
-        return assign_folds_multilabel(ids, strata, groups, num_folds, seed)
     if balance == "quantile":
         strata = stratified.quantile_classes(strata, num_folds)
     elif balance == "area":
         strata = stratified.area_classes(strata, num_folds)
-    numbers = {stratum: number for number, stratum in enumerate(sorted(set(strata)))}
-    return stratified.assign_folds(ids, [numbers[s] for s in strata], groups, num_folds, seed)
+    elif balance == "class":
+        numbers = {stratum: number for number, stratum in enumerate(sorted(set(strata)))}
+        strata = [numbers[stratum] for stratum in strata]
+    if earlier:
+        kept = [earlier.fold(i, receipt.digest) for i, receipt in zip(ids, receipts, strict=False)]
+        sets = strata if balance == "labels" else [(stratum,) for stratum in strata]
+        return keep_folds(ids, kept, sets, groups, num_folds, seed)
+    assign = assign_folds_multilabel if balance == "labels" else stratified.assign_folds
+    return assign(ids, strata, groups, num_folds, seed)
 
 
 def example_rows(

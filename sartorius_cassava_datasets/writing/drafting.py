@@ -92,10 +92,11 @@ def make_draft(
     groups = assignment.group_images(train, schema, matches)
     folds = _choose_folds(selection, schema, train, receipts, groups)
     rows = assignment.example_rows(examples, receipts, schema, groups, folds)
-    if table and (apart := separated_groups(rows)):
+    if apart := separated_groups(rows) if selection.trial is None else []:
+        cause = table.file if table else f"Keeping the folds of {settings.like}"
         example = ", ".join(f"{quoted(row.image_id)} in {row.split}" for row in apart[0][:4])
         warn(
-            f"{table.file} separates images that belong together ({len(apart)} of the "
+            f"{cause} separates images that belong together ({len(apart)} of the "
             f"groups), such as {example}. Validation scores may be too high; "
             "`scd report` shows them all."
         )
@@ -118,6 +119,7 @@ def make_draft(
             "skip_bad": bool(settings.skip_bad),
             "num_shards": settings.num_shards,
             "max_examples_per_split": selection.trial,
+            **({"like": selection.earlier.name} if selection.earlier else {}),
         },
         summary=_summarise(selection, schema, examples, receipts),
         schema=schema.to_json(),
@@ -200,7 +202,18 @@ def _choose_folds(
         folds = selection.fold_table.folds_of([example["image_id"] for example in train])
         check_folds_filled(selection.fold_table.file, folds, num_folds)
         return folds
-    return assignment.deal_folds(train, receipts, schema, groups, num_folds, selection.seed)
+    earlier = selection.earlier
+    folds = assignment.deal_folds(
+        train, receipts, schema, groups, num_folds, selection.seed, earlier
+    )
+    if earlier:
+        check_folds_filled(f"With the folds of {earlier.name}", folds, num_folds)
+        if not any(
+            earlier.fold(e["image_id"], r.digest) is not None
+            for e, r in zip(train, receipts, strict=False)
+        ):
+            raise DataError(f"No image is in {earlier.name} too, so there are no folds to keep.")
+    return folds
 
 
 def _portable(fault: Fault, prefix: str) -> dict[str, Any]:

@@ -30,6 +30,7 @@ from sartorius_cassava_datasets.store.manifest import Manifest, read_source_reco
 from sartorius_cassava_datasets.store.prepared import Prepared
 from sartorius_cassava_datasets.wording import counted, listed
 from sartorius_cassava_datasets.writing.definition import Definition
+from sartorius_cassava_datasets.writing.earlier_folds import EarlierFolds
 from sartorius_cassava_datasets.writing.listing import NOT_FEATURES, Listing, group_of, key_of
 from sartorius_cassava_datasets.writing.settings import DEFAULT_FOLDS, DEFAULT_SEED, Settings
 
@@ -176,13 +177,25 @@ def setting_differences(settings: Settings, folder: epath.Path, manifest: Manife
     return differences
 
 
+def moved_images(earlier: EarlierFolds | None, folder: epath.Path) -> list[str]:
+    if earlier is None:
+        return []
+    now = {r.image_id: fold_of(r.split) for r in Prepared.open(folder).examples if r.group >= 0}
+    moved = [
+        image_id for image_id in now if earlier.by_id.get(image_id, now[image_id]) != now[image_id]
+    ]
+    return [f"like (--like) differs: {_count(moved, 'in another fold')}"] if moved else []
+
+
 def forgotten_settings(settings: Settings, manifest: Manifest) -> list[str]:
     """The choices behind a prepared copy's folds that are not made again, as `scd` spells them."""
     used, forgotten = manifest.settings, []
     if used["folds"] and settings.folds is None:
         forgotten.append("--folds")
+    if used.get("like") and settings.like is None and settings.folds is None:
+        forgotten.append(f"--like {used['like']}")
     for name, default in (("num_folds", DEFAULT_FOLDS), ("seed", DEFAULT_SEED)):
-        by_table = used["folds"] or settings.folds is not None
+        by_table = used["folds"] or used.get("like") or settings.folds or settings.like
         if used[name] != default and getattr(settings, name) is None and not by_table:
             forgotten.append(f"--{name.replace('_', '-')} {used[name]}")
     if manifest.excluded and settings.exclude is None:

@@ -33,6 +33,7 @@ from sartorius_cassava_datasets.store.staging import (
 from sartorius_cassava_datasets.writing import freshness
 from sartorius_cassava_datasets.writing.definition import Definition
 from sartorius_cassava_datasets.writing.drafting import Draft, make_draft
+from sartorius_cassava_datasets.writing.earlier_folds import EarlierFolds, read_earlier_folds
 from sartorius_cassava_datasets.writing.encoding import Job
 from sartorius_cassava_datasets.writing.listing import Listing
 from sartorius_cassava_datasets.writing.release import finish_folder, restage_folder
@@ -77,7 +78,11 @@ class Preparation:
 
     @functools.cached_property
     def _selection(self) -> Selection:
-        return select(self.listing, self.settings, self.trial)
+        return select(self.listing, self.settings, self.trial, self._earlier)
+
+    @functools.cached_property
+    def _earlier(self) -> EarlierFolds | None:
+        return read_earlier_folds(self.settings.like, self.data_dir) if self.settings.like else None
 
     @functools.cached_property
     def _comparison(self) -> freshness.SourceComparison:
@@ -123,6 +128,7 @@ class Preparation:
             check_shards_present(folder, manifest)
             differences = freshness.declaration_differences(self.definition, manifest)
             differences += freshness.setting_differences(self.settings, folder, manifest)
+            differences += freshness.moved_images(self._earlier, folder)
             if self._can_compare_source:
                 differences += self._comparison.differences(folder, manifest)
         except (DataError, FileNotFoundError):

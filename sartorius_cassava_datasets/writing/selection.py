@@ -15,6 +15,7 @@ from sartorius_cassava_datasets.formats.table_values import quoted
 from sartorius_cassava_datasets.kinds.base import Example
 from sartorius_cassava_datasets.sources.problems import Problems
 from sartorius_cassava_datasets.store.configs import TEST, TRAIN, Config
+from sartorius_cassava_datasets.writing.earlier_folds import EarlierFolds
 from sartorius_cassava_datasets.writing.listing import SPLIT, Listing, key_of
 from sartorius_cassava_datasets.writing.loading import InvalidExample, read_contents
 from sartorius_cassava_datasets.writing.records import scaled_size
@@ -34,6 +35,7 @@ class Selection:
     num_folds: int
     settings: Settings
     trial: int | None
+    earlier: EarlierFolds | None
     test_ids: frozenset[str]
     """All that the download has, which is what a submission must cover."""
 
@@ -42,7 +44,9 @@ class Selection:
         return DEFAULT_SEED if self.settings.seed is None else self.settings.seed
 
 
-def select(listing: Listing, settings: Settings, trial: int | None = None) -> Selection:
+def select(
+    listing: Listing, settings: Settings, trial: int | None, earlier: EarlierFolds | None
+) -> Selection:
     ids = {example["image_id"] for example in listing.examples}
     faulty = {fault.image_id for fault in listing.problems.faults if fault.image_id}
     excluded = excluded_ids(settings.exclude, ids | faulty)  # type: ignore[arg-type]
@@ -53,6 +57,12 @@ def select(listing: Listing, settings: Settings, trial: int | None = None) -> Se
         labelled = {example["image_id"] for example in examples if example[SPLIT] == TRAIN}
         fold_table = _read_folds(settings, labelled, left_out | faulty)
         num_folds = fold_table.num_folds
+    if earlier:
+        num_folds = earlier.num_folds
+        if settings.num_folds not in (None, num_folds):
+            raise UsageError(
+                f"num_folds is {settings.num_folds}, but {earlier.name} has {num_folds}."
+            )
     if trial is not None:
         examples = _first_of_each_split(examples, trial, num_folds)
     invalid = [example for example in listing.invalid if example["image_id"] not in left_out]
@@ -60,7 +70,7 @@ def select(listing: Listing, settings: Settings, trial: int | None = None) -> Se
     test = (e["image_id"] for e in (*listing.examples, *listing.invalid) if e[SPLIT] == TEST)
     return Selection(
         listing.problems, examples, invalid, faults, excluded, fold_table, num_folds,
-        settings, trial, frozenset(test),
+        settings, trial, earlier, frozenset(test),
     )  # fmt: skip
 
 

@@ -25,6 +25,8 @@ class Settings:
     exclude: PathLike | Sequence[PathLike] | None = None
     skip_bad: bool | None = None
     num_shards: int | None = None
+    like: str | None = None
+    """A prepared dataset whose folds are kept."""
 
     def __post_init__(self) -> None:
         for name, least in (("num_folds", 2), ("seed", 0), ("num_shards", 1)):
@@ -32,6 +34,8 @@ class Settings:
                 object.__setattr__(self, name, whole_number(name, value, least))
         if not isinstance(self.folds, str | os.PathLike | None):
             raise UsageError("folds must be a table's path. Save a DataFrame with to_csv first.")
+        if self.like is not None and self.folds is not None:
+            raise UsageError("like and folds are two ways to choose the folds. Give one.")
         if self.exclude is not None:
             single = isinstance(self.exclude, str) or not isinstance(self.exclude, Iterable)
             entries: Iterable[Any] = [self.exclude] if single else self.exclude  # type: ignore[assignment]

@@ -178,6 +178,13 @@ class Instances(Kind):
     def supervised(self, batch: Example, target: str) -> Any:
         return {key: batch[key] for key in _BOX_KEYS} if target == "instances" else batch[target]
 
+    def identity(self, truth: Example) -> Any:
+        """The objects' order does not count, nor how their runs are cut."""
+        pixels = [rle.pixel_indices(runs).tobytes() for runs in split_runs(truth["instances"])]
+        labels = truth["instances"].get("label", [-1] * len(pixels))
+        names = dict(enumerate(self.traits.classes))
+        return sorted(zip(pixels, (str(names.get(n, n)) for n in labels), strict=True))
+
     @property
     def drawn_feature(self) -> str:
         return "instance_map"

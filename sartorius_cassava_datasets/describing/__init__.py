@@ -1,0 +1,1 @@
+"""A prepared dataset as a table, as a Croissant record, and beside another."""
