@@ -21,6 +21,11 @@ from sartorius_cassava_datasets.builders.base import ImageBuilder
 from sartorius_cassava_datasets.builders.loading import build, data_source
 from sartorius_cassava_datasets.competitions import CassavaLeafDisease, HubmapOrgans, SartoriusCells
 from sartorius_cassava_datasets.competitions.cassava.classes import accuracy
+from sartorius_cassava_datasets.creating.coco import Coco
+from sartorius_cassava_datasets.creating.creation import create
+from sartorius_cassava_datasets.creating.labels import Label, MultiLabel, Value
+from sartorius_cassava_datasets.creating.mask_files import MaskFiles
+from sartorius_cassava_datasets.creating.runs import Runs
 from sartorius_cassava_datasets.describing.croissant import croissant
 from sartorius_cassava_datasets.describing.diffing import diff
 from sartorius_cassava_datasets.describing.frames import to_frame
@@ -45,18 +50,25 @@ __version__ = "1.0.0"
 
 __all__ = [
     "CassavaLeafDisease",
+    "Coco",
     "DataError",
     "DataWarning",
     "Host",
     "HubmapOrgans",
     "ImageBuilder",
+    "Label",
+    "MaskFiles",
+    "MultiLabel",
     "Preprocess",
+    "Runs",
     "SartoriusCells",
     "Search",
     "UsageError",
+    "Value",
     "accuracy",
     "build",
     "class_weights",
+    "create",
     "croissant",
     "data_source",
     "diff",

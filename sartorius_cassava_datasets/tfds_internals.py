@@ -68,6 +68,11 @@ def our_builders() -> dict[str, Any]:
     return {n: c for n, c in known if isinstance(vars(c).get("builder_configs"), ConfigsByName)}
 
 
+def has_builder(name: str) -> bool:
+    """Whether TFDS has a dataset of this name. Listing its community's would search the web."""
+    return name in tfds.list_builders(with_community_datasets=False)
+
+
 def ask_first(find: Callable[[str, dict[str, Any]], Any]) -> None:
     """Has `tfds.builder` and `tfds.load` ask `find(name, arguments)`, which gives None for others.
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import collections
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import tensorflow_datasets as tfds
@@ -85,12 +85,19 @@ def build(
     ]
 
 
-def builder_class(name: str, data_dir: PathLike | None) -> type[ImageBuilder] | None:
-    return tfds_internals.our_builders().get(name)
+FINDERS: list[Callable[[str, PathLike | None, str | None], type[ImageBuilder] | None]] = []
+"""They make the class of a dataset that no module defines, from what is in its `data_dir`."""
+
+
+def builder_class(
+    name: str, data_dir: PathLike | None, version: str | None = None
+) -> type[ImageBuilder] | None:
+    made = filter(None, (find(name, data_dir, version) for find in FINDERS))
+    return tfds_internals.our_builders().get(name) or next(made, None)
 
 
 def make_builder(name: DatasetName, data_dir: PathLike | None, **options: Any) -> ImageBuilder:
-    if found := builder_class(name.name, data_dir):
+    if found := builder_class(name.name, data_dir, name.version):
         return found(config=name.config_name, version=name.version, data_dir=data_dir, **options)
     if (data_root(data_dir, name.name) / name.name).is_dir():
         raise UsageError(
@@ -103,7 +110,7 @@ def make_builder(name: DatasetName, data_dir: PathLike | None, **options: Any) -
 def open_dataset(name: str, data_dir: PathLike | None = None) -> Prepared:
     """Like `tfds.load`, this builds first if it must and can, and refuses stale data."""
     parsed = DatasetName.parse(name)
-    found = builder_class(parsed.name, data_dir)
+    found = builder_class(parsed.name, data_dir, parsed.version)
     if found is None or not parsed.matches_version(str(found.VERSION)):
         prepared = open_prepared(name, data_dir)
         check_shards_present(prepared.path, prepared.manifest)
@@ -117,7 +124,7 @@ def open_dataset(name: str, data_dir: PathLike | None = None) -> Prepared:
 def find_builder(name: str, arguments: dict[str, Any]) -> Any:
     """What `tfds.builder` gives for one of our datasets, with or without its class; else None."""
     data_dir = arguments.get("data_dir")
-    if found := builder_class(name, data_dir):
+    if found := builder_class(name, data_dir, arguments.get("version")):
         return found(**arguments)
     if arguments.keys() - {"config", "version", "data_dir", "file_format"}:
         return None

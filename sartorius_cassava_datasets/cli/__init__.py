@@ -13,6 +13,7 @@ from typer.core import TyperCommand
 
 from sartorius_cassava_datasets.cli import (
     build_command,
+    create_command,
     croissant_command,
     demo_command,
     diff_command,
@@ -29,6 +30,7 @@ from sartorius_cassava_datasets.errors import DataError, DataWarning, UsageError
 
 _COMMANDS: dict[str, Any] = {
     "demo": demo_command.command,
+    "create": create_command.command,
     "build": build_command.command,
     "list": list_command.command,
     "show": show_command.command,

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from sartorius_cassava_datasets import tfds_internals
+from sartorius_cassava_datasets.builders.loading import builder_class
 from sartorius_cassava_datasets.cli.common import DataDir, Json, describe, print_json, summary
 from sartorius_cassava_datasets.store.layout import data_roots, list_prepared
 
@@ -11,7 +12,9 @@ def command(data_dir: DataDir = None, as_json: Json = False) -> None:
     """List the datasets, their configs, and what is prepared."""
     found = {place: list_prepared(place) for place in data_roots(data_dir)}
     root = next(iter(found))
-    builders = tfds_internals.our_builders()
+    names = sorted({manifest.name for each in found.values() for _, manifest in each})
+    created = {name: made for name in names if (made := builder_class(name, data_dir))}
+    builders = tfds_internals.our_builders() | created
     if as_json:
         datasets = [
             {

@@ -80,6 +80,13 @@ def load_image(
     return LoadedImage(_as_annotated(upright, orientation, annotated_size), None)
 
 
+def channels_and_bits(data: bytes) -> tuple[int, int]:
+    """1 or 3, and 8 or 16, from a file's header. Raises ValueError if `data` does not hold that."""
+    with _opened(data) as image:
+        is_grey = Image.getmodebase(image.mode) == "L"
+        return 1 if is_grey or _raw_mode(image) == "LA;16B" else 3, 16 if _has_16_bits(image) else 8
+
+
 def load_mask(data: bytes) -> np.ndarray:
     """Gives a mask file's own integers as (height, width, channels), upright and never converted.
 

@@ -100,6 +100,11 @@ class Source(abc.ABC):
             raise OSError(f"it holds {size:,} bytes, and the limit is {MAX_FILE_BYTES:,}")
         return source._head(path, size + 1)
 
+    def pieces(self, path: str) -> Iterator[bytes]:
+        """A file of any size, a piece at a time."""
+        source, path = self._find(path)
+        return source._pieces(path)
+
     def _find(self, path: str) -> tuple[Source, str]:
         """The source that holds a path, which may be a zip on its way, and the path in there."""
         path = _join(self._prefix, path)
@@ -129,6 +134,9 @@ class Source(abc.ABC):
 
     @abc.abstractmethod
     def _head(self, path: str, count: int) -> bytes: ...
+
+    @abc.abstractmethod
+    def _pieces(self, path: str) -> Iterator[bytes]: ...
 
     @abc.abstractmethod
     def _open_zip(self, path: str) -> ZipSource: ...
@@ -169,6 +177,10 @@ class FolderSource(Source):
     def _head(self, path: str, count: int) -> bytes:
         with open_to_read(_join(self._root, path)) as file:
             return file.read(count)
+
+    def _pieces(self, path: str) -> Iterator[bytes]:
+        with open_to_read(_join(self._root, path)) as file:
+            yield from iter(lambda: file.read(_BLOCK), b"")
 
     def _open_zip(self, path: str) -> ZipSource:
         return ZipSource(_join(self._root, path))

@@ -35,6 +35,10 @@ class Definition:
     """What decides the content for given examples, each part in words or as a digest."""
     code: Mapping[str, str]
     """Digests of the user's own generators, by the way in which each was taken."""
+    files: Mapping[str, bytes] = dataclasses.field(default_factory=dict)
+    """Further files for each prepared folder, by name."""
+    default_settings: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    """What a build uses for the settings that are not given. They are never compared."""
 
 
 def declared_parts(schema: Schema, search: Search) -> dict[str, str]:

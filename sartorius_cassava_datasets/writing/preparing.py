@@ -77,12 +77,18 @@ class Preparation:
         return self.list_examples()
 
     @functools.cached_property
+    def _build_settings(self) -> Settings:
+        given = {name: value for name, value in vars(self.settings).items() if value is not None}
+        return Settings(**{**self.definition.default_settings, **given})
+
+    @functools.cached_property
     def _selection(self) -> Selection:
-        return select(self.listing, self.settings, self.trial, self._earlier)
+        return select(self.listing, self._build_settings, self.trial, self._earlier)
 
     @functools.cached_property
     def _earlier(self) -> EarlierFolds | None:
-        return read_earlier_folds(self.settings.like, self.data_dir) if self.settings.like else None
+        like = self._build_settings.like
+        return read_earlier_folds(like, self.data_dir) if like else None
 
     @functools.cached_property
     def _comparison(self) -> freshness.SourceComparison:
@@ -196,7 +202,7 @@ class Preparation:
         for config in draft.job.configs:
             (staging / config.name).mkdir()
             for split, pieces in draft.pieces(config).items():
-                count = self.settings.num_shards
+                count = self._build_settings.num_shards
                 tasks += plan_shards(staging / config.name, split, pieces, fold_of(split), count)
             for batch in {receipt.batch for receipt in draft.receipts}:
                 spool_order[draft.job.spool_file(config, batch)] = batch
@@ -251,7 +257,7 @@ class Preparation:
     def _warn_of_forgotten_settings(self, siblings: Siblings) -> None:
         """A build depends on its own arguments only, which surprises those who expect a memory."""
         for _, manifest in siblings:
-            if forgotten := freshness.forgotten_settings(self.settings, manifest):
+            if forgotten := freshness.forgotten_settings(self._build_settings, manifest):
                 warn(
                     f"{manifest.full_name} was prepared with {', '.join(forgotten)}, and this "
                     "build is not. For the same folds, stop it and give those again."

@@ -115,6 +115,8 @@ def _describe_folder(
     info.set_splits(tfds_internals.split_dict(manifest, folder))
     info.write_to_directory(folder)
     (folder / files.CARD).write_bytes(dataset_card(manifest, rows, info).encode())
+    for name, content in definition.files.items() if definition else ():
+        (folder / name).write_bytes(content)
     shards = {shard["file"] for group in manifest.splits.values() for shard in group}
     others = sorted(path for path in folder.iterdir() if path.name not in shards)
     for path in others:

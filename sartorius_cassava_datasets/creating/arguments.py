@@ -1,0 +1,105 @@
+"""The arguments of `create` that say how a source is read, as plain data."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from typing import Any, Generic, Self, TypeVar
+
+PLACES = ("images", "test", "unlabeled", "table")
+
+
+class Needs:
+    """The parts of a source that a target reads."""
+
+    @property
+    def columns(self) -> Sequence[str]:
+        """The table's columns that it reads."""
+        return ()
+
+    @property
+    def paths(self) -> Sequence[str]:
+        """Its files, folders and patterns."""
+        return ()
+
+    def with_paths(self, change: Callable[[str], str]) -> Self:
+        return self
+
+    @property
+    def mask_pattern(self) -> str | None:
+        """The files that are not images, though they may lie among them."""
+        return None
+
+    @property
+    def coco_files(self) -> Sequence[str]:
+        return ()
+
+    @property
+    def has_several_rows(self) -> bool:
+        """Whether each of an image's rows adds to it, so that none may be lost."""
+        return False
+
+
+T = TypeVar("T", bound=Needs)
+
+
+@dataclasses.dataclass(frozen=True)
+class Arguments(Generic[T]):
+    """What the user said. Paths are relative to the source's root."""
+
+    images: str
+    targets: Sequence[T] = ()
+    test: str | None = None
+    unlabeled: str | None = None
+    table: str | None = None
+    frame: str | None = dataclasses.field(default=None, repr=False)
+    """A DataFrame that was given as the table, as CSV."""
+    id: str | None = None
+    path: str | None = None
+    group: str | None = None
+    stratify: str | None = None
+    keep: Sequence[str] = ()
+    pixel_size: str | float | None = None
+
+    @property
+    def has_table(self) -> bool:
+        return self.table is not None or self.frame is not None
+
+    @property
+    def kept_columns(self) -> list[str]:
+        return list(dict.fromkeys(filter(None, (self.group, self.stratify, *self.keep))))
+
+    @property
+    def other_columns(self) -> list[str]:
+        """Those that are neither the id nor a target, and that test images may have too."""
+        named = [name for name in (self.path, self.pixel_size) if isinstance(name, str)]
+        return [*self.kept_columns, *named]
+
+    @property
+    def columns(self) -> list[str]:
+        return [*(name for target in self.targets for name in target.columns), *self.other_columns]
+
+    @property
+    def paths(self) -> list[str]:
+        own = filter(None, (getattr(self, name) for name in PLACES))
+        return [*own, *(path for target in self.targets for path in target.paths)]
+
+    def with_paths(self, change: Callable[[str], str]) -> Self:
+        own: Any = {name: change(path) for name in PLACES if (path := getattr(self, name))}
+        targets = tuple(target.with_paths(change) for target in self.targets)
+        return dataclasses.replace(self, targets=targets, **own)
+
+    def differences(self, before: Self) -> list[str]:
+        """A DataFrame's content is compared as a source is, image by image."""
+        old, new = vars(before), vars(self)
+        return [
+            f"{name.replace('targets', 'target')} is {_shown(new[name])}; it was {_shown(value)}"
+            for name, value in old.items()
+            if name != "frame" and value != new[name]
+        ]
+
+
+def _shown(value: Any) -> str:
+    parts = value if isinstance(value, tuple) else [value] * (value is not None)
+    text = ", ".join(map(repr, parts)) or "not given"
+    return text if len(text) < 300 else text[:300] + "..."

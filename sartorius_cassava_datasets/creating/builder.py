@@ -1,0 +1,191 @@
+"""The builder of a created dataset: an `ImageBuilder` whose three methods follow a recipe."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import types
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, ClassVar
+
+import numpy as np
+import tensorflow_datasets as tfds
+from etils import epath
+
+from sartorius_cassava_datasets.builders.base import ImageBuilder
+from sartorius_cassava_datasets.builders.downloads import Downloads
+from sartorius_cassava_datasets.creating import other_splits
+from sartorius_cassava_datasets.creating.columns import feature_name, parse_pixel_size
+from sartorius_cassava_datasets.creating.inputs import Entry, Inputs, folder_entries
+from sartorius_cassava_datasets.creating.places import absolute, relocated
+from sartorius_cassava_datasets.creating.recipe import RECIPE, Recipe
+from sartorius_cassava_datasets.creating.runs import Runs
+from sartorius_cassava_datasets.errors import SourceNotFound
+from sartorius_cassava_datasets.formats.paths import to_path
+from sartorius_cassava_datasets.kinds.base import Example
+from sartorius_cassava_datasets.store.configs import TEST, TRAIN, UNLABELED
+from sartorius_cassava_datasets.writing.definition import Definition
+
+
+class CreatedBuilder(ImageBuilder, skip_registration=True):  # type: ignore[call-arg]
+    """Its subclasses are not in TFDS's registry: two data_dirs may each have one of a name."""
+
+    MANUAL_DOWNLOAD_INSTRUCTIONS = (
+        "Give a folder that is laid out like the one it was created from."
+    )
+    RECIPE: ClassVar[Recipe]
+    surveyed: Inputs | None = None
+    """The source as `create` has just read it, which saves reading it again."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _new_builder, (self.RECIPE, self.RESOLUTIONS), self.__getstate__()
+
+    @functools.cached_property
+    def definition(self) -> Definition:
+        return dataclasses.replace(
+            super().definition,
+            files={RECIPE: self.RECIPE.to_json()},
+            default_settings=self.RECIPE.settings,
+        )
+
+    def _info(self) -> Any:
+        said, survey = self.RECIPE.arguments, self.RECIPE.survey
+        shape, dtype = (None, None, survey.channels), np.dtype(survey.dtype).type
+        features = {"image": tfds.features.Image(shape=shape, dtype=dtype, doc="The whole image.")}
+        for target, found in zip(said.targets, survey.targets, strict=True):
+            features |= target.features(found)
+        features |= {kept.name: kept.feature() for kept in survey.kept}
+        if said.pixel_size is not None:
+            doc = "Micrometres a pixel, at the original size; -1 if unknown."
+            features["pixel_size"] = tfds.features.Scalar(dtype=np.float32, doc=doc)
+        first = survey.targets[0].feature
+        return tfds.core.DatasetInfo(
+            builder=self,
+            features=tfds.features.FeaturesDict(features),
+            supervised_keys=("image", "mask" if first == "instances" else first),
+            description="Images and their annotations, read by `scd.create`.",
+        )
+
+    def _as_manual_dir(self, downloads: Downloads) -> epath.Path:
+        """Zips are read in place."""
+        if downloads.is_given or not self.RECIPE.root:
+            return downloads.place
+        if not to_path(self.RECIPE.root).exists():
+            raise SourceNotFound(
+                f"{self.name} was created from {self.RECIPE.root}, which is not there. Pass its "
+                'new place to `scd build` as --source, or as builder_kwargs={"source": PATH}.'
+            )
+        return to_path(self.RECIPE.root)
+
+    def _split_generators(self, dl_manager: Any) -> dict[str, Any]:
+        recipe = self.RECIPE
+        # Paths that share no folder are remembered whole, and cannot move.
+        root = recipe.root and relocated(
+            recipe.root, absolute(dl_manager.manual_dir), recipe.arguments.paths
+        )
+        inputs = self.surveyed or Inputs(recipe.arguments, root, recipe.survey.id_column)
+        self.surveyed = None
+        self.problems.place, self.problems.source = root or inputs.images.path, inputs.source
+        places = {TRAIN: True, TEST: recipe.arguments.test, UNLABELED: recipe.arguments.unlabeled}
+        return {split: self._generate_examples(inputs, split) for split in places if places[split]}
+
+    def _generate_examples(self, inputs: Inputs, split: str) -> Iterator[tuple[str, Example]]:
+        said, survey = self.RECIPE.arguments, self.RECIPE.survey
+        readers: list[Callable[[Entry], Example]] = [self._read_columns]
+        entries = self._entries(inputs, split)
+        for target, found in zip(said.targets, survey.targets, strict=True):
+            if split == TRAIN:
+                readers.append(target.reader(inputs, found))
+            elif split == TEST:
+                readers.append(target.test_reader(entries, found))
+        for entry in entries:
+            example: Example = {"image": entry.image}
+            for read in readers:
+                example |= read(entry)
+            if entry.is_valid:
+                yield entry.image_id, example
+            elif entry.image:
+                self.problems.invalid.append((split, entry.image_id, {"image": entry.image}))
+            self.problems.faults += entry.faults
+        self.problems.faults += inputs.problems.faults
+        self.problems.notes += inputs.problems.notes
+        inputs.problems.faults, inputs.problems.notes = [], []
+
+    def _entries(self, inputs: Inputs, split: str) -> list[Entry]:
+        said, survey = self.RECIPE.arguments, self.RECIPE.survey
+        if split == TRAIN:
+            _note_unused_files(inputs)
+            return inputs.entries
+        place = inputs.place(said.test if split == TEST else said.unlabeled)
+        if split == TEST:
+            entries = other_splits.test_entries(inputs, place, survey)
+        else:
+            names = other_splits.unlabeled_names(inputs)
+            entries = folder_entries(place, names, True, survey.ids_have_extension)
+        if not entries:
+            self.problems.notes.append(
+                f"{place.path} has no {split} image, so there is no such split."
+            )
+        if not place.same_as(inputs.images):
+            inputs.note_left_out(_maybe_images(place.other_names), _NOT_IMAGES, place)
+        return entries
+
+    def _read_columns(self, entry: Entry) -> Example:
+        example = {kept.name: kept.read(entry) for kept in self.RECIPE.survey.kept}
+        if isinstance(size := self.RECIPE.arguments.pixel_size, str):
+            size = entry.optional(size, parse_pixel_size, -1.0)
+        return example if size is None else example | {"pixel_size": size}
+
+
+_NOT_IMAGES = "they do not have an image's extension"
+
+
+def _maybe_images(names: Sequence[str]) -> list[str]:
+    return [name for name in names if not name.lower().endswith((".csv", ".json", ".txt", ".md"))]
+
+
+def _note_unused_files(inputs: Inputs) -> None:
+    said, images = inputs.arguments, inputs.images
+    inputs.note_left_out(_maybe_images(images.other_names), _NOT_IMAGES, images)
+    if inputs.names_repeat and not said.has_table and "/" in inputs.entries[-1].image_id:
+        inputs.problems.notes.append(
+            f"File names repeat across the folders of {images.path}, so ids hold the folder too, "
+            f"as in {inputs.entries[-1].image_id!r}. If one folder is a copy, narrow --images."
+        )
+    if said.unlabeled and inputs.place(said.unlabeled).same_as(images):
+        return
+    shares = said.test and inputs.place(said.test).same_as(images)
+    test = set(other_splits.test_names(inputs) if shares else ())
+    inputs.note_left_out(
+        [name for name in inputs.unlisted if name not in test],
+        f"{inputs.table.file if said.has_table else 'the COCO data'} does not list them. If it is "
+        "whole, give the same folder as --test or --unlabeled to keep them",
+        images,
+    )
+
+
+def builder_class(recipe: Recipe, resolutions: Sequence[str]) -> type[CreatedBuilder]:
+    said, survey = recipe.arguments, recipe.survey
+    with_classes = [found for found in survey.targets if found.classes]
+    own_classes = [found for found in with_classes if found.feature != "label"]
+    orders = [target.order for target in said.targets if isinstance(target, Runs)]
+    attributes = {
+        "__module__": __name__,
+        "name": recipe.name,
+        "RECIPE": recipe,
+        "VERSION": tfds.core.Version(recipe.version),
+        "RESOLUTIONS": tuple(resolutions),
+        "GROUP": said.group and feature_name(said.group),
+        "STRATIFY": said.stratify and feature_name(said.stratify),
+        "CLASSES": own_classes[0].classes if own_classes else (),
+        "CLASS_TITLES": with_classes[0].titles if with_classes else (),
+        "RUN_ORDER": orders[0] if orders else CreatedBuilder.RUN_ORDER,
+        "SUBMISSION_COLUMNS": survey.submission_columns,
+    }
+    return types.new_class(
+        "Created", (CreatedBuilder,), {"skip_registration": True}, lambda ns: ns.update(attributes)
+    )
+
+
+def _new_builder(recipe: Recipe, resolutions: Sequence[str]) -> CreatedBuilder:
+    return object.__new__(builder_class(recipe, resolutions))

@@ -1,0 +1,66 @@
+"""What is remembered of a created dataset. It is JSON, in each of its prepared folders."""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from sartorius_cassava_datasets.creating.arguments import Arguments
+from sartorius_cassava_datasets.creating.columns import Kept
+from sartorius_cassava_datasets.creating.target import Found, Target
+from sartorius_cassava_datasets.errors import DataError
+
+RECIPE = "recipe.json"
+FORMAT = 1
+
+
+@dataclasses.dataclass(frozen=True)
+class Survey:
+    """What a look at the source told. With it, test images are read without any training file."""
+
+    channels: int
+    dtype: str
+    targets: Sequence[Found]
+    kept: Sequence[Kept]
+    id_column: str | None
+    ids_have_extension: bool
+    ids_have_folders: bool
+    """Whether file names repeat across folders, so that the name alone is not an id."""
+    submission_columns: Sequence[str]
+
+
+@dataclasses.dataclass(frozen=True)
+class Recipe:
+    name: str
+    version: str
+    root: str
+    """Where the source was."""
+    arguments: Arguments[Target]
+    survey: Survey
+    settings: Mapping[str, Any]
+    """Those of `scd.build` that were given, so that a later resolution gets the same folds."""
+
+    def to_json(self) -> bytes:
+        stored = {"format": FORMAT, **dataclasses.asdict(self)}
+        stored["arguments"]["targets"] = [target.to_json() for target in self.arguments.targets]
+        return json.dumps(stored, indent=1).encode()
+
+    @classmethod
+    def from_json(cls, data: bytes, file: str) -> Recipe:
+        try:
+            stored = json.loads(data)
+            if stored.pop("format") > FORMAT:
+                raise DataError(f"{file} was written by a later release. Upgrade.")
+            said, seen = stored.pop("arguments"), stored.pop("survey")
+            said["targets"] = tuple(map(Target.from_json, said["targets"]))
+            said["keep"] = tuple(said["keep"])
+            seen["targets"] = [Found(**found) for found in seen["targets"]]
+            seen["kept"] = [Kept(**kept) for kept in seen["kept"]]
+            return cls(arguments=Arguments(**said), survey=Survey(**seen), **stored)
+        except (ValueError, KeyError, TypeError, AttributeError) as error:
+            raise DataError(
+                f"{file} is damaged ({error!r}). Copy it again, or delete its folder and create "
+                "the dataset again."
+            ) from None

@@ -1,0 +1,142 @@
+"""The reader of Kaggle's run-length masks."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow_datasets as tfds
+
+from sartorius_cassava_datasets import checks
+from sartorius_cassava_datasets.creating.columns import class_name
+from sartorius_cassava_datasets.creating.inputs import Entry, Inputs
+from sartorius_cassava_datasets.creating.labels import found_classes
+from sartorius_cassava_datasets.creating.target import Found, Target
+from sartorius_cassava_datasets.errors import UsageError
+from sartorius_cassava_datasets.formats import rle
+from sartorius_cassava_datasets.formats.images import MAX_PIXELS
+from sartorius_cassava_datasets.formats.table_values import is_missing
+from sartorius_cassava_datasets.kinds.base import Example, Size
+from sartorius_cassava_datasets.kinds.instances.kind import instance_features
+from sartorius_cassava_datasets.kinds.instances.runs import join_runs
+from sartorius_cassava_datasets.sources.handles import Deferred
+
+ORDERS: dict[str, rle.Order] = {"rows": "C", "columns": "F"}
+_SPREADSHEET_CELL_LIMITS = (32_759, 32_767)
+
+
+def parse_runs(text: str) -> np.ndarray:
+    """Whether they fit the image is seen later, when its size is known."""
+    if is_missing(text) or text in ("-1", "-1.0", "[]"):
+        return rle.NO_RUNS
+    runs = rle.parse(text, MAX_PIXELS)
+    if 2 * len(runs) <= text.count(" ") and 2 * len(runs) < len(text.split()):
+        raise ValueError("the runs overlap, as they would if each start counted from the last run")
+    return runs
+
+
+@dataclasses.dataclass(frozen=True)
+class Runs(Target):
+    """Run-length masks, whose pixels count from 1 along the "rows" or down the "columns".
+
+    `classes` is the column with each row's class. With `instances`, each row is an object.
+    """
+
+    column: str
+    order: str
+    classes: str | None = None
+    instances: bool = False
+
+    def __post_init__(self) -> None:
+        checks.one_of("order", self.order, tuple(ORDERS))
+        if not isinstance(self.column, str) or not isinstance(self.classes, str | None):
+            raise UsageError("The `column` and `classes` of Runs each name one column.")
+
+    @property
+    def columns(self) -> Sequence[str]:
+        return [self.column, self.classes] if self.classes else [self.column]
+
+    @property
+    def has_several_rows(self) -> bool:
+        return self.instances or self.classes is not None
+
+    def survey(self, inputs: Inputs) -> Found:
+        feature = "instances" if self.instances else "mask"
+        if self.classes is None:
+            return Found(feature)
+        names = map(class_name, inputs.cells(self.classes))
+        return found_classes(feature, names, inputs.describe(self.classes))
+
+    def features(self, found: Found) -> dict[str, Any]:
+        if self.instances:
+            return instance_features(labelled=bool(found.classes))
+        if len(found.classes) < 2:
+            return {"mask": tfds.features.Image(shape=(None, None, 1), doc="1 in the mask.")}
+        shape, doc = (None, None, len(found.classes)), "0 or 1, in a channel for each class."
+        return {"mask": tfds.features.Tensor(shape=shape, dtype=np.uint8, encoding="zlib", doc=doc)}
+
+    def reader(self, inputs: Inputs, found: Found) -> Callable[[Entry], Example]:
+        longest = max(len(row[self.column]) for row in inputs.table.rows)
+
+        def parse(text: str) -> np.ndarray:
+            if len(text) == longest and longest in _SPREADSHEET_CELL_LIMITS:
+                raise ValueError(f"the runs end at {longest} characters, where spreadsheets cut")
+            return parse_runs(text)
+
+        def parse_class(text: str) -> int:
+            return found.number(class_name(text))
+
+        def read(entry: Entry) -> Example:
+            parts = []
+            for row in entry.rows:
+                if (runs := entry.parse(row, self.column, parse)) is not None and len(runs):
+                    number = entry.parse(row, self.classes, parse_class) if self.classes else 0
+                    parts.append((number or 0, runs, row.line))
+            if not self.instances:
+                parts.sort(key=lambda part: (part[0], part[1].tobytes()))
+            # Rows are for messages, and not among the arguments: sorting a table changes no data.
+            draw = functools.partial(
+                _instances if self.instances else _mask, [part[2] for part in parts]
+            )
+            arguments = [part[:2] for part in parts], ORDERS[self.order], len(found.classes)
+            return {found.feature: Deferred(draw, arguments)}
+
+        return read
+
+
+Parts = Sequence[tuple[int, np.ndarray]]
+
+
+def _check(lines: Sequence[int], parts: Parts, size: Size) -> None:
+    outside = [
+        str(line)
+        for line, (_, runs) in zip(lines, parts, strict=True)
+        if runs[-1].sum() > size[0] * size[1] + 1
+    ]
+    if outside:
+        raise ValueError(
+            f"the runs in row {', '.join(outside)} are out of range: the image has "
+            f"{size[1]} x {size[0]} = {size[0] * size[1]} pixels"
+        )
+
+
+def _mask(
+    lines: Sequence[int], size: Size, _: Any, parts: Parts, order: rle.Order, classes: int
+) -> np.ndarray:
+    _check(lines, parts, size)
+    mask = np.zeros((*size, classes or 1), np.uint8)
+    for number, runs in parts:
+        mask[..., number] |= rle.decode(runs, size, order)
+    return mask
+
+
+def _instances(
+    lines: Sequence[int], size: Size, _: Any, parts: Parts, order: rle.Order, classes: int
+) -> Example:
+    _check(lines, parts, size)
+    runs, run_count = join_runs([rle.reorder(runs, size, order, "C") for _, runs in parts])
+    labels = {"label": np.array([number for number, _ in parts], np.int32)} if classes else {}
+    return {"runs": runs, "run_count": run_count, **labels}
