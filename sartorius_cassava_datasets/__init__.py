@@ -37,7 +37,7 @@ from sartorius_cassava_datasets.kinds.instances.kind import instance_features
 from sartorius_cassava_datasets.kinds.instances.precision import mean_precision
 from sartorius_cassava_datasets.kinds.instances.runs import instance_masks
 from sartorius_cassava_datasets.kinds.mask import mean_dice
-from sartorius_cassava_datasets.scoring import score, write_submission
+from sartorius_cassava_datasets.scoring import compare, score, write_submission
 from sartorius_cassava_datasets.store.prepared import open_prepared
 from sartorius_cassava_datasets.store.verifying import verify
 from sartorius_cassava_datasets.writing.definition import Search
@@ -68,6 +68,7 @@ __all__ = [
     "accuracy",
     "build",
     "class_weights",
+    "compare",
     "create",
     "croissant",
     "data_source",

@@ -58,6 +58,7 @@ class ImageBuilder(ServesShards, tfds.core.GeneratorBasedBuilder, skip_registrat
     CREDIT: ClassVar[str] = ""
     CLASSES: ClassVar[Sequence[str]] = ()
     CLASS_TITLES: ClassVar[Sequence[str]] = ()
+    CLASSES_NUMBERED: ClassVar[bool] = False
     OBJECT_NAME: ClassVar[str] = "instance"
     RUN_ORDER: ClassVar[str] = "columns"
     SUBMISSION_COLUMNS: ClassVar[Sequence[str]] = ()
@@ -89,6 +90,7 @@ class ImageBuilder(ServesShards, tfds.core.GeneratorBasedBuilder, skip_registrat
             stratify=cls.STRATIFY,
             classes=tuple(cls.CLASSES),
             class_titles=tuple(cls.CLASS_TITLES),
+            classes_numbered=cls.CLASSES_NUMBERED,
             object_name=cls.OBJECT_NAME,
             run_order=cls.RUN_ORDER,
             submission_columns=tuple(cls.SUBMISSION_COLUMNS),

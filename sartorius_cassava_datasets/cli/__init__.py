@@ -13,6 +13,7 @@ from typer.core import TyperCommand
 
 from sartorius_cassava_datasets.cli import (
     build_command,
+    compare_command,
     create_command,
     croissant_command,
     demo_command,
@@ -39,6 +40,7 @@ _COMMANDS: dict[str, Any] = {
     "score": score_command.command,
     "diff": diff_command.command,
     "croissant": croissant_command.command,
+    "compare": compare_command.command,
     "inspect": inspect_command.command,
     "import": import_command.command,
     "export": export_command.command,

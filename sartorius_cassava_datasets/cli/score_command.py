@@ -8,6 +8,29 @@ import typer
 
 from sartorius_cassava_datasets.cli.common import DataDir, Json, Name, print_json
 
+Split = Annotated[
+    str | None, typer.Option(help="Default: validation, or every fold when the config names none.")
+]
+MetricName = Annotated[
+    str | None,
+    typer.Option(
+        metavar="NAME",
+        help="accuracy, f1, f2, macro_f1, micro_f1, auc, quadratic_kappa, log_loss, rmse, mae, "
+        "dice, iou or precision. Default: that of the dataset's kind of target.",
+    ),
+]
+Columns = Annotated[
+    str | None,
+    typer.Option(
+        "--columns",
+        "--column",
+        metavar="NAMES",
+        help="The predictions: one column, or one for each class with commas between. "
+        "Default: what the columns hold decides.",
+    ),
+]
+Threshold = Annotated[float, typer.Option(help="Probabilities count above this.")]
+
 
 def command(
     name: Name,
@@ -15,21 +38,29 @@ def command(
         str,
         typer.Argument(metavar="PREDICTIONS.csv", help="In the form of a Kaggle submission."),
     ],
-    split: Annotated[
-        str | None,
-        typer.Option(help="Default: validation, or every fold when the config names none."),
-    ] = None,
+    split: Split = None,
+    metric: MetricName = None,
+    columns: Columns = None,
+    threshold: Threshold = 0.5,
     data_dir: DataDir = None,
     json: Json = False,
 ) -> None:
-    """Score predictions with the competition's metric.
+    """Score predictions with the dataset's metric, or another.
 
     A config with a fold is scored on its validation split, one without on all folds together
     (the out-of-fold score). The truth is always that of the original images.
     """
     from sartorius_cassava_datasets.scoring import score
 
-    result = score(name, predictions, split=split, data_dir=data_dir)
+    result = score(
+        name,
+        predictions,
+        split=split,
+        data_dir=data_dir,
+        metric=metric,
+        threshold=threshold,
+        columns=columns,
+    )
     if json:
         print_json(result.to_dict())
     else:

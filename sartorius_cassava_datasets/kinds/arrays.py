@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -38,22 +38,48 @@ def as_plane(values: Any) -> np.ndarray:
     return array.reshape(array.shape[:2])
 
 
-def to_mask(values: Any, size: tuple[int, int] | None = None) -> np.ndarray:
+def check_probabilities(values: np.ndarray) -> None:
+    if values.min() < 0 or values.max() > 1:
+        raise ValueError(
+            f"its values run from {values.min():g} to {values.max():g}, so they are not "
+            "probabilities; logits need a sigmoid or a softmax first"
+        )
+
+
+def to_mask(values: Any, size: tuple[int, int] | None = None, threshold: float = 0.5) -> np.ndarray:
     """Turns a mask or probabilities that span the whole image into a bool mask of `size`."""
     plane = as_plane(values)
     height, width = size or plane.shape
-    if plane.min() < 0 or (plane.dtype.kind == "f" and plane.max() > 1):
-        raise ValueError(
-            f"its values run from {plane.min():g} to {plane.max():g}, so they are neither a mask "
-            "nor probabilities; logits need a sigmoid first"
-        )
-    if plane.dtype.kind != "f":
+    if plane.dtype.kind != "f" and plane.min() >= 0:
         return resize_mask(plane != 0, height, width)
-    if plane.shape != (height, width):
-        # Resizing before the threshold puts the edge between the model's coarse pixels.
-        image = Image.fromarray(plane.astype(np.float32))
-        plane = np.asarray(image.resize((width, height), Image.Resampling.BILINEAR))
-    return plane > 0.5
+    check_probabilities(plane)
+    # Resizing before the threshold puts the edge between the model's coarse pixels.
+    return _resized(plane, (height, width)) > float(threshold)
+
+
+def _resized(plane: np.ndarray, size: tuple[int, int]) -> np.ndarray:
+    if plane.shape == size:
+        return plane
+    image = Image.fromarray(plane.astype(np.float32))
+    return np.asarray(image.resize(size[::-1], Image.Resampling.BILINEAR))
+
+
+def best_channel(scores: np.ndarray, size: tuple[int, int]) -> np.ndarray:
+    """Each pixel's highest channel at `size`, with one channel resized at a time."""
+    best, highest = np.zeros(size, np.int32), np.full(size, -np.inf)
+    for number in range(scores.shape[2]):
+        plane = _resized(scores[..., number], size)
+        best[plane > highest] = number
+        np.maximum(highest, plane, out=highest)
+    return best
+
+
+def draw_stack(masks: Sequence[np.ndarray], size: tuple[int, int], order: rle.Order) -> np.ndarray:
+    """Masks' runs as bool (height, width, masks)."""
+    stack = np.zeros((len(masks), *size), bool)
+    for plane, runs in zip(stack, masks, strict=True):
+        plane[:] = rle.decode(runs, size, order)
+    return np.moveaxis(stack, 0, 2)
 
 
 def parse_runs(text: str, pixel_count: int) -> np.ndarray:

@@ -12,6 +12,7 @@ import numpy as np
 from sartorius_cassava_datasets.formats import rle
 from sartorius_cassava_datasets.geometry.placement import Size, Window
 from sartorius_cassava_datasets.kinds.auditing import Audit
+from sartorius_cassava_datasets.kinds.scorers.base import Scorer
 
 Example = dict[str, Any]
 
@@ -31,6 +32,8 @@ class Traits:
     classes: Sequence[str] = ()
     """The names of a target's channels or numbers, where its feature holds none."""
     class_titles: Sequence[str] = ()
+    classes_numbered: bool = False
+    """Whether the source's tables give a class by its number, and not by its name."""
     object_name: str = "instance"
     run_order: str = "columns"
     submission_columns: Sequence[str] = ()
@@ -201,32 +204,6 @@ class Kind(abc.ABC):
 
     # Scoring and submitting
 
-    METRIC: ClassVar[str]
-    COLUMNS: ClassVar[tuple[str, str]]
-    SEVERAL_ROWS: ClassVar[bool] = False
-    """Whether a submission has a row for each object, and not one for each image."""
-
-    @property
-    def submission_columns(self) -> tuple[str, ...]:
-        return tuple(self.traits.submission_columns or self.COLUMNS)
-
-    @property
-    def truth_features(self) -> tuple[str, ...]:
-        """What `score_image` needs of a record, beside its `original_size` and `class_name`."""
-        return (self.feature,)
-
     @abc.abstractmethod
-    def parse(self, text: str, size: Size) -> Any:
-        """Reads the prediction in one row of a submission."""
-
-    @abc.abstractmethod
-    def score_image(self, truth: Example, rows: Sequence[Any]) -> float:
-        """Scores an image's parsed rows. The metric is the mean of this over the images."""
-
-    @abc.abstractmethod
-    def to_texts(self, prediction: Any, size: Size) -> list[str]:
-        """Turns a model's output for one image into the predictions of one or more rows."""
-
-    def find_overlap(self, rows: Sequence[Any]) -> tuple[int, int] | None:
-        """Two of an image's parsed rows that claim one pixel."""
-        return None
+    def scorer(self) -> Scorer:
+        """How its predictions are read, scored and written."""

@@ -11,14 +11,14 @@ import tensorflow_datasets as tfds
 from sartorius_cassava_datasets.formats.table_values import parse_class, quoted
 from sartorius_cassava_datasets.kinds.arrays import as_numbers
 from sartorius_cassava_datasets.kinds.base import Example, Kind, Size, View
+from sartorius_cassava_datasets.kinds.classes import Classes
+from sartorius_cassava_datasets.kinds.scorers.plain import LabelScorer, class_number
 from sartorius_cassava_datasets.wording import listed
 
 
 class Label(Kind):
     NAME = "label"
     BALANCE = "class"
-    METRIC = "accuracy"
-    COLUMNS = ("image_id", "label")
 
     @classmethod
     def find(
@@ -68,18 +68,8 @@ class Label(Kind):
     def caption(self, value: Any) -> str:
         return self.titles[value] if value >= 0 else "Class unknown"
 
-    @property
-    def truth_features(self) -> tuple[str, ...]:
-        return ()  # The table of examples has the class, which saves reading every record.
-
-    def parse(self, text: str, size: Size) -> int:
-        return to_class(text, self.names, self.titles)
-
-    def score_image(self, truth: Example, rows: Sequence[int]) -> float:
-        return float(self.names[rows[0]] == truth["class_name"])
-
-    def to_texts(self, prediction: Any, size: Size) -> list[str]:
-        return [str(to_class(prediction, self.names, self.titles))]
+    def scorer(self) -> LabelScorer:
+        return LabelScorer(Classes(self.names, self.titles))
 
 
 def to_class(value: Any, names: Sequence[str], titles: Sequence[str]) -> int:
@@ -87,10 +77,4 @@ def to_class(value: Any, names: Sequence[str], titles: Sequence[str]) -> int:
     if isinstance(value, str):
         return parse_class(value, names, titles)
     array = as_numbers(value)
-    if array.shape == (len(names),):
-        return int(array.argmax())
-    if array.size != 1:
-        raise ValueError(f"its shape is {array.shape}: not a class, nor {len(names)} scores")
-    if array.item() not in range(len(names)):
-        raise ValueError(f"{array.item()} is not a class from 0 to {len(names) - 1}")
-    return int(array.item())
+    return int(array.argmax()) if array.shape == (len(names),) else class_number(array, len(names))

@@ -11,8 +11,9 @@ import numpy as np
 import tensorflow_datasets as tfds
 
 from sartorius_cassava_datasets.formats.table_values import quoted
-from sartorius_cassava_datasets.kinds.arrays import as_numbers
 from sartorius_cassava_datasets.kinds.base import Example, Kind, Size, View
+from sartorius_cassava_datasets.kinds.classes import Classes
+from sartorius_cassava_datasets.kinds.scorers.plain import LabelsScorer
 from sartorius_cassava_datasets.wording import listed
 
 
@@ -22,8 +23,6 @@ class Labels(Kind):
     NAME = "labels"
     BALANCE = "labels"
     WEIGHS = True
-    METRIC = "mean F1"
-    COLUMNS = ("image_id", "labels")
 
     @classmethod
     def find(
@@ -102,12 +101,5 @@ class Labels(Kind):
     def caption(self, value: np.ndarray) -> str:
         return ", ".join(self.names[number] for number in np.flatnonzero(value)) or "No label"
 
-    def parse(self, text: str, size: Size) -> list[int]:
-        return self._classes(text.split())
-
-    def score_image(self, truth: Example, rows: Sequence[list[int]]) -> float:
-        total = int(truth[self.feature].sum()) + len(rows[0])
-        return 2 * int(truth[self.feature][rows[0]].sum()) / total if total else 1.0
-
-    def to_texts(self, prediction: Any, size: Size) -> list[str]:
-        return [" ".join(self.names[n] for n in self._classes(as_numbers(prediction) > 0.5))]
+    def scorer(self) -> LabelsScorer:
+        return LabelsScorer(Classes(self.names))

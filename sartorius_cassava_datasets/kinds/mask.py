@@ -8,12 +8,15 @@ from typing import Any
 
 import numpy as np
 
+from sartorius_cassava_datasets.errors import UsageError
 from sartorius_cassava_datasets.formats import rle
 from sartorius_cassava_datasets.geometry.placement import Window, cut_tile
 from sartorius_cassava_datasets.geometry.resizing import resize_mask
 from sartorius_cassava_datasets.kinds import arrays
 from sartorius_cassava_datasets.kinds.auditing import Audit, Measure, Suspect
 from sartorius_cassava_datasets.kinds.base import ORIGINAL, Example, Kind, Size, View
+from sartorius_cassava_datasets.kinds.classes import Classes
+from sartorius_cassava_datasets.kinds.scorers.masks import MaskScorer, dice
 
 TINY_PERCENT = 0.05
 FULL_PERCENT = 99
@@ -29,8 +32,6 @@ class Mask(Kind):
     NAME = "mask"
     SPATIAL = True
     BALANCE = "area"
-    METRIC = "mean Dice"
-    COLUMNS = ("id", "rle")
 
     @classmethod
     def find(
@@ -161,15 +162,20 @@ class Mask(Kind):
         height, width = example["original_size"]
         return rle.decode(example["runs"], (height, width), self.traits.order)[..., None]
 
-    def parse(self, text: str, size: Size) -> np.ndarray:
-        return arrays.parse_runs(text, size[0] * size[1])
-
-    def score_image(self, truth: Example, rows: Sequence[np.ndarray]) -> float:
-        predicted = rle.decode(rows[0], truth["original_size"], self.traits.order)
-        return dice(self.truth(truth).max(axis=2) > 0, predicted)
-
-    def to_texts(self, prediction: Any, size: Size) -> list[str]:
-        return [rle.to_text(rle.encode(arrays.to_mask(prediction, size), self.traits.order))]
+    def scorer(self) -> MaskScorer:
+        key, order = self.truth_features[0], self.traits.order
+        if self.is_binary or self.has_runs:
+            return MaskScorer(key, order, Classes(self.names_of(self.channels)))
+        if self.channels > 1:
+            raise UsageError(
+                f"The {self.feature} is painted in colours, which do not say what its classes are. "
+                "To score it, store it as a class_map, or with 0 and 1 in a channel for each class."
+            )
+        names, numbers = list(self.traits.classes), self.values or [1]
+        if len(names) < max(numbers):
+            return MaskScorer(key, order, Classes(list(map(str, numbers))), numbers)
+        names = names[len(names) > max(numbers) :]  # With a name to spare, the first is 0's.
+        return MaskScorer(key, order, Classes(names), range(1, len(names) + 1))
 
 
 def mean_dice(truths: Iterable[Any], predictions: Iterable[Any]) -> float:
@@ -182,12 +188,8 @@ def mean_dice(truths: Iterable[Any], predictions: Iterable[Any]) -> float:
 
     def score_masks(truth: Any, prediction: Any) -> float:
         truth = arrays.to_mask(truth)
-        return dice(truth, arrays.to_mask(prediction, truth.shape))
+        guess = arrays.to_mask(prediction, truth.shape)
+        return dice(int(np.count_nonzero(truth & guess)), int(np.count_nonzero(truth | guess)))
 
     arrays.refuse_single_image(truths)
     return arrays.mean_over_images(score_masks, truths, predictions)
-
-
-def dice(truth: np.ndarray, prediction: np.ndarray) -> float:
-    total = np.count_nonzero(truth) + np.count_nonzero(prediction)
-    return float(2 * np.count_nonzero(truth & prediction) / total) if total else 1.0

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 import tensorflow_datasets as tfds
 
-from sartorius_cassava_datasets.formats.table_values import parse_float, quoted
-from sartorius_cassava_datasets.kinds.arrays import as_numbers
+from sartorius_cassava_datasets.formats.table_values import quoted
 from sartorius_cassava_datasets.kinds.base import Example, Kind, Size, View
+from sartorius_cassava_datasets.kinds.scorers.plain import ValueScorer
 
 _BINS = 10
 _LARGEST = float(np.finfo(np.float32).max)
@@ -23,8 +23,6 @@ class Value(Kind):
     NAME = "value"
     BALANCE = "quantile"
     WEIGHS = True
-    METRIC = "mean squared error"
-    COLUMNS = ("image_id", "value")
 
     @classmethod
     def find(
@@ -89,11 +87,5 @@ class Value(Kind):
     def caption(self, value: float) -> str:
         return "" if math.isnan(value) else f"{self.feature} {value:.6g}"
 
-    def parse(self, text: str, size: Size) -> float:
-        return parse_float(text)
-
-    def score_image(self, truth: Example, rows: Sequence[float]) -> float:
-        return (float(truth[self.feature]) - rows[0]) ** 2
-
-    def to_texts(self, prediction: Any, size: Size) -> list[str]:
-        return [str(as_numbers(prediction).item())]
+    def scorer(self) -> ValueScorer:
+        return ValueScorer(self.feature)

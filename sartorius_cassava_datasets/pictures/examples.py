@@ -80,7 +80,7 @@ def read_sample(prepared: Prepared, index: int, side: int) -> Sample:
         return sample
     name = schema.spatial.drawn_feature
     ids = schema.spatial.overlay(values[name])
-    noun = "instances" if schema.spatial.SEVERAL_ROWS else "classes"
+    noun = "instances" if name == "instance_map" else "classes"
     return sample if ids is None else _with_labels(sample, ids, name, noun)
 
 

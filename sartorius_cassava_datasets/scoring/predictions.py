@@ -1,145 +1,130 @@
-"""Reads a predictions file, and holds it against the images that it must cover."""
+"""Predictions in any form, held against the images that they must cover."""
 
 from __future__ import annotations
 
-import collections
+import operator
 import os
-from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from typing import Any
 
-from sartorius_cassava_datasets.errors import DataError, Fault
-from sartorius_cassava_datasets.formats.ids import IdMatcher
-from sartorius_cassava_datasets.formats.paths import PathLike, to_path
+from sartorius_cassava_datasets.errors import DataError, Fault, UsageError
 from sartorius_cassava_datasets.formats.table_values import quoted
-from sartorius_cassava_datasets.formats.tables import Column, Row, Table, read_table
-from sartorius_cassava_datasets.kinds.base import Kind
+from sartorius_cassava_datasets.scoring.cells import (
+    Cells,
+    find_key,
+    frame_cells,
+    match_rows,
+    read_cells,
+)
+from sartorius_cassava_datasets.scoring.readings import CellError, Reading, Sheet
+from sartorius_cassava_datasets.scoring.task import Task, some_of
+from sartorius_cassava_datasets.store.manifest import ExampleRow
 from sartorius_cassava_datasets.wording import counted
 
-if TYPE_CHECKING:
-    from sartorius_cassava_datasets.store.manifest import ExampleRow
-    from sartorius_cassava_datasets.store.prepared import Prepared
+Predictions = Any
+"""A file's path, a DataFrame, a dict, or pairs of an `index` or `image_id` and an output."""
+Columns = str | Sequence[str] | None
+Use = Callable[[ExampleRow, Any], Any]
 
-_ID_NAMES = ("id", "image_id", "image", "image_name", "file", "file_name")
-_PREDICTION_NAMES = (
-    "predicted", "prediction", "predictions", "pred", "preds", "y_pred", "oof",
-    "predicted_label", "pred_label", "label_pred", "predicted_class", "pred_class",
-    "predicted_rle", "pred_rle", "rle_pred", "predict", "y_hat", "yhat", "oof_pred", "oof_preds",
-    "oof_label", "prediction_label", "predicted_mask", "pred_mask",
-)  # fmt: skip
-_RIVAL = "second prediction"
 _MOST_FAULTS_SHOWN = 10
+_FORMS = (
+    "Predictions are a CSV file, a DataFrame, a dict, or pairs of an example's `index` or "
+    "`image_id` and the model's output for it, such as zip(batch['index'], outputs)."
+)
 
 
-def read_predictions(
-    path: PathLike, kind: Kind, prepared: Prepared, images: Sequence[ExampleRow]
-) -> dict[int, list[Any]]:
-    """Gives the parsed rows of each of `images`, by index. Every fault is found in one pass."""
-    table = _read_table(os.fspath(path), kind)
-    rows, faults = _rows_by_image(table, kind, prepared, images)
-    predictions: dict[int, list[Any]] = {}
-    for image in images:
-        parsed = predictions[image.index] = []
-        for row in rows[image.image_id]:
-            try:
-                parsed.append(
-                    kind.parse(row[kind.submission_columns[1]], (image.height, image.width))
-                )
-            except ValueError as error:
-                remedy = f"Correct the prediction for {quoted(image.image_id)}."
-                faults.append(Fault(table.file, str(error), remedy, row.line, image.image_id))
-        if len(parsed) == len(rows[image.image_id]):
-            faults += _clashes(table.file, kind, image, rows[image.image_id], parsed)
-    faults = sorted([*table.faults, *faults], key=lambda fault: fault.row or 0)
-    invalid = {fault.image_id for fault in table.faults}
-    missing = [i.image_id for i in images if not rows[i.image_id] and i.image_id not in invalid]
-    if missing:
-        faults.insert(0, _missing(table.file, kind, missing, len(images)))
+def map_answers(
+    use: Use,
+    predictions: Predictions,
+    task: Task,
+    columns: Columns = None,
+    needed: Collection[ExampleRow] | None = None,
+) -> tuple[dict[ExampleRow, Any], Reading]:
+    """Keeps `use(image, answer)` of each image, so only one answer is in memory at a time.
+
+    Also gives the columns that were read. By default, all the task's images are `needed`.
+    """
+    needed = task.images if needed is None else needed
+    if isinstance(predictions, str | os.PathLike):
+        return _map_table(use, read_cells(predictions), task, columns, needed)
+    if hasattr(predictions, "reset_index"):
+        return _map_table(use, frame_cells(predictions), task, columns, needed)
+    if columns is not None:
+        raise UsageError("columns is for a file or a DataFrame, and not for a dict or pairs.")
+    if not isinstance(predictions, Iterable):
+        raise UsageError(_FORMS)
+    pairs = predictions.items() if isinstance(predictions, Mapping) else predictions
+    return _map_pairs(use, pairs, task, needed), ()
+
+
+def _map_pairs(
+    use: Use, pairs: Iterable[Any], task: Task, needed: Collection[ExampleRow]
+) -> dict[ExampleRow, Any]:
+    """Stops at the first fault, since the pairs may take hours to make."""
+    results: dict[ExampleRow, Any] = {}
+    for key, output in map(_unpack, pairs):
+        try:
+            image = task.find(key)
+        except ValueError as error:
+            raise DataError(f"A prediction is for an unknown image: {error}.") from None
+        name = f"{quoted(image.image_id)} (index {image.index})"
+        if image in results:
+            raise DataError(f"The prediction for {name} is repeated. Give each image one.")
+        try:
+            results[image] = use(image, task.accept(output, image))
+        except UsageError:
+            raise
+        except ValueError as error:
+            raise DataError(f"The prediction for {name} cannot be used: {error}.") from None
+        del output  # Or it would stay in memory while the next one is made.
+    if missing := [image.image_id for image in needed if image not in results]:
+        raise DataError(
+            f"{len(missing)} of the {len(needed)} images in the split {task.split!r} are missing: "
+            f"{some_of(missing)}. Give each a prediction; with several hosts, gather them first."
+        )
+    return results
+
+
+def _unpack(pair: Any) -> tuple[int | str, Any]:
+    try:
+        key, output = pair
+        key = key.numpy() if hasattr(key, "numpy") else key
+        if isinstance(pair, str):
+            raise TypeError
+        if isinstance(key, str | bytes):
+            return key if isinstance(key, str) else key.decode(), output
+        return operator.index(key), output
+    except (TypeError, ValueError):
+        raise UsageError(_FORMS) from None
+
+
+def _map_table(
+    use: Use, cells: Cells, task: Task, columns: Columns, needed: Collection[ExampleRow]
+) -> tuple[dict[ExampleRow, Any], Reading]:
+    """Finds every fault in one pass."""
+    key = find_key(cells, task)
+    rows, faults = match_rows(cells, key, task)
+    sheet, results = Sheet(cells, key, rows, task), {}
+    reading = sheet.named(columns) if columns is not None else sheet.choose() if rows else ()
+    for image in rows:
+        try:
+            results[image] = use(image, sheet.answer(reading, image))
+        except UsageError:
+            raise
+        except ValueError as error:
+            line = cells.lines[error.row if isinstance(error, CellError) else rows[image][0]]
+            remedy = f"Correct the prediction for {quoted(image.image_id)}."
+            faults.append(Fault(cells.file, str(error), remedy, line, image.image_id))
+    faults = sorted([*cells.faults, *faults], key=lambda fault: fault.row or 0)
+    ragged = {fault.image_id for fault in cells.faults}
+    if missing := [i.image_id for i in needed if i not in rows and i.image_id not in ragged]:
+        problem = f"{len(missing)} of the {len(needed)} images to score are missing"
+        empty = ", with an empty prediction if nothing was found in it" * task.scorer.RUNS
+        remedy = f"Give every image a row{empty}, and check the config's fold."
+        faults.insert(0, Fault(cells.file, f"{problem}: {some_of(missing)}", remedy))
     if faults:
         count = counted(len(faults), "fault")
         if len(faults) > _MOST_FAULTS_SHOWN:
             count += f", of which these are the first {_MOST_FAULTS_SHOWN}"
-        raise DataError(f"The predictions cannot be scored: {count}.", faults[:_MOST_FAULTS_SHOWN])
-    return predictions
-
-
-def _read_table(file: str, kind: Kind) -> Table:
-    try:
-        data = to_path(file).read_bytes()
-    except (FileNotFoundError, IsADirectoryError):
-        remedy = (
-            f"Give the path of a CSV file with the columns {','.join(kind.submission_columns)}."
-        )
-        fault = Fault(file, "there is no such file", remedy)
-        raise DataError("The predictions cannot be read.", [fault]) from None
-    id_name, value_name = kind.submission_columns
-    columns = [
-        Column(id_name, [name for name in _ID_NAMES if name != id_name]),
-        Column(value_name, [name for name in _PREDICTION_NAMES[:4] if name != value_name]),
-        Column(_RIVAL, _PREDICTION_NAMES, required=False),
-    ]
-    table = read_table(data, file, columns)
-    if _RIVAL in table.columns:
-        # Notebooks often keep the truth under Kaggle's name, and reading that would score 1.
-        for row in table.rows:
-            if row[_RIVAL] != row[value_name]:
-                problem = f"{value_name!r} differs from another column that is named as predictions"
-                remedy = f"Keep only the predictions, under the name {value_name!r}."
-                fault = Fault(file, problem, remedy, row.line)
-                raise DataError("The predictions can be read in two ways.", [fault])
-    return table
-
-
-def _rows_by_image(
-    table: Table, kind: Kind, prepared: Prepared, images: Sequence[ExampleRow]
-) -> tuple[dict[str, list[Row]], list[Fault]]:
-    wanted = {image.image_id for image in images}
-    places = {image.image_id: f"is in {image.split}" for image in prepared.examples}
-    places.update(dict.fromkeys(prepared.manifest.excluded, "was excluded from the build"))
-    among_wanted, among_all = IdMatcher(wanted), IdMatcher(places)
-    rows: dict[str, list[Row]] = collections.defaultdict(list)
-    faults: dict[str, Fault] = {}
-    for row in table.rows:
-        text = row[kind.submission_columns[0]]
-        try:
-            rows[among_wanted.match(text)].append(row)
-        except ValueError:
-            # Once for each id, because an image may have hundreds of rows.
-            if text not in faults:
-                faults[text] = Fault(table.file, *_why_unwanted(text, among_all, places), row.line)
-    return rows, list(faults.values())
-
-
-def _why_unwanted(text: str, known: IdMatcher, places: dict[str, str]) -> tuple[str, str]:
-    try:
-        place = places[known.match(text)]
-    except ValueError as error:
-        return str(error), "Spell the id as the dataset's image_id does, or delete the row."
-    problem = f"the image {quoted(text)} {place}, and not among those scored"
-    return problem, "Check the config's fold, or delete the row."
-
-
-def _clashes(
-    file: str, kind: Kind, image: ExampleRow, rows: Sequence[Row], parsed: Sequence[Any]
-) -> Iterator[Fault]:
-    name = quoted(image.image_id)
-    if not kind.SEVERAL_ROWS:
-        for row in rows[1:]:
-            problem = f"the id {name} is repeated from row {rows[0].line}"
-            yield Fault(file, problem, "Give each image one row.", row.line, image.image_id)
-    elif overlap := kind.find_overlap(parsed):
-        first, second = (rows[number].line for number in overlap)
-        problem = f"this prediction for {name} overlaps the one in row {first}"
-        remedy = "Give each pixel to one prediction only, as write_submission does."
-        yield Fault(file, problem, remedy, second, image.image_id)
-
-
-def _missing(file: str, kind: Kind, ids: Sequence[str], total: int) -> Fault:
-    remedy = "Give every image a row"
-    if kind.SEVERAL_ROWS:
-        remedy += ", with an empty prediction if nothing was found in it"
-    problem = f"{len(ids)} of the {total} images to score are missing: {some_of(ids)}"
-    return Fault(file, problem, f"{remedy}, and check the config's fold.")
-
-
-def some_of(ids: Sequence[str]) -> str:
-    return ", ".join(map(quoted, ids[:5])) + (f" and {len(ids) - 5} more" if ids[5:] else "")
+        raise DataError(f"The predictions cannot be used: {count}.", faults[:_MOST_FAULTS_SHOWN])
+    return results, reading

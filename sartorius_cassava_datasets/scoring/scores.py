@@ -1,22 +1,25 @@
-"""A competition's metric over a split, as a whole and in parts."""
+"""A metric over a split, as a whole and in parts."""
 
 from __future__ import annotations
 
 import collections
 import dataclasses
 import math
-import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import Any
 
-from sartorius_cassava_datasets.errors import UsageError
+import numpy as np
+
 from sartorius_cassava_datasets.formats.paths import PathLike
-from sartorius_cassava_datasets.kinds.base import Kind
-from sartorius_cassava_datasets.scoring.predictions import read_predictions
-from sartorius_cassava_datasets.store.configs import fold_of
-from sartorius_cassava_datasets.store.manifest import ExampleRow
-from sartorius_cassava_datasets.store.prepared import Prepared, open_prepared
+from sartorius_cassava_datasets.kinds.scorers.base import Function
+from sartorius_cassava_datasets.scoring.measuring import Measured, measure
+from sartorius_cassava_datasets.scoring.predictions import Columns, Predictions
+from sartorius_cassava_datasets.scoring.readings import describe
+from sartorius_cassava_datasets.scoring.task import Task, Threshold
+from sartorius_cassava_datasets.store.prepared import open_prepared
 from sartorius_cassava_datasets.wording import counted
+
+_MOST_CLASSES_PRINTED = 40
 
 
 @dataclasses.dataclass(frozen=True)
@@ -43,6 +46,9 @@ class Score:
     by_class: dict[str, Mean]
     by_fold: dict[str, Mean]
     by_image: dict[str, float] = dataclasses.field(repr=False)
+    """Empty where the metric is not a mean over the images."""
+    columns: tuple[str, ...] = ()
+    """Those of the table that were scored."""
 
     def __float__(self) -> float:
         return self.score
@@ -51,84 +57,76 @@ class Score:
         return dataclasses.asdict(self)
 
     def __str__(self) -> str:
-        parts = {**self.by_class, **(self.by_fold if len(self.by_fold) > 1 else {})}
+        parts = dict(self.by_class) if len(self.by_class) <= _MOST_CLASSES_PRINTED else {}
+        parts |= self.by_fold if len(self.by_fold) > 1 else {}
         width = max(map(len, parts), default=0)
         return "\n".join([
             f"{self.dataset}, {self.split}, {counted(self.images, 'image')}",
             f"{self.metric}: {self.score:.4f}",
-            "",
-            f"{'':{width}}   score  images",
+            *([f"scored: {describe(self.columns)}"] if self.columns else []),
+            *(["", f"{'':{width}}   score  images"] if parts else []),
             *(f"{name:{width}}  {m.score:.4f}  {m.images:6}" for name, m in parts.items()),
         ])  # fmt: skip
 
 
 def score(
     name: str,
-    predictions: PathLike,
+    predictions: Predictions,
     *,
     split: str | None = None,
     data_dir: PathLike | None = None,
+    metric: str | Function | None = None,
+    threshold: Threshold = 0.5,
+    columns: Columns = None,
 ) -> Score:
-    """Scores a CSV file in the form of a Kaggle submission against the original-size truth.
+    """Scores predictions against the original-size truth. docs/scoring.md has their forms.
 
     Args:
         name: A prepared config, such as "sartorius_cells/256px_fold0".
-        predictions: The file. It must cover exactly the images of the split.
+        predictions: A CSV file, a DataFrame, a dict, or pairs of an example's `index` or
+            `image_id` and the model's output. They must cover exactly the images of the split.
         split: By default "validation", or all folds together if the config names no fold.
         data_dir: Where the dataset was prepared.
+        metric: A name such as "f2" or "auc", or a function of (truths, predictions). By default,
+            that of the dataset's kind of target.
+        threshold: Probabilities count above it. A dict or a list gives each class its own.
+        columns: Those of a table that hold the predictions: one, or one for each class. By
+            default, what the columns hold decides.
 
     Raises:
-        DataError: An id is missing, unknown or repeated, or a prediction is malformed or overlaps
-            another.
+        DataError: An id is missing, unknown or repeated, a prediction is malformed or overlaps
+            another, or a table can be read in two ways.
     """
-    if not isinstance(predictions, str | os.PathLike):
-        raise UsageError("predictions is the path of a CSV file, which write_submission can write.")
     prepared = open_prepared(name, data_dir)
-    kind = prepared.target
-    split, images = _labelled_images(prepared, split)
-    parsed = read_predictions(predictions, kind, prepared, images)
-    values = [
-        kind.score_image(_truth(prepared, kind, image), parsed[image.index]) for image in images
-    ]
+    task = Task.of(prepared, split, threshold)
+    measured = measure(task, task.scorer.metric(metric), predictions, columns)
+    images, is_mean = task.images, measured.metric.combine is None
+    # Within one true class, a metric that compares the classes means nothing.
+    by_class = is_mean or task.schema.label is not task.schema.target
+    ids = [image.image_id for image in images]
     return Score(
         dataset=prepared.full_name,
         version=prepared.version,
         fingerprint=prepared.manifest.fingerprint,
         folds_fingerprint=prepared.manifest.folds_fingerprint,
         fold=prepared.config.fold if prepared.config else None,
-        split=split,
-        metric=kind.METRIC,
-        score=math.fsum(values) / len(values),
-        images=len(values),
-        by_class=_means((image.class_name for image in images), values),
-        by_fold=_means((image.split for image in images), values),
-        by_image={image.image_id: value for image, value in zip(images, values, strict=True)},
+        split=task.split,
+        metric=measured.metric.title,
+        score=measured.whole(),
+        images=len(images),
+        by_class=_parts((image.class_name for image in images), measured) if by_class else {},
+        by_fold=_parts((image.split for image in images), measured),
+        by_image=dict(zip(ids, measured.arrays[0].tolist(), strict=True)) if is_mean else {},
+        columns=measured.columns,
     )
 
 
-def _labelled_images(prepared: Prepared, split: str | None) -> tuple[str, list[ExampleRow]]:
-    if split is None and "validation" not in prepared.splits:
-        return "out-of-fold", [image for image in prepared.examples if fold_of(image.split) >= 0]
-    split = "validation" if split is None else split
-    images = sorted(set(prepared.rows(split)), key=lambda image: image.index)
-    if not images:
-        raise UsageError(f"The split {split!r} has no images to score.")
-    if not all(map(prepared.has_truth, images)):
-        raise UsageError(f"The split {split!r} has images without truth. Score a fold instead.")
-    return split, images
-
-
-def _truth(prepared: Prepared, kind: Kind, image: ExampleRow) -> dict[str, Any]:
-    stored = prepared.read(image.index, kind.truth_features) if kind.truth_features else {}
-    return {**stored, "original_size": (image.height, image.width), "class_name": image.class_name}
-
-
-def _means(keys: Iterable[str], values: Sequence[float]) -> dict[str, Mean]:
-    parts = collections.defaultdict(list)
-    for key, value in zip(keys, values, strict=True):
-        parts[key].append(value)
+def _parts(keys: Iterable[str], measured: Measured) -> dict[str, Mean]:
+    places = collections.defaultdict(list)
+    for place, key in enumerate(keys):
+        places[key].append(place)
     return {
-        key: Mean(math.fsum(part) / len(part), len(part))
-        for key, part in sorted(parts.items())
-        if key
+        key: Mean(value, len(part))
+        for key, part in sorted(places.items())
+        if key and math.isfinite(value := measured.part(np.array(part)))
     }

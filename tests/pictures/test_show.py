@@ -81,7 +81,8 @@ def test_images_without_annotations_get_no_empty_mask(opened, tiles_of):
 def test_wrong_calls_get_a_message(options, message, prepare, run_scd, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     name = f"{CASSAVA}/64px"
-    run = run_scd("show", name, "--data-dir", prepare(name), "--out", "a.png", *options)
+    out = [] if "--out" in options else ["--out", "a.png"]
+    run = run_scd("show", name, "--data-dir", prepare(name), *out, *options)
     assert run.code == 2 and message in run.stderr
     assert not list(tmp_path.iterdir())
 

@@ -92,8 +92,8 @@ def test_other_spellings_of_columns_ids_and_classes_are_read(scored, labels):
 
 @pytest.mark.parametrize("column", ["pred", "y_hat", "oof_pred"])
 def test_truth_beside_the_predictions_is_not_scored_in_their_place(scored, labels, column):
-    with pytest.raises(DataError, match="two ways"):
-        scored(CASSAVA, f"image_id,label,{column}", [(*row, 0) for row in labels.items()])
+    result = scored(CASSAVA, f"image_id,label,{column}", [(*row, 3) for row in labels.items()])
+    assert (result.score, result.columns) == (14 / 30, (column,))
 
 
 def test_every_kind_of_fault_is_named_with_its_row(scored, data_dir):

@@ -85,7 +85,7 @@ def test_the_earlier_mask_keeps_a_shared_pixel_and_a_hidden_one_goes(submit):
         (CASSAVA, np.zeros((2, 5)), "shape"),
         (HUBMAP, np.zeros((8, 8, 2)), "shape"),
         (HUBMAP, np.full((8, 8), 4.5), "sigmoid"),
-        (SARTORIUS, np.full((8, 8, 1), 0.9), "split into cells"),
+        (SARTORIUS, np.full((8, 8, 1), 2.0), "not probabilities"),
         (SARTORIUS, np.ones((8, 8), bool), "split into cells"),
         (SARTORIUS, np.full((8, 8), -1), "0 for the background"),
         (SARTORIUS, np.ones((5, 96, 128), bool), "as a list"),

@@ -41,6 +41,7 @@ class CassavaLeafDisease(KaggleBuilder):
     RESOLUTIONS = ("512px", "384px", "256px", "224px", "192px", "original")
     SEARCH = Search(wide=False)
     CLASS_TITLES = TITLES
+    CLASSES_NUMBERED = True
     AUGMENTATION: ClassVar = {"inception_crop": True, "flips": "horizontal"}
 
     def _info(self) -> Any:

@@ -9,12 +9,10 @@ from typing import Any
 import numpy as np
 import tensorflow_datasets as tfds
 
-from sartorius_cassava_datasets.formats import rle
 from sartorius_cassava_datasets.geometry.placement import Window
-from sartorius_cassava_datasets.kinds import arrays
 from sartorius_cassava_datasets.kinds.auditing import Audit
 from sartorius_cassava_datasets.kinds.base import Example, Kind, Size, View
-from sartorius_cassava_datasets.kinds.instances import precision
+from sartorius_cassava_datasets.kinds.classes import Classes
 from sartorius_cassava_datasets.kinds.instances.audit import make_audit
 from sartorius_cassava_datasets.kinds.instances.runs import (
     MAX_INSTANCES,
@@ -22,10 +20,10 @@ from sartorius_cassava_datasets.kinds.instances.runs import (
     join_runs,
     make_instances,
     map_to_runs,
-    split_runs,
 )
 from sartorius_cassava_datasets.kinds.instances.tiling import tile_instances
 from sartorius_cassava_datasets.kinds.label import Label
+from sartorius_cassava_datasets.kinds.scorers.objects import ObjectScorer
 
 _BOX_KEYS = ("boxes", "box_masks", "box_labels", "box_ids", "num_instances", "num_dropped")
 
@@ -69,9 +67,6 @@ class Instances(Kind):
     SPATIAL = True
     BALANCE = "area"
     PADDING = dict.fromkeys(("boxes", "box_labels", "box_ids"), -1)
-    METRIC = "mean precision"
-    COLUMNS = ("id", "predicted")
-    SEVERAL_ROWS = True
 
     @classmethod
     def find(
@@ -127,11 +122,14 @@ class Instances(Kind):
     def stratum(self, example: Example, size: Size) -> float:
         return np.count_nonzero(example["mask"]) / example["mask"].size
 
-    def facts(self, example: Example) -> int:
-        return len(example["instances"]["area"])
+    def facts(self, example: Example) -> tuple[int, int]:
+        instances = example["instances"]
+        return len(instances["area"]), int(np.max(instances.get("label", ()), initial=-1))
 
-    def summarise(self, facts: Sequence[int]) -> dict[str, Any]:
-        return {"instances": sum(facts), "max_instances": max(facts)}
+    def summarise(self, facts: Sequence[tuple[int, int]]) -> dict[str, Any]:
+        counts, labels = zip(*facts, strict=True)
+        classes = {"object_classes": max(labels) + 1} if max(labels) >= 0 else {}
+        return {"instances": sum(counts), "max_instances": max(counts), **classes}
 
     @property
     def targets(self) -> tuple[str, ...]:
@@ -196,20 +194,10 @@ class Instances(Kind):
     def audit(self) -> Audit:
         return make_audit(self.traits.object_name)
 
-    def parse(self, text: str, size: Size) -> np.ndarray:
-        return rle.reorder(arrays.parse_runs(text, size[0] * size[1]), size, self.traits.order, "C")
-
-    def score_image(self, truth: Example, rows: Sequence[np.ndarray]) -> float:
-        return precision.precision(split_runs(truth["instances"]), rows, truth["original_size"])
-
-    def to_texts(self, prediction: Any, size: Size) -> list[str]:
-        objects = precision.without_overlaps(precision.to_runs(prediction, size), size)
-        ordered = (rle.reorder(runs, size, "C", self.traits.order) for runs in objects if len(runs))
-        # Kaggle wants a row even for an image without objects.
-        return [rle.to_text(runs) for runs in ordered] or [""]
-
-    def find_overlap(self, rows: Sequence[np.ndarray]) -> tuple[int, int] | None:
-        return precision.find_overlap(rows)
+    def scorer(self) -> ObjectScorer:
+        labelled = "label" in self.features["instances"]
+        names = self.traits.classes or self.names_of(self.summary.get("object_classes", 0))
+        return ObjectScorer(self.traits.order, Classes(names if labelled else ()))
 
 
 def _checked(instances: Mapping[str, Any], size: Size) -> dict[str, np.ndarray]:

@@ -17,7 +17,7 @@ from sartorius_cassava_datasets.kinds import arrays
 from sartorius_cassava_datasets.kinds.instances.runs import map_to_runs
 
 # In twentieths: 0.50, 0.55 ... 0.95. In floats, an IoU right on a threshold could fall either way.
-_THRESHOLDS = np.arange(10, 20)
+IOU_TWENTIETHS = np.arange(10, 20)
 
 
 def mean_precision(truths: Iterable[Any], predictions: Iterable[Any]) -> float:
@@ -43,7 +43,10 @@ def mean_precision(truths: Iterable[Any], predictions: Iterable[Any]) -> float:
         predicted = to_runs(prediction, size)
         if overlap := find_overlap(predicted):
             raise ValueError("the predicted cells {} and {} (from 0) overlap".format(*overlap))
-        return precision(to_runs(truth, size), predicted, size)
+        true, predicted = (
+            [r for r in side if len(r)] for side in (to_runs(truth, size), predicted)
+        )
+        return float(np.mean(from_counts(hits(true, predicted, size), len(true), len(predicted))))
 
     arrays.refuse_single_image(truths, stacks=True)
     return arrays.mean_over_images(score_arrays, truths, predictions)
@@ -59,13 +62,16 @@ def _shape(cells: Any) -> tuple[int, ...]:
     return shape
 
 
-def precision(
+def from_counts(hits: np.ndarray, true: int, predicted: int) -> Any:
+    return hits / (true + predicted - hits) if true or predicted else 1.0
+
+
+def hits(
     truth: Sequence[np.ndarray], predicted: Sequence[np.ndarray], size: tuple[int, int]
-) -> float:
-    truth = [runs for runs in truth if len(runs)]
-    predicted = [runs for runs in predicted if len(runs)]
+) -> np.ndarray:
+    """The number of matches at each threshold."""
     if not truth or not predicted:
-        return float(not truth and not predicted)
+        return np.zeros_like(IOU_TWENTIETHS)
     true_pixels, true_cells = _pixels_and_cells(truth)
     predicted_pixels, predicted_cells = _pixels_and_cells(predicted)
     owners = np.full(size[0] * size[1], -1)
@@ -76,8 +82,7 @@ def precision(
     union = np.bincount(true_cells)[cell] + np.bincount(predicted_cells)[guess] - shared
     # A match covers over half of a true cell, so that cell has no second one. A prediction can
     # match two true cells that overlap; it finds only one of them, so predictions are counted.
-    hits = np.array([len(np.unique(guess[20 * shared > step * union])) for step in _THRESHOLDS])
-    return float(np.mean(hits / (len(truth) + len(predicted) - hits)))
+    return np.array([len(np.unique(guess[20 * shared > step * union])) for step in IOU_TWENTIETHS])
 
 
 def _runs_and_cells(cells: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
@@ -102,7 +107,7 @@ def find_overlap(cells: Sequence[np.ndarray]) -> tuple[int, int] | None:
     return first, second
 
 
-def to_runs(cells: Any, size: tuple[int, int]) -> list[np.ndarray]:
+def to_runs(cells: Any, size: tuple[int, int], threshold: float = 0.5) -> list[np.ndarray]:
     """Finds each cell's runs at `size`, from an instance map, a stack or a list of masks."""
     if not isinstance(cells, list | tuple):
         array = arrays.as_numbers(cells)
@@ -116,16 +121,16 @@ def to_runs(cells: Any, size: tuple[int, int]) -> list[np.ndarray]:
                 "give masks of another size or layout as a list, one for each cell"
             )
         cells = np.moveaxis(array, 2, 0)
-    return [_mask_to_cell(arrays.as_plane(mask), size) for mask in cells]
+    return [_mask_to_cell(arrays.as_plane(mask), size, threshold) for mask in cells]
 
 
-def _mask_to_cell(mask: np.ndarray, size: tuple[int, int]) -> np.ndarray:
+def _mask_to_cell(mask: np.ndarray, size: tuple[int, int], threshold: float) -> np.ndarray:
     if mask.dtype.kind in "iu" and (most := mask.max()) > 1 and mask[mask != 0].min() < most:
         raise ValueError(
             "one cell's mask holds several numbers beside 0; give an instance map on its own, "
             "outside a list, and probabilities as floats"
         )
-    return rle.encode(arrays.to_mask(mask, size), "C")
+    return rle.encode(arrays.to_mask(mask, size, threshold), "C")
 
 
 def _map_to_cells(instance_map: np.ndarray, size: tuple[int, int]) -> list[np.ndarray]:
@@ -139,10 +144,11 @@ def _map_to_cells(instance_map: np.ndarray, size: tuple[int, int]) -> list[np.nd
 
 
 def without_overlaps(cells: list[np.ndarray], size: tuple[int, int]) -> list[np.ndarray]:
-    """Gives each pixel to the first that claims it."""
+    """Gives each pixel to the first that claims it. A cell that is hidden whole has no runs."""
     if not find_overlap(cells):
         return cells
     first_claims = np.zeros(size[0] * size[1], np.int32)
     for number in reversed(range(len(cells))):
         first_claims[rle.pixel_indices(cells[number])] = number + 1
-    return map_to_runs(first_claims.reshape(size))
+    left = {first_claims[runs[0, 0] - 1] - 1: runs for runs in map_to_runs(first_claims)}
+    return [left.get(number, rle.NO_RUNS) for number in range(len(cells))]

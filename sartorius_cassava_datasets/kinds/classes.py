@@ -1,0 +1,89 @@
+"""A target's classes, as tables spell them in cells and in headers."""
+
+from __future__ import annotations
+
+import collections
+import dataclasses
+import functools
+from collections.abc import Sequence
+
+from sartorius_cassava_datasets.formats.table_values import name_key, parse_float, quoted
+from sartorius_cassava_datasets.wording import listed
+
+
+def number_in(text: str) -> float | None:
+    try:
+        return parse_float(text)
+    except ValueError:
+        return None
+
+
+@dataclasses.dataclass(frozen=True)
+class Classes:
+    names: Sequence[str] = ()
+    titles: Sequence[str] = ()
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    @functools.cached_property
+    def values(self) -> dict[float, int]:
+        """The classes whose names are numbers. If any are, a number in a cell is a name."""
+        numbers = map(number_in, self.names)
+        return {value: place for place, value in enumerate(numbers) if value is not None}
+
+    @functools.cached_property
+    def _exact(self) -> dict[str, int]:
+        return {name: number for number, name in enumerate(self.names)}
+
+    @functools.cached_property
+    def _loose(self) -> dict[str, set[int]]:
+        found = collections.defaultdict(set)
+        for spellings in self._spellings:
+            for number, spelling in enumerate(spellings):
+                found[name_key(spelling)].add(number)
+        return dict(found)
+
+    @property
+    def _spellings(self) -> list[Sequence[str]]:
+        short = [title.partition("(")[0] for title in self.titles]
+        return [self.names, self.titles, short] if self.titles else [self.names]
+
+    def find(self, text: str) -> int | None:
+        """The class with this name, title or number."""
+        if text in self._exact:
+            return self._exact[text]
+        if (value := number_in(text)) is not None:
+            if self.values:
+                return self.values.get(value)
+            return int(value) if value.is_integer() and 0 <= value < len(self) else None
+        found = self._loose.get(name_key(text) or "?", ())
+        return next(iter(found)) if len(found) == 1 else None
+
+    def parse(self, text: str) -> int:
+        if (number := self.find(text)) is not None:
+            return number
+        choices = listed(self.names, "or", most=12)
+        choices += "" if self.values else f"; or 0 to {len(self) - 1}"
+        if not text:
+            raise ValueError(f"the cell is empty where a class is needed ({choices})")
+        raise ValueError(f"{quoted(text)} is not a known class ({choices})")
+
+    def column_sets(self, columns: Sequence[str]) -> list[tuple[str, ...]]:
+        """Each set with a column for every class, such as p_rust, p_scab; in the classes' order."""
+        if len(self) < 2:
+            return []
+        counts = [[str(n + start) for n in range(len(self))] for start in (0, 1)]
+        free, found = list(columns), []
+        for spellings in [*self._spellings, *counts]:
+            # "C" and "C++" differ only in what the loose form drops.
+            key = name_key if len(set(map(name_key, spellings))) == len(self) else str
+            wanted, by_key = list(map(key, spellings)), {key(column): column for column in free}
+            for text in list(by_key):
+                before, first, after = text.rpartition(wanted[0] or "?")
+                keys = [before + spelling + after for spelling in wanted] if first else []
+                if keys and all(each in by_key for each in keys):
+                    found.append(tuple(by_key.pop(each) for each in keys))
+            taken = {column for columns in found for column in columns}
+            free = [column for column in free if column not in taken]
+        return found

@@ -1,0 +1,1 @@
+"""How each kind of target reads predictions, scores them and writes them as text."""

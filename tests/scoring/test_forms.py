@@ -1,0 +1,160 @@
+"""Predictions as people hold them, and the choice among a table's columns."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import sartorius_cassava_datasets as scd
+from tests.scoring import reference
+from tests.scoring.conftest import COUNT, NAMES
+
+TRUTH = np.arange(COUNT) % 3
+GUESS = np.where(np.arange(COUNT) < 6, (TRUTH + 1) % 3, TRUTH)
+SCORES = np.eye(3)[GUESS] * 0.7 + 0.1
+OTHER = np.roll(TRUTH, 1)
+
+
+def each(pattern, values, names=range(3)):
+    return {pattern.format(name): values[:, n] for n, name in enumerate(names)}
+
+
+@pytest.fixture(params=["file", "frame"])
+def table(request, tmp_path):
+    def make(data, columns):
+        frame = pd.DataFrame({"image_id": data.ids, **columns})[::-1]
+        frame.to_csv(tmp_path / "oof.csv")
+        return frame if request.param == "frame" else tmp_path / "oof.csv"
+
+    return make
+
+
+@pytest.mark.parametrize(
+    ("columns", "first"),
+    [
+        ({"label": TRUTH, "output": GUESS}, "output"),
+        ({"label": GUESS, "target": TRUTH}, "label"),
+        ({"pred": TRUTH, "x": np.take(NAMES, GUESS)}, "x"),
+        ({"label": TRUTH, "kfold": OTHER, "loss": SCORES[:, 0], "y": GUESS}, "y"),
+        ({"label": TRUTH, **each("c{}", SCORES)}, "c0"),
+        ({"label": TRUTH, **each("{}", np.log(SCORES), [1, 2, 3])}, "1"),
+        ({"label": TRUTH, "pred": GUESS, **each("p_{}", SCORES)}, "p_0"),
+        (each("{} prob", SCORES[:, ::-1], NAMES[::-1]), "rust prob"),
+        (each("{}", np.eye(3)[TRUTH], NAMES) | each("oof_{}", SCORES, NAMES), "oof_rust"),
+        ({"label": TRUTH, "arrays": list(SCORES)}, "arrays"),
+        ({"label": GUESS, "again": GUESS, "note": ""}, "label"),
+    ],
+)
+def test_the_predictions_are_scored_and_not_the_truth(toy, table, columns, first):
+    result = toy("names").score(table(toy("names"), columns))
+    assert (result.score, result.columns[0]) == (0.8, first)
+    assert f"scored: {first!r}" in str(result)
+
+
+def test_perfect_predictions_score_one(toy, table):
+    data = toy("names")
+    for columns in ({"pred": TRUTH}, each("c{}", np.eye(3)[TRUTH] * 0.7 + 0.1), {"fold": OTHER}):
+        assert data.score(table(data, {"label": TRUTH, **columns})).score == 1
+
+
+@pytest.mark.parametrize(
+    "columns",
+    [
+        {"label": TRUTH, "a": GUESS, "b": OTHER},
+        {"label": OTHER, **each("c{}", SCORES)},
+        each("a{}", SCORES) | each("b{}", SCORES**2),
+        {"label": TRUTH, "out": ""},
+    ],
+)
+def test_two_readings_are_refused(toy, table, columns):
+    with pytest.raises(scd.DataError, match=r"two ways.*--columns"):
+        toy("names").score(table(toy("names"), columns))
+
+
+def test_columns_can_be_named(toy, table):
+    data = toy("names")
+    given = table(data, {"label": TRUTH, "a": OTHER, **each("c{}", SCORES)})
+    scores = [data.score(given, columns=c).score for c in ("label", "a", "c2,c0,c1")]
+    assert scores == [1, 0, 0.8]
+    for wrong, message in (("b", "no column 'b'"), (["c0", "c1"], "each of the 3 classes")):
+        with pytest.raises(scd.UsageError, match=message):
+            data.score(given, columns=wrong)
+
+
+def test_unreadable_predictions_do_not_leave_the_truth_scored_in_silence(toy, table):
+    data = toy("names")
+    with pytest.raises(scd.DataError, match="'blight' is not a known class"):
+        data.score(table(data, {"label": TRUTH, "pred": "blight"}))
+    with pytest.warns(scd.DataWarning, match="'label' is the truth itself"):
+        data.score(table(data, {"label": TRUTH, "c0": SCORES[:, 0], "c1": SCORES[:, 1]}))
+    with pytest.warns(scd.DataWarning, match="read as rust, scab and mildew, in that order"):
+        assert data.score(table(data, {"label": TRUTH, **each("{}", SCORES, "xyz")})).score == 0.8
+
+
+def test_the_truth_is_passed_over_for_every_kind(toy, table):
+    def runs(masks, order):
+        return [reference.encode(mask, order) for mask in masks]
+
+    data = toy("value")
+    given = table(data, {"value": data.truth, "x": data.truth + 2})
+    assert data.score(given).score == pytest.approx(2)
+    data = toy("labels")
+    named = [" ".join(np.compress(row, NAMES)) for row in data.truth]
+    given = table(data, {"labels": named, **each("{}", 0.9 - 0.8 * data.truth, NAMES)})
+    assert data.score(given).score == 0
+    data = toy("mask")
+    truth, moved = data.truth[..., 0], np.roll(data.truth[..., 0], 2, axis=1)
+    given = table(data, {"rle": runs(truth, "F"), "mine": runs(moved, "F"), "dice": 0.5})
+    assert data.score(given).score == pytest.approx(
+        np.mean(list(map(reference.dice, truth, moved)))
+    )
+    data = toy("objects")
+    rows = [
+        (key, name, *runs([mask, mask * (name == "rust")], "F"))
+        for key, masks in zip(data.ids, data.truth, strict=True)
+        for name, mask in zip(NAMES, masks, strict=True)
+    ]
+    given = pd.DataFrame(rows, columns=["id", "kind", "predicted", "mine"])
+    assert data.score(given).score == pytest.approx(1 / 3)
+
+
+def test_text_spells_a_numeric_name_and_an_integer_counts_from_zero(toy):
+    data = toy("grades")
+    names = np.take([1, 2, 3, 10], data.truth)
+    assert data.score(data.truth).score == 1
+    for column in (names, names.astype(float), names.astype(str)):
+        assert data.score(pd.DataFrame({"id": data.ids, "grade": column})).score == 1
+    with pytest.raises(scd.DataError, match=r"'0' is not a known class \(1, 2, 3 or 10\)"):
+        data.score(pd.DataFrame({"id": data.ids, "grade": data.truth}))
+
+
+def test_every_form_and_key_gives_one_score(toy):
+    data = toy("names")
+    indexes = {r.image_id: r.index for r in scd.open_prepared(data.name, data.data_dir).examples}
+    numbers = np.int32([indexes[key] for key in data.ids])
+    for given in (
+        dict(zip(data.ids, SCORES, strict=True)),
+        {key[:-4].encode(): NAMES[n] for key, n in zip(data.ids, GUESS, strict=True)},
+        zip(numbers, GUESS, strict=True),
+        pd.Series(GUESS, data.ids),
+        pd.DataFrame(SCORES, data.ids),
+        pd.DataFrame({"index": numbers, "label": GUESS}),
+        pd.DataFrame({"photo": data.ids, "label": GUESS}).reset_index(),
+        pd.DataFrame({"label": GUESS}, pd.Index(range(COUNT), name="id")),
+    ):
+        assert data.score(given).score == 0.8
+    with pytest.raises(scd.DataError, match="no column holds the images' ids"):
+        data.score(pd.DataFrame({"label": GUESS}))
+
+
+@pytest.mark.parametrize("form", [iter, lambda pairs: pd.DataFrame(pairs, columns=["id", "y"])])
+def test_missing_repeated_and_unknown_ids_are_named(toy, form):
+    data = toy("names")
+    pairs = list(zip(data.ids, GUESS, strict=True))
+    for wrong, message in [
+        (pairs[1:], "missing: '0.png'"),
+        ([*pairs, pairs[3]], "'3.png'.* is repeated"),
+        ([*pairs, ("x.png", 0)], "'x.png' matches no image"),
+        ([*pairs, ("t1.png", 0)], "'t1.png' is in test"),
+    ]:
+        with pytest.raises(scd.DataError, match=message):
+            data.score(form(wrong))
