@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import codecs
 import csv
 import itertools
 import json
@@ -43,6 +44,9 @@ def decode_lines(data: bytes, file: str) -> list[str]:
         return [""]
     decoded = UnicodeDammit(data, user_encodings=[json.detect_encoding(data), "cp1252"])
     text = decoded.unicode_markup or ""
+    if decoded.original_encoding == "cp1252":  # Rows pasted from two files may differ in theirs.
+        rows = data.removeprefix(codecs.BOM_UTF8).splitlines(keepends=True)
+        text = "".join(UnicodeDammit(row, ["utf-8", "cp1252"]).unicode_markup or "" for row in rows)
     if "\0" in text:
         row = text.count("\n", 0, text.index("\0")) + 1
         problem = "the file holds zero bytes, so it is binary, cut short or damaged"

@@ -220,3 +220,9 @@ def test_real_tables_read_as_pandas_reads_them(real_data):
         assert table_columns((real_data / name).read_bytes(), name) == list(frame)
         table = read((real_data / name).read_bytes(), [Column(column) for column in frame])
         assert [[row[column] for column in frame] for row in table.rows] == frame.values.tolist()
+
+
+def test_rows_pasted_from_utf8_and_windows_files_each_keep_their_accents():
+    data = "id,site\n1,Côte\n".encode() + "2,Genève\n".encode("cp1252")
+    table = read_table(data, "t.csv", [Column("id"), Column("site")])
+    assert [row["site"] for row in table.rows] == ["Côte", "Genève"]
