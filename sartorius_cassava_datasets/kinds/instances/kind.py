@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import tensorflow_datasets as tfds
 
+from sartorius_cassava_datasets.formats import rle
 from sartorius_cassava_datasets.geometry.placement import Window
 from sartorius_cassava_datasets.kinds.auditing import Audit
 from sartorius_cassava_datasets.kinds.base import Example, Kind, Size, View
@@ -20,6 +21,7 @@ from sartorius_cassava_datasets.kinds.instances.runs import (
     join_runs,
     make_instances,
     map_to_runs,
+    split_runs,
 )
 from sartorius_cassava_datasets.kinds.instances.tiling import tile_instances
 from sartorius_cassava_datasets.kinds.label import Label
