@@ -44,6 +44,7 @@ from sartorius_cassava_datasets.writing.definition import Search
 
 if TYPE_CHECKING:
     from sartorius_cassava_datasets.feeding.pipelines import eval_dataset, train_dataset
+    from sartorius_cassava_datasets.predicting.predict import predict
     from sartorius_cassava_datasets.records.reading import read_tfrecords
 
 __version__ = "1.0.0"
@@ -79,6 +80,7 @@ __all__ = [
     "mean_dice",
     "mean_precision",
     "open_prepared",
+    "predict",
     "read_tfrecords",
     "score",
     "steps_per_epoch",
@@ -95,6 +97,10 @@ def __getattr__(name: str) -> Any:
         from sartorius_cassava_datasets.feeding import pipelines
 
         return getattr(pipelines, name)
+    if name == "predict":
+        from sartorius_cassava_datasets.predicting.predict import predict
+
+        return predict
     if name == "read_tfrecords":
         from sartorius_cassava_datasets.records.reading import read_tfrecords
 

@@ -1,22 +1,96 @@
-"""Sampling under which every class fills an equal part of each epoch."""
+"""Weights and sampling that even out classes, or give masks their share of each epoch."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import functools
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
+from sartorius_cassava_datasets.errors import UsageError
+from sartorius_cassava_datasets.feeding import statistics
+from sartorius_cassava_datasets.feeding.feed import Feed
 from sartorius_cassava_datasets.feeding.preprocess import Example
+from sartorius_cassava_datasets.feeding.reading import NUMBER, Resample, Share
 from sartorius_cassava_datasets.feeding.seeds import Seeds
+from sartorius_cassava_datasets.parallel import ThreadRunner
+from sartorius_cassava_datasets.store.manifest import ExampleRow
+from sartorius_cassava_datasets.store.prepared import Prepared
 
 
-def resample_evenly(
+def balance(
+    feed: Feed, share: Share, rows: Sequence[ExampleRow], seeds: Seeds
+) -> tuple[Callable[[Example], tf.Tensor] | None, Resample | None]:
+    """What `Preprocess(balance=)` asks for: a record's weight, or an epoch's records."""
+    kind, prepared = feed.balanced, share.builder.prepared
+    if feed.options.balance == "none":
+        return None, None
+    if kind and kind.WEIGHS:
+        if feed.options.balance == "sampling":
+            raise UsageError(
+                f"balance='sampling' needs one class for each image, not {kind.feature!r}. "
+                "Use balance='weights'."
+            )
+        if prepared.schema is None:
+            raise UsageError(f"The imported values of {prepared.name} cannot be balanced.")
+        return kind.even_weight, None
+    # Counted over the whole split, so that if one host refuses it, all do.
+    counts = statistics.class_counts(prepared, rows)
+    class_of = operator.itemgetter(statistics.label_of(prepared).feature)
+    if feed.options.balance == "weights":
+        return lambda record: tf.gather(statistics.even_weights(counts), class_of(record)), None
+    counts = statistics.class_counts(prepared, [rows[at] for at in share.positions])
+    present = [label for label, count in enumerate(counts) if count]
+    each, extra = divmod(sum(counts), len(present))
+    quota_of = {label: each + (rank < extra) for rank, label in enumerate(present)}
+    quotas = [quota_of.get(label, 0) for label in range(len(counts))]
+    return None, functools.partial(_resample, class_of, counts, quotas, seeds)
+
+
+def favour_foreground(feed: Feed, share: Share, seeds: Seeds) -> tuple[float, Resample]:
+    """Returns `Feed.foreground_chance`, and the sampling of records that it counts on."""
+    wanted = feed.options.foreground or 0.0
+    flags = _foreground(share.builder.prepared, share.split, share.positions, feed)
+    counts = [flags.count(False), flags.count(True)]
+    if wanted and not counts[1]:
+        raise UsageError(
+            f"foreground is {wanted}, but none of this host's {len(flags)} examples of the split "
+            f"{share.split!r} holds any mask."
+        )
+    quota = round(wanted * len(flags)) if all(counts) else counts[1]
+    if feed.crop_to:  # An image that holds some mask has empty crops as well.
+        quota = max(quota, counts[1])
+    numbers, quotas = share.numbers(), [len(flags) - quota, quota]
+    classes = np.zeros(max(numbers) + 1, np.int32)
+    classes[numbers] = flags
+    resample = functools.partial(
+        _resample, lambda record: tf.gather(classes, record[NUMBER]), counts, quotas, seeds
+    )
+    return (wanted * len(flags) / max(quota, 1) if feed.crop_to else 1.0), resample
+
+
+def _foreground(prepared: Prepared, split: Any, positions: range, feed: Feed) -> list[bool]:
+    if feed.tile:
+        return prepared.foreground(split)[positions.start : positions.stop]
+    key = statistics.stored_key(prepared, feed.foreground_feature or "")
+
+    def holds_mask(row: ExampleRow, /) -> bool:
+        return bool(prepared.read(row.index, [key])[key].any())
+
+    rows = prepared.rows(split)[positions.start : positions.stop]
+    return list(ThreadRunner().map(holds_mask, rows))
+
+
+def _resample(
+    class_of: Callable[[Example], tf.Tensor],
+    counts: Sequence[int],
+    quotas: Sequence[int],
+    seeds: Seeds,
     records: tf.data.Dataset,
     epoch: tf.Tensor,
-    *,
-    class_feature: str,
-    counts: Sequence[int],
-    seeds: Seeds,
 ) -> tf.data.Dataset:
     """Repeats records of rare classes and leaves out some of common ones, others each epoch.
 
@@ -24,15 +98,11 @@ def resample_evenly(
     taken every `count`, from a random start. So a class yields exactly its quota, and the epoch
     keeps the length that resuming relies on.
     """
-    present = [label for label, count in enumerate(counts) if count]
-    each, extra = divmod(sum(counts), len(present))
-    quota_of = {label: each + (rank < extra) for rank, label in enumerate(present)}
-    quotas = tf.constant([quota_of.get(label, 0) for label in range(len(counts))], tf.int64)
+    lengths = tf.constant(quotas, tf.int64)
     strides = tf.constant([max(count, 1) for count in counts], tf.int64)
 
     def count_copies(reached: tf.Tensor, record: Example) -> tuple[tf.Tensor, tuple]:
-        label = record[class_feature]
-        after = reached + quotas * tf.one_hot(label, len(counts), dtype=tf.int64)
+        after = reached + lengths * tf.one_hot(class_of(record), len(counts), dtype=tf.int64)
         copies = tf.reduce_sum(after // strides - reached // strides)
         return after, (record, copies)
 
@@ -40,4 +110,5 @@ def resample_evenly(
         return tf.data.Dataset.from_tensors(record).repeat(copies)
 
     starts = seeds.integers("balance", epoch, len(counts))
-    return records.scan(starts, count_copies).flat_map(repeat)
+    plain = tf.autograph.experimental.do_not_convert
+    return records.scan(starts, plain(count_copies)).flat_map(plain(repeat))

@@ -11,6 +11,9 @@ _LUMA = (0.299, 0.587, 0.114)
 _IMAGENET_MEAN = 255 * np.array([0.485, 0.456, 0.406])
 _IMAGENET_DEVIATION = 255 * np.array([0.229, 0.224, 0.225])
 
+# The optical densities of haematoxylin, eosin and DAB in red, green and blue (Ruifrok, 2001).
+_STAINS = np.array([[0.65, 0.70, 0.29], [0.07, 0.99, 0.11], [0.27, 0.57, 0.78]], np.float32)
+
 
 def jitter(image: tf.Tensor, strength: float, seed: tf.Tensor) -> tf.Tensor:
     """Changes saturation, contrast and brightness, in one pass, on the scale of 0 to 255."""
@@ -28,10 +31,19 @@ def jitter(image: tf.Tensor, strength: float, seed: tf.Tensor) -> tf.Tensor:
     return tf.reshape(tf.clip_by_value(pixels + shift, 0, 255), image.shape)
 
 
+def jitter_stains(image: tf.Tensor, strength: float, seed: tf.Tensor) -> tf.Tensor:
+    """Scales and shifts the amount of each stain. Amounts add up in optical density."""
+    scales, shifts = tf.unstack(tf.random.stateless_uniform([2, 3], seed, -strength, strength))
+    density = -tf.math.log((tf.reshape(tf.cast(image, tf.float32), [-1, 3]) + 1) / 256)
+    mix = tf.matmul(np.linalg.inv(_STAINS), (1 + scales[:, None]) * _STAINS)
+    density = tf.matmul(density, mix) + tf.matmul(shifts[None], _STAINS)
+    return tf.reshape(tf.clip_by_value(256 * tf.exp(-density) - 1, 0, 255), image.shape)
+
+
 def scales_before_resizing(options: Preprocess) -> bool:
     """Whether `finish` gives the same, but for rounding, before a bilinear resize as after it."""
     linear = options.scaling in ("unit", "centered") and options.dtype == "float32"
-    return linear and not options.color_jitter
+    return linear and not options.color_jitter and not options.stain_jitter
 
 
 def finish(image: tf.Tensor, options: Preprocess) -> tf.Tensor:

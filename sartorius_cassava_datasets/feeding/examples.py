@@ -2,52 +2,65 @@
 
 from __future__ import annotations
 
-import dataclasses
 import math
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable
 
 import tensorflow as tf
 
 from sartorius_cassava_datasets.errors import UsageError
 from sartorius_cassava_datasets.feeding import colors, decoding
 from sartorius_cassava_datasets.feeding.feed import Feed
+from sartorius_cassava_datasets.feeding.hosts import Host
 from sartorius_cassava_datasets.feeding.preprocess import Example, Hook
+from sartorius_cassava_datasets.feeding.seeds import Seeds
+from sartorius_cassava_datasets.feeding.views import View
 from sartorius_cassava_datasets.geometry import tensors as geometry
 
 DEVICE_DTYPES = (tf.uint8, tf.int32, tf.float32, tf.bfloat16, tf.bool)
 
-SeedFor = Callable[[str], tf.Tensor]
+
+def evaluation_view(record: Example, feed: Feed) -> View:
+    """Its seeds depend on the example's `index` alone."""
+    seeds, index = Seeds(0, Host()), tf.cast(record["index"], tf.int64)
+    return View(record, feed, lambda purpose: seeds.at(purpose, index))
 
 
-def make_example(
-    record: Example, feed: Feed, seed_for: SeedFor, class_weights: Sequence[float] = ()
-) -> Example:
-    """`seed_for(purpose)` gives this example's seed for one use."""
-    options = feed.options
-    orientation = geometry.random_orientation(
-        feed.flips, feed.quarter_turns, feed.output_size, seed_for("orientation")
-    )
-    view = _view(record, feed, orientation, seed_for)
-    if feed.inception_crop:
-        image = _inception_crop(record, feed, orientation, seed_for)
-    elif not feed.training and options.central_crop < 1:
-        image = _color(_central_crop(record, feed), feed, seed_for)
-    else:
-        image = _color(view.place("image", geometry.resize_image), feed, seed_for)
+def make_example(view: View, weigh: Callable[[Example], tf.Tensor] | None = None) -> Example:
+    example = {"image": make_image(view), **make_targets(view)}
+    if weigh:
+        example["weight"] = weigh(view.record)
+    return apply_hook(example, view)
 
-    example = {"image": image, "index": record["index"]}
+
+def make_image(view: View) -> tf.Tensor:
+    return _inception_crop(view) if view.feed.inception_crop else _color(view.image(), view)
+
+
+def make_targets(view: View) -> Example:
+    """All that an example holds beside its image and its weight."""
+    record, feed = view.record, view.feed
+    example = {"index": record["index"]}
     for kind in feed.kinds:
         example |= kind.batch(view, feed.targets)
-    if class_weights and feed.schema.label:
-        example["weight"] = tf.gather(class_weights, record[feed.schema.label.feature])
+    if feed.marks_padding:
+        example["valid_pixels"] = view.valid_pixels()
     if not feed.training:
-        example["original_size"] = record["original_size"]
-    hook = options.hook if feed.training else options.eval_hook
+        if "original_size" in record:
+            example["original_size"] = record["original_size"]
+        else:
+            example["original_size"] = decoding.size_of(decoding.decode(record, "image", feed))
+        if feed.tile:
+            example["window"] = record["window"]
+    return example
+
+
+def apply_hook(example: Example, view: View) -> Example:
+    options, training = view.options, view.feed.training
+    hook = options.hook if training else options.eval_hook
     if hook is None:
         return example
-    result = _run_hook(hook, example, seed_for("hook"))
-    if feed.training and options.cutmix:
+    result = _run_hook(hook, example, view.seed_for("hook"))
+    if training and options.cutmix:
         _check_channels_last(result["image"].shape, example["image"].shape[-1])
     return result
 
@@ -60,63 +73,30 @@ def _check_channels_last(shape: tf.TensorShape, channels: int) -> None:
         )
 
 
-def _color(image: tf.Tensor, feed: Feed, seed_for: SeedFor) -> tf.Tensor:
-    if feed.training and feed.options.color_jitter:
-        image = colors.jitter(image, feed.options.color_jitter, seed_for("color"))
-    return colors.finish(image, feed.options)
+def _color(image: tf.Tensor, view: View) -> tf.Tensor:
+    options = view.options
+    if view.feed.training and options.stain_jitter:
+        image = colors.jitter_stains(image, options.stain_jitter, view.seed_for("stain"))
+    if view.feed.training and options.color_jitter:
+        image = colors.jitter(image, options.color_jitter, view.seed_for("color"))
+    return colors.finish(image, options)
 
 
-def _inception_crop(
-    record: Example, feed: Feed, orientation: geometry.Orientation, seed_for: SeedFor
-) -> tf.Tensor:
-    full, size = decoding.stored_size(record, feed), feed.output_size
-    window = geometry.inception_window(full, feed.options.min_crop_area, seed_for("crop"))
-    image = decoding.decode_window_to_shrink(record, window, feed)
+def _inception_crop(view: View) -> tf.Tensor:
+    record, feed, size = view.record, view.feed, view.size
+    is_jpeg = feed.image_formats == ("jpeg",)
+    full = decoding.jpeg_size(record, feed) if is_jpeg else decoding.size_of(view.pixels)
+    window = geometry.inception_window(full, feed.options.min_crop_area, view.seed_for("crop"))
+    if is_jpeg:
+        image = decoding.decode_jpeg_window(record, window, feed)
+    else:
+        image = geometry.cut(view.pixels, window)
     # A window averages 0.4 of the image. Flip and scale where there are fewer pixels.
     small = feed.stored_size and 0.4 * math.prod(feed.stored_size) < math.prod(size)
     if small and colors.scales_before_resizing(feed.options):
-        image = colors.finish(geometry.orient(image, orientation), feed.options)
+        image = colors.finish(geometry.orient(image, view.orientation), feed.options)
         return tf.image.resize(image, size)
-    return _color(geometry.orient(tf.image.resize(image, size), orientation), feed, seed_for)
-
-
-def _central_crop(record: Example, feed: Feed) -> tf.Tensor:
-    window = geometry.central_window(decoding.stored_size(record, feed), feed.options.central_crop)
-    return geometry.resize_image(decoding.decode_window(record, window, feed), feed.output_size)
-
-
-@dataclasses.dataclass
-class _View:
-    """The geometry that the image and every target of one example share."""
-
-    record: Example
-    feed: Feed
-    options: Any
-    one_hot: bool
-    size: tuple[int, int]
-    resized: tf.Tensor
-    corner: Any
-    orientation: geometry.Orientation
-
-    def place(self, name: str, resize: Callable) -> tf.Tensor:
-        pixels = decoding.decode(self.record, name, self.feed)
-        if self.feed.resize_to:
-            pixels = resize(pixels, self.feed.resize_to)
-        if self.feed.crop_to:
-            pixels = geometry.crop(pixels, self.corner, self.size)
-        return geometry.orient(pixels, self.orientation)
-
-    def mask(self, name: str) -> tf.Tensor:
-        return self.place(name, geometry.resize_mask)
-
-
-def _view(
-    record: Example, feed: Feed, orientation: geometry.Orientation, seed_for: SeedFor
-) -> _View:
-    size, one_hot = feed.output_size, feed.options.one_hot or feed.mixes
-    resized = tf.constant(feed.resize_to) if feed.resize_to else decoding.stored_size(record, feed)
-    corner = geometry.random_corner(resized, size, seed_for("crop")) if feed.crop_to else (0, 0)
-    return _View(record, feed, feed.options, one_hot, size, resized, corner, orientation)
+    return _color(geometry.orient(tf.image.resize(image, size), view.orientation), view)
 
 
 def _run_hook(hook: Hook, example: Example, seed: tf.Tensor) -> Example:

@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import collections
 import dataclasses
 
 from sartorius_cassava_datasets import checks
 from sartorius_cassava_datasets.errors import UsageError
+from sartorius_cassava_datasets.feeding.contents import Contents
 from sartorius_cassava_datasets.feeding.preprocess import Flips, Preprocess
 from sartorius_cassava_datasets.kinds.base import Kind, Size
 from sartorius_cassava_datasets.kinds.schema import Schema
-from sartorius_cassava_datasets.store.prepared import Prepared
 
 
 @dataclasses.dataclass(frozen=True)
@@ -18,9 +17,10 @@ class Feed:
     options: Preprocess
     schema: Schema
     training: bool
-    raw: bool
     image_formats: tuple[str, ...]
+    """Empty for raw pixels."""
     targets: tuple[str, ...]
+    tile: int | None
     stored_size: Size | None
     """None where the stored images differ in size."""
     resize_to: Size | None
@@ -30,6 +30,9 @@ class Feed:
     inception_crop: bool
     flips: Flips
     quarter_turns: bool
+    scale_jitter: float
+    foreground_chance: float = 1.0
+    """With `foreground`, how often a record that holds some mask is cropped around it."""
 
     @property
     def mixes(self) -> bool:
@@ -41,66 +44,111 @@ class Feed:
         return [kind for kind in self.schema.kinds if set(kind.targets) & set(self.targets)]
 
     @property
+    def resizes_unevenly(self) -> bool:
+        """Whether the size that an image is resized to differs from record to record."""
+        as_stored = self.resize_to == self.stored_size and self.options.central_crop == 1
+        fits = self.options.fit == "pad" and self.resize_to and not as_stored
+        return bool(fits or self.scale_jitter)
+
+    @property
+    def marks_padding(self) -> bool:
+        pads = self.tile or self.options.fit == "pad" or self.scale_jitter
+        return bool(pads) and any(kind.SPATIAL for kind in self.kinds)
+
+    @property
+    def foreground_feature(self) -> str | None:
+        """The mask that `foreground` looks at."""
+        wanted = self.training and self.options.foreground is not None
+        kinds = [kind for kind in (*self.kinds, *self.schema.kinds) if kind.SPATIAL]
+        return kinds[0].drawn_feature if wanted and kinds else None
+
+    @property
+    def balanced(self) -> Kind | None:
+        """The kind whose classes or values `balance` evens out."""
+        if not self.training or self.options.balance == "none":
+            return None
+        kinds = (*self.kinds, *self.schema.kinds)
+        return next((kind for kind in kinds if kind.WEIGHS or kind is self.schema.label), None)
+
+    @property
     def features(self) -> set[str]:
         """The only features that have to be parsed."""
         names = {"image", "index"}.union(
             *(kind.batch_features(self.targets) for kind in self.kinds)
         )
-        if self.schema.label and self.training and self.options.balance != "none":
-            names.add(self.schema.label.feature)
-        if self.stored_size is None or not self.training:
-            names.add("original_size")
-        return names
+        if self.balanced:
+            names.add(self.balanced.feature)
+        if self.foreground_feature and (self.crop_to or self.scale_jitter):
+            names.add(self.foreground_feature)
+        if self.tile:
+            names.add("window")
+        return names if self.training else names | {"original_size"}
 
 
-def make_feed(prepared: Prepared, options: Preprocess | None, *, training: bool) -> Feed:
-    options = Preprocess() if options is None else options
-    if not isinstance(options, Preprocess):
+def as_preprocess(options: Preprocess | None) -> Preprocess:
+    if not isinstance(options, Preprocess | None):
         raise UsageError(
             f"preprocess must be a Preprocess, not {options!r}. "
             "A function of your own goes in Preprocess(hook=...)."
         )
-    schema, config = prepared.schema, prepared.config
-    if schema is None or config is None:
-        raise UsageError(f"{prepared.full_name} was imported, so the pipelines cannot feed it.")
-    targets = _targets(prepared.name, schema, options)
+    return options or Preprocess()
+
+
+def make_feed(contents: Contents, options: Preprocess | None, *, training: bool) -> Feed:
+    options, schema, sizes = as_preprocess(options), contents.schema, contents.sizes
+    targets = _targets(contents.name, schema, options)
     defaults = Preprocess(**schema.traits.augmentation) if options.augment else Preprocess()
     spatial = any(kind.SPATIAL and set(kind.targets) & set(targets) for kind in schema.kinds)
-    # The first release's folders do not list them.
-    formats = prepared.manifest.summary.get("image_formats") or [
-        getattr(schema.features["image"], "encoding_format", "")
-    ]
+    if training and options.stain_jitter and schema.channels != 3:
+        raise UsageError(f"stain_jitter needs colour, and the images of {contents.name} have none.")
+    if training and options.foreground is not None and schema.spatial is None:
+        raise UsageError(f"foreground needs masks, and {contents.name} has none.")
 
-    sizes = collections.Counter((row.height, row.width) for row in prepared.examples)
-    if config.fixed_size:
-        sizes = collections.Counter([config.fixed_size])
-    # Taken from the whole dataset, so that every split and every host agrees.
-    size = max(sizes, key=lambda size: (sizes[size], size))
-    if options.image_size is not None:
-        size = checks.height_and_width("image_size", options.image_size)
     crop = None
     if training and options.crop_size is not None:
         crop = checks.height_and_width("crop_size", options.crop_size)
+    size = None if crop and options.image_size is None else whole_size(contents, options)
+    output_size = crop or size
+    if output_size is None:
+        raise UsageError(
+            f"The images of {contents.name} differ in size. Give Preprocess(image_size=...)."
+        )
 
-    inception = (
-        defaults.inception_crop if options.inception_crop is None else options.inception_crop
-    )
+    inception = options.inception_crop
+    if inception is None:
+        other_geometry = options.fit == "pad" or options.scale_jitter or contents.config.tile
+        inception = defaults.inception_crop and not other_geometry
     turns = defaults.quarter_turns if options.quarter_turns is None else options.quarter_turns
     return Feed(
         options=options,
         schema=schema,
         training=training,
-        raw=config.raw,
-        image_formats=tuple(formats),
+        image_formats=contents.image_formats,
         targets=targets,
+        tile=contents.config.tile,
         stored_size=next(iter(sizes)) if len(sizes) == 1 else None,
-        resize_to=None if crop and options.image_size is None else size,
+        resize_to=size,
         crop_to=crop,
-        output_size=crop or size,
+        output_size=output_size,
         inception_crop=bool(training and inception and crop is None and not spatial),
         flips=(options.flips or defaults.flips or "none") if training else "none",
         quarter_turns=bool(training and turns),
+        scale_jitter=options.scale_jitter if training else 0,
     )
+
+
+def whole_size(contents: Contents, options: Preprocess) -> Size | None:
+    """The size of an uncropped image in a batch; None if it would take sizes that are unknown."""
+    config, sizes = contents.config, contents.sizes
+    if options.image_size is not None:
+        return checks.height_and_width("image_size", options.image_size)
+    if config.fixed_size:
+        return config.fixed_size
+    if options.fit == "stretch":
+        return max(sizes, key=lambda size: (sizes[size], size), default=None)
+    if longest := config.resolution.longest:
+        return longest, longest
+    return (max(size[0] for size in sizes), max(size[1] for size in sizes)) if sizes else None
 
 
 def _targets(name: str, schema: Schema, options: Preprocess) -> tuple[str, ...]:
@@ -119,8 +167,8 @@ def _targets(name: str, schema: Schema, options: Preprocess) -> tuple[str, ...]:
         }
         for option in (option for option, asked in labels_only.items() if asked):
             raise UsageError(
-                f"{option} works only with targets='label', and the targets are {targets}. "
-                "To crop masks with the image, use crop_size."
+                f"{option} works only with targets='label', 'labels' or 'value', and the targets "
+                f"are {targets}. To crop masks with the image, use crop_size."
             )
     if options.one_hot and "label" not in targets:
         raise UsageError(f"one_hot applies to the 'label' target, and the targets are {targets}.")

@@ -5,13 +5,14 @@ from __future__ import annotations
 import tensorflow as tf
 
 from sartorius_cassava_datasets.feeding.colors import to_dtype
-from sartorius_cassava_datasets.feeding.preprocess import Example, Preprocess
+from sartorius_cassava_datasets.feeding.feed import Feed
+from sartorius_cassava_datasets.feeding.preprocess import Example
 from sartorius_cassava_datasets.feeding.seeds import Seeds
 
 
-def mix(step: tf.Tensor, batch: Example, *, options: Preprocess, seeds: Seeds) -> Example:
-    """Mixes images, labels and weights. `index` stays that of the row's own image."""
-    images = batch["image"]
+def mix(step: tf.Tensor, batch: Example, *, feed: Feed, seeds: Seeds) -> Example:
+    """Mixes images, targets and weights. `index` stays that of the row's own image."""
+    images, options = batch["image"], feed.options
     choice, *place = tf.unstack(tf.random.stateless_uniform([3], seeds.at("mix", step)))
 
     def mixup() -> tuple[tf.Tensor, tf.Tensor]:
@@ -26,7 +27,7 @@ def mix(step: tf.Tensor, batch: Example, *, options: Preprocess, seeds: Seeds) -
     else:
         mixed, own = mixup() if options.mixup else cutmix()
     blended: Example = {
-        name: _blend(batch[name], own) for name in batch if name in ("label", "weight")
+        name: _blend(batch[name], own) for name in batch if name in (*feed.targets, "weight")
     }
     return {**batch, "image": tf.ensure_shape(mixed, images.shape), **blended}
 

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
-import os
 from collections.abc import Callable
 from typing import Any
 
@@ -13,17 +13,24 @@ from sartorius_cassava_datasets.builders.folder import FolderBuilder
 from sartorius_cassava_datasets.checks import whole_number
 from sartorius_cassava_datasets.errors import UsageError
 from sartorius_cassava_datasets.feeding import reading, statistics
-from sartorius_cassava_datasets.feeding.balancing import resample_evenly
+from sartorius_cassava_datasets.feeding.balancing import balance, favour_foreground
+from sartorius_cassava_datasets.feeding.contents import contents_of
 from sartorius_cassava_datasets.feeding.devices import spare_gpu_memory
-from sartorius_cassava_datasets.feeding.examples import make_example
+from sartorius_cassava_datasets.feeding.examples import evaluation_view, make_example
 from sartorius_cassava_datasets.feeding.feed import Feed, make_feed
 from sartorius_cassava_datasets.feeding.hosts import Host, as_host
 from sartorius_cassava_datasets.feeding.mixing import mix
 from sartorius_cassava_datasets.feeding.preprocess import Example, Preprocess
 from sartorius_cassava_datasets.feeding.seeds import Seeds
+from sartorius_cassava_datasets.feeding.supervising import supervised
+from sartorius_cassava_datasets.feeding.views import View
+from sartorius_cassava_datasets.parallel import usable_cores
+from sartorius_cassava_datasets.store.prepared import Prepared
 
 _ONLY_HOST = Host(index=0, count=1)
 _BATCHES_AHEAD = 2
+# Positions are int64, and must go on counting from there.
+_LAST_START = 2**62
 
 
 def train_dataset(
@@ -56,38 +63,33 @@ def train_dataset(
     rows_each_step = host.batch_size(batch_size)
     seeds = Seeds(whole_number("seed", seed, 0), host)
     start_step = whole_number("start_step", start_step, 0)
+    if start_step * rows_each_step > _LAST_START:
+        raise UsageError(
+            f"start_step is too large: at this batch size, the limit is "
+            f"{_LAST_START // rows_each_step:,}."
+        )
     prepared, rows = statistics.open_split(name, split, data_dir)
     if len(rows) < host.count:
         raise UsageError(
             f"{host.count} hosts cannot train on the {len(rows)} examples of the split {split!r}: "
             "each needs at least one of its own."
         )
-    feed = make_feed(prepared, preprocess, training=True)
-    share = reading.Share(FolderBuilder(prepared), split, host.share(len(rows)), feed.features)
-
-    weights, resample = [], None
-    if feed.options.balance != "none":
-        # Counted over the whole split, so that if one host refuses it, all do.
-        counts = statistics.class_counts(prepared, rows)
-        if feed.options.balance == "weights":
-            weights = statistics.even_weights(counts)
-        else:
-            resample = functools.partial(
-                resample_evenly,
-                class_feature=statistics.label_of(prepared).feature,
-                counts=statistics.class_counts(prepared, [rows[at] for at in share.positions]),
-                seeds=seeds,
-            )
+    share = _share(prepared, split, host.share(len(rows)), preprocess, training=True)
+    feed = share.feed
+    weigh, resample = balance(feed, share, rows, seeds)
+    if feed.foreground_feature:
+        chance, resample = favour_foreground(feed, share, seeds)
+        feed = dataclasses.replace(feed, foreground_chance=chance)
     statistics.warn_of_missing_truth(prepared, split, rows)
 
     def prepare(position: tf.Tensor, record: Example) -> Example:
-        return make_example(record, feed, lambda purpose: seeds.at(purpose, position), weights)
+        return make_example(View(record, feed, lambda purpose: seeds.at(purpose, position)), weigh)
 
     with tf.device("CPU"):
         records = reading.read_forever(share, seeds, start_step * rows_each_step, resample)
         batches = _map(records, prepare).batch(rows_each_step, drop_remainder=True)
         if feed.mixes:
-            mix_batch = functools.partial(mix, options=feed.options, seeds=seeds)
+            mix_batch = functools.partial(mix, feed=feed, seeds=seeds)
             batches = _map(batches.enumerate(start_step), mix_batch, calls=_BATCHES_AHEAD)
         return _finish(batches, tf.data.INFINITE_CARDINALITY, feed, host, as_supervised)
 
@@ -114,21 +116,25 @@ def eval_dataset(
     prepared, rows = statistics.open_split(name, split, data_dir)
     if as_supervised:
         statistics.warn_of_missing_truth(prepared, split, rows)
-    feed = make_feed(prepared, preprocess, training=False)
-    share = reading.Share(FolderBuilder(prepared), split, host.share(len(rows)), feed.features)
-    steps = -(-len(rows) // (rows_each_step * host.count))
-    seeds = Seeds(0, _ONLY_HOST)
+    share = _share(prepared, split, host.share(len(rows)), preprocess, training=False)
+    feed, steps = share.feed, -(-len(rows) // (rows_each_step * host.count))
 
     def prepare(record: Example) -> Example:
-        index = tf.cast(record["index"], tf.int64)
-        example = make_example(record, feed, lambda purpose: seeds.at(purpose, index))
-        return {**example, "valid": tf.constant(True)}
+        return {**make_example(evaluation_view(record, feed)), "valid": tf.constant(True)}
 
     with tf.device("CPU"):
         examples = _map(reading.read_once(share), prepare)
         padding = _padding(examples, feed).repeat(steps * rows_each_step - len(share.positions))
         batches = examples.concatenate(padding).batch(rows_each_step, drop_remainder=True)
         return _finish(batches, steps, feed, host, as_supervised)
+
+
+def _share(
+    prepared: Prepared, split: Any, positions: range, options: Preprocess | None, *, training: bool
+) -> reading.Share:
+    contents = contents_of(prepared)
+    feed = make_feed(contents, options, training=training)
+    return reading.Share(FolderBuilder(prepared), split, positions, feed, contents.stored_keys)
 
 
 def _map(
@@ -153,35 +159,21 @@ def _padding(examples: tf.data.Dataset, feed: Feed) -> tf.data.Dataset:
     )
 
 
-def _supervised(batch: Example, feed: Feed) -> tuple:
-    name = feed.targets[0]
-    kind = next(kind for kind in feed.kinds if name in kind.targets)
-    target = kind.supervised(batch, name)
-    weight = batch.get("weight")
-    if "valid" in batch:
-        valid = tf.cast(batch["valid"], tf.float32)
-        weight = valid if weight is None else valid * weight
-    if weight is None:
-        return batch["image"], target
-    if kind.SPATIAL and not isinstance(target, dict):
-        # Keras's losses and IoU metrics fail on one weight a row where there is a value a pixel.
-        weight = tf.broadcast_to(weight[:, None, None], batch[name].shape[:3])
-    return batch["image"], target, weight
-
-
 def _finish(
     batches: tf.data.Dataset, steps: int, feed: Feed, host: Host, as_supervised: bool
 ) -> tf.data.Dataset:
     if as_supervised:
         if not feed.targets:
             raise UsageError("as_supervised needs a target, and the dataset has none.")
-        batches = _map(batches, functools.partial(_supervised, feed=feed), calls=None)
+        batches = _map(batches, functools.partial(supervised, feed=feed), calls=None)
     options = tf.data.Options()
     options.deterministic = True
     # A sum that is split among threads rounds differently for each number of them.
     options.threading.max_intra_op_parallelism = 1
     # TensorFlow's shared threads spin while they wait, and are busy with the model's own work.
-    options.threading.private_threadpool_size = (os.cpu_count() or 1) + 1
+    options.threading.private_threadpool_size = usable_cores() + 1
+    # Or no iterator could go into a checkpoint: `shuffle` counts as stateful even with a seed.
+    options.experimental_external_state_policy = tf.data.experimental.ExternalStatePolicy.IGNORE
     # tf.distribute must not shard a host's share again, and never by file, which would undo the
     # padding. Of a dataset for one host, each worker may take its part of every batch.
     policy = tf.data.experimental.AutoShardPolicy

@@ -13,6 +13,8 @@ from sartorius_cassava_datasets.errors import UsageError
 Scaling = Literal["none", "unit", "centered", "imagenet"]
 Flips = Literal["none", "horizontal", "both"]
 Balance = Literal["none", "weights", "sampling"]
+Fit = Literal["stretch", "pad"]
+WeightsFor = Literal["any", "pixels", "images"]
 Example = dict[str, Any]
 Hook = Callable[[Example, Any], Example]
 
@@ -64,6 +66,17 @@ class Preprocess:
     eval_hook: Hook | None = None
     """The same for evaluation, where the seed depends on the example's `index` alone."""
 
+    fit: Fit = "stretch"
+    """"pad" keeps the aspect, and fills the bottom and right with pixels that have no weight."""
+    foreground: float | None = None
+    """The share of training crops or tiles that hold some mask. None leaves it to chance."""
+    scale_jitter: float = 0.0
+    """Scale by 1 plus or minus up to this, then crop or pad back to the same size."""
+    stain_jitter: float = 0.0
+    """Haematoxylin, eosin and DAB are each scaled and shifted by up to this; 0.05 is usual."""
+    weights_for: WeightsFor = "any"
+    """Shapes the supervised weights of masks for a loss with a value a pixel, or an image."""
+
     def __post_init__(self) -> None:
         self._normalise()
         for name in ("image_size", "crop_size"):
@@ -73,6 +86,8 @@ class Preprocess:
         checks.one_of("dtype", self.dtype, ("float32", "bfloat16"))
         checks.one_of("flips", self.flips, (None, *get_args(Flips)))
         checks.one_of("balance", self.balance, get_args(Balance))
+        checks.one_of("fit", self.fit, get_args(Fit))
+        checks.one_of("weights_for", self.weights_for, get_args(WeightsFor))
         for name in ("rgb", "one_hot", "drop_extra_instances", "augment"):
             checks.one_of(name, getattr(self, name), (True, False))
         for name in ("inception_crop", "quarter_turns"):
@@ -85,6 +100,10 @@ class Preprocess:
         checks.number("min_crop_area", self.min_crop_area, 1, positive=True)
         checks.number("central_crop", self.central_crop, 1, positive=True)
         checks.number("color_jitter", self.color_jitter, 1)
+        checks.number("scale_jitter", self.scale_jitter, 0.9)
+        checks.number("stain_jitter", self.stain_jitter, 1)
+        if self.foreground is not None:
+            checks.number("foreground", self.foreground, 1)
         checks.number("mixup", self.mixup)
         checks.number("cutmix", self.cutmix)
         for name in ("hook", "eval_hook"):
@@ -96,6 +115,13 @@ class Preprocess:
             raise UsageError(f"scaling='none' gives uint8, not {self.dtype}. Change one of them.")
         if self.inception_crop and self.crop_size is not None:
             raise UsageError("inception_crop and crop_size are two kinds of crop. Choose one.")
+        if self.inception_crop and (self.scale_jitter or self.foreground is not None):
+            raise UsageError("inception_crop works with neither scale_jitter nor foreground.")
+        if self.balance == "sampling" and self.foreground is not None:
+            raise UsageError(
+                "balance='sampling' and foreground both choose an epoch's examples. "
+                "Use balance='weights' beside foreground."
+            )
 
     def _normalise(self) -> None:
         """Lists, as JSON and YAML give them, become tuples; a library's dtype becomes its name."""

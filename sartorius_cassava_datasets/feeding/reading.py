@@ -3,17 +3,29 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
+import itertools
 import math
 import os
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 import tensorflow_datasets as tfds
 
+from sartorius_cassava_datasets.feeding.feed import Feed
+from sartorius_cassava_datasets.feeding.preprocess import Example
 from sartorius_cassava_datasets.feeding.seeds import Seeds
 from sartorius_cassava_datasets.formats.paths import is_local
+from sartorius_cassava_datasets.parallel import usable_cores
+
+Resample = Callable[[tf.data.Dataset, tf.Tensor], tf.data.Dataset]
+"""From an epoch's records and its number to as many records."""
+
+NUMBER = "record/number"
+"""Under this key, a record's place among all those of the dataset."""
 
 SHUFFLE_BYTES = 512 << 20
 _OPEN_SHARDS = 16
@@ -33,7 +45,9 @@ class Share:
     builder: Any
     split: Any
     positions: range
-    features: set[str]
+    feed: Feed
+    stored_keys: Mapping[str, str] | None
+    """As in `Contents`."""
 
     def pieces(self) -> list[Any]:
         """Cuts the split's file instructions down to the positions.
@@ -50,19 +64,54 @@ class Share:
             first += piece.take
         return pieces
 
+    @functools.cached_property
+    def _first_numbers(self) -> dict[str, int]:
+        shards = self.builder.prepared.shards
+        lengths = (len(shard.indexes) for shard in shards.values())
+        return dict(zip(shards, itertools.accumulate(lengths, initial=0), strict=False))
+
+    def numbers(self) -> list[int]:
+        """The `NUMBER` of each record."""
+        return [
+            self._first_numbers[os.path.basename(piece.filename)] + piece.skip + taken
+            for piece in self.pieces()
+            for taken in range(piece.take)
+        ]
+
+    def _numbered(self, record: Example) -> Example:
+        """Turns TFDS's "<file>__<n>" into `NUMBER`. An imported record gets our keys, too."""
+        file, own = (
+            tf.strings.regex_replace(record["tfds_id"], pattern, "")
+            for pattern in ("__[0-9]+$", "^.*__")
+        )
+        shard = tf.argmax(tf.cast(tf.equal(list(self._first_numbers), file), tf.int32))
+        number = tf.gather(list(self._first_numbers.values()), shard)
+        number += tf.strings.to_number(own, tf.int32)
+        if self.stored_keys is None:
+            return {**record, NUMBER: number}
+        shards = self.builder.prepared.shards.values()
+        indexes = np.concatenate([shard.indexes for shard in shards], dtype=np.int32)
+        named = {name: record[key] for name, key in self.stored_keys.items() if key in record}
+        return {**named, NUMBER: number, "index": tf.gather(indexes, number)}
+
     def read(
         self, *, parallel: bool, shuffle_files: bool = False, **settings: Any
     ) -> tf.data.Dataset:
         """The order does not depend on `parallel`."""
+        names = self.feed.features
+        keys = self.stored_keys or {name: name for name in names}
+        wanted = {key for name, key in keys.items() if name in names}
         # Raw pixels stay bytes too, since copying them here would hold up the one reading thread.
-        pictures = {"image", *self.builder.prepared.schema.masks}
-        encoded = {name: tfds.decode.SkipDecoding() for name in self.features & pictures}
+        pictures = names & {"image", *self.feed.schema.masks}
+        encoded = {keys[name]: tfds.decode.SkipDecoding() for name in pictures}
+        numbered = bool(self.stored_keys or self.feed.foreground_feature)
         pieces = self.pieces()
         config = tfds.ReadConfig(
             experimental_interleave_sort_fn=lambda _: pieces,
             # TFDS would keep a small dataset in memory, in the order of its first epoch.
             try_autocache=False,
             skip_prefetch=True,
+            add_tfds_id=numbered,
             override_buffer_size=_READ_BUFFER_BYTES,
             **settings,
         )
@@ -73,12 +122,14 @@ class Share:
             config.num_parallel_calls_for_interleave_files = None
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "The `deterministic` argument has no effect")
-            return self.builder.as_dataset(
+            records = self.builder.as_dataset(
                 split=self.split,
                 shuffle_files=shuffle_files,
-                decoders=tfds.decode.PartialDecoding(self.features, decoders=encoded),
+                decoders=tfds.decode.PartialDecoding(wanted, decoders=encoded),
                 read_config=config,
             )
+        number = tf.autograph.experimental.do_not_convert(self._numbered)
+        return records.map(number) if numbered else records
 
 
 def read_once(share: Share) -> tf.data.Dataset:
@@ -93,7 +144,7 @@ def read_forever(
     share: Share,
     seeds: Seeds,
     start: int,
-    resample: Callable[[tf.data.Dataset, tf.Tensor], tf.data.Dataset] | None = None,
+    resample: Resample | None = None,
 ) -> tf.data.Dataset:
     """Yields (position, record) from position `start` on, epoch after shuffled epoch.
 
@@ -129,7 +180,7 @@ def read_forever(
 
 def _parallel_reading_pays(builder: Any) -> bool:
     remote = not is_local(builder.data_dir)
-    many_cores = (os.cpu_count() or 1) > _CORES_FOR_ONE_READER
+    many_cores = usable_cores() > _CORES_FOR_ONE_READER
     return (remote or many_cores) and _record_bytes(builder) <= _PARALLEL_RECORD_BYTES
 
 

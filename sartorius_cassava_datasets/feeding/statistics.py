@@ -10,6 +10,7 @@ from typing import Any
 from sartorius_cassava_datasets.builders.loading import open_dataset
 from sartorius_cassava_datasets.checks import whole_number
 from sartorius_cassava_datasets.errors import DataWarning, UsageError
+from sartorius_cassava_datasets.feeding.contents import contents_of
 from sartorius_cassava_datasets.kinds.label import Label
 from sartorius_cassava_datasets.store.manifest import ExampleRow
 from sartorius_cassava_datasets.store.prepared import Prepared
@@ -57,13 +58,23 @@ def class_weights(name: str, *, split: Any = "train", data_dir: Any = None) -> d
 
 
 def label_of(prepared: Prepared) -> Label:
-    if prepared.schema is None or prepared.schema.label is None:
-        raise UsageError(f"Classes cannot be balanced: the images of {prepared.name} have none.")
-    return prepared.schema.label
+    if (label := contents_of(prepared).schema.label) is None:
+        raise UsageError(
+            f"Classes cannot be balanced: the images of {prepared.name} do not have one each."
+        )
+    return label
+
+
+def stored_key(prepared: Prepared, feature: str) -> str:
+    return (contents_of(prepared).stored_keys or {}).get(feature, feature)
 
 
 def class_counts(prepared: Prepared, rows: Sequence[ExampleRow]) -> list[int]:
-    names, counts = label_of(prepared).names, collections.Counter(row.class_name for row in rows)
+    names, classes = label_of(prepared).names, [row.class_name for row in rows]
+    if prepared.schema is None:  # Only the records of an import have its classes.
+        key = stored_key(prepared, "label")
+        classes = [(*names, "")[prepared.read(row.index, [key])[key]] for row in rows]
+    counts = collections.Counter(classes)
     if unknown := counts[""]:
         raise UsageError(
             f"Classes cannot be balanced: {unknown} of the examples have none. "

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 from decimal import Decimal
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -100,3 +100,41 @@ def join_tiles(tiles: list[np.ndarray], size: Size) -> np.ndarray:
     for tile, window in zip(tiles, tile_windows(size, len(tiles[0])), strict=True):
         pixels[window.slices] = tile[: window.height, : window.width]
     return pixels
+
+
+def overlapping_windows(size: Size, side: int) -> list[tuple[Window, np.ndarray, np.ndarray]]:
+    """Tiles that overlap by a quarter or more, each with weights for its rows and its columns.
+
+    The weights fall towards a tile's edges, so no seam shows, and they add up to 1 at every pixel.
+    """
+    return [
+        (Window(top, left, len(rows), len(columns)), rows, columns)
+        for top, rows in _overlapping_spans(size[0], side)
+        for left, columns in _overlapping_spans(size[1], side)
+    ]
+
+
+def _overlapping_spans(length: int, side: int) -> list[tuple[int, np.ndarray]]:
+    side = min(side, length)
+    count = 1 - (side - length) // (side - side // 4)
+    starts = np.linspace(0, length - side, count).round().astype(int).tolist()
+    ramp = np.minimum(np.arange(1, side + 1), np.arange(side, 0, -1)).astype(np.float32) ** 2
+    total = np.zeros(length, np.float32)
+    for start in starts:
+        total[start : start + side] += ramp
+    return [(start, ramp / total[start : start + side]) for start in starts]
+
+
+def fitted_size(size: Any, box: Size, enlarge: bool, clip: Any = np.clip) -> tuple[Any, Any]:
+    """The largest size of the same aspect within `box`. With TensorFlow's `clip`, of tensors."""
+
+    def side(own: int, other: int) -> Any:
+        fitted = clip((2 * size[own] * box[other] + size[other]) // (2 * size[other]), 1, box[own])
+        return fitted if enlarge else clip(fitted, 1, size[own])
+
+    return side(0, 1), side(1, 0)
+
+
+def covered(part: Any, whole: Any, resized: Any) -> Any:
+    """How many pixels have their centre in the first `part` of `whole`, once that is `resized`."""
+    return (2 * resized * part + whole - 1) // (2 * whole)

@@ -12,6 +12,8 @@ import tensorflow as tf
 Size = tuple[int, int]
 Flips = Literal["none", "horizontal", "both"]
 
+_TRIES = 8
+
 
 @dataclasses.dataclass(frozen=True)
 class Orientation:
@@ -80,14 +82,30 @@ def resize_image(image: tf.Tensor, size: Size) -> tf.Tensor:
     return tf.ensure_shape(resized, (*size, image.shape[-1]))
 
 
-def resize_mask(mask: tf.Tensor, size: Size) -> tf.Tensor:
+def resample(image: tf.Tensor, resized: tf.Tensor, corner: tf.Tensor, size: Size) -> tf.Tensor:
+    """`resize_image` and then `crop`, in one pass that computes only the pixels it keeps."""
+    scale = tf.cast(resized / tf.shape(image)[:2], tf.float32)
+    [pixels] = tf.unstack(
+        tf.raw_ops.ScaleAndTranslate(
+            images=image[None],
+            size=size,
+            scale=scale,
+            translation=-tf.cast(corner, tf.float32),
+            kernel_type="triangle",
+        )
+    )
+    return tf.ensure_shape(pixels, (*size, image.shape[-1]))
+
+
+def resize_mask(mask: tf.Tensor, size: tuple[Any, Any]) -> tf.Tensor:
     """Samples pixel centres, in the integers of `formats.resizing`, so that ties fall alike."""
-    if mask.shape[:2].as_list() == list(size):
+    known = [side if isinstance(side, int) else None for side in size]
+    if mask.shape[:2].as_list() == known and None not in known:
         return mask
     if mask.shape[-1] != 1:
         for axis, side in enumerate(size):
             mask = tf.gather(mask, centres(side, tf.shape(mask)[axis]), axis=axis)
-        return tf.ensure_shape(mask, (*size, None))
+        return tf.ensure_shape(mask, (*known, None))
     flat = tf.squeeze(mask, -1)
     for side in size:
         # Whole rows are copied quickly and single pixels slowly, hence the transposes.
@@ -95,7 +113,7 @@ def resize_mask(mask: tf.Tensor, size: Size) -> tf.Tensor:
     return tf.reshape(flat, (*size, 1))
 
 
-def centres(count: int, length: tf.Tensor) -> tf.Tensor:
+def centres(count: Any, length: tf.Tensor) -> tf.Tensor:
     """The pixels, of `length`, that lie under the centres of `count` equal parts."""
     return (2 * tf.range(count) + 1) * length // (2 * count)
 
@@ -104,6 +122,48 @@ def random_corner(full: tf.Tensor, size: Size, seed: tf.Tensor) -> tf.Tensor:
     """The top left (y, x) of a crop; 0 along a side that is shorter than the crop."""
     choices = tf.maximum(full - size, 0) + 1
     return tf.random.stateless_uniform([2], seed, 0, tf.int32.max, tf.int32) % choices
+
+
+def foreground_corner(
+    mask: tf.Tensor, full: tf.Tensor, size: Size, chance: float, corner: tf.Tensor, seed: tf.Tensor
+) -> tf.Tensor:
+    """By `chance` a crop around a pixel of the mask; else an empty one, if a few tries find one."""
+    draws = tf.random.stateless_uniform([3 + _TRIES, 2], seed, 0, tf.int32.max, tf.int32)
+    last = tf.maximum(full - size, 0)
+    mask = mask if mask.dtype == tf.uint8 else tf.cast(tf.cast(mask, tf.bool), tf.uint8)
+    rows = tf.where(tf.reduce_max(mask, [1, 2]))[:, 0]
+
+    def around_mask() -> tf.Tensor:
+        y = rows[draws[1, 0] % tf.size(rows)]
+        columns = tf.where(tf.reduce_max(mask[y], 1))[:, 0]
+        pixel = tf.cast(tf.stack([y, columns[draws[1, 1] % tf.size(columns)]]), tf.int32)
+        low, high = tf.maximum(pixel - size + 1, 0), tf.minimum(pixel, last)
+        return low + draws[2] % (high - low + 1)
+
+    def elsewhere() -> tf.Tensor:
+        return tf.while_loop(
+            lambda tries, at: (tries < _TRIES) & (tf.reduce_max(crop(mask, at, size)) > 0),
+            lambda tries, _: (tries + 1, draws[3 + tries] % (last + 1)),
+            (0, corner),
+        )[1]
+
+    wanted = (draws[0, 0] / tf.int32.max < chance) & (tf.size(rows) > 0)
+    return tf.ensure_shape(tf.cond(wanted, around_mask, elsewhere), [2])
+
+
+def oriented_rectangle(extent: tf.Tensor, size: Size, orientation: Orientation) -> tf.Tensor:
+    """A uint8 mask of the top left `extent`. Orienting its two sides is quicker than `orient`."""
+    rows, columns = (tf.cast(tf.range(size[axis]) < extent[axis], tf.uint8) for axis in (0, 1))
+    columns = when(orientation.mirror_x, lambda side: side[::-1], columns)
+    rows = when(orientation.mirror_y, lambda side: side[::-1], rows)
+    rows, columns = when(orientation.swap, lambda sides: sides[::-1], (rows, columns))
+    plane = tf.gather(tf.stack([0 * columns, columns]), tf.cast(rows, tf.int32))
+    return tf.reshape(plane, (*size, 1))
+
+
+def cut(pixels: tf.Tensor, window: tf.Tensor) -> tf.Tensor:
+    y, x, height, width = tf.unstack(window)
+    return tf.slice(pixels, [y, x, 0], [height, width, pixels.shape[-1]])
 
 
 def crop(pixels: tf.Tensor, corner: tf.Tensor, size: Size) -> tf.Tensor:

@@ -52,10 +52,19 @@ class View(Protocol):
     """The user's `Preprocess`."""
     one_hot: bool
     size: Size
-    resized: Any
-    """The image was resized to this, cropped to `size` at `corner`, and then oriented."""
-    corner: Any
     orientation: Any
+
+    @property
+    def frame(self) -> Any:
+        """The size that the record's runs count pixels in: the original's, or the tile's."""
+
+    @property
+    def resized(self) -> Any:
+        """The image was resized to this, cropped or padded to `size`, and then oriented."""
+
+    @property
+    def corner(self) -> Any:
+        """Where it was cropped."""
 
     def mask(self, name: str) -> Any:
         """A stored mask, decoded and taken through the image's geometry."""

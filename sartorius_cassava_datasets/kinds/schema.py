@@ -96,7 +96,7 @@ class Schema:
 
     @property
     def channels(self) -> int:
-        return self.features["image"].shape[-1] or 3
+        return (*self.features["image"].shape, 1)[2] or 3
 
     @property
     def dtype(self) -> np.dtype:

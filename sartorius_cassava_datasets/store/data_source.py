@@ -6,6 +6,7 @@ import operator
 from collections.abc import Collection, Sequence
 from typing import Any
 
+import numpy as np
 import tensorflow_datasets as tfds
 
 from sartorius_cassava_datasets.errors import UsageError
@@ -52,10 +53,20 @@ class DataSource(Sequence[Any]):
             example |= decode_record(record, features, self._encoded, decode=False)
         return example
 
+    def __getitems__(self, positions: Sequence[int]) -> list[Any]:
+        """What PyTorch's `DataLoader` calls. Few of its ops take uint16, so that becomes int32."""
+        return [_widened(self[position]) for position in positions]
+
     def __repr__(self) -> str:
         # Grain compares this text to see whether a checkpoint belongs to the data.
         fingerprint = self._prepared.manifest.fingerprint
         return f"DataSource({self._prepared.full_name!r}, split={self._split!r}, {fingerprint=})"
+
+
+def _widened(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _widened(part) for key, part in value.items()}
+    return value.astype(np.int32) if getattr(value, "dtype", None) == np.uint16 else value
 
 
 def tfds_data_sources(prepared: Prepared, split: Any, decoders: Any, deserialize: Any) -> Any:

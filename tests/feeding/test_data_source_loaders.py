@@ -63,3 +63,15 @@ def test_grain_reads_every_example_with_threads_and_resumes(data_dir):
     resumed.set_state(interrupted.get_state())
     index, image = (np.concatenate(parts) for parts in zip(first, *resumed, strict=True))
     assert_is_the_training_split(index, image, data_dir)
+
+
+def test_a_pytorch_loader_gets_16_bit_values_in_a_dtype_that_its_ops_take(data_dir):
+    torch = pytest.importorskip("torch")
+
+    def collate(examples):
+        return torch.utils.data.default_collate([example["instance_map"] for example in examples])
+
+    source = scd.data_source(SARTORIUS, split="train", data_dir=data_dir)
+    ids = next(iter(torch.utils.data.DataLoader(source, 2, collate_fn=collate)))
+    assert source[0]["instance_map"].dtype == np.uint16
+    np.testing.assert_array_equal(ids + 1, [source[at]["instance_map"] + 1 for at in (0, 1)])

@@ -114,3 +114,32 @@ def test_images_without_a_class_keep_the_unknown_label(data_dir):
     [batch] = take(scd.eval_dataset(CASSAVA, batch_size=4, split="test", data_dir=data_dir))
     assert batch["label"].tolist() == [-1, -1, -1, 0]
     assert batch["valid"].tolist() == [True, True, True, False]
+
+
+@pytest.mark.parametrize(("weights_for", "count"), [("any", 2), ("images", 3)])
+def test_a_dice_loss_for_each_image_gives_padding_no_weight(data_dir, weights_for, count):
+    model = keras.Sequential([keras.Input((None, None, 1)), keras.layers.Identity()])
+    model.compile(loss=keras.losses.Dice(axis=(1, 2, 3)))
+    split, options = f"train[:{count}]", scd.Preprocess(weights_for=weights_for)
+    dataset = scd.eval_dataset(
+        SARTORIUS,
+        batch_size=4,
+        split=split,
+        data_dir=data_dir,
+        preprocess=options,
+        as_supervised=True,
+    )
+    examples = stored(SARTORIUS, data_dir)
+    chosen = [examples[index] for index in indexes(SARTORIUS, data_dir, split)]
+    pairs = [(example["image"] / 255, example["mask"]) for example in chosen]
+    losses = [1 - 2 * (guess * mask).sum() / (guess.sum() + mask.sum()) for guess, mask in pairs]
+    # Keras divides by all four rows.
+    assert model.evaluate(dataset, verbose=0) == pytest.approx(sum(losses) / 4, rel=1e-4)
+
+
+def test_class_weights_of_masks_never_pass_for_their_mean(data_dir):
+    options = scd.Preprocess(8, balance="weights")
+    dataset = scd.train_dataset(
+        HUBMAP, batch_size=3, data_dir=data_dir, preprocess=options, as_supervised=True
+    )
+    assert dataset.element_spec[2].shape == (3, 8, 8)

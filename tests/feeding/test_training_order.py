@@ -104,7 +104,7 @@ def test_resuming_far_ahead_neither_replays_epochs_nor_preprocesses_what_it_skip
 
 def test_one_seed_gives_the_same_batches_on_any_cores_and_any_global_seed(ramps, monkeypatch):
     def run(threads, global_seed, seed):
-        monkeypatch.setattr("os.cpu_count", lambda: threads)
+        monkeypatch.setattr(reading, "usable_cores", lambda: threads)
         tf.random.set_seed(global_seed)
         options = tf.data.Options()
         options.threading.private_threadpool_size = threads
@@ -187,3 +187,24 @@ def test_an_even_split_of_tfds_is_taken_as_it_is(data_dir):
     expected = {example["index"] for example in plain.as_numpy_iterator()}
     dataset = scd.train_dataset(CASSAVA, batch_size=30, split=split, data_dir=data_dir)
     assert set(joined(dataset, 1)["index"]) == expected
+
+
+def test_the_largest_start_step_works_and_a_larger_one_is_refused(data_dir):
+    def run(start, steps):
+        arguments = {"data_dir": data_dir, "preprocess": EVERYTHING, "start_step": start}
+        return take(scd.train_dataset(CASSAVA, batch_size=4, **arguments), steps)
+
+    assert_same_batches(run(2**60, 1), run(2**60 - 1, 2)[1:])
+    with pytest.raises(scd.UsageError, match="start_step is too large"):
+        run(2**60 + 1, 1)
+
+
+def test_a_new_iterator_continues_from_a_checkpoint_of_any_step(data_dir, tmp_path):
+    dataset = scd.train_dataset(CASSAVA, batch_size=10, data_dir=data_dir, preprocess=EVERYTHING)
+    whole, running = take(dataset, 9), dataset.as_numpy_iterator()
+    for step in range(6):
+        saved = tf.train.Checkpoint(batches=running).save(tmp_path / str(step))
+        resumed = dataset.as_numpy_iterator()
+        tf.train.Checkpoint(batches=resumed).restore(saved)
+        assert_same_batches([next(resumed) for _ in range(3)], whole[step : step + 3])
+        next(running)

@@ -32,8 +32,8 @@ def instance_targets(
     view: View, labels: tf.Tensor, limit: int, padding: Mapping[str, int]
 ) -> Example:
     """Takes the instances, whose classes are `labels`, through the image's geometry."""
-    record, resized, corner = view.record, view.resized, tf.identity(view.corner)
-    original = record["original_size"]
+    record, resized, corner = view.record, view.resized, view.corner
+    original = view.frame
     runs, run_count = record["instances"]["runs"], record["instances"]["run_count"]
     owners = tf.repeat(tf.range(tf.size(run_count)), run_count)
     starts = runs[:, 0] - 1

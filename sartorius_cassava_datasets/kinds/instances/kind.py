@@ -171,7 +171,7 @@ class Instances(Kind):
             if labels is None:
                 label = view.record[self._image_class[0]] if self._image_class else 0
                 labels = tf.fill(tf.shape(view.record["instances"]["area"]), label)
-            limit = boxes.instance_limit(view.options, self.summary["max_instances"])
+            limit = boxes.instance_limit(view.options, self.summary.get("max_instances", 1))
             batch |= boxes.instance_targets(view, tf.cast(labels, tf.int32), limit, self.PADDING)
         return batch
 

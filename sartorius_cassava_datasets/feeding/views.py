@@ -1,0 +1,115 @@
+"""Where one record's pixels go in a batch: resized, then cropped or padded, then oriented."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+from collections.abc import Callable
+
+import tensorflow as tf
+
+from sartorius_cassava_datasets.feeding import decoding
+from sartorius_cassava_datasets.feeding.feed import Feed
+from sartorius_cassava_datasets.feeding.preprocess import Example
+from sartorius_cassava_datasets.geometry import placement
+from sartorius_cassava_datasets.geometry import tensors as geometry
+
+SeedFor = Callable[[str], tf.Tensor]
+
+
+@dataclasses.dataclass
+class View:
+    """The geometry that the image and every target of one example share.
+
+    A part enters the graph when it is first used, so that use may not be within a `tf.cond`.
+    """
+
+    record: Example
+    feed: Feed
+    seed_for: SeedFor
+    """`seed_for(purpose)` gives this example's seed for one use."""
+
+    def __post_init__(self) -> None:
+        feed = self.feed
+        self.options, self.size = feed.options, feed.output_size
+        self.one_hot = feed.options.one_hot or feed.mixes
+        self.orientation = geometry.random_orientation(
+            feed.flips, feed.quarter_turns, self.size, self.seed_for("orientation")
+        )
+
+    @functools.cached_property
+    def pixels(self) -> tf.Tensor:
+        """The image before any resizing."""
+        image = decoding.decode_image(self.record, self.feed)
+        if self.feed.training or self.options.central_crop == 1:
+            return image
+        window = geometry.central_window(decoding.size_of(image), self.options.central_crop)
+        return geometry.cut(image, window)
+
+    @property
+    def frame(self) -> tf.Tensor:
+        return tf.constant([self.feed.tile] * 2) if self.feed.tile else self.record["original_size"]
+
+    @functools.cached_property
+    def resized(self) -> tf.Tensor:
+        feed = self.feed
+        if feed.resize_to and self.options.fit == "stretch":
+            size = tf.constant(feed.resize_to)
+        else:
+            size = decoding.size_of(self.pixels)
+        if feed.resize_to and self.options.fit == "pad":
+            enlarge = self.options.image_size is not None
+            size = tf.stack(placement.fitted_size(size, feed.resize_to, enlarge, tf.clip_by_value))
+        if jitter := feed.scale_jitter:
+            factor = tf.random.stateless_uniform([], self.seed_for("scale"), 1 - jitter, 1 + jitter)
+            size = tf.maximum(tf.cast(tf.round(tf.cast(size, tf.float32) * factor), tf.int32), 1)
+        return size
+
+    @functools.cached_property
+    def _filled(self) -> tf.Tensor:
+        """The part of `resized` that is not a tile's padding."""
+        if not self.feed.tile:
+            return self.resized
+        return placement.covered(self.record["window"][2:], self.feed.tile, self.resized)
+
+    @functools.cached_property
+    def corner(self) -> tf.Tensor:
+        if not self.feed.crop_to and not self.feed.scale_jitter:
+            return tf.constant([0, 0])
+        corner = geometry.random_corner(self._filled, self.size, self.seed_for("crop"))
+        if not self.feed.foreground_feature:
+            return corner
+        mask = self._resized_mask(self.feed.foreground_feature)
+        chance, seed = self.feed.foreground_chance, self.seed_for("foreground")
+        return geometry.foreground_corner(mask, self._filled, self.size, chance, corner, seed)
+
+    @functools.cached_property
+    def extent(self) -> tf.Tensor:
+        """The height and width of what is not padding."""
+        return tf.minimum(self._filled - self.corner, self.size)
+
+    def image(self) -> tf.Tensor:
+        image = self.pixels
+        if self.feed.resizes_unevenly:
+            image = geometry.resample(image, self.resized, self.corner, self.size)
+        else:
+            if self.feed.resize_to:
+                image = geometry.resize_image(image, self.feed.resize_to)
+            if self.feed.crop_to:
+                image = geometry.crop(image, self.corner, self.size)
+        return geometry.orient(image, self.orientation)
+
+    def _resized_mask(self, name: str) -> tf.Tensor:
+        mask = decoding.decode(self.record, name, self.feed)
+        if self.feed.resizes_unevenly:
+            return geometry.resize_mask(mask, (self.resized[0], self.resized[1]))
+        return geometry.resize_mask(mask, self.feed.resize_to) if self.feed.resize_to else mask
+
+    def mask(self, name: str) -> tf.Tensor:
+        mask = self._resized_mask(name)
+        if self.feed.crop_to or self.feed.resizes_unevenly:
+            mask = geometry.crop(mask, self.corner, self.size)
+        return geometry.orient(mask, self.orientation)
+
+    def valid_pixels(self) -> tf.Tensor:
+        return geometry.oriented_rectangle(self.extent, self.size, self.orientation)

@@ -1,0 +1,1 @@
+"""From a model to an output for each image, at its original size."""
