@@ -11,7 +11,6 @@ import tensorflow_datasets as tfds
 from etils import epath
 
 from sartorius_cassava_datasets import tfds_internals
-from sartorius_cassava_datasets.builders.defining import define
 from sartorius_cassava_datasets.builders.downloads import Downloads
 from sartorius_cassava_datasets.builders.lifecycle import PreparingBuilder
 from sartorius_cassava_datasets.errors import Fault, SourceNotFound, UsageError
@@ -20,7 +19,7 @@ from sartorius_cassava_datasets.kinds.base import Traits
 from sartorius_cassava_datasets.sources.files import FolderSource
 from sartorius_cassava_datasets.sources.problems import Problems
 from sartorius_cassava_datasets.store.configs import TEST, Config
-from sartorius_cassava_datasets.writing.definition import Definition, Search
+from sartorius_cassava_datasets.writing.definition import Search
 from sartorius_cassava_datasets.writing.listing import Listing, list_examples
 from sartorius_cassava_datasets.writing.settings import DEFAULT_FOLDS
 
@@ -94,10 +93,6 @@ class ImageBuilder(PreparingBuilder, skip_registration=True):  # type: ignore[ca
         """For a generator that leaves an example out. The build fails with all faults together."""
         image_id = None if key is None else str(key)
         self.problems.faults.append(Fault(os.fspath(file), problem, remedy, row, image_id))
-
-    @functools.cached_property
-    def definition(self) -> Definition:
-        return define(self, self._info())
 
     def list_test_images(self, source: PathLike | None) -> Listing:
         """Runs the test generator alone, on `source` or on what lies in the usual places."""

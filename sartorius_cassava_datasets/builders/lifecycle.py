@@ -12,6 +12,7 @@ import tensorflow_datasets as tfds
 from etils import epath
 
 from sartorius_cassava_datasets import tfds_internals
+from sartorius_cassava_datasets.builders.defining import define
 from sartorius_cassava_datasets.builders.folder import FolderBuilder
 from sartorius_cassava_datasets.builders.reading import ServesShards, check_format
 from sartorius_cassava_datasets.checks import whole_number
@@ -36,7 +37,10 @@ class PreparingBuilder(ServesShards, tfds.core.GeneratorBasedBuilder, skip_regis
     """The half of `ImageBuilder` that decides which folder is read, and when one is built."""
 
     RESOLUTIONS: ClassVar[tuple[str, ...]]
-    definition: Definition
+
+    @functools.cached_property
+    def definition(self) -> Definition:
+        return define(self, self._info())
 
     @abc.abstractmethod
     def _list_examples(self, source: PathLike | None, config: Any, download_dir: Any) -> Listing:
