@@ -24,6 +24,10 @@ def command(
         int | None,
         typer.Option(metavar="N", help="How many examples. Default: 20, or 6 with masks."),
     ] = None,
+    ids: Annotated[
+        list[str] | None,
+        typer.Option("--id", metavar="ID", help="Draw this image. May be given several times."),
+    ] = None,
     data_dir: DataDir = None,
 ) -> None:
     """Draw a grid of examples: labelled images, or image, mask and overlay."""
@@ -32,5 +36,5 @@ def command(
     from sartorius_cassava_datasets.store.prepared import open_prepared
 
     path = picture_path(out)
-    save_picture(draw_examples(open_prepared(name, data_dir), split, count), path)
+    save_picture(draw_examples(open_prepared(name, data_dir), split, count, ids or ()), path)
     print(path)

@@ -38,6 +38,12 @@ class Labels(Kind):
         return self.names_of(self.features[self.feature].shape[0])
 
     @functools.cached_property
+    def titles(self) -> tuple[str, ...]:
+        titles = self.traits.class_titles
+        has_label = any(isinstance(f, tfds.features.ClassLabel) for f in self.features.values())
+        return tuple(titles) if len(titles) == len(self.names) and not has_label else self.names
+
+    @functools.cached_property
     def _numbers(self) -> dict[str, int]:
         return {name: number for number, name in enumerate(self.names)}
 
@@ -99,7 +105,7 @@ class Labels(Kind):
         return tuple(sorted(self.names[number] for number in np.flatnonzero(value)))
 
     def caption(self, value: np.ndarray) -> str:
-        return ", ".join(self.names[number] for number in np.flatnonzero(value)) or "No label"
+        return ", ".join(self.titles[number] for number in np.flatnonzero(value)) or "No label"
 
     def scorer(self) -> LabelsScorer:
-        return LabelsScorer(Classes(self.names))
+        return LabelsScorer(Classes(self.names, self.titles))

@@ -172,7 +172,8 @@ class Mask(Kind):
                 "To score it, store it as a class_map, or with 0 and 1 in a channel for each class."
             )
         names, numbers = list(self.traits.classes), self.values or [1]
-        if len(names) < max(numbers):
+        # Names that only count up say nothing: a map of 0, 128 and 255 has two classes.
+        if len(names) < max(numbers) or names == list(map(str, range(len(names)))):
             return MaskScorer(key, order, Classes(list(map(str, numbers))), numbers)
         names = names[len(names) > max(numbers) :]  # With a name to spare, the first is 0's.
         return MaskScorer(key, order, Classes(names), range(1, len(names) + 1))

@@ -11,6 +11,7 @@ import numpy as np
 from PIL import Image
 
 from sartorius_cassava_datasets.errors import UsageError
+from sartorius_cassava_datasets.formats.ids import IdMatcher
 from sartorius_cassava_datasets.geometry.resizing import resize_mask
 from sartorius_cassava_datasets.kinds.arrays import painted_ids, to_ids
 from sartorius_cassava_datasets.pictures.masks import stretch_contrast, to_picture
@@ -54,9 +55,27 @@ def choose_examples(prepared: Prepared, split: str | None, count: int) -> list[i
     return [row.index for row in take_turns(by_class, lambda row: row.class_name)[:count]]
 
 
+def find_examples(prepared: Prepared, ids: Iterable[str]) -> list[int]:
+    """The indexes of the images with these ids. Two splits may each have one of an id."""
+    matcher = IdMatcher(row.image_id for row in prepared.examples)
+    try:
+        wanted = dict.fromkeys(map(matcher.match, ids))
+    except ValueError as error:
+        raise UsageError(f"In {prepared.full_name}, {error}.") from None
+    return [row.index for key in wanted for row in prepared.examples if row.image_id == key]
+
+
 def is_stretched(prepared: Prepared) -> bool:
     """Whether this dataset's pictures get more contrast than its pixels have."""
-    return prepared.schema is not None and prepared.schema.channels == 1
+    schema = prepared.schema
+    return schema is not None and schema.channels == 1 and schema.dtype == np.uint8
+
+
+def scale_note(prepared: Prepared) -> str:
+    """How the pictures' brightness differs from the pixels', if it does."""
+    if prepared.schema and prepared.schema.dtype == np.uint16:
+        return "16 bits, each image scaled from 0 to its own maximum"
+    return "contrast stretched" * is_stretched(prepared)
 
 
 def read_picture(prepared: Prepared, index: int, side: int | None = None) -> Image.Image:

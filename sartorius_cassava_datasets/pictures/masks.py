@@ -26,8 +26,9 @@ _COLOURS = np.array(
 def to_picture(image: Pixels, side: int | None = None) -> Image.Image:
     """An RGB picture of a (height, width[, channels]) array, whose longer side is `side` if given.
 
-    uint8 is shown as it is. Other types are taken to run from 0 to 1 or from 0 to 255 where their
-    values allow it, and are otherwise stretched from their least value to their greatest.
+    uint8 is shown as it is, and uint16 from 0 to its own maximum, as in batches. Other types are
+    taken to run from 0 to 1 or from 0 to 255 where their values allow it, and are otherwise
+    stretched from their least value to their greatest.
     """
     if not isinstance(image, Image.Image):
         pixels = _to_bytes(np.atleast_3d(np.asarray(image)))
@@ -49,7 +50,9 @@ def _to_bytes(pixels: np.ndarray) -> np.ndarray:
         return pixels
     values = np.nan_to_num(pixels.astype(np.float32), posinf=0, neginf=0)
     low, high = float(values.min()), float(values.max())
-    if low >= 0 and high <= 255:
+    if pixels.dtype == np.uint16:
+        low = 0
+    elif low >= 0 and high <= 255:
         low, high = 0, 1 if high <= 1 else 255
     return np.rint((values - low) * (255 / (high - low or 1))).astype(np.uint8)
 

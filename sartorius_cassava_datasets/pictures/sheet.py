@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
 from PIL import Image
 
@@ -9,8 +11,9 @@ from sartorius_cassava_datasets.errors import UsageError
 from sartorius_cassava_datasets.pictures.examples import (
     Sample,
     choose_examples,
-    is_stretched,
+    find_examples,
     read_sample,
+    scale_note,
 )
 from sartorius_cassava_datasets.pictures.layout import Tile, grid
 from sartorius_cassava_datasets.pictures.masks import mask_picture, overlay
@@ -24,7 +27,7 @@ _MOST_IN_ONE_COLUMN = 6
 
 
 def draw_examples(
-    prepared: Prepared, split: str | None = None, count: int | None = None
+    prepared: Prepared, split: str | None = None, count: int | None = None, ids: Sequence[str] = ()
 ) -> Image.Image:
     """Draws labelled images or, where they are annotated, image, mask and overlay.
 
@@ -32,13 +35,17 @@ def draw_examples(
         prepared: A competition's dataset, or an imported one.
         split: Any TFDS split expression. By default, all the folds.
         count: The most examples to draw. By default 20, or 6 with masks.
+        ids: The images to draw, from any split, in place of `split` and `count`.
     """
     if count is not None and not 1 <= count <= MAX_COUNT:
         raise UsageError(f"The count must be from 1 to {MAX_COUNT}, not {count}.")
-    indexes = choose_examples(prepared, split, count or _COUNT)
+    if ids and (split or count or len(ids) > MAX_COUNT):
+        raise UsageError(f"Name at most {MAX_COUNT} ids, and no split or count beside them.")
+    indexes = find_examples(prepared, ids) or choose_examples(prepared, split, count or _COUNT)
+    count = len(indexes) if ids else count
     title = ", ".join(filter(None, [prepared.full_name, split]))
-    title += " (contrast stretched)" if is_stretched(prepared) else ""
-    if read_sample(prepared, indexes[0], 1).labels is None:
+    title += f" ({note})" if (note := scale_note(prepared)) else ""
+    if all(read_sample(prepared, index, 1).labels is None for index in indexes[: len(ids) or 1]):
         samples = [read_sample(prepared, index, _SIDE) for index in indexes]
         tiles = [Tile(sample.picture, sample.caption) for sample in samples]
         return grid(tiles, columns=_COLUMNS if len(tiles) <= 40 else 10, side=_SIDE, title=title)

@@ -12,6 +12,8 @@ from sartorius_cassava_datasets.reports.relations import Json
 from sartorius_cassava_datasets.store.configs import fold_of
 
 _COLOURS = ("#3b74c4", "#e08a2e", "#2f9e83", "#9467bd", "#d1607a", "#8a8f3c", "#4bb3d4", "#8c6d5a")
+MOST_CLASSES = 12
+"""Past this, classes get a row each, and no column or colour."""
 _WIDTH, _HEIGHT, _LEFT, _TOP, _BOTTOM, _RIGHT = 520, 210, 48, 10, 24, 26
 
 
@@ -26,6 +28,7 @@ def _key(place: int, name: str) -> Markup:
 def class_table(findings: Json) -> Markup:
     """A row for each fold, then their sum, then the splits outside the folds."""
     classes, splits = findings["classes"], findings["splits"]
+    classes = classes if len(classes) <= MOST_CLASSES else {}
     folds = {name: split for name, split in splits.items() if fold_of(name) >= 0}
 
     def row(name: object, counts: Sequence[int], total: int) -> Markup:
@@ -34,25 +37,30 @@ def class_table(findings: Json) -> Markup:
             for place, count in enumerate(counts)
         ]
         cells = counts if any(counts) else [""] * len(counts)
-        return table_row([name, *cells, total, tag("div", *shares, class_="shares")])
+        return table_row(
+            [name, *cells, total, tag("div", *shares, class_="shares") if classes else ""]
+        )
 
     rows = [
         row(
             f"{name} (validation)" if name == findings["validation_split"] else name,
-            list(split["classes"].values()),
+            [split["classes"][name] for name in classes],
             split["images"],
         )
         for name, split in splits.items()
     ]
     sums = [sum(split["classes"][name] for split in folds.values()) for name in classes]
-    rows.insert(len(folds), row(tag("b", "all folds"), sums, sum(sums)))
+    total = sum(split["images"] for split in folds.values())
+    rows.insert(len(folds), row(tag("b", "all folds"), sums, total))
     keys = [tag("span", _key(i, name), title=classes[name]) for i, name in enumerate(classes)]
-    return table(["Split", *keys, "Images", "Shares"], rows, "numbers")
+    return table(["Split", *keys, "Images", "Shares" * bool(classes)], rows, "numbers")
 
 
 def measure_card(measure: Json) -> Markup:
-    """A histogram stacked by class, over each class's range."""
-    named = [(_key(i, name), found) for i, (name, found) in enumerate(measure["classes"].items())]
+    """A histogram stacked by class or fold, over the range of each."""
+    if not 1 < len(parts := measure["classes"]) <= MOST_CLASSES:
+        parts = {}
+    named = [(_key(i, name), found) for i, (name, found) in enumerate(parts.items())]
     rows = [
         table_row([name, *(found[key] for key in ("count", "min", "median", "max"))])
         for name, found in [*named, (tag("b", "all"), measure)]
@@ -61,8 +69,8 @@ def measure_card(measure: Json) -> Markup:
     return tag(
         "div",
         tag("h3", measure["title"]),
-        _histogram(measure),
-        table(["Class", "Count", "Least", "Median", "Greatest"], rows, "numbers"),
+        _histogram({**measure, "classes": parts or {"all": measure}}),
+        table(["", "Count", "Least", "Median", "Greatest"], rows, "numbers"),
         class_="card",
     )
 

@@ -14,7 +14,7 @@ from sartorius_cassava_datasets.kinds.auditing import Audit
 from sartorius_cassava_datasets.pictures.examples import read_picture, read_sample
 from sartorius_cassava_datasets.pictures.masks import overlay
 from sartorius_cassava_datasets.reports.markup import badge, note, tag
-from sartorius_cassava_datasets.reports.relations import Json
+from sartorius_cassava_datasets.reports.relations import Json, facts
 from sartorius_cassava_datasets.store.prepared import Prepared
 from sartorius_cassava_datasets.wording import counted
 
@@ -25,7 +25,6 @@ _LEAST_CROP = 28
 
 def _figure(picture: Image.Image, image: Json, detail: str = "", quality: int = 70) -> Markup:
     data = base64.b64encode(encode_jpeg(np.asarray(picture), quality)).decode()
-    facts = " · ".join(filter(None, [image["class"], image["split"]]))
     return tag(
         "figure",
         tag(
@@ -38,7 +37,7 @@ def _figure(picture: Image.Image, image: Json, detail: str = "", quality: int = 
         tag(
             "figcaption",
             tag("b", image["image_id"]),
-            *(tag("span", text) for text in (facts, detail) if text),
+            *(tag("span", text) for text in (" · ".join(facts(image)), detail) if text),
         ),
     )
 
@@ -69,7 +68,7 @@ def set_card(prepared: Prepared, found: Json, badges: Iterable[Markup]) -> Marku
 
 def _most_varied(images: list[Json]) -> list[Json]:
     """Of a large set, the one image with another class or split is the one to see."""
-    firsts = {(image["class"], image["split"]): image["index"] for image in reversed(images)}
+    firsts = {tuple(facts(image)): image["index"] for image in reversed(images)}
     distinct = set(firsts.values())
     chosen = sorted(images, key=lambda image: image["index"] not in distinct)[:IMAGES_PER_SET]
     return sorted(chosen, key=lambda image: image["index"])

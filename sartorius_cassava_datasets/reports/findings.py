@@ -3,16 +3,24 @@
 from __future__ import annotations
 
 import collections
+import itertools
 import math
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 from tqdm import tqdm
 
 from sartorius_cassava_datasets.errors import UsageError
 from sartorius_cassava_datasets.kinds.auditing import Audit, Measure
+from sartorius_cassava_datasets.kinds.labels import Labels
 from sartorius_cassava_datasets.kinds.schema import Schema
-from sartorius_cassava_datasets.reports.relations import Json, describe_image, find_relations
+from sartorius_cassava_datasets.reports.relations import (
+    Json,
+    describe_image,
+    find_relations,
+    other_targets,
+)
 from sartorius_cassava_datasets.store.configs import fold_of
 from sartorius_cassava_datasets.store.prepared import Prepared
 
@@ -38,6 +46,7 @@ def find(prepared: Prepared) -> Json:
     schema, audit, manifest = schema_of(prepared), audit_of(prepared), prepared.manifest
     sizes = collections.Counter((row.height, row.width) for row in prepared.examples)
     fold = prepared.config.fold if prepared.config else None
+    annotations, (labels, measures) = _check_annotations(prepared, audit), _by_fold(prepared)
     return {
         "dataset": prepared.full_name,
         "title": schema.traits.title,
@@ -54,7 +63,9 @@ def find(prepared: Prepared) -> Json:
             for (height, width), count in sizes.most_common()
         ],
         **find_relations(prepared, schema.traits.group or "table entry"),
-        **_check_annotations(prepared, audit),
+        **annotations,
+        "measures": annotations["measures"] | measures,
+        "labels": labels,
         "skipped": list(manifest.skipped),
         "excluded": list(manifest.excluded),
     }
@@ -68,6 +79,28 @@ def _count_classes(prepared: Prepared, names: Sequence[str]) -> Json:
         split: {"images": totals[split], "classes": {name: counts[split, name] for name in names}}
         for split in order
     }
+
+
+def _by_fold(prepared: Prepared) -> tuple[Json, Json]:
+    """Each label's images in each fold, and the measures of a value and of the labels."""
+    labelled = [row for row in prepared.examples if fold_of(row.split) >= 0]
+    folds = sorted({row.split for row in labelled}, key=fold_of)
+    labels, measures = {}, {}
+    for kind in other_targets(prepared):
+        values: dict[str, list[Any]] = {fold: [] for fold in folds}
+        for row in tqdm(labelled, f"Reading {kind.feature}", leave=False, disable=None):
+            values[row.split].append(kind.facts(prepared.read(row.index, [kind.feature])))
+        measure = Measure(kind.feature, f"The {kind.feature}, by fold")
+        if isinstance(kind, Labels):
+            counts = {f: collections.Counter(itertools.chain(*values[f])) for f in folds}
+            for number, name in enumerate(kind.names):
+                labels[name] = {fold: counts[fold][number] for fold in folds}
+            measure = Measure("labels_per_image", "Labels of an image, by fold")
+            values = {fold: list(map(len, values[fold])) for fold in folds}
+        else:
+            values = {f: [float(v) for v in values[f] if not math.isnan(v)] for f in folds}
+        measures[measure.name] = _summarise(measure, values)
+    return labels, measures
 
 
 def _check_annotations(prepared: Prepared, audit: Audit | None) -> Json:
@@ -84,9 +117,11 @@ def _check_annotations(prepared: Prepared, audit: Audit | None) -> Json:
     for row in tqdm(labelled, "Checking annotations", unit="image", leave=False, disable=None):
         example = prepared.read(row.index, keys)
         for name, measured in audit.measure(example).items():
-            values[name][row.class_name].extend(measured)
-        image = describe_image(prepared, row.index)
-        suspects += [{**image, **vars(suspect)} for suspect in audit.find_suspects(example)]
+            values[name].setdefault(row.class_name, []).extend(measured)
+        suspects += [
+            {**describe_image(prepared, row.index), **vars(suspect)}
+            for suspect in audit.find_suspects(example)
+        ]
     counts = collections.Counter(suspect["kind"] for suspect in suspects)
     return {
         "measures": {m.name: _summarise(m, values[m.name]) for m in audit.measures},
@@ -124,8 +159,13 @@ def _bin_edges(values: Sequence[float], logarithmic: bool) -> list[float]:
     if logarithmic:
         first, last = math.floor(math.log2(low)), math.floor(math.log2(high)) + 1
         return [2 ** (half / 2) for half in range(2 * first, 2 * last + 1)]
-    power = 10 ** math.floor(math.log10(high / _BINS))
-    step = next(power * factor for factor in (1, 2, 5, 10) if power * factor * _BINS >= high)
+    # From 0, unless that would leave most of the axis empty.
+    start = low if low < 0 or high / 2 < low < high else 0
+    span = high - start or abs(high)
+    power = 10 ** math.floor(math.log10(span / _BINS))
+    step = next(power * factor for factor in (1, 2, 5, 10) if power * factor * _BINS >= span)
     if all(isinstance(value, int) for value in values):
         step = max(step, 1)
-    return [round(step * place, 12) for place in range(math.floor(high / step) + 2)]
+    places = range(math.floor(start / step), math.floor(high / step) + 2)
+    edges = [float(f"{step * place:.12g}") for place in places]
+    return [min(edges[0], low), *edges[1:]]  # Rounding must not leave the least value out.

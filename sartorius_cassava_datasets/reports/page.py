@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from markupsafe import Markup
 
-from sartorius_cassava_datasets.pictures.examples import choose_examples, is_stretched
+from sartorius_cassava_datasets.pictures.examples import choose_examples, scale_note
 from sartorius_cassava_datasets.reports import charts, figures
 from sartorius_cassava_datasets.reports.findings import audit_of, schema_of
 from sartorius_cassava_datasets.reports.markup import (
@@ -22,8 +22,9 @@ from sartorius_cassava_datasets.reports.markup import (
     tag,
     within,
 )
-from sartorius_cassava_datasets.reports.relations import Json, describe_image
+from sartorius_cassava_datasets.reports.relations import Json, describe_image, facts
 from sartorius_cassava_datasets.reports.summary import Headline, headlines, overview
+from sartorius_cassava_datasets.store.configs import fold_of
 from sartorius_cassava_datasets.store.prepared import Prepared
 from sartorius_cassava_datasets.wording import counted
 
@@ -36,15 +37,17 @@ PICTURE_KILOBYTES = {
     "suspects": 900,
 }
 LIST_KILOBYTES = 150
-"""For each of the eight lists. With the pictures, that keeps any page under 10 MB."""
+"""For each of up to ten lists. With the pictures, that keeps any page under 10 MB."""
 
 _SAMPLES_PER_CLASS = 3
 _PICTURES_PER_CHECK = 12
 _SIZES_SHOWN = 12
+_CLASSES_UNFOLDED = 20
+_MOST_SAMPLES = 60
 _IN_JSON = "`scd report --json` lists everything."
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
 _ADVICE = {
-    "conflicting_labels": "These images look the same but have different classes. "
+    "conflicting_labels": "These images look the same but have different targets. "
     "All were kept; to drop one, build with --exclude.",
     "test_matches": "These test images look the same as labelled ones, "
     "so a score on them says little about new images.",
@@ -62,7 +65,11 @@ _ADVICE = {
 def render(prepared: Prepared, findings: Json) -> bytes:
     lines = headlines(findings)
     sections = [
-        _section("classes", "Classes by fold", charts.class_table(findings)),
+        _section(
+            "classes",
+            "Classes by fold" if findings["classes"] or findings["labels"] else "Folds",
+            _classes(findings),
+        ),
         _section("sizes", "Sizes", _sizes(findings)),
         _section("samples", "Samples", _samples(prepared, findings)),
         *(_finding(prepared, findings, line) for line in lines),
@@ -118,15 +125,38 @@ def _finding(prepared: Prepared, findings: Json, line: Headline) -> Markup:
 
 
 def _listing(
-    header: Sequence[str], items: Sequence, cells: Callable[..., Iterable[object]]
+    header: Sequence[str],
+    items: Sequence,
+    cells: Callable[..., Iterable[object]],
+    kind: str = "text",
 ) -> Markup:
     rows = within(LIST_KILOBYTES, (table_row(cells(item)) for item in items))
     rest = len(items) - len(rows)
-    return join(table(header, rows), note(f"Not listed: {rest:,} more. {_IN_JSON}") if rest else "")
+    return join(
+        table(header, rows, kind), note(f"Not listed: {rest:,} more. {_IN_JSON}") if rest else ""
+    )
 
 
 def _fault_cells(fault: Json) -> list[str]:
     return [str(fault.get(key) or "") for key in ("file", "row", "image_id", "problem")]
+
+
+def _classes(findings: Json) -> Markup:
+    folds = {name: split for name, split in findings["splits"].items() if fold_of(name) >= 0}
+    many = findings["classes"] if len(findings["classes"]) > charts.MOST_CLASSES else {}
+    classes = {name: {f: split["classes"][name] for f, split in folds.items()} for name in many}
+    parts = [charts.class_table(findings)]
+    for noun, counts in (("Class", classes), ("Label", findings["labels"])):
+        rows = [[name, *found.values(), sum(found.values())] for name, found in counts.items()]
+        if len(rows) > _CLASSES_UNFOLDED:
+            rows.sort(key=lambda row: row[-1])
+        if rows:
+            listing = _listing([noun, *folds, "All folds"], rows, iter, "numbers")
+            summary = f"Images by {noun.lower()}, {len(rows):,} in all, the rarest first"
+            parts.append(_folded(summary, listing) if len(rows) > _CLASSES_UNFOLDED else listing)
+        if lacking := sum(not all(found.values()) for found in counts.values()):
+            parts.append(note(f"Absent from at least one fold: {lacking:,} of {len(rows):,}."))
+    return join(*parts)
 
 
 def _sizes(findings: Json) -> Markup:
@@ -144,15 +174,14 @@ def _sizes(findings: Json) -> Markup:
 
 
 def _samples(prepared: Prepared, findings: Json) -> Markup:
-    indexes = choose_examples(prepared, None, _SAMPLES_PER_CLASS * (len(findings["classes"]) or 3))
+    count = min(_SAMPLES_PER_CLASS * (len(findings["classes"]) or 3), _MOST_SAMPLES)
+    indexes = choose_examples(prepared, None, count)
     images = [describe_image(prepared, index) for index in indexes]
     shown = within(
         PICTURE_KILOBYTES["samples"], (figures.sample_figure(prepared, i) for i in images)
     )
     return join(
-        note("Contrast is stretched in every picture on this page.")
-        if is_stretched(prepared)
-        else "",
+        note(f"In every picture on this page: {scale}.") if (scale := scale_note(prepared)) else "",
         tag("div", *shown, class_="samples small" if len(findings["classes"]) > 3 else "samples"),
     )
 
@@ -170,7 +199,7 @@ def _image_sets(prepared: Prepared, findings: Json, key: str) -> Markup:
 
     def cells(found: Json) -> list[object]:
         names = [
-            f"{image['image_id']} ({', '.join(filter(None, [image['class'], image['split']]))})"
+            f"{image['image_id']} ({', '.join(facts(image))})"
             for image in found["images"][: figures.IMAGES_PER_SET]
         ]
         more = ", ..." if len(names) < len(found["images"]) else ""

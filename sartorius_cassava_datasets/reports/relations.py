@@ -7,6 +7,8 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from sartorius_cassava_datasets.folds.similarity import join_groups
+from sartorius_cassava_datasets.kinds.base import Kind
+from sartorius_cassava_datasets.kinds.label import Label
 from sartorius_cassava_datasets.store.configs import fold_of
 from sartorius_cassava_datasets.store.prepared import Prepared
 
@@ -15,12 +17,29 @@ Json = dict[str, Any]
 
 def describe_image(prepared: Prepared, index: int) -> Json:
     row = prepared.examples[index]
+    targets = {"targets": describe_targets(prepared, index)} if other_targets(prepared) else {}
     return {
         "image_id": row.image_id,
         "index": row.index,
         "split": row.split,
         "class": row.class_name or None,
+        **targets,
     }
+
+
+def describe_targets(prepared: Prepared, index: int) -> str:
+    """An image's targets in words, but for its class and its masks."""
+    kinds = other_targets(prepared)
+    if not kinds or not prepared.has_truth(prepared.examples[index]):
+        return ""
+    values = prepared.read(index, [kind.feature for kind in kinds])
+    return "; ".join(filter(None, (kind.caption(values[kind.feature]) for kind in kinds)))
+
+
+def other_targets(prepared: Prepared) -> list[Kind]:
+    """The kinds that the table of examples does not hold, and that no picture shows."""
+    kinds = prepared.schema.kinds if prepared.schema else ()
+    return [kind for kind in kinds if not kind.SPATIAL and not isinstance(kind, Label)]
 
 
 def find_relations(prepared: Prepared, group_key: str) -> Json:
@@ -40,7 +59,9 @@ def find_relations(prepared: Prepared, group_key: str) -> Json:
     return {
         "groups": groups,
         "separated_groups": [group for group in groups if _differ(group["images"], "split")],
-        "conflicting_labels": [found for found in matching if _differ(found["images"], "class")],
+        "conflicting_labels": [
+            found for found in matching if _differ(found["images"], "class", "targets")
+        ],
         "test_matches": [
             found
             for found in matching
@@ -49,8 +70,12 @@ def find_relations(prepared: Prepared, group_key: str) -> Json:
     }
 
 
-def _differ(images: Iterable[Json], key: str) -> bool:
-    return len({image[key] for image in images if fold_of(image["split"]) >= 0}) > 1
+def _differ(images: Iterable[Json], *keys: str) -> bool:
+    return len({tuple(map(i.get, keys)) for i in images if fold_of(i["split"]) >= 0}) > 1
+
+
+def facts(image: Json) -> list[str]:
+    return [text for text in (image["class"], image.get("targets"), image["split"]) if text]
 
 
 def _sets(prepared: Prepared, labels: Sequence[int], matches: Sequence[Json]) -> list[Json]:

@@ -42,7 +42,10 @@ def headlines(findings: Json) -> list[Headline]:
             "Every group lies within one fold.",
         ),
         headline(
-            "conflicting_labels", "Conflicting labels", "bad", "No matching images differ in class."
+            "conflicting_labels",
+            "Conflicting labels",
+            "bad",
+            "No matching images differ in their target.",
         ),
         headline(
             "test_matches",
