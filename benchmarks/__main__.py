@@ -22,7 +22,7 @@ from typing import Any
 from benchmarks import machine
 from benchmarks.bench import Bench
 from benchmarks.running import RunFailed
-from benchmarks.suites import building, capacity, feeding, other
+from benchmarks.suites import building, capacity, feeding, other, tiles
 from benchmarks.tables import Report, Table
 
 Suite = Callable[[Bench], Report]
@@ -33,6 +33,8 @@ DEFAULT: dict[str, Suite] = {
     "build-sartorius": building.sartorius,
     "feed-cassava": feeding.cassava,
     "feed-sartorius": feeding.sartorius,
+    "feed-tiles": tiles.feeding,
+    "predict": tiles.predicting,
     "memory": capacity.memory,
     "stale-check": capacity.stale_check,
     "scale": capacity.scale,

@@ -32,6 +32,8 @@ class Sizes:
     sartorius_to_compare: int = 62
     """As many as the real sample has."""
     hubmap: int = 351
+    hubmap_to_feed: int = 10
+    hubmap_to_predict: int = 500
     small_images: int = 21_397
     """The scale suite builds this many, and ten times as many."""
     warm_up_seconds: float = 1.5
@@ -46,6 +48,8 @@ QUICK = Sizes(
     sartorius_unlabelled=8,
     sartorius_to_compare=7,
     hubmap=8,
+    hubmap_to_feed=8,
+    hubmap_to_predict=3,
     small_images=50,
     warm_up_seconds=0,
     feeding_seconds=0,
@@ -143,9 +147,11 @@ class Bench:
         count = self.sizes.sartorius_to_compare
         return self._synthetic("few-cells", "draw", count, dataset=SARTORIUS)
 
-    def hubmap(self) -> Source:
+    def hubmap(self, count: int | None = None) -> Source:
         size = (300, 300) if self.quick else None
-        return self._synthetic("hubmap", "draw", self.sizes.hubmap, dataset=HUBMAP, size=size)
+        return self._synthetic(
+            "hubmap", "draw", count or self.sizes.hubmap, dataset=HUBMAP, size=size
+        )
 
     def real(self, download: str, images: str) -> Source | None:
         if self.real_data is None:

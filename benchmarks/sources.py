@@ -72,6 +72,18 @@ def take_first(out: str, source: str, count: int) -> None:
         _link(Path(source, name), folder / name)
 
 
+def as_test_set(out: str, source: str, count: int) -> None:
+    """A HuBMAP download of test images alone, which repeat the largest training image."""
+    images = [(Image.open(file).size, file) for file in Path(source, "train_images").iterdir()]
+    (width, height), image = max(images)
+    Path(out, "test_images").mkdir()
+    lines = ["id,organ,data_source,img_height,img_width,pixel_size,tissue_thickness"]
+    for number in range(1, count + 1):
+        _link(image, Path(out, f"test_images/{number}.tiff"))
+        lines.append(f"{number},lung,HPA,{height},{width},0.4,4")
+    Path(out, "test.csv").write_text("\n".join(lines) + "\n")
+
+
 def _link(existing: Path, new: Path) -> None:
     try:
         os.link(existing, new)

@@ -135,8 +135,8 @@ def test_tiles_that_disagree_leave_no_seam(tmp_path):
 
 
 def channels_first(example, seed):
-    noise = tf.random.stateless_uniform([], seed) + 0 * tf.cast(example["label"], tf.float32)
-    return {**example, "image": tf.transpose(example["image"] + noise, [2, 0, 1])}
+    shift = tf.cast(example["original_size"][0] + 0 * example["label"], tf.float32) / 100
+    return {**example, "image": tf.transpose(example["image"] + shift, [2, 0, 1])}
 
 
 @pytest.mark.parametrize(
