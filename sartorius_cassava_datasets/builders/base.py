@@ -13,6 +13,7 @@ from etils import epath
 from sartorius_cassava_datasets import tfds_internals
 from sartorius_cassava_datasets.builders.downloads import Downloads
 from sartorius_cassava_datasets.builders.lifecycle import PreparingBuilder
+from sartorius_cassava_datasets.builders.unpacking import unpacked
 from sartorius_cassava_datasets.errors import Fault, SourceNotFound, UsageError
 from sartorius_cassava_datasets.formats.paths import PathLike, to_path
 from sartorius_cassava_datasets.kinds.base import Traits
@@ -124,6 +125,6 @@ class ImageBuilder(PreparingBuilder, skip_registration=True):  # type: ignore[ca
                 '`scd build` as --source PATH, or to tfds.load as builder_kwargs={"source": PATH}. '
                 f"{' '.join((self.MANUAL_DOWNLOAD_INSTRUCTIONS or '').split())}"
             )
-        folder = place if place.is_dir() else downloads.extract(place)
+        folder = place if place.is_dir() else unpacked(place, self._data_root / "downloads")
         self.problems.source = FolderSource(os.fspath(folder))
         return folder

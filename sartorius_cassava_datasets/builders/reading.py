@@ -16,7 +16,7 @@ class ServesShards:
     def as_dataset(self: Any, split: Any = None, **options: Any) -> Any:
         if not tfds_internals.is_mocked():
             self._require_prepared()
-            require_tensorflow_reads(self.data_dir)
+            require_tensorflow_reads(self.data_dir, ", or read them in place with scd.data_source")
             split = tfds_internals.shard_in_view(self.info.splits, split)
         return super().as_dataset(split=split, **options)  # type: ignore[misc]
 

@@ -23,6 +23,8 @@ from sartorius_cassava_datasets.errors import UsageError
 
 # s3fs would read 50 MB ahead of every seek.
 _READ_AHEAD_BYTES = 1 << 20
+# A forked worker keeps its parent's client, since dropping it would close it, with a traceback.
+_CLIENTS: dict[int, Any] = {}
 
 
 def _tensorflow_reads(path: str | os.PathLike[str]) -> bool:
@@ -32,13 +34,12 @@ def _tensorflow_reads(path: str | os.PathLike[str]) -> bool:
     return not separator or scheme in tf.io.gfile.get_registered_schemes()
 
 
-def require_tensorflow_reads(folder: str | os.PathLike[str]) -> None:
-    """Call it before `tf.data` is given a folder's files: it would fail at the first batch."""
-    if not _tensorflow_reads(folder):
+def require_tensorflow_reads(path: str | os.PathLike[str], instead: str = "") -> None:
+    """Call it before `tf.data` is given files: it would fail at the first batch."""
+    if not _tensorflow_reads(path):
         raise UsageError(
-            f"TensorFlow cannot read {folder}, so neither can tfds.load or the pipelines. Copy the "
-            "dataset's folder into a local or gs:// data_dir, as with `aws s3 sync`, or read it "
-            "where it is with scd.data_source."
+            f"TensorFlow cannot read {path}, for it has no file system of that kind. Copy the "
+            f"files to a local or gs:// folder, as with `aws s3 sync`{instead}."
         )
 
 
@@ -50,7 +51,9 @@ def _s3(path: Any) -> Iterator[Any]:
 
     try:
         # s3fs keeps one for each process. A cached listing would hide other machines' work.
-        yield s3fs.S3FileSystem(use_listings_cache=False)
+        files = s3fs.S3FileSystem(use_listings_cache=False)
+        _CLIENTS[os.getpid()] = files
+        yield files
     except (botocore.exceptions.BotoCoreError, PermissionError) as error:
         raise OSError(
             f"Cannot reach {path}: {error}. Check your AWS credentials, and AWS_ENDPOINT_URL if "

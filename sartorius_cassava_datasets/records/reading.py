@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
+import os
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -11,6 +12,7 @@ from typing import Any
 import tensorflow as tf
 
 from sartorius_cassava_datasets.errors import DataWarning
+from sartorius_cassava_datasets.formats.buckets import require_tensorflow_reads
 from sartorius_cassava_datasets.records import decoding
 from sartorius_cassava_datasets.records.fields import ARRAY_ENCODINGS, FILLERS, STORED_DTYPES, Field
 from sartorius_cassava_datasets.records.files import Paths
@@ -49,6 +51,8 @@ def read_tfrecords(
         UsageError: A raw buffer could as well have one shape as another. Give it in `shapes`.
     """
     overrides = Overrides(shapes or {}, dtypes or {}, [drop] if isinstance(drop, str) else drop)
+    for path in [pattern] if isinstance(pattern, str | os.PathLike) else (pattern := list(pattern)):
+        require_tensorflow_reads(path)
     inspection = inspect_records(pattern, limit=inspect_limit, overrides=overrides)
     inspection.require_examples()
     inspection.require_shapes(_how_to_choose)

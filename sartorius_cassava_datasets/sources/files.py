@@ -200,6 +200,10 @@ class ZipSource(Source):
         found = {path.removesuffix(name) for path in paths if f"/{path}".endswith(f"/{name}")}
         return [self._under(folder) for folder in sorted(found)]
 
+    def members(self) -> list[str]:
+        """The paths of all its files, inner zips as they are."""
+        return list(self._members)
+
     def _under(self, prefix: str) -> ZipSource:
         """Shares the open file, its index and the inner zips."""
         source = ZipSource(self._root)

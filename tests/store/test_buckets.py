@@ -125,6 +125,11 @@ def test_outputs_go_to_the_bucket(bucket, local, run_scd, tmp_path, monkeypatch)
     assert len(scd.data_source("theirs", split="all", data_dir=bucket)) == 30
 
 
+def test_read_tfrecords_names_the_remedy(s3_folder):
+    with pytest.raises(scd.UsageError, match="aws s3 sync"):
+        scd.read_tfrecords([str(s3_folder)])
+
+
 def test_a_url_that_went_through_pathlib_makes_no_local_folder():
     with pytest.raises(scd.UsageError, match="lost a slash"):
         write_file(Path("s3://tests/submission.csv"), b"")
