@@ -10,6 +10,7 @@ import errno
 import functools
 import glob
 import importlib.util
+import io
 import os
 import sys
 import threading
@@ -146,6 +147,16 @@ class _RamBackend(backend._TfBackend):
 
     def isdir(self, path: Any) -> bool:
         return self.exists(path) and super().isdir(path)
+
+    @contextlib.contextmanager
+    def open(self, path: Any, mode: str) -> Iterator[Any]:
+        """Unlike a bucket's, its files cannot `tell` their position while they are written."""
+        with super().open(path, mode) as file:
+            if mode != "wb":
+                yield file
+                return
+            yield (buffer := io.BytesIO())
+            file.write(buffer.getvalue())
 
     def mkdir(self, path: Any, **options: Any) -> None:
         self.makedirs(path, exist_ok=True)
