@@ -22,7 +22,7 @@ from typing import Any
 from benchmarks import machine
 from benchmarks.bench import Bench
 from benchmarks.running import RunFailed
-from benchmarks.suites import building, capacity, feeding, other, tiles
+from benchmarks.suites import building, capacity, creating, feeding, other, tiles
 from benchmarks.tables import Report, Table
 
 Suite = Callable[[Bench], Report]
@@ -38,6 +38,8 @@ DEFAULT: dict[str, Suite] = {
     "memory": capacity.memory,
     "stale-check": capacity.stale_check,
     "scale": capacity.scale,
+    "create": creating.against_built_in,
+    "create-memory": creating.memory,
     "quality": other.quality,
     "score": other.score,
     "help": other.help_time,

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import json
 import os
 import shutil
 import tempfile
@@ -59,6 +60,33 @@ def draw_small(out: str, count: int) -> None:
         f"{number}.jpg,{label}\n" for number, label in enumerate(random.integers(5, size=count))
     )
     (folder / "train.csv").write_text("image_id,label\n" + "".join(rows))
+
+
+def draw_coco(out: str, count: int, objects_each: int) -> None:
+    """Grey fields of LIVECell's size, and polygons of 35 corners as its cells have."""
+    (folder := Path(out, "images")).mkdir()
+    random, (height, width) = np.random.default_rng(0), (520, 704)
+    angles = np.linspace(0, 2 * np.pi, 35, endpoint=False)
+    circle = np.stack([np.cos(angles), np.sin(angles)], axis=1)
+    images = [
+        {"id": number, "file_name": f"{number}.jpg", "height": height, "width": width}
+        for number in range(count)
+    ]
+    with Path(out, "coco.json").open("w") as file:
+        head = {"images": images, "categories": [{"id": 1, "name": "cell"}]}
+        file.write(json.dumps(head)[:-1] + ', "annotations": [')
+        for number, image in enumerate(images):
+            coarse = Image.fromarray(random.integers(256, size=(26, 35), dtype=np.uint8))
+            coarse.resize((width, height)).save(folder / image["file_name"])
+            centres = random.uniform(0, (width, height), (objects_each, 1, 2))
+            corners = centres + circle * random.uniform(8, 14, (objects_each, len(circle), 1))
+            records = [
+                {"id": number * objects_each + place, "image_id": number, "category_id": 1}
+                | {"segmentation": [polygon], "iscrowd": 0}
+                for place, polygon in enumerate(corners.round(2).reshape(objects_each, -1).tolist())
+            ]
+            file.write("," * (number > 0) + json.dumps(records)[1:-1])
+        file.write("]}")
 
 
 def take_first(out: str, source: str, count: int) -> None:

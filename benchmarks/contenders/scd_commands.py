@@ -54,6 +54,16 @@ def build(
     return {**result, "images": images, "bytes": folder_bytes(out)}
 
 
+def create(flags: list[str], images: int, out: str, objects: int | None = None) -> Result:
+    _finish_imports()
+    with stopwatch() as result:
+        (summary,) = _scd("create", "created", *flags, "--data-dir", out)
+    counts = summary["examples"]
+    expect("examples", sum(counts[fold] for fold in ALL_FOLDS.split("+")), images)
+    expect("objects", scd.open_prepared("created", out).manifest.summary.get("instances"), objects)
+    return {**result, "images": images, "bytes": folder_bytes(out)}
+
+
 def psnr(source: str, sides: list[int], out: str) -> Result:
     """Each image's PSNR in decibels, for each side."""
     result: Result = {}

@@ -120,6 +120,8 @@ def _seem_runs(column: str, values: set[str]) -> bool:
     """Class numbers in a cell can come in pairs too, but not always with rising starts."""
     starts = [list(map(int, value.split()[::2])) for value in list(values)[:200]]
     rising = all(each == sorted(each) for each in starts)
+    if _LIST_NAME.search(column):
+        return False
     return rising and (max(map(len, starts)) > 2 or not _TARGET_NAME.search(column))
 
 

@@ -17,7 +17,7 @@ from sartorius_cassava_datasets.builders.downloads import Downloads
 from sartorius_cassava_datasets.creating import other_splits
 from sartorius_cassava_datasets.creating.columns import feature_name, parse_pixel_size
 from sartorius_cassava_datasets.creating.inputs import Entry, Inputs, folder_entries
-from sartorius_cassava_datasets.creating.places import absolute, relocated
+from sartorius_cassava_datasets.creating.places import absolute, relocated, whole_source
 from sartorius_cassava_datasets.creating.recipe import RECIPE, Recipe
 from sartorius_cassava_datasets.creating.runs import Runs
 from sartorius_cassava_datasets.errors import SourceNotFound
@@ -80,12 +80,11 @@ class CreatedBuilder(ImageBuilder, skip_registration=True):  # type: ignore[call
     def _split_generators(self, dl_manager: Any) -> dict[str, Any]:
         recipe = self.RECIPE
         # Paths that share no folder are remembered whole, and cannot move.
-        root = recipe.root and relocated(
-            recipe.root, absolute(dl_manager.manual_dir), recipe.arguments.paths
-        )
+        top = recipe.root and absolute(dl_manager.manual_dir)
+        root = relocated(recipe.root, top, recipe.arguments.paths)
         inputs = self.surveyed or Inputs(recipe.arguments, root, recipe.survey.id_column)
         self.surveyed = None
-        self.problems.place, self.problems.source = root or inputs.images.path, inputs.source
+        self.problems.place, self.problems.source = root or inputs.images.path, whole_source(top)
         places = {TRAIN: True, TEST: recipe.arguments.test, UNLABELED: recipe.arguments.unlabeled}
         return {split: self._generate_examples(inputs, split) for split in places if places[split]}
 

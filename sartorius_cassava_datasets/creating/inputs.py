@@ -12,13 +12,12 @@ from typing import Any
 
 from sartorius_cassava_datasets.creating.arguments import Arguments
 from sartorius_cassava_datasets.creating.matching import Finder, SeveralFiles, is_path
-from sartorius_cassava_datasets.creating.places import Place, open_file, open_source
+from sartorius_cassava_datasets.creating.places import Place, open_file, whole_source
 from sartorius_cassava_datasets.errors import DataError, Fault
 from sartorius_cassava_datasets.formats.coco import CocoFile, read_coco
 from sartorius_cassava_datasets.formats.ids import id_stem
 from sartorius_cassava_datasets.formats.table_values import quoted
 from sartorius_cassava_datasets.formats.tables import Column, Row, Table, read_table, table_columns
-from sartorius_cassava_datasets.sources.files import Source
 from sartorius_cassava_datasets.sources.handles import File
 from sartorius_cassava_datasets.sources.problems import Problems
 from sartorius_cassava_datasets.sources.rows import ImageRows, stray_rows
@@ -70,14 +69,8 @@ class Inputs:
         return f"{self.root}/{path}" if self.root else path
 
     @functools.cached_property
-    def source(self) -> Source | None:
-        """The top of the download, where its sample submission is."""
-        source, inner = open_source(self.root) if self.root else (None, "")
-        return None if inner else source
-
-    @functools.cached_property
     def sample(self) -> dict[str, Any]:
-        return (self.source and find_sample(self.source)) or {}
+        return ((source := whole_source(self.root)) and find_sample(source)) or {}
 
     def names_in(self, place: Place) -> list[str]:
         """A place's images, but for masks and for other splits' folders inside it."""

@@ -112,7 +112,7 @@ def _files(inputs: Inputs, place: Place) -> dict[str, list[File]]:
     by_image = collections.defaultdict(list)
     for name in place.without(place.names, inputs.images) if not place.pattern else place.names:
         key = id_stem(place.id_in(name.casefold(), owners))
-        if candidates := owners.get(key):
+        if candidates := owners.get(key) or owners.get(id_stem(key)):  # As in "a.jpg.png".
             by_image[_nearest(candidates, name)].append(place.file(name))
     if not by_image:
         seen = f"holds {quoted(place.names[0], 200)}" if place.names else "matches no image file"

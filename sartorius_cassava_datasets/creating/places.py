@@ -76,6 +76,12 @@ def open_source(path: str) -> tuple[Source, str]:
     return FolderSource(folder or "/"), name
 
 
+def whole_source(root: str) -> Source | None:
+    """The top of a download, where its sample submission is."""
+    source, inner = open_source(root) if root else (None, "")
+    return None if inner else source
+
+
 def open_file(path: str) -> File:
     """A table or a COCO file, which may be the one file of a zip."""
     source, inner = open_source(path)

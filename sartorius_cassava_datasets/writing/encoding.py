@@ -21,6 +21,7 @@ from sartorius_cassava_datasets.geometry.placement import Size
 from sartorius_cassava_datasets.kinds.base import Example
 from sartorius_cassava_datasets.kinds.schema import Schema
 from sartorius_cassava_datasets.sources.handles import (
+    Deferred,
     file_digest,
     handles_of,
     joined_digest,
@@ -122,7 +123,8 @@ def _encode(job: Job, light: Example, receipt: Receipt, files: Sequence[Any]) ->
     receipt.stamp = stamp
     receipt.digest = joined_digest([file_digest(contents[h]) for h in handles_of(light)])
     image, example = load_pixels(light, schema, contents)
-    if not files:
+    # What is deferred has not been checked by its generator.
+    if not files and not any(isinstance(value, Deferred) for value in light.values()):
         return
     try:
         example = complete(example, schema, contents)
@@ -133,6 +135,8 @@ def _encode(job: Job, light: Example, receipt: Receipt, files: Sequence[Any]) ->
         # TFDS refuses a value with any of these.
         problem = " ".join(str(error).split())[:400]
         raise InvalidExample(light["image"], problem, "Correct it at its source.") from None
+    if not files:
+        return
     pictures = Pictures(image, contents[light["image"]], schema)
     receipt.size, receipt.is_jpeg = example["original_size"], pictures.is_jpeg
     receipt.facts = tuple(kind.facts(example) for kind in schema.kinds)

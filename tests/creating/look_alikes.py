@@ -30,9 +30,13 @@ def _table(root, file, header, row, image, test=None):
 def salt(root):
     masks = [block(number) * (number % 3 > 0) for number in range(COUNT)]
     _table(
-        root, "train.csv", ["id", "rle_mask"], lambda n: [f"00{n}e1", runs_text(masks[n], "columns")],
-        "train/images/{}.png", "test/images/t{}.png",
-    )  # fmt: skip
+        root,
+        "train.csv",
+        ["id", "rle_mask"],
+        lambda n: [f"00{n}e1", runs_text(masks[n], "columns")],
+        "train/images/{}.png",
+        "test/images/t{}.png",
+    )
     for number, mask in enumerate(masks):
         save(
             root / f"train/masks/00{number}e1.png", mask * np.uint16(65535) if mask.any() else mask
@@ -114,24 +118,36 @@ def cells(root):
 
 def apples_2020(root):
     _table(
-        root, "train.csv", ["image_id", "healthy", "multiple_diseases", "rust", "scab"],
-        lambda n: [f"Train_{n}", *np.eye(4, dtype=int)[n % 4]], "images/{}.jpg", "images/Test_{}.jpg",
-    )  # fmt: skip
+        root,
+        "train.csv",
+        ["image_id", "healthy", "multiple_diseases", "rust", "scab"],
+        lambda n: [f"Train_{n}", *np.eye(4, dtype=int)[n % 4]],
+        "images/{}.jpg",
+        "images/Test_{}.jpg",
+    )
 
 
 def apples_2021(root):
     cells = ["healthy", "scab complex", "scab"]
     _table(
-        root, "train.csv", ["image", "labels"], lambda n: [f"a{n}.jpg", cells[n % 3]],
-        "train_images/{}", "test_images/t{}.jpg",
-    )  # fmt: skip
+        root,
+        "train.csv",
+        ["image", "labels"],
+        lambda n: [f"a{n}.jpg", cells[n % 3]],
+        "train_images/{}",
+        "test_images/t{}.jpg",
+    )
 
 
 def imet(root):
     _table(
-        root, "train-from-kaggle.csv", ["id", "attribute_ids"], lambda n: [f"m{n}", f"3473 {9 * n}"],
-        "train-1/train-1/{}.png", "test/test/t{}.jpg",
-    )  # fmt: skip
+        root,
+        "train-from-kaggle.csv",
+        ["id", "attribute_ids"],
+        lambda n: [f"m{n}", f"3473 {9 * n}"],
+        "train-1/train-1/{}.png",
+        "test/test/t{}.jpg",
+    )
     save(root / "train-1/train-1/m0.png", mode="L")
     names = ([number, f"tag::{number}"] for number in range(3474))
     write_rows(root / "label_map.csv", ["attribute_id", "attribute_name"], names)
@@ -139,26 +155,41 @@ def imet(root):
 
 def catheters(root):
     _table(
-        root, "train.csv", ["StudyInstanceUID", *CATHETERS, "PatientID"],
+        root,
+        "train.csv",
+        ["StudyInstanceUID", *CATHETERS, "PatientID"],
         lambda n: [f"1.2.826.{n}", *(int(k % 7 < n) for k in range(11)), f"00{min(n, 4)}"],
         "train/{}.jpg",
-    )  # fmt: skip
+    )
 
 
 def retinas(root):
     _table(
-        root, "train.csv", ["id_code", "diagnosis"], lambda n: [f"r{n}", n % 5],
-        "train_images/{}.png", "test_images/t{}.png",
-    )  # fmt: skip
+        root,
+        "train.csv",
+        ["id_code", "diagnosis"],
+        lambda n: [f"r{n}", n % 5],
+        "train_images/{}.png",
+        "test_images/t{}.png",
+    )
 
 
 def melanoma(root):
     header = ["image_name", "patient_id", "sex", "age_approx", "anatom_site_general_challenge"]
     _table(
-        root, "train.csv", [*header, "target"],
-        lambda n: [f"ISIC_{n}", f"IP_{min(n, 4)}", "male" * (n > 0), "45.0" * (n != 1), "torso", n // 5],
+        root,
+        "train.csv",
+        [*header, "target"],
+        lambda n: [
+            f"ISIC_{n}",
+            f"IP_{min(n, 4)}",
+            "male" * (n > 0),
+            "45.0" * (n != 1),
+            "torso",
+            n // 5,
+        ],
         "jpeg/train/{}.jpg",
-    )  # fmt: skip
+    )
 
 
 def pets(root):

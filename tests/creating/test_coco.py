@@ -86,9 +86,14 @@ def test_every_fault_is_reported(create, source, data):
         create(scd.Coco("coco.json"))
     found = {fault.image_id: fault.problem for fault in caught.value.faults}
     wanted = {
-        "1": "record 1 of 'annotations'", "2": "category_id 5", "3": "do not add up", "4": "27 wide",
-        None: "image_id '99'", "6": "missing", "7": "3 wide and 2 high",
-    }  # fmt: skip
+        "1": "record 1 of 'annotations'",
+        "2": "category_id 5",
+        "3": "do not add up",
+        "4": "27 wide",
+        None: "image_id '99'",
+        "6": "missing",
+        "7": "3 wide and 2 high",
+    }
     assert found.keys() == wanted.keys()
     assert all(wanted[key] in problem for key, problem in found.items())
 

@@ -32,8 +32,14 @@ def double(source):
 
 
 def litter(source):
-    for name in ("train/._leaf0.png", "train/__MACOSX/leaf1.png", "train/.ipynb_checkpoints/leaf2.png",
-                 "train/.DS_Store", "test/Thumbs.db", "test/._new0.png"):  # fmt: skip
+    for name in (
+        "train/._leaf0.png",
+        "train/__MACOSX/leaf1.png",
+        "train/.ipynb_checkpoints/leaf2.png",
+        "train/.DS_Store",
+        "test/Thumbs.db",
+        "test/._new0.png",
+    ):
         (source / name).parent.mkdir(exist_ok=True)
         (source / name).write_bytes(b"litter")
 
@@ -48,8 +54,10 @@ def inner_zips(source):
 def one_zip(source):
     inner_zips(source)
     shutil.make_archive(source.parent / "whole", "zip", source)
-    return {name: f"../whole.zip/{path}" for name, path in
-            {"images": "train.zip", "test": "test", "table": "train.csv"}.items()}  # fmt: skip
+    return {
+        name: f"../whole.zip/{path}"
+        for name, path in {"images": "train.zip", "test": "test", "table": "train.csv"}.items()
+    }
 
 
 def named_zips(source):
@@ -70,14 +78,20 @@ def one_folder(source):
 @pytest.mark.parametrize(
     "change",
     [
-        double, litter, inner_zips, named_zips, one_zip, inside_train, one_folder,
+        double,
+        litter,
+        inner_zips,
+        named_zips,
+        one_zip,
+        inside_train,
+        one_folder,
         lambda source: {"images": "."},
         lambda source: {"table": pd.read_csv("train.csv").set_index("id")},
         lambda source: one_folder(source) | {"test": "train/new*.png"},
         lambda source: one_folder(source) | {"images": "train/leaf*", "test": "train/*.PNG"},
         lambda source: one_folder(source) | {"images": "train/leaf*"},
     ],
-)  # fmt: skip
+)
 def test_every_layout_gives_the_same_data(create, leaves, source, change):
     plain = {"table": "train.csv", "test": "test"}
     wanted = fingerprint(create(STATE, **plain, data_dir=source.parent / "plain"))
@@ -89,8 +103,10 @@ def test_the_sample_submission_tells_test_images_from_spare_ones(create, leaves,
     write_rows(source / "sample_submission.csv", ["id", "state"], [["new1", "ill"]])
     create(STATE, table="train.csv", test="train", unlabeled="train")
     assert splits(data_dir) == {
-        "fold": [name for name, _ in leaves], "test": ["new1"], "unlabeled": ["new0"],
-    }  # fmt: skip
+        "fold": [name for name, _ in leaves],
+        "test": ["new1"],
+        "unlabeled": ["new0"],
+    }
 
 
 def test_what_is_left_out_is_told(create, leaves, source):
@@ -166,10 +182,15 @@ def test_one_run_reports_every_fault(create, leaves, source, data_dir):
         (fault.file.rpartition("/")[2], fault.row): fault.problem for fault in caught.value.faults
     }
     wanted = {
-        ("train.csv", 2): "has 2 files", ("train.csv", 3): "ambiguous", ("train.csv", 5): "is empty",
-        ("train.csv", 11): "conflicting rows", ("train.csv", 12): "missing", ("train.csv", 13): "3 cells",
-        ("leaf2.png", None): "not a JPEG", ("new0.jpg", None): "has 2 files",
-    }  # fmt: skip
+        ("train.csv", 2): "has 2 files",
+        ("train.csv", 3): "ambiguous",
+        ("train.csv", 5): "is empty",
+        ("train.csv", 11): "conflicting rows",
+        ("train.csv", 12): "missing",
+        ("train.csv", 13): "3 cells",
+        ("leaf2.png", None): "not a JPEG",
+        ("new0.jpg", None): "has 2 files",
+    }
     assert found.keys() == wanted.keys()
     assert all(wanted[place] in problem for place, problem in found.items())
     assert not data_dir.exists()

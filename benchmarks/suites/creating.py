@@ -1,0 +1,53 @@
+"""`scd create`, against a built-in builder and at large sizes."""
+
+from __future__ import annotations
+
+from benchmarks.bench import CASSAVA, Bench, Source, cached
+from benchmarks.running import OUTPUT, Contender
+from benchmarks.suites.building import scd_build
+from benchmarks.tables import Figure, Report, column, paired, rate_table, rates
+
+
+def _create(name: str, flags: list[str], images: int, objects: int | None = None) -> Contender:
+    arguments = {"flags": flags, "images": images, "objects": objects, "out": OUTPUT}
+    return Contender(name, "contenders.scd_commands:create", arguments)
+
+
+def _create_cassava(name: str, source: Source, config: str) -> Contender:
+    flags = ["--images", f"{source.path}/train_images", "--table", f"{source.path}/train.csv"]
+    return _create(name, [*flags, "--label", "label", "--resolutions", config], source.images)
+
+
+def against_built_in(bench: Bench) -> Report:
+    """scd create, against the built-in Cassava on the same files."""
+    source = cached(bench.cassava(bench.sizes.cassava_to_feed))
+    created = _create_cassava("scd create", source, "224px")
+    built_in = scd_build("scd build", CASSAVA, ["224px"], source)
+    runs = bench.compare([created, built_in])
+    times = paired(rates(runs[built_in.name]), rates(runs[created.name]))
+    return Report(
+        f"{source} of 800 x 600, stored at 224px. `scd create` makes the wide search for "
+        "duplicates, and the built-in builder the narrow one.",
+        rate_table([created, built_in], runs, builds=True),
+        [Figure("Time of scd create against scd build", times, "x", 1.1, "at most")],
+    )
+
+
+def memory(bench: Bench) -> Report:
+    """Peak memory of scd create on 100,000 small images, and on a million COCO objects."""
+    small, fields, each = (50, 10, 20) if bench.quick else (100_000, 3_200, 313)
+    coco = bench.made(f"coco-{fields}", "sources:draw_coco", count=fields, objects_each=each)
+    flags = ["--images", f"{coco}/images", "--coco", f"{coco}/coco.json"]
+    contenders = [
+        _create_cassava(f"{small:,} images", cached(bench.small_cassava(small)), "original"),
+        _create(f"{fields * each:,} objects", flags, fields, fields * each),
+    ]
+    runs = bench.compare(contenders, repeats=1)
+    return Report(
+        f"Synthetic images of 126 x 96; and {fields:,} of 704 x 520, with {each} polygons each.",
+        rate_table(contenders, runs, builds=True),
+        [
+            Figure(f"Peak memory: {name}", column(found, "peak_bytes", 1e9), " GB", 2, "under")
+            for name, found in runs.items()
+        ],
+    )
