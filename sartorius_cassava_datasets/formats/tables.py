@@ -91,9 +91,15 @@ def read_table_file(
     return read_table(table_bytes(file), file, columns, header_optional=header_optional)
 
 
-def table_columns(data: bytes, file: str) -> list[str]:
-    """A table's named columns, in order and as its header spells them, for `read_table`."""
-    header = guess_header(decode_lines(data, file))
+def table_columns(data: bytes, file: str, known: Column | None = None) -> list[str]:
+    """A table's named columns, in order and as its header spells them, for `read_table`.
+
+    A row that names the column `known`, and others beside it, is the header.
+    """
+    lines = decode_lines(data, file)
+    header = find_header(lines, [known]) if known else None
+    if not (header and header.places and header.named_width > 1):
+        header = guess_header(lines)
     if header is None:
         raise _empty(file)
     return list(dict.fromkeys(filter(None, header.cells)))

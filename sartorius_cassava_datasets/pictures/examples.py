@@ -80,7 +80,11 @@ def scale_note(prepared: Prepared) -> str:
 
 def read_picture(prepared: Prepared, index: int, side: int | None = None) -> Image.Image:
     """An image, with `side` as its longer side if that is given."""
-    picture = to_picture(prepared.read(index, ["image"])["image"], side)
+    return _picture(prepared, prepared.read(index, ["image"])["image"], side)
+
+
+def _picture(prepared: Prepared, pixels: np.ndarray, side: int | None) -> Image.Image:
+    picture = to_picture(pixels, side)
     return stretch_contrast(picture) if is_stretched(prepared) else picture
 
 
@@ -89,12 +93,12 @@ def read_sample(prepared: Prepared, index: int, side: int) -> Sample:
     schema, row = prepared.schema, prepared.examples[index]
     if schema is None:
         return _imported_sample(prepared, index, side)
-    values = prepared.read(index, [kind.drawn_feature for kind in schema.kinds])
+    values = prepared.read(index, ["image", *(kind.drawn_feature for kind in schema.kinds)])
     captions = [kind.caption(values[kind.drawn_feature]) for kind in schema.kinds]
     if not prepared.has_truth(row) and not schema.label:
         captions = []  # A blank target would read as "No label".
     caption = "\n".join([*filter(None, captions), f"{row.image_id} ({row.split})"])
-    sample = Sample(read_picture(prepared, index, side), caption)
+    sample = Sample(_picture(prepared, values["image"], side), caption)
     if schema.spatial is None or not prepared.has_truth(row):
         return sample
     name = schema.spatial.drawn_feature

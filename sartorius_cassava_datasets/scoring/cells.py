@@ -50,7 +50,7 @@ def existing_table(path: PathLike) -> bytes:
 
 def read_cells(path: PathLike) -> Cells:
     file, data = os.fspath(path), existing_table(path)
-    names = table_columns(data, file)
+    names = table_columns(data, file, Column("image_id", _ID_KEYS))
     # The reader takes the first column that it is asked for as the id.
     id_first = sorted(names, key=lambda name: name_key(name) not in _ID_KEYS)
     table = read_table(data, file, [Column(name) for name in id_first])

@@ -147,8 +147,8 @@ class Sheet:
         valid = []
         for cell, image in self._filled(column):
             try:
-                parse = isinstance(cell, str)
-                self.task.scorer.parse(cell, size_of(image)) if parse else None
+                if isinstance(cell, str):
+                    self.task.scorer.parse(cell, size_of(image))
                 valid.append(True)
             except ValueError:
                 valid.append(False)
@@ -202,8 +202,8 @@ class Sheet:
         if not (left := [reading for reading in readings if reading not in truths]):
             # Malformed or empty predictions must not leave the truth to be scored in their place.
             left = [(name,) for name in rest if _named_as_prediction(name)]
-            if not left and (doubtful := [(name,) for name in rest if shares[name] != 0]):
-                left = [*truths[:1], *doubtful]
+            doubtful = [(name,) for name in rest if shares[name] != 0 or self._has_fractions(name)]
+            left = left or [*truths[:1], *doubtful] * bool(doubtful)
         if not left and truths:
             if rest:
                 warn(
@@ -219,14 +219,15 @@ class Sheet:
 
     def _nameless_set(self, columns: Sequence[str]) -> Reading:
         """Columns of fractions that are as many as the classes, though not named for them."""
-        if self.task.scorer.RUNS or len(self.task.scorer.classes) < 3:
-            return ()
-        found = []
-        for name in columns:
-            numbers = [number_in(str(cell)) for cell, _ in self._filled(name)]
-            if None not in numbers and any(number % 1 for number in numbers if number):
-                found.append(name)
-        return tuple(found) if len(found) == len(self.task.scorer.classes) else ()
+        found = tuple(filter(self._has_fractions, columns))
+        return found if len(found) == len(self.task.scorer.classes) > 2 else ()
+
+    def _has_fractions(self, column: str) -> bool:
+        """Whether it could hold the scores of a class."""
+        if self.task.scorer.RUNS:
+            return False
+        numbers = [number_in(str(cell)) for cell, _ in self._filled(column)]
+        return any(number % 1 for number in numbers if number)
 
     def _only(self, readings: Sequence[Reading], free: Sequence[str]) -> Reading:
         if not readings:

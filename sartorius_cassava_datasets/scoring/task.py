@@ -65,7 +65,7 @@ class Task:
         """None where it is not known."""
         if self.prepared is None or not self.prepared.has_truth(image):
             return None
-        keys = self.scorer.truth_features
+        keys = self.prepared.target.truth_features
         stored = self.prepared.read(image.index, keys) if keys else {}
         return self.scorer.truth(
             {**stored, "original_size": size_of(image), "class_name": image.class_name}

@@ -33,6 +33,9 @@ def test_metrics_of_a_label(toy):
         assert data.score(scores, metric=metric).score == pytest.approx(expected), metric
         assert expected != 1
     assert data.score(shares, metric=metrics.log_loss).score == pytest.approx(expected)
+    for metric in ("auc", "log_loss"):
+        with pytest.raises(scd.DataError, match="softmax"):
+            data.score(np.log(shares), metric=metric)
     result = data.score(best, metric=metrics.matthews_corrcoef)
     assert result.score == metrics.matthews_corrcoef(truth, best)
     assert (result.metric, result.by_class, result.by_image) == ("matthews_corrcoef", {}, {})

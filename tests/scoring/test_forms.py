@@ -3,10 +3,12 @@
 import numpy as np
 import pandas as pd
 import pytest
+import tensorflow_datasets as tfds
 
 import sartorius_cassava_datasets as scd
 from tests.scoring import reference
 from tests.scoring.conftest import COUNT, NAMES
+from tests.toys import build_toy
 
 TRUTH = np.arange(COUNT) % 3
 GUESS = np.where(np.arange(COUNT) < 6, (TRUTH + 1) % 3, TRUTH)
@@ -63,6 +65,7 @@ def test_perfect_predictions_score_one(toy, table):
         {"label": OTHER, **each("c{}", SCORES)},
         each("a{}", SCORES) | each("b{}", SCORES**2),
         {"label": TRUTH, "out": ""},
+        {"label": TRUTH, **each("c{}", SCORES, range(2))},
     ],
 )
 def test_two_readings_are_refused(toy, table, columns):
@@ -85,7 +88,7 @@ def test_unreadable_predictions_do_not_leave_the_truth_scored_in_silence(toy, ta
     with pytest.raises(scd.DataError, match="'blight' is not a known class"):
         data.score(table(data, {"label": TRUTH, "pred": "blight"}))
     with pytest.warns(scd.DataWarning, match="'label' is the truth itself"):
-        data.score(table(data, {"label": TRUTH, "c0": SCORES[:, 0], "c1": SCORES[:, 1]}))
+        data.score(table(data, {"label": TRUTH, "disease": "blight"}))
     with pytest.warns(scd.DataWarning, match="read as rust, scab and mildew, in that order"):
         assert data.score(table(data, {"label": TRUTH, **each("{}", SCORES, "xyz")})).score == 0.8
 
@@ -158,3 +161,18 @@ def test_missing_repeated_and_unknown_ids_are_named(toy, form):
     ]:
         with pytest.raises(scd.DataError, match=message):
             data.score(form(wrong))
+
+
+def test_a_title_as_wide_as_the_table_is_not_its_header(toy, tmp_path):
+    data = toy("names")
+    rows = [("image_id", "label"), *zip(data.ids, GUESS, strict=True)]
+    assert data.score(reference.write_rows(tmp_path / "p.csv", "Run 7,final", rows)).score == 0.8
+
+
+def test_a_real_out_of_fold_table_is_scored_by_its_probabilities(real_data, tmp_path):
+    path = real_data / "cassava-tables" / "oof_probabilities.csv"
+    frame = pd.read_csv(path)
+    train = [{"image_id": row.image_id, "label": row.label} for row in frame.itertuples()]
+    name = build_toy(tmp_path, {"label": tfds.features.ClassLabel(num_classes=5)}, train)
+    expected = np.mean(frame.filter(regex=r"c\d").to_numpy().argmax(axis=1) == frame.label)
+    assert scd.score(name, path, data_dir=tmp_path).score == expected < 0.95

@@ -116,3 +116,18 @@ def test_a_download_needs_nothing_prepared(download, tmp_path):
     scd.write_submission("cassava_leaf_disease/64px", dict.fromkeys(ids, "cgm"), path, **options)
     assert path.read_text().split() == ["image_id,label", *(f"{key},2" for key in ids)]
     assert not (tmp_path / "nothing").exists()
+
+
+def test_the_sample_that_the_build_saw_is_followed_while_it_fits(download, tmp_path):
+    name, source = "cassava_leaf_disease/32px", download("cassava_leaf_disease")
+    ids = sorted(path.stem for path in (source / "test_images").iterdir())
+
+    def written(listed, data_dir):
+        reference.write_rows(source / "sample_submission.csv", "Id,Y", [(i, "cmd") for i in listed])
+        scd.build(name, source=source, data_dir=data_dir)
+        scd.write_submission(name, dict.fromkeys(ids, 0), tmp_path / "s.csv", data_dir=data_dir)
+        return (tmp_path / "s.csv").read_text().split()
+
+    assert written(ids[::-1], tmp_path / "a") == ["Id,Y", *(f"{i},cbb" for i in ids[::-1])]
+    with pytest.warns(scd.DataWarning, match="lacks: 'other'"):
+        assert written(["other"], tmp_path / "b") == ["Id,Y", *(f"{i}.jpg,cbb" for i in ids)]

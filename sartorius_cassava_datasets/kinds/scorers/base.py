@@ -44,11 +44,10 @@ class Scorer(abc.ABC):
     """Whether a table has a row for each object."""
 
     classes = Classes()
-    truth_features: tuple[str, ...] = ()
 
     @abc.abstractmethod
     def truth(self, example: Mapping[str, Any]) -> Any:
-        """The answer from a record's `truth_features`, `original_size` and `class_name`."""
+        """The answer from the kind's `truth_features`, `original_size` and `class_name`."""
 
     @abc.abstractmethod
     def accept(self, output: Any, size: Size, thresholds: np.ndarray) -> Any:

@@ -55,12 +55,12 @@ class MaskScorer(Scorer):
         self, key: str, order: rle.Order, classes: Classes, numbers: Sequence[int] = ()
     ) -> None:
         """`numbers` are the classes' in a class map. Without them, each class has a channel."""
-        self.truth_features, self.order, self.classes = (key,), order, classes
+        self._key, self.order, self.classes = key, order, classes
         self._numbers = numbers
 
     def truth(self, example: Mapping[str, Any]) -> Masks:
-        stored, size = example[self.truth_features[0]], example["original_size"]
-        if self.truth_features == ("runs",):
+        stored, size = example[self._key], example["original_size"]
+        if self._key == "runs":
             return Masks([stored], size)
         if self._numbers:
             return self._from_map(stored[..., 0], size)

@@ -44,7 +44,6 @@ class ObjectScorer(Scorer):
     DEFAULT_METRIC = "precision"
     COLUMNS = ("id", "predicted")
     RUNS = SEVERAL_ROWS = True
-    truth_features = ("instances",)
 
     def __init__(self, order: rle.Order, classes: Classes) -> None:
         self.order, self.classes = order, classes

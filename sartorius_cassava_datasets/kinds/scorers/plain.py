@@ -95,7 +95,6 @@ class LabelScorer(ClassScorer):
         return len(self.classes) == 2 and self.classes.values in ({}, {0: 0, 1: 1})
 
     def truth(self, example: Mapping[str, Any]) -> Guess:
-        # The table of examples has the class, which saves reading every record.
         number = self.classes.parse(example["class_name"])
         return Guess(number, self.scores(Guess(number)))
 
@@ -137,6 +136,12 @@ class LabelScorer(ClassScorer):
         pooled, numbers = self._pooled_f(beta), np.arange(len(self.classes))
         first = int(len(numbers) == 2)  # Of two classes, the second is the positive one.
         binary_f = functools.partial(_sklearn, "fbeta_score", beta=beta, zero_division=np.nan)
+
+        def columns(truth: Guess, guess: Guess) -> tuple[np.ndarray, np.ndarray]:
+            # Logits rank the images differently before their softmax and after it.
+            check_probabilities(scores := self.scores(guess))
+            return self.scores(truth)[first:], scores[first:]
+
         kappa = functools.partial(_sklearn, "cohen_kappa_score", weights="quadratic")
         return {
             "accuracy": Metric("accuracy", lambda t, g: float(t.decided == g.decided)),
@@ -144,11 +149,7 @@ class LabelScorer(ClassScorer):
                 Metric(f"F{beta:g}", _decided, binary_f) if first else pooled["macro_f<beta>"]
             ),
             **pooled,
-            "auc": Metric(
-                "AUC" if first else "mean AUC",
-                lambda t, g: (t.scores[first:], self.scores(g)[first:]),
-                _mean_auc,
-            ),
+            "auc": Metric("AUC" if first else "mean AUC", columns, _mean_auc),
             "quadratic_kappa": Metric(
                 "quadratic kappa", _decided, functools.partial(kappa, labels=numbers)
             ),
@@ -179,7 +180,6 @@ def class_number(array: np.ndarray, count: int) -> int:
 class LabelsScorer(ClassScorer):
     DEFAULT_METRIC = "f1"
     COLUMNS = ("image_id", "labels")
-    truth_features = ("labels",)
 
     def truth(self, example: Mapping[str, Any]) -> Guess:
         return Guess(example["labels"], example["labels"])
@@ -236,10 +236,10 @@ class ValueScorer(Scorer):
     COLUMNS = ("image_id", "value")
 
     def __init__(self, feature: str) -> None:
-        self.truth_features = (feature,)
+        self._feature = feature
 
     def truth(self, example: Mapping[str, Any]) -> float:
-        return float(example[self.truth_features[0]])
+        return float(example[self._feature])
 
     def accept(self, output: Any, size: Size, thresholds: np.ndarray) -> float:
         array = as_numbers(output)
