@@ -18,8 +18,13 @@ if not hasattr(_tfds, "load"):
     )
 
 from sartorius_cassava_datasets.builders.base import ImageBuilder
-from sartorius_cassava_datasets.builders.loading import build, data_source
-from sartorius_cassava_datasets.competitions import CassavaLeafDisease, HubmapOrgans, SartoriusCells
+from sartorius_cassava_datasets.builders.loading import build
+from sartorius_cassava_datasets.competitions import (
+    CassavaLeafDisease,
+    HubmapOrgans,
+    Livecell,
+    SartoriusCells,
+)
 from sartorius_cassava_datasets.competitions.cassava.classes import accuracy
 from sartorius_cassava_datasets.creating.coco import Coco
 from sartorius_cassava_datasets.creating.creation import create
@@ -31,6 +36,8 @@ from sartorius_cassava_datasets.describing.diffing import diff
 from sartorius_cassava_datasets.describing.frames import to_frame
 from sartorius_cassava_datasets.errors import DataError, DataWarning, UsageError
 from sartorius_cassava_datasets.feeding.hosts import Host
+from sartorius_cassava_datasets.feeding.mixed_source import data_source
+from sartorius_cassava_datasets.feeding.mixture import Extra
 from sartorius_cassava_datasets.feeding.preprocess import Preprocess
 from sartorius_cassava_datasets.feeding.statistics import class_weights, steps_per_epoch
 from sartorius_cassava_datasets.kinds.instances.kind import instance_features
@@ -54,10 +61,12 @@ __all__ = [
     "Coco",
     "DataError",
     "DataWarning",
+    "Extra",
     "Host",
     "HubmapOrgans",
     "ImageBuilder",
     "Label",
+    "Livecell",
     "MaskFiles",
     "MultiLabel",
     "Preprocess",

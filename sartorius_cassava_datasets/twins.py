@@ -5,14 +5,15 @@ from __future__ import annotations
 import contextlib
 import hashlib
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from sartorius_cassava_datasets.errors import warn
 from sartorius_cassava_datasets.folds.similarity import Match, find_matches, fingerprint
 from sartorius_cassava_datasets.formats.paths import write_file
 from sartorius_cassava_datasets.geometry.resizing import ImageResizer
 from sartorius_cassava_datasets.parallel import ThreadRunner, progress_bar
-from sartorius_cassava_datasets.store.manifest import ExampleRow
+from sartorius_cassava_datasets.store.configs import TRAIN
+from sartorius_cassava_datasets.store.manifest import ExampleRow, read_source_record
 from sartorius_cassava_datasets.store.prepared import Prepared
 
 LEAST_SIDE = 64
@@ -42,6 +43,19 @@ def find_copies(datasets: Sequence[Prepared]) -> list[Match]:
                     cache, json.dumps([list(vars(m).values()) for m in _found[key]]).encode()
                 )
     return _found[key]
+
+
+def same_files(datasets: Sequence[Prepared]) -> Iterator[tuple[int, int]]:
+    """The pairs, numbered as above, that were built from the same bytes. No resizing hides
+    these."""
+    first: dict[str, int] = {}
+    digests = (
+        record[f"{TRAIN if row.group >= 0 else row.split}/{row.image_id}"][0]
+        for prepared in datasets
+        for record in [read_source_record(prepared.path, prepared.manifest)]
+        for row in prepared.examples
+    )
+    return ((first.setdefault(digest, number), number) for number, digest in enumerate(digests))
 
 
 def warn_if_too_small(prepared: Prepared) -> None:

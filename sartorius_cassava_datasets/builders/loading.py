@@ -16,7 +16,6 @@ from sartorius_cassava_datasets.builders.reading import check_format
 from sartorius_cassava_datasets.errors import DataError, UsageError
 from sartorius_cassava_datasets.formats.paths import PathLike
 from sartorius_cassava_datasets.store.configs import Config
-from sartorius_cassava_datasets.store.data_source import DataSource
 from sartorius_cassava_datasets.store.layout import DatasetName, data_root, find_prepared
 from sartorius_cassava_datasets.store.manifest import Manifest, read_manifest
 from sartorius_cassava_datasets.store.prepared import Prepared, check_shards_present, open_prepared
@@ -139,11 +138,3 @@ def find_builder(name: str, arguments: dict[str, Any]) -> Any:
 
 
 tfds_internals.ask_first(find_builder)
-
-
-def data_source(name: str, *, split: Any, data_dir: PathLike | None = None) -> DataSource:
-    """A split's examples with `len()` and `[i]`, as NumPy values, without TensorFlow.
-
-    It checks each record's checksum and pickles, so PyTorch's and Grain's workers can use it.
-    """
-    return DataSource(open_dataset(name, data_dir), split)

@@ -38,7 +38,9 @@ Texts = list[str] | None
 def command(
     context: typer.Context,
     name: Annotated[str, typer.Argument(metavar="NAME", help="The new dataset's name.")],
-    images: Annotated[str, _option("DIR", "A folder, a zip, or a pattern with {id} and *.")],
+    images: Annotated[
+        Text, _option("DIR", "A folder, a zip, or a pattern with {id} and *.")
+    ] = None,
     table: Annotated[Text, _option("CSV", "The table of the training images.")] = None,
     id: Annotated[Text, _option("COLUMN", "Default: the column that names the images.")] = None,
     path: Annotated[Text, _option("COLUMN", "Each image's path inside --images.")] = None,
@@ -76,6 +78,11 @@ def command(
         ),
     ] = None,
     version: Annotated[str, _option("X.Y.Z", "The dataset's version.")] = "1.0.0",
+    like: options.Like = None,
+    download: Annotated[
+        Text,
+        _option("PATH", "In place of --images and the rest: read it as --like does.", "--source"),
+    ] = None,
     data_dir: DataDir = None,
     workers: options.Workers = None,
     overwrite: options.Overwrite = False,
@@ -93,6 +100,40 @@ def command(
         "images": images, "table": table, "id": id, "path": path, "test": test,
         "unlabeled": unlabeled, "group": group,
     }  # fmt: skip
+    settings: Any = {
+        "resolutions": [
+            part for text in resolutions or ["original"] for part in text.replace(",", " ").split()
+        ],
+        "version": version,
+        "data_dir": data_dir,
+        "overwrite": overwrite,
+        "workers": workers,
+        "beam_options": options.beam_flags(beam_options),
+        "num_folds": num_folds,
+        "seed": seed,
+        "folds": folds,
+        "exclude": exclude or None,
+        "skip_bad": skip_bad or None,
+        "num_shards": num_shards,
+        "like": like,
+        "source": download,
+    }
+    if images is None:
+        described = [
+            label,
+            label_folders,
+            multi_label,
+            value,
+            mask_files,
+            runs,
+            coco,
+            stratify,
+            keep,
+            pixel_size,
+        ]
+        if any(described):
+            raise UsageError("A target and its columns need --images.")
+        return options.print_results(create(name, **source, **settings), as_json)
     root, arguments = rooted_arguments(**source)
     inputs = Inputs(arguments, root)
     for flag, given, needed, has_it in (
@@ -134,20 +175,7 @@ def command(
         stratify=stratify,
         keep=_columns(keep or [], inputs),
         pixel_size=_number_or_column(pixel_size),
-        resolutions=[
-            part for text in resolutions or ["original"] for part in text.replace(",", " ").split()
-        ],
-        version=version,
-        data_dir=data_dir,
-        overwrite=overwrite,
-        workers=workers,
-        beam_options=options.beam_flags(beam_options),
-        num_folds=num_folds,
-        seed=seed,
-        folds=folds,
-        exclude=exclude or None,
-        skip_bad=skip_bad or None,
-        num_shards=num_shards,
+        **settings,
     )
     options.print_results(results, as_json)
 

@@ -15,6 +15,8 @@ import tensorflow_datasets as tfds
 from etils import epath
 
 from sartorius_cassava_datasets import tfds_internals
+from sartorius_cassava_datasets.builders import loading
+from sartorius_cassava_datasets.builders.base import ImageBuilder
 from sartorius_cassava_datasets.builders.loading import BuildResult
 from sartorius_cassava_datasets.creating import places
 from sartorius_cassava_datasets.creating.arguments import Arguments
@@ -23,6 +25,7 @@ from sartorius_cassava_datasets.creating.inputs import Inputs
 from sartorius_cassava_datasets.creating.labels import MultiLabel
 from sartorius_cassava_datasets.creating.recipe import Recipe
 from sartorius_cassava_datasets.creating.remembered import created_folders, find_class
+from sartorius_cassava_datasets.creating.revising import Revision, find_revision, revision_class
 from sartorius_cassava_datasets.creating.surveying import survey
 from sartorius_cassava_datasets.creating.target import Target
 from sartorius_cassava_datasets.errors import DataError, UsageError
@@ -32,13 +35,14 @@ from sartorius_cassava_datasets.store.configs import Config
 from sartorius_cassava_datasets.store.manifest import read_manifest
 from sartorius_cassava_datasets.store.staging import Transaction, clear_remains
 from sartorius_cassava_datasets.wording import listed
+from sartorius_cassava_datasets.writing.earlier_folds import read_earlier_folds
 from sartorius_cassava_datasets.writing.settings import Settings
 
 
 def create(
     name: str,
     *,
-    images: PathLike,
+    images: PathLike | None = None,
     target: Target | Sequence[Target] | None = None,
     table: Any = None,
     id: str | None = None,
@@ -51,6 +55,8 @@ def create(
     pixel_size: str | float | None = None,
     resolutions: str | Sequence[str] = ("original",),
     version: str = "1.0.0",
+    like: str | None = None,
+    source: PathLike | None = None,
     data_dir: PathLike | None = None,
     overwrite: bool = False,
     workers: int | None = None,
@@ -76,22 +82,51 @@ def create(
         pixel_size: Micrometres a pixel: a column or a number.
         resolutions: What to build now. The first is the default, and others are built on demand.
         version: The dataset's version.
+        like: A prepared dataset whose folds are kept.
+        source: In place of `images` and the rest: a download to read as `like` reads its own.
         data_dir: Where prepared datasets live; TFDS's default if None.
         overwrite: Rebuild this version, in every resolution that is prepared.
         workers: Threads; one for each core if None.
         beam_options: Beam's flags, to build on Beam.
         **settings: `num_folds`, `seed`, `folds`, `exclude`, `skip_bad` and `num_shards`.
     """
-    chosen, version = Settings(**settings), str(version)
+    # With its config and version, so that a later resolution finds the same folds.
+    like = like and read_earlier_folds(like, data_dir).name
+    chosen, version = Settings(like=like, **settings), str(version)
     wanted = [Config.parse(text).stored for text in _texts(resolutions)]
     if not wanted or not re.fullmatch(r"(0|[1-9][0-9]*)(\.(0|[1-9][0-9]*)){2}", version):
         raise UsageError("Give at least one resolution, and a version of the form 1.0.0.")
     dataset_dir = layout.data_root(data_dir, name) / name
     _check_name(name, dataset_dir)
-    root, arguments = rooted_arguments(
-        images=images, target=target, table=table, id=id, path=path, test=test,
-        unlabeled=unlabeled, group=group, stratify=stratify, keep=keep, pixel_size=pixel_size,
-    )  # fmt: skip
+    given: dict[str, Any] = {
+        "images": images, "target": target, "table": table, "id": id, "path": path, "test": test,
+        "unlabeled": unlabeled, "group": group, "stratify": stratify, "keep": keep or None,
+        "pixel_size": pixel_size,
+    }  # fmt: skip
+    options: dict[str, Any] = {
+        "data_dir": dataset_dir.parent,
+        "overwrite": overwrite,
+        "workers": workers,
+        **vars(chosen),
+    }
+    if source is None and images is not None:
+        root, arguments = rooted_arguments(**given)
+    elif source is None or not like or any(value is not None for value in given.values()):
+        raise UsageError("Give `images` and what describes them, or else only `like` and `source`.")
+    elif issubclass(model := _class_of(like, data_dir), CreatedBuilder):
+        arguments = model.RECIPE.arguments
+        if not model.RECIPE.root or arguments.frame is not None:
+            raise UsageError(
+                f"{like} was not read from one folder. Give `like` with `images` and the rest."
+            )
+        root = places.relocated(model.RECIPE.root, places.absolute(source), arguments.paths)
+    else:
+        parent = model.REVISION.parent if hasattr(model, "REVISION") else model.name
+        revision = Revision(name, version, parent, places.absolute(source), _as_data(chosen))
+        others = [f.parent.name for f in layout.prepared_folders(dataset_dir) if f.name == version]
+        revised = revision_class(revision, wanted)(source=source, **options)
+        results = _build(revised, list(dict.fromkeys([*wanted, *others])), beam_options)
+        return [r for r in results if r.built or r.manifest.config in wanted]
     _check_arguments(arguments)
     inputs = Inputs(arguments, root)
     prepared = [f.parent.name for f in created_folders(dataset_dir) if f.name == version]
@@ -103,20 +138,21 @@ def create(
         recipe = dataclasses.replace(before.RECIPE, root=root, arguments=arguments)
     # All of a version's resolutions are compared or rebuilt, so that they never disagree.
     configs = list(dict.fromkeys([*(before.RESOLUTIONS[:1] if before else ()), *wanted, *prepared]))
-    builder = builder_class(recipe, configs)(
-        source=root or inputs.images.folder,
-        data_dir=dataset_dir.parent,
-        overwrite=overwrite,
-        workers=workers,
-        **vars(chosen),
-    )
+    builder = builder_class(recipe, configs)(source=root or inputs.images.folder, **options)
     builder.surveyed = inputs
     results = _build(builder, list(dict.fromkeys([*wanted, *prepared])), beam_options)
     return [r for r in results if r.built or r.manifest.config in wanted]
 
 
+def _class_of(like: str, data_dir: PathLike | None) -> Any:
+    parsed = layout.DatasetName.parse(like)
+    if found := loading.builder_class(parsed.name, data_dir, parsed.version):
+        return found
+    raise UsageError(f"To read a source as {parsed.name} does, import the module that defines it.")
+
+
 def _build(
-    builder: CreatedBuilder, names: Sequence[str], beam_options: Sequence[str] | None
+    builder: ImageBuilder, names: Sequence[str], beam_options: Sequence[str] | None
 ) -> list[BuildResult]:
     beam = None if beam_options is None else list(beam_options)
     preparation = builder.preparation(tfds.download.DownloadConfig(beam_options=beam))
@@ -205,7 +241,7 @@ def _check_name(name: str, dataset_dir: epath.Path) -> None:
     clear_remains(dataset_dir)
     if name in tfds_internals.our_builders() or name in ("downloads", layout.TRIALS):
         owner = "this package or one of your builders"
-    elif created_folders(dataset_dir):
+    elif created_folders(dataset_dir) or find_revision(name, dataset_dir.parent):
         return
     elif tfds_internals.has_builder(name):
         owner = "a dataset of TFDS"

@@ -10,6 +10,7 @@ from etils import epath
 from sartorius_cassava_datasets.builders import loading
 from sartorius_cassava_datasets.creating.builder import CreatedBuilder, builder_class
 from sartorius_cassava_datasets.creating.recipe import RECIPE, Recipe
+from sartorius_cassava_datasets.creating.revising import find_revision
 from sartorius_cassava_datasets.formats.paths import PathLike, to_path
 from sartorius_cassava_datasets.store import layout
 
@@ -44,4 +45,4 @@ def _class_of(data: bytes, file: str, resolutions: tuple[str, ...]) -> type[Crea
     return builder_class(Recipe.from_json(data, file), resolutions)
 
 
-loading.FINDERS.append(find_class)
+loading.FINDERS.extend([find_class, find_revision])

@@ -38,15 +38,18 @@ def balance(
             raise UsageError(f"The imported values of {prepared.name} cannot be balanced.")
         return kind.even_weight, None
     # Counted over the whole split, so that if one host refuses it, all do.
-    counts = statistics.class_counts(prepared, rows)
-    class_of = operator.itemgetter(statistics.label_of(prepared).feature)
+    label = feed.schema.label or statistics.label_of(prepared)
+    counts = statistics.class_counts(
+        prepared, [r for r in rows if r.index not in share.left_out], label
+    )
+    class_of = operator.itemgetter(label.feature)
     if feed.options.balance == "weights":
         return lambda record: tf.gather(statistics.even_weights(counts), class_of(record)), None
-    counts = statistics.class_counts(prepared, [rows[at] for at in share.positions])
-    present = [label for label, count in enumerate(counts) if count]
+    counts = statistics.class_counts(prepared, [rows[at] for at in share.taken], label)
+    present = [number for number, count in enumerate(counts) if count]
     each, extra = divmod(sum(counts), len(present))
-    quota_of = {label: each + (rank < extra) for rank, label in enumerate(present)}
-    quotas = [quota_of.get(label, 0) for label in range(len(counts))]
+    quota_of = {number: each + (rank < extra) for rank, number in enumerate(present)}
+    quotas = [quota_of.get(number, 0) for number in range(len(counts))]
     return None, functools.partial(_resample, class_of, counts, quotas, seeds)
 
 
@@ -54,6 +57,8 @@ def favour_foreground(feed: Feed, share: Share, seeds: Seeds) -> tuple[float, Re
     """Returns `Feed.foreground_chance`, and the sampling of records that it counts on."""
     wanted = feed.options.foreground or 0.0
     flags = _foreground(share.builder.prepared, share.split, share.positions, feed)
+    places = [at - share.positions.start for at in share.taken]
+    flags, numbers = [flags[at] for at in places], np.take(share.numbers(), places)
     counts = [flags.count(False), flags.count(True)]
     if wanted and not counts[1]:
         raise UsageError(
@@ -63,7 +68,7 @@ def favour_foreground(feed: Feed, share: Share, seeds: Seeds) -> tuple[float, Re
     quota = round(wanted * len(flags)) if all(counts) else counts[1]
     if feed.crop_to:  # An image that holds some mask has empty crops as well.
         quota = max(quota, counts[1])
-    numbers, quotas = share.numbers(), [len(flags) - quota, quota]
+    quotas = [len(flags) - quota, quota]
     classes = np.zeros(max(numbers) + 1, np.int32)
     classes[numbers] = flags
     resample = functools.partial(

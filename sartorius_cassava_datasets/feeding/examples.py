@@ -25,11 +25,15 @@ def evaluation_view(record: Example, feed: Feed) -> View:
     return View(record, feed, lambda purpose: seeds.at(purpose, index))
 
 
-def make_example(view: View, weigh: Callable[[Example], tf.Tensor] | None = None) -> Example:
+def make_example(
+    view: View,
+    weigh: Callable[[Example], tf.Tensor] | None = None,
+    adjust: Callable[[Example], Example] | None = None,
+) -> Example:
     example = {"image": make_image(view), **make_targets(view)}
     if weigh:
         example["weight"] = weigh(view.record)
-    return apply_hook(example, view)
+    return apply_hook(adjust(example) if adjust else example, view)
 
 
 def make_image(view: View) -> tf.Tensor:

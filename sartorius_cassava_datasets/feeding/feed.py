@@ -152,9 +152,9 @@ def whole_size(contents: Contents, options: Preprocess) -> Size | None:
 
 
 def _targets(name: str, schema: Schema, options: Preprocess) -> tuple[str, ...]:
-    """By default the dataset's target, and every mask."""
-    usual = [kind for kind in schema.kinds if kind is schema.target or kind.SPATIAL]
-    targets = options.asked_targets or tuple(t for kind in usual for t in kind.default_targets)
+    targets = options.asked_targets or tuple(
+        t for kind in schema.usual_kinds for t in kind.default_targets
+    )
     offered = {target: kind for kind in schema.kinds for target in kind.targets}
     for target in targets:
         checks.one_of(f"A target of {name}", target, offered)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-from collections.abc import Callable
+from collections.abc import Mapping
 from typing import Any
 
 import tensorflow as tf
@@ -13,17 +13,18 @@ from sartorius_cassava_datasets.builders.folder import FolderBuilder
 from sartorius_cassava_datasets.checks import whole_number
 from sartorius_cassava_datasets.errors import UsageError
 from sartorius_cassava_datasets.feeding import reading, statistics
-from sartorius_cassava_datasets.feeding.balancing import balance, favour_foreground
+from sartorius_cassava_datasets.feeding.blending import blend
 from sartorius_cassava_datasets.feeding.contents import contents_of
 from sartorius_cassava_datasets.feeding.devices import spare_gpu_memory
 from sartorius_cassava_datasets.feeding.examples import evaluation_view, make_example
 from sartorius_cassava_datasets.feeding.feed import Feed, make_feed
 from sartorius_cassava_datasets.feeding.hosts import Host, as_host
 from sartorius_cassava_datasets.feeding.mixing import mix
+from sartorius_cassava_datasets.feeding.mixture import make_mixture
 from sartorius_cassava_datasets.feeding.preprocess import Example, Preprocess
 from sartorius_cassava_datasets.feeding.seeds import Seeds
+from sartorius_cassava_datasets.feeding.streams import plain_map, training_examples
 from sartorius_cassava_datasets.feeding.supervising import supervised
-from sartorius_cassava_datasets.feeding.views import View
 from sartorius_cassava_datasets.parallel import usable_cores
 from sartorius_cassava_datasets.store.prepared import Prepared
 
@@ -44,6 +45,8 @@ def train_dataset(
     seed: int = 0,
     start_step: int = 0,
     as_supervised: bool = False,
+    extra: Mapping[str, Any] | None = None,
+    labels: Any = None,
 ) -> tf.data.Dataset:
     """Endless, shuffled and augmented batches of static shape.
 
@@ -57,6 +60,9 @@ def train_dataset(
         seed: Decides the order and all augmentation. Give every host the same one.
         start_step: The number of batches already taken; the rest follow bit for bit.
         as_supervised: Yield (image, target) in place of a dict, and weights if classes have them.
+        extra: Other prepared datasets, each with its share of the rows or an `Extra`. Twins of
+            validation images are left out. docs/extra.md explains this and `labels`.
+        labels: A table or DataFrame of labels to train on in place of the stored ones.
     """
     spare_gpu_memory()
     host = as_host(host)
@@ -76,21 +82,23 @@ def train_dataset(
         )
     share = _share(prepared, split, host.share(len(rows)), preprocess, training=True)
     feed = share.feed
-    weigh, resample = balance(feed, share, rows, seeds)
-    if feed.foreground_feature:
-        chance, resample = favour_foreground(feed, share, seeds)
-        feed = dataclasses.replace(feed, foreground_chance=chance)
-    statistics.warn_of_missing_truth(prepared, split, rows)
-
-    def prepare(position: tf.Tensor, record: Example) -> Example:
-        return make_example(View(record, feed, lambda purpose: seeds.at(purpose, position)), weigh)
-
+    start = start_step * rows_each_step
     with tf.device("CPU"):
-        records = reading.read_forever(share, seeds, start_step * rows_each_step, resample)
-        batches = _map(records, prepare).batch(rows_each_step, drop_remainder=True)
+        if extra or labels is not None:
+            needed = [*feed.kinds, *[k for k in [feed.balanced] if k and k not in feed.kinds]]
+            mixture = make_mixture(prepared, split, extra, labels, needed, data_dir)
+            if mixture.parts[0].soft is not None and "label" in feed.targets:
+                feed = dataclasses.replace(
+                    feed, options=dataclasses.replace(feed.options, one_hot=True)
+                )
+            examples = blend(mixture, feed, seeds, start)
+        else:
+            statistics.warn_of_missing_truth(prepared, split, rows)
+            examples = training_examples(share, rows, seeds, start)
+        batches = examples.batch(rows_each_step, drop_remainder=True)
         if feed.mixes:
             mix_batch = functools.partial(mix, feed=feed, seeds=seeds)
-            batches = _map(batches.enumerate(start_step), mix_batch, calls=_BATCHES_AHEAD)
+            batches = plain_map(batches.enumerate(start_step), mix_batch, calls=_BATCHES_AHEAD)
         return _finish(batches, tf.data.INFINITE_CARDINALITY, feed, host, as_supervised)
 
 
@@ -123,7 +131,7 @@ def eval_dataset(
         return {**make_example(evaluation_view(record, feed)), "valid": tf.constant(True)}
 
     with tf.device("CPU"):
-        examples = _map(reading.read_once(share), prepare)
+        examples = plain_map(reading.read_once(share), prepare)
         padding = _padding(examples, feed).repeat(steps * rows_each_step - len(share.positions))
         batches = examples.concatenate(padding).batch(rows_each_step, drop_remainder=True)
         return _finish(batches, steps, feed, host, as_supervised)
@@ -135,14 +143,6 @@ def _share(
     contents = contents_of(prepared)
     feed = make_feed(contents, options, training=training)
     return reading.Share(FolderBuilder(prepared), split, positions, feed, contents.stored_keys)
-
-
-def _map(
-    dataset: tf.data.Dataset, function: Callable, calls: int | None = tf.data.AUTOTUNE
-) -> tf.data.Dataset:
-    # AutoGraph would spend seconds rewriting code that has no control flow on tensors.
-    plain = tf.autograph.experimental.do_not_convert(function)
-    return dataset.map(plain, num_parallel_calls=calls, deterministic=True if calls else None)
 
 
 def _padding(examples: tf.data.Dataset, feed: Feed) -> tf.data.Dataset:
@@ -165,7 +165,7 @@ def _finish(
     if as_supervised:
         if not feed.targets:
             raise UsageError("as_supervised needs a target, and the dataset has none.")
-        batches = _map(batches, functools.partial(supervised, feed=feed), calls=None)
+        batches = plain_map(batches, functools.partial(supervised, feed=feed), calls=None)
     options = tf.data.Options()
     options.deterministic = True
     # A sum that is split among threads rounds differently for each number of them.

@@ -8,7 +8,7 @@ import itertools
 import math
 import os
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -48,6 +48,18 @@ class Share:
     feed: Feed
     stored_keys: Mapping[str, str] | None
     """As in `Contents`."""
+    left_out: frozenset[int] = frozenset()
+    """The indexes of images whose records are passed over."""
+    values: Mapping[str, np.ndarray] = dataclasses.field(default_factory=dict)
+    """Features that are looked up by `index`, and not read."""
+
+    @functools.cached_property
+    def taken(self) -> Sequence[int]:
+        """The positions of the records that are not left out."""
+        if not self.left_out:
+            return self.positions
+        rows = self.builder.prepared.rows(self.split)
+        return [at for at in self.positions if rows[at].index not in self.left_out]
 
     def pieces(self) -> list[Any]:
         """Cuts the split's file instructions down to the positions.
@@ -100,7 +112,7 @@ class Share:
         """The order does not depend on `parallel`."""
         names = self.feed.features
         keys = self.stored_keys or {name: name for name in names}
-        wanted = {key for name, key in keys.items() if name in names}
+        wanted = {key for name, key in keys.items() if name in names and name not in self.values}
         # Raw pixels stay bytes too, since copying them here would hold up the one reading thread.
         pictures = names & {"image", *self.feed.schema.masks}
         encoded = {keys[name]: tfds.decode.SkipDecoding() for name in pictures}
@@ -128,8 +140,17 @@ class Share:
                 decoders=tfds.decode.PartialDecoding(wanted, decoders=encoded),
                 read_config=config,
             )
-        number = tf.autograph.experimental.do_not_convert(self._numbered)
-        return records.map(number) if numbered else records
+        plain = tf.autograph.experimental.do_not_convert
+        records = records.map(plain(self._numbered)) if numbered else records
+        if self.left_out:
+            kept = ~np.isin(range(len(self.builder.prepared.examples)), list(self.left_out))
+            records = records.filter(plain(lambda record: tf.gather(kept, record["index"])))
+        return records.map(plain(self._with_values)) if self.values else records
+
+    def _with_values(self, record: Example) -> Example:
+        return record | {
+            key: tf.gather(table, record["index"]) for key, table in self.values.items()
+        }
 
 
 def read_once(share: Share) -> tf.data.Dataset:
@@ -151,7 +172,7 @@ def read_forever(
     Each epoch is shuffled from its own number, so resuming passes over the epochs that are done
     and reads only the beginning of the current one.
     """
-    count = len(share.positions)
+    count = len(share.taken)
     buffer = min(count, max(SHUFFLE_BYTES // _record_bytes(share.builder), 4))
 
     @tf.autograph.experimental.do_not_convert

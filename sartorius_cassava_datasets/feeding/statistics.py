@@ -69,8 +69,10 @@ def stored_key(prepared: Prepared, feature: str) -> str:
     return (contents_of(prepared).stored_keys or {}).get(feature, feature)
 
 
-def class_counts(prepared: Prepared, rows: Sequence[ExampleRow]) -> list[int]:
-    names, classes = label_of(prepared).names, [row.class_name for row in rows]
+def class_counts(
+    prepared: Prepared, rows: Sequence[ExampleRow], label: Label | None = None
+) -> list[int]:
+    names, classes = (label or label_of(prepared)).names, [row.class_name for row in rows]
     if prepared.schema is None:  # Only the records of an import have its classes.
         key = stored_key(prepared, "label")
         classes = [(*names, "")[prepared.read(row.index, [key])[key]] for row in rows]
@@ -83,6 +85,6 @@ def class_counts(prepared: Prepared, rows: Sequence[ExampleRow]) -> list[int]:
     return [counts[name] for name in names]
 
 
-def even_weights(counts: Sequence[int]) -> list[float]:
+def even_weights(counts: Sequence[float]) -> list[float]:
     present = sum(count > 0 for count in counts)
     return [sum(counts) / (present * count) if count else 0.0 for count in counts]

@@ -184,13 +184,18 @@ class Kind(abc.ABC):
 
     # Comparing
 
+    @property
+    def truth_features(self) -> tuple[str, ...]:
+        """The keys under which a record holds it at its original size."""
+        return (self.feature,)
+
     def plain(self, value: Any) -> Any:
         """`feature`'s value as a cell of a table."""
         return value
 
     def identity(self, truth: Example) -> Any:
         """Equal for two truths that say the same, however their classes are numbered."""
-        return self.plain(truth[self.feature]) if self.truth_features else truth["class_name"]
+        return self.plain(truth[self.feature])
 
     # Drawing
 

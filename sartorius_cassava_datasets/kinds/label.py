@@ -65,6 +65,13 @@ class Label(Kind):
         label = tf.cast(view.record[self.feature], tf.int32)
         return {"label": tf.one_hot(label, len(self.names)) if view.one_hot else label}
 
+    @property
+    def truth_features(self) -> tuple[str, ...]:
+        return ()  # The table of examples has the class, which saves reading every record.
+
+    def identity(self, truth: Example) -> str:
+        return truth["class_name"]
+
     def caption(self, value: Any) -> str:
         return self.titles[value] if value >= 0 else "Class unknown"
 

@@ -86,6 +86,11 @@ class Schema:
         return next((kind for kind in self.kinds if isinstance(kind, Label)), None)
 
     @property
+    def usual_kinds(self) -> list[Kind]:
+        """What is fed unless other targets are asked for: the dataset's target, and every mask."""
+        return [kind for kind in self.kinds if kind is self.target or kind.SPATIAL]
+
+    @property
     def class_names(self) -> Sequence[str]:
         return self.label.names if self.label else ()
 

@@ -5,9 +5,8 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Mapping
 
-from etils import epath
-
 from sartorius_cassava_datasets.errors import DataError, UsageError
+from sartorius_cassava_datasets.formats.paths import PathLike
 from sartorius_cassava_datasets.store.configs import fold_of
 from sartorius_cassava_datasets.store.layout import find_any_config
 from sartorius_cassava_datasets.store.manifest import read_source_record
@@ -27,7 +26,7 @@ class EarlierFolds:
         return self.by_id.get(image_id, self.by_digest.get(digest))
 
 
-def read_earlier_folds(name: str, data_dir: epath.Path) -> EarlierFolds:
+def read_earlier_folds(name: str, data_dir: PathLike | None) -> EarlierFolds:
     try:
         prepared = Prepared.open(find_any_config(name, data_dir))
     except DataError as error:

@@ -134,7 +134,9 @@ class Preparation:
             check_shards_present(folder, manifest)
             differences = freshness.declaration_differences(self.definition, manifest)
             differences += freshness.setting_differences(self.settings, folder, manifest)
-            differences += freshness.moved_images(self._earlier, folder)
+            differences += freshness.moved_images(
+                self._earlier if self.settings.like else None, folder
+            )
             if self._can_compare_source:
                 differences += self._comparison.differences(folder, manifest)
         except (DataError, FileNotFoundError):

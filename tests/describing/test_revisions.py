@@ -121,3 +121,48 @@ def test_mlcroissant_accepts_the_record_and_reads_its_rows(prepare, run_scd, tmp
         r["images/image_id"].decode(): r["images/split"].decode() for r in dataset.records("images")
     }
     assert found == splits_of(f"{prepare(name)}/{name}/1.0.0")
+
+
+@pytest.mark.parametrize("created", [False, True], ids=["like a builder", "like a created dataset"])
+def test_create_reads_a_revised_download_as_the_first_and_remembers_how(
+    created, download, tmp_path, run_scd
+):
+    first, like, data_dir = download(CASSAVA), CASSAVA, tmp_path / "data"
+    if created:
+        like, table = "leaves", first / "train.csv"
+        scd.create(
+            like,
+            images=first / "train_images",
+            table=table,
+            target=scd.Label("label"),
+            data_dir=data_dir,
+        )
+    else:
+        scd.build(f"{like}/16px", source=first, data_dir=data_dir)
+    second = shutil.copytree(first, tmp_path / "second")
+    rows = read_csv(second / "train.csv")
+    for row in rows[:5]:
+        row["label"] = (int(row["label"]) + 1) % 5
+    for number in range(9):
+        picture(number).save(second / f"train_images/new{number}.jpg")
+        rows.append({"image_id": f"new{number}.jpg", "label": number % 5})
+    write_csv(second / "train.csv", rows)
+    options = ["--like", like, "--source", second, "--version", "2.0.0", "--data-dir", data_dir]
+    assert run_scd("create", "leaves", *options).stdout.startswith("Built leaves/original:2.0.0")
+    assert (
+        len(scd.data_source("leaves/12px_fold0", split="train+validation", data_dir=data_dir)) == 39
+    )
+    for name in ("leaves/original:2.0.0", "leaves/12px"):
+        found = scd.diff(f"{like}:1.0.0", name, data_dir)
+        assert (len(found.added), len(found.relabelled), found.moved, found.removed) == (
+            9,
+            5,
+            [],
+            [],
+        )
+    assert (
+        scd.create(
+            "leaves", like=f"{like}:1.0.0", source=second, version="2.0.0", data_dir=data_dir
+        )[0].built
+        is False
+    )

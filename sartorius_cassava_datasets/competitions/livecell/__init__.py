@@ -1,0 +1,1 @@
+"""LIVECell, which ships inside the Sartorius download."""

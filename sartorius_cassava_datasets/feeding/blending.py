@@ -1,0 +1,135 @@
+"""A mixture's examples in one endless stream, exact on resume like that of one dataset."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable
+
+import numpy as np
+import tensorflow as tf
+
+from sartorius_cassava_datasets.builders.folder import FolderBuilder
+from sartorius_cassava_datasets.errors import UsageError
+from sartorius_cassava_datasets.feeding import reading, statistics
+from sartorius_cassava_datasets.feeding.contents import contents_of
+from sartorius_cassava_datasets.feeding.feed import Feed, make_feed
+from sartorius_cassava_datasets.feeding.fitting import Fit, fit_masks
+from sartorius_cassava_datasets.feeding.mixture import PERIOD, Mixture, Part
+from sartorius_cassava_datasets.feeding.preprocess import Example
+from sartorius_cassava_datasets.feeding.seeds import Seeds
+from sartorius_cassava_datasets.feeding.streams import training_examples
+from sartorius_cassava_datasets.kinds.label import Label
+from sartorius_cassava_datasets.store.manifest import ExampleRow
+
+
+def blend(mixture: Mixture, feed: Feed, seeds: Seeds, start: int) -> tf.data.Dataset:
+    """The examples from row `start` on. Each part is read, shuffled and counted on its own."""
+    streams = [
+        _stream(mixture, number, feed, seeds, mixture.taken(number, start))
+        for number in range(len(mixture.parts))
+    ]
+    for part, stream in zip(mixture.parts, streams, strict=True):
+        if stream.element_spec != (wanted := streams[0].element_spec):
+            key = min(
+                k
+                for k in {*wanted, *stream.element_spec}
+                if wanted.get(k) != stream.element_spec.get(k)
+            )
+            raise UsageError(
+                f"{part.prepared.full_name} does not fit: its {key!r} would be "
+                f"{_shape(stream.element_spec.get(key))}, and the main dataset's is "
+                f"{_shape(wanted.get(key))}. Prepare it with the same kind of config; grey and "
+                "colour images mix with Preprocess(rgb=True)."
+            )
+    choices = tf.data.Dataset.from_tensor_slices(np.roll(mixture.pattern, -(start % PERIOD)))
+    return tf.data.Dataset.choose_from_datasets(streams, choices.repeat())
+
+
+def _shape(spec: tf.TensorSpec | None) -> str:
+    return f"{spec.dtype.name} {spec.shape}" if spec else "absent"
+
+
+def _stream(mixture: Mixture, number: int, main: Feed, seeds: Seeds, start: int) -> tf.data.Dataset:
+    part, host = mixture.parts[number], seeds.host
+    feed, fit = (
+        (_extra_feed(mixture, part, main), fit_masks(part, main.schema, main.kinds, main.targets))
+        if number
+        else (main, Fit())
+    )
+    if main.options.max_instances is None and "instances" in main.targets:
+        most = max(each.prepared.manifest.summary["max_instances"] for each in mixture.parts)
+        options = dataclasses.replace(feed.options, max_instances=max(most, 1))
+        feed = dataclasses.replace(feed, options=options)
+    positions = part.positions
+    if len(positions) < host.count:
+        raise UsageError(
+            f"{host.count} hosts cannot share the {len(positions)} examples of "
+            f"{part.prepared.name}."
+        )
+    own = [positions[at] for at in host.share(len(positions))]
+    share = reading.Share(
+        FolderBuilder(part.prepared), part.split, range(own[0], own[-1] + 1), feed, None,
+        frozenset(part.left_out), part.values,
+    )  # fmt: skip
+
+    table = fit.object_classes
+    if part.schema.label and part.schema.label.feature not in part.values and table is None:
+        table = fit.image_classes
+
+    def adjust(example: Example) -> Example:
+        index = example["index"]
+        if part.soft is not None and "label" in example:
+            example["label"] = tf.gather(part.soft, index)
+        if fit.channels is not None and main.schema.spatial:
+            mask = tf.cast(example[key := main.schema.spatial.feature], tf.float32)
+            example[key] = tf.cast(tf.tensordot(mask, np.float32(fit.channels), 1) > 0, tf.uint8)
+        if table is not None:
+            labels = example["box_labels"]
+            example["box_labels"] = tf.where(
+                labels < 0, -1, tf.gather(table, tf.maximum(labels, 0))
+            )
+        return example | {"index": mixture.index(part, index)}
+
+    seeds = dataclasses.replace(seeds, seed=seeds.seed + (number << 64))
+    rows = _relabelled(part, feed)
+    return training_examples(share, rows, seeds, start, adjust, _weigh(mixture, main))
+
+
+def _extra_feed(mixture: Mixture, part: Part, main: Feed) -> Feed:
+    """Its own pixels and masks, under the main dataset's size, augmentation and classes."""
+    contents, plain = contents_of(part.prepared), [k for k in main.schema.kinds if not k.SPATIAL]
+    kinds = (*plain, *(kind for kind in part.schema.kinds if kind.SPATIAL))
+    schema = dataclasses.replace(part.schema, kinds=kinds, traits=main.schema.traits)
+    options = dataclasses.replace(
+        main.options,
+        image_size=main.resize_to,
+        targets=main.targets,
+        rgb=main.options.rgb or main.schema.channels == 3,
+        inception_crop=main.inception_crop,
+    )
+    return make_feed(dataclasses.replace(contents, schema=schema), options, training=True)
+
+
+def _relabelled(part: Part, feed: Feed) -> list[ExampleRow]:
+    label = feed.schema.label
+    if label is None or label.feature not in part.values:
+        return list(part.rows)
+    classes = part.values[label.feature]
+    return [row._replace(class_name=label.names[classes[row.index]]) for row in part.rows]
+
+
+def _weigh(mixture: Mixture, feed: Feed) -> Callable[[Example], tf.Tensor] | None:
+    """Weights that even out the classes of the whole mixture."""
+    kind = feed.balanced
+    if not isinstance(kind, Label) or feed.options.balance != "weights":
+        return None
+    shares = np.zeros(len(kind.names))
+    for number, part in enumerate(mixture.parts):
+        classes = part.values[kind.feature][[part.rows[at].index for at in part.positions]]
+        shares += (
+            np.bincount(classes, minlength=len(shares))
+            / len(classes)
+            * mixture.taken(number, PERIOD)
+        )
+    weights = statistics.even_weights(shares.tolist())
+    return lambda record: tf.gather(weights, record[kind.feature])

@@ -1,0 +1,118 @@
+"""Random access to a dataset, or to its mixture with extra data and given labels."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from sartorius_cassava_datasets.builders.loading import open_dataset
+from sartorius_cassava_datasets.errors import UsageError
+from sartorius_cassava_datasets.feeding.fitting import fit_masks
+from sartorius_cassava_datasets.feeding.mixture import PERIOD, Mixture, make_mixture
+from sartorius_cassava_datasets.formats.paths import PathLike
+from sartorius_cassava_datasets.kinds.base import Example, Kind
+from sartorius_cassava_datasets.store.data_source import DataSource
+
+
+def data_source(
+    name: str,
+    *,
+    split: Any,
+    data_dir: PathLike | None = None,
+    extra: Mapping[str, Any] | None = None,
+    labels: Any = None,
+) -> Sequence[Any]:
+    """A split's examples with `len()` and `[i]`, as NumPy values, without TensorFlow.
+
+    It checks each record's checksum and pickles, so PyTorch's and Grain's workers can use it.
+    `extra` and `labels` are those of `train_dataset`.
+    """
+    prepared = open_dataset(name, data_dir)
+    if not extra and labels is None:
+        return DataSource(prepared, split)
+    kinds = prepared.schema.usual_kinds if prepared.schema else []
+    return MixedSource(make_mixture(prepared, split, extra, labels, kinds, data_dir), kinds)
+
+
+class MixedSource(Sequence[Any]):
+    """Each dataset has its share of the items, and there are enough to hold every image once.
+
+    So the others repeat. An item has the features that all the datasets have.
+    """
+
+    def __init__(self, mixture: Mixture, kinds: Sequence[Kind]) -> None:
+        self._mixture, (main, *extras) = mixture, mixture.parts
+        targets = [target for kind in kinds for target in kind.default_targets]
+        self._fits = [None, *(fit_masks(part, main.schema, kinds, targets) for part in extras)]
+        self._mask = main.schema.spatial.feature if main.schema.spatial else ""
+        for part in extras:
+            if (part.schema.channels, part.schema.dtype) > (
+                main.schema.channels,
+                main.schema.dtype,
+            ) or part.schema.dtype != main.schema.dtype:
+                raise UsageError(
+                    f"{part.prepared.name} does not fit: its images have other channels or depth."
+                )
+        shared = set.intersection(*(set(part.prepared.features.keys()) for part in mixture.parts))
+        # Equal names may number their classes differently.
+        keys = [
+            key
+            for key in sorted(shared - main.values.keys())
+            if len(
+                {
+                    _outline(part.prepared.features[key], key in main.schema.masks)
+                    for part in mixture.parts
+                }
+            )
+            == 1
+            or key == "image"
+        ]
+        self._sources = [DataSource(part.prepared, part.split, keys=keys) for part in mixture.parts]
+        self._positions = [part.positions for part in mixture.parts]
+        self._length = max(map(self._rows_to_hold, range(len(mixture.parts))))
+
+    def _rows_to_hold(self, part: int) -> int:
+        places = np.flatnonzero(self._mixture.pattern == part)
+        periods, rest = divmod(len(self._positions[part]) - 1, len(places))
+        return periods * PERIOD + int(places[rest]) + 1
+
+    def __len__(self) -> int:
+        return self._length
+
+    def __getitem__(self, position: Any) -> Any:
+        if isinstance(position, slice):
+            return [self[number] for number in range(len(self))[position]]
+        return self._item(range(len(self))[operator.index(position)], operator.getitem)
+
+    def __getitems__(self, positions: Sequence[int]) -> list[Any]:
+        """What PyTorch's `DataLoader` calls, as for `DataSource`."""
+        return [self._item(at, lambda source, n: source.__getitems__([n])[0]) for at in positions]
+
+    def _item(self, position: int, read: Any) -> Example:
+        mixture, number = self._mixture, int(self._mixture.pattern[position % PERIOD])
+        part, own = mixture.parts[number], self._positions[number]
+        example = read(self._sources[number], own[mixture.taken(number, position) % len(own)])
+        index = example["index"]
+        example |= {name: values[index] for name, values in part.values.items()}
+        if part.soft is not None:
+            example[next(iter(part.values))] = part.soft[index]
+        if fit := self._fits[number]:
+            repeats = mixture.parts[0].schema.channels // part.schema.channels
+            example["image"] = example["image"].repeat(repeats, axis=2)
+            example |= {"index": np.int32(mixture.index(part, index)), "fold": np.int32(-1)}
+            if fit.channels is not None:
+                example[self._mask] = ((example[self._mask] != 0) @ fit.channels).astype(np.uint8)
+        return example
+
+    def __repr__(self) -> str:
+        # Grain compares this text to see whether a checkpoint belongs to the data.
+        return f"MixedSource({self._sources!r}, {len(self)})"
+
+
+def _outline(feature: Any, is_mask: bool) -> str:
+    if is_mask:
+        return ""
+    return repr((getattr(feature, "names", None), feature.get_tensor_info()))

@@ -1,0 +1,254 @@
+"""What a model trains on once there is extra data or a table of labels, and what it must not."""
+
+from __future__ import annotations
+
+import dataclasses
+import itertools
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from sartorius_cassava_datasets import checks, twins
+from sartorius_cassava_datasets.builders.loading import open_dataset
+from sartorius_cassava_datasets.errors import UsageError, warn
+from sartorius_cassava_datasets.feeding.given_labels import GivenLabels, read_labels
+from sartorius_cassava_datasets.formats.table_values import quoted
+from sartorius_cassava_datasets.graphs import join_groups
+from sartorius_cassava_datasets.kinds.base import Kind
+from sartorius_cassava_datasets.kinds.label import Label
+from sartorius_cassava_datasets.kinds.schema import Schema
+from sartorius_cassava_datasets.store.configs import HOLDOUT, fold_of
+from sartorius_cassava_datasets.store.manifest import ExampleRow
+from sartorius_cassava_datasets.store.prepared import Prepared
+from sartorius_cassava_datasets.wording import counted, listed
+
+PERIOD = 1000
+"""Shares are exact over this many rows."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Extra:
+    """A dataset to mix in, where its share alone does not say enough."""
+
+    share: float
+    classes: Mapping[Any, Any] | None = None
+    """From its classes to the main dataset's, by name or number. None leaves those images out."""
+    split: Any = None
+    """By default `train` of a fold view, and else every image that has a target."""
+
+
+@dataclasses.dataclass
+class Part:
+    """One dataset of a mixture."""
+
+    prepared: Prepared
+    schema: Schema
+    split: Any
+    rows: Sequence[ExampleRow]
+    """One for each record of the split."""
+    classes: Mapping[Any, Any]
+    first: int
+    """The number of images in the parts before it."""
+    left_out: set[int] = dataclasses.field(default_factory=set)
+    values: dict[str, np.ndarray] = dataclasses.field(default_factory=dict)
+    """For each of the main dataset's features that is replaced, a value for each `index`."""
+    soft: np.ndarray | None = None
+
+    @property
+    def positions(self) -> list[int]:
+        return [at for at, row in enumerate(self.rows) if row.index not in self.left_out]
+
+    def class_numbers(self, own: Sequence[str], main: Kind) -> list[int]:
+        """For each of its classes the main dataset's number; -1 for one that is left out."""
+        wanted, numbers = main.scorer().classes, []
+        given = {name: to for name in own for key, to in self.classes.items() if str(key) == name}
+        for key in self.classes.keys() - given.keys():
+            if str(key) not in own and not (isinstance(key, int) and 0 <= key < len(own)):
+                raise UsageError(f"{self.prepared.name} has no class {key!r}, only {listed(own)}.")
+            given.setdefault(str(key) if str(key) in own else own[key], self.classes[key])
+        for name in own:
+            to = given.get(name, name)
+            # A class that is named by a number says nothing of another dataset's numbering.
+            unsafe = name not in given and name.isdigit() and name not in wanted.names
+            number = -1 if to is None else None if unsafe else wanted.find(str(to))
+            if number is None:
+                raise UsageError(
+                    f"The class {quoted(str(to))} for {self.prepared.name} is not one of "
+                    f"{listed(wanted.names)}. Map each of its classes, to None to leave it out: "
+                    f"scd.Extra(share, classes={{{name!r}: {wanted.names[0]!r}, ...}})."
+                )
+            numbers.append(number)
+        return numbers
+
+
+@dataclasses.dataclass(frozen=True)
+class Mixture:
+    parts: Sequence[Part]
+    """The main dataset first."""
+    pattern: np.ndarray
+    """The part that each row of a period comes from."""
+
+    def taken(self, part: int, rows: int) -> int:
+        """How many of the first `rows` rows come from this part."""
+        periods, rest = divmod(rows, PERIOD)
+        own = self.pattern == part
+        return periods * int(own.sum()) + int(own[:rest].sum())
+
+    def index(self, part: Part, own_index: Any) -> Any:
+        """Extra images count down from -2, one dataset after another; -1 is padding."""
+        extra_before = part.first - len(self.parts[0].prepared.examples)
+        return -2 - extra_before - own_index if part.first else own_index
+
+
+def make_mixture(
+    main: Prepared, split: Any, extra: Any, labels: Any, needed: Sequence[Kind], data_dir: Any
+) -> Mixture:
+    """`needed` has the main dataset's kinds that every example must have."""
+    if not isinstance(extra, Mapping | None):
+        raise UsageError(f"extra must be a dict from names to shares, not {extra!r}.")
+    extras = {name: _as_extra(name, value) for name, value in (extra or {}).items()}
+    extras = {name: each for name, each in extras.items() if each.share}
+    parts = [_part(main, Extra(1, None, split), 0)]
+    for name, each in extras.items():
+        first = parts[-1].first + len(parts[-1].prepared.examples)
+        parts.append(_part(open_dataset(name, data_dir), each, first))
+    pattern = _pattern([each.share for each in extras.values()])
+    plain = [kind for kind in needed if not kind.SPATIAL]
+    given = GivenLabels({}, False)
+    if labels is not None:
+        if not plain:
+            raise UsageError(f"labels replaces a label or a value, and none of {main.name} is fed.")
+        given = read_labels(
+            labels, plain[0], [r.image_id for p in parts for r in p.prepared.examples]
+        )
+    own_ids = {row.image_id for row in main.examples}
+    for part in parts:
+        # An id that both have means the main dataset's image.
+        by_id = {i: v for i, v in given.by_id.items() if not part.first or i not in own_ids}
+        _set_targets(part, needed, plain, GivenLabels(by_id, given.soft))
+    _leave_out_twins(parts)
+    for part in (part for part in parts if not part.positions):
+        raise UsageError(f"No image of {part.prepared.full_name} is left to train on.")
+    return Mixture(parts, pattern)
+
+
+def _as_extra(name: str, value: Any) -> Extra:
+    each = (
+        value
+        if isinstance(value, Extra)
+        else Extra(*value)
+        if isinstance(value, tuple)
+        else Extra(value)
+    )
+    checks.number(f"The share of {name}", each.share, 1)
+    return each
+
+
+def _part(prepared: Prepared, extra: Extra, first: int) -> Part:
+    if prepared.schema is None:
+        raise UsageError(f"{prepared.name} was imported, so it has no ids or folds to guard by.")
+    split = extra.split or ("train" if "validation" in prepared.splits else "all")
+    return Part(prepared, prepared.schema, split, prepared.rows(split), extra.classes or {}, first)
+
+
+def _pattern(shares: Sequence[float]) -> np.ndarray:
+    """Spreads each part's rows evenly, so that every batch has its share to within a row or so."""
+    counts = [round(share * PERIOD) for share in shares]
+    counts.insert(0, PERIOD - sum(counts))
+    if min(counts) < 1:
+        raise UsageError(f"Each share is at least {1 / PERIOD}, and together they are under 1.")
+    places = [((k + 0.5) / count, part) for part, count in enumerate(counts) for k in range(count)]
+    return np.array([part for _, part in sorted(places)])
+
+
+def _set_targets(
+    part: Part, needed: Sequence[Kind], plain: Sequence[Kind], given: GivenLabels
+) -> None:
+    """Fills in the targets that are not masks, and leaves out the images that lack one."""
+    prepared, images = part.prepared, {row.index: row for row in part.rows}
+    lacking = {i for i, row in images.items() if not prepared.has_truth(row)}
+    without = lacking if len(plain) < len(needed) else set()
+    for kind in plain:
+        shape, dtype = (
+            kind.features[kind.feature].shape,
+            np.int64 if isinstance(kind, Label) else np.float32,
+        )
+        values = part.values[kind.feature] = np.zeros((len(prepared.examples), *shape), dtype)
+        by_id = given.by_id if kind is plain[0] else {}
+        stored = _stored(part, kind, [row for row in images.values() if row.image_id not in by_id])
+        if given.soft and kind is plain[0]:
+            part.soft = np.zeros((len(values), len(kind.scorer().classes)), np.float32)
+        for index, row in images.items():
+            value = by_id.get(row.image_id, stored.get(index))
+            if value is None:
+                without.add(index)
+            elif part.soft is not None and kind is plain[0]:
+                part.soft[index] = (
+                    value if np.ndim(value) else np.arange(part.soft.shape[1]) == value
+                )
+                values[index] = part.soft[index].argmax()
+            else:
+                values[index] = value
+    part.left_out |= without
+    if without and not part.first:
+        warn(f"Left out {counted(len(without), 'image')} of {prepared.name} without a target.")
+
+
+def _stored(part: Part, kind: Kind, rows: Sequence[ExampleRow]) -> dict[int, Any]:
+    """The stored targets of these images, in the main dataset's classes."""
+    own = next((other for other in part.schema.kinds if type(other) is type(kind)), None)
+    rows = [
+        r for r in rows if (r.class_name if isinstance(own, Label) else part.prepared.has_truth(r))
+    ]
+    if own is None:
+        if rows and part.schema.target:
+            raise UsageError(
+                f"{part.prepared.name} does not fit: it has no target of the kind {kind.NAME!r}."
+            )
+        return {}
+    names = list(own.scorer().classes.names)
+    numbers = part.class_numbers(names, kind) if part.first else list(range(len(names)))
+    if isinstance(own, Label):
+        by_name = dict(zip(names, numbers, strict=True))
+        return {row.index: by_name[row.class_name] for row in rows if by_name[row.class_name] >= 0}
+    values = {row.index: part.prepared.read(row.index, [own.feature])[own.feature] for row in rows}
+    if not names:
+        return values
+    wanted = range(len(kind.scorer().classes))
+    return {i: np.isin(wanted, np.compress(value, numbers)) for i, value in values.items()}
+
+
+def _leave_out_twins(parts: Sequence[Part]) -> None:
+    """Leaves out what would tell the model the answers to this fold's validation."""
+    main, fold = parts[0], parts[0].prepared.config and parts[0].prepared.config.fold
+    trained = {row.index for row in main.rows} - main.left_out
+    held_out = [
+        row.index
+        for row in main.prepared.examples
+        if row.index not in trained
+        and (row.split == HOLDOUT or (row.group >= 0 and fold in (None, fold_of(row.split))))
+    ]
+    # The main dataset's own folds were dealt with their groups in mind.
+    suspects = [
+        {row.index for row in part.rows if part.first or row.group < 0} - part.left_out
+        for part in parts
+    ]
+    if not held_out or not any(suspects):
+        return
+    datasets = [part.prepared for part in parts]
+    for prepared in datasets:
+        twins.warn_if_too_small(prepared)
+    pairs = [(match.first, match.second) for match in twins.find_copies(datasets)]
+    known = [(m["first"], m["second"]) for m in main.prepared.manifest.matches]
+    count = sum(len(prepared.examples) for prepared in datasets)
+    groups = join_groups(count, itertools.chain(pairs, known, twins.same_files(datasets)))
+    forbidden = {groups[index] for index in held_out}
+    for part, indexes in zip(parts, suspects, strict=True):
+        if found := sorted(i for i in indexes if groups[part.first + i] in forbidden):
+            part.left_out.update(found)
+            ids = listed([quoted(part.prepared.examples[i].image_id) for i in found], most=3)
+            warn(
+                f"Left out {counted(len(found), 'image')} of {part.prepared.name} with a twin in "
+                f"the validation of {main.prepared.full_name}: {ids}."
+            )
