@@ -49,6 +49,7 @@ setup(
             "dill",
             "iterative-stratification",
             "pycocotools>=2.0.8",
+            "pyyaml",
             "ml_dtypes",
             "tifffile",
             "jax>=0.7",

@@ -16,7 +16,7 @@ LAYERS = [
     {"__init__", "__main__", "building"},
     {"cli"},
     {"demo"},
-    {"reports", "describing", "records"},
+    {"reports", "describing", "records", "exports"},
     {"pictures"},
     {"competitions", "creating"},
     {"synthetic", "predicting"},

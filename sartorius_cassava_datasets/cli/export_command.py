@@ -2,18 +2,26 @@
 
 from __future__ import annotations
 
-from typing import Annotated
+import dataclasses
+from typing import Annotated, Any
 
 import typer
 
 from sartorius_cassava_datasets.cli import record_options
 from sartorius_cassava_datasets.cli.common import DataDir, Json, Name, print_json
+from sartorius_cassava_datasets.errors import UsageError
+from sartorius_cassava_datasets.wording import counted, listed
 
 
 def command(
     name: Name,
     layout: Annotated[
-        str, typer.Option("--layout", metavar="LAYOUT", help="kaggle, raw, jpeg, dense or tensor.")
+        str,
+        typer.Option(
+            "--layout",
+            metavar="LAYOUT",
+            help="Image files: coco, yolo or folders. Records: kaggle, raw, jpeg, dense or tensor.",
+        ),
     ],
     out: Annotated[str, typer.Option(metavar="DIR", help="The folder to write to.")],
     split: Annotated[
@@ -21,44 +29,56 @@ def command(
         typer.Option(
             "--split",
             metavar="SPLIT",
-            help="One split, such as test. Default: the labelled images.",
+            help="One split, such as test; for image files also train+test, or all. "
+            "Default: the labelled images.",
         ),
     ] = None,
     float_max: Annotated[
         int, typer.Option(metavar="1|255", help="White, in the float images of dense and tensor.")
     ] = 1,
     overwrite: Annotated[
-        bool, typer.Option("--overwrite", help="Replace the folder's files of this layout.")
+        bool, typer.Option("--overwrite", help="Replace an earlier export in the folder.")
     ] = False,
     data_dir: DataDir = None,
     as_json: Json = False,
 ) -> None:
-    """Write plain TFRecord files in a layout that existing notebooks read."""
-    from sartorius_cassava_datasets.records.exporting import export_records
-    from sartorius_cassava_datasets.wording import counted
+    """Write image files for other trainers, or TFRecord files for existing notebooks."""
+    from sartorius_cassava_datasets.exports import exporting as files
+    from sartorius_cassava_datasets.records import exporting as records
 
-    with record_options.progress("Writing", " records") as bar:
+    if layout not in (known := [*files.LAYOUTS, *records.LAYOUTS]):
+        raise UsageError(f"There is no layout {layout!r}, only {listed(known, most=len(known))}.")
+    as_files = layout in files.LAYOUTS
+    if as_files and float_max != 1:
+        raise UsageError(f"The {layout} layout has no float images. Leave out --float-max.")
+    options: dict[str, Any] = {"data_dir": data_dir, "split": split, "overwrite": overwrite}
+    with record_options.progress("Writing", " images" if as_files else " records") as bar:
 
         def advance(total: int) -> None:
             bar.total = total
             bar.update()
 
-        result = export_records(
-            name,
-            layout,
-            out,
-            data_dir=data_dir,
-            split=split,
-            float_max=float_max,
-            overwrite=overwrite,
-            on_record=advance,
-        )
+        if as_files:
+            export = files.export_files(name, layout, out, on_image=advance, **options)
+            summary = dataclasses.asdict(export)
+            lines = [f"  {key}: {counted(count, 'image')}" for key, count in export.splits.items()]
+            lines += [f"{out} holds {listed(export.entries, most=12)}.", *export.notes]
+        else:
+            result = records.export_records(
+                name, layout, out, float_max=float_max, on_record=advance, **options
+            )
+            summary = {
+                "source": result.source,
+                "layout": layout,
+                "files": [{"path": str(path), "records": n} for path, n in result.files.items()],
+                "removed": [str(path) for path in result.removed],
+            }
+            lines = [f"  {path}: {counted(n, 'record')}" for path, n in result.files.items()]
     if as_json:
-        files = [{"path": str(path), "records": count} for path, count in result.files.items()]
-        removed = [str(path) for path in result.removed]
-        print_json({"source": result.source, "layout": layout, "files": files, "removed": removed})
+        print_json(summary)
         return
-    lines = [f"Exported {result.source} in the {layout} layout:"]
-    lines += [f"  {path}: {counted(count, 'record')}" for path, count in result.files.items()]
-    lines += [f"Removed {path}, which was left from an earlier export." for path in result.removed]
-    record_options.print_text("\n".join(lines))
+    lines += [
+        f"Removed {path}, which was left from an earlier export." for path in summary["removed"]
+    ]
+    title = f"Exported {summary['source']} in the {layout} layout:"
+    record_options.print_text("\n".join([title, *lines]))

@@ -41,6 +41,16 @@ def describe_shapes(instances: Mapping[str, np.ndarray], height: int, width: int
     )
 
 
+def split_pieces(runs: np.ndarray, height: int, width: int) -> list[np.ndarray]:
+    """The runs of each part of a mask that touches no other, even at a corner."""
+    stride = width + 1
+    start, end = _row_segments(runs, np.array([len(runs)]), width, (height + 1) * stride)
+    piece = _components(start, end, stride, corners=True)
+    order = np.argsort(piece, kind="stable")
+    segments = np.stack([start - start // stride + 1, end - start], axis=1)[order]
+    return np.split(segments, np.unique(piece[order], return_index=True)[1])[1:]
+
+
 def _row_segments(
     runs: np.ndarray, run_count: np.ndarray, width: int, page: int
 ) -> tuple[np.ndarray, np.ndarray]:

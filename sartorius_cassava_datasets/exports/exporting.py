@@ -1,0 +1,229 @@
+"""Writes a prepared dataset in a trainer's layout, whole or not at all."""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+import dataclasses
+import json
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from etils import epath
+
+from sartorius_cassava_datasets.errors import UsageError
+from sartorius_cassava_datasets.exports.coco import Coco
+from sartorius_cassava_datasets.exports.folders import Folders
+from sartorius_cassava_datasets.exports.items import Counts, Item, Layout, read_items
+from sartorius_cassava_datasets.exports.losses import describe_losses
+from sartorius_cassava_datasets.exports.names import file_names
+from sartorius_cassava_datasets.exports.yolo import Yolo
+from sartorius_cassava_datasets.formats.ids import id_stem
+from sartorius_cassava_datasets.formats.paths import PathLike, is_local, open_durably, to_path
+from sartorius_cassava_datasets.formats.tables import write_table
+from sartorius_cassava_datasets.kinds.label import Label
+from sartorius_cassava_datasets.kinds.labels import Labels
+from sartorius_cassava_datasets.kinds.schema import Schema
+from sartorius_cassava_datasets.parallel import ThreadRunner
+from sartorius_cassava_datasets.store.configs import fold_of
+from sartorius_cassava_datasets.store.manifest import ExampleRow
+from sartorius_cassava_datasets.store.prepared import Prepared, open_prepared
+from sartorius_cassava_datasets.store.staging import Transaction, check_replaceable
+from sartorius_cassava_datasets.wording import listed, printable
+
+LAYOUTS: dict[str, type[Layout]] = {"coco": Coco, "yolo": Yolo, "folders": Folders}
+_RECEIPT, _TABLE = "export.json", "images.csv"
+
+
+@dataclasses.dataclass(frozen=True)
+class Export:
+    """What export.json holds."""
+
+    source: str
+    """The config that was read, with its version."""
+    fingerprint: str
+    layout: str
+    splits: dict[str, int]
+    """The number of images, or of tiles, in each."""
+    classes: dict[int, str]
+    counts: dict[str, int]
+    """Of objects and their pixels, and of what was lost. A count of 0 is left out."""
+    notes: list[str]
+    """The losses in words."""
+    entries: list[str]
+    """The folders and files that it put in its folder."""
+    removed: list[str]
+    """Those of an earlier export that it has none in place of."""
+
+
+class _Written(NamedTuple):
+    split: str
+    paths: list[str]
+    """The image's first."""
+    line: list[Any]
+    part: Any
+
+
+def export_files(
+    name: str,
+    layout: str,
+    out: PathLike,
+    *,
+    data_dir: PathLike | None = None,
+    split: str | None = None,
+    overwrite: bool = False,
+    on_image: Callable[[int], object] = lambda total: None,
+) -> Export:
+    """Writes the labelled splits, or those that `split` joins with "+", or "all"."""
+    if layout not in LAYOUTS:
+        raise UsageError(f"There is no layout {layout!r}, only {listed(list(LAYOUTS))}.")
+    prepared, folder = open_prepared(name, data_dir), to_path(out)
+    if (schema := prepared.schema) is None:
+        raise UsageError(f"{name} is imported. Only datasets with folds can be exported.")
+    if schema.spatial is None and not LAYOUTS[layout].HOLDS_MASKS:
+        raise UsageError(
+            f"The {layout} layout holds objects or masks, and {prepared.name} has neither. "
+            "Use --layout folders."
+        )
+    if folder.exists() and not folder.is_dir():
+        raise UsageError(f"--out must name a folder, and {printable(str(folder))} is a file.")
+    chosen, rows = LAYOUTS[layout](schema, prepared.full_name), _choose_rows(prepared, split)
+    stems = file_names(id_stem(row.image_id) for row in prepared.examples)
+    tasks = [(part_of, row) for part_of in rows for row in rows[part_of]]
+
+    with Transaction() as transaction:
+        staging = transaction.staging_area(folder)
+        earlier = _earlier_entries(folder, overwrite)
+        _check_free(folder, [_TABLE, *chosen.folders(list(rows))], earlier, overwrite)
+
+        def write(task: tuple[str, ExampleRow]) -> tuple[list[_Written], Counts]:
+            (part_of, row), done, own = task, [], Counts()
+            for item in read_items(prepared, chosen, row, part_of, stems[row.index], own):
+                files, part = chosen.add(item, own)
+                files = {chosen.image_path(item): item.image, **files}
+                _write(staging, files)
+                own.update(objects=len(item.objects), pixels=sum(o.area for o in item.objects))
+                done.append(_Written(part_of, list(files), list(_cells(schema, item)), part))
+            return done, own
+
+        written, counts = [], Counts()
+        # Closed at once after an error, so that no thread writes to a staging area that is gone.
+        with contextlib.closing(ThreadRunner().map(write, tasks)) as results:  # type: ignore[type-var]
+            for done, own in results:
+                written += done
+                counts.update(own)
+                on_image(len(tasks))
+
+        parts = collections.defaultdict(list)
+        for one in written:
+            parts[one.split].append(one.part)
+        table = write_table(
+            ["file", *(column for column, _ in written[0].line)],
+            ([one.paths[0], *(cell for _, cell in one.line)] for one in written),
+        )
+        files = chosen.finish(parts) | {_TABLE: table}
+        paths = [*(path for one in written for path in one.paths), *files, _RECEIPT]
+        # A trainer that finds no folder for a class numbers the later ones wrongly.
+        used = {path.rpartition("/")[0] for path in paths}
+        for labelled in (key for key in rows if prepared.has_truth(rows[key][0])):
+            for path in set(chosen.class_paths(labelled)) - used:
+                (staging / path).mkdir(parents=True)
+                counts["empty_classes"] += 1
+
+        entries = sorted({path.partition("/")[0] for path in paths})
+        _check_free(folder, entries, earlier, overwrite)
+        export = Export(
+            prepared.full_name,
+            prepared.manifest.fingerprint,
+            layout,
+            {key: len(found) for key, found in parts.items()},
+            chosen.classes,
+            dict(sorted((+counts).items())),
+            list(describe_losses(schema, chosen, counts)),
+            entries,
+            sorted(set(earlier) - set(entries)),
+        )
+        receipt = json.dumps(dataclasses.asdict(export), indent=2) + "\n"
+        _write(staging, files | {_RECEIPT: receipt.encode()})
+        for path in entries if is_local(folder) else paths:  # A bucket has no folders to move.
+            transaction.add(staging / path, folder / path)
+        for path in export.removed:
+            transaction.remove(folder / path)
+    return export
+
+
+def _choose_rows(prepared: Prepared, split: str | None) -> dict[str, list[ExampleRow]]:
+    """Each image once, under its split."""
+    names = list(prepared.splits) if split in (None, "all") else str(split).split("+")
+    if unknown := [name for name in names if name not in prepared.splits]:
+        raise UsageError(
+            f"{prepared.full_name} has no split {unknown[0]!r}, only "
+            f"{listed(list(prepared.splits))}."
+        )
+    rows = {name: sorted(set(prepared.rows(name)), key=lambda row: row.index) for name in names}
+    rows = {k: v for k, v in rows.items() if v and (split or prepared.has_truth(v[0]))}
+    if not rows:
+        raise UsageError(f"{prepared.full_name} has no such images. Try --split all.")
+    return rows
+
+
+def _cells(schema: Schema, item: Item) -> Iterator[tuple[str, Any]]:
+    """An item's columns of the table. Without truth, the targets are blank."""
+    yield "image_id", item.row.image_id
+    yield "index", item.row.index
+    yield "split", item.split
+    yield "fold", fold_of(item.row.split)
+    yield from item.window._asdict().items() if item.window else ()
+    for kind in schema.kinds:
+        value = item.values.get(kind.feature)
+        if isinstance(kind, Label):
+            known = value is not None and value >= 0
+            yield kind.feature, int(value) if known else ""
+            yield f"{kind.feature}_name", kind.names[value] if known else ""
+        elif isinstance(kind, Labels):
+            for number, name in enumerate(kind.names):
+                yield f"labels/{name}", "" if value is None else int(value[number])
+        elif not kind.SPATIAL:
+            yield kind.feature, "" if value is None or np.isnan(value) else value
+
+
+def _write(staging: epath.Path, files: dict[str, bytes]) -> None:
+    for path, data in files.items():
+        (staging / path).parent.mkdir(parents=True, exist_ok=True)
+        with open_durably(staging / path) as file:
+            file.write(data)
+
+
+def _earlier_entries(folder: epath.Path, overwrite: bool) -> list[str]:
+    """What an earlier export put there. Left in place, its splits would be read with ours."""
+    if not (folder / _RECEIPT).exists():
+        return []
+    check_replaceable(folder / _RECEIPT)
+    if not overwrite:
+        raise UsageError(
+            f"{printable(str(folder))} already holds an export. Choose another folder, or pass "
+            "--overwrite to replace all of it."
+        )
+    with contextlib.suppress(ValueError, TypeError, KeyError, IsADirectoryError):
+        receipt = json.loads((folder / _RECEIPT).read_bytes())
+        entries = set(receipt["entries"] if receipt["layout"] in LAYOUTS else ())
+        return [path.name for path in folder.iterdir() if path.name in entries]
+    return []
+
+
+def _check_free(
+    folder: epath.Path, entries: Sequence[str], earlier: Sequence[str], overwrite: bool
+) -> None:
+    """Even --overwrite spares a folder that no export made: it may be the dataset's source."""
+    for path in (folder / name for name in entries if name not in earlier):
+        if path.is_dir():
+            raise UsageError(
+                f"{printable(str(path))} is a folder that no export made, so it is not replaced. "
+                "Choose another --out, or move it away."
+            )
+        check_replaceable(path)
+        if path.exists() and not overwrite:
+            raise UsageError(
+                f"{printable(str(path))} exists. Choose another folder, or pass --overwrite."
+            )
