@@ -176,7 +176,7 @@ def _cells(schema: Schema, item: Item) -> Iterator[tuple[str, Any]]:
     yield "fold", fold_of(item.row.split)
     yield from item.window._asdict().items() if item.window else ()
     for kind in schema.kinds:
-        value = item.values.get(kind.feature)
+        value: Any = item.values.get(kind.feature)
         if isinstance(kind, Label):
             known = value is not None and value >= 0
             yield kind.feature, int(value) if known else ""

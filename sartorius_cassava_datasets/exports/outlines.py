@@ -66,7 +66,8 @@ def _pieces(mask: np.ndarray) -> list[np.ndarray]:
         numbers.get((y + y % 2 * 2 - 1, x + x % 2 * 2 - 1), n) for n, (y, x) in enumerate(points)
     ]
 
-    outer, holes, seen = [], collections.defaultdict(list), set()
+    holes: dict[tuple[int, int], list[tuple[int, int]]] = collections.defaultdict(list)
+    outer, seen = [], set()
     for first in range(0, len(points), 2):
         loop, at = [], first
         while at // 2 not in seen:

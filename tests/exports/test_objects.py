@@ -1,6 +1,7 @@
 """Instances and masks in each layout, against the source's own runs painted one by one."""
 
 import collections
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -224,3 +225,19 @@ def test_sixteen_bits_stay(tmp_path, export):
         for line in read_csv(out / "images.csv"):
             found = np.asarray(Image.open(out / line["file"]))
             np.testing.assert_array_equal(found, images[int(line["image_id"][0]), ..., 0])
+
+
+def test_scd_coco_reads_the_same_cells_from_the_export(prepare, export, tmp_path):
+    name = f"{SARTORIUS}/original_fold0"
+    data_dir = prepare(name)
+    out, _ = export(name, data_dir, "coco")
+    target = scd.Coco(sorted((out / "annotations").iterdir()))
+    scd.create("again", images=out / "images", target=target, data_dir=tmp_path)
+    again = scd.data_source("again/original", split="all", data_dir=tmp_path)
+    found = {Path(example["image_id"].decode()).stem: example for example in again}
+    for example in scd.data_source(name, split="train+validation", data_dir=data_dir):
+        copy = found.pop(example["image_id"].decode())
+        np.testing.assert_array_equal(scd.instance_masks(copy), scd.instance_masks(example))
+        np.testing.assert_array_equal(copy["image"], example["image"])
+        assert set(copy["instances"]["label"]) == {example["cell_type"]}
+    assert not found
