@@ -46,9 +46,12 @@ def command(
     from sartorius_cassava_datasets.exports import exporting as files
     from sartorius_cassava_datasets.records import exporting as records
 
-    if layout not in (known := [*files.LAYOUTS, *records.LAYOUTS]):
-        raise UsageError(f"There is no layout {layout!r}, only {listed(known, most=len(known))}.")
     as_files = layout in files.LAYOUTS
+    if not as_files and layout not in records.LAYOUTS:
+        raise UsageError(
+            f"There is no layout {layout!r}, only {listed(list(records.LAYOUTS))} for records, "
+            f"and {listed(list(files.LAYOUTS))} for image files."
+        )
     if as_files and float_max != 1:
         raise UsageError(f"The {layout} layout has no float images. Leave out --float-max.")
     options: dict[str, Any] = {"data_dir": data_dir, "split": split, "overwrite": overwrite}

@@ -53,12 +53,10 @@ def mask_classes(kind: Mask) -> dict[int, str]:
             f"The {kind.feature} is painted in colours, which do not say what its classes are. "
             "Use --layout folders, or store it as a class_map."
         )
-    names = getattr(kind.features[kind.feature], "names", None) or kind.traits.classes
-    numbers = kind.values or [1]
-    if len(names) < max(numbers):
-        return {number: str(number) for number in numbers}
-    # With a name to spare, the first is the background's.
-    return dict(enumerate(names[len(names) > max(numbers) :], 1))
+    scorer = kind.scorer()
+    declared = dict(enumerate(getattr(kind.features[kind.feature], "names", None) or ()))
+    pairs = zip(scorer.numbers or [1], scorer.classes.names, strict=True)
+    return {number: declared.get(number, name) for number, name in pairs}
 
 
 def regions(kind: Mask, mask: np.ndarray) -> Example:

@@ -13,6 +13,10 @@ from sartorius_cassava_datasets.exports.outlines import drawn, outline
 from sartorius_cassava_datasets.kinds.schema import Schema
 from sartorius_cassava_datasets.store.configs import TEST, TRAIN, fold_of
 
+# Ultralytics adds points along each side. With fewer digits than its float32 keeps, some of those
+# on a side through two pixels' common corner fall in a third pixel.
+_NUMBER = " %.8f"
+
 
 class Yolo(Layout):
     def __init__(self, schema: Schema, source: str) -> None:
@@ -29,7 +33,6 @@ class Yolo(Layout):
         if not item.has_truth:
             return {}, None
         height, width = item.size
-        number = f" %.{len(str(max(item.size))) + 2}f"  # To a hundredth of a pixel.
         lines = []
         for found in item.objects:
             if found.is_crowd:
@@ -42,7 +45,7 @@ class Yolo(Layout):
             if lost or added:
                 counts.update(joined_objects=1, lost_pixels=int(lost), added_pixels=int(added))
             shares = ((polygon + found.box[1::-1]) / (width, height)).ravel().tolist()
-            lines.append(f"{found.label}{number * len(shares) % tuple(shares)}\n")
+            lines.append(f"{found.label}{_NUMBER * len(shares) % tuple(shares)}\n")
         return {f"labels/{item.split}/{item.stem}.txt": "".join(lines).encode()}, None
 
     def finish(self, parts: Mapping[str, Sequence[Any]]) -> Files:

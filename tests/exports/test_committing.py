@@ -106,7 +106,7 @@ def test_a_bucket_gets_the_same_files_and_is_never_overwritten(write, tmp_path):
     ("name", "flags", "message"),
     [
         (CASSAVA, ["--layout", "yolo"], "has neither. Use --layout folders"),
-        (SARTORIUS, ["--layout", "voc"], "only coco, yolo, folders, kaggle"),
+        (SARTORIUS, ["--layout", "voc"], "coco, yolo and folders for image files"),
         (SARTORIUS, ["--layout", "coco", "--split", "train"], "no split 'train', only fold0"),
         (SARTORIUS, ["--layout", "coco", "--float-max", "255"], "no float images"),
     ],

@@ -14,10 +14,11 @@ from pycocotools.cocoeval import COCOeval
 from scipy import ndimage
 
 import sartorius_cassava_datasets as scd
+from sartorius_cassava_datasets.exports.exporting import export_files
 from tests.exports.readers import by_centres, pixels, read_coco, read_yolo, same
 from tests.geometry.test_configs_and_tiles import sample_centres
 from tests.helpers import HUBMAP, SARTORIUS, paint_runs, read_csv
-from tests.toys import SIZE, build_toy
+from tests.toys import SIZE, build_toy, noise
 
 SLUG = "sartorius-cell-instance-segmentation"
 CLASSES = ['say "no": #1', "yes", "\\ \U0001f9a0\n"]
@@ -241,3 +242,16 @@ def test_scd_coco_reads_the_same_cells_from_the_export(prepare, export, tmp_path
         np.testing.assert_array_equal(copy["image"], example["image"])
         assert set(copy["instances"]["label"]) == {example["cell_type"]}
     assert not found
+
+
+def test_a_labelled_image_names_its_classes_and_colours_suit_only_folders(tmp_path, export):
+    feature = tfds.features.LabeledImage(labels=["road", "car", "bus"], encoding_format="png")
+    name = build_toy(tmp_path, {"parts": feature}, [{"parts": 2 * box(0, 0, 2, 2)[..., None]}] * 5)
+    out, _ = export(name, tmp_path, "coco")
+    assert same(*read_coco(out, "fold0").values(), [("bus", box(0, 0, 2, 2))])
+
+    name = build_toy(tmp_path, {"parts": tfds.features.Image()}, [{"parts": noise(9)}] * 5)
+    out, _ = export(name, tmp_path, "folders")
+    np.testing.assert_array_equal(pixels(*out.glob("*/3_masks.png")), noise(9))
+    with pytest.raises(scd.UsageError, match="painted in colours"):
+        export_files(name, "yolo", tmp_path / "refused", data_dir=tmp_path)

@@ -56,18 +56,18 @@ class MaskScorer(Scorer):
     ) -> None:
         """`numbers` are the classes' in a class map. Without them, each class has a channel."""
         self._key, self.order, self.classes = key, order, classes
-        self._numbers = numbers
+        self.numbers = numbers
 
     def truth(self, example: Mapping[str, Any]) -> Masks:
         stored, size = example[self._key], example["original_size"]
         if self._key == "runs":
             return Masks([stored], size)
-        if self._numbers:
+        if self.numbers:
             return self._from_map(stored[..., 0], size)
         return Masks([rle.encode(plane, self.order) for plane in np.moveaxis(stored, 2, 0)], size)
 
     def _from_map(self, ids: np.ndarray, size: Size) -> Masks:
-        numbers = self._numbers or range(1, len(self.classes) + 1)
+        numbers = self.numbers or range(1, len(self.classes) + 1)
         if not (known := np.isin(ids, [0, *numbers])).all():
             raise ValueError(f"its class map holds {ids[~known][0]}, which is not a class's number")
         ids = resize_mask(ids.astype(np.int32), *size)
@@ -76,18 +76,18 @@ class MaskScorer(Scorer):
     def accept(self, output: Any, size: Size, thresholds: np.ndarray) -> Masks:
         array, count = arrays.as_numbers(output), len(self.classes)
         channels = array.shape[2] if array.ndim == 3 else 1
-        with_background = max(self._numbers, default=count) + 1
+        with_background = max(self.numbers, default=count) + 1
         if count == 1 == channels:
             planes: Any = [array]
         elif channels == count:
             planes = np.moveaxis(array, 2, 0)
         elif channels == 1 and array.dtype.kind in "iu":
             return self._from_map(arrays.as_plane(array), size)
-        elif self._numbers and channels == with_background:
+        elif self.numbers and channels == with_background:
             return self._from_map(arrays.best_channel(array, size), size)
         else:
             forms = f"(height, width, {count})" + ", or an integer class map" * (count > 1)
-            forms += f", or {with_background} channels with the background" * bool(self._numbers)
+            forms += f", or {with_background} channels with the background" * bool(self.numbers)
             raise ValueError(f"it is {array.dtype} of shape {array.shape}, not {forms}")
         masks = map(arrays.to_mask, planes, [size] * count, thresholds)
         return Masks([rle.encode(mask, self.order) for mask in masks], size)
