@@ -11,7 +11,12 @@ from typing import Any
 import numpy as np
 import tensorflow_datasets as tfds
 
-from sartorius_cassava_datasets.formats.table_values import is_missing, parse_float, quoted
+from sartorius_cassava_datasets.formats.table_values import (
+    is_missing,
+    name_key,
+    parse_float,
+    quoted,
+)
 from sartorius_cassava_datasets.sources.rows import ImageRows
 
 # Fewer than `is_missing` takes, and in their own case: a class may be called "none" or "Na".
@@ -102,6 +107,18 @@ class Kept:
         return rows.value(self.column, lambda text: None if text in _BLANKS else text) or ""
 
 
+def odd_cell(texts: Iterable[str]) -> str | None:
+    """Why a column of mostly plain numbers is not one of numbers."""
+    numbers, causes = 0, []
+    for text in sorted(text for text in texts if not is_missing(text)):
+        try:
+            parse_float(text)
+            numbers += not _CODE.match(text)
+        except ValueError as error:
+            causes.append(str(error))
+    return causes[0] if 0 < len(causes) <= numbers else None
+
+
 def _whole(text: str) -> int:
     if not _INTEGER.fullmatch(name := class_name(text)):
         raise ValueError(f"{quoted(text)} is not a whole number")
@@ -115,6 +132,7 @@ def parse_pixel_size(text: str) -> float:
 
 
 def near_twins(names: Sequence[str]) -> list[tuple[str, str]]:
-    """Classes that differ only in case, which is more often a slip than meant."""
+    """Classes that differ only in case or punctuation, which is more often a slip than meant."""
     first: dict[str, str] = {}
-    return [(twin, n) for n in names if (twin := first.setdefault(n.casefold(), n)) != n]
+    words = (name for name in names if any(map(str.isalpha, name)))
+    return [(twin, n) for n in words if (twin := first.setdefault(name_key(n), n)) != n]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Sequence
 
-from sartorius_cassava_datasets.creating.columns import Kept, column_type
+from sartorius_cassava_datasets.creating.columns import Kept, column_type, odd_cell
 from sartorius_cassava_datasets.creating.inputs import Inputs
 from sartorius_cassava_datasets.creating.recipe import Survey
 from sartorius_cassava_datasets.creating.run_order import likelier_order
@@ -51,6 +51,8 @@ def survey(inputs: Inputs) -> Survey:
 def _kept(inputs: Inputs, column: str) -> Kept:
     if column == inputs.arguments.group:  # A name, however much it looks like a number.
         return Kept(column, "text")
+    if cause := odd_cell(inputs.cells(column)):
+        warn(f"{inputs.describe(column)} is stored as text, not as numbers, because {cause}.")
     is_stratum = column == inputs.arguments.stratify
     return Kept(column, column_type(inputs.cells(column), is_stratum=is_stratum))
 

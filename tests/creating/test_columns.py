@@ -129,3 +129,9 @@ def test_a_wrong_call_is_refused(create, data_dir, target, arguments, message):
     with pytest.raises(scd.UsageError, match=message):
         create(target, **{"table": "train.csv"} | arguments)
     assert not data_dir.exists()
+
+
+def test_one_odd_cell_among_numbers_is_told(create, data_dir):
+    with pytest.warns(scd.DataWarning, match="'age'.* as text.*'1,200' is ambiguous"):
+        create(scd.Value("v"), table=frame(v=range(6), age=["1,200", *"12345"]), keep="age")
+    assert column(data_dir, "age")[0] == b"1,200"
