@@ -101,6 +101,12 @@ def make_feed(contents: Contents, options: Preprocess | None, *, training: bool)
     spatial = any(kind.SPATIAL and set(kind.targets) & set(targets) for kind in schema.kinds)
     if training and options.stain_jitter and schema.channels != 3:
         raise UsageError(f"stain_jitter needs colour, and the images of {contents.name} have none.")
+    needs_colour = options.scaling == "imagenet" or (training and options.color_jitter)
+    if needs_colour and schema.channels not in (1, 3):
+        raise UsageError(
+            f"color_jitter and scaling='imagenet' need 1 or 3 channels, and the images of "
+            f"{contents.name} have {schema.channels}."
+        )
     if training and options.foreground is not None and schema.spatial is None:
         raise UsageError(f"foreground needs masks, and {contents.name} has none.")
 

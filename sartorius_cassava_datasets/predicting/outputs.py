@@ -51,6 +51,7 @@ def join(
 ) -> np.ndarray:
     """Takes one image's outputs, in the order of `Inputs.of`."""
     whole: Any = None
+    low, high = np.inf, -np.inf
     for piece, group in itertools.groupby(outputs, operator.itemgetter(0)):
         several = len(turns) > 1 or piece.weights is not None
         output = _mean((_averageable(o) if several else o for _, o in group), turns)
@@ -58,7 +59,9 @@ def join(
             output = _without_padding(output, piece, feed)
         if piece.weights is None:
             whole = output
-        elif output.ndim == 3:
+            continue
+        low, high = min(low, output.min()), max(high, output.max())
+        if output.ndim == 3:
             if whole is None:
                 whole = np.zeros((*piece.scaled, output.shape[2]), np.float32)
             whole[piece.window.slices] += output * np.outer(*piece.weights)[..., None]
@@ -66,6 +69,8 @@ def join(
             share = piece.weights[0].mean() * piece.weights[1].mean()
             share *= piece.window.height * piece.window.width / np.prod(piece.scaled).item()
             whole = output * share + (0 if whole is None else whole)
+    if low <= high:  # Rounding must not take a blend of probabilities past 1.
+        whole = np.clip(whole, low, high)
     if whole.ndim == 3:
         whole = _resize(whole, (piece.row.height, piece.row.width))
     return np.asarray(whole, order="C")

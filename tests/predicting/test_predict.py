@@ -10,8 +10,8 @@ from PIL import Image
 import sartorius_cassava_datasets as scd
 from sartorius_cassava_datasets.geometry.placement import overlapping_windows
 from sartorius_cassava_datasets.predicting import outputs
-from tests.feeding.batches import rows
-from tests.helpers import write_csv
+from tests.feeding.batches import rows, stored
+from tests.helpers import read_csv, write_csv
 
 PIXEL_SIZES = (0.229, 0.4945, 0.5, 0.7562, 6.263)
 CASSAVA = "cassava_leaf_disease/64px_fold0"
@@ -131,6 +131,8 @@ def test_tiles_that_disagree_leave_no_seam(tmp_path):
     [(_, output)] = scd.predict(lambda x: x[..., 0] + levels[:, None, None], name, **arguments)
     assert np.ptp(output) > 0.99 and np.abs(np.diff(output, axis=1)).max() < 0.15
     [(_, scores)] = scd.predict(lambda x: np.stack([levels, 1 - levels], 1), name, **arguments)
+    [(_, certain)] = scd.predict(lambda x: x[..., 0] + 1, name, **arguments)
+    assert (certain == 1).all()
     assert scores.sum() == pytest.approx(1) and 0.4 < scores[0] < 0.6
 
 
@@ -232,3 +234,25 @@ def test_a_prepared_test_split_that_differs_from_the_download_is_refused(downloa
 def test_a_wrong_call_or_output_is_refused_with_its_remedy(prepare, model, arguments, message):
     with pytest.raises(scd.UsageError, match=message):
         next(scd.predict(model, CASSAVA, data_dir=prepare(CASSAVA), **arguments))
+
+
+def test_folds_are_gathered_scored_and_submitted_as_the_docs_show(prepare, dummy_data, tmp_path):
+    base = "hubmap_organs/original_tile64"
+    place = {"data_dir": prepare(base)}
+
+    def everything(images):
+        return np.ones(images.shape[:3], np.float32)
+
+    pairs = (p for k in range(5) for p in scd.predict(everything, f"{base}_fold{k}", **place))
+    examples = stored("hubmap_organs/original", prepare("hubmap_organs/original")).values()
+    shares = np.array([example["mask"].mean() for example in examples if example["fold"] >= 0])
+    assert scd.score(base, pairs, **place).score == pytest.approx(
+        np.mean(2 * shares / (1 + shares))
+    )
+
+    place = {"source": dummy_data, "data_dir": tmp_path / "nothing"}
+    scd.write_submission(base, scd.predict(everything, base, **place), tmp_path / "s.csv", **place)
+    tests = read_csv(dummy_data / "hubmap-organ-segmentation/test.csv")
+    assert {row["id"]: row["rle"] for row in read_csv(tmp_path / "s.csv")} == {
+        row["id"]: f"1 {int(row['img_height']) * int(row['img_width'])}" for row in tests
+    }
