@@ -34,7 +34,9 @@ def build_toy(data_dir, features, train, test=3, **attributes):
             for number, example in enumerate(examples):
                 yield f"{prefix}{number}.png", {"image": noise(seed + number), **example}
 
-    builder = type(f"Toy{next(_NUMBERS)}", (Toy,), {"__module__": __name__, **attributes})
+    # Unregistered, or every later `scd list` would show it.
+    attributes["__module__"] = __name__
+    builder = type(Toy)(f"Toy{next(_NUMBERS)}", (Toy,), attributes, skip_registration=True)
     builder(data_dir=data_dir).download_and_prepare()
     return f"{builder.name}/original"
 

@@ -16,6 +16,8 @@ from sartorius_cassava_datasets.formats.table_values import is_missing
 from sartorius_cassava_datasets.geometry.resizing import resize_mask
 
 _EXHAUSTED = object()
+# Blending tiles or averaging models leaves probabilities such as 1.0000001.
+_ROUNDING = 1e-3
 
 
 def as_numbers(values: Any) -> np.ndarray:
@@ -39,7 +41,7 @@ def as_plane(values: Any) -> np.ndarray:
 
 
 def check_probabilities(values: np.ndarray) -> None:
-    if values.min() < 0 or values.max() > 1:
+    if values.min() < -_ROUNDING or values.max() > 1 + _ROUNDING:
         raise ValueError(
             f"its values run from {values.min():g} to {values.max():g}, so they are not "
             "probabilities; logits need a sigmoid or a softmax first"

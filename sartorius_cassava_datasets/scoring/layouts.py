@@ -101,7 +101,7 @@ def _class_layout(
     def numbers(guess: Guess) -> list[Any]:
         scores = scorer.scores(Guess(guess.decided) if soft is False else guess)
         check_probabilities(scores)
-        return list(scores)
+        return list(scores.clip(0, 1))
 
     if order := _class_order(classes, columns):
         return Layout(columns, lambda guess: [list(map(numbers(guess).__getitem__, order))])

@@ -11,7 +11,10 @@ def test_help_names_every_command(run_scd):
     run = run_scd("--help")
     assert run.code == 0
     listed = [line.split()[0] for line in run.stdout.split("Commands:")[1].strip().splitlines()]
-    assert " ".join(listed) == "demo build list show report verify score inspect import export"
+    assert " ".join(listed) == (
+        "demo create build list show report verify score diff croissant compare "
+        "inspect import export"
+    )
 
 
 def test_build_list_and_verify_agree(run_scd, dummy_data, tmp_path):

@@ -171,3 +171,9 @@ def test_only_one_output_is_held_at_a_time(toy):
     assert (
         data.score((key, output(m)) for key, m in zip(data.ids, data.truth, strict=True)).score == 1
     )
+
+
+def test_probabilities_may_be_off_by_rounding(toy):
+    for kind, metric, best in (("mask", None, 1), ("labels", "log_loss", 0)):
+        blended = toy(kind).truth * 1.0000002 - 1e-7
+        assert toy(kind).score(blended, metric=metric).score == pytest.approx(best, abs=1e-5)

@@ -128,7 +128,7 @@ class LabelScorer(ClassScorer):
 
     def _probabilities(self, truth: Guess, guess: Guess) -> tuple[int, np.ndarray]:
         check_probabilities(scores := self.scores(guess))
-        if not scores.any():
+        if not (scores := scores.clip(0, 1)).any():
             raise ValueError("its probabilities are all 0")
         return truth.decided, scores / scores.sum()
 
@@ -197,7 +197,7 @@ class LabelsScorer(ClassScorer):
             )
         check_probabilities(array)
         # A copy, since a generator may fill one buffer again and again.
-        scores = array.astype(array.dtype if array.dtype.kind == "f" else np.uint8)
+        scores = array.clip(0, 1).astype(array.dtype if array.dtype.kind == "f" else np.uint8)
         return Guess((scores > thresholds).view(np.uint8), scores)
 
     def parse(self, text: str, size: Size) -> Any:
