@@ -218,11 +218,6 @@ class Kind(abc.ABC):
 
     # Scoring and submitting
 
-    @property
-    def truth_features(self) -> tuple[str, ...]:
-        """What a record says of the truth, beside its `original_size` and `class_name`."""
-        return (self.feature,)
-
     @abc.abstractmethod
     def scorer(self) -> Scorer:
         """How its predictions are read, scored and written."""

@@ -75,10 +75,6 @@ class Label(Kind):
     def caption(self, value: Any) -> str:
         return self.titles[value] if value >= 0 else "Class unknown"
 
-    @property
-    def truth_features(self) -> tuple[str, ...]:
-        return ()  # The table of examples has the class, which saves reading every record.
-
     def scorer(self) -> LabelScorer:
         return LabelScorer(Classes(self.names, self.titles))
 
