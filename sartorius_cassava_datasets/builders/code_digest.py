@@ -5,20 +5,31 @@ from __future__ import annotations
 import ast
 import contextlib
 import dis
+import functools
 import hashlib
 import inspect
+import os
+import re
 import sys
 import textwrap
 import types
+import weakref
 from collections.abc import Iterator
 from typing import Any
+
+import numpy as np
 
 _OURS = ("sartorius_cassava_datasets", "tensorflow_datasets")
 # These describe the data and do not change it. What `_info` declares is compared on its own.
 _HARMLESS = (
     "_info", "name", "VERSION", "RELEASE_NOTES", "SUPPORTED_VERSIONS", "RESOLUTIONS", "TITLE",
-    "CREDIT", "CLASS_TITLES", "MANUAL_DOWNLOAD_INSTRUCTIONS",
+    "CREDIT", "CLASS_TITLES", "MANUAL_DOWNLOAD_INSTRUCTIONS", "AUGMENTATION", "OBJECT_NAME",
+    "SUBMISSION_COLUMNS", "CLASSES_NUMBERED", "BUILDER_CONFIGS", "builder_configs",
 )  # fmt: skip
+_WRAPPERS: Any = (types.FunctionType, staticmethod, classmethod, type(functools.cache(len)))
+_FIRST_SEEN: weakref.WeakKeyDictionary[type, dict[int, tuple[Any, str]]] = (
+    weakref.WeakKeyDictionary()
+)
 
 
 def code_digests(builder_class: type) -> dict[str, str]:
@@ -27,13 +38,13 @@ def code_digests(builder_class: type) -> dict[str, str]:
     Bytecode is what really runs, and a notebook's has no file; but each Python has its own. So
     the source is digested too, for data that another Python prepared.
     """
-    functions: list[types.FunctionType] = []
-    constants: list[str] = []
+    found = _Parts(builder_class)
+    functions, constants = found.functions, found.constants
     for owner in builder_class.__mro__:
         if owner.__module__.partition(".")[0] not in (*_OURS, "builtins", "abc"):
             for name, value in vars(owner).items():
                 if name not in _HARMLESS and (name == "__init__" or not name.startswith("__")):
-                    _collect(name, value, owner.__module__, functions, constants)
+                    found.collect(name, value, owner.__module__)
     ways = {sys.implementation.cache_tag: [list(_bytecode(f.__code__)) for f in functions]}
     with contextlib.suppress(OSError, SyntaxError):  # Typed at a prompt, it has no source.
         ways["source"] = [[_source(function)] for function in functions]
@@ -43,37 +54,64 @@ def code_digests(builder_class: type) -> dict[str, str]:
     }
 
 
-def _collect(
-    name: str, value: Any, module: str, functions: list[types.FunctionType], constants: list[str]
-) -> None:
-    value = inspect.unwrap(getattr(value, "fget", value)) if _is_method(value) else value
-    if not isinstance(value, types.FunctionType):
-        if (text := _literal(value)) is not None:
-            constants.append(f"{name}={text}")
-    elif value.__module__ == module and value not in functions:
-        functions.append(value)
-        used = {key: value.__globals__.get(key) for key in _global_names(value.__code__)}
-        used |= inspect.getclosurevars(value).nonlocals
-        used["defaults"] = value.__defaults__
-        for key, other in used.items():
-            if other is not None:
-                _collect(key, other, module, functions, constants)
+class _Parts:
+    """The functions and constants that a class uses."""
+
+    def __init__(self, builder_class: type) -> None:
+        self.functions: list[types.FunctionType] = []
+        self.constants: list[str] = []
+        self._first_seen = _FIRST_SEEN.setdefault(builder_class, {})
+
+    def collect(self, name: str, value: Any, module: str) -> None:
+        value = _unwrapped(value)
+        if not isinstance(value, types.FunctionType):
+            # A list or dict that generators fill counts as it was before they ran.
+            if id(value) not in self._first_seen and (text := _literal(value)) is not None:
+                self._first_seen[id(value)] = value, _without_folder(text, module)
+            if id(value) in self._first_seen:
+                self.constants.append(f"{name}={self._first_seen[id(value)][1]}")
+        elif value.__module__ == module and value not in self.functions:
+            self.functions.append(value)
+            read, written = (
+                set(_names(value.__code__, op)) for op in ("LOAD_GLOBAL", "STORE_GLOBAL")
+            )
+            used = {key: value.__globals__.get(key) for key in read - written}
+            used |= inspect.getclosurevars(value).nonlocals
+            used |= {"defaults": value.__defaults__, **(value.__kwdefaults__ or {})}
+            for key, other in used.items():
+                if other is not None:
+                    self.collect(key, other, module)
 
 
-def _is_method(value: Any) -> bool:
-    return isinstance(value, types.FunctionType | staticmethod | classmethod | property)
+def _unwrapped(value: Any) -> Any:
+    if isinstance(value, property):
+        return _unwrapped(value.fget)
+    if isinstance(value, functools.cached_property):
+        return _unwrapped(value.func)
+    return inspect.unwrap(value) if isinstance(value, _WRAPPERS) else value
 
 
-def _global_names(code: types.CodeType) -> Iterator[str]:
-    yield from (step.argval for step in dis.get_instructions(code) if step.opname == "LOAD_GLOBAL")
+def _without_folder(text: str, module: str) -> str:
+    """Paths made from `__file__` change when a script is moved, and its data does not."""
+    folder = os.path.dirname(getattr(sys.modules.get(module), "__file__", None) or "")
+    return text.replace(ascii(folder)[1:-1], "") if len(folder) > 1 else text
+
+
+def _names(code: types.CodeType, opname: str) -> Iterator[str]:
+    yield from (step.argval for step in dis.get_instructions(code) if step.opname == opname)
     for constant in code.co_consts:
         if isinstance(constant, types.CodeType):
-            yield from _global_names(constant)
+            yield from _names(constant, opname)
 
 
 def _literal(value: Any) -> str | None:
     """Plain data as text that is the same in every process; None for anything else."""
-    if isinstance(value, str | bytes | int | float | None):
+    if isinstance(value, np.ndarray | np.generic):
+        # Large arrays are the data itself, and too slow to digest at every load.
+        return _literal(value.tolist() if value.size <= 10_000 else value.shape)
+    if isinstance(value, re.Pattern):
+        return _literal((value.pattern, value.flags))
+    if isinstance(value, str | bytes | int | float | range | None):
         return ascii(value)
     if not isinstance(value, list | tuple | set | frozenset | dict):
         return None

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import functools
 import hashlib
@@ -15,6 +16,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+from sartorius_cassava_datasets.errors import UsageError
 from sartorius_cassava_datasets.formats.paths import is_local
 from sartorius_cassava_datasets.sources.files import FolderSource, Source
 
@@ -114,6 +116,7 @@ class Spool:
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._folder = functools.cache(FolderSource)
+        self._stamps: dict[str, tuple[int, int]] = {}
 
     @functools.cached_property
     def _file(self) -> Any:
@@ -125,9 +128,15 @@ class Spool:
             return value
         if isinstance(value, str | os.PathLike):
             path = os.fspath(value)
-            folder, name = os.path.split(os.path.abspath(path) if is_local(path) else path)
+            if is_local(path):
+                self._refuse_rewritten(path := os.path.abspath(path))
+            folder, name = os.path.split(path)
             return File(self._folder(folder), name)
-        if isinstance(value, Image.Image):
+        if isinstance(value, Image.Image) and value.mode in ("L", "LA", "P", "RGBA"):
+            # As a file, it keeps its palette and is converted to the declared channels.
+            value.save(file := io.BytesIO(), "PNG", compress_level=1)
+            value = file.getvalue()
+        elif isinstance(value, Image.Image):
             value = np.asarray(value)
         if isinstance(value, np.ndarray):
             np.save(buffer := io.BytesIO(), value, allow_pickle=False)
@@ -140,6 +149,17 @@ class Spool:
                 "or an array"
             )
         return self._add(bytes(value), description, is_array=False)
+
+    def _refuse_rewritten(self, path: str) -> None:
+        """Files are read later, so every example would get a scratch file's last content."""
+        with contextlib.suppress(OSError):  # A missing file is reported when it is read.
+            status = os.stat(path)
+            stamp = status.st_size, status.st_mtime_ns
+            if self._stamps.setdefault(path, stamp) != stamp:
+                raise UsageError(
+                    f"_generate_examples yields {path} again after rewriting it. Files are read "
+                    "once the generators have finished, so yield its bytes instead."
+                )
 
     def _add(self, data: bytes, description: str, *, is_array: bool) -> Blob:
         with self._lock:

@@ -61,6 +61,8 @@ def list_examples(
                     raise ValueError(f"an earlier example of {split} has the same key")
                 _normalise(example, schema, spool)
                 examples[key_of(example)] = example
+            except UsageError:
+                raise
             except ValueError as error:
                 problem = f"the example {quoted(image_id)} is invalid: {error}"
                 fault = Fault(problems.place, problem, "Correct its source.", None, image_id)
@@ -131,11 +133,21 @@ def _unknown(feature: Any) -> Any:
     return {"f": -1.0, "i": -1, "b": False, "u": None}.get(np.dtype(feature.np_dtype).kind, "")
 
 
+def _snapshot(value: Any) -> Any:
+    """TFDS encodes an example at once, so a generator may go on to refill its lists and arrays."""
+    if isinstance(value, np.ndarray):
+        return value.copy()
+    if isinstance(value, dict):
+        return {key: _snapshot(part) for key, part in value.items()}
+    return list(map(_snapshot, value)) if isinstance(value, list) else value
+
+
 def _normalise(example: Example, schema: Schema, spool: Spool) -> None:
     for name in ("image", *schema.masks):
         if name == "image" or example.get(name) is not None:
             description = f"the {name} of {example[SPLIT]} example {quoted(example['image_id'])}"
             example[name] = spool.handle(example[name], description)
+    example.update(_snapshot(example))
     example[HAS_TRUTH] = schema.target is None or schema.target.has_truth(example)
     for kind in schema.kinds:
         if not isinstance(example.get(kind.feature), Deferred):
