@@ -29,7 +29,7 @@ def test_build_list_and_verify_agree(run_scd, dummy_data, tmp_path):
     assert built[0]["examples"] == {"fold0": 10, "fold1": 10, "fold2": 10, "test": 3}
     assert run_scd(*build).stdout.count("Already prepared") == 3
     listed = json.loads(run_scd("list", "--json", *where).stdout)
-    assert {dataset["name"] for dataset in listed["datasets"]} == set(NAMES)
+    assert {dataset["name"] for dataset in listed["datasets"]} == {*NAMES, "livecell"}
     assert [entry["path"] for entry in listed["prepared"]] == [entry["path"] for entry in built]
     verified = run_scd("verify", names[0], *where)
     assert (verified.code, verified.stderr) == (0, "")
