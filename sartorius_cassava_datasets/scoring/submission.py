@@ -30,7 +30,7 @@ def write_submission(
     predictions: Predictions,
     path: PathLike,
     *,
-    split: str = "test",
+    split: str | None = "test",
     data_dir: PathLike | None = None,
     source: PathLike | None = None,
     sample: PathLike | None = None,
@@ -46,7 +46,8 @@ def write_submission(
         name: A dataset and its config, such as "hubmap_organs/512px_fold0".
         predictions: As for `score`. A generator keeps only one output in memory.
         path: The CSV file to write.
-        split: The images to cover. "validation" gives a file for `score`.
+        split: The images to cover. "validation" gives a file for `score`. So does None, which
+            covers all folds if the config names none.
         data_dir: Where the dataset was prepared.
         source: A download, whose test images are covered. Nothing needs to be prepared.
         sample: A sample submission. By default that of `source`, or the one seen by the build.
@@ -60,14 +61,16 @@ def write_submission(
         if split != "test":
             raise UsageError(f"source gives test images only, and not the split {split!r}.")
         found = unbuilt.open_test_images(name, source, data_dir)
-        task, shown = Task(found.schema, split, found.rows, threshold), found.sample_submission
+        task, shown = Task(found.schema, "test", found.rows, threshold), found.sample_submission
     else:
         prepared = open_prepared(name, data_dir)
         if split == "test":
             unbuilt.check_test_is_current(prepared)
             left_out = prepared.manifest.summary["test_left_out"]
         task = Task.of(prepared, split, threshold)
-        shown = prepared.manifest.summary.get("sample_submission")
+        # Only the test split goes to Kaggle, so others may hold probabilities whatever it wants.
+        follows = split == "test" or not probabilities
+        shown = prepared.manifest.summary.get("sample_submission") if follows else None
     shown = shown if sample is None else read_sample(existing_table(sample), str(sample))
     layout = choose_layout(task, shown, probabilities)
     places: Sequence[Place] = [(image.image_id, image, None) for image in task.images]

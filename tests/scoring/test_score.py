@@ -5,7 +5,7 @@ import pytest
 from sklearn.metrics import accuracy_score, recall_score
 
 from sartorius_cassava_datasets.errors import DataError, UsageError
-from sartorius_cassava_datasets.scoring import score
+from sartorius_cassava_datasets.scoring import score, write_submission
 from tests.scoring import reference
 from tests.scoring.reference import write_rows
 
@@ -37,6 +37,22 @@ def labels(dummy_data):
 def ids_of(data_dir, name, split):
     rows = reference.read_rows(f"{data_dir}/{name}/1.0.0/examples.csv")
     return [row["image_id"] for row in rows if row["split"] == split]
+
+
+def test_one_file_can_be_written_for_all_folds(labels, data_dir, tmp_path):
+    write_submission(CASSAVA, labels, tmp_path / "oof.csv", split=None, data_dir=data_dir)
+    rows = reference.read_rows(tmp_path / "oof.csv")
+    assert {row["image_id"]: int(row["label"]) for row in rows} == labels
+
+
+def test_only_the_test_split_is_refused_probabilities_by_the_sample(labels, data_dir, tmp_path):
+    path, options = tmp_path / "oof.csv", {"probabilities": True, "data_dir": data_dir}
+    soft = {key: 0.1 + 0.5 * np.eye(5)[label] for key, label in labels.items()}
+    write_submission(CASSAVA, soft, path, split=None, **options)
+    found = score(CASSAVA, path, metric="log_loss", data_dir=data_dir)
+    assert found.score == pytest.approx(-np.log(0.6))
+    with pytest.raises(DataError, match="do not fit"):
+        write_submission(CASSAVA, {}, path, **options)
 
 
 def test_out_of_fold_accuracy_and_its_parts_agree_with_sklearn(scored, labels, data_dir):
