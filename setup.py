@@ -43,6 +43,7 @@ setup(
         "s3": ["s3fs>=2025.3"],
         "tfds-cli": ["apache-beam>=2.65", "mlcroissant"],
         "bench": ["datasets", "webdataset", "torch", "psutil"],
+        "examples": ["jax>=0.7", "timm>=1.0", "papermill", "ipykernel"],
         "dev": [
             "pytest>=8",
             "pytest-xdist>=3.6",

@@ -11,7 +11,7 @@ import tensorflow_datasets as tfds
 
 import sartorius_cassava_datasets as scd
 
-PATHS = ("data_dir", "out")  # Of no use to someone who repeats a run.
+PATHS = ("source", "data_dir", "out")  # Of no use to someone who repeats a run.
 
 
 def run(main: Callable[[], None]) -> None:
@@ -21,47 +21,52 @@ def run(main: Callable[[], None]) -> None:
         sys.exit(f"error: {error}")
 
 
-def make_parser(description: str | None, name: str) -> argparse.ArgumentParser:
+def make_parser(description: str | None, name: str | None = None) -> argparse.ArgumentParser:
+    """`name` is the default config, for a script that works on one fold."""
     parser = argparse.ArgumentParser(
         description=description, formatter_class=argparse.ArgumentDefaultsHelpFormatter
     )
-    parser.add_argument("name", nargs="?", default=name, help="a config with a fold")
-    parser.add_argument("--data-dir", help="where it was prepared, if not in TFDS's default")
+    if name:
+        parser.add_argument("name", nargs="?", default=name, help="a config with a fold")
+        parser.add_argument("--source", help="the download, if the config is not built yet")
+    parser.add_argument("--data-dir", help="where datasets are prepared, if not in TFDS's default")
     parser.add_argument("--out", type=Path, default=Path("runs/latest"), help="for the results")
     parser.add_argument("--seed", type=int, default=0, help="of weights, order and augmentation")
     return parser
 
 
-def parse(parser: argparse.ArgumentParser) -> argparse.Namespace:
+def parse_and_build(parser: argparse.ArgumentParser) -> argparse.Namespace:
     options = parser.parse_args()
     if "_fold" not in options.name:
         parser.error(f"name a config with a fold, such as {parser.get_default('name')}")
+    if options.source:
+        scd.build(options.name, source=options.source, data_dir=options.data_dir)
     return options
+
+
+def report(options: argparse.Namespace, score: Any, **details: Any) -> None:
+    """Prints the score, and writes it to result.json with what is needed to repeat it."""
+    print(f"{score}\n\nResults are in {options.out}")
+    settings = {key: value for key, value in vars(options).items() if key not in PATHS}
+    result = json.dumps({**settings, **details, **score.to_dict()}, indent=2)
+    (options.out / "result.json").write_text(result + "\n", encoding="utf-8")
 
 
 def score_and_submit(
     options: argparse.Namespace,
-    predict: Callable[[str], Iterable[tuple[int, Any]]],
+    predict: Callable[[str], Iterable[tuple[int | str, Any]]],
     **details: Any,
 ) -> None:
     """Writes validation.csv, result.json and, if there are test images, submission.csv.
 
-    `predict(split)` yields each image's index and the prediction for it.
+    `predict(split)` yields each image's `image_id` or `index`, and the prediction for it.
     """
-    name, out, data_dir = options.name, options.out, options.data_dir
-    validation = out / "validation.csv"
+    name, data_dir = options.name, options.data_dir
+    validation, submission = options.out / "validation.csv", options.out / "submission.csv"
+    submission.unlink(missing_ok=True)  # It would be an earlier run's.
     scd.write_submission(
         name, predict("validation"), validation, split="validation", data_dir=data_dir
     )
-    score = scd.score(name, validation, data_dir=data_dir)
-    print(score)
-
-    settings = {key: value for key, value in vars(options).items() if key not in PATHS}
-    result = {**settings, **details, **score.to_dict()}
-    (out / "result.json").write_text(json.dumps(result, indent=2) + "\n", encoding="utf-8")
-
-    submission = out / "submission.csv"
-    submission.unlink(missing_ok=True)  # It would be an earlier run's.
+    report(options, scd.score(name, validation, data_dir=data_dir), **details)
     if "test" in tfds.builder(name, data_dir=data_dir).info.splits:
         scd.write_submission(name, predict("test"), submission, data_dir=data_dir)
-    print(f"\nResults are in {out}")

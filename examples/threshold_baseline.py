@@ -22,7 +22,7 @@ def find_cells(image: np.ndarray, threshold: int) -> np.ndarray:
 
 
 def main() -> None:
-    options = common.parse(common.make_parser(__doc__, "sartorius_cells/original_fold0"))
+    options = common.parse_and_build(common.make_parser(__doc__, "sartorius_cells/original_fold0"))
 
     def examples(split: str) -> Iterator[dict]:
         return iter(scd.data_source(options.name, split=split, data_dir=options.data_dir))

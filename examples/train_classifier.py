@@ -2,7 +2,6 @@
 
 import common
 import keras
-import numpy as np
 import training
 
 import sartorius_cassava_datasets as scd
@@ -20,16 +19,10 @@ def main() -> None:
     parser = common.make_parser(__doc__, "cassava_leaf_disease/256px_fold0")
     training.add_options(parser, steps=2000, batch_size=32)
     parser.add_argument("--image-size", type=int, default=224, help="side of the model's input")
-    options = common.parse(parser)
+    options = common.parse_and_build(parser)
     # Smaller crops often miss the sick leaf.
     preprocess = scd.Preprocess(options.image_size, scaling="centered", min_crop_area=0.4)
-    training.train_and_score(
-        options,
-        lambda: make_classifier(options.width),
-        preprocess,
-        target=lambda batch: batch["label"],
-        to_prediction=np.argmax,
-    )
+    training.train_and_score(options, lambda: make_classifier(options.width), preprocess)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,7 @@
-"""Trains a small U-Net on a Sartorius or HuBMAP fold, scores the fold and writes a submission."""
+"""Trains a small U-Net on a Sartorius or HuBMAP fold, scores the fold and writes a submission.
+
+For HuBMAP, name tiles at one physical scale, such as hubmap_organs/1.6um_tile256_fold0.
+"""
 
 import common
 import keras
@@ -28,9 +31,9 @@ def make_unet(width: int, channels: int, classes: int) -> keras.Model:
     return keras.Model(image, keras.layers.Conv2D(classes, 1, activation="softmax")(features))
 
 
-def inside_and_rim(batch: dict[str, tf.Tensor]) -> tf.Tensor:
+def inside_and_rim(instance_map: tf.Tensor) -> tf.Tensor:
     """A cell's rim is a class of its own, so that cells which touch can be told apart."""
-    ids = tf.cast(batch["instance_map"], tf.float32)
+    ids = tf.cast(instance_map, tf.float32)
     highest, lowest = tf.nn.max_pool2d(ids, 3, 1, "SAME"), -tf.nn.max_pool2d(-ids, 3, 1, "SAME")
     return tf.where(ids == 0, BACKGROUND, tf.where(highest == lowest, INSIDE, RIM))
 
@@ -46,24 +49,32 @@ def split_into_cells(probabilities: np.ndarray) -> np.ndarray:
 def main() -> None:
     parser = common.make_parser(__doc__, "sartorius_cells/original_fold0")
     training.add_options(parser, steps=2000, batch_size=8)
-    parser.add_argument("--crop-size", type=int, default=96, help="side of the training crops")
-    options = common.parse(parser)
-    cells = options.name.startswith("sartorius")
-    preprocess = scd.Preprocess(
-        scaling="centered", crop_size=options.crop_size, targets="instance_map" if cells else "mask"
-    )
-    whole = scd.eval_dataset(
+    parser.add_argument("--crop-size", type=int, help="of training crops; None: 96, or whole tiles")
+    options = common.parse_and_build(parser)
+    if options.crop_size is None and "_tile" not in options.name:
+        options.crop_size = 96
+
+    shared = {"scaling": "centered", "crop_size": options.crop_size, "weights_for": "pixels"}
+    if options.name.startswith("sartorius"):
+        preprocess = scd.Preprocess(targets="instance_map", **shared)
+        classes, target, to_prediction = 3, inside_and_rim, split_into_cells
+    else:
+        # Most tiles hold no mask, and the test slides are stained in another way.
+        preprocess = scd.Preprocess(targets="mask", foreground=0.7, stain_jitter=0.05, **shared)
+        classes, target, to_prediction = 2, training.unchanged, lambda output: output[..., 1]
+
+    inputs = scd.eval_dataset(
         options.name, batch_size=1, data_dir=options.data_dir, preprocess=preprocess
     )
-    _, height, width, channels = whole.element_spec["image"].shape
-    if any(side % 2**POOLINGS for side in (height, width, options.crop_size)):
-        parser.error(f"the sides of images and crops must be multiples of {2**POOLINGS}")
+    _, height, width, channels = inputs.element_spec["image"].shape
+    if any(side % 2**POOLINGS for side in (height, width, options.crop_size or height)):
+        parser.error(f"the sides of images, tiles and crops must be multiples of {2**POOLINGS}")
     training.train_and_score(
         options,
-        lambda: make_unet(options.width, channels, classes=3 if cells else 2),
+        lambda: make_unet(options.width, channels, classes),
         preprocess,
-        target=inside_and_rim if cells else lambda batch: tf.cast(batch["mask"], tf.int32),
-        to_prediction=split_into_cells if cells else lambda probabilities: probabilities[..., 1],
+        target,
+        to_prediction,
     )
 
 

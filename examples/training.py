@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import functools
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -18,6 +19,8 @@ def add_options(parser: argparse.ArgumentParser, *, steps: int, batch_size: int)
     parser.add_argument("--batch-size", type=int, default=batch_size, help="over all devices")
     parser.add_argument("--width", type=int, default=16, help="filters of the first layer")
     parser.add_argument("--learning-rate", type=float, default=0.005, help="at its peak")
+    turns = ("none", "flips", "dihedral")
+    parser.add_argument("--tta", choices=turns, default="none", help="orientations to average")
 
 
 def all_devices() -> tuple[Any, list[str]]:
@@ -40,24 +43,30 @@ def convolve(features: Any, filters: int, stride: int = 1) -> Any:
     return keras.layers.ReLU()(keras.layers.BatchNormalization(momentum=0.9)(features))
 
 
+def unchanged(value: Any) -> Any:
+    return value
+
+
 def train_and_score(
     options: argparse.Namespace,
     make_model: Callable[[], keras.Model],
     preprocess: scd.Preprocess,
-    target: Callable[[dict[str, tf.Tensor]], tf.Tensor],
-    to_prediction: Callable[[np.ndarray], Any],
+    target: Callable[[tf.Tensor], tf.Tensor] = unchanged,
+    to_prediction: Callable[[np.ndarray], Any] = unchanged,
 ) -> None:
     """Fits a model whose last axis holds class probabilities, then scores the fold.
 
-    `target(batch)` gives the class numbers to learn. `to_prediction(output)` turns one image's
-    probabilities into what `scd.write_submission` takes.
+    `target` turns a batch's targets into the class numbers to learn. `to_prediction` turns one
+    image's probabilities, at its original size, into what `scd.write_submission` takes.
     """
     feed = {
         "batch_size": options.batch_size,
         "data_dir": options.data_dir,
         "preprocess": preprocess,
     }
-    train = scd.train_dataset(options.name, seed=options.seed, **feed)
+    train = scd.train_dataset(options.name, seed=options.seed, as_supervised=True, **feed)
+    # Batches of tiles have weights too, which keep padding out of the loss.
+    train = train.map(lambda images, truth, *weights: (images, target(truth), *weights))
 
     scope, devices = all_devices()
     if options.batch_size % len(devices):
@@ -67,14 +76,12 @@ def train_and_score(
         model = make_model()
         rate = keras.optimizers.schedules.CosineDecay(options.learning_rate, options.steps)
         model.compile(keras.optimizers.Adam(rate), "sparse_categorical_crossentropy")
-    pairs = train.map(lambda batch: (batch["image"], target(batch)))
-    model.fit(pairs, steps_per_epoch=options.steps, shuffle=False)
+    model.fit(train, steps_per_epoch=options.steps, shuffle=False)
 
-    def predict(split: str) -> Iterator[tuple[int, Any]]:
-        for batch in scd.eval_dataset(options.name, split=split, **feed).as_numpy_iterator():
-            outputs = model.predict(batch["image"], batch_size=options.batch_size, verbose=0)
-            valid = batch["valid"]  # The last batch is padded.
-            yield from zip(batch["index"][valid], map(to_prediction, outputs[valid]), strict=True)
+    def predict(split: str) -> Iterator[tuple[str, Any]]:
+        run = functools.partial(model.predict, batch_size=options.batch_size, verbose=0)
+        for image_id, output in scd.predict(run, options.name, split, tta=options.tta, **feed):
+            yield image_id, to_prediction(output)
 
     backend = f"keras {keras.__version__} on {keras.backend.backend()}"
     score_and_submit(options, predict, backend=backend, devices=devices)
