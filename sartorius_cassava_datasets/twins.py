@@ -23,22 +23,24 @@ _IMAGES_A_TASK = 64
 _found: dict[str, list[Match]] = {}
 
 
-def find_copies(datasets: Sequence[Prepared]) -> list[Match]:
+def find_copies(datasets: Sequence[Prepared], *, save: bool = True) -> list[Match]:
     """The matching pairs among all their images, which are numbered one dataset after another.
 
-    It reads the stored pixels, so it needs no source and works on folders of any release. The
-    result is kept beside the first dataset, where that may be written to.
+    It reads the stored pixels, so it needs no source and works on folders of any release. With
+    `save`, the result is kept beside the first dataset, where that may be written to.
     """
     prints = [prepared.manifest.fingerprint for prepared in datasets]
     key = hashlib.sha256(" ".join([_METHOD, *prints]).encode()).hexdigest()[:24]
+    cache, searched = datasets[0].path.parents[1] / ".twins" / f"{key}.json", False
     if key not in _found:
-        cache = datasets[0].path.parents[1] / ".twins" / f"{key}.json"
         try:
             _found[key] = [Match(*values) for values in json.loads(cache.read_bytes())]
         except (OSError, ValueError, TypeError):
             fingerprints = [value for prepared in datasets for value in _fingerprints(prepared)]
-            _found[key] = find_matches(fingerprints, same_field=False, wide=True)
-            with contextlib.suppress(OSError):
+            _found[key], searched = find_matches(fingerprints, same_field=False, wide=True), True
+    if save:
+        with contextlib.suppress(OSError):
+            if searched or not cache.exists():
                 write_file(
                     cache, json.dumps([list(vars(m).values()) for m in _found[key]]).encode()
                 )
@@ -58,11 +60,15 @@ def same_files(datasets: Sequence[Prepared]) -> Iterator[tuple[int, int]]:
     return ((first.setdefault(digest, number), number) for number, digest in enumerate(digests))
 
 
-def warn_if_too_small(prepared: Prepared) -> None:
+def is_too_small(prepared: Prepared) -> bool:
     shrunk = (
         row for row in prepared.examples if prepared.stored_size(row) < (row.height, row.width)
     )
-    if any(min(prepared.stored_size(row)) < LEAST_SIDE for row in shrunk):
+    return any(min(prepared.stored_size(row)) < LEAST_SIDE for row in shrunk)
+
+
+def warn_if_too_small(prepared: Prepared) -> None:
+    if is_too_small(prepared):
         warn(
             f"{prepared.full_name} stores images under {LEAST_SIDE} pixels a side, at which the "
             "search for twins misses some. A larger resolution is guarded better."

@@ -12,14 +12,14 @@ from sartorius_cassava_datasets.errors import UsageError
 from sartorius_cassava_datasets.formats.paths import PathLike, is_local, to_path, write_file
 
 
-def output_path(out: PathLike, extensions: Sequence[str]) -> epath.Path:
+def output_path(out: PathLike, extensions: Sequence[str], flag: str = "--out") -> epath.Path:
     """Checks a file name before the work. The extension also keeps a slip from overwriting data."""
     path = to_path(out)
     if path.is_dir() or path.suffix.lower() not in extensions:
-        raise UsageError(f"--out must name a {' or '.join(extensions)} file, not {str(out)!r}.")
+        raise UsageError(f"{flag} must name a {' or '.join(extensions)} file, not {str(out)!r}.")
     parents = path.parents if is_local(path) else ()
     if file := next((parent for parent in parents if parent.is_file()), None):
-        raise UsageError(f"--out cannot lie in {str(file)!r}, which is a file and not a folder.")
+        raise UsageError(f"{flag} cannot lie in {str(file)!r}, which is a file and not a folder.")
     return path
 
 

@@ -1,23 +1,73 @@
-"""The audit of a prepared dataset and its folds."""
+"""The audit of a prepared dataset, its folds, and predictions for it."""
 
 from __future__ import annotations
 
-from pathlib import Path
+import os
 
+from sartorius_cassava_datasets.errors import UsageError, warn
+from sartorius_cassava_datasets.formats.paths import PathLike, to_path
+from sartorius_cassava_datasets.kinds.scorers.base import Function
 from sartorius_cassava_datasets.pictures.files import output_path, write_file
 from sartorius_cassava_datasets.reports.findings import find
 from sartorius_cassava_datasets.reports.page import render
 from sartorius_cassava_datasets.reports.relations import Json
+from sartorius_cassava_datasets.reports.review import review
+from sartorius_cassava_datasets.reports.review_sections import NO_PROBABILITIES
 from sartorius_cassava_datasets.reports.summary import as_text
+from sartorius_cassava_datasets.scoring.predictions import Columns, Predictions
+from sartorius_cassava_datasets.scoring.task import Task, Threshold
 from sartorius_cassava_datasets.store.prepared import Prepared
 
 __all__ = ["as_text", "report"]
 
 
-def report(prepared: Prepared, out: str | Path | None = None) -> Json:
-    """Returns the findings, and writes them to `out` as an HTML page if it is given."""
+def report(
+    prepared: Prepared,
+    out: PathLike | None = None,
+    *,
+    predictions: Predictions = None,
+    split: str | None = None,
+    metric: str | Function | None = None,
+    threshold: Threshold = 0.5,
+    columns: Columns = None,
+    doubtful_labels: PathLike | None = None,
+    wide_search: bool = True,
+) -> Json:
+    """Returns the findings, and writes them to `out` as an HTML page if it is given.
+
+    Args:
+        prepared: The dataset.
+        out: An HTML file.
+        predictions: In any form that `scd.score` takes. So are the next four.
+        split: The images that the predictions cover.
+        metric: A name or a function.
+        threshold: Probabilities count above it.
+        columns: Those of a table that hold the predictions.
+        doubtful_labels: A CSV file for the labels most likely wrong.
+        wide_search: Whether to look for turned and cropped copies, if the build did not. That
+            decodes every image.
+    """
     path = None if out is None else output_path(out, (".html", ".htm"))
-    findings = find(prepared)
+    table = None
+    if doubtful_labels is not None:
+        table = output_path(doubtful_labels, (".csv",), "--doubtful-labels")
+        is_file = isinstance(predictions, str | os.PathLike)
+        if is_file and os.path.realpath(to_path(predictions)) == os.path.realpath(table):
+            raise UsageError("--doubtful-labels would overwrite the predictions. Name a new file.")
+    reviewed = None
+    if predictions is not None:
+        reviewed = review(Task.of(prepared, split, threshold), predictions, metric, columns)
+    elif any(o is not None for o in (split, metric, columns, table)) or repr(threshold) != "0.5":
+        raise UsageError(
+            "--split, --metric, --threshold, --columns and --doubtful-labels need --predictions."
+        )
+    findings = find(prepared, wide_search) | (
+        {"predictions": reviewed.findings} if reviewed else {}
+    )
     if path:
-        write_file(path, render(prepared, findings))
+        write_file(path, render(prepared, findings, reviewed))
+    if table and reviewed:
+        write_file(table, reviewed.doubtful_table())
+        if reviewed.judge.lacks_probabilities:
+            warn(NO_PROBABILITIES)
     return findings

@@ -19,21 +19,20 @@ from sartorius_cassava_datasets.store.prepared import Prepared
 from sartorius_cassava_datasets.wording import counted
 
 IMAGES_PER_SET = 24
-_SAMPLE_SIDE, _THUMBNAIL_SIDE = 352, 168
+_SAMPLE_SIDE, _VERDICT_SIDE, _THUMBNAIL_SIDE = 352, 256, 168
 _LEAST_CROP = 28
 
 
-def _figure(picture: Image.Image, image: Json, detail: str = "", quality: int = 70) -> Markup:
+def _img(picture: Image.Image, alt: str, quality: int) -> Markup:
     data = base64.b64encode(encode_jpeg(np.asarray(picture), quality)).decode()
+    source = f"data:image/jpeg;base64,{data}"
+    return tag("img", src=source, width=picture.width, height=picture.height, alt=alt)
+
+
+def _figure(picture: Image.Image, image: Json, detail: str = "", quality: int = 70) -> Markup:
     return tag(
         "figure",
-        tag(
-            "img",
-            src=f"data:image/jpeg;base64,{data}",
-            width=picture.width,
-            height=picture.height,
-            alt=image["image_id"],
-        ),
+        _img(picture, image["image_id"], quality),
         tag(
             "figcaption",
             tag("b", image["image_id"]),
@@ -48,6 +47,31 @@ def sample_figure(prepared: Prepared, image: Json) -> Markup:
     if sample.labels is None:
         return _figure(sample.picture, image, quality=80)
     return _figure(overlay(sample.picture, sample.labels), image, quality=88)
+
+
+def verdict_card(
+    prepared: Prepared, image: Json, truth: np.ndarray | None, guess: np.ndarray | None, mark: str
+) -> Markup:
+    """An image with its truth beside the prediction: two overlays, or else two captions."""
+    name = image["image_id"]
+    captions = [
+        tag("figcaption", key.capitalize(), tag("b", image[key])) for key in ("truth", "predicted")
+    ]
+    if truth is None or guess is None:
+        picture = _img(read_picture(prepared, image["index"], _VERDICT_SIDE), name, 75)
+        content = [tag("figure", picture, tag("div", *captions, class_="beside"))]
+        details = [image["split"]]
+    else:
+        plain = read_picture(prepared, image["index"], _SAMPLE_SIDE)
+        pictures = (_img(overlay(plain, ids), name, 80) for ids in (truth, guess))
+        content = [tag("div", *map(_pair, pictures, captions), class_="beside")]
+        details = facts(image)
+    line = note(" · ".join([*details, f"error {image['error']:.3g}"]), mark)
+    return tag("div", tag("h3", name), line, *content, class_="card")
+
+
+def _pair(picture: Markup, caption: Markup) -> Markup:
+    return tag("figure", picture, caption)
 
 
 def set_card(prepared: Prepared, found: Json, badges: Iterable[Markup]) -> Markup:

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from tqdm import tqdm
 
+from sartorius_cassava_datasets import twins
 from sartorius_cassava_datasets.errors import UsageError
 from sartorius_cassava_datasets.kinds.auditing import Audit, Measure
 from sartorius_cassava_datasets.kinds.labels import Labels
@@ -19,10 +20,12 @@ from sartorius_cassava_datasets.reports.relations import (
     Json,
     describe_image,
     find_relations,
+    find_wide_matches,
     other_targets,
 )
 from sartorius_cassava_datasets.store.configs import fold_of
 from sartorius_cassava_datasets.store.prepared import Prepared
+from sartorius_cassava_datasets.writing.definition import Search, declared_parts
 
 _BINS = 24
 
@@ -41,12 +44,13 @@ def audit_of(prepared: Prepared) -> Audit | None:
     return kind.audit if kind else None
 
 
-def find(prepared: Prepared) -> Json:
-    """Audits every fold, also through a fold view. No image is decoded."""
+def find(prepared: Prepared, wide_search: bool = True) -> Json:
+    """Audits every fold, also through a fold view. Only the wide search decodes images."""
     schema, audit, manifest = schema_of(prepared), audit_of(prepared), prepared.manifest
     sizes = collections.Counter((row.height, row.width) for row in prepared.examples)
     fold = prepared.config.fold if prepared.config else None
     annotations, (labels, measures) = _check_annotations(prepared, audit), _by_fold(prepared)
+    searches = wide_search and not _was_searched_widely(prepared)
     return {
         "dataset": prepared.full_name,
         "title": schema.traits.title,
@@ -63,12 +67,21 @@ def find(prepared: Prepared) -> Json:
             for (height, width), count in sizes.most_common()
         ],
         **find_relations(prepared, schema.traits.group or "table entry"),
+        "wide_matches": find_wide_matches(prepared) if searches else None,
+        "too_small_to_search": searches and twins.is_too_small(prepared),
         **annotations,
         "measures": annotations["measures"] | measures,
         "labels": labels,
         "skipped": list(manifest.skipped),
         "excluded": list(manifest.excluded),
     }
+
+
+def _was_searched_widely(prepared: Prepared) -> bool:
+    """Folders of the first release record no search, and had the narrow one."""
+    searches = (Search(wide=True, same_field=same_field) for same_field in (False, True))
+    digests = [declared_parts(schema_of(prepared), search)["SEARCH"] for search in searches]
+    return prepared.manifest.definition.get("declared", {}).get("SEARCH") in digests
 
 
 def _count_classes(prepared: Prepared, names: Sequence[str]) -> Json:

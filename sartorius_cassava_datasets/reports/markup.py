@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from markupsafe import Markup, escape
 
+LIST_KILOBYTES = 150
+IN_JSON = "`scd report --json` lists everything."
 _VOID = {"img", "meta"}
 
 
@@ -43,6 +45,27 @@ def table_row(cells: Iterable[object]) -> Markup:
 def table(header: Sequence[str], rows: Iterable[Markup], kind: str = "text") -> Markup:
     head = tag("thead", tag("tr", *(tag("th", name) for name in header)))
     return tag("div", tag("table", head, tag("tbody", *rows), class_=kind), class_="scroll")
+
+
+def section(name: str, title: object, *content: object) -> Markup:
+    return tag("section", tag("h2", title), *content, id=name)
+
+
+def listing(
+    header: Sequence[str],
+    items: Sequence,
+    cells: Callable[..., Iterable[object]],
+    kind: str = "text",
+) -> Markup:
+    rows = within(LIST_KILOBYTES, (table_row(cells(item)) for item in items))
+    rest = len(items) - len(rows)
+    return join(
+        table(header, rows, kind), note(f"Not listed: {rest:,} more. {IN_JSON}") if rest else ""
+    )
+
+
+def folded(summary: str, content: Markup) -> Markup:
+    return tag("details", tag("summary", summary), content)
 
 
 def within(kilobytes: int, pieces: Iterable[Markup]) -> list[Markup]:

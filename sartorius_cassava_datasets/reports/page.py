@@ -4,26 +4,37 @@ from __future__ import annotations
 
 import collections
 import importlib.resources
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 from markupsafe import Markup
 
 from sartorius_cassava_datasets.pictures.examples import choose_examples, scale_note
-from sartorius_cassava_datasets.reports import charts, figures
+from sartorius_cassava_datasets.reports import charts, figures, review_sections
 from sartorius_cassava_datasets.reports.findings import audit_of, schema_of
 from sartorius_cassava_datasets.reports.markup import (
+    IN_JSON,
+    LIST_KILOBYTES,
     badge,
     encode,
+    folded,
     join,
+    listing,
     note,
     number,
+    section,
     table,
     table_row,
     tag,
     within,
 )
 from sartorius_cassava_datasets.reports.relations import Json, describe_image, facts
-from sartorius_cassava_datasets.reports.summary import Headline, headlines, overview
+from sartorius_cassava_datasets.reports.review import Review
+from sartorius_cassava_datasets.reports.summary import (
+    Headline,
+    headlines,
+    overview,
+    prediction_headlines,
+)
 from sartorius_cassava_datasets.store.configs import fold_of
 from sartorius_cassava_datasets.store.prepared import Prepared
 from sartorius_cassava_datasets.wording import counted
@@ -33,18 +44,18 @@ PICTURE_KILOBYTES = {
     "conflicting_labels": 700,
     "test_matches": 700,
     "separated_groups": 500,
+    "wide_matches": 700,
     "groups": 4500,
     "suspects": 900,
 }
-LIST_KILOBYTES = 150
-"""For each of up to ten lists. With the pictures, that keeps any page under 10 MB."""
+PAGE_KILOBYTES = 9_700
+"""For all sections. The others cannot fill it, and the groups get no more than they leave."""
 
 _SAMPLES_PER_CLASS = 3
 _PICTURES_PER_CHECK = 12
 _SIZES_SHOWN = 12
 _CLASSES_UNFOLDED = 20
 _MOST_SAMPLES = 60
-_IN_JSON = "`scd report --json` lists everything."
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
 _ADVICE = {
     "conflicting_labels": "These images look the same but have different targets. "
@@ -53,6 +64,9 @@ _ADVICE = {
     "so a score on them says little about new images.",
     "separated_groups": "The folds that you gave put related images on both sides of a split, "
     "which inflates validation scores. Build without --folds to keep them together.",
+    "wide_matches": "The build's search did not join these, which may be turned or cropped "
+    "copies. The folds stay as they are, so a set that spans folds inflates validation scores; "
+    "to drop an image, build with --exclude.",
     "groups": "Related images, which the default folds keep together. "
     "Groups with matching pixels come first.",
     "suspects": "All of these are kept in the data. Where an image has several annotations, "
@@ -62,18 +76,26 @@ _ADVICE = {
 }
 
 
-def render(prepared: Prepared, findings: Json) -> bytes:
+def render(prepared: Prepared, findings: Json, review: Review | None = None) -> bytes:
     lines = headlines(findings)
     sections = [
-        _section(
+        *(review_sections.sections(prepared, review) if review else ()),
+        section(
             "classes",
             "Classes by fold" if findings["classes"] or findings["labels"] else "Folds",
             _classes(findings),
         ),
-        _section("sizes", "Sizes", _sizes(findings)),
-        _section("samples", "Samples", _samples(prepared, findings)),
-        *(_finding(prepared, findings, line) for line in lines),
+        section("sizes", "Sizes", _sizes(findings)),
+        section("samples", "Samples", _samples(prepared, findings)),
     ]
+    others = {
+        line.key: _finding(prepared, findings, line, PICTURE_KILOBYTES.get(line.key, 0))
+        for line in lines
+        if line.key != "groups"
+    }
+    left = PAGE_KILOBYTES - LIST_KILOBYTES - len(encode(join(*sections, *others.values()))) // 1000
+    room = min(left, PICTURE_KILOBYTES["groups"])
+    sections += [others.get(line.key) or _finding(prepared, findings, line, room) for line in lines]
     prints = (
         "Data ",
         tag("code", findings["fingerprint"]),
@@ -85,7 +107,7 @@ def render(prepared: Prepared, findings: Json) -> bytes:
         tag("h1", findings["title"]),
         tag("p", tag("code", findings["dataset"]), " · ", overview(findings)),
         note(*prints),
-        tag("nav", *map(_tile, lines)),
+        tag("nav", *map(_tile, [*prediction_headlines(findings), *lines])),
     )
     style = importlib.resources.files(__package__).joinpath("page.css").read_text("utf-8")
     head = tag(
@@ -101,40 +123,29 @@ def render(prepared: Prepared, findings: Json) -> bytes:
     return encode(f"<!doctype html>\n{tag('html', head, body, lang='en')}\n")
 
 
-def _section(name: str, title: object, *content: object) -> Markup:
-    return tag("section", tag("h2", title), *content, id=name)
-
-
 def _tile(line: Headline) -> Markup:
-    return tag("a", tag("b", number(line.count)), line.title, href=f"#{line.key}", class_=line.tone)
+    return tag("a", tag("b", line.figure), line.title, href=f"#{line.key}", class_=line.tone)
 
 
-def _finding(prepared: Prepared, findings: Json, line: Headline) -> Markup:
+def _finding(prepared: Prepared, findings: Json, line: Headline, kilobytes: int) -> Markup:
     title = join(line.title, badge(number(line.count), line.tone))
     if line.key == "suspects":
-        content = _suspects(prepared, findings)
+        content = _suspects(prepared, findings, kilobytes)
     elif not line.count:
-        return tag("section", tag("h2", title), note(line.when_none), id=line.key, class_="none")
+        return tag(
+            "section",
+            tag("h2", title),
+            note(line.when_none, line.remark),
+            id=line.key,
+            class_="none",
+        )
     elif line.key == "skipped":
-        content = _listing(["File", "Row", "Image", "Problem"], findings["skipped"], _fault_cells)
+        content = listing(["File", "Row", "Image", "Problem"], findings["skipped"], _fault_cells)
     elif line.key == "excluded":
-        content = _listing(["Image"], findings["excluded"], lambda image_id: [image_id])
+        content = listing(["Image"], findings["excluded"], lambda image_id: [image_id])
     else:
-        content = _image_sets(prepared, findings, line.key)
-    return _section(line.key, title, note(_ADVICE[line.key]), content)
-
-
-def _listing(
-    header: Sequence[str],
-    items: Sequence,
-    cells: Callable[..., Iterable[object]],
-    kind: str = "text",
-) -> Markup:
-    rows = within(LIST_KILOBYTES, (table_row(cells(item)) for item in items))
-    rest = len(items) - len(rows)
-    return join(
-        table(header, rows, kind), note(f"Not listed: {rest:,} more. {_IN_JSON}") if rest else ""
-    )
+        content = _image_sets(prepared, findings, line.key, kilobytes)
+    return section(line.key, title, note(_ADVICE[line.key], line.remark), content)
 
 
 def _fault_cells(fault: Json) -> list[str]:
@@ -151,9 +162,9 @@ def _classes(findings: Json) -> Markup:
         if len(rows) > _CLASSES_UNFOLDED:
             rows.sort(key=lambda row: row[-1])
         if rows:
-            listing = _listing([noun, *folds, "All folds"], rows, iter, "numbers")
+            listed = listing([noun, *folds, "All folds"], rows, iter, "numbers")
             summary = f"Images by {noun.lower()}, {len(rows):,} in all, the rarest first"
-            parts.append(_folded(summary, listing) if len(rows) > _CLASSES_UNFOLDED else listing)
+            parts.append(folded(summary, listed) if len(rows) > _CLASSES_UNFOLDED else listed)
         if lacking := sum(not all(found.values()) for found in counts.values()):
             parts.append(note(f"Absent from at least one fold: {lacking:,} of {len(rows):,}."))
     return join(*parts)
@@ -186,8 +197,10 @@ def _samples(prepared: Prepared, findings: Json) -> Markup:
     )
 
 
-def _image_sets(prepared: Prepared, findings: Json, key: str) -> Markup:
-    sets = sorted(findings[key], key=lambda found: (not found["matches"], -len(found["images"])))
+def _image_sets(prepared: Prepared, findings: Json, key: str, kilobytes: int) -> Markup:
+    sets = sorted(
+        findings[key], key=lambda s: (not s.get("spans_folds"), not s["matches"], -len(s["images"]))
+    )
     conflicting = {i["index"] for found in findings["conflicting_labels"] for i in found["images"]}
     separated = {found["group"] for found in findings["separated_groups"]}
 
@@ -196,6 +209,8 @@ def _image_sets(prepared: Prepared, findings: Json, key: str) -> Markup:
             yield badge("conflicting labels", "bad")
         if found.get("group") in separated:
             yield badge("separated", "bad")
+        if found.get("spans_folds"):
+            yield badge("spans folds", "bad")
 
     def cells(found: Json) -> list[object]:
         names = [
@@ -203,24 +218,19 @@ def _image_sets(prepared: Prepared, findings: Json, key: str) -> Markup:
             for image in found["images"][: figures.IMAGES_PER_SET]
         ]
         more = ", ..." if len(names) < len(found["images"]) else ""
-        return [len(found["images"]), ", ".join(found["reasons"]), ", ".join(names) + more]
+        reasons = found["reasons"] + ["spans folds"] * found.get("spans_folds", False)
+        return [len(found["images"]), ", ".join(reasons), ", ".join(names) + more]
 
-    cards = within(
-        PICTURE_KILOBYTES[key], (figures.set_card(prepared, s, warnings(s)) for s in sets)
-    )
+    cards = within(kilobytes, (figures.set_card(prepared, s, warnings(s)) for s in sets))
     pictured = tag("div", *cards, class_="sets")
     if not (rest := sets[len(cards) :]):
         return pictured
-    limit = note(f"Pictured: {len(cards):,} of {len(sets):,}, to keep the page small. {_IN_JSON}")
-    listing = _listing(["Images", "Why", "Which"], rest, cells)
-    return join(limit, _folded(f"The {len(rest):,} not pictured", listing), pictured)
+    limit = note(f"Pictured: {len(cards):,} of {len(sets):,}, to keep the page small. {IN_JSON}")
+    listed = listing(["Images", "Why", "Which"], rest, cells)
+    return join(limit, folded(f"The {len(rest):,} not pictured", listed), pictured)
 
 
-def _folded(summary: str, content: Markup) -> Markup:
-    return tag("details", tag("summary", summary), content)
-
-
-def _suspects(prepared: Prepared, findings: Json) -> Markup:
+def _suspects(prepared: Prepared, findings: Json, kilobytes: int) -> Markup:
     checks, suspects, audit = findings["checks"], findings["suspects"], audit_of(prepared)
     rows = [table_row([kind, check["found"], check["rule"]]) for kind, check in checks.items()]
     rules = table(["Check", "Found", "Rule"], rows)
@@ -231,7 +241,7 @@ def _suspects(prepared: Prepared, findings: Json) -> Markup:
         found = [suspect for suspect in suspects if suspect["kind"] == kind]
         chosen = sorted(found, key=lambda suspect: -suspect["severity"])[:_PICTURES_PER_CHECK]
         shown = within(
-            PICTURE_KILOBYTES["suspects"] // len(kinds),
+            kilobytes // len(kinds),
             (figures.suspect_figure(prepared, audit, suspect) for suspect in chosen),
         )
         title = tag(
@@ -248,7 +258,7 @@ def _suspects_by_image(suspects: Sequence[Json], kinds: Sequence[str]) -> Markup
     for suspect in suspects:
         counts[suspect["image_id"]][suspect["kind"]] += 1
     worst_first = sorted(counts, key=lambda image_id: -counts[image_id].total())
-    listing = _listing(
+    listed = listing(
         ["Image", *kinds], worst_first, lambda i: [i, *(counts[i][kind] or "" for kind in kinds)]
     )
-    return _folded(f"By image, worst first ({counted(len(counts), 'image')})", listing)
+    return folded(f"By image, worst first ({counted(len(counts), 'image')})", listed)

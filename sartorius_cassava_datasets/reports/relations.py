@@ -6,6 +6,7 @@ import collections
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from sartorius_cassava_datasets import twins
 from sartorius_cassava_datasets.folds.similarity import join_groups
 from sartorius_cassava_datasets.kinds.base import Kind
 from sartorius_cassava_datasets.kinds.label import Label
@@ -68,6 +69,22 @@ def find_relations(prepared: Prepared, group_key: str) -> Json:
             if len({labelled[image["index"]] for image in found["images"]}) > 1
         ],
     }
+
+
+def find_wide_matches(prepared: Prepared) -> list[Json]:
+    """The sets of copies, each with a labelled image, that the build did not already join."""
+    rows, firsts = prepared.examples, dict[int, int]()
+    known = [(firsts.setdefault(r.group, r.index), r.index) for r in rows if r.group >= 0]
+    known += [(match["first"], match["second"]) for match in prepared.manifest.matches]
+    joined = join_groups(len(rows), known)
+    matches = [vars(match) for match in twins.find_copies([prepared], save=False)]
+    copies = join_groups(len(rows), ((match["first"], match["second"]) for match in matches))
+    return [
+        {**found, "spans_folds": _differ(found["images"], "split")}
+        for found in _sets(prepared, copies, matches)
+        if len({joined[image["index"]] for image in found["images"]}) > 1
+        and any(fold_of(image["split"]) >= 0 for image in found["images"])
+    ]
 
 
 def _differ(images: Iterable[Json], *keys: str) -> bool:

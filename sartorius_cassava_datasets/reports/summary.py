@@ -13,10 +13,15 @@ from sartorius_cassava_datasets.wording import counted
 class Headline:
     key: str
     title: str
-    count: int
+    count: float
     tone: str
     """How much it matters: "good", "bad", "warn" or "plain"."""
-    when_none: str
+    when_none: str = ""
+    remark: str = ""
+
+    @property
+    def figure(self) -> str:
+        return f"{self.count:,}" if isinstance(self.count, int) else f"{self.count:.4f}"
 
 
 def overview(findings: Json) -> str:
@@ -58,9 +63,35 @@ def headlines(findings: Json) -> list[Headline]:
         headline("skipped", "Faults skipped", "warn", "Nothing was skipped."),
         headline("excluded", "Images excluded", "plain", "Nothing was excluded."),
     ]
+    if findings["wide_matches"] is not None:
+        lines.insert(3, _wide_matches(findings))
     return [line for line in lines if line.key != "suspects" or findings["checks"]]
 
 
+def _wide_matches(findings: Json) -> Headline:
+    sets = findings["wide_matches"]
+    spanning = sum(found["spans_folds"] for found in sets)
+    return Headline(
+        "wide_matches",
+        "Further matches by the wide search" + f", {spanning:,} across folds" * bool(sets),
+        len(sets),
+        "bad" if spanning else "warn" if sets else "good",
+        "It finds no copy that the build's search missed.",
+        " This config's images are so small that it misses some." * findings["too_small_to_search"],
+    )
+
+
+def prediction_headlines(findings: Json) -> list[Headline]:
+    if not (found := findings.get("predictions")):
+        return []
+    count = len(found["doubtful_labels"])
+    return [
+        Headline("scores", f"{found['metric']}, {found['split']}", found["score"], "plain"),
+        Headline("doubtful_labels", "Labels most likely wrong", count, "warn" if count else "good"),
+    ]
+
+
 def as_text(findings: Json) -> str:
-    lines = [f"{line.count:>8,}  {line.title.lower()}" for line in headlines(findings)]
+    found = [*prediction_headlines(findings), *headlines(findings)]
+    lines = [f"{line.figure:>8}  {line.title.lower()}" for line in found]
     return "\n".join([f"{findings['dataset']}: {overview(findings)}", *lines])

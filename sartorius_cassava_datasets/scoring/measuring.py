@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import math
 import warnings
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,9 @@ from sartorius_cassava_datasets.kinds.scorers.base import Metric
 from sartorius_cassava_datasets.scoring.predictions import Columns, Predictions, map_answers
 from sartorius_cassava_datasets.scoring.task import Task
 from sartorius_cassava_datasets.store.manifest import ExampleRow
+
+Watch = Callable[[ExampleRow, Any, Any], None]
+"""Is shown each image with its truth and its prediction."""
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -51,14 +55,22 @@ class Measured:
                 return math.nan
 
 
-def measure(task: Task, metric: Metric, predictions: Predictions, columns: Columns) -> Measured:
+def measure(
+    task: Task,
+    metric: Metric,
+    predictions: Predictions,
+    columns: Columns,
+    watch: Watch | None = None,
+) -> Measured:
     if task.prepared is None or not all(map(task.prepared.has_truth, task.images)):
         raise UsageError(
             f"The split {task.split!r} has images without truth. Score a fold instead."
         )
 
     def measure_image(image: ExampleRow, answer: Any) -> tuple[Any, ...]:
-        found = metric.measure(task.truth(image), answer)
+        found = metric.measure(truth := task.truth(image), answer)
+        if watch:
+            watch(image, truth, answer)
         return found if metric.combine else (float(found),)
 
     results, reading = map_answers(measure_image, predictions, task, columns)

@@ -12,7 +12,7 @@ import numpy as np
 
 from sartorius_cassava_datasets.formats.paths import PathLike
 from sartorius_cassava_datasets.kinds.scorers.base import Function
-from sartorius_cassava_datasets.scoring.measuring import Measured, measure
+from sartorius_cassava_datasets.scoring.measuring import Measured, Watch, measure
 from sartorius_cassava_datasets.scoring.predictions import Columns, Predictions
 from sartorius_cassava_datasets.scoring.readings import describe
 from sartorius_cassava_datasets.scoring.task import Task, Threshold
@@ -97,9 +97,20 @@ def score(
         DataError: An id is missing, unknown or repeated, a prediction is malformed or overlaps
             another, or a table can be read in two ways.
     """
-    prepared = open_prepared(name, data_dir)
-    task = Task.of(prepared, split, threshold)
-    measured = measure(task, task.scorer.metric(metric), predictions, columns)
+    task = Task.of(open_prepared(name, data_dir), split, threshold)
+    return score_task(task, predictions, metric, columns)
+
+
+def score_task(
+    task: Task,
+    predictions: Predictions,
+    metric: str | Function | None,
+    columns: Columns,
+    watch: Watch | None = None,
+) -> Score:
+    measured = measure(task, task.scorer.metric(metric), predictions, columns, watch)
+    prepared = task.prepared
+    assert prepared is not None  # Without one, `measure` has refused.
     images, is_mean = task.images, measured.metric.combine is None
     # Within one true class, a metric that compares the classes means nothing.
     by_class = is_mean or task.schema.label is not task.schema.target

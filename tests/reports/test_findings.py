@@ -55,7 +55,8 @@ def test_the_command_prints_the_findings_of_the_page(planted_leaves, run_scd, tm
 
 def test_findings_about_labels_need_no_record(planted_leaves, monkeypatch):
     monkeypatch.delattr(Prepared, "record")
-    assert reports.report(planted_leaves.prepared) == planted_leaves.findings
+    findings = reports.report(planted_leaves.prepared, wide_search=False)
+    assert findings == planted_leaves.findings | {"wide_matches": None}
 
 
 def test_each_kind_of_suspect_cell_is_found(planted_cells):

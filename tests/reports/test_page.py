@@ -1,61 +1,23 @@
 import dataclasses
-import html
-import json
-import os
 import re
-import shutil
-import subprocess
 
 import numpy as np
 import pytest
 
-from sartorius_cassava_datasets import reports
-from sartorius_cassava_datasets.reports import page
+from sartorius_cassava_datasets import reports, twins
+from sartorius_cassava_datasets.folds.similarity import Match
+from sartorius_cassava_datasets.reports import page, review_sections
+from sartorius_cassava_datasets.store.configs import Config
 from sartorius_cassava_datasets.store.manifest import ExampleRow
 from sartorius_cassava_datasets.store.prepared import Prepared
+from tests.reports.browser import observe
 from tests.reports.planted import MARKUP_ID, MARKUP_LABEL
-
-# The report runs no script, so a page around it looks inside and writes down what it sees.
-OBSERVER = """<!doctype html><meta charset="utf-8"><pre id="seen"></pre>%s<script>
-onload = () => seen.textContent = JSON.stringify([...document.querySelectorAll("iframe")].map(f => {
-  const page = f.contentDocument, all = selector => [...page.querySelectorAll(selector)];
-  return {
-    overflow: page.documentElement.scrollWidth - page.documentElement.clientWidth,
-    pictures: all("img").map(image => image.naturalWidth),
-    bars: all("svg rect").filter(bar => bar.getBoundingClientRect().height > 0).length,
-    addresses: all("[src], [href]").map(e => e.getAttribute("src") ?? e.getAttribute("href")),
-    active: all("script, link, iframe, [onload], [onerror]").length,
-    text: Object.fromEntries(all("section").map(section => [section.id, section.innerText])),
-    pair: all("#conflicting_labels img").map(image => [image.alt, image.offsetTop]),
-  };
-}));
-</script>"""
 
 
 @pytest.fixture(scope="module")
 def seen(planted_leaves, planted_cells, tmp_path_factory):
     """What Chromium makes of the two pages on a laptop's screen, then on a phone's."""
-    names = ("chromium", "chromium-browser", "google-chrome")
-    browser = next(filter(None, map(shutil.which, names)), None)
-    if browser is None:
-        pytest.skip("there is no Chromium on PATH to open the report in")
-    folder = tmp_path_factory.mktemp("browser")
-    frames = [
-        f'<iframe src="{planted.page.as_uri()}" width="{width}" height="800"></iframe>'
-        for width in (1280, 390)
-        for planted in (planted_leaves, planted_cells)
-    ]
-    (folder / "observer.html").write_text(OBSERVER % "".join(frames), "utf-8")
-    flags = [
-        "--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-sync",
-        "--disable-background-networking", "--disable-component-update",
-        "--allow-file-access-from-files", f"--user-data-dir={folder / 'profile'}", "--dump-dom",
-    ]  # fmt: skip
-    if hasattr(os, "geteuid") and os.geteuid() == 0:
-        flags.append("--no-sandbox")
-    command = [browser, *flags, (folder / "observer.html").as_uri()]
-    dom = subprocess.run(command, capture_output=True, timeout=120, check=True).stdout.decode()
-    return json.loads(html.unescape(re.search('<pre id="seen">(.*?)</pre>', dom, re.DOTALL)[1]))
+    return observe([planted_leaves.page, planted_cells.page], tmp_path_factory.mktemp("browser"))
 
 
 def test_every_picture_shows_and_nothing_is_fetched_or_run(seen):
@@ -84,7 +46,9 @@ def test_cells_get_histograms_and_a_picture_of_each_kind_of_suspect(seen):
 
 
 def test_the_budgets_leave_room_for_the_rest_of_the_page():
-    assert sum(page.PICTURE_KILOBYTES.values()) + 8 * page.LIST_KILOBYTES <= 9_500
+    pictures = sum(size for key, size in page.PICTURE_KILOBYTES.items() if key != "groups")
+    lists = 16 * page.LIST_KILOBYTES
+    assert pictures + review_sections.WORST_KILOBYTES + lists <= 9_500 < page.PAGE_KILOBYTES < 9_900
 
 
 def test_thousands_of_groups_at_full_cassava_size_stay_under_10_mb(
@@ -113,14 +77,22 @@ def test_thousands_of_groups_at_full_cassava_size_stay_under_10_mb(
     monkeypatch.setattr(
         Prepared, "read", lambda *call: reads.append(call) or {"image": noise, "label": 0}
     )
-    large = dataclasses.replace(small, manifest=manifest, examples=rows)
+    large = dataclasses.replace(
+        small, manifest=manifest, examples=rows, config=Config.parse("96px")
+    )
+    copies = [Match(4 * i, 4 * i + 3, "near-duplicate", 0.9) for i in range(pairs // 2)]
+    monkeypatch.setattr(twins, "find_copies", lambda *_, **__: copies)
+    wrong = {row.index: "cgm" for row in rows[:labelled]}
 
-    findings = reports.report(large, tmp_path / "large.html")
+    findings = reports.report(large, tmp_path / "large.html", predictions=wrong)
 
     text = (tmp_path / "large.html").read_text("utf-8")
     assert (tmp_path / "large.html").stat().st_size < 10_000_000
     for key in ("groups", "conflicting_labels", "separated_groups", "test_matches"):
         assert len(findings[key]) == pairs
     assert len(re.findall(r"Pictured: [1-9][0-9]* of 10,698", text)) == 4
-    assert text.count("Not listed: ") == 6
-    assert len(reads) < text.count("<img") + 12
+    assert len(findings["wide_matches"]) == pairs // 2
+    assert len(findings["predictions"]["doubtful_labels"]) == labelled
+    assert text.count("Not listed: ") == 8
+    # Each of the five sections of sets makes one card that does not fit.
+    assert len(reads) < text.count("<img") + 14
