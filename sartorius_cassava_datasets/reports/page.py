@@ -205,7 +205,7 @@ def _image_sets(prepared: Prepared, findings: Json, key: str, kilobytes: int) ->
     separated = {found["group"] for found in findings["separated_groups"]}
 
     def warnings(found: Json) -> Iterator[Markup]:
-        if any(image["index"] in conflicting for image in found["images"]):
+        if found.get("conflicting") or any(i["index"] in conflicting for i in found["images"]):
             yield badge("conflicting labels", "bad")
         if found.get("group") in separated:
             yield badge("separated", "bad")

@@ -80,7 +80,11 @@ def find_wide_matches(prepared: Prepared) -> list[Json]:
     matches = [vars(match) for match in twins.find_copies([prepared], save=False)]
     copies = join_groups(len(rows), ((match["first"], match["second"]) for match in matches))
     return [
-        {**found, "spans_folds": _differ(found["images"], "split")}
+        {
+            **found,
+            "spans_folds": _differ(found["images"], "split"),
+            "conflicting": _differ(found["images"], "class", "targets"),
+        }
         for found in _sets(prepared, copies, matches)
         if len({joined[image["index"]] for image in found["images"]}) > 1
         and any(fold_of(image["split"]) >= 0 for image in found["images"])

@@ -26,6 +26,7 @@ def turned(dummy_data, tmp_path_factory):
     for number, name, fold in ((0, "far.jpg", 2), (1, "near.jpg", 1), (3, "same.jpg", 0)):
         rows.append({**rows[number], "image_id": name})
         folds[name] = fold
+    rows[-2]["label"] = (int(rows[1]["label"]) + 1) % 5
     write_csv(folder / "folds.csv", [{"id": key, "fold": fold} for key, fold in folds.items()])
     return audit(f"{CASSAVA}/original", source, rows, folds=folder / "folds.csv")
 
@@ -37,11 +38,13 @@ def test_only_new_sets_are_shown_and_those_across_folds_are_marked(turned, tmp_p
         frozenset({names[1], "near.jpg"}): False,
         frozenset({names[2], "t.jpg"}): False,
     }
+    conflicting = [{i["image_id"] for i in s["images"]} for s in sets if s["conflicting"]]
+    assert conflicting == [{names[1], "near.jpg"}]
     assert "3  further matches by the wide search, 1 across" in reports.as_text(turned.findings)
     for view in observe([turned.page], tmp_path):
         text = view["text"]["wide_matches"]
         assert text.index("spans folds\n") < text.index("far.jpg") < text.index("near.jpg")
-        assert view["overflow"] == 0
+        assert view["overflow"] == 0 and "conflicting labels" in text
 
 
 def test_the_report_writes_nothing_beside_the_dataset(turned, run_scd, monkeypatch):
