@@ -21,7 +21,8 @@ class Fault:
 
     def __str__(self) -> str:
         place = self.file if self.row is None else f"{self.file}, row {self.row}"
-        return f"{place}: {self.problem}. {self.remedy}"
+        stop = "" if self.problem.endswith(".") else "."  # A library's message has its own.
+        return f"{place}: {self.problem}{stop} {self.remedy}"
 
 
 class DataError(Exception):
