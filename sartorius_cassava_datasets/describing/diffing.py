@@ -60,6 +60,8 @@ class _Side:
         self.digests = {key: record["/".join(key)][0] for key in self.rows}
 
     def truth(self, row: ExampleRow, *, spatial: bool) -> list[Any]:
+        if not self.prepared.has_truth(row):  # Its blank value is NaN, which equals nothing.
+            return []
         return [self._plain(kind, row) for kind in self.kinds if spatial == kind.SPATIAL]
 
     def _plain(self, kind: Kind, row: ExampleRow) -> Any:
