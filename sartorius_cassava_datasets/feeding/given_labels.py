@@ -57,6 +57,8 @@ def read_labels(labels: Any, kind: Kind, ids: Iterable[str]) -> GivenLabels:
     if faults:
         count = counted(len(faults), "fault")
         raise DataError(f"The labels cannot be used: {count}.", faults[:_MOST_FAULTS])
+    if not table.rows:
+        warn(f"{file} has no rows, so no label is changed.")
     if absent and not by_id:
         raise DataError(f"No row of {file} names an image of the data, as in {absent[0]}.")
     if absent:
@@ -73,7 +75,15 @@ def _as_bytes(labels: Any) -> tuple[bytes, str]:
     if not hasattr(labels, "to_csv"):
         raise UsageError(f"labels must be a path or a DataFrame, not {type(labels).__name__}.")
     named_index = any(name is not None for name in labels.index.names)
-    return labels.to_csv(index=named_index).encode(), "the DataFrame"
+    cells = labels.apply(lambda column: column.map(_cell) if column.dtype == object else column)
+    return cells.to_csv(index=named_index).encode(), "the DataFrame"
+
+
+def _cell(value: Any) -> Any:
+    """Several labels may be a tuple, as `to_frame` gives them. An underscore matches a space."""
+    if isinstance(value, tuple | list):
+        return " ".join("_".join(str(name).split()) for name in value)
+    return value
 
 
 def _reading(

@@ -11,7 +11,7 @@ import numpy as np
 from sartorius_cassava_datasets.builders.loading import open_dataset
 from sartorius_cassava_datasets.errors import UsageError
 from sartorius_cassava_datasets.feeding.fitting import fit_masks
-from sartorius_cassava_datasets.feeding.mixture import PERIOD, Mixture, make_mixture
+from sartorius_cassava_datasets.feeding.mixture import PERIOD, Mixture, Part, make_mixture
 from sartorius_cassava_datasets.formats.paths import PathLike
 from sartorius_cassava_datasets.kinds.base import Example, Kind
 from sartorius_cassava_datasets.store.data_source import DataSource
@@ -46,6 +46,8 @@ class MixedSource(Sequence[Any]):
     def __init__(self, mixture: Mixture, kinds: Sequence[Kind]) -> None:
         self._mixture, (main, *extras) = mixture, mixture.parts
         targets = [target for kind in kinds for target in kind.default_targets]
+        if all(map(_objects_have_classes, mixture.parts)):
+            targets.append("instances")  # Items hold the objects' classes, so these must agree.
         self._fits = [None, *(fit_masks(part, main.schema, kinds, targets) for part in extras)]
         self._mask = main.schema.spatial.feature if main.schema.spatial else ""
         for part in extras:
@@ -105,11 +107,18 @@ class MixedSource(Sequence[Any]):
             example |= {"index": np.int32(mixture.index(part, index)), "fold": np.int32(-1)}
             if fit.channels is not None:
                 example[self._mask] = ((example[self._mask] != 0) @ fit.channels).astype(np.uint8)
+            if fit.object_classes is not None and "label" in example.get("instances", ()):
+                example["instances"]["label"] = fit.object_classes[example["instances"]["label"]]
         return example
 
     def __repr__(self) -> str:
         # Grain compares this text to see whether a checkpoint belongs to the data.
         return f"MixedSource({self._sources!r}, {len(self)})"
+
+
+def _objects_have_classes(part: Part) -> bool:
+    features = part.schema.features
+    return "instances" in features and "label" in features["instances"]
 
 
 def _outline(feature: Any, is_mask: bool) -> str:

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
+import collections
 import dataclasses
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from sartorius_cassava_datasets import checks, twins
 from sartorius_cassava_datasets.builders.loading import open_dataset
-from sartorius_cassava_datasets.errors import UsageError, warn
+from sartorius_cassava_datasets.errors import DataError, UsageError, warn
 from sartorius_cassava_datasets.feeding.given_labels import GivenLabels, read_labels
 from sartorius_cassava_datasets.formats.table_values import quoted
 from sartorius_cassava_datasets.graphs import join_groups
@@ -126,6 +127,7 @@ def make_mixture(
     for part in parts:
         # An id that both have means the main dataset's image.
         by_id = {i: v for i, v in given.by_id.items() if not part.first or i not in own_ids}
+        _refuse_shared_ids(part, by_id)
         _set_targets(part, needed, plain, GivenLabels(by_id, given.soft))
     _leave_out_twins(parts)
     for part in (part for part in parts if not part.positions):
@@ -160,6 +162,18 @@ def _pattern(shares: Sequence[float]) -> np.ndarray:
         raise UsageError(f"Each share is at least {1 / PERIOD}, and together they are under 1.")
     places = [((k + 0.5) / count, part) for part, count in enumerate(counts) for k in range(count)]
     return np.array([part for _, part in sorted(places)])
+
+
+def _refuse_shared_ids(part: Part, labelled: Container[str]) -> None:
+    """A download may have both train/1.jpg and test/1.jpg, and a row cannot say which it means."""
+    counts = collections.Counter(row.image_id for row in part.prepared.examples)
+    for row in part.rows:
+        if row.group < 0 and row.image_id in labelled and counts[row.image_id] > 1:
+            raise DataError(
+                f"labels lists {quoted(row.image_id)}, which is the id of an image in "
+                f"{row.split!r} of {part.prepared.name} and of one in another split. Rename the "
+                f"files of {row.split!r} and build again, or leave it out of the split."
+            )
 
 
 def _set_targets(
