@@ -145,7 +145,8 @@ def _runs_layout(
         return scorer.texts(answer) or [(ANY_CLASS, "")]
 
     if len(columns) == 2 and (objects or len(classes) == 1):
-        return Layout(columns, lambda answer: [[text] for _, text in parts(answer)])
+        empty = verbatim("-1") if shown[0] == "-1" else ""
+        return Layout(columns, lambda answer: [[text or empty] for _, text in parts(answer)])
     if not objects and (order := _class_order(classes, columns)):
         return Layout(columns, lambda answer: [[t[n][1] for n in order] for t in [parts(answer)]])
     if len(columns) != 3 or not len(classes):

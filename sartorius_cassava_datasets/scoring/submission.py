@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -72,6 +73,8 @@ def write_submission(
         follows = split == "test" or not probabilities
         shown = prepared.manifest.summary.get("sample_submission") if follows else None
     shown = shown if sample is None else read_sample(existing_table(sample), str(sample))
+    parted = _with_class_column(shown, task) if shown else None
+    shown = parted or shown
     layout = choose_layout(task, shown, probabilities)
     places: Sequence[Place] = [(image.image_id, image, None) for image in task.images]
     if shown and shown["ids"] and (split == "test" or sample is not None):
@@ -86,7 +89,30 @@ def write_submission(
         )
     if unlisted := [image.image_id for image in task.images if image not in needed]:
         warn(f"The sample submission, and so this one, has no row for {some_of(unlisted)}.")
-    write_file(path, write_table(layout.columns, _in_order(places, rows)))
+    header, lines = layout.columns, _in_order(places, rows)
+    if parted and (split == "test" or sample is not None):
+        header = header[::2]
+        lines = ((verbatim(f"{image}_{name}"), runs) for image, name, runs in lines)
+    write_file(path, write_table(header, lines))
+
+
+def _with_class_column(sample: Sample, task: Task) -> Sample | None:
+    """A sample whose ids end in a mask's class, as "a.jpg_Fish" does, with the two parted."""
+    names = task.scorer.classes.names
+    if not task.scorer.RUNS or len(names) < 2 or len(sample["columns"]) != 2:
+        return None
+    pattern = re.compile(f"(.+?)_({'|'.join(map(re.escape, names))})")
+    found = [match.groups() for text in sample["ids"] if (match := pattern.fullmatch(text))]
+    if task.scorer.SEVERAL_ROWS or not found or len(found) < len(sample["ids"]):
+        return None
+    (key, runs), (ids, classes) = sample["columns"], zip(*found, strict=True)
+    first = [*found[0], sample["first_row"][1]]
+    return {
+        "columns": [key, "class", runs],
+        "ids": ids,
+        "second_column": classes,
+        "first_row": first,
+    }
 
 
 def _follow(
