@@ -155,10 +155,13 @@ def _note_unused_files(inputs: Inputs) -> None:
         return
     shares = said.test and inputs.place(said.test).same_as(images)
     test = set(other_splits.test_names(inputs) if shares else ())
+    has_runs = any(isinstance(target, Runs) for target in said.targets)
     inputs.note_left_out(
         [name for name in inputs.unlisted if name not in test],
         f"{inputs.table.file if said.has_table else 'the COCO data'} does not list them. If it is "
-        "whole, give the same folder as --test or --unlabeled to keep them",
+        "whole, give the same folder as --test or --unlabeled to keep them"
+        + "; or, if their masks are empty, give each a row without runs"
+        * has_runs,
         images,
     )
 

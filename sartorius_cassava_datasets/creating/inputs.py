@@ -139,8 +139,9 @@ class Inputs:
             raise DataError(
                 f"No column of {table.file} names one image each of {self.images.path}, such as "
                 f"{quoted(self.image_names[0], 200)}. Its columns are "
-                f"{listed([quoted(name) for name in self.header], most=12)}. Give --id; or add a "
-                "column with each image's path, and give that as --path."
+                f"{listed([quoted(name) for name in self.header], most=12)}. Give --id; or, where "
+                "a file's name holds more than its id, a pattern such as 'train/{id}_green.png' as "
+                "--images; or add a column with each image's path, and give that as --path."
             )
         return max(hits, key=hits.__getitem__)
 

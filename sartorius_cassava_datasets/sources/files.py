@@ -117,7 +117,10 @@ class Source(abc.ABC):
             with self._lock:
                 if absent not in self._inner:
                     self._inner[absent] = self._open_zip(f"{absent}.zip")._inside(parts[count - 1])
-            return self._inner[absent]._find(_join(*parts[count:]))
+            inner, rest = self._inner[absent], parts[count:]
+            # A path may spell the folder train inside train.zip, or leave it out.
+            spelled = rest[:1] == [inner._prefix] and not inner._exists(_join(*rest[:1] * 2))
+            return inner._find(_join(*rest[spelled:]))
         for archive in filter(self._exists, (absent + suffix for suffix in _OTHER_ARCHIVES)):
             raise DataError(f"{_join(self._root, archive)} is not a zip. Unpack it where it is.")
         return self, path
