@@ -7,7 +7,7 @@ from setuptools import find_packages, setup
 setup(
     name="sartorius-cassava-datasets",
     version="1.0.0",
-    description="TFDS builders and input pipelines for Kaggle's Cassava, Sartorius and HuBMAP data",
+    description="Image datasets, Kaggle's among them, from the download to a score and a submission",
     long_description=(Path(__file__).parent / "README.md").read_text(encoding="utf-8"),
     long_description_content_type="text/markdown",
     license="Apache-2.0",
@@ -18,7 +18,6 @@ setup(
         "tensorflow>=2.20",
         "tensorflow-datasets>=4.9.9,<4.10",
         "numpy>=2.0",
-        # For tfds.as_dataframe and people's own tables. The package does not import it.
         "pandas>=2.2",
         "pillow>=11.3",
         "protobuf>=5",

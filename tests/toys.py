@@ -9,6 +9,7 @@ import sartorius_cassava_datasets as scd
 
 SIZE = (12, 16)
 _NUMBERS = itertools.count()
+_BUILDERS = {}
 
 
 def noise(seed):
@@ -37,8 +38,15 @@ def build_toy(data_dir, features, train, test=3, **attributes):
     # Unregistered, or every later `scd list` would show it.
     attributes["__module__"] = __name__
     builder = type(Toy)(f"Toy{next(_NUMBERS)}", (Toy,), attributes, skip_registration=True)
-    builder(data_dir=data_dir).download_and_prepare()
-    return f"{builder.name}/original"
+    _BUILDERS[builder.name] = builder
+    return build_config(builder.name, "original", data_dir)
+
+
+def build_config(name, config, data_dir):
+    """Builds another config of a toy. Gives its name."""
+    builder = _BUILDERS[name.partition("/")[0]]
+    builder(data_dir=data_dir, config=config).download_and_prepare()
+    return f"{builder.name}/{config}"
 
 
 def labels_feature(count):

@@ -8,7 +8,7 @@ from PIL import Image
 
 import sartorius_cassava_datasets as scd
 from tests.feeding.batches import assert_same_batches, joined, rows, stored, take
-from tests.toys import build_toy
+from tests.toys import build_config, build_toy
 
 SIZES = [(40, 70), (70, 33), (20, 24), (64, 64), (50, 90), (37, 81), (45, 45), (66, 30)]
 ALL = "fold0+fold1+fold2+fold3+fold4"
@@ -34,11 +34,14 @@ def toy(tmp_path_factory):
     data_dir = tmp_path_factory.mktemp("scenes")
     features = {"instance_map": tfds.features.Image(shape=(None, None, 1), dtype=np.uint16)}
     name = build_toy(data_dir, features, list(map(scene, range(8))), test=1).split("/")[0]
-    return lambda config: {"name": f"{name}/{config}", "split": ALL, "data_dir": data_dir}
+    return lambda config: {
+        "name": build_config(name, config, data_dir),
+        "split": ALL,
+        "data_dir": data_dir,
+    }
 
 
 def whole(arguments):
-    scd.build(arguments["name"], data_dir=arguments["data_dir"])
     return stored(arguments["name"], arguments["data_dir"])
 
 

@@ -10,7 +10,7 @@ import sartorius_cassava_datasets as scd
 from sartorius_cassava_datasets.records.importing import import_records
 from tests.feeding.batches import HUBMAP, joined, rows, stored, take
 from tests.helpers import image_bytes
-from tests.toys import SIZE, build_toy, labels_feature, noise, value_feature
+from tests.toys import SIZE, build_config, build_toy, labels_feature, noise, value_feature
 
 ALL = "fold0+fold1+fold2+fold3+fold4"
 LABEL = {"label": tfds.features.ClassLabel(num_classes=2)}
@@ -34,7 +34,9 @@ def test_a_16_bit_image_is_scaled_by_its_own_maximum(tmp_path):
         ("", "centered", lambda unit: (255 * unit - 128) / 128, 1e-6),
         ("", "imagenet", lambda unit: (unit - 0.449) / 0.226, 1e-5),
     ]:
-        for row, example in evaluated(name + config, tmp_path, scaling=scaling):
+        for row, example in evaluated(
+            build_config(name, f"original{config}", tmp_path), tmp_path, scaling=scaling
+        ):
             unit = example["image"] / max(example["image"].max(), 1)
             np.testing.assert_allclose(row["image"], expected(unit), atol=error)
     options = scd.Preprocess(8, inception_crop=True, color_jitter=0.1, rgb=True)
