@@ -90,7 +90,8 @@ def channels_and_bits(data: bytes) -> tuple[int, int]:
 def load_mask(data: bytes) -> np.ndarray:
     """Gives a mask file's own integers as (height, width, channels), upright and never converted.
 
-    A palette gives its indexes, one bit gives 0 and 1, and alpha is dropped where it is opaque.
+    A palette gives its indexes, but a grey GIF its shades. One bit gives 0
+    and 1, and alpha is dropped where it is opaque.
 
     Raises:
         ValueError: The file is damaged or ambiguous. The text is a clause that names the cause.
@@ -105,6 +106,8 @@ def load_mask(data: bytes) -> np.ndarray:
             raise ValueError("the file has several frames, and any could be the mask")
         orientation, raw_mode = _orientation(image, checked), _raw_mode(image)
         mask = _values(image, data)
+        if image.format == "GIF" and image.mode == "P":
+            mask = _gif_shades(image, mask)
     if image.mode == "1":
         mask = (mask ^ raw_mode.startswith("1;I")).astype(np.uint8)
     elif image.mode == "L" and (packed := re.match("L;([24]?)(I?)", raw_mode)):
@@ -119,6 +122,18 @@ def load_mask(data: bytes) -> np.ndarray:
     if image.mode.endswith("A") and mask[..., -1].min() == np.iinfo(mask.dtype).max:
         mask = mask[..., :-1]
     return mask if orientation is None or image.format == "TIFF" else _turn(mask, orientation)
+
+
+def _gif_shades(image: Image.Image, indexes: np.ndarray) -> np.ndarray:
+    """GIF has no grey mode, and writers number each file's shades anew: white may be 0 or 1."""
+    palette = np.reshape(image.getpalette() or (), (-1, 3))
+    shades = np.zeros(256, np.uint8)
+    shades[: len(palette)] = palette[:, 0]
+    if "transparency" in image.info:
+        shades[image.info["transparency"]] = 0
+    used = shades[np.flatnonzero(np.bincount(indexes.ravel()))]
+    is_grey = (palette == palette[:, :1]).all() and len(set(used)) == len(used)
+    return shades[indexes] if is_grey else indexes
 
 
 def upright_size(data: bytes) -> tuple[int, int] | None:
