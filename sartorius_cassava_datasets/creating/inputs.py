@@ -271,7 +271,11 @@ def folder_classes(entries: Sequence[Entry]) -> dict[str, str]:
     """The name of each folder of images, but for one that holds all the others."""
     folders = {entry.folder for entry in entries if entry.image}
     top = posixpath.commonpath(folders) if len(folders) > 1 else ""
-    return {f: unicodedata.normalize("NFC", posixpath.basename(f)) for f in folders - {top}}
+    parts = {f: unicodedata.normalize("NFC", f).split("/")[::-1] for f in folders - {top}}
+    # In cat/images and dog/images, the last folder tells nothing.
+    levels = enumerate(zip(*parts.values(), strict=False))
+    level = next((level for level, names in levels if len(set(names)) > 1), 0)
+    return {folder: names[level] for folder, names in parts.items()}
 
 
 def folder_entries(

@@ -31,7 +31,9 @@ class Found:
 
     def number(self, name: str) -> int:
         if not name:
-            raise ValueError("the cell is empty where a class is needed")
+            raise ValueError(
+                "the cell is empty where a class is needed (NA and NaN count as empty)"
+            )
         if name not in self._numbers:
             classes = listed([quoted(known) for known in self.classes])
             raise ValueError(f"{quoted(name)} is not one of the dataset's classes, {classes}")

@@ -8,7 +8,15 @@ import pandas as pd
 import pytest
 
 import sartorius_cassava_datasets as scd
-from tests.creating.making import SIZE, block, runs_text, save, training_examples, write_rows
+from tests.creating.making import (
+    SIZE,
+    block,
+    classes_of,
+    runs_text,
+    save,
+    training_examples,
+    write_rows,
+)
 
 pytestmark = pytest.mark.filterwarnings("ignore::sartorius_cassava_datasets.DataWarning")
 
@@ -115,3 +123,25 @@ def test_a_pattern_into_a_zip_in_a_zip(folder, create, numbered, source, data_di
     create(scd.MaskFiles(f"{whole}/masks.zip/{folder}{{id}}_mask.gif"), images=f"{whole}/train")
     found = training_examples(NAME, data_dir)
     assert all(np.array_equal(found[str(n)]["mask"][..., 0], block(n)) for n in range(4))
+
+
+@pytest.mark.parametrize("values", [[255], [1, 2, 3]])
+def test_gif_masks_whose_palettes_differ(values, create, numbered, source, data_dir):
+    masks = [block(n) * values[n % len(values)] for n in range(3)]
+    masks.append(np.full(SIZE, values[-1], np.uint8))
+    for n, mask in enumerate(masks):
+        save(source / f"masks/{n}.gif", mask)
+    create(scd.MaskFiles("masks"))
+    found = training_examples(NAME, data_dir)
+    for n, mask in enumerate(masks):
+        key, wanted = ("class_map", mask) if values[1:] else ("mask", mask > 0)
+        assert np.array_equal(found[str(n)][key][..., 0], wanted)
+
+
+def test_class_folders_with_a_folder_of_images_each(create, source, data_dir):
+    for n in range(4):
+        save(source / f"train/{('ill', 'well')[n % 2]}/images/{n}.png")
+    create(scd.Label())
+    labels = {key: e["label"] for key, e in training_examples(NAME, data_dir).items()}
+    assert labels == {"0": 0, "1": 1, "2": 0, "3": 1}
+    assert classes_of(NAME, data_dir) == ["ill", "well"]
