@@ -129,7 +129,7 @@ def _encode(job: Job, light: Example, receipt: Receipt, files: Sequence[Any]) ->
     try:
         example = complete(example, schema, contents)
         sizes = [scaled_size(example, config) for config in job.configs]
-        features = {frozenset(writer.shared): writer.shared for writer in job.writers}
+        features = {writer.shared_names: writer.shared for writer in job.writers}
         shared = {names: stored.encode_others(part, example) for names, part in features.items()}
     except (ValueError, TypeError, KeyError, OverflowError, AssertionError) as error:
         # TFDS refuses a value with any of these.
@@ -146,9 +146,7 @@ def _encode(job: Job, light: Example, receipt: Receipt, files: Sequence[Any]) ->
         receipt.fingerprint = fingerprint(image.pixels, **vars(job.search))
     for writer, scaled, file in zip(job.writers, sizes, files, strict=True):
         offset, lengths, flags = file.tell(), [], ""
-        for body, flag in writer.bodies(
-            example, pictures, scaled, shared[frozenset(writer.shared)]
-        ):
+        for body, flag in writer.bodies(example, pictures, scaled, shared[writer.shared_names]):
             file.write(body)
             lengths.append(len(body))
             flags += "01"[flag]

@@ -82,6 +82,7 @@ class RecordWriter:
         cut = [name for kind in schema.kinds for name in kind.cut_features if config.tile]
         apart = {"image", "index", "fold", "window" * bool(config.tile), *schema.masks, *cut}
         self.shared = self._subset([name for name in self._features if name not in apart])
+        self.shared_names = frozenset(self.shared)
         self._of_tile = self._subset(["window", *cut]) if config.tile else None
         self._uncut = tfds.features.FeaturesDict({ORIGINAL + n: self._features[n] for n in cut})
 

@@ -85,4 +85,28 @@ def encode_pictures(features: Any, pictures: Mapping[str, np.ndarray | bytes]) -
 
 def encode_others(features: Any, example: Mapping[str, Any]) -> bytes:
     """The entries of any other `features`, which TFDS checks and encodes in its own way."""
-    return sorted_entries(features.serialize_example({name: example[name] for name in features}))
+    values = {name: example[name] for name in features}
+    flat: dict[str, Any] = {}
+    if all(_flatten(name, features[name], values[name], flat) for name in values):
+        return encode_entries(flat)
+    return sorted_entries(features.serialize_example(values))
+
+
+def _flatten(key: str, feature: Any, value: Any, flat: dict[str, Any]) -> bool:
+    """Adds a common kind of value to `flat`. TFDS's serializer would cost a small image's
+    decoding."""
+    kind = type(feature)
+    if kind is tfds.features.FeaturesDict and isinstance(value, dict):
+        return value.keys() == feature.keys() and all(
+            _flatten(f"{key}/{name}", part, value[name], flat) for name, part in feature.items()
+        )
+    if kind is tfds.features.Text:
+        flat[key] = value
+        return isinstance(value, str | bytes)
+    if kind is tfds.features.ClassLabel:
+        flat[key] = feature.encode_example(value)
+        return type(flat[key]) is int
+    if kind in (tfds.features.Tensor, tfds.features.Scalar) and value is not None:
+        flat[key] = feature.encode_example(value)
+        return feature.np_dtype in (np.int32, np.float32) and not isinstance(flat[key], dict)
+    return False

@@ -213,9 +213,10 @@ def _checked(instances: Mapping[str, Any], size: Size) -> dict[str, np.ndarray]:
     if run_count.sum() != len(runs) or len(instances.get("label", run_count)) != len(run_count):
         raise ValueError("its instances' runs, run_count and label do not agree in length")
     ends = runs[:, 0] + runs[:, 1]
-    goes_back = np.flatnonzero(runs[1:, 0] < ends[:-1]) + 1
+    goes_back = np.append(False, np.append(runs[1:, 0] < ends[:-1], False))
+    goes_back[np.cumsum(run_count)] = False  # The next object starts there.
     if len(runs) and (runs.min() < 1 or ends.max() > size[0] * size[1] + 1):
         raise ValueError(f"its runs reach outside the image's {size[0] * size[1]} pixels")
-    if not np.isin(goes_back, np.cumsum(run_count)).all():
+    if goes_back.any():
         raise ValueError("an object's runs overlap or are not in order")
     return make_instances(runs, run_count, size[1])
