@@ -7,6 +7,7 @@ import dataclasses
 import functools
 import hashlib
 import io
+import math
 import os
 import tempfile
 import threading
@@ -57,7 +58,8 @@ class Blob:
     path: str
     """What to call it in a message."""
     digest: str
-    is_array: bool
+    array: tuple[np.dtype, tuple[int, ...]] | None
+    """The dtype and the shape, if it is an array."""
     read_bytes: Callable[[], bytes]
     table = row = None
 
@@ -67,7 +69,7 @@ class Blob:
     def __reduce__(self) -> tuple[Any, ...]:
         # A Beam worker cannot reach the driver's spool.
         read = functools.partial(bytes, self.read_bytes())
-        return Blob, (self.path, self.digest, self.is_array, read)
+        return Blob, (self.path, self.digest, self.array, read)
 
     def stamp(self) -> str:
         return self.digest
@@ -87,6 +89,15 @@ class Deferred:
     function: Callable[..., Any]
     arguments: tuple[Any, ...] = ()
     files: tuple[File, ...] = ()
+
+
+def array_of(handle: Handle, data: bytes) -> np.ndarray | None:
+    """The array that a generator yielded, from its handle's bytes; None for a file."""
+    if not isinstance(handle, Blob) or handle.array is None:
+        return None
+    # `np.load` parses its header with `ast`, which fails at random on threads in Python 3.11.
+    dtype, shape = handle.array
+    return np.ndarray(shape, dtype, data, len(data) - dtype.itemsize * math.prod(shape))
 
 
 def handles_of(example: Mapping[str, Any]) -> Iterator[Handle]:
@@ -139,8 +150,8 @@ class Spool:
         elif isinstance(value, Image.Image):
             value = np.asarray(value)
         if isinstance(value, np.ndarray):
-            np.save(buffer := io.BytesIO(), value, allow_pickle=False)
-            return self._add(buffer.getvalue(), description, is_array=True)
+            np.save(buffer := io.BytesIO(), np.asarray(value, order="C"), allow_pickle=False)
+            return self._add(buffer.getvalue(), description, (value.dtype, value.shape))
         if read := getattr(value, "read_bytes", None) or getattr(value, "read", None):
             value = read()
         if not isinstance(value, bytes | bytearray | memoryview):
@@ -148,7 +159,7 @@ class Spool:
                 f"{description} is {type(value).__name__}, not a path, bytes, a binary file "
                 "or an array"
             )
-        return self._add(bytes(value), description, is_array=False)
+        return self._add(bytes(value), description)
 
     def _refuse_rewritten(self, path: str) -> None:
         """Files are read later, so every example would get a scratch file's last content."""
@@ -161,12 +172,12 @@ class Spool:
                     "once the generators have finished, so yield its bytes instead."
                 )
 
-    def _add(self, data: bytes, description: str, *, is_array: bool) -> Blob:
+    def _add(self, data: bytes, description: str, array: Any = None) -> Blob:
         with self._lock:
             offset = self._file.seek(0, os.SEEK_END)
             self._file.write(data)
         read = functools.partial(self._read, offset, len(data))
-        return Blob(description, file_digest(data), is_array, read)
+        return Blob(description, file_digest(data), array, read)
 
     def _read(self, offset: int, length: int) -> bytes:
         with self._lock:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import io
 from collections.abc import Mapping
 from typing import Any
 
@@ -12,7 +11,14 @@ from sartorius_cassava_datasets.errors import Fault
 from sartorius_cassava_datasets.formats.images import LoadedImage, load_image, load_mask
 from sartorius_cassava_datasets.kinds.base import Example, Size
 from sartorius_cassava_datasets.kinds.schema import Schema
-from sartorius_cassava_datasets.sources.handles import Blob, Deferred, File, Handle, handles_of
+from sartorius_cassava_datasets.sources.handles import (
+    Blob,
+    Deferred,
+    File,
+    Handle,
+    array_of,
+    handles_of,
+)
 from sartorius_cassava_datasets.writing.listing import HAS_TRUTH
 
 Contents = Mapping[Handle, bytes]
@@ -86,9 +92,9 @@ def complete(example: Example, schema: Schema, contents: Contents) -> Example:
 
 def _load_image(handle: Handle, data: bytes, schema: Schema, annotated: Any) -> LoadedImage:
     try:
-        if not (isinstance(handle, Blob) and handle.is_array):
+        if (array := array_of(handle, data)) is None:
             return load_image(data, schema.channels, annotated, schema.dtype.type)
-        pixels = np.atleast_3d(np.load(io.BytesIO(data)))
+        pixels = np.atleast_3d(array)
         if (pixels.dtype, pixels.shape[2:]) != (
             schema.dtype,
             (schema.channels,),
@@ -104,8 +110,8 @@ def _load_image(handle: Handle, data: bytes, schema: Schema, annotated: Any) -> 
 
 def _load_mask(handle: Handle, data: bytes, feature: Any) -> np.ndarray:
     try:
-        if isinstance(handle, Blob) and handle.is_array:
-            return _as_declared(np.load(io.BytesIO(data)), feature)
+        if (array := array_of(handle, data)) is not None:
+            return _as_declared(array, feature)
         mask = load_mask(data)
         if mask.shape[2] == 1 and (feature.shape[-1] or 3) == 3:
             mask = load_image(data, 3, None, feature.np_dtype).pixels  # A palette gives colours.
