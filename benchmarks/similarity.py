@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import argparse
 import csv
+import itertools
 import os
 import time
 import tracemalloc
@@ -17,9 +18,11 @@ from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 from PIL import Image
 
 from benchmarks import similarity_images as images
+from benchmarks.tables import Figure, Report
 from sartorius_cassava_datasets.folds.similarity import (
     find_matches,
     fingerprint,
@@ -58,6 +61,11 @@ def fingerprints(pictures: Iterable[Image.Image], microscope: bool = False) -> l
 def groups_of(prints: list[bytes], microscope: bool = False) -> np.ndarray:
     matches = find_matches(prints, same_field=microscope)
     return np.array(join_groups(len(prints), [(m.first, m.second) for m in matches]))
+
+
+def maps_of(prints: list[bytes]) -> np.ndarray:
+    maps = np.frombuffer(b"".join(each[FIELD] for each in prints), np.int8)
+    return maps.reshape(-1, same_field.HEIGHT, same_field.WIDTH)
 
 
 def recall(rng: images.Rng, quick: bool) -> None:
@@ -124,8 +132,7 @@ def same_fields(rng: images.Rng, quick: bool) -> None:
     print(f"{sum(groups[a] == groups[b] for a, b in listed)} of {len(listed)} listed pairs joined")
     print(f"the largest group among {len(names)} images has {max(Counter(groups).values())}")
 
-    maps = np.stack([np.frombuffer(each[FIELD], np.int8) for each in prints])
-    maps = maps.reshape(-1, same_field.HEIGHT, same_field.WIDTH)
+    maps = maps_of(prints)
     every_pair = same_field.candidate_pairs(maps, count=len(maps), least=0)
     scores = {
         (a, b): same_field.agreement(maps[a], maps[b], shift) / 1000
@@ -149,14 +156,6 @@ def scale(rng: images.Rng, quick: bool) -> None:
         size = [len(fingerprint(each, same_field=microscope)) for each in arrays][-1]
         seconds = (time.process_time() - start) / len(arrays)
         print(f"a fingerprint of {arrays[0].shape}: {seconds * 1000:.2f} ms, {size} bytes")
-
-    for count in (65,) if quick else (65, 606, 6000):
-        prints = fingerprints((images.field(n // 2, n % 2) for n in range(count)), True)
-        start = time.process_time()
-        groups = len(set(groups_of(prints, True)))
-        print(
-            f"{count} drawn fields in pairs: {time.process_time() - start:.2f} s, {groups} groups"
-        )
 
     small = [leaf.reduce(2) for leaf in leaves]
     for count in (5000,) if quick else (21_397, 213_970):
@@ -184,7 +183,48 @@ def scale(rng: images.Rng, quick: bool) -> None:
         )
 
 
-PARTS = {part.__name__: part for part in (recall, false_joins, same_fields, scale)}
+def field_scale(rng: images.Rng, quick: bool) -> None:
+    """Sartorius's whole search at ten times its images, and what the shortlist misses there."""
+    few = 20 if quick else 606
+    prints = fingerprints((images.field(n // 2, n % 2) for n in range(10 * few)), True)
+    groups_of(prints[:few], True)  # The first search finishes imports and fills caches.
+    seconds: dict[int, list[float]] = {few: [], 10 * few: []}
+    for count in [*seconds] * 3:
+        start = time.process_time()
+        groups = len(set(groups_of(prints[:count], True)))
+        seconds[count].append(time.process_time() - start)
+        print(f"{count} drawn fields in pairs: {seconds[count][-1]:.2f} s, {groups} groups")
+    ratios = np.divide(seconds[10 * few], seconds[few])
+    figure = Figure("Processor time at ten times the images", list(ratios), "x", 12, "at most")
+    print(Report("", None, [figure]).markdown(quick))
+
+    known = maps_of(fingerprints(fields()[0].values(), True))
+    maps = np.concatenate([maps_of(prints), known, faded(known, rng), faded(known, rng)])
+    every, shortlisted = (
+        {
+            (a, b): same_field.agreement(maps[a], maps[b], shift)
+            for (a, b), shift in search(maps).items()
+        }
+        for search in (same_field.candidate_pairs, same_field.shortlisted_pairs)
+    )
+    print(f"With faded visits, among {len(maps)} fields, the shortlist finds")
+    for least, most in itertools.pairwise((same_field.LEAST_AGREEMENT, 300, 400, 1001)):
+        pairs = {pair for pair, score in every.items() if least <= score < most}
+        found = len(pairs & shortlisted.keys())
+        print(f"  {found} of the {len(pairs)} pairs that score {least / 1000} to {most / 1000:.1f}")
+
+
+def faded(maps: np.ndarray, rng: images.Rng) -> np.ndarray:
+    """Later visits that have drifted, and in which much of each field is replaced."""
+    drifts = rng.integers(9, size=(len(maps), 2))
+    windows = sliding_window_view(np.pad(maps, ((0, 0), (4, 4), (4, 4))), maps.shape[1:], (1, 2))
+    kept = rng.uniform(0.3, 0.7, (len(maps), 1, 1))
+    new = rng.permutation(maps)[:, ::-1]
+    visits = kept * windows[np.arange(len(maps)), *drifts.T] + np.sqrt(1 - kept**2) * new
+    return np.rint(visits).clip(-60, 60).astype(np.int8)
+
+
+PARTS = {part.__name__: part for part in (recall, false_joins, same_fields, scale, field_scale)}
 
 
 def main() -> None:

@@ -17,12 +17,16 @@ from sartorius_cassava_datasets.folds.similarity.arithmetic import (
     to_unit,
 )
 from sartorius_cassava_datasets.folds.similarity.neighbours import best_columns
+from sartorius_cassava_datasets.folds.similarity.spectra import shortlists
 
 HEIGHT, WIDTH = 64, 88
 """The map's size. A cell of it is 8 x 8 pixels of a 704 x 520 image."""
 
 LEAST_AGREEMENT = 250
 """In thousandths. One field scores about 650, and different fields about 0."""
+
+COMPARE_ALL_UP_TO = 2048
+"""Over three times the images of Sartorius's download, whose folds must never change."""
 
 _REACH = 2  # The drift that is searched, in pairs of cells.
 _SHIFTS = [(down, across) for down in range(2 * _REACH + 1) for across in range(2 * _REACH + 1)]
@@ -66,22 +70,28 @@ def make_field_map(contrast: np.ndarray) -> bytes:
 def find_same_fields(field_maps: list[bytes]) -> dict[tuple[int, int], int]:
     """The matching pairs, with their agreement in thousandths."""
     maps = np.frombuffer(b"".join(field_maps), np.int8).reshape(-1, HEIGHT, WIDTH)
+    search = candidate_pairs if len(maps) <= COMPARE_ALL_UP_TO else shortlisted_pairs
     scores = {
-        pair: agreement(maps[pair[0]], maps[pair[1]], shift)
-        for pair, shift in candidate_pairs(maps).items()
+        pair: agreement(maps[pair[0]], maps[pair[1]], shift) for pair, shift in search(maps).items()
     }
     return {pair: score for pair, score in scores.items() if score >= LEAST_AGREEMENT}
+
+
+def _halved(maps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The maps at half their size: as unit vectors, and as a view of every shift of those."""
+    rows = maps[:, 0::2].astype(np.int16) + maps[:, 1::2]
+    coarse = rows[..., 0::2] + rows[..., 1::2]
+    batches = np.split(coarse.reshape(len(maps), -1), range(_BATCH, len(maps), _BATCH))
+    vectors = np.concatenate([to_unit(batch) for batch in batches])
+    padded = np.pad(vectors.reshape(coarse.shape), ((0, 0), (_REACH, _REACH), (_REACH, _REACH)))
+    return vectors, sliding_window_view(padded, coarse.shape[1:], axis=(1, 2))
 
 
 def candidate_pairs(
     maps: np.ndarray, count: int = _NEIGHBOURS, least: int = _LEAST_SIMILARITY
 ) -> dict[tuple[int, int], tuple[int, int]]:
     """Compares all maps at half their size. Gives each one's best pairs, and the shift of each."""
-    rows = maps[:, 0::2].astype(np.int16) + maps[:, 1::2]
-    coarse = rows[..., 0::2] + rows[..., 1::2]
-    vectors = to_unit(coarse.reshape(len(maps), -1))
-    padded = np.pad(vectors.reshape(coarse.shape), ((0, 0), (_REACH, _REACH), (_REACH, _REACH)))
-    shifted = sliding_window_view(padded, coarse.shape[1:], axis=(1, 2))
+    vectors, shifted = _halved(maps)
     pairs = {}
     for start in range(0, len(maps) - 1, _BATCH):
         seconds, firsts = shifted[start + 1 : start + 1 + _BATCH], vectors[: start + _BATCH]
@@ -95,6 +105,18 @@ def candidate_pairs(
         found = best_columns(best, count, least)
         for row, first in zip(found.rows.tolist(), found.columns.tolist(), strict=True):
             pairs[first, start + 1 + row] = _SHIFTS[best_shift[row, first]]
+    return pairs
+
+
+def shortlisted_pairs(maps: np.ndarray) -> dict[tuple[int, int], tuple[int, int]]:
+    """As `candidate_pairs`, but compares each map only with those of a similar spectrum."""
+    vectors, shifted = _halved(maps)
+    pairs = {}
+    for second, firsts in shortlists(maps):
+        scores = vectors[firsts] @ shifted[second].reshape(len(_SHIFTS), -1).T
+        found = best_columns(scores.max(axis=1)[None], _NEIGHBOURS, _LEAST_SIMILARITY)
+        for column in found.columns.tolist():
+            pairs[int(firsts[column]), second] = _SHIFTS[scores[column].argmax()]
     return pairs
 
 

@@ -1,4 +1,5 @@
 import csv
+import zlib
 from collections import Counter
 
 import numpy as np
@@ -6,7 +7,8 @@ import pytest
 from PIL import Image
 
 from benchmarks import similarity_images as images
-from sartorius_cassava_datasets.folds.similarity import join_groups, same_field
+from benchmarks.similarity import fields, fingerprints, maps_of
+from sartorius_cassava_datasets.folds.similarity import join_groups, same_field, spectra
 from tests.folds.similarity.searching import copies_found, matches_among
 
 
@@ -20,6 +22,39 @@ def test_pairs_are_found_across_batches_and_form_no_chains(monkeypatch):
     monkeypatch.setattr(same_field, "_BATCH", 7)
     visits = [images.field(layout, visit) for visit in (0, 1) for layout in range(25)]
     assert matches_among(visits, same_field=True) == [(n, 25 + n, "same-field") for n in range(25)]
+
+
+def test_a_shortlist_finds_the_pairs_and_shifts_of_comparing_all(monkeypatch):
+    monkeypatch.setattr(spectra, "_BATCH", 7)
+    monkeypatch.setattr(spectra, "_SHORTLIST", 2)
+    drifts = np.random.default_rng(0).integers(-16, 17, (25, 2))
+    visits = [images.field(layout, 0) for layout in range(25)]
+    visits += [images.field(layout, 1, drift) for layout, drift in enumerate(drifts)]
+    maps = maps_of(fingerprints(visits, True))
+    maps = np.concatenate([maps, np.zeros_like(maps[:9])])
+    assert max(len(firsts) for _, firsts in spectra.shortlists(maps)) <= 4
+    found = same_field.shortlisted_pairs(maps)
+    assert list(found) == [(n, 25 + n) for n in range(25)]
+    assert found.items() <= same_field.candidate_pairs(maps).items()
+
+
+def test_a_shortlist_finds_the_real_pairs(real_data, monkeypatch):
+    monkeypatch.setattr(spectra, "_SHORTLIST", 4)
+    maps = maps_of(fingerprints(fields()[0].values(), True))
+    assert same_field.shortlisted_pairs(maps) == same_field.candidate_pairs(maps) != {}
+
+
+@pytest.mark.parametrize("count, is_shortlisted", [(606 + 3, False), (2049, True)])
+def test_all_pairs_of_the_download_are_compared(count, is_shortlisted, monkeypatch):
+    calls = []
+    monkeypatch.setattr(same_field, "shortlists", lambda maps: calls.append(maps) or ())
+    same_field.find_same_fields([bytes(same_field.HEIGHT * same_field.WIDTH)] * count)
+    assert bool(calls) == is_shortlisted
+
+
+def test_spectra_are_the_same_on_every_machine():
+    maps = np.random.default_rng(0).integers(-60, 61, (3, 64, 88), dtype=np.int8)
+    assert zlib.crc32(spectra._describe(maps).astype("<i2")) == 1611066090
 
 
 def test_a_smear_on_the_lens_does_not_join_fields():
@@ -61,8 +96,8 @@ def test_a_grid_that_all_images_share_does_not_join_them():
 
 def test_a_few_cells_on_a_flat_background_do_not_join_fields():
     rng = np.random.default_rng(0)
-    fields = np.full((100, 96, 128), 120, np.uint8)
-    for field in fields:
+    flat = np.full((100, 96, 128), 120, np.uint8)
+    for field in flat:
         for top, left in rng.integers((80, 112), size=(4, 2)):
             field[top : top + 14, left : left + 14] = 200
-    assert matches_among(map(Image.fromarray, fields), same_field=True) == []
+    assert matches_among(map(Image.fromarray, flat), same_field=True) == []
