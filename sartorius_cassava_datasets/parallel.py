@@ -5,12 +5,14 @@ from __future__ import annotations
 import collections
 import concurrent.futures
 import contextlib
+import functools
 import math
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, Protocol, TypeVar
 
+import numpy as np
 from tqdm.auto import tqdm
 
 Task = TypeVar("Task")
@@ -61,7 +63,7 @@ class ThreadRunner:
         self._workers = workers or default_workers()
 
     def map(
-        self, function: Callable[[Task], Result], tasks: Sequence[Task], scratch: str = ""
+        self, function: Callable[[Task], Result], tasks: Iterable[Task], scratch: str = ""
     ) -> Iterator[Result]:
         pool = concurrent.futures.ThreadPoolExecutor(self._workers)
         try:
@@ -70,6 +72,13 @@ class ThreadRunner:
                 yield pending.popleft().result()
         finally:
             pool.shutdown(cancel_futures=True)
+
+
+@functools.cache
+def keep_image_buffers_mapped() -> None:
+    """glibc unmaps each image-sized buffer until it has once freed a larger one. Touching fresh
+    pages for every image then takes a quarter of a build's time."""
+    np.empty(30 << 20, np.uint8)
 
 
 def progress_bar(description: str, total: int, unit: str) -> Any:

@@ -44,13 +44,13 @@ def open_to_read(path: PathLike) -> IO[bytes]:
     return open(path, "rb") if is_local(path) else buckets.open_to_read(to_path(path))
 
 
-def read_range(path: epath.Path, start: int, length: int) -> bytes:
+def read_range(path: PathLike, start: int, length: int) -> bytes:
     """Part of a file, or less if it ends early. Safe in threads and forked workers."""
     if is_local(path):
         with open(path, "rb") as file:
             file.seek(start)
             return file.read(length)
-    return buckets.read_range(path, start, length)
+    return buckets.read_range(to_path(path), start, length)
 
 
 @contextlib.contextmanager
@@ -60,6 +60,13 @@ def open_durably(path: PathLike) -> Iterator[IO[Any]]:
         yield file
         if is_local(path):
             file.flush()
+            os.fsync(file.fileno())
+
+
+def make_durable(path: PathLike) -> None:
+    """Waits until a closed file is on the disk. An object in a bucket already is."""
+    if is_local(path):
+        with open(path, "r+b") as file:
             os.fsync(file.fileno())
 
 

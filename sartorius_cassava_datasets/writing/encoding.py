@@ -12,7 +12,6 @@ import functools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-import numpy as np
 from etils import epath
 
 from sartorius_cassava_datasets.errors import Fault
@@ -20,6 +19,7 @@ from sartorius_cassava_datasets.folds.similarity import fingerprint
 from sartorius_cassava_datasets.geometry.placement import Size
 from sartorius_cassava_datasets.kinds.base import Example
 from sartorius_cassava_datasets.kinds.schema import Schema
+from sartorius_cassava_datasets.parallel import keep_image_buffers_mapped
 from sartorius_cassava_datasets.sources.handles import (
     Deferred,
     file_digest,
@@ -91,15 +91,8 @@ class Receipt:
     """One for each of the job's configs."""
 
 
-@functools.cache
-def _keep_image_buffers_mapped() -> None:
-    """glibc unmaps each image-sized buffer until it has once freed a larger one. Touching fresh
-    pages for every image then takes a quarter of a build's time."""
-    np.empty(30 << 20, np.uint8)
-
-
 def encode_batch(job: Job, batch: Batch) -> list[Receipt]:
-    _keep_image_buffers_mapped()
+    keep_image_buffers_mapped()
     receipts = []
     with contextlib.ExitStack() as stack:
         configs = () if batch.check_only else job.configs

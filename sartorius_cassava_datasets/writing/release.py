@@ -16,7 +16,7 @@ from etils import epath
 from sartorius_cassava_datasets import tfds_internals
 from sartorius_cassava_datasets.errors import DataError, UsageError
 from sartorius_cassava_datasets.formats import tfrecord
-from sartorius_cassava_datasets.formats.paths import PathLike, is_local
+from sartorius_cassava_datasets.formats.paths import PathLike
 from sartorius_cassava_datasets.formats.tables import write_table
 from sartorius_cassava_datasets.parallel import ThreadRunner
 from sartorius_cassava_datasets.store import manifest as files
@@ -31,6 +31,7 @@ from sartorius_cassava_datasets.writing.shards import (
     Piece,
     WrittenShard,
     plan_shards,
+    wait_for_disk,
     write_shards,
 )
 
@@ -124,9 +125,7 @@ def _describe_folder(
         if path.name != files.SOURCE:
             manifest.files[path.name] = hashlib.sha256(path.read_bytes()).hexdigest()
     (folder / files.MANIFEST).write_bytes(manifest.to_json())
-    for path in [*others, folder / files.MANIFEST] if is_local(folder) else []:
-        with open(path, "r+b") as file:
-            os.fsync(file.fileno())
+    wait_for_disk([*others, folder / files.MANIFEST])
 
 
 def publish_records(

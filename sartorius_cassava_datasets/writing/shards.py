@@ -7,19 +7,21 @@ import dataclasses
 import hashlib
 import itertools
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from etils import epath
 
 from sartorius_cassava_datasets.formats import tfrecord
 from sartorius_cassava_datasets.formats.examples import encode_entries, example_prefix
-from sartorius_cassava_datasets.formats.paths import open_durably
-from sartorius_cassava_datasets.parallel import Runner, progress_bar
+from sartorius_cassava_datasets.formats.paths import PathLike, make_durable, open_to_read
+from sartorius_cassava_datasets.parallel import Runner, ThreadRunner, progress_bar
 
 # A TPU host reads several files at once, and TFDS refuses more hosts than a split has shards.
 _SHARD_MULTIPLE = 8
 _SHARD_BYTES = 128 << 20
+_BLOCK_BYTES = 256 << 10
+_DISK_THREADS = 16
 
 
 class Piece(NamedTuple):
@@ -73,34 +75,50 @@ def write_shards(
     last_use = {piece.file: task.path for task in ordered for piece in task.pieces}
     written = {}
     results = runner.map(write_shard, ordered, scratch)
-    with progress_bar("Writing", len(tasks), "shards") as bar, contextlib.closing(results):  # type: ignore[type-var]
+
+    def finished_files() -> Iterator[str]:
         for task, shard in zip(ordered, results, strict=True):
             written[task.path] = shard
+            yield task.path
             for file in {piece.file for piece in task.pieces}:
                 if last_use[file] == task.path:
                     epath.Path(file).unlink()
             bar.update()
+
+    with progress_bar("Writing", len(tasks), "shards") as bar, contextlib.closing(results):  # type: ignore[type-var]
+        wait_for_disk(finished_files())
     return [written[task.path] for task in tasks]
+
+
+def wait_for_disk(paths: Iterable[PathLike]) -> None:
+    """Makes files durable as they come, on threads of its own, so that no core waits for one."""
+    list(ThreadRunner(_DISK_THREADS).map(make_durable, paths))
 
 
 def write_shard(task: ShardTask) -> WrittenShard:
     digest, lengths, checksums = hashlib.sha256(), [], []
-    with open_durably(task.path) as file:
+    block = bytearray()
+    with epath.Path(task.path).open("wb") as file:
         for record in read_pieces(task.pieces, task.fold):
             header, footer = tfrecord.frame(record)
             for part in (header, record, footer):
-                file.write(part)
-                digest.update(part)
+                block += part
             lengths.append(len(record))
             checksums.append(int.from_bytes(footer, "little"))
+            # Each write and each hash gives up the interpreter's lock, and must win it back.
+            if len(block) >= _BLOCK_BYTES or len(lengths) == len(task.pieces):
+                file.write(block)  # type: ignore[arg-type]
+                digest.update(block)
+                block.clear()
     indexes = [piece.example_index for piece in task.pieces]
     return WrittenShard(task.path, task.split, digest.hexdigest(), indexes, lengths, checksums)
 
 
 def read_pieces(pieces: Sequence[Piece], fold: int | None) -> Iterator[bytes]:
     """Yields the pieces as whole serialized examples."""
+    fold_entry = b"" if fold is None else encode_entries({"fold": fold})
     for path, run in itertools.groupby(pieces, key=lambda piece: piece.file):
-        with epath.Path(path).open("rb") as file:
+        with open_to_read(path) as file:
             for piece in run:
                 file.seek(piece.offset)
                 body = file.read(piece.length)
@@ -109,5 +127,5 @@ def read_pieces(pieces: Sequence[Piece], fold: int | None) -> Iterator[bytes]:
                 if fold is None:
                     yield body
                 else:
-                    rest = encode_entries({"fold": fold, "index": piece.example_index})
+                    rest = fold_entry + encode_entries({"index": piece.example_index})
                     yield b"".join((example_prefix(len(body) + len(rest)), body, rest))

@@ -9,7 +9,11 @@ import numpy as np
 import tensorflow_datasets as tfds
 
 from sartorius_cassava_datasets.errors import UsageError
-from sartorius_cassava_datasets.formats.examples import encode_entries, sorted_entries
+from sartorius_cassava_datasets.formats.examples import (
+    encode_entries,
+    example_prefix,
+    sorted_entries,
+)
 from sartorius_cassava_datasets.formats.png import encode_png
 from sartorius_cassava_datasets.kinds.schema import Schema
 from sartorius_cassava_datasets.store.configs import Config
@@ -80,7 +84,24 @@ def encode_pictures(features: Any, pictures: Mapping[str, np.ndarray | bytes]) -
             stored.update({f"{name}/{key}": part for key, part in encoded.items()})
         else:
             stored[name] = encoded
-    return encode_entries(stored)
+    return b"".join(
+        _bytes_entry(key, value) if isinstance(value, bytes) else encode_entries({key: value})
+        for key, value in sorted(stored.items())
+    )
+
+
+def _bytes_entry(key: str, value: bytes) -> bytes:
+    """What `encode_entries` gives, without protobuf's copies of a large value."""
+    in_list = _head(1, len(value))
+    in_feature = _head(1, len(in_list) + len(value)) + in_list
+    name = key.encode()
+    in_entry = _head(1, len(name)) + name + _head(2, len(in_feature) + len(value)) + in_feature
+    return _head(1, len(in_entry) + len(value)) + in_entry + value
+
+
+def _head(field: int, length: int) -> bytes:
+    """The tag and length that go before a message's field of bytes."""
+    return bytes([field << 3 | 2]) + example_prefix(length)[1:]
 
 
 def encode_others(features: Any, example: Mapping[str, Any]) -> bytes:
