@@ -22,7 +22,7 @@ from typing import Any
 from benchmarks import machine
 from benchmarks.bench import Bench
 from benchmarks.running import RunFailed
-from benchmarks.suites import building, capacity, creating, feeding, other, tiles
+from benchmarks.suites import building, capacity, creating, feeding, other, random_access, tiles
 from benchmarks.tables import Report, Table
 
 Suite = Callable[[Bench], Report]
@@ -34,6 +34,7 @@ DEFAULT: dict[str, Suite] = {
     "feed-cassava": feeding.cassava,
     "feed-sartorius": feeding.sartorius,
     "feed-tiles": tiles.feeding,
+    "feed-source": random_access.data_source,
     "predict": tiles.predicting,
     "memory": capacity.memory,
     "stale-check": capacity.stale_check,

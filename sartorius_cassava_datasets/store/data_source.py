@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import functools
 import operator
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 import numpy as np
 import tensorflow_datasets as tfds
 
 from sartorius_cassava_datasets.errors import UsageError
-from sartorius_cassava_datasets.store.decoding import decode_record
+from sartorius_cassava_datasets.parallel import keep_image_buffers_mapped
+from sartorius_cassava_datasets.store.decoding import make_decoder
 from sartorius_cassava_datasets.store.prepared import Prepared
 
 
@@ -37,6 +39,15 @@ class DataSource(Sequence[Any]):
         self._decoded = [key for key in keys or prepared.features.keys() if key not in encoded]
         self._serialized = serialized
 
+    @functools.cached_property
+    def _decode(self) -> Callable[[bytes], dict[str, Any]]:
+        keep_image_buffers_mapped()
+        keys = [*self._decoded, *self._encoded]
+        return make_decoder(self._prepared.features, keys, self._encoded)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_decode"}
+
     def __len__(self) -> int:
         return len(self._records)
 
@@ -45,13 +56,8 @@ class DataSource(Sequence[Any]):
             return [self[number] for number in range(len(self))[position]]
         if not -len(self) <= operator.index(position) < len(self):
             raise IndexError(f"{position} is out of range: the split has {len(self)} examples")
-        record, features = self._prepared.record(*self._records[position]), self._prepared.features
-        if self._serialized:
-            return record
-        example = decode_record(record, features, self._decoded)
-        if self._encoded:
-            example |= decode_record(record, features, self._encoded, decode=False)
-        return example
+        record = self._prepared.record(*self._records[position])
+        return record if self._serialized else self._decode(record)
 
     def __getitems__(self, positions: Sequence[int]) -> list[Any]:
         """What PyTorch's `DataLoader` calls. Few of its ops take uint16, so that becomes int32."""

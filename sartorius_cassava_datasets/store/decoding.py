@@ -18,23 +18,33 @@ from sartorius_cassava_datasets.formats.images import decode_stored
 from sartorius_cassava_datasets.geometry.placement import join_tiles, tile_windows
 from sartorius_cassava_datasets.kinds.base import ORIGINAL, Size
 
+_Reader = Callable[[Any], Any]
+"""Takes one feature's value from the entries of a parsed record."""
+
 
 def decode_record(
     record: bytes, features: Any, keys: Collection[str] | None = None, *, decode: bool = True
 ) -> dict[str, Any]:
     """Gives the values of `keys`, or of all features. Without `decode`, images stay encoded."""
-    if unknown := [key for key in keys or () if key not in features]:
+    names = list(features.keys() if keys is None else keys)
+    return make_decoder(features, names, encoded=() if decode else names)(record)
+
+
+def make_decoder(
+    features: Any, keys: Collection[str], encoded: Collection[str] = ()
+) -> Callable[[bytes], dict[str, Any]]:
+    """`decode_record` for many records. The images under the `encoded` keys stay bytes."""
+    if unknown := [key for key in keys if key not in features]:
         raise UsageError(f"There is no feature {unknown[0]!r}, only {', '.join(features.keys())}.")
-    stored = Example.FromString(record).features.feature
-    names = features.keys() if keys is None else keys
-    return {name: _decode(stored, name, features[name], decode) for name in names}
+    read = _dict_reader({key: _reader(key, features[key], key not in encoded) for key in keys})
+    return lambda record: read(Example.FromString(record).features.feature)
 
 
 def decode_original(record: bytes, features: Any, key: str, size: Size) -> np.ndarray:
     """A mask at its original size. Only a resized record holds it apart, outside the features."""
     stored, name = Example.FromString(record).features.feature, key.removeprefix(ORIGINAL)
     if key not in stored:
-        return _decode(stored, name, features[name], True)
+        return _reader(name, features[name])(stored)
     pixels = np.frombuffer(
         zlib.decompress(stored[key].bytes_list.value[0]), features[name].np_dtype
     )
@@ -56,7 +66,7 @@ def decode_tiles(
     whole = {key: join_tiles([tile[key] for tile in tiles], size) for key in pictures}
     for key in set(keys) - {"window", *pictures}:
         uncut = any(f"{name}/".startswith(f"{ORIGINAL}{key}/") for name in first)
-        whole[key] = _decode(first, ORIGINAL * uncut + key, features[key], True)
+        whole[key] = _reader(ORIGINAL * uncut + key, features[key])(first)
     return whole
 
 
@@ -66,31 +76,52 @@ def _decode_with_tfds(stored: Any, key: str, feature: Any) -> Any:
     return tfds.features.FeaturesDict({key: feature}).deserialize_example_np(record)[key]
 
 
-def _decode(stored: Any, key: str, feature: Any, decode: bool) -> Any:
+def _reader(key: str, feature: Any, decode: bool = True) -> _Reader:
+    """Asks the feature its questions once, as they take longer than reading a small value."""
     if isinstance(feature, tfds.features.FeaturesDict):
-        return {
-            name: _decode(stored, f"{key}/{name}", part, decode) for name, part in feature.items()
-        }
-    is_image = isinstance(feature, tfds.features.Image) and feature.np_dtype != np.float32
-    is_tensor = isinstance(feature, tfds.features.Tensor) and not feature.get_tensor_info().optional
-    if not is_image and not is_tensor:
-        return _decode_with_tfds(stored, key, feature)
-    if is_image:
+        return _dict_reader({n: _reader(f"{key}/{n}", part, decode) for n, part in feature.items()})
+    if isinstance(feature, tfds.features.Image) and feature.np_dtype != np.float32:
+        return _image_reader(key, feature, decode)
+    if isinstance(feature, tfds.features.Tensor) and not feature.get_tensor_info().optional:
+        return _tensor_reader(key, feature)
+    return lambda stored: _decode_with_tfds(stored, key, feature)
+
+
+def _dict_reader(readers: dict[str, _Reader]) -> _Reader:
+    return lambda stored: {name: read(stored) for name, read in readers.items()}
+
+
+def _image_reader(key: str, feature: Any, decode: bool) -> _Reader:
+    channels, dtype = feature.shape[-1] or 3, feature.np_dtype
+
+    def read(stored: Any) -> Any:
         data = stored[key].bytes_list.value[0]
-        if not decode:
-            return data
-        return decode_stored(data, feature.shape[-1] or 3).astype(feature.np_dtype, copy=False)
+        return decode_stored(data, channels).astype(dtype, copy=False) if decode else data
+
+    return read
+
+
+def _tensor_reader(key: str, feature: Any) -> _Reader:
     info = feature.get_tensor_info()
     dtype = np.dtype(info.np_dtype)
-    shape = [-1 if side is None else side for side in info.shape]
-    if shape.count(-1) > 1:
-        key, shape = f"{key}/value", list(stored[f"{key}/shape"].int64_list.value)
-    kind = stored[key].WhichOneof("kind")
-    values = getattr(stored[key], kind).value if kind else []
-    if dtype.kind in "OSU":
-        return np.array(list(values), dtype=object).reshape(shape)[()]
-    if kind == "bytes_list":
-        packed = feature.to_json_content().encoding == "zlib"
-        buffer = bytearray(zlib.decompress(values[0]) if packed else values[0])
-        return np.frombuffer(buffer, dtype).reshape(shape)[()]
-    return np.array(values).astype(dtype).reshape(shape)[()]
+    declared = [-1 if side is None else side for side in info.shape]
+    has_shape = declared.count(-1) > 1
+    encoding = ""  # Slow to look up, and most tensors have none.
+
+    def read(stored: Any) -> Any:
+        nonlocal encoding
+        entry = stored[f"{key}/value" if has_shape else key]
+        shape = list(stored[f"{key}/shape"].int64_list.value) if has_shape else declared
+        kind = entry.WhichOneof("kind")
+        values = getattr(entry, kind).value[:] if kind else []
+        if dtype.kind in "OSU":
+            array = np.array(values, dtype=object)
+        elif kind == "bytes_list":
+            encoding = encoding or feature.to_json_content().encoding
+            buffer = bytearray(zlib.decompress(values[0]) if encoding == "zlib" else values[0])
+            array = np.frombuffer(buffer, dtype)
+        else:
+            array = np.array(values).astype(dtype)
+        return array.reshape(shape)[()]
+
+    return read

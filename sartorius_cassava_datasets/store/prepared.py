@@ -170,6 +170,11 @@ class Prepared:
         return {key: (self.shards[name], n) for name, keys in files for n, key in enumerate(keys)}
 
     @functools.cached_property
+    def _shard_paths(self) -> dict[str, str]:
+        """As text, since making a path object takes longer than reading a record."""
+        return {name: os.fspath(self.path / name) for name in self.shards}
+
+    @functools.cached_property
     def _geometry(self) -> dict[str, Any]:
         if GEOMETRY not in self.manifest.files:
             return {}
@@ -192,7 +197,7 @@ class Prepared:
     def record(self, index: int, tile: int = 0) -> bytes:
         """The serialized example with this index, its checksums checked."""
         shard, number = self._places[index, tile]
-        path = self.path / shard.file
+        path = self._shard_paths[shard.file]
         start, end = (*shard.offsets[number : number + 2], shard.size)[:2]
         place = f"{path}, record {number} (byte {start})"
         try:

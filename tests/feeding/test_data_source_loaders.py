@@ -14,6 +14,7 @@ import multiprocessing, sys, numpy, torch
 import sartorius_cassava_datasets as scd
 
 def collate(examples):
+    assert torch.utils.data.get_worker_info() and "tensorflow" not in sys.modules
     return torch.utils.data.default_collate([(e["index"], e["image"]) for e in examples])
 
 if __name__ == "__main__":
