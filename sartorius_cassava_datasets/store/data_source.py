@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import operator
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,7 @@ import tensorflow_datasets as tfds
 
 from sartorius_cassava_datasets.errors import UsageError
 from sartorius_cassava_datasets.parallel import keep_image_buffers_mapped
-from sartorius_cassava_datasets.store.decoding import make_decoder
+from sartorius_cassava_datasets.store.decoding import Decoder, make_decoder
 from sartorius_cassava_datasets.store.prepared import Prepared
 
 
@@ -40,7 +40,7 @@ class DataSource(Sequence[Any]):
         self._serialized = serialized
 
     @functools.cached_property
-    def _decode(self) -> Callable[[bytes], dict[str, Any]]:
+    def _decode(self) -> Decoder:
         keep_image_buffers_mapped()
         keys = [*self._decoded, *self._encoded]
         return make_decoder(self._prepared.features, keys, self._encoded)
@@ -54,14 +54,19 @@ class DataSource(Sequence[Any]):
     def __getitem__(self, position: Any) -> Any:
         if isinstance(position, slice):
             return [self[number] for number in range(len(self))[position]]
-        if not -len(self) <= operator.index(position) < len(self):
-            raise IndexError(f"{position} is out of range: the split has {len(self)} examples")
-        record = self._prepared.record(*self._records[position])
-        return record if self._serialized else self._decode(record)
+        return self._items([position])[0]
 
     def __getitems__(self, positions: Sequence[int]) -> list[Any]:
         """What PyTorch's `DataLoader` calls. Few of its ops take uint16, so that becomes int32."""
-        return [_widened(self[position]) for position in positions]
+        return list(map(_widened, self._items(positions)))
+
+    def _items(self, positions: Sequence[int]) -> list[Any]:
+        records, count = [], len(self)
+        for position in positions:
+            if not -count <= operator.index(position) < count:
+                raise IndexError(f"{position} is out of range: the split has {count} examples")
+            records.append(self._prepared.record(*self._records[position]))
+        return records if self._serialized else self._decode(records)
 
     def __repr__(self) -> str:
         # Grain compares this text to see whether a checkpoint belongs to the data.

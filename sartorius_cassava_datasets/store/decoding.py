@@ -6,7 +6,7 @@ TFDS's own NumPy decoder needs OpenCV for 16-bit images, and copies every buffer
 from __future__ import annotations
 
 import zlib
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,7 @@ from sartorius_cassava_datasets.formats.images import decode_stored
 from sartorius_cassava_datasets.geometry.placement import join_tiles, tile_windows
 from sartorius_cassava_datasets.kinds.base import ORIGINAL, Size
 
+Decoder = Callable[[Sequence[bytes]], list[dict[str, Any]]]
 _Reader = Callable[[Any], Any]
 """Takes one feature's value from the entries of a parsed record."""
 
@@ -27,17 +28,25 @@ def decode_record(
 ) -> dict[str, Any]:
     """Gives the values of `keys`, or of all features. Without `decode`, images stay encoded."""
     names = list(features.keys() if keys is None else keys)
-    return make_decoder(features, names, encoded=() if decode else names)(record)
+    return make_decoder(features, names, encoded=() if decode else names)([record])[0]
 
 
-def make_decoder(
-    features: Any, keys: Collection[str], encoded: Collection[str] = ()
-) -> Callable[[bytes], dict[str, Any]]:
+def make_decoder(features: Any, keys: Collection[str], encoded: Collection[str] = ()) -> Decoder:
     """`decode_record` for many records. The images under the `encoded` keys stay bytes."""
     if unknown := [key for key in keys if key not in features]:
         raise UsageError(f"There is no feature {unknown[0]!r}, only {', '.join(features.keys())}.")
-    read = _dict_reader({key: _reader(key, features[key], key not in encoded) for key in keys})
-    return lambda record: read(Example.FromString(record).features.feature)
+    readers = {key: _reader(key, features[key], key not in encoded) for key in keys}
+
+    def decode(records: Sequence[bytes]) -> list[dict[str, Any]]:
+        parsed = [Example.FromString(record).features.feature for record in records]
+        examples: list[dict[str, Any]] = [{} for _ in records]
+        # A feature at a time: each image would push the others' code out of the processor's cache.
+        for key, read in readers.items():
+            for example, stored in zip(examples, parsed, strict=True):
+                example[key] = read(stored)
+        return examples
+
+    return decode
 
 
 def decode_original(record: bytes, features: Any, key: str, size: Size) -> np.ndarray:
@@ -79,16 +88,13 @@ def _decode_with_tfds(stored: Any, key: str, feature: Any) -> Any:
 def _reader(key: str, feature: Any, decode: bool = True) -> _Reader:
     """Asks the feature its questions once, as they take longer than reading a small value."""
     if isinstance(feature, tfds.features.FeaturesDict):
-        return _dict_reader({n: _reader(f"{key}/{n}", part, decode) for n, part in feature.items()})
+        parts = {n: _reader(f"{key}/{n}", part, decode) for n, part in feature.items()}
+        return lambda stored: {name: read(stored) for name, read in parts.items()}
     if isinstance(feature, tfds.features.Image) and feature.np_dtype != np.float32:
         return _image_reader(key, feature, decode)
     if isinstance(feature, tfds.features.Tensor) and not feature.get_tensor_info().optional:
         return _tensor_reader(key, feature)
     return lambda stored: _decode_with_tfds(stored, key, feature)
-
-
-def _dict_reader(readers: dict[str, _Reader]) -> _Reader:
-    return lambda stored: {name: read(stored) for name, read in readers.items()}
 
 
 def _image_reader(key: str, feature: Any, decode: bool) -> _Reader:
@@ -97,6 +103,20 @@ def _image_reader(key: str, feature: Any, decode: bool) -> _Reader:
     def read(stored: Any) -> Any:
         data = stored[key].bytes_list.value[0]
         return decode_stored(data, channels).astype(dtype, copy=False) if decode else data
+
+    return read
+
+
+def _scalar_reader(key: str, dtype: np.dtype, otherwise: _Reader) -> _Reader:
+    """An id or a label, several times sooner than by way of an array."""
+    is_text = dtype.kind in "OSU"
+
+    def read(stored: Any) -> Any:
+        entry = stored[key]
+        values = (entry.bytes_list if is_text else entry.int64_list).value
+        if len(values) != 1:
+            return otherwise(stored)
+        return values[0] if is_text else dtype.type(values[0])
 
     return read
 
@@ -124,4 +144,4 @@ def _tensor_reader(key: str, feature: Any) -> _Reader:
             array = np.array(values).astype(dtype)
         return array.reshape(shape)[()]
 
-    return read
+    return read if declared or dtype.kind not in "iOSU" else _scalar_reader(key, dtype, read)
