@@ -41,7 +41,7 @@ def five_resolutions(bench: Bench) -> Report:
         f"{source} of 800 x 600, each stored at {', '.join(map(str, FIVE_SIDES))} pixels a side. "
         + _SAME_WORK,
         rate_table([ours, plain], runs, builds=True),
-        [speed_up(runs, ours, plain, 4)],
+        [speed_up(runs, ours, plain, 8)],
     )
 
 
