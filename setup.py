@@ -42,6 +42,8 @@ setup(
         "s3": ["s3fs>=2025.3"],
         "tfds-cli": ["apache-beam>=2.65", "mlcroissant"],
         "bench": ["datasets", "webdataset", "torch", "psutil"],
+        # Apart, because it takes a gigabyte.
+        "bench-dali": ["nvidia-dali-cuda120>=2; sys_platform == 'linux'"],
         "examples": ["jax>=0.7", "timm>=1.0", "papermill", "ipykernel"],
         "dev": [
             "pytest>=8",

@@ -4,6 +4,7 @@ Every run is a fresh process. Rates leave out start-up (Python and imports) on a
 sides read from the page cache. Ratios are taken within a round, then their median is shown. Peak
 memory covers the whole process tree. With SCD_REAL_DATA set, real images are used where they
 exist. The exit status is 1 if a contender fails or gives wrong output; never for a missed speed.
+A peer that is not installed is skipped: the extra `bench` has all but DALI, which is `bench-dali`.
 """
 
 from __future__ import annotations
@@ -24,6 +25,7 @@ from benchmarks.bench import Bench
 from benchmarks.running import RunFailed
 from benchmarks.suites import building, capacity, creating, feeding, other, random_access, tiles
 from benchmarks.tables import Report, Table
+from benchmarks.worker import PACKAGE
 
 Suite = Callable[[Bench], Report]
 
@@ -74,7 +76,17 @@ def parse_arguments() -> argparse.Namespace:
     )
     parser.add_argument("--repeats", type=int, metavar="N", help="rounds (default: 3; quick: 1)")
     parser.add_argument("--json", type=Path, metavar="FILE", help="also save every run's figures")
+    parser.add_argument(
+        "--against",
+        type=Path,
+        metavar="DIR",
+        help="a checkout of an earlier release, whose pipelines then take turns with these",
+    )
     options = parser.parse_args()
+    if options.against:
+        options.against = options.against.expanduser().resolve()
+        if not (options.against / PACKAGE / "__init__.py").is_file():
+            parser.error(f"--against needs a checkout, and {options.against} has no {PACKAGE}/")
     if unknown := [name for name in options.suites if name not in SUITES]:
         parser.error(f"no suite {unknown[0]!r}; choose from {', '.join(SUITES)}")
     if options.repeats is not None and options.repeats < 1:
@@ -121,7 +133,9 @@ def main() -> int:
     print(Table(("Measured on", ""), list(setup.items())), flush=True)
     results: dict[str, Any] = {}
     with tempfile.TemporaryDirectory(prefix="scratch-", dir=work_dir) as scratch:
-        bench = Bench(work_dir, Path(scratch), options.quick, repeats, options.real_data)
+        bench = Bench(
+            work_dir, Path(scratch), options.quick, repeats, options.real_data, options.against
+        )
         for name in dict.fromkeys(options.suites or DEFAULT):
             results[name] = run_suite(name, bench)
             if options.json:

@@ -15,6 +15,7 @@ from benchmarks.running import Contender, run
 from benchmarks.worker import Result
 
 CASSAVA, SARTORIUS, HUBMAP = "cassava_leaf_disease", "sartorius_cells", "hubmap_organs"
+ALL_FOLDS = "+".join(f"fold{fold}" for fold in range(5))
 FIVE_SIDES = (512, 384, 256, 224, 192)
 
 Runs = dict[str, list[Result]]
@@ -36,8 +37,8 @@ class Sizes:
     hubmap_to_predict: int = 500
     small_images: int = 21_397
     """The scale suite builds this many, and ten times as many."""
-    warm_up_seconds: float = 1.5
-    feeding_seconds: float = 3.0
+    warm_up_seconds: float = 1.0
+    feeding_seconds: float = 2.5
 
 
 QUICK = Sizes(
@@ -76,6 +77,8 @@ class Bench:
     quick: bool
     repeats: int
     real_data: Path | None
+    against: Path | None = None
+    """The checkout of an earlier release."""
     log: list[Result] = dataclasses.field(default_factory=list)
 
     @property

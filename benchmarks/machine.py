@@ -13,6 +13,7 @@ import psutil
 _LIBRARIES = (
     "sartorius-cassava-datasets", "tensorflow", "tensorflow-datasets", "numpy", "pillow",
     "simplejpeg", "cykooz-resizer", "datasets", "webdataset", "torch",
+    "opencv-python-headless", "nvidia-dali-cuda120",
 )  # fmt: skip
 
 

@@ -9,17 +9,20 @@ import contextlib
 import dataclasses
 import importlib.util
 import json
+import multiprocessing.connection
 import os
 import subprocess
 import sys
 import tempfile
+import threading
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
 import psutil
 
+from benchmarks import worker
 from benchmarks.worker import Result
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -35,6 +38,13 @@ _ENVIRONMENT = {
     "HF_HUB_OFFLINE": "1",
     "TF_CPP_MIN_LOG_LEVEL": "3",
 }
+_FORK_SERVER = multiprocessing.get_context("forkserver")
+_FORK_SERVER.set_forkserver_preload(["tensorflow"])
+# Starting one process reads the exit status of the others, which can be read only once.
+_FORK_LOCK = threading.Lock()
+
+Wait = Callable[[], int | None]
+"""Waits a moment for a process, and gives its exit status if it has ended."""
 
 
 class RunFailed(Exception):
@@ -50,9 +60,21 @@ class Contender:
     needs: tuple[str, ...] = ()
     """Optional libraries, without which it is reported as skipped."""
     open_files: int | None = None
+    checkout: Path = ROOT
+    """Where it imports this package from."""
+    forked: bool = False
+    """Whether it is forked from a process that has only imported TensorFlow, which saves seconds.
+    Its peak memory then leaves out the pages of TensorFlow's code that only the import touches."""
 
     def missing(self) -> list[str]:
-        return [name for name in self.needs if importlib.util.find_spec(name) is None]
+        return [name for name in self.needs if not _is_installed(name)]
+
+
+def _is_installed(module: str) -> bool:
+    try:
+        return importlib.util.find_spec(module) is not None
+    except ModuleNotFoundError:  # The parent of a dotted name.
+        return False
 
 
 def run(contender: Contender, scratch: Path) -> Result:
@@ -66,18 +88,10 @@ def run(contender: Contender, scratch: Path) -> Result:
         request = {**vars(contender), "arguments": arguments}
         (folder / "request.json").write_text(json.dumps(request, default=os.fspath))
         started_at = time.time()
-        with (folder / "log").open("wb") as log:
-            process = psutil.Popen(
-                [sys.executable, "-m", "benchmarks.worker", str(folder / "request.json")],
-                cwd=ROOT,
-                env={**os.environ, **_ENVIRONMENT, "HF_HOME": str(folder / "hf")},
-                stdout=log,
-                stderr=subprocess.STDOUT,
-            )
-            samples = _watch(process)
-        if process.returncode:
+        samples, status = _watch(*(_fork if contender.forked else _start)(folder))
+        if status:
             tail = (folder / "log").read_text(errors="replace")[-3000:]
-            raise RunFailed(f"{contender.name} ended with status {process.returncode}:\n{tail}")
+            raise RunFailed(f"{contender.name} ended with status {status}:\n{tail}")
         result: Result = json.loads((folder / "result.json").read_bytes())
     if stopped_at := result.pop("stopped_at", None):
         result["whole_seconds"] = stopped_at - started_at
@@ -86,18 +100,50 @@ def run(contender: Contender, scratch: Path) -> Result:
     return result
 
 
-def _watch(process: psutil.Popen) -> list[tuple[float, int]]:
+def _start(folder: Path) -> tuple[int, Wait]:
+    with (folder / "log").open("wb") as log:
+        process = subprocess.Popen(
+            [sys.executable, "-m", "benchmarks.worker", str(folder / "request.json")],
+            cwd=ROOT,
+            env={**os.environ, **_ENVIRONMENT, "HF_HOME": str(folder / "hf")},
+            stdout=log,
+            stderr=subprocess.STDOUT,
+        )
+
+    def wait() -> int | None:
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            process.wait(_SAMPLE_SECONDS)
+        return process.returncode
+
+    return process.pid, wait
+
+
+def _fork(folder: Path) -> tuple[int, Wait]:
+    os.environ.update(_ENVIRONMENT)  # For the server, which the first call starts.
+    process = _FORK_SERVER.Process(target=worker.main_with_log, args=(folder,))
+    with _FORK_LOCK:
+        process.start()
+
+    def wait() -> int | None:
+        multiprocessing.connection.wait([process.sentinel], _SAMPLE_SECONDS)
+        with _FORK_LOCK:
+            return process.exitcode
+
+    assert process.pid
+    return process.pid, wait
+
+
+def _watch(pid: int, wait: Wait) -> tuple[list[tuple[float, int]], int]:
+    """The memory at each moment, and the exit status."""
     samples = []
     try:
-        while True:
-            try:
-                process.wait(_SAMPLE_SECONDS)
-                return samples
-            except psutil.TimeoutExpired:
-                with contextlib.suppress(psutil.Error):
-                    samples.append((time.time(), _tree_bytes(process)))
+        while (status := wait()) is None:
+            with contextlib.suppress(psutil.Error):
+                samples.append((time.time(), _tree_bytes(psutil.Process(pid))))
+        return samples, status
     except BaseException:
         with contextlib.suppress(psutil.Error):
+            process = psutil.Process(pid)
             for each in (*process.children(recursive=True), process):
                 each.kill()
         raise

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import importlib
 import json
+import os
 import resource
 import sys
 import time
@@ -14,6 +15,7 @@ from typing import Any
 
 Result = dict[str, Any]
 
+PACKAGE = "sartorius_cassava_datasets"
 _MAXRSS_UNIT = 1 if sys.platform == "darwin" else 1024
 
 
@@ -46,14 +48,18 @@ def time_batches(
     epoch: int,
     warm_up: float,
     seconds: float,
+    fill_cache: bool = False,
 ) -> Result:
     """Takes batches for at least `seconds`, and then on to the end of a whole number of epochs.
 
     Nothing gets a head start from the warm-up. The consumer never pauses, so queues of finished
     batches are empty; and after whole epochs, buffers of records are as full as they were before.
+    With `fill_cache`, the warm-up begins with a whole epoch.
     """
     iterator = iter(batches)
     check(next(iterator))
+    for _ in range(epoch // batch_size if fill_cache else 0):
+        next(iterator)
     warm_at = time.perf_counter() + warm_up
     while time.perf_counter() < warm_at:
         next(iterator)
@@ -69,15 +75,32 @@ def time_batches(
     return {**result, "images": images}
 
 
+def _expect_package_from(folder: Path) -> None:
+    """Every module, because an editable install supplies those that an earlier release lacks."""
+    for name, module in list(sys.modules.items()):
+        if name.partition(".")[0] == PACKAGE and folder not in Path(module.__file__ or "").parents:
+            raise AssertionError(f"{name} was imported from {module.__file__}, not from {folder}")
+
+
 def main(request_file: Path) -> None:
     request = json.loads(request_file.read_bytes())
     if limit := request["open_files"]:
         resource.setrlimit(resource.RLIMIT_NOFILE, (limit, limit))
+    sys.path.insert(0, request["checkout"])
     module, function = request["function"].split(":")
     result = getattr(importlib.import_module(f"benchmarks.{module}"), function)(
         **request["arguments"]
     )
+    _expect_package_from(Path(request["checkout"], PACKAGE))
     request_file.with_name("result.json").write_text(json.dumps(result or {}))
+
+
+def main_with_log(folder: Path) -> None:
+    """For a forked process, which would write to its parent's streams."""
+    with (folder / "log").open("wb") as log:
+        for stream in (sys.stdout, sys.stderr):
+            os.dup2(log.fileno(), stream.fileno())
+    main(folder / "request.json")
 
 
 if __name__ == "__main__":

@@ -6,14 +6,17 @@ import importlib.util
 import io
 import json
 import tarfile
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from benchmarks.bench import CASSAVA
+from benchmarks.bench import ALL_FOLDS, CASSAVA, SARTORIUS
+from benchmarks.contenders.batches import checksum
 from sartorius_cassava_datasets.formats import tfrecord
-from sartorius_cassava_datasets.formats.examples import encode_example
-from sartorius_cassava_datasets.store.prepared import open_prepared
+from sartorius_cassava_datasets.formats.examples import Example, encode_example
+from sartorius_cassava_datasets.store.prepared import Prepared, open_prepared
 
 _RECORD_SHARDS = 4
 _TAR_SHARDS = 16
@@ -21,43 +24,64 @@ _TAR_SHARDS = 16
 Sample = tuple[bytes, int]
 
 
-def write(data_dir: str, configs: list[str], out: str) -> None:
+def write_cassava(data_dir: str, configs: list[str], out: str) -> None:
     for config in configs:
         prepared = open_prepared(f"{CASSAVA}/{config}", data_dir)
         assert prepared.config is not None
-        samples = []
-        for row in prepared.examples:
-            example = prepared.read(row.index, ("image", "label"), decode=False)
-            image = example["image"].tobytes() if prepared.config.raw else example["image"]
-            samples.append((image, int(example["label"])))
-        (folder := Path(out, config)).mkdir()
-        side, first = prepared.config.size, prepared.examples[0]
-        _write_records(folder, samples, side or first.height, side or first.width)
-        _write_files(folder, samples, prepared.config.raw)
+        records = _stored(prepared, ("image",))
+        for record, row in zip(records, prepared.rows(ALL_FOLDS), strict=True):
+            # The layout of the `jpeg` recipe.
+            side, label = prepared.config.size, prepared.read(row.index, ("label",))["label"]
+            record |= {
+                "label": int(label),
+                "height": side or row.height,
+                "width": side or row.width,
+            }
+            record["depth"] = 3
+        samples = [(record["image"], record["label"]) for record in records]
+        _write(folder := Path(out, config), records, ("image",))
+        (folder / "labels.json").write_text(json.dumps([label for _, label in samples]))
+        if prepared.config.raw:
+            np.save(folder / "pixels.npy", [np.frombuffer(image, np.uint8) for image, _ in samples])
         if config == "256px":
             _write_tars(folder, samples)
             _write_arrow(folder, samples)
 
 
-def _write_records(folder: Path, samples: list[Sample], height: int, width: int) -> None:
-    """In the layout of the `jpeg` recipe."""
+def write_sartorius(data_dir: str, configs: list[str], out: str) -> None:
+    keys = ("image", "instance_map")
+    for config in configs:
+        prepared = open_prepared(f"{SARTORIUS}/{config}", data_dir)
+        _write(Path(out, config), _stored(prepared, keys), keys)
+    checksums = [
+        checksum(*(np.flip(example[key], axes) for key in keys))
+        for example in (prepared.read(row.index, keys) for row in prepared.rows(ALL_FOLDS))
+        for axes in ((), 0, 1, (0, 1))
+    ]
+    Path(out, "checksums.json").write_text(json.dumps(checksums))
+
+
+def _stored(prepared: Prepared, keys: Sequence[str]) -> list[dict[str, Any]]:
+    # Raw pixels of no fixed size are stored beside their shape.
+    suffix = "/value" if prepared.config.raw and not prepared.config.fixed_size else ""
+    examples = (Example.FromString(prepared.record(row.index)) for row in prepared.rows(ALL_FOLDS))
+    return [
+        {key: example.features.feature[key + suffix].bytes_list.value[0] for key in keys}
+        for example in examples
+    ]
+
+
+def _write(folder: Path, records: list[dict[str, Any]], pictures: Sequence[str]) -> None:
+    """TFRecord shards, and a file for each picture, such as `7.image`."""
+    folder.mkdir()
     for shard in range(_RECORD_SHARDS):
         with (folder / f"train-{shard}.tfrec").open("wb") as file:
-            for image, label in samples[shard::_RECORD_SHARDS]:
-                record = encode_example(
-                    {"image": image, "label": label, "height": height, "width": width, "depth": 3}
-                )
+            for record in map(encode_example, records[shard::_RECORD_SHARDS]):
                 header, footer = tfrecord.frame(record)
                 file.write(header + record + footer)
-
-
-def _write_files(folder: Path, samples: list[Sample], raw: bool) -> None:
-    (folder / "labels.json").write_text(json.dumps([label for _, label in samples]))
-    if raw:
-        np.save(folder / "pixels.npy", [np.frombuffer(image, np.uint8) for image, _ in samples])
-        return
-    for number, (image, _) in enumerate(samples):
-        (folder / f"{number}.jpg").write_bytes(image)
+    for number, values in enumerate(records):
+        for key in pictures:
+            (folder / f"{number}.{key}").write_bytes(values[key])
 
 
 def _write_tars(folder: Path, samples: list[Sample]) -> None:

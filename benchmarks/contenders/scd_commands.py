@@ -15,11 +15,9 @@ from PIL import Image
 
 import sartorius_cassava_datasets as scd
 import sartorius_cassava_datasets.scoring  # The command would import it while timed.
-from benchmarks.bench import CASSAVA, SARTORIUS
+from benchmarks.bench import ALL_FOLDS, CASSAVA, SARTORIUS
 from benchmarks.worker import Result, expect, folder_bytes, stopwatch
 from sartorius_cassava_datasets import cli
-
-ALL_FOLDS = "+".join(f"fold{fold}" for fold in range(5))
 
 
 def _scd(*arguments: str) -> Any:

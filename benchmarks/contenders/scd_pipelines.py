@@ -1,64 +1,51 @@
-"""This package's training pipelines, with their default augmentation, and its prediction."""
+"""This package's training pipelines. An earlier release runs this file too, so it uses nothing
+newer than the first release but what `options` holds: further arguments of `train_dataset`.
+"""
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import Any
 
-from benchmarks.bench import CASSAVA, HUBMAP, SARTORIUS
-from benchmarks.contenders.batches import SIDE, time_cassava
-from benchmarks.contenders.scd_commands import ALL_FOLDS
-from benchmarks.worker import Result, expect, stopwatch, time_batches
-from sartorius_cassava_datasets import Preprocess, predict, steps_per_epoch, train_dataset
+from benchmarks.bench import ALL_FOLDS
+from benchmarks.contenders.batches import CUTMIX, JITTER, MIXUP, SIDE, time_cassava, time_sartorius
+from benchmarks.worker import Result, expect, time_batches
+from sartorius_cassava_datasets import Preprocess, build, steps_per_epoch, train_dataset
+
+_HEAVY = {"color_jitter": JITTER, "mixup": MIXUP, "cutmix": CUTMIX, "quarter_turns": True}
 
 
-def feed_cassava(config: str, data_dir: str, **timing: Any) -> Result:
-    batches = train_dataset(
-        f"{CASSAVA}/{config}",
-        split=ALL_FOLDS,
-        data_dir=data_dir,
-        batch_size=timing["batch_size"],
-        preprocess=Preprocess(image_size=SIDE),
-    )
-    return time_cassava(((batch["image"], batch["label"]) for batch in batches), **timing)
+def prepare(names: list[str], source: str, data_dir: str) -> None:
+    build(*names, source=source, data_dir=data_dir)
 
 
-def feed_sartorius(config: str, data_dir: str, **timing: Any) -> Result:
-    def check(batch: dict[str, Any]) -> None:
-        for name in ("image", "instance_map"):
-            expect(
-                f"shape of {name}", tuple(batch[name].shape), (timing["batch_size"], 520, 704, 1)
-            )
-        most = batch["instance_map"].numpy().max(axis=(1, 2, 3))
-        expect("cells in every image", bool(most.all()), True)
-
-    batches = train_dataset(
-        f"{SARTORIUS}/{config}",
-        split=ALL_FOLDS,
-        data_dir=data_dir,
-        batch_size=timing["batch_size"],
-        preprocess=Preprocess(targets="instance_map"),
-    )
-    return time_batches(batches, check, **timing)
+def _pairs(name: str, target: str, timing: dict[str, Any], **arguments: Any) -> Iterator[Any]:
+    batches = train_dataset(name, split=ALL_FOLDS, batch_size=timing["batch_size"], **arguments)
+    return ((batch["image"], batch[target]) for batch in batches)
 
 
-def feed_hubmap(config: str, data_dir: str, side: int, **timing: Any) -> Result:
-    def check(batch: dict[str, Any]) -> None:
-        for name, channels in (("image", 3), ("mask", 1)):
-            shape = (timing["batch_size"], side, side, channels)
-            expect(f"shape of {name}", tuple(batch[name].shape), shape)
-
-    name, place = f"{HUBMAP}/{config}", {"split": ALL_FOLDS, "data_dir": data_dir}
-    options = Preprocess(crop_size=None if "tile" in config else side)
-    batches = train_dataset(name, batch_size=timing["batch_size"], preprocess=options, **place)
-    epoch = steps_per_epoch(name, batch_size=1, **place)
-    return time_batches(batches, check, epoch=epoch, **timing)
+def feed_cassava(
+    name: str, data_dir: str, options: dict[str, Any], heavy: bool, **timing: Any
+) -> Result:
+    preprocess = Preprocess(image_size=SIDE, **(_HEAVY if heavy else {}))
+    pairs = _pairs(name, "label", timing, data_dir=data_dir, preprocess=preprocess, **options)
+    return time_cassava(pairs, heavy, **timing)
 
 
-def predict_hubmap(config: str, source: str, data_dir: str, images: int, side: int) -> Result:
-    with stopwatch() as result:
-        pairs = predict(
-            lambda x: x[..., :1], f"{HUBMAP}/{config}", source=source, data_dir=data_dir
-        )
-        shapes = [output.shape for _, output in pairs]
-    expect("shapes of the outputs", shapes, [(side, side, 1)] * images)
-    return {**result, "images": images}
+def feed_sartorius(name: str, data_dir: str, options: dict[str, Any], **timing: Any) -> Result:
+    preprocess = Preprocess(targets=(target := "instance_map"))
+    pairs = _pairs(name, target, timing, data_dir=data_dir, preprocess=preprocess, **options)
+    return time_sartorius(pairs, **timing)
+
+
+def feed_hubmap(
+    name: str, data_dir: str, options: dict[str, Any], side: int, **timing: Any
+) -> Result:
+    def check(batch: Any) -> None:
+        shapes = [(timing["batch_size"], side, side, channels) for channels in (3, 1)]
+        expect("shapes of the images and masks", [tuple(each.shape) for each in batch], shapes)
+
+    preprocess = Preprocess(crop_size=None if "tile" in name else side)
+    pairs = _pairs(name, "mask", timing, data_dir=data_dir, preprocess=preprocess, **options)
+    epoch = steps_per_epoch(name, batch_size=1, split=ALL_FOLDS, data_dir=data_dir)
+    return time_batches(pairs, check, **{**timing, "epoch": epoch})

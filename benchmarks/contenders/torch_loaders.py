@@ -67,7 +67,7 @@ class _Files(data.Dataset):
 
     def __getitem__(self, index: int) -> tuple[torch.Tensor, int]:
         if self._pixels is None:
-            image = _from_jpeg((self._folder / f"{index}.jpg").read_bytes())
+            image = _from_jpeg((self._folder / f"{index}.image").read_bytes())
         else:
             image = _augment(Image.fromarray(self._pixels[index].reshape(batches.RAW_SHAPE)))
         return image, self._labels[index]
@@ -96,6 +96,32 @@ def _time(pairs: Any, timing: dict[str, Any]) -> Result:
 
 def feed_files(folder: str, **timing: Any) -> Result:
     return _time(_loader(_Files(Path(folder)), timing), timing)
+
+
+class _Cells(data.Dataset):
+    """A file for each image and each instance map: PNGs, or raw pixels."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+
+    def _read(self, name: str, dtype: type) -> np.ndarray:
+        if self._folder.name.endswith("_raw"):
+            pixels = np.fromfile(self._folder / name, dtype)
+        else:
+            pixels = np.array(Image.open(self._folder / name), dtype)
+        return pixels.reshape(batches.CELLS_SHAPE[:2])
+
+    def __getitem__(self, index: int) -> list[torch.Tensor]:
+        axes = [axis for axis in (0, 1) if random.random() < 0.5]
+        # PyTorch flips no uint16, and no map has 32,768 cells.
+        pair = self._read(f"{index}.image", np.uint8), self._read(f"{index}.instance_map", np.int16)
+        return [torch.from_numpy(pixels).flip(axes)[..., None] for pixels in pair]
+
+
+def feed_cells(folder: str, **timing: Any) -> Result:
+    loader = _loader(_Cells(Path(folder)), timing)
+    pairs = ((images.float().mul_(1 / 255), maps.int()) for images, maps in loader)
+    return batches.time_sartorius(pairs, **timing)
 
 
 def _from_tar(sample: dict[str, bytes]) -> tuple[torch.Tensor, int]:

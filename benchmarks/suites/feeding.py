@@ -1,84 +1,102 @@
-"""Training batches a second, against the recipes, hand-tuned tf.data and other loaders."""
+"""Training batches a second, against the recipes, other loaders and an earlier release."""
 
 from __future__ import annotations
 
-import shutil
-from typing import Any
+from typing import NamedTuple
 
 from benchmarks.bench import CASSAVA, SARTORIUS, Bench, Source, cached
 from benchmarks.running import Contender
-from benchmarks.suites.building import scd_build
-from benchmarks.tables import Report, rate_table, speed_up
+from benchmarks.suites.feeds import Contest, Feeds
+from benchmarks.tables import Report
 
-_CASSAVA_TARGETS = {"original": 4.5, "256px": 11, "256px_raw": 20}
-_SARTORIUS_TARGETS = {"original": 40, "original_raw": 150}
-_EVERY_CONFIG = tuple(_CASSAVA_TARGETS)
-# The three PyTorch-side loaders share their decoding and differ only in their containers, which
-# matter most where decoding is cheap. So only one of them runs on every config.
-_PEERS = (
-    ("hand-tuned tf.data", "tuned_tf_data:feed", (), _EVERY_CONFIG),
-    ("PyTorch DataLoader", "torch_loaders:feed_files", ("torch",), _EVERY_CONFIG),
-    ("WebDataset", "torch_loaders:feed_webdataset", ("torch", "webdataset"), ("256px",)),
-    ("Hugging Face datasets", "torch_loaders:feed_arrow", ("torch", "datasets"), ("256px",)),
+_TF_DATA, _TORCH, _DALI = "hand-tuned tf.data", "PyTorch DataLoader", "DALI on the CPU"
+_NEEDS = {
+    _TF_DATA: (),
+    _TORCH: ("torch",),
+    _DALI: ("nvidia.dali",),
+    "WebDataset": ("torch", "webdataset"),
+    "Hugging Face datasets": ("torch", "datasets"),
+}
+_PEERS = {_TF_DATA: "tuned_tf_data:feed", _TORCH: "torch_loaders:feed_files", _DALI: "dali:feed"}
+# These share the DataLoader's decoding and differ only in their containers, which matter most
+# where decoding is cheap. So they run on one config.
+_CONTAINERS = {
+    "WebDataset": "torch_loaders:feed_webdataset",
+    "Hugging Face datasets": "torch_loaders:feed_arrow",
+}
+_HEAVY_PEERS = {_TF_DATA: "tuned_tf_data:feed_heavy", _DALI: "dali:feed_heavy"}
+_CELL_PEERS = {
+    _TF_DATA: "tuned_tf_data:feed_cells",
+    _TORCH: "torch_loaders:feed_cells",
+    _DALI: "dali:feed_cells",
+}
+
+
+class _Work(NamedTuple):
+    config: str
+    peers: dict[str, str]
+    times_the_recipe: float | None
+    times_the_first_release: float | None = None
+    caches: bool = False
+    """Raw pixels, and JPEG that is decoded at a reduced scale, are never cached."""
+    heavy: bool = False
+
+
+_CASSAVA = (
+    _Work("original", _PEERS, 4.5),
+    _Work("256px", _PEERS | _CONTAINERS, 11, caches=True),
+    _Work("256px_raw", _PEERS, 20, 1.8),
+    _Work("256px", _HEAVY_PEERS, None, 1.5, caches=True, heavy=True),
+)
+_SARTORIUS = (
+    _Work("original", _CELL_PEERS, 40, 2, caches=True),
+    _Work("original_raw", _CELL_PEERS, 150, 1.8),
 )
 
 
-def _timing(bench: Bench, source: Source, batch_size: int) -> dict[str, Any]:
-    return {
-        "batch_size": batch_size,
-        "epoch": source.images,
-        "warm_up": bench.sizes.warm_up_seconds,
-        "seconds": bench.sizes.feeding_seconds,
-    }
+def _prepare(bench: Bench, feeds: Feeds, works: tuple[_Work, ...], copy: str) -> None:
+    configs = list(dict.fromkeys(work.config for work in works))
+    feeds.prepare(configs, earlier=configs)
+    arguments = {"data_dir": feeds.data_dir, "configs": configs, "out": feeds.folder}
+    bench.run(Contender("copying", f"contenders.peer_data:{copy}", arguments))
 
 
-def _method(bench: Bench) -> str:
-    return (
-        f"Each run warms up for {bench.sizes.warm_up_seconds:g} s, then is timed for at least "
-        f"{bench.sizes.feeding_seconds:g} s. All read from the page cache and keep no other cache."
-    )
+def _add_peers(feeds: Feeds, work: _Work, title: str, **arguments: object) -> list[Contender]:
+    arguments["folder"] = feeds.folder / work.config
+    return [
+        feeds.add(f"{name}, {title}", function, _NEEDS[name], **arguments)
+        for name, function in work.peers.items()
+    ]
 
 
 def cassava(bench: Bench) -> Report:
-    """Cassava training batches, against the `jpeg` recipe, tf.data and three peers."""
+    """Cassava training batches, against the `jpeg` recipe, tf.data and four peers."""
     source = bench.cassava(bench.sizes.cassava_to_feed)
-    folder = bench.scratch / "feed-cassava"
-    data_dir = folder / "prepared"
-    bench.run(scd_build("preparing", CASSAVA, _EVERY_CONFIG, source, out=data_dir))
-    arguments = {"data_dir": data_dir, "configs": _EVERY_CONFIG, "out": folder}
-    bench.run(Contender("copying", "contenders.peer_data:write", arguments))
-
-    timing = _timing(bench, source, 32)
+    feeds = Feeds(bench, CASSAVA, source, 32, "feed_cassava")
+    _prepare(bench, feeds, _CASSAVA, "write_cassava")
     # Its buffer is a mere 100 records, and a whole epoch would take long.
-    arguments = {"folder": folder / "original", **timing, "epoch": 1}
-    recipe = Contender("`jpeg` recipe", "contenders.recipes:feed_jpeg", arguments)
-    contenders, contests = [recipe], []
-    for config, target in _CASSAVA_TARGETS.items():
-        arguments = {"config": config, "data_dir": data_dir, **timing}
-        ours = Contender(f"scd, {config}", "contenders.scd_pipelines:feed_cassava", arguments)
-        arguments = {"folder": folder / config, **timing}
-        peers = [
-            Contender(f"{name}, {config}", f"contenders.{function}", arguments, needs)
-            for name, function, needs, configs in _PEERS
-            if config in configs
-        ]
-        contenders += [ours, *peers]
-        contests += [(ours, recipe, target), *((ours, peer, 1) for peer in peers)]
-    runs = bench.compare(contenders)
-    shutil.rmtree(folder)
-    return Report(
+    folder = feeds.folder / "original"
+    recipe = feeds.add("`jpeg` recipe", "recipes:feed_jpeg", folder=folder, epoch=1)
+    contests: list[Contest] = []
+    for work in _CASSAVA:
+        title = f"{work.config} heavy" if work.heavy else work.config
+        row = feeds.add_row(title, work.config, caches=work.caches, heavy=work.heavy)
+        contests.append((row.ours, None if work.heavy else recipe, work.times_the_recipe))
+        contests += row.against_earlier(work.times_the_first_release)
+        contests += [(row.ours, peer, 1) for peer in _add_peers(feeds, work, title)]
+    return feeds.report(
         f"{source}; batches of 32 at 224 x 224 in float32, with an Inception crop and a flip. "
-        f"The peers read the very bytes that this package stores. {_method(bench)}",
-        rate_table(contenders, runs, builds=False),
-        [speed_up(runs, *contest) for contest in contests],
+        '"Heavy" adds quarter turns, colour jitter, and MixUp or CutMix. '
+        "The peers read the very bytes that this package stores.",
+        contests,
     )
 
 
 def sartorius(bench: Bench) -> Report:
-    """Sartorius training batches with instance maps, against the `dense` recipe."""
+    """Sartorius training batches with instance maps, against the `dense` recipe and peers."""
     source = bench.sartorius_to_compare()
-    data_dir = bench.scratch / "feed-sartorius"
-    bench.run(scd_build("preparing", SARTORIUS, list(_SARTORIUS_TARGETS), source, out=data_dir))
+    feeds = Feeds(bench, SARTORIUS, source, 8, "feed_sartorius")
+    _prepare(bench, feeds, _SARTORIUS, "write_sartorius")
     records = bench.made(
         f"dense-{'real' if source.real else 'synthetic'}-{source.images}",
         "contenders.recipes:build_dense",
@@ -86,22 +104,19 @@ def sartorius(bench: Bench) -> Report:
         images=source.images,
     )
     cached(Source(records, source.images))
-    arguments = {"folder": records, **_timing(bench, source, 1)}
-    dense = Contender("`dense` recipe", "contenders.recipes:feed_dense", arguments)
-    ours = {
-        config: Contender(
-            f"scd, {config}",
-            "contenders.scd_pipelines:feed_sartorius",
-            {"config": config, "data_dir": data_dir, **_timing(bench, source, 8)},
-        )
-        for config in _SARTORIUS_TARGETS
-    }
-    contenders = [dense, *ours.values()]
-    runs = bench.compare(contenders)
-    shutil.rmtree(data_dir)
-    return Report(
-        f"{source} at 520 x 704. This package gives shuffled, flipped batches of 8 with instance "
-        f"maps; the recipe gives single images with their stacks of masks. {_method(bench)}",
-        rate_table(contenders, runs, builds=False),
-        [speed_up(runs, ours[key], dense, target) for key, target in _SARTORIUS_TARGETS.items()],
+    dense = feeds.add("`dense` recipe", "recipes:feed_dense", folder=records, batch_size=1)
+    checksums = feeds.folder / "checksums.json"
+    contests: list[Contest] = []
+    for work in _SARTORIUS:
+        row = feeds.add_row(work.config, work.config, caches=work.caches, checksums=checksums)
+        peers = _add_peers(feeds, work, work.config, checksums=checksums)
+        contests += [(ours, dense, work.times_the_recipe) for ours in (row.ours, row.cached)]
+        contests += row.against_earlier(work.times_the_first_release, work.times_the_first_release)
+        contests += [(row.ours, peer, 1) for peer in peers]
+        contests += [(row.cached, peer, None) for peer in peers]
+    return feeds.report(
+        f"{source} at 520 x 704, in shuffled, flipped batches of 8 with instance maps. The peers "
+        "read the very bytes that this package stores; the recipe gives single images with their "
+        "stacks of masks.",
+        contests,
     )

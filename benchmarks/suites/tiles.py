@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import shutil
-
 from benchmarks.bench import HUBMAP, Bench, cached
 from benchmarks.running import Contender
-from benchmarks.suites.building import scd_build
-from benchmarks.tables import Figure, Report, column, rate_table, speed_up
+from benchmarks.suites.feeds import Feeds
+from benchmarks.tables import Figure, Report, column, rate_table
 
 _BATCH_SIZE = 8
 
@@ -16,21 +14,18 @@ def feeding(bench: Bench) -> Report:
     """HuBMAP training batches from tiles, against crops of whole images."""
     source, side = bench.hubmap(bench.sizes.hubmap_to_feed), 64 if bench.quick else 512
     configs = ("original", f"original_tile{side}", f"original_tile{side}_raw")
-    data_dir = bench.scratch / "feed-tiles"
-    bench.run(scd_build("preparing", HUBMAP, configs, source, out=data_dir))
-    arguments = {"data_dir": data_dir, "side": side, "batch_size": _BATCH_SIZE}
-    arguments |= {"warm_up": bench.sizes.warm_up_seconds, "seconds": bench.sizes.feeding_seconds}
-    crops, tiles, raw = contenders = [
-        Contender(f"scd, {c}", "contenders.scd_pipelines:feed_hubmap", {"config": c, **arguments})
-        for c in configs
-    ]
-    runs = bench.compare(contenders)
-    shutil.rmtree(data_dir)
-    return Report(
+    feeds = Feeds(bench, HUBMAP, source, _BATCH_SIZE, "feed_hubmap")
+    feeds.prepare(configs, earlier=configs[:1])  # The first release has no tiles.
+    crops, tiles, raw = (
+        feeds.add_row(config, config, side=side, caches=config == configs[1], pure_graph=False)
+        for config in configs
+    )
+    contests = [(tiles.ours, crops.ours, 20), (tiles.cached, crops.ours, None)]
+    contests += [(raw.ours, crops.ours, None), *crops.against_earlier(None)]
+    return feeds.report(
         f"{source}; batches of {_BATCH_SIZE} at {side} x {side} with masks, flips and turns. "
         f"`original` is cut by `crop_size={side}`.",
-        rate_table(contenders, runs, builds=False),
-        [speed_up(runs, tiles, crops, 20), speed_up(runs, raw, crops, None)],
+        contests,
     )
 
 
@@ -44,7 +39,7 @@ def predicting(bench: Bench) -> Report:
     arguments = {"source": source, "images": count, "side": side, "data_dir": bench.scratch}
     contenders = [
         Contender(
-            config, "contenders.scd_pipelines:predict_hubmap", {"config": config, **arguments}
+            config, "contenders.scd_predicting:predict_hubmap", {"config": config, **arguments}
         )
         for config in ("512px", "original_tile512")
     ]
