@@ -3,8 +3,12 @@
 import os
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+# Idle threads would spin on the core that the other worker needs.
+os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
+os.environ.setdefault("OMP_WAIT_POLICY", "passive")
 
 import dataclasses
+import gc
 import shutil
 from pathlib import Path
 
@@ -15,6 +19,17 @@ from sartorius_cassava_datasets import cli
 from sartorius_cassava_datasets.competitions import COMPETITIONS
 
 DUMMY_DATA = Path(__file__).parent.parent / "dummy_data"
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """Hides imported libraries from the garbage collector: a pass over them takes a second."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 @pytest.fixture(scope="session")

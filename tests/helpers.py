@@ -46,6 +46,14 @@ def paint_runs(text, height, width, *, down_columns=False):
     return mask
 
 
+def in_column_order(masks):
+    """`np.asfortranarray` for uint8 masks, many times quicker where nearly all is zero."""
+    places = np.unravel_index(np.flatnonzero(masks.view(bool)), masks.shape)
+    copy = np.zeros(masks.shape, np.uint8, order="F")
+    copy[places] = masks[places]
+    return copy
+
+
 def image_bytes(image, kind, **options):
     buffer = io.BytesIO()
     image.save(buffer, kind, **options)

@@ -1,13 +1,12 @@
 import json
 import shutil
 
-import numpy as np
 import pytest
 from pycocotools import mask as coco_masks
 
 import sartorius_cassava_datasets as scd
 from tests.builders.ordinary import picture
-from tests.helpers import splits_of
+from tests.helpers import in_column_order, splits_of
 
 TYPES = ["A172", "BT474", "BV2", "Huh7", "MCF7", "SHSY5Y", "SkBr3", "SKOV3"]
 NAMES = [
@@ -81,6 +80,8 @@ def test_every_real_cell_is_pycocotools_own(real_data, tmp_path):
                 coco_masks.merge(coco_masks.frPyObjects(polygons, 520, 704)) for polygons in own
             ]
             ours = scd.instance_masks(examples[image["file_name"].removesuffix(".tif")])
-            assert np.array_equal(ours, coco_masks.decode(runs))
+            # Equal codes are equal masks, and far quicker to compare.
+            assert ours.max() == 1
+            assert coco_masks.encode(in_column_order(ours)) == runs
             cells += len(own)
     assert cells == 2148

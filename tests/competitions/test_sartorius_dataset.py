@@ -113,11 +113,13 @@ def test_all_real_cells_come_back_pixel_for_pixel(real_data, tmp_path):
         masks = scd.instance_masks(example).numpy().reshape(520 * 704, len(runs))
         ids, smallest = np.zeros(520 * 704, int), np.full(520 * 704, np.inf)
         for number, cell in enumerate(runs):
-            covered = np.concatenate([np.arange(s - 1, s - 1 + length) for s, length in cell])
+            covered = np.array(
+                [p for s, length in cell.tolist() for p in range(s - 1, s - 1 + length)]
+            )
             assert masks[covered, number].all()
             wins = covered[smallest[covered] > len(covered)]
             ids[wins], smallest[wins] = number + 1, len(covered)
-        assert np.count_nonzero(masks) == sum(cell[:, 1].sum() for cell in runs)
+        assert np.count_nonzero(masks.view(bool)) == sum(cell[:, 1].sum() for cell in runs)
         np.testing.assert_array_equal(example["instance_map"].numpy().ravel(), ids)
         count += len(runs)
     assert count == 7755

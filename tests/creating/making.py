@@ -7,6 +7,7 @@ import numpy as np
 from PIL import Image
 
 import sartorius_cassava_datasets as scd
+from tests.helpers import in_column_order
 
 SIZE = (18, 26)
 
@@ -63,4 +64,4 @@ def classes_of(name, data_dir):
 
 
 def objects_of(example):
-    return list(np.moveaxis(scd.instance_masks(example), 2, 0))
+    return list(np.moveaxis(in_column_order(scd.instance_masks(example)), 2, 0))

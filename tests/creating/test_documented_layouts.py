@@ -55,7 +55,8 @@ def check_nuclei(stored, classes):
     assert sorted(stored) == sorted(folder.name for folder in Path("stage1_train").iterdir())
     for key, example in stored.items():
         files = sorted(Path("stage1_train", key, "masks").iterdir())
-        assert np.array_equal(objects_of(example), [np.asarray(Image.open(f)) > 0 for f in files])
+        for mask, file in zip(objects_of(example), files, strict=True):
+            assert np.array_equal(mask, np.asarray(Image.open(file)) > 0)
         pixels = np.asarray(Image.open(f"stage1_train/{key}/images/{key}.png"))
         assert (example["image"] == pixels[..., :3]).all()
     assert max(example["instance_map"].max() for example in stored.values()) > 255

@@ -94,10 +94,11 @@ def test_pycocotools_reads_every_real_cell_back(real_data, tmp_path, export):
             found[coco.imgs[one["image_id"]]["file_name"]].append(one["segmentation"]["counts"])
     expected = collections.defaultdict(list)
     for row in read_csv(real_data / SLUG / "train.csv"):
-        mask = np.zeros((520, 704), np.uint8)
-        for start, length in np.array(row["annotation"].split(), int).reshape(-1, 2).tolist():
-            mask.ravel()[start - 1 : start - 1 + length] = 1
-        counts = coco_mask.encode(np.asfortranarray(mask))["counts"]
+        runs = np.array(row["annotation"].split(), int).reshape(-1, 2).tolist()
+        pixels = [p for start, length in runs for p in range(start - 1, start - 1 + length)]
+        mask = np.zeros((520, 704), np.uint8, order="F")
+        mask[np.divmod(pixels, 704)] = 1
+        counts = coco_mask.encode(mask)["counts"]
         expected[f"{row['id']}.png"].append(counts.decode())
     assert found == expected
 
