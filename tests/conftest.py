@@ -41,6 +41,14 @@ def real_data():
 
 
 @pytest.fixture(scope="session")
+def real_cells(real_data, tmp_path_factory):
+    """A data_dir with the real `sartorius_cells/original`, for tests that only read it."""
+    data_dir = tmp_path_factory.mktemp("real-cells")
+    scd.build("sartorius_cells/original", source=real_data, data_dir=data_dir)
+    return data_dir
+
+
+@pytest.fixture(scope="session")
 def dummy_data():
     return DUMMY_DATA
 

@@ -95,13 +95,13 @@ def test_samples_stay_in_one_fold_and_extra_splits_have_what_is_known(prepare):
     assert all(len(set(sample)) == 1 for sample in folds.values())
 
 
-def test_all_real_cells_come_back_pixel_for_pixel(real_data, tmp_path):
+def test_all_real_cells_come_back_pixel_for_pixel(real_data, real_cells):
     source = real_data / SLUG
     cells = collections.defaultdict(list)
     for row in read_csv(source / "train.csv"):
         cells[row["id"]].append(np.array(row["annotation"].split(), int).reshape(-1, 2))
     splits = tfds.load(
-        f"{SARTORIUS}/original_fold0", data_dir=tmp_path, builder_kwargs={"source": source}
+        f"{SARTORIUS}/original_fold0", data_dir=real_cells, builder_kwargs={"source": source}
     )
     assert (len(splits["test"]), len(splits["unlabeled"])) == (3, 4)
     count = 0
@@ -110,7 +110,7 @@ def test_all_real_cells_come_back_pixel_for_pixel(real_data, tmp_path):
         pixels = Image.open(source / f"train/{name}.png")
         np.testing.assert_array_equal(example["image"][..., 0], pixels)
         runs = cells.pop(name)
-        masks = scd.instance_masks(example).numpy().reshape(520 * 704, len(runs))
+        masks = np.asarray(scd.instance_masks(example)).reshape(520 * 704, len(runs))
         ids, smallest = np.zeros(520 * 704, int), np.full(520 * 704, np.inf)
         for number, cell in enumerate(runs):
             covered = np.array(

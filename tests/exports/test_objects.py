@@ -83,10 +83,8 @@ def test_cells_in_every_layout_and_geometry(config, size, side, prepare, dummy_d
     assert exact["counts"].get("empty_objects", 0) == sum(not mask.any() for mask in scaled)
 
 
-def test_pycocotools_reads_every_real_cell_back(real_data, tmp_path, export):
-    name = f"{SARTORIUS}/original"
-    scd.build(name, source=real_data / SLUG, data_dir=tmp_path)
-    out, _ = export(name, tmp_path, "coco")
+def test_pycocotools_reads_every_real_cell_back(real_data, real_cells, export):
+    out, _ = export(f"{SARTORIUS}/original", real_cells, "coco")
     found = collections.defaultdict(list)
     for path in (out / "annotations").iterdir():
         coco = COCO(str(path))

@@ -4,7 +4,6 @@ import json
 import numpy as np
 import pytest
 
-import sartorius_cassava_datasets as scd
 from sartorius_cassava_datasets import reports
 from sartorius_cassava_datasets.store.prepared import Prepared, open_prepared
 from tests.helpers import CASSAVA, HUBMAP, SARTORIUS, read_csv
@@ -116,9 +115,8 @@ def test_a_dataset_with_next_to_no_annotation_still_has_a_page(annotation, dummy
     assert "Cell area" in planted.page.read_text("utf-8")
 
 
-def test_the_real_cells_are_all_counted_and_the_unfilled_ones_found(real_data, tmp_path):
-    scd.build(f"{SARTORIUS}/original", source=real_data, data_dir=tmp_path)
-    findings = reports.report(open_prepared(f"{SARTORIUS}/original", tmp_path))
+def test_the_real_cells_are_all_counted_and_the_unfilled_ones_found(real_cells):
+    findings = reports.report(open_prepared(f"{SARTORIUS}/original", real_cells))
     assert findings["measures"]["cell_area"]["count"] == 7755
     # Counted with scipy.ndimage.binary_fill_holes on each cell's mask.
     assert findings["checks"]["unfilled"]["found"] == 109
