@@ -28,6 +28,8 @@ setup(
         "beautifulsoup4>=4.12",
         "google-crc32c>=1.6",
         "simplejpeg>=1.8",
+        "deflate>=0.8",
+        "opencv-python-headless>=4.11",
         # It has no wheel for Linux on Arm, where Pillow resizes instead.
         "cykooz-resizer>=4.0; sys_platform != 'linux' or platform_machine == 'x86_64'",
         "markupsafe>=2",

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -13,6 +12,7 @@ import tensorflow as tf
 from sartorius_cassava_datasets.errors import UsageError
 from sartorius_cassava_datasets.feeding import statistics
 from sartorius_cassava_datasets.feeding.feed import Feed
+from sartorius_cassava_datasets.feeding.maps import untouched
 from sartorius_cassava_datasets.feeding.preprocess import Example
 from sartorius_cassava_datasets.feeding.reading import NUMBER, Resample, Share
 from sartorius_cassava_datasets.feeding.seeds import Seeds
@@ -39,18 +39,22 @@ def balance(
         return kind.even_weight, None
     # Counted over the whole split, so that if one host refuses it, all do.
     label = feed.schema.label or statistics.label_of(prepared)
-    counts = statistics.class_counts(
-        prepared, [r for r in rows if r.index not in share.left_out], label
-    )
-    class_of = operator.itemgetter(label.feature)
+    kept = [row for row in rows if row.index not in share.left_out]
+    classes = statistics.classes_of(prepared, kept, label)
     if feed.options.balance == "weights":
-        return lambda record: tf.gather(statistics.even_weights(counts), class_of(record)), None
-    counts = statistics.class_counts(prepared, [rows[at] for at in share.taken], label)
+        weights = statistics.even_weights(statistics.class_counts(classes, label))
+        return lambda record: tf.gather(weights, record[label.feature]), None
+    # By index, since the order is drawn before any record is read.
+    table = np.zeros(len(prepared.examples), np.int32)
+    table[[row.index for row in kept]] = classes
+    counts = statistics.class_counts(table[[rows[at].index for at in share.taken]].tolist(), label)
     present = [number for number, count in enumerate(counts) if count]
     each, extra = divmod(sum(counts), len(present))
     quota_of = {number: each + (rank < extra) for rank, number in enumerate(present)}
     quotas = [quota_of.get(number, 0) for number in range(len(counts))]
-    return None, functools.partial(_resample, class_of, counts, quotas, seeds)
+    return None, functools.partial(
+        _resample, lambda record: tf.gather(table, record["index"]), counts, quotas, seeds
+    )
 
 
 def favour_foreground(feed: Feed, share: Share, seeds: Seeds) -> tuple[float, Resample]:
@@ -115,5 +119,4 @@ def _resample(
         return tf.data.Dataset.from_tensors(record).repeat(copies)
 
     starts = seeds.integers("balance", epoch, len(counts))
-    plain = tf.autograph.experimental.do_not_convert
-    return records.scan(starts, plain(count_copies)).flat_map(plain(repeat))
+    return records.scan(starts, untouched(count_copies)).flat_map(untouched(repeat))

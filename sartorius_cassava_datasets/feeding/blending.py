@@ -16,18 +16,14 @@ from sartorius_cassava_datasets.feeding.feed import Feed, make_feed
 from sartorius_cassava_datasets.feeding.fitting import Fit, fit_masks
 from sartorius_cassava_datasets.feeding.mixture import PERIOD, Mixture, Part
 from sartorius_cassava_datasets.feeding.preprocess import Example
-from sartorius_cassava_datasets.feeding.seeds import Seeds
-from sartorius_cassava_datasets.feeding.streams import training_examples
+from sartorius_cassava_datasets.feeding.streams import Run, training_stream
 from sartorius_cassava_datasets.kinds.label import Label
 from sartorius_cassava_datasets.store.manifest import ExampleRow
 
 
-def blend(mixture: Mixture, feed: Feed, seeds: Seeds, start: int) -> tf.data.Dataset:
-    """The examples from row `start` on. Each part is read, shuffled and counted on its own."""
-    streams = [
-        _stream(mixture, number, feed, seeds, mixture.taken(number, start))
-        for number in range(len(mixture.parts))
-    ]
+def blend(mixture: Mixture, feed: Feed, run: Run) -> tf.data.Dataset:
+    """Its batches. Each part is read, shuffled and counted on its own."""
+    streams = [_stream(mixture, number, feed, run) for number in range(len(mixture.parts))]
     for part, stream in zip(mixture.parts, streams, strict=True):
         if stream.element_spec != (wanted := streams[0].element_spec):
             key = min(
@@ -41,16 +37,17 @@ def blend(mixture: Mixture, feed: Feed, seeds: Seeds, start: int) -> tf.data.Dat
                 f"{_shape(wanted.get(key))}. Prepare it with the same kind of config; grey and "
                 "colour images mix with Preprocess(rgb=True)."
             )
-    choices = tf.data.Dataset.from_tensor_slices(np.roll(mixture.pattern, -(start % PERIOD)))
-    return tf.data.Dataset.choose_from_datasets(streams, choices.repeat())
+    choices = tf.data.Dataset.from_tensor_slices(np.roll(mixture.pattern, -(run.start % PERIOD)))
+    examples = tf.data.Dataset.choose_from_datasets(streams, choices.repeat())
+    return examples.batch(run.rows, drop_remainder=True)
 
 
 def _shape(spec: tf.TensorSpec | None) -> str:
     return f"{spec.dtype.name} {spec.shape}" if spec else "absent"
 
 
-def _stream(mixture: Mixture, number: int, main: Feed, seeds: Seeds, start: int) -> tf.data.Dataset:
-    part, host = mixture.parts[number], seeds.host
+def _stream(mixture: Mixture, number: int, main: Feed, run: Run) -> tf.data.Dataset:
+    part, host = mixture.parts[number], run.seeds.host
     feed, fit = (
         (_extra_feed(mixture, part, main), fit_masks(part, main.schema, main.kinds, main.targets))
         if number
@@ -90,9 +87,11 @@ def _stream(mixture: Mixture, number: int, main: Feed, seeds: Seeds, start: int)
             )
         return example | {"index": mixture.index(part, index)}
 
-    seeds = dataclasses.replace(seeds, seed=seeds.seed + (number << 64))
-    rows = _relabelled(part, feed)
-    return training_examples(share, rows, seeds, start, adjust, _weigh(mixture, main))
+    seeds = dataclasses.replace(run.seeds, seed=run.seeds.seed + (number << 64))
+    run = dataclasses.replace(
+        run, seeds=seeds, start=mixture.taken(number, run.start), parts=len(mixture.parts)
+    )
+    return training_stream(share, _relabelled(part, feed), run, adjust, _weigh(mixture, main))
 
 
 def _extra_feed(mixture: Mixture, part: Part, main: Feed) -> Feed:

@@ -10,7 +10,7 @@ import tensorflow_datasets as tfds
 from sartorius_cassava_datasets.feeding.feed import Feed
 from sartorius_cassava_datasets.feeding.preprocess import Example
 
-_JPEG_RATIOS = (1, 2, 4, 8)
+_JPEG_RATIOS = (2, 4, 8)
 # TensorFlow's default transform overflows on hard edges at every quality, and is no quicker.
 _ACCURATE = "INTEGER_ACCURATE"
 
@@ -55,31 +55,56 @@ def jpeg_size(record: Example, feed: Feed) -> tf.Tensor:
     return tf.io.extract_jpeg_shape(record["image"])[:2]
 
 
-def decode_jpeg_window(record: Example, window: tf.Tensor, feed: Feed) -> tf.Tensor:
-    """Little more than (y, x, height, width), at 1/2, 1/4 or 1/8 if that still fills the output.
+def jpeg_ratios(feed: Feed) -> list[int]:
+    """A window is decoded at 1/2, 1/4 or 1/8 scale if that still fills the output.
 
     Scaled decoding is quicker, and it antialiases what a bilinear resize then shrinks by under 2.
     """
-    height, width = feed.output_size
-    ratios = [
+    (height, width), stored = feed.output_size, feed.stored_size
+    return [1] + [
         ratio
-        for ratio in _JPEG_RATIOS
-        if feed.stored_size is None
-        or (feed.stored_size[0] >= height * ratio and feed.stored_size[1] >= width * ratio)
+        for ratio in _JPEG_RATIOS * feed.crops_while_decoding
+        if stored is None or (stored[0] >= height * ratio and stored[1] >= width * ratio)
     ]
 
-    def decode_at(ratio: int) -> tf.Tensor:
-        scaled = window
-        if ratio > 1:
-            corner, size = tf.split(window, 2)
-            start, stop = ((edge + ratio // 2) // ratio for edge in (corner, corner + size))
-            scaled = tf.concat([start, stop - start], 0)
-        return tf.io.decode_and_crop_jpeg(
-            record["image"], scaled, feed.schema.channels, ratio=ratio, dct_method=_ACCURATE
-        )
 
-    if len(ratios) < 2:
-        return decode_at(1)
-    spare = tf.reduce_min(window[2:] // (height, width))
-    choice = tf.reduce_sum(tf.cast(spare >= ratios[1:], tf.int32))
-    return tf.switch_case(choice, [functools.partial(decode_at, ratio) for ratio in ratios])
+def scale_window(window: tf.Tensor, feed: Feed) -> tuple[tf.Tensor | None, tf.Tensor]:
+    """The one of `jpeg_ratios` that suits a (y, x, height, width), and the window at that scale."""
+    if len(ratios := jpeg_ratios(feed)) == 1:
+        return None, window
+    corner, size = tf.split(window, 2)
+    spare = tf.reduce_min(size // feed.output_size)
+    ratio = tf.gather(ratios, tf.reduce_sum(tf.cast(spare >= ratios[1:], tf.int32)))
+    start, stop = ((edge + ratio // 2) // ratio for edge in (corner, corner + size))
+    return ratio, tf.concat([start, stop - start], 0)
+
+
+def decode_jpeg_window(
+    record: Example, ratio: tf.Tensor | None, window: tf.Tensor, feed: Feed
+) -> tf.Tensor:
+    """Decodes little more than the window."""
+    # The decoder gets the colour of its first and last column wrong, so these are spare ones.
+    y, x, height, width = tf.unstack(window)
+    left = tf.maximum(x - 1, 0)
+    right = tf.minimum(
+        x + width + 1, -(-jpeg_size(record, feed)[1] // (1 if ratio is None else ratio))
+    )
+    wider = tf.stack([y, left, height, right - left])
+    decoders = [
+        functools.partial(
+            tf.io.decode_and_crop_jpeg,
+            record["image"],
+            wider,
+            feed.schema.channels,
+            ratio=each,
+            dct_method=_ACCURATE,
+        )
+        for each in jpeg_ratios(feed)
+    ]
+    if ratio is None:
+        pixels = decoders[0]()
+    else:
+        pixels = tf.switch_case(
+            tf.argmax(ratio == jpeg_ratios(feed), output_type=tf.int32), decoders
+        )
+    return pixels[:, x - left : x - left + width]

@@ -78,21 +78,17 @@ def _check_channels_last(shape: tf.TensorShape, channels: int) -> None:
 
 
 def _color(image: tf.Tensor, view: View) -> tf.Tensor:
-    options = view.options
-    if view.feed.training and options.stain_jitter:
-        image = colors.jitter_stains(image, options.stain_jitter, view.seed_for("stain"))
-    if view.feed.training and options.color_jitter:
-        image = colors.jitter(image, options.color_jitter, view.seed_for("color"))
-    return colors.finish(image, options)
+    if (stains := view.stains) is not None:
+        image = colors.restain(image, stains)
+    if (matrix := view.colors) is not None:
+        image = colors.recolor(image, matrix)
+    return colors.finish(image, view.options)
 
 
 def _inception_crop(view: View) -> tf.Tensor:
-    record, feed, size = view.record, view.feed, view.size
-    is_jpeg = feed.image_formats == ("jpeg",)
-    full = decoding.jpeg_size(record, feed) if is_jpeg else decoding.size_of(view.pixels)
-    window = geometry.inception_window(full, feed.options.min_crop_area, view.seed_for("crop"))
-    if is_jpeg:
-        image = decoding.decode_jpeg_window(record, window, feed)
+    feed, size, (ratio, window) = view.feed, view.size, view.inception_window
+    if feed.crops_while_decoding:
+        image = decoding.decode_jpeg_window(view.record, ratio, window, feed)
     else:
         image = geometry.cut(view.pixels, window)
     # A window averages 0.4 of the image. Flip and scale where there are fewer pixels.

@@ -44,6 +44,10 @@ class Feed:
         return [kind for kind in self.schema.kinds if set(kind.targets) & set(self.targets)]
 
     @property
+    def crops_while_decoding(self) -> bool:
+        return self.inception_crop and self.image_formats == ("jpeg",)
+
+    @property
     def resizes_unevenly(self) -> bool:
         """Whether the size that an image is resized to differs from record to record."""
         as_stored = self.resize_to == self.stored_size and self.options.central_crop == 1

@@ -17,7 +17,9 @@ def mix(step: tf.Tensor, batch: Example, *, feed: Feed, seeds: Seeds) -> Example
 
     def mixup() -> tuple[tf.Tensor, tf.Tensor]:
         own = _beta(options.mixup, seeds.at("mixup", step))
-        return to_dtype(_blend(tf.cast(images, tf.float32), own), images.dtype), own
+        values = tf.cast(images, tf.float32)
+        # In this form, every step after the first is done in place.
+        return to_dtype((_partners(values) - values) * (1 - own) + values, images.dtype), own
 
     def cutmix() -> tuple[tf.Tensor, tf.Tensor]:
         return _paste(images, _beta(options.cutmix, seeds.at("cutmix", step)), place)
@@ -56,8 +58,13 @@ def _paste(
         tf.abs((tf.range(side, dtype=tf.float32) + 0.5) / side - centre) < half
         for side, centre in zip((height, width), place, strict=True)
     )
-    inside = inside_y[:, None] & tf.repeat(inside_x, channels)[None, :]
-    flat = tf.reshape(images, [rows, -1])
-    mixed = tf.where(tf.reshape(inside, [1, -1]), _partners(flat), flat)
-    pasted = tf.math.count_nonzero(inside_y) * tf.math.count_nonzero(inside_x)
-    return tf.reshape(mixed, images.shape), 1 - tf.cast(pasted, tf.float32) / (height * width)
+    top, left = (tf.argmax(inside, output_type=tf.int32) for inside in (inside_y, inside_x))
+    down, across = (tf.math.count_nonzero(each, dtype=tf.int32) for each in (inside_y, inside_x))
+    flat = tf.reshape(images, [rows, height, -1])
+    # Splits and joins copy whole runs of values, where `where` and strided updates go one by one.
+    above, band, below = tf.split(flat, tf.stack([top, down, -1]), 1, 3)
+    before, box, after = tf.split(band, tf.stack([left * channels, across * channels, -1]), 2, 3)
+    mixed = tf.concat([above, tf.concat([before, _partners(box), after], 2), below], 1)
+    return tf.reshape(mixed, images.shape), 1 - tf.cast(down * across, tf.float32) / (
+        height * width
+    )

@@ -10,20 +10,22 @@ from typing import Any
 import tensorflow as tf
 
 from sartorius_cassava_datasets.builders.folder import FolderBuilder
-from sartorius_cassava_datasets.checks import whole_number
+from sartorius_cassava_datasets.checks import one_of, whole_number
 from sartorius_cassava_datasets.errors import UsageError
 from sartorius_cassava_datasets.feeding import reading, statistics
 from sartorius_cassava_datasets.feeding.blending import blend
+from sartorius_cassava_datasets.feeding.caching import CACHE_BYTES
 from sartorius_cassava_datasets.feeding.contents import contents_of
 from sartorius_cassava_datasets.feeding.devices import spare_gpu_memory
 from sartorius_cassava_datasets.feeding.examples import evaluation_view, make_example
 from sartorius_cassava_datasets.feeding.feed import Feed, make_feed
 from sartorius_cassava_datasets.feeding.hosts import Host, as_host
+from sartorius_cassava_datasets.feeding.maps import plain_map
 from sartorius_cassava_datasets.feeding.mixing import mix
 from sartorius_cassava_datasets.feeding.mixture import make_mixture
 from sartorius_cassava_datasets.feeding.preprocess import Example, Preprocess
 from sartorius_cassava_datasets.feeding.seeds import Seeds
-from sartorius_cassava_datasets.feeding.streams import plain_map, training_examples
+from sartorius_cassava_datasets.feeding.streams import Run, training_stream
 from sartorius_cassava_datasets.feeding.supervising import supervised
 from sartorius_cassava_datasets.parallel import usable_cores
 from sartorius_cassava_datasets.store.prepared import Prepared
@@ -47,6 +49,8 @@ def train_dataset(
     as_supervised: bool = False,
     extra: Mapping[str, Any] | None = None,
     labels: Any = None,
+    pure_graph: bool = False,
+    cache_bytes: int = CACHE_BYTES,
 ) -> tf.data.Dataset:
     """Endless, shuffled and augmented batches of static shape.
 
@@ -63,6 +67,8 @@ def train_dataset(
         extra: Other prepared datasets, each with its share of the rows or an `Extra`. Twins of
             validation images are left out. docs/extra.md explains this and `labels`.
         labels: A table or DataFrame of labels to train on in place of the stored ones.
+        pure_graph: Use TensorFlow's ops alone, and no Python callback. It is slower.
+        cache_bytes: This host's examples are kept decoded if they fit in this much memory.
     """
     spare_gpu_memory()
     host = as_host(host)
@@ -82,7 +88,9 @@ def train_dataset(
         )
     share = _share(prepared, split, host.share(len(rows)), preprocess, training=True)
     feed = share.feed
-    start = start_step * rows_each_step
+    one_of("pure_graph", pure_graph, (True, False))
+    cache_bytes = whole_number("cache_bytes", cache_bytes, 0)
+    run = Run(seeds, start_step * rows_each_step, rows_each_step, pure_graph, cache_bytes)
     with tf.device("CPU"):
         if extra or labels is not None:
             needed = [*feed.kinds, *[k for k in [feed.balanced] if k and k not in feed.kinds]]
@@ -91,11 +99,10 @@ def train_dataset(
                 feed = dataclasses.replace(
                     feed, options=dataclasses.replace(feed.options, one_hot=True)
                 )
-            examples = blend(mixture, feed, seeds, start)
+            batches = blend(mixture, feed, run)
         else:
             statistics.warn_of_missing_truth(prepared, split, rows)
-            examples = training_examples(share, rows, seeds, start)
-        batches = examples.batch(rows_each_step, drop_remainder=True)
+            batches = training_stream(share, rows, run)
         if feed.mixes:
             mix_batch = functools.partial(mix, feed=feed, seeds=seeds)
             batches = plain_map(batches.enumerate(start_step), mix_batch, calls=_BATCHES_AHEAD)

@@ -16,6 +16,7 @@ import tensorflow as tf
 import tensorflow_datasets as tfds
 
 from sartorius_cassava_datasets.feeding.feed import Feed
+from sartorius_cassava_datasets.feeding.maps import untouched
 from sartorius_cassava_datasets.feeding.preprocess import Example
 from sartorius_cassava_datasets.feeding.seeds import Seeds
 from sartorius_cassava_datasets.formats.paths import is_local
@@ -82,6 +83,12 @@ class Share:
         lengths = (len(shard.indexes) for shard in shards.values())
         return dict(zip(shards, itertools.accumulate(lengths, initial=0), strict=False))
 
+    @property
+    def _indexes(self) -> np.ndarray:
+        """By `NUMBER`."""
+        shards = self.builder.prepared.shards.values()
+        return np.concatenate([shard.indexes for shard in shards], dtype=np.int32)
+
     def numbers(self) -> list[int]:
         """The `NUMBER` of each record."""
         return [
@@ -101,10 +108,8 @@ class Share:
         number += tf.strings.to_number(own, tf.int32)
         if self.stored_keys is None:
             return {**record, NUMBER: number}
-        shards = self.builder.prepared.shards.values()
-        indexes = np.concatenate([shard.indexes for shard in shards], dtype=np.int32)
         named = {name: record[key] for name, key in self.stored_keys.items() if key in record}
-        return {**named, NUMBER: number, "index": tf.gather(indexes, number)}
+        return {**named, NUMBER: number, "index": tf.gather(self._indexes, number)}
 
     def read(
         self, *, parallel: bool, shuffle_files: bool = False, **settings: Any
@@ -140,14 +145,44 @@ class Share:
                 decoders=tfds.decode.PartialDecoding(wanted, decoders=encoded),
                 read_config=config,
             )
-        plain = tf.autograph.experimental.do_not_convert
-        records = records.map(plain(self._numbered)) if numbered else records
-        if self.left_out:
-            kept = ~np.isin(range(len(self.builder.prepared.examples)), list(self.left_out))
-            records = records.filter(plain(lambda record: tf.gather(kept, record["index"])))
-        return records.map(plain(self._with_values)) if self.values else records
+        records = self._kept(records.map(untouched(self._numbered)) if numbered else records)
+        return records.map(untouched(self.with_values)) if self.values else records
 
-    def _with_values(self, record: Example) -> Example:
+    def shuffled(self, seed: tf.Tensor) -> tf.data.Dataset:
+        """The records of shuffled shards, which are read in turns."""
+        return self.read(
+            parallel=_parallel_reading_pays(self.builder),
+            shuffle_files=True,
+            shuffle_seed=seed,
+            shuffle_reshuffle_each_iteration=False,
+            interleave_cycle_length=_OPEN_SHARDS,
+            interleave_block_length=1,
+        )
+
+    def shuffled_numbers(self, seed: tf.Tensor) -> tf.data.Dataset:
+        """The `NUMBER` and the index of what `shuffled` gives, by TFDS's steps, with no reading."""
+        lengths = [piece.take for piece in self.pieces()]
+        columns = {NUMBER: np.array(self.numbers(), np.int32)}
+        columns["index"] = self._indexes[columns[NUMBER]]
+        tables = tf.nest.map_structure(tf.constant, columns)
+
+        def records_of(start: tf.Tensor, length: tf.Tensor) -> tf.data.Dataset:
+            own = {key: table[start : start + length] for key, table in tables.items()}
+            return tf.data.Dataset.from_tensor_slices(own)
+
+        pieces = tf.data.Dataset.from_tensor_slices(
+            (np.cumsum([0, *lengths[:-1]]), np.array(lengths))
+        )
+        pieces = pieces.shuffle(len(lengths), seed, reshuffle_each_iteration=False)
+        return self._kept(pieces.interleave(untouched(records_of), _OPEN_SHARDS, 1))
+
+    def _kept(self, records: tf.data.Dataset) -> tf.data.Dataset:
+        if not self.left_out:
+            return records
+        kept = ~np.isin(range(len(self.builder.prepared.examples)), list(self.left_out))
+        return records.filter(untouched(lambda record: tf.gather(kept, record["index"])))
+
+    def with_values(self, record: Example) -> Example:
         return record | {
             key: tf.gather(table, record["index"]) for key, table in self.values.items()
         }
@@ -162,41 +197,46 @@ def read_once(share: Share) -> tf.data.Dataset:
 
 
 def read_forever(
+    share: Share, seeds: Seeds, start: int, resample: Resample | None
+) -> tf.data.Dataset:
+    """Yields (position, record) from position `start` on, epoch after shuffled epoch."""
+    # These records feed the model while the next epoch fills its buffer.
+    return _epochs(share, share.shuffled, seeds, start, resample).prefetch(_buffer(share))
+
+
+def order_forever(
+    share: Share, seeds: Seeds, start: int, resample: Resample | None
+) -> tf.data.Dataset:
+    """The same, but a record has only its `NUMBER` and its index."""
+    return _epochs(share, share.shuffled_numbers, seeds, start, resample)
+
+
+def _epochs(
     share: Share,
+    shuffled: Callable[[tf.Tensor], tf.data.Dataset],
     seeds: Seeds,
     start: int,
-    resample: Resample | None = None,
+    resample: Resample | None,
 ) -> tf.data.Dataset:
-    """Yields (position, record) from position `start` on, epoch after shuffled epoch.
+    """Each epoch is shuffled from its own number, so resuming passes over those that are done."""
 
-    Each epoch is shuffled from its own number, so resuming passes over the epochs that are done
-    and reads only the beginning of the current one.
-    """
-    count = len(share.taken)
-    buffer = min(count, max(SHUFFLE_BYTES // _record_bytes(share.builder), 4))
-
-    @tf.autograph.experimental.do_not_convert
     def read_epoch(epoch: tf.Tensor) -> tf.data.Dataset:
         # `shuffle` mixes in the global seed. While tracing, this fixes it for this graph only.
         if not tf.executing_eagerly():
             tf.random.set_seed(1)
         shard_seed, record_seed = tf.unstack(seeds.integers("order", epoch, 2))
-        records = share.read(
-            parallel=_parallel_reading_pays(share.builder),
-            shuffle_files=True,
-            shuffle_seed=shard_seed,
-            shuffle_reshuffle_each_iteration=False,
-            interleave_cycle_length=_OPEN_SHARDS,
-            interleave_block_length=1,
-        )
+        records = shuffled(shard_seed)
         if resample:
             records = resample(records, epoch)
-        return records.shuffle(buffer, seed=record_seed, reshuffle_each_iteration=False)
+        return records.shuffle(_buffer(share), seed=record_seed, reshuffle_each_iteration=False)
 
-    first_epoch, done = divmod(start, count)
-    records = tf.data.Dataset.counter(first_epoch).flat_map(read_epoch).skip(done)
-    # These records feed the model while the next epoch fills its buffer.
-    return records.enumerate(start).prefetch(buffer)
+    first_epoch, done = divmod(start, len(share.taken))
+    records = tf.data.Dataset.counter(first_epoch).flat_map(untouched(read_epoch))
+    return records.skip(done).enumerate(start)
+
+
+def _buffer(share: Share) -> int:
+    return min(len(share.taken), max(SHUFFLE_BYTES // _record_bytes(share.builder), 4))
 
 
 def _parallel_reading_pays(builder: Any) -> bool:

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-import collections
 import warnings
 from collections.abc import Sequence
 from typing import Any
+
+import numpy as np
 
 from sartorius_cassava_datasets.builders.loading import open_dataset
 from sartorius_cassava_datasets.checks import whole_number
@@ -54,7 +55,8 @@ def class_weights(name: str, *, split: Any = "train", data_dir: Any = None) -> d
     They average 1 over the split's examples. A class that the split lacks gets 0.
     """
     prepared, rows = open_split(name, split, data_dir)
-    return dict(enumerate(even_weights(class_counts(prepared, rows))))
+    label = label_of(prepared)
+    return dict(enumerate(even_weights(class_counts(classes_of(prepared, rows, label), label))))
 
 
 def label_of(prepared: Prepared) -> Label:
@@ -69,20 +71,23 @@ def stored_key(prepared: Prepared, feature: str) -> str:
     return (contents_of(prepared).stored_keys or {}).get(feature, feature)
 
 
-def class_counts(
-    prepared: Prepared, rows: Sequence[ExampleRow], label: Label | None = None
-) -> list[int]:
-    names, classes = (label or label_of(prepared)).names, [row.class_name for row in rows]
+def classes_of(prepared: Prepared, rows: Sequence[ExampleRow], label: Label) -> list[int]:
     if prepared.schema is None:  # Only the records of an import have its classes.
         key = stored_key(prepared, "label")
-        classes = [(*names, "")[prepared.read(row.index, [key])[key]] for row in rows]
-    counts = collections.Counter(classes)
-    if unknown := counts[""]:
+        classes = [int(prepared.read(row.index, [key])[key]) for row in rows]
+    else:
+        numbers = {name: number for number, name in enumerate(label.names)}
+        classes = [numbers.get(row.class_name, -1) for row in rows]
+    if unknown := classes.count(-1):
         raise UsageError(
             f"Classes cannot be balanced: {unknown} of the examples have none. "
             "Choose a split without test or unlabeled images."
         )
-    return [counts[name] for name in names]
+    return classes
+
+
+def class_counts(classes: Sequence[int], label: Label) -> list[int]:
+    return np.bincount(classes, minlength=len(label.names)).tolist()
 
 
 def even_weights(counts: Sequence[float]) -> list[float]:

@@ -1,46 +1,76 @@
-"""One host's endless stream of training examples from one dataset."""
+"""One host's endless stream of training examples from one dataset, by the kernel or as a graph."""
 
 from __future__ import annotations
 
 import dataclasses
+import functools
 from collections.abc import Callable, Sequence
 
 import tensorflow as tf
 
-from sartorius_cassava_datasets.feeding import reading
+from sartorius_cassava_datasets.feeding import painting, reading
 from sartorius_cassava_datasets.feeding.balancing import balance, favour_foreground
-from sartorius_cassava_datasets.feeding.examples import make_example
+from sartorius_cassava_datasets.feeding.examples import apply_hook, make_example
+from sartorius_cassava_datasets.feeding.interpreter import here_or_elsewhere
+from sartorius_cassava_datasets.feeding.maps import plain_map
 from sartorius_cassava_datasets.feeding.preprocess import Example
 from sartorius_cassava_datasets.feeding.seeds import Seeds
 from sartorius_cassava_datasets.feeding.views import View
 from sartorius_cassava_datasets.store.manifest import ExampleRow
 
 
-def training_examples(
+@dataclasses.dataclass(frozen=True)
+class Run:
+    """What `train_dataset` is told beside the data and its preprocessing."""
+
+    seeds: Seeds
+    start: int
+    """The position of the first example."""
+    rows: int
+    """Of one of this host's batches."""
+    pure_graph: bool
+    cache_bytes: int
+    parts: int = 1
+    """How many datasets share the cache."""
+
+
+def training_stream(
     share: reading.Share,
     rows: Sequence[ExampleRow],
-    seeds: Seeds,
-    start: int,
+    run: Run,
     adjust: Callable[[Example], Example] | None = None,
     weigh: Callable[[Example], tf.Tensor] | None = None,
 ) -> tf.data.Dataset:
-    """From position `start` on. `adjust` changes an example before the user's hook sees it."""
-    feed = share.feed
-    own_weights, resample = balance(feed, share, rows, seeds)
-    if feed.foreground_feature:
-        chance, resample = favour_foreground(feed, share, seeds)
-        feed = dataclasses.replace(feed, foreground_chance=chance)
+    """Batches; or, with `adjust`, single examples, which it changes before the user's hook."""
+    seeds = run.seeds
+    own_weights, resample = balance(share.feed, share, rows, seeds)
+    weigh = weigh or own_weights
+    if share.feed.foreground_feature:
+        chance, resample = favour_foreground(share.feed, share, seeds)
+        feed = dataclasses.replace(share.feed, foreground_chance=chance)
+        share = dataclasses.replace(share, feed=feed)
+
+    def view(position: tf.Tensor, record: Example) -> View:
+        return View(record, share.feed, functools.partial(seeds.at, position=position))
 
     def prepare(position: tf.Tensor, record: Example) -> Example:
-        view = View(record, feed, lambda purpose: seeds.at(purpose, position))
-        return make_example(view, weigh or own_weights, adjust)
+        return make_example(view(position, record), weigh, adjust)
 
-    return plain_map(reading.read_forever(share, seeds, start, resample), prepare)
+    def complete(position: tf.Tensor, example: Example) -> Example:
+        return apply_hook(adjust(example) if adjust else example, view(position, example))
 
+    def batched(examples: tf.data.Dataset) -> tf.data.Dataset:
+        return examples if adjust else examples.batch(run.rows, drop_remainder=True)
 
-def plain_map(
-    dataset: tf.data.Dataset, function: Callable, calls: int | None = tf.data.AUTOTUNE
-) -> tf.data.Dataset:
-    # AutoGraph would spend seconds rewriting code that has no control flow on tensors.
-    plain = tf.autograph.experimental.do_not_convert(function)
-    return dataset.map(plain, num_parallel_calls=calls, deterministic=True if calls else None)
+    graph = batched(plain_map(reading.read_forever(share, seeds, run.start, resample), prepare))
+    # A dataset that is made while tracing is made to be run somewhere else.
+    if run.pure_graph or not tf.executing_eagerly() or not painting.can_paint(share):
+        return graph
+    order = reading.order_forever(share, seeds, run.start, resample)
+    cached = painting.fits_cache(share, run.cache_bytes // run.parts)
+    painted = painting.painted_batches(
+        share, order, seeds, run.rows, weigh, run.cache_bytes * cached
+    )
+    if adjust or share.feed.options.hook:
+        painted = batched(plain_map(painted.unbatch().enumerate(run.start), complete))
+    return here_or_elsewhere(painted, graph)

@@ -8,8 +8,9 @@ from collections.abc import Callable
 
 import tensorflow as tf
 
-from sartorius_cassava_datasets.feeding import decoding
+from sartorius_cassava_datasets.feeding import colors, decoding
 from sartorius_cassava_datasets.feeding.feed import Feed
+from sartorius_cassava_datasets.feeding.plans import Plan
 from sartorius_cassava_datasets.feeding.preprocess import Example
 from sartorius_cassava_datasets.geometry import placement
 from sartorius_cassava_datasets.geometry import tensors as geometry
@@ -19,7 +20,7 @@ SeedFor = Callable[[str], tf.Tensor]
 
 @dataclasses.dataclass
 class View:
-    """The geometry that the image and every target of one example share.
+    """One example's random draws, and the geometry that its image and its targets share.
 
     A part enters the graph when it is first used, so that use may not be within a `tf.cond`.
     """
@@ -30,12 +31,49 @@ class View:
     """`seed_for(purpose)` gives this example's seed for one use."""
 
     def __post_init__(self) -> None:
+        self.options, self.size = self.feed.options, self.feed.output_size
+        self.one_hot = self.options.one_hot or self.feed.mixes
+
+    @functools.cached_property
+    def plan(self) -> Plan:
         feed = self.feed
-        self.options, self.size = feed.options, feed.output_size
-        self.one_hot = feed.options.one_hot or feed.mixes
-        self.orientation = geometry.random_orientation(
-            feed.flips, feed.quarter_turns, self.size, self.seed_for("orientation")
+        plan = Plan(**vars(self.orientation), stains=self.stains, colors=self.colors)
+        if feed.inception_crop:
+            ratio, window = self.inception_window
+            return plan._replace(ratio=ratio, window=window)
+        return plan._replace(resized=self.resized, corner=self.corner, extent=self.extent)
+
+    @functools.cached_property
+    def orientation(self) -> geometry.Orientation:
+        feed, seed = self.feed, self.seed_for("orientation")
+        return geometry.random_orientation(feed.flips, feed.quarter_turns, self.size, seed)
+
+    @property
+    def stains(self) -> tf.Tensor | None:
+        strength = self.feed.training and self.options.stain_jitter
+        return colors.draw_stains(strength, self.seed_for("stain")) if strength else None
+
+    @property
+    def colors(self) -> tf.Tensor | None:
+        strength, channels = (
+            self.feed.training and self.options.color_jitter,
+            self.feed.schema.channels,
         )
+        return colors.draw_colors(strength, channels, self.seed_for("color")) if strength else None
+
+    @functools.cached_property
+    def inception_window(self) -> tuple[tf.Tensor | None, tf.Tensor]:
+        """The ratio that a JPEG is decoded at, and the window of what is decoded."""
+        area, seed = self.options.min_crop_area, self.seed_for("crop")
+        window = geometry.inception_window(self.source_size, area, seed)
+        return decoding.scale_window(window, self.feed)
+
+    @property
+    def source_size(self) -> tf.Tensor:
+        """That of `pixels`."""
+        if self.feed.crops_while_decoding:
+            return decoding.jpeg_size(self.record, self.feed)
+        return decoding.size_of(self.pixels)
 
     @functools.cached_property
     def pixels(self) -> tf.Tensor:
@@ -56,7 +94,7 @@ class View:
         if feed.resize_to and self.options.fit == "stretch":
             size = tf.constant(feed.resize_to)
         else:
-            size = decoding.size_of(self.pixels)
+            size = self.source_size
         if feed.resize_to and self.options.fit == "pad":
             enlarge = self.options.image_size is not None
             size = tf.stack(placement.fitted_size(size, feed.resize_to, enlarge, tf.clip_by_value))

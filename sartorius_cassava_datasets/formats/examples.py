@@ -43,6 +43,36 @@ def example_prefix(body_length: int) -> bytes:
     return bytes(prefix)
 
 
+def split_entries(record: memoryview) -> dict[bytes, memoryview]:
+    """The entries of an example that this package wrote, by key. Unlike parsing, it copies none."""
+    entries = {}
+    at, stop = _content(record, 0)
+    while at < stop:
+        start, end = _content(record, at)
+        key_start, key_end = _content(record, start)
+        entries[bytes(record[key_start:key_end])], at = record[at:end], end
+    return entries
+
+
+def bytes_in(entry: memoryview) -> memoryview:
+    """The one value of an entry of bytes."""
+    _, at = _content(entry, _content(entry, 0)[0])
+    for _ in ("feature", "list", "value"):
+        at, end = _content(entry, at)
+    return entry[at:end]
+
+
+def _content(message: memoryview, tag: int) -> tuple[int, int]:
+    """The start and the end of the field whose one-byte tag is at `tag`."""
+    length = shift = 0
+    while True:
+        tag += 1
+        length |= (message[tag] & 0x7F) << shift
+        if message[tag] < 0x80:
+            return tag + 1, tag + 1 + length
+        shift += 7
+
+
 def _entry(key: str, value: Any) -> bytes:
     message = _Features()
     feature = message.feature[key]

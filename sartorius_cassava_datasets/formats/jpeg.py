@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import struct
 from collections.abc import Iterator
 
 import numpy as np
@@ -16,6 +17,7 @@ BEST_QUALITY = 97
 # Baseline, extended and progressive Huffman coding: what every build of TensorFlow reads.
 _COMMON_FRAMES = {0xC0, 0xC1, 0xC2}
 _FRAMES = set(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
+_BASELINE = 0xC0
 _METADATA = range(0xE0, 0xF0)
 _START_OF_SCAN = 0xDA
 _MARKER = re.compile(rb"\xff[\xc0-\xcf\xda-\xfe]")
@@ -49,6 +51,27 @@ def decode_jpeg(data: bytes, channels: int) -> np.ndarray | None:
     return pixels
 
 
+def decode_top(data: memoryview, channels: int, ratio: int, rows: int | None) -> np.ndarray:
+    """Decodes an intact file at 1/1, 1/2, 1/4 or 1/8 scale, of which only `rows` are sure to come.
+
+    The decoder stops early if the header states a lower height.
+    """
+    marker, start, _ = next(segment for segment in _header_segments(data) if segment[0] in _FRAMES)
+    height, width = struct.unpack_from(">HH", data, start + 5)
+    if rows and marker == _BASELINE:
+        # Halved colour is interpolated from the row below.
+        height = min(height, (rows + 2) * ratio)
+        data = memoryview(bytearray(data))
+        struct.pack_into(">H", data, start + 5, height)
+    return simplejpeg.decode_jpeg(
+        data,
+        "GRAY" if channels == 1 else "RGB",
+        min_height=-(-height // ratio) if ratio > 1 else 0,
+        min_width=-(-width // ratio) if ratio > 1 else 0,
+        strict=False,
+    )
+
+
 def _decode_strictly(data: bytes, channels: int) -> np.ndarray | None:
     try:
         return simplejpeg.decode_jpeg(data, "GRAY" if channels == 1 else "RGB", strict=True)
@@ -71,7 +94,7 @@ def _is_padding(message: str) -> bool:
     return not 0xD0 <= marker <= 0xD9 or (marker == 0xD9 and count <= 16)
 
 
-def _header_segments(data: bytes) -> Iterator[tuple[int, int, int]]:
+def _header_segments(data: bytes | memoryview) -> Iterator[tuple[int, int, int]]:
     """Yields (marker, start, end) up to the first scan's header, passing over any padding."""
     end = 2
     while found := _MARKER.search(data, end):

@@ -46,11 +46,18 @@ def open_to_read(path: PathLike) -> IO[bytes]:
 
 def read_range(path: PathLike, start: int, length: int) -> bytes:
     """Part of a file, or less if it ends early. Safe in threads and forked workers."""
-    if is_local(path):
-        with open(path, "rb") as file:
-            file.seek(start)
-            return file.read(length)
-    return buckets.read_range(to_path(path), start, length)
+    if not is_local(path):
+        return buckets.read_range(to_path(path), start, length)
+    # `open` would make twice the system calls, and each hands over the interpreter's lock.
+    file = os.open(path, os.O_RDONLY | getattr(os, "O_BINARY", 0))
+    try:
+        os.lseek(file, start, os.SEEK_SET)
+        data = os.read(file, length)
+        while len(data) < length and (more := os.read(file, length - len(data))):
+            data += more
+        return data
+    finally:
+        os.close(file)
 
 
 @contextlib.contextmanager

@@ -12,7 +12,7 @@ from PIL import Image
 SIGNATURE = b"\x89PNG\r\n\x1a\n"
 _COLOUR_TYPE = {1: 0, 3: 2}
 _SAMPLES = {2: 3, 4: 2, 6: 4}
-_FILTER_UP = 2
+FILTER_UP = 2
 _INTERLACE_PASSES = [
     (0, 0, 8, 8), (4, 0, 8, 8), (0, 4, 4, 8), (2, 0, 4, 4),
     (0, 2, 2, 4), (1, 0, 2, 2), (0, 1, 1, 2),
@@ -29,12 +29,16 @@ def encode_png(pixels: np.ndarray) -> bytes:
     big_endian = np.ascontiguousarray(pixels, dtype=pixels.dtype.newbyteorder(">"))
     rows = big_endian.view(np.uint8).reshape(height, -1)
     lines = np.empty((height, 1 + rows.shape[1]), np.uint8)
-    lines[:, 0] = _FILTER_UP
+    lines[:, 0] = FILTER_UP
     lines[0, 1:] = rows[0]
     np.subtract(rows[1:], rows[:-1], out=lines[1:, 1:])
     deflate = zlib.compressobj(1, strategy=zlib.Z_RLE)
     data = deflate.compress(lines.data) + deflate.flush()
     header = struct.pack(">IIBB3x", width, height, 8 * pixels.itemsize, _COLOUR_TYPE[channels])
+    return assemble(header, data)
+
+
+def assemble(header: bytes, data: bytes) -> bytes:
     return SIGNATURE + _chunk(b"IHDR", header) + _chunk(b"IDAT", data) + _chunk(b"IEND", b"")
 
 

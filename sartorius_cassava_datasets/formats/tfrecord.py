@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import io
 import struct
 from typing import IO, Any
 
 import google_crc32c
+import numpy as np
 
 from sartorius_cassava_datasets.errors import DataError
 
@@ -23,7 +25,7 @@ def mask_crc(crc: Any) -> Any:
     return (((crc >> 15) | (crc << 17)) + 0xA282EAD8) & 0xFFFFFFFF
 
 
-def checksum(data: bytes) -> int:
+def checksum(data: bytes | np.ndarray) -> int:
     return mask_crc(google_crc32c.value(data))
 
 
@@ -65,6 +67,17 @@ def read_record(file: IO[bytes], place: str) -> bytes | None:
     if _FOOTER.unpack(footer)[0] != checksum(record):
         raise _damage(place, "the record's checksum is wrong")
     return record
+
+
+def unframe(framed: bytes, place: str) -> memoryview:
+    """`read_record` for the bytes that should hold exactly one record. It copies nothing."""
+    view = memoryview(framed)[HEADER_BYTES:-FOOTER_BYTES]
+    # The checksum's library takes an array, but no memoryview.
+    footer = _FOOTER.pack(checksum(np.frombuffer(view, np.uint8)))
+    if stated_length(framed[:HEADER_BYTES]) == len(view) and framed.endswith(footer):
+        return view
+    read_record(io.BytesIO(framed), place)
+    raise _damage(place, "the record has another length" if framed else "the file ends here")
 
 
 def _damage(place: str, problem: str) -> DataError:

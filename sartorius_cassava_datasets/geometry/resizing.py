@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Literal
+
 import numpy as np
 from PIL import Image
 
@@ -17,11 +19,13 @@ RESIZER = "pillow" if simd is None else "cykooz-resizer"
 class ImageResizer:
     """Resizes one uint8 or uint16 (height, width, 1 or 3) image to any sizes, antialiased.
 
-    The kernel is Catmull-Rom, which Pillow calls bicubic. Every size is made from the full image.
+    "bicubic" is Pillow's name for the Catmull-Rom kernel. Every size is made from the full image.
     """
 
-    def __init__(self, pixels: np.ndarray) -> None:
-        self._pixels = pixels
+    def __init__(
+        self, pixels: np.ndarray, kernel: Literal["bicubic", "bilinear"] = "bicubic"
+    ) -> None:
+        self._pixels, self._kernel = pixels, kernel
         self._wrapped: simd.ImageData | None = None
 
     def resize(self, height: int, width: int) -> np.ndarray:
@@ -30,23 +34,27 @@ class ImageResizer:
             return self._pixels
         if simd is None:
             return np.dstack(
-                [_resize_plane(p, height, width) for p in self._pixels.transpose(2, 0, 1)]
+                [
+                    _resize_plane(p, height, width, self._kernel)
+                    for p in self._pixels.transpose(2, 0, 1)
+                ]
             )
         dtype = self._pixels.dtype
         kind = getattr(simd.PixelType, f"U{8 * dtype.itemsize}{'x3' if channels == 3 else ''}")
         if self._wrapped is None:
             self._wrapped = simd.ImageData(old_width, old_height, kind, self._pixels.tobytes())
         target = simd.ImageData(width, height, kind)
-        kernel = simd.ResizeAlg.convolution(simd.FilterType.catmull_rom)
+        filters = {"bicubic": simd.FilterType.catmull_rom, "bilinear": simd.FilterType.bilinear}
+        kernel = simd.ResizeAlg.convolution(filters[self._kernel])
         options = simd.ResizeOptions(resize_alg=kernel, use_alpha=False)
         simd.Resizer().resize(self._wrapped, target, options)
         return np.frombuffer(target.get_buffer(), dtype).reshape(height, width, channels)
 
 
-def _resize_plane(plane: np.ndarray, height: int, width: int) -> np.ndarray:
+def _resize_plane(plane: np.ndarray, height: int, width: int, kernel: str) -> np.ndarray:
     # Pillow's 16-bit resizing wraps the low byte where the kernel overshoots, so floats stand in.
     image = Image.fromarray(plane if plane.dtype == np.uint8 else plane.astype(np.float32))
-    resized = np.asarray(image.resize((width, height), Image.Resampling.BICUBIC))
+    resized = np.asarray(image.resize((width, height), Image.Resampling[kernel.upper()]))
     return resized.round().clip(0, np.iinfo(plane.dtype).max).astype(plane.dtype)
 
 

@@ -74,7 +74,8 @@ class View(Protocol):
 class Kind(abc.ABC):
     """One target of one dataset. Its methods refuse a value with a ValueError that holds a clause.
 
-    Only `batch` and `even_weight` may import TensorFlow.
+    Only `batch` and `even_weight` may import TensorFlow. Where the features that they read have
+    a fixed shape, they may be given a whole batch in place of one record.
     """
 
     NAME: ClassVar[str]

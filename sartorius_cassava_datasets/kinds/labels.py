@@ -99,7 +99,9 @@ class Labels(Kind):
         total = self.summary["with_labels"] + self.summary["without_labels"]
         shares = np.float32(total / np.count_nonzero(counts) / np.maximum(counts, 1))
         labels = tf.cast(record[self.feature], tf.float32)
-        return tf.reduce_sum(tf.concat([labels, [1 - tf.reduce_max(labels)]], 0) * shares)
+        return tf.reduce_sum(
+            tf.concat([labels, 1 - tf.reduce_max(labels, -1, True)], -1) * shares, -1
+        )
 
     def plain(self, value: np.ndarray) -> tuple[str, ...]:
         return tuple(sorted(self.names[number] for number in np.flatnonzero(value)))

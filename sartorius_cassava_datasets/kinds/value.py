@@ -81,7 +81,9 @@ class Value(Kind):
 
         counts = np.array(self.summary["value_counts"])
         shares = np.float32(counts.sum() / np.count_nonzero(counts) / np.maximum(counts, 1))
-        place = tf.math.count_nonzero(record[self.feature] >= self.summary["value_edges"])
+        place = tf.math.count_nonzero(
+            record[self.feature][..., None] >= self.summary["value_edges"], -1
+        )
         return tf.gather(shares, place)
 
     def caption(self, value: float) -> str:

@@ -6,7 +6,6 @@ import collections
 import dataclasses
 import functools
 import hashlib
-import io
 import itertools
 import json
 import os
@@ -165,7 +164,8 @@ class Prepared:
         return {name: [(i, next(tiles[i])) for i in s.indexes] for name, s in self.shards.items()}
 
     @functools.cached_property
-    def _places(self) -> dict[tuple[int, int], tuple[Shard, int]]:
+    def places(self) -> dict[tuple[int, int], tuple[Shard, int]]:
+        """By its index and tile, a record's shard and its number there."""
         files = self._records.items()
         return {key: (self.shards[name], n) for name, keys in files for n, key in enumerate(keys)}
 
@@ -196,20 +196,20 @@ class Prepared:
 
     def record(self, index: int, tile: int = 0) -> bytes:
         """The serialized example with this index, its checksums checked."""
-        shard, number = self._places[index, tile]
+        return bytes(self.record_view(index, tile))
+
+    def record_view(self, index: int, tile: int) -> memoryview:
+        shard, number = self.places[index, tile]
         path = self._shard_paths[shard.file]
         start, end = (*shard.offsets[number : number + 2], shard.size)[:2]
         place = f"{path}, record {number} (byte {start})"
         try:
-            record = tfrecord.read_record(io.BytesIO(read_range(path, start, end - start)), place)
+            return tfrecord.unframe(read_range(path, start, end - start), place)
         except FileNotFoundError:
             raise DataError(
                 f"{path} is missing. If the dataset was rebuilt meanwhile, open it again; "
                 "otherwise copy the folder again, or rebuild with --overwrite."
             ) from None
-        if record is None:
-            raise DataError(f"{place}: the file ends here. Copy it again, or rebuild it.")
-        return record
 
     def read(
         self, index: int, keys: Collection[str] | None = None, *, decode: bool = True

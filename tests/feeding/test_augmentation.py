@@ -134,7 +134,7 @@ def test_jitter_is_saturation_then_contrast_then_brightness(channels):
     grey = (image @ [0.299, 0.587, 0.114])[..., None] if channels == 3 else image * 1.0
     expected = grey + saturation * (image - grey)
     expected = brightness * (image.mean() + contrast * (expected - image.mean()))
-    result = colors.jitter(tf.constant(image), 0.8, [1, 2])
+    result = colors.recolor(tf.constant(image), colors.draw_colors(0.8, image.shape[-1], [1, 2]))
     np.testing.assert_allclose(result, expected.clip(0, 255), atol=1e-3)
 
 

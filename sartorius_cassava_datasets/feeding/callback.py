@@ -1,0 +1,63 @@
+"""Calls a `Painter` from TensorFlow's graph."""
+
+from __future__ import annotations
+
+import threading
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from sartorius_cassava_datasets.errors import warn
+from sartorius_cassava_datasets.feeding import interpreter
+from sartorius_cassava_datasets.feeding.fetching import DamagedShard
+from sartorius_cassava_datasets.feeding.maps import untouched
+from sartorius_cassava_datasets.feeding.painter import Painter
+from sartorius_cassava_datasets.feeding.plans import Plan
+from sartorius_cassava_datasets.feeding.preprocess import Example
+
+
+def call_painter(painter: Painter, places: tf.Tensor, plans: Example) -> Example:
+    """`plans` has a column for each of `Plan`'s fields that is in use."""
+    specs, steps = painter.specs, list(plans)
+
+    @interpreter.delaying_exit()
+    def paint(places: np.ndarray, *columns: np.ndarray) -> list[Any]:
+        lists = (column if column.ndim > 2 else column.tolist() for column in columns)
+        each = [Plan(**dict(zip(steps, row, strict=True))) for row in zip(*lists, strict=True)]
+        try:
+            return ["", 0, "", *painter.paint([*map(tuple, places.tolist())], each).values()]
+        except DamagedShard as damage:
+            warn(str(damage))
+            return [
+                damage.path,
+                damage.records,
+                str(damage),
+                *(np.zeros(0, d) for _, d in specs.values()),
+            ]
+        except RuntimeError:
+            if threading.main_thread().is_alive():
+                raise
+            raise StopIteration from None  # Python is exiting; this ends the dataset in silence.
+
+    dtypes = [tf.string, tf.int64, tf.string, *(tf.as_dtype(dtype) for _, dtype in specs.values())]
+    inputs = [places, *plans.values()]
+    with tf.control_dependencies(inputs), tf.control_dependencies([interpreter.require_python()]):
+        path, records, message, *arrays = tf.numpy_function(paint, inputs, dtypes)
+    intact = tf.cond(
+        tf.reshape(path, []) == "", lambda: True, lambda: _fail(path, records, message)
+    )
+    with tf.control_dependencies([intact]):
+        return {
+            name: tf.ensure_shape(array, (places.shape[0], *shape))
+            for (name, (shape, _)), array in zip(specs.items(), arrays, strict=True)
+        }
+
+
+def _fail(path: tf.Tensor, records: tf.Tensor, message: tf.Tensor) -> tf.Tensor:
+    """Has TensorFlow read the shard, since a callback cannot raise its `DataLossError`."""
+    shard = tf.data.TFRecordDataset(tf.reshape(path, []))
+    shard = shard.apply(tf.data.experimental.assert_cardinality(records))
+    read = shard.reduce(0, untouched(lambda n, _: n))
+    with tf.control_dependencies([tf.raw_ops.Assert(condition=read < 0, data=[message])]):
+        return tf.identity(False)

@@ -1,0 +1,138 @@
+"""Training batches from the kernel. TensorFlow still orders the records and draws their plans."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from collections.abc import Callable
+
+import numpy as np
+import tensorflow as tf
+import tensorflow_datasets as tfds
+
+from sartorius_cassava_datasets.feeding import decoding, reading
+from sartorius_cassava_datasets.feeding.caching import RECORD_OVERHEAD
+from sartorius_cassava_datasets.feeding.callback import call_painter
+from sartorius_cassava_datasets.feeding.examples import make_targets
+from sartorius_cassava_datasets.feeding.maps import plain_map
+from sartorius_cassava_datasets.feeding.painter import VALID_PIXELS, Painter
+from sartorius_cassava_datasets.feeding.preprocess import Example
+from sartorius_cassava_datasets.feeding.seeds import Seeds
+from sartorius_cassava_datasets.feeding.views import View
+from sartorius_cassava_datasets.formats.paths import is_local
+from sartorius_cassava_datasets.geometry.placement import tile_windows
+
+# Two batches keep the threads busy while a third one's plans are drawn.
+_CALLS = 3
+
+
+def can_paint(share: reading.Share) -> bool:
+    """Whether the kernel can do all that is asked. docs/pipelines.md lists what it cannot."""
+    feed, prepared = share.feed, share.builder.prepared
+    crops_by_mask = feed.foreground_feature and (feed.crop_to or feed.scale_jitter)
+    if share.stored_keys or crops_by_mask or not is_local(prepared.path):
+        return False
+
+    def fits(name: str) -> bool:
+        feature = prepared.features[name]
+        if name == "image":
+            return feature.np_dtype == np.uint8 and feature.shape[2] in (1, 3)
+        if name in feed.schema.masks:
+            return feature.np_dtype in (np.uint8, np.uint16) and feature.shape[2] <= 4
+        return isinstance(feature, tfds.features.Tensor) and None not in feature.shape
+
+    return all(map(fits, _names(share)))
+
+
+def fits_cache(share: reading.Share, limit: int) -> bool:
+    """Whether all its records fit, decoded. Pixels must not depend on whether they are kept."""
+    feed, features = share.feed, share.builder.prepared.features
+    if not feed.image_formats or len(decoding.jpeg_ratios(feed)) > 1:
+        return False
+    pixels, total = int(_layout(share)[1].prod(axis=1, dtype=np.int64).sum()), 0
+    for name in _names(share):
+        shape, is_picture = features[name].shape, name in ("image", *feed.schema.masks)
+        values = pixels * shape[2] if is_picture else len(share.positions) * math.prod(shape)
+        total += values * np.dtype(features[name].np_dtype).itemsize
+    return total + len(share.positions) * RECORD_OVERHEAD <= limit
+
+
+def painted_batches(
+    share: reading.Share,
+    order: tf.data.Dataset,
+    seeds: Seeds,
+    rows: int,
+    weigh: Callable[[Example], tf.Tensor] | None,
+    cache_bytes: int,
+) -> tf.data.Dataset:
+    """Takes `rows` at a time from `order`, which has (position, a record's number and index)."""
+    feed, prepared = share.feed, share.builder.prepared
+    places, sizes, windows = _layout(share)
+    painter = Painter(prepared, feed, _names(share), cache_bytes)
+
+    def plan(position: tf.Tensor, number: tf.Tensor) -> Example:
+        record = {"size": tf.gather(sizes, number), "window": tf.gather(windows, number)}
+        view = _UnreadView(record, feed, lambda purpose: seeds.at(purpose, position))
+        return {name: step for name, step in view.plan._asdict().items() if step is not None}
+
+    def paint(positions: tf.Tensor, records: Example) -> Example:
+        numbers = records[reading.NUMBER]
+        plans = tf.map_fn(
+            lambda pair: plan(*pair),
+            (positions, numbers),
+            fn_output_signature=tf.nest.map_structure(
+                lambda step: step.dtype, plan(positions[0], numbers[0])
+            ),
+            parallel_iterations=1,
+        )
+        record = share.with_values(
+            call_painter(painter, tf.gather(np.hstack([places, sizes]), numbers), plans)
+        )
+        image = record["image"]
+        image = tf.cast(image, feed.options.dtype) if image.dtype.is_floating else image
+        batch = {"image": image, **make_targets(_PaintedView(record, feed, _no_seed))}
+        return batch | {"weight": weigh(record)} if weigh else batch
+
+    return plain_map(order.batch(rows, drop_remainder=True), paint, _CALLS)
+
+
+@dataclasses.dataclass
+class _UnreadView(View):
+    """Of a record of which only the size is known."""
+
+    @property
+    def source_size(self) -> tf.Tensor:
+        return tf.constant(self.feed.stored_size) if self.feed.stored_size else self.record["size"]
+
+
+@dataclasses.dataclass
+class _PaintedView(View):
+    """Of a whole batch, whose masks have been through their geometry."""
+
+    def mask(self, name: str) -> tf.Tensor:
+        return self.record[name]
+
+    def valid_pixels(self) -> tf.Tensor:
+        return self.record[VALID_PIXELS]
+
+
+def _no_seed(purpose: str) -> tf.Tensor:
+    raise AssertionError(f"A painted batch has no seed for {purpose}.")
+
+
+def _names(share: reading.Share) -> list[str]:
+    return sorted(share.feed.features - share.values.keys() - {"window"})
+
+
+def _layout(share: reading.Share) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """By its number, each record's (index, tile), its size, and the window that a tile shows."""
+    prepared, tile = share.builder.prepared, share.feed.tile
+    numbers, records = share.numbers(), prepared.records_of(share.split)
+    places, sizes, windows = (np.zeros((max(numbers) + 1, n), np.int32) for n in (2, 2, 4))
+    places[numbers] = records = records[share.positions.start : share.positions.stop]
+    sizes[numbers] = wholes = [prepared.stored_size(prepared.examples[i]) for i, _ in records]
+    if tile:
+        grids = {size: tile_windows(size, tile) for size in set(wholes)}
+        windows[numbers] = [grids[size][n] for size, (_, n) in zip(wholes, records, strict=True)]
+        sizes[numbers] = tile
+    return places, sizes, windows
