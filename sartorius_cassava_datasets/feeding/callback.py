@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import threading
 from typing import Any
 
 import numpy as np
@@ -21,32 +20,24 @@ def call_painter(painter: Painter, places: tf.Tensor, plans: Example) -> Example
     """`plans` has a column for each of `Plan`'s fields that is in use."""
     specs, steps = painter.specs, list(plans)
 
-    @interpreter.delaying_exit()
+    @interpreter.as_callback
     def paint(places: np.ndarray, *columns: np.ndarray) -> list[Any]:
+        """Gives a damaged shard's path, length and message, or blanks; and then the batch."""
         lists = (column if column.ndim > 2 else column.tolist() for column in columns)
         each = [Plan(**dict(zip(steps, row, strict=True))) for row in zip(*lists, strict=True)]
         try:
             return ["", 0, "", *painter.paint([*map(tuple, places.tolist())], each).values()]
         except DamagedShard as damage:
             warn(str(damage))
-            return [
-                damage.path,
-                damage.records,
-                str(damage),
-                *(np.zeros(0, d) for _, d in specs.values()),
-            ]
-        except RuntimeError:
-            if threading.main_thread().is_alive():
-                raise
-            raise StopIteration from None  # Python is exiting; this ends the dataset in silence.
+            blanks = (np.zeros(0, dtype) for _, dtype in specs.values())
+            return [damage.path, damage.records, str(damage), *blanks]
 
     dtypes = [tf.string, tf.int64, tf.string, *(tf.as_dtype(dtype) for _, dtype in specs.values())]
     inputs = [places, *plans.values()]
     with tf.control_dependencies(inputs), tf.control_dependencies([interpreter.require_python()]):
         path, records, message, *arrays = tf.numpy_function(paint, inputs, dtypes)
-    intact = tf.cond(
-        tf.reshape(path, []) == "", lambda: True, lambda: _fail(path, records, message)
-    )
+    path = tf.reshape(path, [])
+    intact = tf.cond(path == "", lambda: True, lambda: _fail(path, records, message))
     with tf.control_dependencies([intact]):
         return {
             name: tf.ensure_shape(array, (places.shape[0], *shape))
@@ -56,7 +47,7 @@ def call_painter(painter: Painter, places: tf.Tensor, plans: Example) -> Example
 
 def _fail(path: tf.Tensor, records: tf.Tensor, message: tf.Tensor) -> tf.Tensor:
     """Has TensorFlow read the shard, since a callback cannot raise its `DataLossError`."""
-    shard = tf.data.TFRecordDataset(tf.reshape(path, []))
+    shard = tf.data.TFRecordDataset(path)
     shard = shard.apply(tf.data.experimental.assert_cardinality(records))
     read = shard.reduce(0, untouched(lambda n, _: n))
     with tf.control_dependencies([tf.raw_ops.Assert(condition=read < 0, data=[message])]):

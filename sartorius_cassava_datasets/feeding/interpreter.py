@@ -7,28 +7,36 @@ dataset does not have it, and it is destroyed before Python exits.
 from __future__ import annotations
 
 import atexit
-import contextlib
 import functools
 import os
 import time
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable
+from typing import Any
 
 import tensorflow as tf
 
 from sartorius_cassava_datasets.feeding.maps import plain_map, untouched
 
 _NAME = f"scd_{uuid.uuid4().hex}"
-_HOST = "/job:localhost/device:CPU:0"
 # For a callback that has just seen the sign to enter Python, and for a finished one to leave it.
 _GRACE_SECONDS = 0.1
-_callbacks: set[object] = set()
+_callbacks: list[Callable[..., Any]] = []
+_running: set[object] = set()
+
+
+def may_run_here() -> bool:
+    """False for a dataset that is made while tracing, or with the devices of a cluster at hand."""
+    if not tf.executing_eagerly():
+        return False
+    places = (tf.DeviceSpec.from_string(each.name) for each in tf.config.list_logical_devices())
+    return len({(place.job, place.task) for place in places}) == 1
 
 
 def here_or_elsewhere(here: tf.data.Dataset, elsewhere: tf.data.Dataset) -> tf.data.Dataset:
     """Chooses when an iterator starts, since nothing tells earlier where that will be."""
     _withdraw_at_exit()
-    with tf.device(_HOST):
+    with tf.device("CPU"):
         tf.raw_ops.AssignVariableOp(resource=_sign(), value=True)
 
     def choose(_: tf.Tensor) -> tf.Tensor:
@@ -46,15 +54,17 @@ def require_python() -> tf.Tensor:
     return tf.raw_ops.ReadVariableOp(resource=_sign(), dtype=tf.bool)
 
 
-@contextlib.contextmanager
-def delaying_exit() -> Iterator[None]:
-    """An exiting Python kills a thread that is in a callback, and TensorFlow waits for it
-    forever."""
-    _callbacks.add(token := object())
-    try:
-        yield
-    finally:
-        _callbacks.remove(token)
+def as_callback(function: Callable[..., Any]) -> Callable[..., Any]:
+    def callback(*arguments: Any) -> Any:
+        _running.add(token := object())
+        try:
+            return function(*arguments)
+        finally:
+            _running.remove(token)
+
+    # TensorFlow lets go of its callbacks at `clear_session`, though an iterator may need them.
+    _callbacks.append(callback)
+    return callback
 
 
 def _sign() -> tf.Tensor:
@@ -63,15 +73,16 @@ def _sign() -> tf.Tensor:
 
 @functools.cache
 def _withdraw_at_exit() -> None:
+    """An exiting Python kills a thread in a callback, and TensorFlow then waits for it forever."""
     process = os.getpid()
 
     @atexit.register
     def withdraw() -> None:
         if os.getpid() != process:  # A forked child has none of TensorFlow's threads.
             return
-        with tf.device(_HOST):
+        with tf.device("CPU"):
             tf.raw_ops.DestroyResourceOp(resource=_sign())
         busy = True
-        while busy or _callbacks:
-            busy = bool(_callbacks)
+        while busy or _running:
+            busy = bool(_running)
             time.sleep(_GRACE_SECONDS)

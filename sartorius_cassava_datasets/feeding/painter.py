@@ -77,5 +77,10 @@ class Painter:
                 if VALID_PIXELS in batch:
                     kernel.paint_valid_pixels(plan, batch[VALID_PIXELS][row])
 
-        list(_threads().map(paint_rows, range(0, len(plans), step)))
+        firsts = range(0, len(plans), step)
+        try:
+            painting = _threads().map(paint_rows, firsts)
+        except RuntimeError:  # The pool closes when the main thread ends, and another may train on.
+            painting = map(paint_rows, firsts)
+        list(painting)
         return batch

@@ -49,7 +49,7 @@ def fits_cache(share: reading.Share, limit: int) -> bool:
     feed, features = share.feed, share.builder.prepared.features
     if not feed.image_formats or len(decoding.jpeg_ratios(feed)) > 1:
         return False
-    pixels, total = int(_layout(share)[1].prod(axis=1, dtype=np.int64).sum()), 0
+    pixels, total = int(_layout(share)[0][:, 2:].prod(axis=1, dtype=np.int64).sum()), 0
     for name in _names(share):
         shape, is_picture = features[name].shape, name in ("image", *feed.schema.masks)
         values = pixels * shape[2] if is_picture else len(share.positions) * math.prod(shape)
@@ -67,27 +67,24 @@ def painted_batches(
 ) -> tf.data.Dataset:
     """Takes `rows` at a time from `order`, which has (position, a record's number and index)."""
     feed, prepared = share.feed, share.builder.prepared
-    places, sizes, windows = _layout(share)
+    places, windows = _layout(share)
     painter = Painter(prepared, feed, _names(share), cache_bytes)
 
     def plan(position: tf.Tensor, number: tf.Tensor) -> Example:
-        record = {"size": tf.gather(sizes, number), "window": tf.gather(windows, number)}
+        record = {"size": tf.gather(places[:, 2:], number), "window": tf.gather(windows, number)}
         view = _UnreadView(record, feed, lambda purpose: seeds.at(purpose, position))
         return {name: step for name, step in view.plan._asdict().items() if step is not None}
 
     def paint(positions: tf.Tensor, records: Example) -> Example:
         numbers = records[reading.NUMBER]
+        dtypes = {name: step.dtype for name, step in plan(positions[0], numbers[0]).items()}
         plans = tf.map_fn(
             lambda pair: plan(*pair),
             (positions, numbers),
-            fn_output_signature=tf.nest.map_structure(
-                lambda step: step.dtype, plan(positions[0], numbers[0])
-            ),
+            fn_output_signature=dtypes,
             parallel_iterations=1,
         )
-        record = share.with_values(
-            call_painter(painter, tf.gather(np.hstack([places, sizes]), numbers), plans)
-        )
+        record = share.with_values(call_painter(painter, tf.gather(places, numbers), plans))
         image = record["image"]
         image = tf.cast(image, feed.options.dtype) if image.dtype.is_floating else image
         batch = {"image": image, **make_targets(_PaintedView(record, feed, _no_seed))}
@@ -121,18 +118,18 @@ def _no_seed(purpose: str) -> tf.Tensor:
 
 
 def _names(share: reading.Share) -> list[str]:
-    return sorted(share.feed.features - share.values.keys() - {"window"})
+    known = {*share.values, *(["window"] if share.feed.tile else [])}
+    return sorted(share.feed.features - known)
 
 
-def _layout(share: reading.Share) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """By its number, each record's (index, tile), its size, and the window that a tile shows."""
-    prepared, tile = share.builder.prepared, share.feed.tile
-    numbers, records = share.numbers(), prepared.records_of(share.split)
-    places, sizes, windows = (np.zeros((max(numbers) + 1, n), np.int32) for n in (2, 2, 4))
-    places[numbers] = records = records[share.positions.start : share.positions.stop]
-    sizes[numbers] = wholes = [prepared.stored_size(prepared.examples[i]) for i, _ in records]
+def _layout(share: reading.Share) -> tuple[np.ndarray, np.ndarray]:
+    """By its number, each record's `Place`, and the window that a tile shows."""
+    prepared, tile, numbers = share.builder.prepared, share.feed.tile, share.numbers()
+    records = prepared.records_of(share.split)[share.positions.start : share.positions.stop]
+    sizes = [prepared.stored_size(prepared.examples[index]) for index, _ in records]
+    places, windows = np.zeros((2, max(numbers) + 1, 4), np.int32)
+    places[numbers, :2], places[numbers, 2:] = records, tile or sizes
     if tile:
-        grids = {size: tile_windows(size, tile) for size in set(wholes)}
-        windows[numbers] = [grids[size][n] for size, (_, n) in zip(wholes, records, strict=True)]
-        sizes[numbers] = tile
-    return places, sizes, windows
+        grids = {size: tile_windows(size, tile) for size in set(sizes)}
+        windows[numbers] = [grids[size][n] for size, (_, n) in zip(sizes, records, strict=True)]
+    return places, windows

@@ -11,7 +11,7 @@ import tensorflow as tf
 from sartorius_cassava_datasets.feeding import painting, reading
 from sartorius_cassava_datasets.feeding.balancing import balance, favour_foreground
 from sartorius_cassava_datasets.feeding.examples import apply_hook, make_example
-from sartorius_cassava_datasets.feeding.interpreter import here_or_elsewhere
+from sartorius_cassava_datasets.feeding.interpreter import here_or_elsewhere, may_run_here
 from sartorius_cassava_datasets.feeding.maps import plain_map
 from sartorius_cassava_datasets.feeding.preprocess import Example
 from sartorius_cassava_datasets.feeding.seeds import Seeds
@@ -63,8 +63,7 @@ def training_stream(
         return examples if adjust else examples.batch(run.rows, drop_remainder=True)
 
     graph = batched(plain_map(reading.read_forever(share, seeds, run.start, resample), prepare))
-    # A dataset that is made while tracing is made to be run somewhere else.
-    if run.pure_graph or not tf.executing_eagerly() or not painting.can_paint(share):
+    if run.pure_graph or not may_run_here() or not painting.can_paint(share):
         return graph
     order = reading.order_forever(share, seeds, run.start, resample)
     cached = painting.fits_cache(share, run.cache_bytes // run.parts)

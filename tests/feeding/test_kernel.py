@@ -1,5 +1,7 @@
 """The OpenCV kernel against TensorFlow's own ops, and both against the first release's batches."""
 
+import concurrent.futures
+import gc
 import io
 import shutil
 import subprocess
@@ -13,7 +15,7 @@ import tensorflow_datasets as tfds
 from PIL import Image
 
 import sartorius_cassava_datasets as scd
-from sartorius_cassava_datasets.feeding import buffers, caching, fetching, reading
+from sartorius_cassava_datasets.feeding import buffers, caching, fetching, painter, reading
 from sartorius_cassava_datasets.formats import jpeg, png, stored_png
 from sartorius_cassava_datasets.store.prepared import Prepared, open_prepared
 from tests.feeding.batches import CASSAVA, HUBMAP, SARTORIUS, assert_same_batches, joined, take
@@ -189,13 +191,35 @@ def test_a_data_service_gets_the_graph_unasked(data_dir, reads):
     assert_same_batches(served, take(scd.train_dataset(CASSAVA, pure_graph=True, **options), 3))
 
 
-def test_a_pure_graph_holds_no_callback(data_dir):
+def test_an_iterator_outlives_its_dataset_and_keras_clear_session(data_dir):
+    options = {"batch_size": 4, "data_dir": data_dir}
+    running = scd.train_dataset(CASSAVA, **options).as_numpy_iterator()
+    tf.keras.backend.clear_session()
+    gc.collect()
+    expected = take(scd.train_dataset(CASSAVA, **options), 9)
+    assert_same_batches([next(running) for _ in range(9)], expected)
+
+
+def test_training_goes_on_when_python_has_closed_the_pool(data_dir, monkeypatch):
+    dataset = scd.train_dataset(CASSAVA, batch_size=5, data_dir=data_dir)
+    expected = take(dataset, 3)
+    (closed := concurrent.futures.ThreadPoolExecutor()).shutdown()
+    monkeypatch.setattr(painter, "_threads", lambda: closed)
+    assert_same_batches(take(dataset, 3), expected)
+
+
+def test_a_pure_graph_holds_no_callback(data_dir, monkeypatch):
     def operations(**options):
         dataset = scd.train_dataset(CASSAVA, batch_size=4, data_dir=data_dir, **options)
         graph = tf.compat.v1.GraphDef.FromString(dataset._as_serialized_graph().numpy())
         return {node.op for function in graph.library.function for node in function.node_def}
 
     assert "PyFunc" in operations()
+    with monkeypatch.context() as patch:
+        names = [f"/job:{job}/replica:0/task:0/device:CPU:0" for job in ("localhost", "worker")]
+        cluster = [tf.config.LogicalDevice(name, "CPU") for name in names]
+        patch.setattr(tf.config, "list_logical_devices", lambda: cluster)
+        assert "PyFunc" not in operations()
     assert not [name for name in operations(pure_graph=True) if "PyFunc" in name]
 
 
