@@ -39,7 +39,7 @@ def blend(mixture: Mixture, feed: Feed, run: Run) -> tf.data.Dataset:
             )
     choices = tf.data.Dataset.from_tensor_slices(np.roll(mixture.pattern, -(run.start % PERIOD)))
     examples = tf.data.Dataset.choose_from_datasets(streams, choices.repeat())
-    return examples.batch(run.rows, drop_remainder=True)
+    return run.batches(examples, feed)
 
 
 def _shape(spec: tf.TensorSpec | None) -> str:

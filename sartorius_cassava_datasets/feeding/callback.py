@@ -12,28 +12,30 @@ from sartorius_cassava_datasets.feeding import interpreter
 from sartorius_cassava_datasets.feeding.fetching import DamagedShard
 from sartorius_cassava_datasets.feeding.maps import untouched
 from sartorius_cassava_datasets.feeding.painter import Painter
-from sartorius_cassava_datasets.feeding.plans import Plan
+from sartorius_cassava_datasets.feeding.plans import Mix, Plan
 from sartorius_cassava_datasets.feeding.preprocess import Example
 
 
-def call_painter(painter: Painter, places: tf.Tensor, plans: Example) -> Example:
+def call_painter(painter: Painter, places: tf.Tensor, plans: Example, mix: Mix | None) -> Example:
     """`plans` has a column for each of `Plan`'s fields that is in use."""
     specs, steps = painter.specs, list(plans)
 
     @interpreter.as_callback
-    def paint(places: np.ndarray, *columns: np.ndarray) -> list[Any]:
+    def paint(places: np.ndarray, *drawn: np.ndarray) -> list[Any]:
         """Gives a damaged shard's path, length and message, or blanks; and then the batch."""
+        columns, mixing = drawn[: len(steps)], Mix(*drawn[len(steps) :]) if mix else None
         lists = (column if column.ndim > 2 else column.tolist() for column in columns)
         each = [Plan(**dict(zip(steps, row, strict=True))) for row in zip(*lists, strict=True)]
         try:
-            return ["", 0, "", *painter.paint([*map(tuple, places.tolist())], each).values()]
+            batch = painter.paint([*map(tuple, places.tolist())], each, mixing)
+            return ["", 0, "", *batch.values()]
         except DamagedShard as damage:
             warn(str(damage))
             blanks = (np.zeros(0, dtype) for _, dtype in specs.values())
             return [damage.path, damage.records, str(damage), *blanks]
 
     dtypes = [tf.string, tf.int64, tf.string, *(tf.as_dtype(dtype) for _, dtype in specs.values())]
-    inputs = [places, *plans.values()]
+    inputs = [places, *plans.values(), *(mix or ())]
     with tf.control_dependencies(inputs), tf.control_dependencies([interpreter.require_python()]):
         path, records, message, *arrays = tf.numpy_function(paint, inputs, dtypes)
     path = tf.reshape(path, [])

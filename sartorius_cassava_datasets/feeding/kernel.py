@@ -10,7 +10,7 @@ from typing import Any
 import cv2
 import numpy as np
 
-from sartorius_cassava_datasets.feeding.plans import Plan
+from sartorius_cassava_datasets.feeding.plans import Mix, Plan
 from sartorius_cassava_datasets.geometry.placement import Size
 from sartorius_cassava_datasets.geometry.resizing import ImageResizer, resize_mask
 
@@ -44,6 +44,18 @@ def paint_mask(mask: np.ndarray, plan: Plan, out: np.ndarray) -> None:
 def paint_valid_pixels(plan: Plan, out: np.ndarray) -> None:
     filled = _crop(np.ones((*plan.extent, 1), np.uint8), (0, 0), (out.shape[0], out.shape[1]))
     out[:] = _orient(filled, plan).reshape(out.shape)
+
+
+def mix_images(images: np.ndarray, mix: Mix) -> None:
+    y, x, height, width = mix.box
+    parts = images[:, y : y + height, x : x + width] if mix.pastes else images
+    # In place and from the last row up, so that each partner is still unmixed.
+    partners, own = [parts[-1].copy(), *parts[:-1]], float(mix.own)
+    for part, partner in zip(parts[::-1], partners[::-1], strict=True):
+        if mix.pastes:
+            part[:] = partner
+        else:
+            cv2.addWeighted(part, own, partner, 1 - own, 0, part)
 
 
 def _crop(pixels: np.ndarray, corner: Size, size: Size) -> np.ndarray:

@@ -15,7 +15,7 @@ from sartorius_cassava_datasets.feeding.buffers import empty_batch
 from sartorius_cassava_datasets.feeding.colors import scaling_terms
 from sartorius_cassava_datasets.feeding.feed import Feed
 from sartorius_cassava_datasets.feeding.fetching import Fetcher, Place
-from sartorius_cassava_datasets.feeding.plans import Plan
+from sartorius_cassava_datasets.feeding.plans import Mix, Plan
 from sartorius_cassava_datasets.feeding.preprocess import Example
 from sartorius_cassava_datasets.parallel import default_workers
 from sartorius_cassava_datasets.store.prepared import Prepared
@@ -58,7 +58,7 @@ class Painter:
         if feed.marks_padding:
             self.specs[VALID_PIXELS] = (*self._size, 1), np.uint8
 
-    def paint(self, places: Sequence[Place], plans: Sequence[Plan]) -> Example:
+    def paint(self, places: Sequence[Place], plans: Sequence[Plan], mix: Mix | None) -> Example:
         batch = {
             name: empty_batch((len(plans), *shape), np.dtype(dtype))
             for name, (shape, dtype) in self.specs.items()
@@ -83,4 +83,6 @@ class Painter:
         except RuntimeError:  # The pool closes when the main thread ends, and another may train on.
             painting = map(paint_rows, firsts)
         list(painting)
+        if mix:
+            kernel.mix_images(batch["image"], mix)
         return batch

@@ -15,6 +15,7 @@ from sartorius_cassava_datasets.feeding.caching import RECORD_OVERHEAD
 from sartorius_cassava_datasets.feeding.callback import call_painter
 from sartorius_cassava_datasets.feeding.examples import make_targets
 from sartorius_cassava_datasets.feeding.maps import plain_map
+from sartorius_cassava_datasets.feeding.mixing import draw_mix, mix_targets
 from sartorius_cassava_datasets.feeding.painter import VALID_PIXELS, Painter
 from sartorius_cassava_datasets.feeding.preprocess import Example
 from sartorius_cassava_datasets.feeding.seeds import Seeds
@@ -64,6 +65,7 @@ def painted_batches(
     rows: int,
     weigh: Callable[[Example], tf.Tensor] | None,
     cache_bytes: int,
+    mixes: bool,
 ) -> tf.data.Dataset:
     """Takes `rows` at a time from `order`, which has (position, a record's number and index)."""
     feed, prepared = share.feed, share.builder.prepared
@@ -84,11 +86,14 @@ def painted_batches(
             fn_output_signature=dtypes,
             parallel_iterations=1,
         )
-        record = share.with_values(call_painter(painter, tf.gather(places, numbers), plans))
+        mix = draw_mix(positions[0] // rows, feed.output_size, feed, seeds) if mixes else None
+        record = share.with_values(call_painter(painter, tf.gather(places, numbers), plans, mix))
         image = record["image"]
         image = tf.cast(image, feed.options.dtype) if image.dtype.is_floating else image
         batch = {"image": image, **make_targets(_PaintedView(record, feed, _no_seed))}
-        return batch | {"weight": weigh(record)} if weigh else batch
+        if weigh:
+            batch["weight"] = weigh(record)
+        return mix_targets(batch, mix, feed) if mix else batch
 
     return plain_map(order.batch(rows, drop_remainder=True), paint, _CALLS)
 

@@ -21,7 +21,6 @@ from sartorius_cassava_datasets.feeding.examples import evaluation_view, make_ex
 from sartorius_cassava_datasets.feeding.feed import Feed, make_feed
 from sartorius_cassava_datasets.feeding.hosts import Host, as_host
 from sartorius_cassava_datasets.feeding.maps import plain_map
-from sartorius_cassava_datasets.feeding.mixing import mix
 from sartorius_cassava_datasets.feeding.mixture import make_mixture
 from sartorius_cassava_datasets.feeding.preprocess import Example, Preprocess
 from sartorius_cassava_datasets.feeding.seeds import Seeds
@@ -103,9 +102,6 @@ def train_dataset(
         else:
             statistics.warn_of_missing_truth(prepared, split, rows)
             batches = training_stream(share, rows, run)
-        if feed.mixes:
-            mix_batch = functools.partial(mix, feed=feed, seeds=seeds)
-            batches = plain_map(batches.enumerate(start_step), mix_batch, calls=_BATCHES_AHEAD)
         return _finish(batches, tf.data.INFINITE_CARDINALITY, feed, host, as_supervised)
 
 

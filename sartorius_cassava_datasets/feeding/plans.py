@@ -1,4 +1,4 @@
-"""What happens to one training example's pixels, in numbers. Both ways of feeding follow it."""
+"""What happens to the pixels of training examples, in numbers. Both ways of feeding follow it."""
 
 from __future__ import annotations
 
@@ -26,3 +26,14 @@ class Plan(NamedTuple):
     """A 4 x 3 matrix that takes a pixel's optical densities, with a 1 after them, to new ones."""
     colors: Any = None
     """The same for a pixel's channels, with the image's mean after them."""
+
+
+class Mix(NamedTuple):
+    """How each of a batch's finished images is mixed with the one before it."""
+
+    own: Any
+    """The part of the result that is the row's own."""
+    pastes: Any
+    """True for CutMix, which takes `box` from the partner. MixUp blends the whole images."""
+    box: Any
+    """(y, x, height, width)."""

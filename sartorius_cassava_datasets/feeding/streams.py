@@ -11,8 +11,10 @@ import tensorflow as tf
 from sartorius_cassava_datasets.feeding import painting, reading
 from sartorius_cassava_datasets.feeding.balancing import balance, favour_foreground
 from sartorius_cassava_datasets.feeding.examples import apply_hook, make_example
+from sartorius_cassava_datasets.feeding.feed import Feed
 from sartorius_cassava_datasets.feeding.interpreter import here_or_elsewhere, may_run_here
 from sartorius_cassava_datasets.feeding.maps import plain_map
+from sartorius_cassava_datasets.feeding.mixing import mixed
 from sartorius_cassava_datasets.feeding.preprocess import Example
 from sartorius_cassava_datasets.feeding.seeds import Seeds
 from sartorius_cassava_datasets.feeding.views import View
@@ -32,6 +34,10 @@ class Run:
     cache_bytes: int
     parts: int = 1
     """How many datasets share the cache."""
+
+    def batches(self, examples: tf.data.Dataset, feed: Feed) -> tf.data.Dataset:
+        batches = examples.batch(self.rows, drop_remainder=True)
+        return mixed(batches, feed, self.seeds, self.start // self.rows)
 
 
 def training_stream(
@@ -60,16 +66,18 @@ def training_stream(
         return apply_hook(adjust(example) if adjust else example, view(position, example))
 
     def batched(examples: tf.data.Dataset) -> tf.data.Dataset:
-        return examples if adjust else examples.batch(run.rows, drop_remainder=True)
+        return examples if adjust else run.batches(examples, share.feed)
 
     graph = batched(plain_map(reading.read_forever(share, seeds, run.start, resample), prepare))
     if run.pure_graph or not may_run_here() or not painting.can_paint(share):
         return graph
     order = reading.order_forever(share, seeds, run.start, resample)
     cached = painting.fits_cache(share, run.cache_bytes // run.parts)
+    by_example = bool(adjust or share.feed.options.hook)
+    mixes = share.feed.mixes and not by_example
     painted = painting.painted_batches(
-        share, order, seeds, run.rows, weigh, run.cache_bytes * cached
+        share, order, seeds, run.rows, weigh, run.cache_bytes * cached, mixes
     )
-    if adjust or share.feed.options.hook:
+    if by_example:
         painted = batched(plain_map(painted.unbatch().enumerate(run.start), complete))
     return here_or_elsewhere(painted, graph)
