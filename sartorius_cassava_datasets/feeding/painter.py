@@ -43,7 +43,7 @@ class Painter:
         self._fetcher = Fetcher(prepared, ["image", *self._masks], self._others, cache_bytes)
         options, channels = feed.options, 3 if feed.options.rgb else feed.schema.channels
         self._scaling = scaling_terms(options, self._size[1], channels)
-        dtype = np.uint8 if options.scaling == "none" else np.float32
+        dtype: Any = np.uint8 if options.scaling == "none" else np.float32
         self.specs: dict[str, tuple[tuple[int, ...], Any]] = {
             "image": ((*self._size, channels), dtype)
         }

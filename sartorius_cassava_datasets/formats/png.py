@@ -38,11 +38,11 @@ def encode_png(pixels: np.ndarray) -> bytes:
     return assemble(header, data)
 
 
-def assemble(header: bytes, data: bytes) -> bytes:
+def assemble(header: bytes, data: bytes | bytearray) -> bytes:
     return SIGNATURE + _chunk(b"IHDR", header) + _chunk(b"IDAT", data) + _chunk(b"IEND", b"")
 
 
-def _chunk(kind: bytes, data: bytes) -> bytes:
+def _chunk(kind: bytes, data: bytes | bytearray) -> bytes:
     crc = zlib.crc32(data, zlib.crc32(kind))
     return struct.pack(">I", len(data)) + kind + data + struct.pack(">I", crc)
 

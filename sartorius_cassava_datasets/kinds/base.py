@@ -52,7 +52,10 @@ class View(Protocol):
     """The user's `Preprocess`."""
     one_hot: bool
     size: Size
-    orientation: Any
+
+    @property
+    def orientation(self) -> Any:
+        """The flips and the swap of axes."""
 
     @property
     def frame(self) -> Any:

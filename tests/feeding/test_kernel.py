@@ -232,8 +232,10 @@ def test_another_process_runs_a_serialised_dataset_and_exits_in_mid_stream(data_
 import tensorflow as tf, sartorius_cassava_datasets as scd
 own = scd.train_dataset({CASSAVA!r}, batch_size=4, data_dir={data_dir!r})
 variant = tf.raw_ops.DatasetFromGraph(graph_def=open({str(tmp_path / "graph")!r}, "rb").read())
-copy, running = tf.data.experimental.from_variant(variant, own.element_spec), iter(own)
-print(next(iter(copy))["index"].numpy(), next(running)["index"].numpy())
+copied = next(iter(tf.data.experimental.from_variant(variant, own.element_spec)))
+running = [iter(own) for _ in range(6)]
+firsts = [next(each) for each in running * 2]
+print(copied["index"].numpy(), firsts[0]["index"].numpy())
 """
     done = subprocess.run(
         [sys.executable, "-c", script], capture_output=True, text=True, timeout=200
