@@ -25,6 +25,7 @@ from sartorius_cassava_datasets.store import landing, uploading
 Found = TypeVar("Found")
 
 _STAGING = ".building"
+_TRIES = 1000
 _LOCK = ".building.lock"
 _JOURNAL = ".building.json"
 """Lists the steps of a landing. Whoever finds it under a free lock undoes them."""
@@ -155,13 +156,14 @@ def _held(folder: Path) -> Iterator[None]:
 @contextlib.contextmanager
 def _locked(folder: Path, *, wait: bool) -> Iterator[None]:
     lock = filelock.FileLock(folder / _LOCK)
-    announced = False
+    announced, tries = False, _TRIES
     while not lock.is_locked:
         try:
             folder.mkdir(parents=True, exist_ok=True)  # A failed build removes the one it made.
             lock.acquire(timeout=0.1 if wait else 0)
-        except FileNotFoundError:
-            if folder.exists():
+        except (FileNotFoundError, FileExistsError):
+            # Others remove and make the folder at any moment, so only a lasting error is one.
+            if not (tries := tries - 1):
                 raise
         except filelock.Timeout:
             if not wait:

@@ -7,6 +7,7 @@ import os
 import shutil
 import time
 
+import filelock
 import pytest
 
 from sartorius_cassava_datasets.store import landing
@@ -117,6 +118,26 @@ def test_a_refused_first_build_leaves_no_folder(tmp_path):
         transaction.staging_area(tmp_path / "deep/er/data/name")
         transaction.add(tmp_path / "elsewhere", tmp_path / "final")
     assert not contents(tmp_path)
+
+
+@pytest.mark.parametrize("error", [FileNotFoundError, FileExistsError])
+def test_a_folder_that_others_remove_and_make_again_is_waited_for(tmp_path, monkeypatch, error):
+    acquire, errors = filelock.FileLock.acquire, [error()] * 3
+
+    def acquire_late(lock, **options):
+        if errors:
+            raise errors.pop()
+        return acquire(lock, **options)
+
+    monkeypatch.setattr(filelock.FileLock, "acquire", acquire_late)
+    with Transaction() as transaction:
+        assert transaction.staging_area(tmp_path / "name").exists() and not errors
+
+
+def test_a_folder_that_can_never_be_made_is_an_error(tmp_path):
+    (tmp_path / "name").write_text("a file")
+    with pytest.raises(FileExistsError), Transaction() as transaction:
+        transaction.staging_area(tmp_path / "name")
 
 
 def test_writers_of_one_dataset_take_turns(tmp_path):
