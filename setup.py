@@ -17,7 +17,9 @@ setup(
     install_requires=[
         "tensorflow>=2.20",
         "tensorflow-datasets>=4.9.9,<4.10",
-        "numpy>=2.0",
+        # TensorFlow, up to 2.22.1 at least, fails to import with NumPy 2.6: it sets an attribute
+        # on np.issubdtype, which is a built-in function there.
+        "numpy>=2.0,<2.6",
         "pandas>=2.2",
         "pillow>=11.3",
         "protobuf>=5",
@@ -28,7 +30,7 @@ setup(
         "beautifulsoup4>=4.12",
         "google-crc32c>=1.6",
         "simplejpeg>=1.8",
-        "deflate>=0.8",
+        "deflate>=0.8.1",
         "opencv-python-headless>=4.11",
         # It has no wheel for Linux on Arm, where Pillow resizes instead.
         "cykooz-resizer>=4.0; sys_platform != 'linux' or platform_machine == 'x86_64'",
