@@ -171,7 +171,7 @@ def builder_class(recipe: Recipe, resolutions: Sequence[str]) -> type[CreatedBui
     with_classes = [found for found in survey.targets if found.classes]
     own_classes = [found for found in with_classes if found.feature != "label"]
     orders = [target.order for target in said.targets if isinstance(target, Runs)]
-    attributes = {
+    attributes: dict[str, Any] = {
         "__module__": __name__,
         "name": recipe.name,
         "RECIPE": recipe,
@@ -183,7 +183,11 @@ def builder_class(recipe: Recipe, resolutions: Sequence[str]) -> type[CreatedBui
         "CLASS_TITLES": with_classes[0].titles if with_classes else (),
         "RUN_ORDER": orders[0] if orders else CreatedBuilder.RUN_ORDER,
         "SUBMISSION_COLUMNS": survey.submission_columns,
+        "ID_COLUMN": survey.id_column,
     }
+    # Backwards, so that the dataset's first target has the last word.
+    for target, found in reversed(list(zip(said.targets, survey.targets, strict=True))):
+        attributes |= target.attributes(found)
     return types.new_class(
         "Created", (CreatedBuilder,), {"skip_registration": True}, lambda ns: ns.update(attributes)
     )

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import tensorflow_datasets as tfds
 
+from sartorius_cassava_datasets.creating.inputs import Inputs
 from sartorius_cassava_datasets.errors import warn
 from sartorius_cassava_datasets.formats.table_values import (
     doubt_about_points,
@@ -107,6 +108,18 @@ class Kept:
                 self.column, _whole if self.type == "int" else parse_float, self.unknown
             )
         return rows.value(self.column, lambda text: None if text in _BLANKS else text) or ""
+
+
+def survey_column(inputs: Inputs, column: str) -> Kept:
+    if column == inputs.arguments.group:  # A name, however much it looks like a number.
+        return Kept(column, "text")
+    if cause := odd_cell(inputs.cells(column)):
+        warn(f"{inputs.describe(column)} is stored as text, not as numbers, because {cause}.")
+    is_stratum = column == inputs.arguments.stratify
+    kept = Kept(column, column_type(inputs.cells(column), is_stratum=is_stratum))
+    if kept.type == "float":
+        warn_of_thousands(inputs.cells(column), inputs.describe(column))
+    return kept
 
 
 def odd_cell(texts: Iterable[str]) -> str | None:

@@ -16,6 +16,19 @@ from sartorius_cassava_datasets.wording import listed
 
 
 @dataclasses.dataclass(frozen=True)
+class Decision:
+    """One thing that `create` settled from the source, for the user to check."""
+
+    subject: str
+    choice: str
+    override: str = ""
+    """The argument that chooses otherwise, such as "--ignore (ignore=)"."""
+
+    def __str__(self) -> str:
+        return f"{self.subject}: {self.choice}" + (f"  [{self.override}]" if self.override else "")
+
+
+@dataclasses.dataclass(frozen=True)
 class Found:
     """What a look at the source told of a target. It is remembered, so `_info` reads no file."""
 
@@ -24,6 +37,8 @@ class Found:
     titles: Sequence[str] = ()
     encoding: str = ""
     """How mask files hold their classes."""
+    details: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    """What else its reader decided, as JSON. Empty for a plain source."""
 
     @functools.cached_property
     def _numbers(self) -> dict[str, int]:
@@ -58,6 +73,14 @@ class Target(Needs, abc.ABC):
 
     @abc.abstractmethod
     def survey(self, inputs: Inputs) -> Found: ...
+
+    def decisions(self, found: Found) -> list[Decision]:
+        """What `survey` settled, in words."""
+        return []
+
+    def attributes(self, found: Found) -> dict[str, Any]:
+        """The attributes of `ImageBuilder` that it sets, such as SEPARATOR."""
+        return {}
 
     @abc.abstractmethod
     def features(self, found: Found) -> dict[str, Any]: ...

@@ -34,6 +34,16 @@ class Traits:
     class_titles: Sequence[str] = ()
     classes_numbered: bool = False
     """Whether the source's tables give a class by its number, and not by its name."""
+    classes_ordered: bool = True
+    """False where the classes' order is only the alphabet's, and so says nothing of grades."""
+    void: int | None = None
+    """The value of a class map's pixels that are neither truth nor error."""
+    id_column: str | None = None
+    """The column by which the source's tables name an image."""
+    separator: str = " "
+    """What the source's tables put between several labels in a cell."""
+    empty_mask: str = ""
+    """What the source's tables write for a mask without runs."""
     object_name: str = "instance"
     run_order: str = "columns"
     submission_columns: Sequence[str] = ()
