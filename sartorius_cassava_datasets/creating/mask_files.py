@@ -46,6 +46,8 @@ class MaskFiles(Target):
 
     pattern: Any
     instances: bool = False
+    ignore: int | str | Sequence[int] | None = None
+    background: int | str | Sequence[int] | None = None
 
     def __post_init__(self) -> None:
         self._set(pattern=os.fspath(self.pattern))
