@@ -19,6 +19,11 @@ class Search:
 
     wide: bool = True
     same_field: bool = False
+    near_duplicates: bool = True
+    """If false, only images with the same pixels are joined, whatever the other fields say."""
+    split_look_alikes: bool = True
+    """Whether the wide search tells apart the pictures of a fixed camera. A prepared folder keeps
+    its groups either way, so this is no part of what makes one stale."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -47,7 +52,7 @@ def declared_parts(schema: Schema, search: Search) -> dict[str, str]:
         "GROUP": traits.group,
         "STRATIFY": traits.stratify,
         "RUN_ORDER": traits.run_order,
-        "SEARCH": dataclasses.astuple(search),
+        "SEARCH": (search.wide, search.same_field) if search.near_duplicates else "identical",
         "the target": schema.target and schema.target.feature,
         "CLASSES": list(traits.classes),
         **{f"the feature {name!r}": _outline(part) for name, part in schema.features.items()},

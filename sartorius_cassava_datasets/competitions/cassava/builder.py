@@ -40,6 +40,7 @@ class CassavaLeafDisease(KaggleBuilder):
     CREDIT = "The photographs and labels are the work of the Makerere AI Lab and its partners."
     RESOLUTIONS = ("512px", "384px", "256px", "224px", "192px", "original")
     SEARCH = Search(wide=False)
+    ID_COLUMN = "image_id"
     CLASS_TITLES = TITLES
     CLASSES_NUMBERED = True
     AUGMENTATION: ClassVar = {"inception_crop": True, "flips": "horizontal"}

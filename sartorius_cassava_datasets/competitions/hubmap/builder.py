@@ -63,6 +63,7 @@ class HubmapOrgans(KaggleBuilder):
     RESOLUTIONS = ("640px", "512px", "768px", "1024px", "original")
     STRATIFY = "organ"
     SEARCH = Search(wide=False)
+    ID_COLUMN = "id"
     CLASS_TITLES = TITLES
     RUN_ORDER = "columns"
     # A tissue section has no up or left, so every flip and turn is as good.

@@ -26,6 +26,7 @@ from sartorius_cassava_datasets.kinds.instances.kind import instance_features
 from sartorius_cassava_datasets.sources.files import FolderSource, Source, ZipSource
 from sartorius_cassava_datasets.sources.handles import Deferred, File
 from sartorius_cassava_datasets.wording import counted
+from sartorius_cassava_datasets.writing.definition import Search
 
 TITLES = ("A172", "BT474", "BV2", "Huh7", "MCF7", "SHSY5Y", "SkBr3", "SKOV3")
 CELL_TYPES = tuple(title.lower() for title in TITLES)
@@ -51,6 +52,7 @@ class Livecell(ImageBuilder):
     RESOLUTIONS = SartoriusCells.RESOLUTIONS
     GROUP = "field"
     STRATIFY = "cell_type"
+    SEARCH = Search(split_look_alikes=False)  # The folds of version 1.0.0 must not change.
     CLASS_TITLES = TITLES
     OBJECT_NAME = "cell"
     RUN_ORDER = "rows"

@@ -71,6 +71,7 @@ class SartoriusCells(KaggleBuilder):
     GROUP = "sample_id"
     STRATIFY = "cell_type"
     SEARCH = Search(wide=False, same_field=True)
+    ID_COLUMN = "id"
     CLASS_TITLES = TITLES
     OBJECT_NAME = "cell"
     RUN_ORDER = "rows"

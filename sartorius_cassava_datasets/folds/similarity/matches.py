@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import hashlib
 import struct
 from collections import defaultdict
 from collections.abc import Sequence
@@ -58,15 +59,26 @@ class Match:
     """A correlation, up to 1. Each kind has its own scale."""
 
 
-def fingerprint(pixels: np.ndarray, *, same_field: bool, wide: bool = False) -> bytes:
+def fingerprint(
+    pixels: np.ndarray,
+    *,
+    same_field: bool,
+    wide: bool = False,
+    near_duplicates: bool = True,
+    split_look_alikes: bool = True,
+) -> bytes:
     """All that `find_matches` needs of a uint8 or uint16 (height, width, 1 or 3) image.
 
-    `wide` prepares for the search that also finds quarter turns and centre squares.
+    The options are the fields of `Search`. `wide` prepares for the search that also finds quarter
+    turns and centre squares.
     """
     pixels = np.ascontiguousarray(pixels)
     header = _HEADER.pack(google_crc32c.value(pixels.view(np.uint8)), *pixels.shape)
     if wide and _is_blank(pixels):
         header = _BLANK
+    if not near_duplicates:
+        # Without a thumbnail beside it, the header's 32-bit checksum would collide in a large set.
+        return header + hashlib.sha256(pixels).digest()
     pixels = to_8_bits(pixels)
     make = make_views if wide else make_thumbnail
     parts = [header, make(pixels)]
@@ -84,7 +96,12 @@ def _is_blank(pixels: np.ndarray) -> bool:
 
 
 def find_matches(
-    fingerprints: Sequence[bytes], *, same_field: bool, wide: bool = False
+    fingerprints: Sequence[bytes],
+    *,
+    same_field: bool,
+    wide: bool = False,
+    near_duplicates: bool = True,
+    split_look_alikes: bool = True,
 ) -> list[Match]:
     """The pairs that belong together, sorted. The groups they form ignore the images' order.
 
@@ -92,7 +109,7 @@ def find_matches(
     the `wide` search an image of one colour matches nothing, as it has nothing to leak.
     """
     method = WIDE if wide else NARROW
-    if any(len(value) != _length(value, method, same_field) for value in fingerprints):
+    if near_duplicates and any(len(v) != _length(v, method, same_field) for v in fingerprints):
         raise UsageError(f"The fingerprints must be made with {same_field=} and {wide=}.")
     position: dict[bytes, int] = {}
     matches = {}
@@ -100,7 +117,7 @@ def find_matches(
         if not value.startswith(_BLANK) and (first := position.setdefault(value, second)) != second:
             matches[first, second] = Match(first, second, "identical", 1.0)
     distinct = sorted(position)
-    if len(distinct) > 1:
+    if near_duplicates and len(distinct) > 1:
         # BLAS's threads spin while they wait, which on busy cores is many times slower than one.
         with threadpool_limits(1, "blas"):
             found = _search(distinct, same_field, method)
