@@ -9,13 +9,12 @@ import os
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from sartorius_cassava_datasets.errors import DataError, Fault, UsageError
-from sartorius_cassava_datasets.formats.ids import IdMatcher, id_stem
+from sartorius_cassava_datasets.formats.ids import IdMatcher, column_of_ids, id_stem
 from sartorius_cassava_datasets.formats.paths import PathLike, to_path
 from sartorius_cassava_datasets.formats.table_values import is_missing, parse_int, quoted
 from sartorius_cassava_datasets.formats.tables import Column, Row, Table, read_table_file
 from sartorius_cassava_datasets.wording import counted
 
-_ID = Column("image_id", ("id", "image", "image_name", "filename", "file_name", "file"))
 _FOLD = Column("fold", ("kfold", "folds", "fold_id", "cv_fold", "cv"), required=False)
 _SPLIT = Column("split", required=False)
 _FOLD_FLAGS = [
@@ -26,7 +25,9 @@ _OUTSIDE_FOLDS = ("test", "unlabeled", "-1", "-1.0")
 _UNUSABLE = "The table of folds cannot be used:"
 
 
-def excluded_ids(exclude: Sequence[str] | None, known_ids: Iterable[str]) -> list[str]:
+def excluded_ids(
+    exclude: Sequence[str] | None, known_ids: Iterable[str], *, id_column: str | None = None
+) -> list[str]:
     """The known ids that `exclude` names, directly or in files. Any other id is an error."""
     if not exclude:
         return []
@@ -35,7 +36,7 @@ def excluded_ids(exclude: Sequence[str] | None, known_ids: Iterable[str]) -> lis
     matcher, found = IdMatcher(known_ids), set()
     for entry in exclude:
         if _names_a_file(entry):
-            table = _read(entry, "exclude", [_ID], header_optional=True)
+            table = _read(entry, "exclude", [column_of_ids(id_column)], header_optional=True)
             named += [(row["image_id"], table.file, row.line) for row in table.rows]
             faults += table.faults
         else:
@@ -90,10 +91,15 @@ class FoldTable:
 
 
 def read_folds(
-    path: PathLike, ids: Collection[str], left_out: Collection[str], *, complete: bool = True
+    path: PathLike,
+    ids: Collection[str],
+    left_out: Collection[str],
+    *,
+    complete: bool = True,
+    id_column: str | None = None,
 ) -> FoldTable:
     """Reads the folds of `ids`, all of them if `complete`. The table may name those `left_out`."""
-    table = _read(path, "folds", [_ID, _FOLD, _SPLIT, *_FOLD_FLAGS])
+    table = _read(path, "folds", [column_of_ids(id_column), _FOLD, _SPLIT, *_FOLD_FLAGS])
     flags = [flag.name for flag in _FOLD_FLAGS if flag.name in table.columns]
     by_flags = len(flags) > 1 and "fold" not in table.columns
     if not by_flags and not table.columns & {"fold", "split"}:

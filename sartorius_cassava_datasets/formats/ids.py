@@ -8,7 +8,8 @@ import re
 import unicodedata
 from collections.abc import Iterable
 
-from sartorius_cassava_datasets.formats.table_values import quoted
+from sartorius_cassava_datasets.formats.table_header import Column
+from sartorius_cassava_datasets.formats.table_values import name_key, quoted
 
 IMAGE_EXTENSIONS = frozenset({
     "jpg", "jpeg", "jpe", "jfif", "jif", "pjpeg", "png", "tif", "tiff", "bmp", "webp", "gif",
@@ -16,6 +17,7 @@ IMAGE_EXTENSIONS = frozenset({
     "heic", "heif", "avif", "jp2", "j2k", "jxl", "dcm", "dicom",
 })  # fmt: skip
 MAX_ID_LENGTH = 255
+ID_ALIASES = ("id", "image", "image_name", "filename", "file_name", "file")
 
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]")
 _DRIVE = re.compile(r"[A-Za-z]:")
@@ -26,6 +28,22 @@ _EXPONENT_ID = re.compile(r"[0-9]+[eE][0-9]+")
 _DIGIT = re.compile(r"[0-9]")
 _DATE = re.compile(r"[0-9]{1,4}([-/.])[0-9]{1,2}\1[0-9]{1,4}")
 _AS_TEXT = "the column must be imported as text"
+
+
+class UnknownId(ValueError):
+    """The id is sound, and no image has it. Other ValueErrors mean a damaged or ambiguous id."""
+
+
+def column_of_ids(id_column: str | None) -> Column:
+    """The column `image_id` of any table: under the dataset's own name for it, or a usual one."""
+    if id_column and name_key(id_column) == "index":
+        # In the tables that we write, `index` stands beside `image_id` and counts the examples.
+        return Column("image_id", (id_column, *ID_ALIASES))
+    return Column("image_id", ID_ALIASES, preferred=id_column)
+
+
+def is_path(text: str) -> bool:
+    return "/" in text or "\\" in text
 
 
 def id_stem(text: str) -> str:
@@ -47,7 +65,7 @@ def check_id(text: str) -> None:
         raise ValueError("the id is empty")
     if _CONTROL.search(text):
         raise ValueError(f"the id {quoted(text)} holds a control character")
-    if "/" in text or "\\" in text or not text.strip(". ") or _DRIVE.match(text):
+    if is_path(text) or not text.strip(". ") or _DRIVE.match(text):
         raise ValueError(f"the id {quoted(text)} is a path, not a plain file name")
     if len(text) > MAX_ID_LENGTH:
         raise ValueError(f"the id {quoted(text)} is longer than {MAX_ID_LENGTH} characters")
@@ -102,45 +120,86 @@ def _loose(text: str) -> str:
     return unicodedata.normalize("NFC", id_stem(text)).replace("\xa0", " ").casefold()
 
 
+def _parts(text: str) -> tuple[str, ...]:
+    return tuple(part for part in text.replace("\\", "/").split("/") if part not in ("", "."))
+
+
 class IdMatcher:
-    """Finds the known id that a table's text means."""
+    """Finds the known id that a table's text means. Neither ever becomes a real path."""
 
     def __init__(self, known: Iterable[str]) -> None:
         self._known = frozenset(known)
 
     def match(self, text: str) -> str:
-        """The known id, with or without its extension, in any case, or written as 123.0.
+        """The one id that `candidates` gives.
 
         Raises:
-            ValueError: No id fits, or several do. The text names the cause.
+            UnknownId: No id fits.
+            ValueError: The id is damaged, or several fit. The text names the cause.
         """
-        if text in self._known:
-            return text
-        check_id(text)
-        # The apostrophe is how people tell a spreadsheet that 0030 is text.
-        found = self._spellings.get(_loose(text)) or self._spellings.get(_loose(text.lstrip("'")))
-        if found and len(found) > 1:
-            found = [known for known in found if id_stem(known) == id_stem(text)] or found
-        digits = _without_fraction(text)
-        if not found and digits != text and digits in self._spellings:
-            # A number has no leading zeros, so 30.0 may stand for 0030 as well as for 30.
-            stems = self._numbers[digits.lstrip("0")]
-            found = [known for stem in stems for known in self._spellings[_loose(stem)]]
-        if not found:
-            cause = _explain(text, self._numbers)
-            raise ValueError(cause or f"the id {quoted(text)} matches no image")
+        found = self.candidates(text)
         if len(found) > 1:
-            names = " or ".join(map(quoted, sorted(set(found))[:3]))
+            names = " or ".join(map(quoted, found[:3]))
             raise ValueError(f"the id {quoted(text)} is ambiguous: it may mean {names}")
         return found[0]
 
+    def candidates(self, text: str) -> list[str]:
+        """The ids that fit best: in any case, with or without extension and folders, or as 123.0.
+
+        Raises:
+            UnknownId: No id fits.
+            ValueError: The id is damaged. The text names the cause.
+        """
+        if text in self._known:
+            return [text]
+        if is_path(text):
+            if found := self._ending_alike(text):
+                return found
+            raise UnknownId(f"the path {quoted(text, 200)} matches no image")
+        check_id(text)
+        # The apostrophe is how people tell a spreadsheet that 0030 is text.
+        found = self._ending_alike(text) or self._ending_alike(text.lstrip("'"))
+        digits = _without_fraction(text)
+        if not found and digits != text and self._ending_alike(digits):
+            # A number has no leading zeros, so 30.0 may stand for 0030 as well as for 30.
+            stems = self._numbers[digits.lstrip("0")]
+            found = sorted({known for stem in stems for known in self._ending_alike(stem)})
+        if found:
+            return found
+        if cause := _explain(text, self._numbers):
+            raise ValueError(cause)
+        raise UnknownId(f"the id {quoted(text)} matches no image")
+
+    def _ending_alike(self, text: str) -> list[str]:
+        """A table may spell fewer of the folders above a file than its id does, or more."""
+        parts = _parts(_loose(text))
+        for start in range(len(parts)):
+            found = self._endings.get(parts[start:], [])
+            whole = [known for known in found if len(_parts(known)) == len(parts) - start]
+            if found := whole if start or whole else found:
+                return _closest(found, _parts(text)[start:])
+        return []
+
     @functools.cached_property
-    def _spellings(self) -> dict[str, list[str]]:
-        spellings = collections.defaultdict(list)
+    def _endings(self) -> dict[tuple[str, ...], list[str]]:
+        endings = collections.defaultdict(list)
         for known in self._known:
-            spellings[_loose(known)].append(known)
-        return dict(spellings)
+            parts = _parts(_loose(known))
+            for start in range(len(parts)):
+                endings[parts[start:]].append(known)
+        return dict(endings)
 
     @functools.cached_property
     def _numbers(self) -> dict[str, list[str]]:
-        return _by_number(map(id_stem, self._known))
+        return _by_number({id_stem(known).rpartition("/")[2] for known in self._known})
+
+
+def _closest(ids: list[str], parts: tuple[str, ...]) -> list[str]:
+    """Of ids that differ in case or extension, those that are spelled as `parts` are."""
+    if len(ids) == 1:
+        return ids
+    text = "/".join(parts)
+    endings = {known: "/".join(_parts(known)[-len(parts) :]) for known in sorted(ids)}
+    same = [known for known, ending in endings.items() if ending == text]
+    same_stem = [known for known, ending in endings.items() if id_stem(ending) == id_stem(text)]
+    return same or same_stem or list(endings)

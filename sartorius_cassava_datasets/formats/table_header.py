@@ -30,6 +30,8 @@ class Column:
     name: str
     aliases: Sequence[str] = ()
     required: bool = True
+    preferred: str | None = None
+    """A name that is taken before even the column's own."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -114,7 +116,8 @@ def locate(cells: Sequence[str], columns: Sequence[Column]) -> dict[str, list[in
     for column in columns:
         # "C" and "C++" have one key, and are two columns if both are asked for.
         others = spellings - {column.name}
-        for wanted in ({_key(column.name)}, set(map(_key, column.aliases)) - names):
+        preferred = {_key(column.preferred)} if column.preferred else set()
+        for wanted in (preferred, {_key(column.name)}, set(map(_key, column.aliases)) - names):
             found = [n for n, key in enumerate(keys) if key in wanted and cells[n] not in others]
             if found:
                 places[column.name] = found

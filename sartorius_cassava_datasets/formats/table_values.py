@@ -57,6 +57,13 @@ def parse_float(text: str) -> float:
     return number
 
 
+def number_in(text: str) -> float | None:
+    try:
+        return parse_float(text)
+    except ValueError:
+        return None
+
+
 def doubt_about_points(texts: Iterable[str]) -> str | None:
     """A clause if a column's points may all set off thousands. One 0.25 or 12.5 shows that none
     do."""

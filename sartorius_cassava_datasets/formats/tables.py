@@ -145,15 +145,17 @@ def _list_header(closest: Header | None, columns: Sequence[Column]) -> Header | 
 
 def _missing_columns(file: str, header: Header, columns: Sequence[Column]) -> DataError:
     missing = header.missing(columns) or columns
-    wanted = " and no column ".join(
-        repr(column.name) + (f" (or {', '.join(column.aliases)})" if column.aliases else "")
-        for column in missing
-    )
+    wanted = " and no column ".join(map(_all_names, missing))
     seen = ", ".join(map(quoted, header.cells[:12])) + (", ..." if header.cells[12:] else "")
     example = ",".join(column.name for column in columns if column.required)
     remedy = f"Check that this is the right file, and that it has a header row such as: {example}"
     problem = f"there is no column {wanted}; this row holds {seen}"
     return refusal(file, problem, remedy, header.first_line)
+
+
+def _all_names(column: Column) -> str:
+    first, *others = dict.fromkeys(filter(None, (column.preferred, column.name, *column.aliases)))
+    return repr(first) + (f" (or {', '.join(others)})" if others else "")
 
 
 def _looks_like_data(line: str, header: Header, columns: Sequence[Column]) -> bool:

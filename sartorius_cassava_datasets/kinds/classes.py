@@ -7,15 +7,14 @@ import dataclasses
 import functools
 from collections.abc import Sequence
 
-from sartorius_cassava_datasets.formats.table_values import name_key, parse_float, quoted
+from sartorius_cassava_datasets.formats.table_labels import (
+    SEPARATORS,
+    class_key,
+    flag_in,
+    split_labels,
+)
+from sartorius_cassava_datasets.formats.table_values import is_missing, name_key, number_in, quoted
 from sartorius_cassava_datasets.wording import listed
-
-
-def number_in(text: str) -> float | None:
-    try:
-        return parse_float(text)
-    except ValueError:
-        return None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -41,8 +40,14 @@ class Classes:
         found = collections.defaultdict(set)
         for spellings in self._spellings:
             for number, spelling in enumerate(spellings):
-                found[name_key(spelling)].add(number)
+                found[class_key(spelling)].add(number)
         return dict(found)
+
+    @functools.cached_property
+    def _flags(self) -> dict[int | None, int]:
+        """Two classes such as no and yes, which False and True name as well."""
+        flags = {flag_in(name): number for number, name in enumerate(self.names[:3])}
+        return flags if len(self) == 2 and set(flags) == {0, 1} else {}
 
     @property
     def _spellings(self) -> list[Sequence[str]]:
@@ -57,8 +62,10 @@ class Classes:
             if self.values:
                 return self.values.get(value)
             return int(value) if value.is_integer() and 0 <= value < len(self) else None
-        found = self._loose.get(name_key(text) or "?", ())
-        return next(iter(found)) if len(found) == 1 else None
+        if found := self._loose.get(class_key(text)):
+            return next(iter(found)) if len(found) == 1 else None
+        flag = flag_in(text)
+        return None if flag is None else self._flags.get(flag)
 
     def parse(self, text: str) -> int:
         if (number := self.find(text)) is not None:
@@ -68,6 +75,21 @@ class Classes:
         if not text:
             raise ValueError(f"the cell is empty where a class is needed ({choices})")
         raise ValueError(f"{quoted(text)} is not a known class ({choices})")
+
+    def parse_several(self, text: str, separator: str = " ") -> list[int]:
+        """The classes of a cell: between the dataset's separator or a usual one, or in a list."""
+        if text in self._exact:
+            return [self._exact[text]]
+        if is_missing(text) and self.find(text) is None:
+            return []
+        marks = [mark for mark in (separator, *SEPARATORS, " ") if mark in text] or [separator]
+        readings = [split_labels(text, mark) for mark in marks]
+        # With no mark taken for a separator, "leaf rust" is the class leaf_rust.
+        for names in readings if number_in(text) is not None else (*readings, [text]):
+            numbers = [number for number in map(self.find, names) if number is not None]
+            if len(numbers) == len(names):
+                return numbers
+        return [self.parse(name) for name in readings[0]]
 
     def column_sets(self, columns: Sequence[str]) -> list[tuple[str, ...]]:
         """Each set with a column for every class, such as p_rust, p_scab; in the classes' order."""

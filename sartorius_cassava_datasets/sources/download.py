@@ -8,7 +8,7 @@ import unicodedata
 from collections.abc import Iterator, Sequence
 
 from sartorius_cassava_datasets.errors import DataError, Fault
-from sartorius_cassava_datasets.formats.ids import IdMatcher, check_id, id_stem
+from sartorius_cassava_datasets.formats.ids import IdMatcher, UnknownId, check_id, id_stem
 from sartorius_cassava_datasets.formats.table_values import quoted
 from sartorius_cassava_datasets.formats.tables import Column, Row, Table, read_table
 from sartorius_cassava_datasets.sources.files import Source
@@ -83,11 +83,12 @@ class Download:
         texts_by_file: dict[str, list[str]] = collections.defaultdict(list)
         for text, rows in rows_by_text.items():
             try:
+                check_id(text)
                 texts_by_file[matcher.match(text)].append(text)
             except ValueError as error:
                 lost = ImageRows(table.file, text, rows)
                 remedy = f"Correct the id, or restore its file in {self.source.describe(folder)}."
-                missing = "the image is missing: " * str(error).endswith("matches no image")
+                missing = "the image is missing: " if isinstance(error, UnknownId) else ""
                 lost.refuse(rows[0], f"{missing}{error}", remedy)
                 yield lost
                 self.problems.faults += lost.faults

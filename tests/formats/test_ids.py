@@ -49,7 +49,6 @@ def test_other_spellings_find_the_known_id(text, known):
         ("123.000", "thousands separators"),
         ("0123", "matches no image"),
         ("0", "matches no image"),
-        ("train/123.jpg", "is a path"),
     ],
 )
 def test_damaged_ids_are_named_not_guessed(text, cause):
