@@ -26,6 +26,7 @@ from sartorius_cassava_datasets.errors import UsageError
 _READ_AHEAD_BYTES = 1 << 20
 # A forked worker keeps its parent's client, since dropping it would close it, with a traceback.
 _CLIENTS: dict[int, Any] = {}
+_KNOWN_BUCKETS: set[str] = set()
 
 
 def _tensorflow_reads(path: str | os.PathLike[str]) -> bool:
@@ -62,6 +63,30 @@ def _s3(path: Any) -> Iterator[Any]:
         ) from error
 
 
+def no_such_bucket(path: str | os.PathLike[str]) -> FileNotFoundError:
+    bucket = "/".join(os.fspath(path).split("/")[:3])
+    return FileNotFoundError(errno.ENOENT, "There is no such bucket. Check its spelling", bucket)
+
+
+def _first_key(files: Any, path: Any, suffix: str) -> str | None:
+    """The first key that starts with the path's and `suffix`. A right to that prefix is enough."""
+    bucket, key, _ = files.split_path(os.fspath(path).rstrip("/"))
+    try:
+        listing = files.call_s3(
+            "list_objects_v2", Bucket=bucket, Prefix=key and key + suffix, MaxKeys=1
+        )
+    except FileNotFoundError:
+        raise no_such_bucket(path) from None
+    _KNOWN_BUCKETS.add(bucket)
+    return next((f"s3://{bucket}/{entry['Key']}" for entry in listing.get("Contents", ())), None)
+
+
+def _require_bucket(files: Any, path: Any) -> None:
+    """s3fs reports a misspelt bucket as it does an absent key."""
+    if files.split_path(os.fspath(path))[0] not in _KNOWN_BUCKETS:
+        _first_key(files, path, "/")
+
+
 class _S3Backend(backend._FileSystemSpecBackend):
     def fs(self, path: Any) -> Any:
         with _s3(path) as files:
@@ -69,15 +94,34 @@ class _S3Backend(backend._FileSystemSpecBackend):
 
     def open(self, path: Any, mode: str) -> Any:
         with _s3(path) as files:
-            return files.open(path, mode, block_size=_READ_AHEAD_BYTES if "r" in mode else None)
+            if "r" not in mode:
+                return files.open(path, mode)
+            try:
+                return files.open(path, mode, block_size=_READ_AHEAD_BYTES)
+            except FileNotFoundError:
+                _require_bucket(files, path)
+                raise
 
     def exists(self, path: Any) -> bool:
         with _s3(path) as files:
-            return bool(files.exists(path))
+            try:
+                if files.exists(path):
+                    return True
+            except PermissionError:
+                # With a right to one prefix only, S3 will not say whether a key is absent.
+                if _first_key(files, path, "/"):
+                    return True
+                with contextlib.suppress(PermissionError):  # The path is that prefix itself.
+                    return _first_key(files, path, "") == os.fspath(path)
+            _require_bucket(files, path)
+            return False
 
     def isdir(self, path: Any) -> bool:
         with _s3(path) as files:
-            return bool(files.isdir(path))
+            if files.isdir(path):
+                return True
+            _require_bucket(files, path)
+            return False
 
     def listdir(self, path: Any) -> list[str]:
         with _s3(path) as files:
@@ -90,9 +134,8 @@ class _S3Backend(backend._FileSystemSpecBackend):
 
     def makedirs(self, path: Any, **_: Any) -> None:
         """A bucket has no folders. s3fs would create the bucket, however it was misspelt."""
-        bucket = "s3://" + os.fspath(path).split("/")[2]
-        if not self.exists(bucket):
-            raise FileNotFoundError(errno.ENOENT, "There is no such bucket", bucket)
+        with _s3(path) as files:
+            _require_bucket(files, path)
 
     def mkdir(self, path: Any, **_: Any) -> None:
         pass

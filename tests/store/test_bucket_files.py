@@ -7,8 +7,11 @@ import pytest
 from etils import epath
 
 import sartorius_cassava_datasets as scd
+from sartorius_cassava_datasets.formats import buckets
 from sartorius_cassava_datasets.formats.paths import file_size, read_range, to_path, write_file
+from sartorius_cassava_datasets.records.files import find_files
 from sartorius_cassava_datasets.store.staging import Transaction
+from tests.helpers import CASSAVA
 from tests.store.faults import FailAt, objects
 
 FOLDERS = ("16px/1.0.0", "32px/1.0.0")
@@ -48,6 +51,50 @@ def test_a_misspelt_bucket_is_not_created(s3):
     with pytest.raises(FileNotFoundError, match="no such bucket"):
         write_file("s3://tesst/submission.csv", b"")
     assert s3.ls("") == ["tests"]
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda out: scd.verify(CASSAVA, "s3://tesst/tfds"),
+        lambda out: scd.data_source("mine", split="fold0", data_dir="s3://tesst/tfds"),
+        lambda out: scd.build(CASSAVA, source="s3://tesst/leaves.zip", data_dir=out),
+        lambda out: scd.create("mine", images="s3://tesst/a", target=scd.Label(), data_dir=out),
+        lambda out: find_files("s3://tesst/records"),
+        lambda out: to_path("s3://tesst/folds.csv").read_bytes(),
+    ],
+)
+def test_a_misspelt_bucket_is_named_as_the_cause(call, s3, tmp_path):
+    with pytest.raises(FileNotFoundError, match=r"no such bucket.*'s3://tesst'"):
+        call(tmp_path)
+
+
+def test_a_right_to_one_prefix_is_enough(s3_folder, monkeypatch):
+    """As at Amazon, asking for an absent key is then denied too."""
+    import s3fs
+
+    call, prefix = s3fs.S3FileSystem._call_s3, f"{s3_folder.name}/"
+
+    async def within_policy(self, method, *others, **arguments):
+        if not arguments.get("Key", arguments.get("Prefix", "")).startswith(prefix):
+            raise PermissionError("Access Denied")
+        try:
+            return await call(self, method, *others, **arguments)
+        except FileNotFoundError:
+            raise PermissionError("Forbidden") from None
+
+    monkeypatch.setattr(s3fs.S3FileSystem, "_call_s3", within_policy)
+    monkeypatch.setattr(buckets, "_KNOWN_BUCKETS", set())
+    s3fs.S3FileSystem.clear_instance_cache()
+    try:
+        assert not s3_folder.exists()
+        write(s3_folder / "mine")
+        assert s3_folder.exists() and not (s3_folder / "min").exists()
+        assert objects(s3_folder / "mine") == whole("new")
+        with pytest.raises(OSError, match="Check your AWS credentials"):
+            write(s3_folder.parent / "theirs")
+    finally:
+        s3fs.S3FileSystem.clear_instance_cache()
 
 
 def test_an_unknown_scheme_is_refused():
