@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import errno
 import os
 import re
 import secrets
@@ -111,15 +112,32 @@ def _is_stream(path: epath.Path) -> bool:
 def _replace(path: Path, data: bytes) -> None:
     if path.exists():
         open(path, "ab").close()  # A rename would ignore that the file is read-only.
-    partial = path.with_name(f".{path.name[:40]}.{secrets.token_hex(4)}.part")
+    prefix = f".{path.name[:40]}."
+    while not _write_and_rename(path.with_name(f"{prefix}{secrets.token_hex(4)}.part"), path, data):
+        pass
+    # A killed writer's file cannot be told from a running one's, which therefore starts again.
+    partial_name = re.compile(re.escape(prefix) + r"[0-9a-f]{8}\.part")
+    with contextlib.suppress(OSError):
+        for name in filter(partial_name.fullmatch, os.listdir(path.parent)):
+            path.with_name(name).unlink(missing_ok=True)
+
+
+def _write_and_rename(partial: Path, path: Path, data: bytes) -> bool:
+    """False if another writer, having finished, removed the partial file."""
+    opened = False
     try:
         with open(partial, "xb") as file:
+            opened = True
             if path.exists():
                 os.chmod(partial, stat.S_IMODE(path.stat().st_mode))
             file.write(data)
             file.flush()
             os.fsync(file.fileno())
         os.replace(partial, path)
-    except BaseException:
+    except BaseException as error:
+        removed = opened and not partial.exists()
         partial.unlink(missing_ok=True)
+        if removed and isinstance(error, OSError) and error.errno in (errno.ENOENT, errno.ESTALE):
+            return False
         raise
+    return True

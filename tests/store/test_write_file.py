@@ -50,3 +50,21 @@ def test_standard_output_and_pipes_are_written_to(tmp_path, capfd):
     write_file(tmp_path / "pipe", b"rows")
     assert os.read(reader, 10) == b"rows"
     os.close(reader)
+
+
+def test_a_killed_writers_partial_file_goes_with_the_next_write(tmp_path):
+    kept = [".other.csv.0123abcd.part", ".s.csv.mine.part", "s.csv"]
+    for name in (".s.csv.0123abcd.part", *kept):
+        (tmp_path / name).write_bytes(b"half")
+    write_file(tmp_path / "s.csv", b"whole")
+    assert sorted(os.listdir(tmp_path)) == kept
+
+
+def test_a_writer_that_another_overtakes_still_writes_its_file(tmp_path, monkeypatch):
+    def overtake(descriptor):
+        monkeypatch.undo()
+        write_file(tmp_path / "s.csv", b"fast")
+
+    monkeypatch.setattr(os, "fsync", overtake)
+    write_file(tmp_path / "s.csv", b"slow")
+    assert contents(tmp_path) == {"s.csv": b"slow"}
