@@ -27,6 +27,11 @@ Found = TypeVar("Found")
 _STAGING = ".building"
 _TRIES = 1000
 _LOCK = ".building.lock"
+_MARKER = ".building.pid"
+"""Stands in for the lock where the file system has none: whoever makes this file holds it."""
+_NO_LOCKS = (errno.ENOLCK, errno.ENOSYS, errno.ENOTSUP, errno.EOPNOTSUPP)
+_PATIENCE = 500
+"""How often a reader looks at a landing, 10 ms apart, before it says that it is waiting."""
 _JOURNAL = ".building.json"
 """Lists the steps of a landing. Whoever finds it under a free lock undoes them."""
 _CANNOT_WRITE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.EACCES)
@@ -155,7 +160,7 @@ def _held(folder: Path) -> Iterator[None]:
 
 @contextlib.contextmanager
 def _locked(folder: Path, *, wait: bool) -> Iterator[None]:
-    lock = filelock.FileLock(folder / _LOCK)
+    lock: filelock.BaseFileLock = filelock.FileLock(folder / _LOCK, fallback_to_soft=False)
     announced, tries = False, _TRIES
     while not lock.is_locked:
         try:
@@ -169,13 +174,25 @@ def _locked(folder: Path, *, wait: bool) -> Iterator[None]:
             if not wait:
                 raise
             if not announced:
-                print(f"Waiting for another command in {folder} to end.", file=sys.stderr)
+                _announce_wait(folder)
             announced = True
+        except OSError as error:
+            if error.errno not in _NO_LOCKS or isinstance(lock, filelock.SoftFileLock):
+                raise
+            _try((folder / _LOCK).unlink)
+            lock = filelock.SoftFileLock(folder / _MARKER)
     with contextlib.ExitStack() as held:
         held.callback(lock.release)
         # While it is held: filelock notices that a file it has won is deleted, and starts again.
         held.callback(_try, (folder / _LOCK).unlink)
         yield
+
+
+def _announce_wait(folder: Path) -> None:
+    message = f"Waiting for another command in {folder} to end."
+    if (folder / _MARKER).exists():  # It outlives a command that another machine killed.
+        message += f" If none is running, delete {folder / _MARKER}."
+    print(message, file=sys.stderr)
 
 
 def _try(tidy: Callable[[], object]) -> None:
@@ -225,13 +242,18 @@ def clear_remains(dataset_dir: PathLike) -> None:
     It waits for a landing to end, which takes a moment.
     """
     # Without a lock, as in a bucket, the remains could be another machine's work in progress.
-    folder = Path(dataset_dir)
+    if not is_local(dataset_dir):
+        return
+    folder, looks = Path(dataset_dir), 0
     with contextlib.suppress(OSError):
-        while is_local(dataset_dir) and (_remains(folder) or (folder / _LOCK).exists()):
+        while _remains(folder) or (folder / _LOCK).exists() or (folder / _MARKER).exists():
             with contextlib.suppress(filelock.Timeout), _locked(folder, wait=False):
                 return _recover(folder)
             if not (folder / _JOURNAL).exists():
                 return
+            looks += 1
+            if looks == _PATIENCE:
+                _announce_wait(folder)
             time.sleep(0.01)
 
 
