@@ -9,10 +9,12 @@ import re
 from collections.abc import Container, Iterator, Sequence
 
 from sartorius_cassava_datasets.errors import SourceNotFound
+from sartorius_cassava_datasets.formats.buckets import no_such_bucket
 from sartorius_cassava_datasets.formats.ids import id_stem
-from sartorius_cassava_datasets.formats.paths import PathLike, to_path
+from sartorius_cassava_datasets.formats.paths import PathLike, is_local, to_path
 from sartorius_cassava_datasets.sources.files import FolderSource, Source, ZipSource
 from sartorius_cassava_datasets.sources.handles import File
+from sartorius_cassava_datasets.sources.samples import find_sample
 
 _WILDCARDS = re.compile(r"(\{id\}|\*\*/|\*)")
 _LITTER = ("thumbs.db", "desktop.ini")
@@ -23,17 +25,27 @@ def absolute(path: PathLike) -> str:
 
 
 def common_root(paths: Sequence[str]) -> str:
-    """The deepest folder or zip above all these absolute paths; empty if there is none."""
+    """The deepest folder or zip above all these absolute paths; empty if there is none.
+
+    It is one of the paths only where that holds the sample submission, and so is the download.
+    """
     levels = zip(*(_split(path)[0].split("/") for path in paths), strict=False)
     parts = [names[0] for names in itertools.takewhile(lambda names: len({*names}) == 1, levels)]
-    if any("/".join(parts) == path for path in paths):
+    if "/".join(parts) in paths and not _has_sample("/".join(parts)):
         parts.pop()
     while len(parts) > 1 and not to_path("/".join(parts)).exists():  # It is inside a zip.
         parts.pop()
     return "/".join(parts) if parts and not parts[-1].endswith(":") and parts[-1] else ""
 
 
+def _has_sample(folder: str) -> bool:
+    source = whole_source(folder)
+    return source is not None and find_sample(source) is not None
+
+
 def relative(path: str, root: str) -> str:
+    if path == root:
+        return "."
     return path.removeprefix(f"{root}/") if root else path
 
 
@@ -47,7 +59,9 @@ def relocated(root: str, source: str, paths: Sequence[str]) -> str:
         opened, inner = open_source(place)
         if tops.intersection(map(_unzipped, opened.files(inner) or ())):
             return place
-    return source
+    parent, _, name = source.rpartition("/")
+    # All that is read may lie in one folder of `root`, and `source` be that folder.
+    return parent if tops == {_unzipped(name)} else source
 
 
 def _split(path: str) -> tuple[str, str]:
@@ -66,6 +80,8 @@ def open_source(path: str) -> tuple[Source, str]:
     """A source that holds an absolute path, which may lead into a zip, and the path in it."""
     existing, rest = path, ""
     while not to_path(existing).exists() and existing.count("/") > 1:
+        if not is_local(existing) and existing.count("/") == 2:
+            raise no_such_bucket(existing)
         existing, _, name = existing.rpartition("/")
         rest = f"{name}/{rest}".rstrip("/")
     if to_path(existing).is_dir() or not to_path(existing).exists():
@@ -107,8 +123,8 @@ class Place:
     """
 
     def __init__(self, path: str) -> None:
-        self.path = path
-        self.folder, self.pattern = _split(path)
+        self.path = path.removesuffix("/.")
+        self.folder, self.pattern = _split(self.path)
         self._start = _unzipped(self.folder) + "/"
 
     @functools.cached_property

@@ -17,7 +17,7 @@ from sartorius_cassava_datasets.records.tallies import Tally
 from sartorius_cassava_datasets.wording import counted, listed, printable, quoted
 
 _COUNT_IN_NAME = re.compile(r"\d-([1-9][0-9]*)\.tfrec$")
-_LEAVE_OUT = "Write the odd records again, or leave them out with `scd import --skip-bad`."
+_LEAVE_OUT = "Write the odd records again, or have an import leave them out with --skip-bad."
 _ROW_REMEDY = "The writer probably indexed a single image as if it were a batch."
 _PLACES_SHOWN = 3
 

@@ -5,9 +5,11 @@ from __future__ import annotations
 import collections
 import dataclasses
 import difflib
+import inspect
 import json
 import os
 import re
+import shlex
 from collections.abc import Iterator
 from typing import Any, Protocol
 
@@ -16,7 +18,7 @@ from etils import epath
 
 from sartorius_cassava_datasets import tfds_internals
 from sartorius_cassava_datasets.errors import DataError, UsageError, warn
-from sartorius_cassava_datasets.formats.paths import PathLike, to_path
+from sartorius_cassava_datasets.formats.paths import PathLike, is_local, to_path
 from sartorius_cassava_datasets.kinds.base import Traits
 from sartorius_cassava_datasets.store.configs import Config
 from sartorius_cassava_datasets.store.manifest import MANIFEST, Manifest, read_manifest
@@ -28,6 +30,9 @@ TRIALS = "trials"
 DEFAULT_CONFIG = ".config/metadata.json"
 """The file of a dataset's folder from which plain TFDS, too, learns its default config."""
 _DEFAULT_KEY = "default_config_name"
+
+_SOURCE_NOTES = ("recipe.json", "revision.json")
+"""The files in which `create` remembers a dataset's source."""
 
 _NAME = re.compile(r"(\w+)(?:/(\w[\w.-]*))?(?::((?:[0-9]+|\*)(?:\.(?:[0-9]+|\*)){2}))?")
 _VERSION = re.compile(r"[0-9]+\.[0-9]+\.[0-9]+")
@@ -73,13 +78,15 @@ class DatasetName:
         configs = [path.parent.name for path in prepared_folders(folder) if path.parent != folder]
         return Config.parse(configs[0]) if configs else None
 
-    def unknown(self) -> UsageError:
-        known = list(tfds_internals.our_builders())
+    def unknown(self, data_dir: PathLike | None = None) -> UsageError:
+        root = data_root(data_dir)
+        prepared = [manifest.name for _, manifest in list_prepared(root)]
+        known = list(dict.fromkeys([*tfds_internals.our_builders(), *prepared]))
         close = difflib.get_close_matches(self.name, known, n=1, cutoff=0.4)
         hint = f" Did you mean {close[0]}?" if close else ""
         return UsageError(
-            f"There is no dataset {self.name!r}.{hint} The datasets are {', '.join(known)}; "
-            "`scd list` also shows those that are prepared or imported."
+            f"There is no dataset {self.name!r}.{hint} The datasets that are defined, or prepared "
+            f"in {root}, are {', '.join(known)}.{_absence(root)}"
         )
 
     def matches_version(self, version: str) -> bool:
@@ -156,11 +163,46 @@ def find_prepared(name: str, data_dir: PathLike | None = None) -> tuple[epath.Pa
     if versions:
         raise DataError(f"{folder} holds version {', '.join(versions)}, not {parsed.version}.")
     if not builder and not (root / parsed.name).is_dir():
-        raise parsed.unknown()
-    remedy = f"Build it with: scd build {parsed.name}/{stored} --source PATH"
+        raise parsed.unknown(data_dir)
+    remedy = _how_to_build(parsed, stored, root, data_dir)
     if (root / TRIALS / parsed.name / (stored or "")).exists():
         remedy = f"There is only a trial, in {root / TRIALS}. {remedy}"
-    raise DataError(f"{name} is not prepared in {root}. {remedy}")
+    raise DataError(f"{name} is not prepared in {root}.{_absence(root)} {remedy}")
+
+
+def _absence(root: epath.Path) -> str:
+    """Not every kind of bucket tells a misspelt name from an empty folder."""
+    return "" if is_local(root) or root.is_dir() else " Nothing is there: check the bucket's name."
+
+
+def _how_to_build(
+    name: DatasetName, config: str | None, root: epath.Path, data_dir: PathLike | None
+) -> str:
+    """Ends in a command that runs as it stands, but for what only the user knows."""
+    folders = [f for f in prepared_folders(root / name.name) if name.matches_version(f.name)]
+    manifests = [manifest for manifest in map(read_manifest, folders) if manifest]
+    builder = known_builder(name.name)
+    if manifests and not any(manifest.has_folds for manifest in manifests):
+        return f"It was imported, as {', '.join(manifest.full_name for manifest in manifests)}."
+    target = f"{name.name}/{config}" if config else name.name
+    words = ["scd", "build", f"{target}:{name.version}" if name.version else target]
+    if data_dir or root != data_roots(None)[0]:
+        words += ["--data-dir", os.fspath(root)]
+    if not builder and any((f / note).exists() for f in folders for note in _SOURCE_NOTES):
+        return f"Build it with: {shlex.join(words)}"
+    unknowns = ["the download for PATH"]
+    if not builder or not builder.__module__.startswith(__name__.partition(".")[0] + "."):
+        file = _defining_file(builder)
+        words += ["--imports", file or "FILE.py"]
+        if not file:
+            unknowns.append("the file that defines it for FILE.py")
+    return f"Build it, with {' and '.join(unknowns)}: {shlex.join(words)} --source PATH"
+
+
+def _defining_file(builder: object) -> str | None:
+    """None for a class from a notebook or a prompt."""
+    file = getattr(builder and inspect.getmodule(builder), "__file__", None)
+    return os.path.abspath(file) if file else None
 
 
 def find_any_config(name: str, data_dir: PathLike | None = None) -> epath.Path:
