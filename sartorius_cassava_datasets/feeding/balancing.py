@@ -17,6 +17,7 @@ from sartorius_cassava_datasets.feeding.preprocess import Example
 from sartorius_cassava_datasets.feeding.reading import NUMBER, Resample, Share
 from sartorius_cassava_datasets.feeding.seeds import Seeds
 from sartorius_cassava_datasets.parallel import ThreadRunner
+from sartorius_cassava_datasets.store.decoding import decode_record
 from sartorius_cassava_datasets.store.manifest import ExampleRow
 from sartorius_cassava_datasets.store.prepared import Prepared
 
@@ -82,15 +83,18 @@ def favour_foreground(feed: Feed, share: Share, seeds: Seeds) -> tuple[float, Re
 
 
 def _foreground(prepared: Prepared, split: Any, positions: range, feed: Feed) -> list[bool]:
-    if feed.tile:
+    kind = feed.foreground_kind
+    assert kind is not None
+    if feed.tile and not kind.has_void:  # The stored flags count void pixels too.
         return prepared.foreground(split)[positions.start : positions.stop]
-    key = statistics.stored_key(prepared, feed.foreground_feature or "")
+    keys = {name: statistics.stored_key(prepared, name) for name in kind.void_features}
 
-    def holds_mask(row: ExampleRow, /) -> bool:
-        return bool(prepared.read(row.index, [key])[key].any())
+    def holds_mask(place: tuple[int, int], /) -> bool:
+        stored = decode_record(prepared.record(*place), prepared.features, keys.values())
+        return bool(kind.without_void({name: stored[key] for name, key in keys.items()}).any())
 
-    rows = prepared.rows(split)[positions.start : positions.stop]
-    return list(ThreadRunner().map(holds_mask, rows))
+    places = prepared.records_of(split)[positions.start : positions.stop]
+    return list(ThreadRunner().map(holds_mask, places))
 
 
 def _resample(

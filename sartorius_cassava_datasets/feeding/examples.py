@@ -46,7 +46,7 @@ def make_targets(view: View) -> Example:
     example = {"index": record["index"]}
     for kind in feed.kinds:
         example |= kind.batch(view, feed.targets)
-    if feed.marks_padding:
+    if feed.has_valid_pixels:
         example["valid_pixels"] = view.valid_pixels()
     if not feed.training:
         if "original_size" in record:

@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import dataclasses
 
+import numpy as np
+
 from sartorius_cassava_datasets import checks
 from sartorius_cassava_datasets.errors import UsageError
 from sartorius_cassava_datasets.feeding.contents import Contents
 from sartorius_cassava_datasets.feeding.preprocess import Flips, Preprocess
 from sartorius_cassava_datasets.kinds.base import Kind, Size
 from sartorius_cassava_datasets.kinds.schema import Schema
+from sartorius_cassava_datasets.wording import listed
 
 
 @dataclasses.dataclass(frozen=True)
@@ -33,6 +36,8 @@ class Feed:
     scale_jitter: float
     foreground_chance: float = 1.0
     """With `foreground`, how often a record that holds some mask is cropped around it."""
+    mixed_with_void: bool = False
+    """Whether any dataset in the same batches has void pixels. All then need `valid_pixels`."""
 
     @property
     def mixes(self) -> bool:
@@ -55,16 +60,30 @@ class Feed:
         return bool(fits or self.scale_jitter)
 
     @property
-    def marks_padding(self) -> bool:
+    def has_void(self) -> bool:
+        """Whether the targets in a batch may have pixels that are neither truth nor error."""
+        return any(kind.has_void or self.mixed_with_void for kind in self.kinds if kind.SPATIAL)
+
+    @property
+    def has_valid_pixels(self) -> bool:
         pads = self.tile or self.options.fit == "pad" or self.scale_jitter
-        return bool(pads) and any(kind.SPATIAL for kind in self.kinds)
+        return (bool(pads) and any(kind.SPATIAL for kind in self.kinds)) or self.has_void
+
+    @property
+    def needs_image_maximum(self) -> bool:
+        """A deep image is scaled by its brightest pixel, which may lie in another tile."""
+        return bool(self.tile) and self.schema.dtype != np.uint8
+
+    @property
+    def foreground_kind(self) -> Kind | None:
+        """That whose mask `foreground` looks at."""
+        wanted = self.training and self.options.foreground is not None
+        kinds = [kind for kind in (*self.kinds, *self.schema.kinds) if kind.SPATIAL]
+        return kinds[0] if wanted and kinds else None
 
     @property
     def foreground_feature(self) -> str | None:
-        """The mask that `foreground` looks at."""
-        wanted = self.training and self.options.foreground is not None
-        kinds = [kind for kind in (*self.kinds, *self.schema.kinds) if kind.SPATIAL]
-        return kinds[0].drawn_feature if wanted and kinds else None
+        return self.foreground_kind.drawn_feature if self.foreground_kind else None
 
     @property
     def balanced(self) -> Kind | None:
@@ -80,10 +99,11 @@ class Feed:
         names = {"image", "index"}.union(
             *(kind.batch_features(self.targets) for kind in self.kinds)
         )
+        names.update(*(kind.void_features for kind in self.kinds if kind.has_void))
         if self.balanced:
             names.add(self.balanced.feature)
-        if self.foreground_feature and (self.crop_to or self.scale_jitter):
-            names.add(self.foreground_feature)
+        if self.foreground_kind and (self.crop_to or self.scale_jitter):
+            names.update(self.foreground_kind.void_features)
         if self.tile:
             names.add("window")
         return names if self.training else names | {"original_size"}
@@ -145,6 +165,31 @@ def make_feed(contents: Contents, options: Preprocess | None, *, training: bool)
         quarter_turns=bool(training and turns),
         scale_jitter=options.scale_jitter if training else 0,
     )
+
+
+def check_declared_target(feed: Feed, supervised_keys: object) -> None:
+    """Refuses default batches that would lack what the builder declares as its target."""
+    if feed.options.asked_targets or not isinstance(supervised_keys, tuple | list):
+        return
+    fed = {"image", *(name for kind in feed.kinds for name in kind.owned)}
+    offered = [target for kind in feed.schema.kinds for target in kind.targets]
+    for name in _leaves(supervised_keys[1:2]):
+        if name not in fed:
+            others = f", or choose among {listed(offered)} with Preprocess(targets=...)"
+            raise UsageError(
+                f"The dataset's target {name!r} would not be in the batches. They hold one label, "
+                "several labels, a float32 value, masks of whole numbers, or instances. "
+                f"Read it with tfds.load or scd.data_source{others if offered else ''}."
+            )
+
+
+def _leaves(keys: object) -> list[str]:
+    """The names in `supervised_keys`, which TFDS lets nest."""
+    if isinstance(keys, dict):
+        keys = list(keys.values())
+    if isinstance(keys, tuple | list):
+        return [name for part in keys for name in _leaves(part)]
+    return [] if keys is None else [str(keys)]
 
 
 def whole_size(contents: Contents, options: Preprocess) -> Size | None:

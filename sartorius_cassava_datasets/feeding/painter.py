@@ -68,7 +68,7 @@ class Painter:
             self.specs[name] = (*self._size, feature.shape[2]), dtype
         for name in self._others:
             self.specs[name] = prepared.features[name].shape, prepared.features[name].np_dtype
-        if feed.marks_padding:
+        if feed.has_valid_pixels:
             self.specs[VALID_PIXELS] = (*self._size, 1), np.uint8
 
     def paint(self, numbers: Sequence[int], plans: Sequence[Plan], mix: Mix | None) -> Example:

@@ -116,10 +116,10 @@ class _UnreadView(View):
 class _PaintedView(View):
     """Of a whole batch, whose masks have been through their geometry."""
 
-    def mask(self, name: str) -> tf.Tensor:
+    def _place_mask(self, name: str) -> tf.Tensor:
         return self.record[name]
 
-    def valid_pixels(self) -> tf.Tensor:
+    def _unpadded_pixels(self) -> tf.Tensor:
         return self.record[VALID_PIXELS]
 
 

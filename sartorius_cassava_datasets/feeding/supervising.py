@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import tensorflow as tf
 
+from sartorius_cassava_datasets.errors import UsageError
 from sartorius_cassava_datasets.feeding.feed import Feed
 from sartorius_cassava_datasets.feeding.preprocess import Example
 
@@ -18,6 +19,13 @@ def supervised(batch: Example, feed: Feed) -> tuple:
     form = feed.options.weights_for
     by_pixel = kind.SPATIAL and not isinstance(target, dict) and form != "images"
     pixels = batch.get("valid_pixels") if by_pixel else None
+    if kind.SPATIAL and feed.has_void and isinstance(target, dict):
+        target |= {"valid_pixels": batch["valid_pixels"]}
+    elif kind.SPATIAL and feed.has_void and form == "images":
+        raise UsageError(
+            f"The {name} has void pixels or crowds, and with weights_for='images' they would count "
+            "as background. Leave that out, or use a batch's `valid_pixels` without as_supervised."
+        )
     if weight is None and pixels is None:
         return image, target
     if not by_pixel:

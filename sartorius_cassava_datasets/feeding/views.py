@@ -14,6 +14,7 @@ from sartorius_cassava_datasets.feeding.plans import Plan
 from sartorius_cassava_datasets.feeding.preprocess import Example
 from sartorius_cassava_datasets.geometry import placement
 from sartorius_cassava_datasets.geometry import tensors as geometry
+from sartorius_cassava_datasets.kinds.base import Kind
 
 SeedFor = Callable[[str], tf.Tensor]
 
@@ -33,6 +34,7 @@ class View:
     def __post_init__(self) -> None:
         self.options, self.size = self.feed.options, self.feed.output_size
         self.one_hot = self.options.one_hot or self.feed.mixes
+        self._masks: dict[str, tf.Tensor] = {}
 
     @functools.cached_property
     def plan(self) -> Plan:
@@ -115,9 +117,9 @@ class View:
         if not self.feed.crop_to and not self.feed.scale_jitter:
             return tf.constant([0, 0])
         corner = geometry.random_corner(self._filled, self.size, self.seed_for("crop"))
-        if not self.feed.foreground_feature:
+        if (kind := self.feed.foreground_kind) is None:
             return corner
-        mask = self._resized_mask(self.feed.foreground_feature)
+        mask = self._without_void(kind, self._resized_mask(kind.drawn_feature))
         chance, seed = self.feed.foreground_chance, self.seed_for("foreground")
         return geometry.foreground_corner(mask, self._filled, self.size, chance, corner, seed)
 
@@ -144,10 +146,36 @@ class View:
         return geometry.resize_mask(mask, self.feed.resize_to) if self.feed.resize_to else mask
 
     def mask(self, name: str) -> tf.Tensor:
+        """Void pixels become 0, since a loss refuses a number that is no class at any weight."""
+        kind = next((kind for kind in self.feed.kinds if kind.drawn_feature == name), None)
+        mask = self._placed_mask(name)
+        return self._without_void(kind, mask) if kind else mask
+
+    def valid_pixels(self) -> tf.Tensor:
+        """0 at padding and at void pixels."""
+        valid = self._unpadded_pixels()
+        for kind in self.feed.kinds:
+            if kind.has_void:
+                void = self._void(kind, self._placed_mask(kind.drawn_feature))
+                valid *= tf.cast(~void, tf.uint8)
+        return valid
+
+    def _void(self, kind: Kind, mask: tf.Tensor) -> tf.Tensor:
+        return kind.void_tensor(self.record | {kind.drawn_feature: mask})
+
+    def _without_void(self, kind: Kind, mask: tf.Tensor) -> tf.Tensor:
+        return mask * tf.cast(~self._void(kind, mask), mask.dtype) if kind.has_void else mask
+
+    def _placed_mask(self, name: str) -> tf.Tensor:
+        if name not in self._masks:
+            self._masks[name] = self._place_mask(name)
+        return self._masks[name]
+
+    def _place_mask(self, name: str) -> tf.Tensor:
         mask = self._resized_mask(name)
         if self.feed.crop_to or self.feed.resizes_unevenly:
             mask = geometry.crop(mask, self.corner, self.size)
         return geometry.orient(mask, self.orientation)
 
-    def valid_pixels(self) -> tf.Tensor:
+    def _unpadded_pixels(self) -> tf.Tensor:
         return geometry.oriented_rectangle(self.extent, self.size, self.orientation)

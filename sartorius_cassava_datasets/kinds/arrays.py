@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -20,9 +20,20 @@ _EXHAUSTED = object()
 _ROUNDING = 1e-3
 
 
+def as_array(values: Any) -> np.ndarray:
+    """`np.asarray`, also for PyTorch's tensors in bfloat16, with a gradient or on a device."""
+    if isinstance(values, list | tuple) and values and hasattr(values[0], "detach"):
+        return np.array([as_array(value) for value in values])
+    if hasattr(values, "detach"):
+        values = values.detach().cpu()
+        if values.is_floating_point() and values.element_size() < 4:
+            values = values.float()
+    return np.asarray(values)
+
+
 def as_numbers(values: Any) -> np.ndarray:
     """Takes a list or any framework's array. bfloat16 and its kin become float32."""
-    array = np.asarray(values)
+    array = as_array(values)
     if array.dtype.kind not in "biuf":
         if "float" not in array.dtype.name:
             raise ValueError(f"it holds {array.dtype.name} values, not numbers")
@@ -33,11 +44,26 @@ def as_numbers(values: Any) -> np.ndarray:
 
 
 def as_plane(values: Any) -> np.ndarray:
-    """Takes (height, width) or (height, width, 1) and gives (height, width)."""
+    """Takes (height, width), alone or with one channel on either side, and gives the plane."""
     array = as_numbers(values)
+    if array.ndim == 3 and array.shape[0] == 1 != array.shape[2]:
+        array = array[0]
     if array.ndim < 2 or array.shape[2:] not in ((), (1,)) or not array.size:
         raise ValueError(f"its shape is {array.shape}, not (height, width) or (height, width, 1)")
     return array.reshape(array.shape[:2])
+
+
+def channels_last(array: np.ndarray, size: tuple[int, int], counts: Collection[int]) -> np.ndarray:
+    """Moves the channels of (channels, height, width) to the end, if it can mean nothing else.
+
+    `size` is the image's, and `counts` are the numbers of channels that would make sense.
+    """
+    if array.ndim != 3 or array.shape[0] not in counts or array.shape[:2] == size:
+        return array
+    first, second, last = array.shape
+    # (n, n, k) is rather a square mask with a wrong number of channels.
+    is_first = (second, last) == size or (last not in counts and first != second)
+    return np.moveaxis(array, 0, 2) if is_first else array
 
 
 def check_probabilities(values: np.ndarray) -> None:
@@ -84,9 +110,17 @@ def draw_stack(masks: Sequence[np.ndarray], size: tuple[int, int], order: rle.Or
     return np.moveaxis(stack, 0, 2)
 
 
-def parse_runs(text: str, pixel_count: int) -> np.ndarray:
-    """Reads a row's runs. Tools write an empty mask as nothing, "nan" or "NA"."""
-    return rle.parse("" if is_missing(text) else text, pixel_count)
+def parse_runs(text: str, pixel_count: int, empty_mask: str = "") -> np.ndarray:
+    """Reads a row's runs. An empty mask is a missing value, -1, or the dataset's `empty_mask`."""
+    is_empty = is_missing(text) or text.strip() in ("-1", "-1.0", "-", empty_mask)
+    return rle.parse("" if is_empty else text, pixel_count)
+
+
+def runs_without(runs: np.ndarray, others: np.ndarray, size: tuple[int, int]) -> np.ndarray:
+    """The pixels of `runs` that are not in `others`. Both count in one order, whichever it is."""
+    if not len(runs) or not len(others):
+        return runs
+    return rle.encode(rle.decode(runs, size, "C") > rle.decode(others, size, "C"), "C")
 
 
 def refuse_single_image(truths: Any, *, stacks: bool = False) -> None:

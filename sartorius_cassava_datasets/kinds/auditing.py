@@ -43,3 +43,5 @@ class Audit:
     """The (height, width) mask of an instance, at the original size."""
     resized_keys: tuple[str, ...] = ()
     """More features for `find_suspects`, read only from a config that is resized."""
+    normal_if_common: tuple[str, ...] = ()
+    """Kinds of suspect that are the dataset's nature, and no slip, where many images have them."""

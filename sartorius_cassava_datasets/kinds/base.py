@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import abc
 import dataclasses
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any, ClassVar, Literal, Protocol
 
 import numpy as np
@@ -15,6 +15,8 @@ from sartorius_cassava_datasets.kinds.auditing import Audit
 from sartorius_cassava_datasets.kinds.scorers.base import Scorer
 
 Example = dict[str, Any]
+ReadTruths = Callable[[Sequence[str]], Iterable[Example]]
+"""From some features' names to their values in each of a prepared dataset's images with truth."""
 
 ORIGINAL = "original/"
 """Before a mask's name: the key under which that mask is read at its original size."""
@@ -47,6 +49,8 @@ class Traits:
     object_name: str = "instance"
     run_order: str = "columns"
     submission_columns: Sequence[str] = ()
+    disjoint_submissions: bool = False
+    """Whether a submission's objects may not overlap, even though true ones do."""
     augmentation: Mapping[str, Any] = dataclasses.field(default_factory=dict)
 
     @property
@@ -80,15 +84,15 @@ class View(Protocol):
         """Where it was cropped."""
 
     def mask(self, name: str) -> Any:
-        """A stored mask, decoded and taken through the image's geometry."""
+        """A stored mask, decoded and taken through the image's geometry. Void pixels are 0."""
 
 
 @dataclasses.dataclass(frozen=True)
 class Kind(abc.ABC):
     """One target of one dataset. Its methods refuse a value with a ValueError that holds a clause.
 
-    Only `batch` and `even_weight` may import TensorFlow. Where the features that they read have
-    a fixed shape, they may be given a whole batch in place of one record.
+    Only `batch`, `void_tensor` and `even_weight` may import TensorFlow. Where the features that
+    they read have a fixed shape, they may be given a whole batch in place of one record.
     """
 
     NAME: ClassVar[str]
@@ -106,6 +110,8 @@ class Kind(abc.ABC):
     traits: Traits = dataclasses.field(repr=False)
     summary: Mapping[str, Any] = dataclasses.field(default_factory=dict, repr=False)
     """What `summarise` gave when the dataset was built."""
+    read_truths: ReadTruths | None = dataclasses.field(default=None, repr=False, compare=False)
+    """For what the summary of an older folder lacks."""
 
     @classmethod
     @abc.abstractmethod
@@ -168,6 +174,31 @@ class Kind(abc.ABC):
     def summarise(self, facts: Sequence[Any]) -> dict[str, Any]:
         """What readers must know before they read a record. It goes into the manifest."""
         return {}
+
+    # Void: pixels that are neither truth nor error
+
+    @property
+    def has_void(self) -> bool:
+        """Whether `drawn_feature` may have such pixels."""
+        return False
+
+    @property
+    def void_features(self) -> tuple[str, ...]:
+        """The features that `void_pixels` and `void_tensor` read."""
+        return (self.drawn_feature,)
+
+    def void_pixels(self, example: Example) -> np.ndarray:
+        """Bool (height, width, 1), at the size of the example's `drawn_feature`."""
+        return np.zeros((*example[self.drawn_feature].shape[:2], 1), bool)
+
+    def void_tensor(self, record: Example) -> Any:
+        """`void_pixels` in TensorFlow's ops, for a kind that `has_void`."""
+        raise NotImplementedError
+
+    def without_void(self, example: Example) -> np.ndarray:
+        """The example's `drawn_feature`, with 0 at its void pixels."""
+        pixels = example[self.drawn_feature]
+        return pixels * ~self.void_pixels(example) if self.has_void else pixels
 
     # Batching
 

@@ -21,7 +21,7 @@ from sartorius_cassava_datasets.kinds.scorers.masks import MaskScorer, dice
 TINY_PERCENT = 0.05
 FULL_PERCENT = 99
 _CHECKS = {
-    "empty": "A mask with no pixels.",
+    "empty": "A mask with no pixels, unless such masks are common in the dataset.",
     "tiny": f"A mask over less than {TINY_PERCENT}% of the image.",
     "full": f"A mask over more than {FULL_PERCENT}% of the image.",
     "lost to resizing": "A mask that has pixels at the original size and none at this one.",
@@ -50,8 +50,26 @@ class Mask(Kind):
 
     @property
     def values(self) -> list[int]:
-        """The numbers beside 0 that the dataset's masks hold."""
-        return self.summary.get(f"{self.feature}_values", [1])
+        """The numbers beside 0 and void that the dataset's masks hold."""
+        return [n for n in self.summary.get(f"{self.feature}_values", [1]) if n != self.void]
+
+    @property
+    def void(self) -> int | None:
+        """The value of void pixels. Beside a class map, another mask may say "on" with it."""
+        applies = self.feature == "class_map" or "class_map" not in self.features
+        return self.traits.void if applies else None
+
+    @property
+    def has_void(self) -> bool:
+        return self.void is not None and not self.has_runs
+
+    def void_pixels(self, example: Example) -> np.ndarray:
+        return (example[self.feature] == self.void).any(axis=2, keepdims=True)
+
+    def void_tensor(self, record: Example) -> Any:
+        import tensorflow as tf
+
+        return tf.reduce_any(record[self.feature] == self.void, axis=-1, keepdims=True)
 
     @property
     def is_binary(self) -> bool:
@@ -70,6 +88,8 @@ class Mask(Kind):
         if self.has_runs and mask is None:
             runs = rle.checked(example["runs"], size[0] * size[1])
             return {"runs": runs, "mask": rle.decode(runs, size, self.traits.order)[..., None]}
+        if self.has_runs and self.void is not None and self.void_pixels(example).any():
+            raise ValueError("its mask has void pixels, which runs cannot hold; use a class_map")
         if self.has_runs:
             return {"runs": rle.encode(example["mask"][..., 0], self.traits.order)}
         dtype = self.features[self.feature].np_dtype
@@ -91,7 +111,7 @@ class Mask(Kind):
             yield {"runs": rle.encode(cut_tile(mask, window, side)[..., 0], self.traits.order)}
 
     def stratum(self, example: Example, size: Size) -> float:
-        return np.count_nonzero(example[self.feature]) / example[self.feature].size
+        return np.count_nonzero(self.without_void(example)) / example[self.feature].size
 
     def facts(self, example: Example) -> frozenset[int]:
         if example[self.feature].max() <= 1:
@@ -100,7 +120,7 @@ class Mask(Kind):
         return frozenset(np.unique(flat[np.append(True, flat[1:] != flat[:-1])]).tolist())
 
     def summarise(self, facts: Sequence[frozenset[int]]) -> dict[str, Any]:
-        return {f"{self.feature}_values": sorted(frozenset().union(*facts) - {0})}
+        return {f"{self.feature}_values": sorted(frozenset().union(*facts) - {0, self.void})}
 
     def batch(self, view: View, targets: Collection[str]) -> Example:
         import tensorflow as tf
@@ -113,7 +133,8 @@ class Mask(Kind):
 
     def identity(self, truth: Example) -> Any:
         mask = self.truth(truth)
-        return mask.shape, (mask != 0 if self.is_binary else mask.astype(np.int32)).tobytes()
+        on_or_off = self.is_binary and not self.has_void
+        return mask.shape, (mask != 0 if on_or_off else mask.astype(np.int32)).tobytes()
 
     def overlay(self, value: np.ndarray) -> np.ndarray:
         if self.is_binary:
@@ -129,20 +150,24 @@ class Mask(Kind):
             checks=_CHECKS,
             measure=lambda example: {"mask_percent": [self._percent_covered(example)]},
             find_suspects=self._find_suspects,
-            draw_suspect=lambda example, instance: self.truth(example).max(axis=2) > 0,
+            draw_suspect=lambda example, instance: self._covered(example),
+            normal_if_common=("empty",),
         )
+
+    def _covered(self, example: Example) -> np.ndarray:
+        return self.without_void({self.feature: self.truth(example)}).any(axis=2)
 
     def _percent_covered(self, example: Example) -> float:
         height, width = map(int, example["original_size"])
         if self.has_runs:
             return 100 * int(example["runs"][:, 1].sum()) / (height * width)
-        return 100 * int(np.count_nonzero(self.truth(example).any(axis=2))) / (height * width)
+        return 100 * int(np.count_nonzero(self._covered(example))) / (height * width)
 
     def _find_suspects(self, example: Example) -> list[Suspect]:
         percent = self._percent_covered(example)
         if not percent:
             return [Suspect("empty", "no pixels")]
-        lost = self.feature in example and not example[self.feature].any()
+        lost = self.feature in example and not self.without_void(example).any()
         checks = (
             ("tiny", percent < TINY_PERCENT, TINY_PERCENT - percent),
             ("full", percent > FULL_PERCENT, percent),
@@ -163,20 +188,31 @@ class Mask(Kind):
         return rle.decode(example["runs"], (height, width), self.traits.order)[..., None]
 
     def scorer(self) -> MaskScorer:
-        key, order = self.truth_features[0], self.traits.order
+        names, numbers = self._classes()
+        return MaskScorer(
+            self.truth_features[0],
+            self.traits.order,
+            Classes(names),
+            numbers,
+            void=self.void,
+            empty_mask=self.traits.empty_mask,
+        )
+
+    def _classes(self) -> tuple[Sequence[str], Sequence[int]]:
+        """Their names and, unless each has a channel, their numbers in the map."""
         if self.is_binary or self.has_runs:
-            return MaskScorer(key, order, Classes(self.names_of(self.channels)))
+            return self.names_of(self.channels), ()
         if self.channels > 1:
             raise UsageError(
                 f"The {self.feature} is painted in colours, which do not say what its classes are. "
                 "To score it, store it as a class_map, or with 0 and 1 in a channel for each class."
             )
-        names, numbers = list(self.traits.classes), self.values or [1]
+        names, numbers = list(self.traits.classes[: self.void or None]), self.values or [1]
         # Names that only count up say nothing: a map of 0, 128 and 255 has two classes.
         if len(names) < max(numbers) or names == list(map(str, range(len(names)))):
-            return MaskScorer(key, order, Classes(list(map(str, numbers))), numbers)
+            return list(map(str, numbers)), numbers
         names = names[len(names) > max(numbers) :]  # With a name to spare, the first is 0's.
-        return MaskScorer(key, order, Classes(names), range(1, len(names) + 1))
+        return names, range(1, len(names) + 1)
 
 
 def mean_dice(truths: Iterable[Any], predictions: Iterable[Any]) -> float:

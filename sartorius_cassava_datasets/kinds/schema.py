@@ -11,7 +11,7 @@ import numpy as np
 import tensorflow_datasets as tfds
 
 from sartorius_cassava_datasets.errors import DataError
-from sartorius_cassava_datasets.kinds.base import Kind, Traits
+from sartorius_cassava_datasets.kinds.base import Kind, ReadTruths, Traits
 from sartorius_cassava_datasets.kinds.instances.kind import Instances
 from sartorius_cassava_datasets.kinds.label import Label
 from sartorius_cassava_datasets.kinds.labels import Labels
@@ -55,6 +55,11 @@ class Schema:
                 features.update(kind.added_features() if summary is None else {})
         kinds.sort(key=lambda kind: target not in kind.owned)
         return cls(features, _masks(features), tuple(kinds), traits)
+
+    def reading_from(self, read_truths: ReadTruths) -> Schema:
+        """The schema of a prepared folder, whose kinds may look at its truth."""
+        kinds = tuple(dataclasses.replace(kind, read_truths=read_truths) for kind in self.kinds)
+        return dataclasses.replace(self, kinds=kinds)
 
     @classmethod
     def from_json(

@@ -93,7 +93,8 @@ def read_sample(prepared: Prepared, index: int, side: int) -> Sample:
     schema, row = prepared.schema, prepared.examples[index]
     if schema is None:
         return _imported_sample(prepared, index, side)
-    values = prepared.read(index, ["image", *(kind.drawn_feature for kind in schema.kinds)])
+    keys = {key for kind in schema.kinds for key in (kind.drawn_feature, *kind.void_features)}
+    values = prepared.read(index, ["image", *keys])
     captions = [kind.caption(values[kind.drawn_feature]) for kind in schema.kinds]
     if not prepared.has_truth(row) and not schema.label:
         captions = []  # A blank target would read as "No label".
@@ -102,7 +103,7 @@ def read_sample(prepared: Prepared, index: int, side: int) -> Sample:
     if schema.spatial is None or not prepared.has_truth(row):
         return sample
     name = schema.spatial.drawn_feature
-    ids = schema.spatial.overlay(values[name])
+    ids = schema.spatial.overlay(schema.spatial.without_void(values))
     noun = "instances" if name == "instance_map" else "classes"
     return sample if ids is None else _with_labels(sample, ids, name, noun)
 

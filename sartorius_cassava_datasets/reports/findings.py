@@ -28,6 +28,7 @@ from sartorius_cassava_datasets.store.prepared import Prepared
 from sartorius_cassava_datasets.writing.definition import Search, declared_parts
 
 _BINS = 24
+_COMMON_SHARE = 0.05
 
 
 def schema_of(prepared: Prepared) -> Schema:
@@ -136,6 +137,11 @@ def _check_annotations(prepared: Prepared, audit: Audit | None) -> Json:
             for suspect in audit.find_suspects(example)
         ]
     counts = collections.Counter(suspect["kind"] for suspect in suspects)
+    for kind in audit.normal_if_common:
+        # One image is never a habit, and if all are alike, the annotations were lost.
+        if max(2, _COMMON_SHARE * len(labelled)) <= counts[kind] < len(labelled):
+            suspects = [suspect for suspect in suspects if suspect["kind"] != kind]
+            del counts[kind]
     return {
         "measures": {m.name: _summarise(m, values[m.name]) for m in audit.measures},
         "checks": {

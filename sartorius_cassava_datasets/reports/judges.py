@@ -12,10 +12,9 @@ import numpy as np
 import scipy.special
 
 from sartorius_cassava_datasets.formats import rle
-from sartorius_cassava_datasets.kinds.instances import precision
 from sartorius_cassava_datasets.kinds.scorers.base import ANY_CLASS, Function, Scorer
-from sartorius_cassava_datasets.kinds.scorers.masks import Masks, MaskScorer, shared_and_union
-from sartorius_cassava_datasets.kinds.scorers.objects import Objects, ObjectScorer
+from sartorius_cassava_datasets.kinds.scorers.masks import Masks, MaskScorer, dice, shared_and_union
+from sartorius_cassava_datasets.kinds.scorers.objects import Objects, ObjectScorer, match
 from sartorius_cassava_datasets.kinds.scorers.plain import (
     Guess,
     LabelScorer,
@@ -26,6 +25,8 @@ from sartorius_cassava_datasets.store.manifest import ExampleRow
 from sartorius_cassava_datasets.wording import counted
 
 _ROUNDING = 1e-6
+_CLOSE = 0.9
+"""From this score on, a model and the truth differ only in where they draw an edge."""
 _OUTLIERS = "more than 1.5 interquartile ranges above the third quartile"
 
 
@@ -39,6 +40,9 @@ class Verdict:
     """The stored label and the predicted one. Masks and objects have none."""
     disputed: Mapping[int, float] = dataclasses.field(default_factory=dict)
     """For each class on which the model differs, its probability for its own choice."""
+    blank: bool = False
+    """Nothing is true and nothing predicted, which says nothing of the model's usual error."""
+    close: bool = False
 
 
 Verdicts = Mapping[ExampleRow, Verdict]
@@ -66,10 +70,12 @@ class Judge(abc.ABC):
         """The images whose truth is likely wrong, each with the label that it might have."""
         errors = collections.defaultdict(list)
         for image, verdict in verdicts.items():
-            errors[image.class_name].append(verdict.error)
+            if not verdict.blank:
+                errors[image.class_name].append(verdict.error)
         fences = {name: np.percentile(e, [25, 75]) @ [-1.5, 2.5] for name, e in errors.items()}
         for image, verdict in verdicts.items():
-            if verdict.wrong and verdict.error > fences[image.class_name] * (1 + _ROUNDING):
+            is_far = verdict.wrong and not verdict.close
+            if is_far and verdict.error > fences[image.class_name] * (1 + _ROUNDING):
                 yield image, verdict.labels and verdict.labels[1]
 
     def cell(self, label: Any) -> Any:
@@ -187,25 +193,29 @@ class LabelsJudge(ClassJudge):
 
 class MaskJudge(Judge):
     ERROR = "The error is 1 less the image's score."
+    RULE = (
+        f"The error is {_OUTLIERS}, among the images of its class in which anything is true or "
+        f"predicted; and the score is below {_CLOSE}, for masks the Dice of some class."
+    )
     UNIT = "pixels"
 
     def judge(self, truth: Masks, guess: Masks, score: Function) -> Verdict:
-        shared = [
-            shared_and_union(*pair, truth.size)[0]
-            for pair in zip(truth.runs, guess.runs, strict=True)
-        ]
+        guess = guess.outside(truth.void)
+        pairs = [shared_and_union(*p, truth.size) for p in zip(truth.runs, guess.runs, strict=True)]
+        shared, unions = zip(*pairs, strict=True)
         areas = [[int(runs[:, 1].sum()) for runs in side.runs] for side in (truth, guess)]
         self.counts += [shared, *areas]
         error = 1 - float(score(truth, guess))
         true, predicted = (counted(sum(side), "pixel") for side in areas)
-        return Verdict(true, predicted, error, error > 0)
+        close = min(map(dice, shared, unions)) >= _CLOSE
+        return Verdict(true, predicted, error, error > 0, blank=not any(unions), close=close)
 
     def ids(self, answer: Masks) -> np.ndarray:
         return _painted(answer, self.scorer.order)
 
 
 class ObjectJudge(Judge):
-    ERROR = MaskJudge.ERROR
+    ERROR, RULE = MaskJudge.ERROR, MaskJudge.RULE
     UNIT = "objects, found at an IoU above 0.5"
 
     def judge(self, truth: Objects, guess: Objects, score: Function) -> Verdict:
@@ -215,13 +225,14 @@ class ObjectJudge(Judge):
             numbers = {*truth.classes, *guess.classes}
             parts = {n: (truth.of_class(n), guess.of_class(n)) for n in numbers}
         else:
-            parts = {0: (list(truth.runs), list(guess.runs))}
+            parts = {0: (truth, guess)}
         for number, (true, predicted) in parts.items():
-            found = precision.hits(true, predicted, truth.size)[0]
-            self.counts[:, number] += found, len(true), len(predicted)
+            found, counts = match(true, predicted)
+            self.counts[:, number] += found[0].sum(), len(true.runs), counts[0].sum()
         error = 1 - float(score(truth, guess))
         first, second = (counted(len(side.runs), "object") for side in (truth, guess))
-        return Verdict(first, second, error, error > 0)
+        blank = not truth.runs and not error
+        return Verdict(first, second, error, error > 0, blank=blank, close=1 - error >= _CLOSE)
 
     def ids(self, answer: Objects) -> np.ndarray:
         return _painted(answer, "C")

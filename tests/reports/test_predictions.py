@@ -136,8 +136,8 @@ def test_objects_are_counted_by_class_unless_a_prediction_has_none(toy, tmp_path
     _, found = reported(toy("objects"), predictions, tmp_path)
     counts = [[c["true"], c["predicted"], c["found"]] for c in found["classes"].values()]
     assert counts == [[30, 30, 30], [30, 0, 0], [30, 30, 0]]
-    with pytest.warns(DataWarning, match="without their class"):
-        _, found = reported(toy("objects"), [*predictions[:-1], list(truth[-1])], tmp_path)
+    predictions[-1] = list(truth[-1])
+    _, found = reported(toy("objects"), predictions, tmp_path, metric="outline_precision")
     assert (list(found["classes"]), found["classes"]["all"]["found"]) == (["all"], 32)
 
 

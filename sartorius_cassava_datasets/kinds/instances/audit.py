@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
@@ -11,6 +11,9 @@ from sartorius_cassava_datasets.formats import rle
 from sartorius_cassava_datasets.kinds.auditing import Audit, Example, Measure, Suspect
 from sartorius_cassava_datasets.kinds.instances.runs import instance_map, split_runs
 from sartorius_cassava_datasets.kinds.instances.shapes import describe_shapes
+
+Crowds = Callable[[Mapping[str, np.ndarray]], np.ndarray]
+"""From an image's instances to whether each is a crowd."""
 
 TINY_AREA = 20
 # Holes of a pixel or two are common in the real masks, and harmless.
@@ -27,12 +30,12 @@ _CHECKS = {
 }
 
 
-def _measure(noun: str, example: Example) -> dict[str, Sequence[float]]:
-    areas = example["instances"]["area"]
+def _measure(noun: str, crowds: Crowds, example: Example) -> dict[str, Sequence[float]]:
+    areas = example["instances"]["area"][~crowds(example["instances"])]
     return {f"{noun}s_per_image": [len(areas)], f"{noun}_area": areas[areas > 0].tolist()}
 
 
-def _find_suspects(example: Example) -> list[Suspect]:
+def _find_suspects(crowds: Crowds, example: Example) -> list[Suspect]:
     instances = example["instances"]
     height, width = map(int, example["original_size"])
     areas, shapes = instances["area"].tolist(), describe_shapes(instances, height, width)
@@ -42,7 +45,8 @@ def _find_suspects(example: Example) -> list[Suspect]:
 
     suspects: list[Suspect] = []
     seen: dict[bytes, int] = {}
-    for cell, area in enumerate(areas):
+    for cell in np.flatnonzero(~crowds(instances)).tolist():
+        area = areas[cell]
         if not area:
             found = [("empty", "no pixels", 0)]
         elif (first := seen.setdefault(shapes.keys[cell], cell)) < cell:
@@ -72,7 +76,7 @@ def _draw_suspect(example: Example, instance: int | None) -> np.ndarray:
     return rle.decode(split_runs(example["instances"])[(instance or 1) - 1], (height, width), "C")
 
 
-def make_audit(noun: str) -> Audit:
+def make_audit(noun: str, crowds: Crowds) -> Audit:
     """`noun` is what the dataset calls an object, such as "cell"."""
     title = noun.capitalize()
     return Audit(
@@ -82,7 +86,7 @@ def make_audit(noun: str) -> Audit:
             Measure(f"{noun}_area", f"{title} area in pixels, at the original size", True),
         ),
         checks={kind: rule.format(noun=noun) for kind, rule in _CHECKS.items()},
-        measure=functools.partial(_measure, noun),
-        find_suspects=_find_suspects,
+        measure=functools.partial(_measure, noun, crowds),
+        find_suspects=functools.partial(_find_suspects, crowds),
         draw_suspect=_draw_suspect,
     )

@@ -29,7 +29,7 @@ def instance_limit(options: Any, most: int) -> int:
 
 
 def instance_targets(
-    view: View, labels: tf.Tensor, limit: int, padding: Mapping[str, int]
+    view: View, labels: tf.Tensor, limit: int, padding: Mapping[str, int], has_crowds: bool
 ) -> Example:
     """Takes the instances, whose classes are `labels`, through the image's geometry."""
     record, resized, corner = view.record, view.resized, view.corner
@@ -43,6 +43,8 @@ def instance_targets(
     end = tf.minimum(corner + view.size, resized)
     low, high = corner * original // resized, -(-end * original // resized)
     boxes, areas = _visible(starts, stops, owners, tf.size(run_count), original[1], low, high)
+    if has_crowds:  # What has no area in view gets no row.
+        areas = tf.where(tf.cast(record["instances"]["is_crowd"], tf.bool), 0, areas)
 
     visible = tf.math.count_nonzero(areas, dtype=tf.int32)
     count = tf.minimum(visible, limit)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow_datasets as tfds
@@ -17,6 +17,7 @@ from sartorius_cassava_datasets.kinds.classes import Classes
 from sartorius_cassava_datasets.kinds.instances.audit import make_audit
 from sartorius_cassava_datasets.kinds.instances.runs import (
     MAX_INSTANCES,
+    crowd_flags,
     instance_map,
     join_runs,
     make_instances,
@@ -60,6 +61,15 @@ def instance_features(noun: str = "instance", *, labelled: bool = False) -> dict
             parts, doc=f"Every {noun} at the original size, in the table's order, overlaps kept."
         ),
     }
+
+
+class Facts(NamedTuple):
+    """Of one image's objects."""
+
+    objects: int
+    crowds: int
+    labels: frozenset[int]
+    overlap: bool
 
 
 class Instances(Kind):
@@ -122,16 +132,62 @@ class Instances(Kind):
         return ({"instances": instances} for instances in tiles)
 
     def stratum(self, example: Example, size: Size) -> float:
-        return np.count_nonzero(example["mask"]) / example["mask"].size
+        return np.count_nonzero(self.without_void(example)) / example["instance_map"].size
 
-    def facts(self, example: Example) -> tuple[int, int]:
+    def facts(self, example: Example) -> Facts:
         instances = example["instances"]
-        return len(instances["area"]), int(np.max(instances.get("label", ()), initial=-1))
+        runs = instances["runs"][np.argsort(instances["runs"][:, 0])]
+        return Facts(
+            objects=len(instances["area"]),
+            crowds=int(crowd_flags(instances).sum()),
+            labels=frozenset(map(int, instances.get("label", ()))),
+            overlap=bool((runs[1:, 0] < runs[:-1].sum(axis=1)).any()),
+        )
 
-    def summarise(self, facts: Sequence[tuple[int, int]]) -> dict[str, Any]:
-        counts, labels = zip(*facts, strict=True)
-        classes = {"object_classes": max(labels) + 1} if max(labels) >= 0 else {}
-        return {"instances": sum(counts), "max_instances": max(counts), **classes}
+    def summarise(self, facts: Sequence[Facts]) -> dict[str, Any]:
+        summary: dict[str, Any] = {
+            "instances": sum(image.objects for image in facts),
+            "max_instances": max(image.objects for image in facts),
+            "crowds": sum(image.crowds for image in facts),
+            "objects_overlap": any(image.overlap for image in facts),
+        }
+        if labels := sorted({label for image in facts for label in image.labels}):
+            summary |= {"object_classes": labels[-1] + 1, "object_labels": labels}
+        return summary
+
+    @functools.cached_property
+    def _truth_summary(self) -> Mapping[str, Any]:
+        """`summary`, or the same from the records if an older build left out part of it."""
+        if "crowds" in self.summary or self.read_truths is None:
+            return self.summary
+        return self.summarise([self.facts(truth) for truth in self.read_truths(["instances"])])
+
+    @property
+    def has_void(self) -> bool:
+        """Crowds are void, unless every object is one: CVAT marks its brush masks so."""
+        if "is_crowd" not in self.features["instances"]:
+            return False
+        summary = self._truth_summary
+        return "crowds" not in summary or 0 < summary["crowds"] < summary["instances"]
+
+    def crowds(self, instances: Mapping[str, np.ndarray]) -> np.ndarray:
+        """Whether each of an image's instances is a crowd, and so no object."""
+        return crowd_flags(instances) & self.has_void
+
+    @property
+    def void_features(self) -> tuple[str, ...]:
+        return ("instance_map", "instances") if self.has_void else ("instance_map",)
+
+    def void_pixels(self, example: Example) -> np.ndarray:
+        if not self.has_void:
+            return super().void_pixels(example)
+        return np.append(False, crowd_flags(example["instances"]))[example["instance_map"]]
+
+    def void_tensor(self, record: Example) -> Any:
+        import tensorflow as tf
+
+        is_void = tf.concat([[False], tf.cast(record["instances"]["is_crowd"], tf.bool)], 0)
+        return tf.gather(is_void, tf.cast(record["instance_map"], tf.int32))
 
     @property
     def targets(self) -> tuple[str, ...]:
@@ -149,6 +205,7 @@ class Instances(Kind):
     def batch_features(self, targets: Collection[str]) -> set[str]:
         # A mask comes free with an instance map.
         names = set([name for name in ("instance_map", "mask") if name in targets][:1])
+        names = {"instance_map"} if self.has_void else names
         if "instances" in targets:
             names |= {"instances", "original_size", *self._image_class}
         return names
@@ -164,6 +221,8 @@ class Instances(Kind):
             batch["instance_map"] = tf.cast(view.mask("instance_map"), tf.int32)
             if "mask" in targets:
                 batch["mask"] = tf.cast(batch["instance_map"] > 0, tf.uint8)
+        elif "mask" in targets and self.has_void:  # The stored mask holds the crowds.
+            batch["mask"] = tf.cast(tf.cast(view.mask("instance_map"), tf.bool), tf.uint8)
         elif "mask" in targets:
             batch["mask"] = view.mask("mask")
         if "instances" in targets:
@@ -172,7 +231,8 @@ class Instances(Kind):
                 label = view.record[self._image_class[0]] if self._image_class else 0
                 labels = tf.fill(tf.shape(view.record["instances"]["area"]), label)
             limit = boxes.instance_limit(view.options, self.summary.get("max_instances", 1))
-            batch |= boxes.instance_targets(view, tf.cast(labels, tf.int32), limit, self.PADDING)
+            labels = tf.cast(labels, tf.int32)
+            batch |= boxes.instance_targets(view, labels, limit, self.PADDING, self.has_void)
         return batch
 
     def supervised(self, batch: Example, target: str) -> Any:
@@ -183,7 +243,8 @@ class Instances(Kind):
         pixels = [rle.pixel_indices(runs).tobytes() for runs in split_runs(truth["instances"])]
         labels = truth["instances"].get("label", [-1] * len(pixels))
         names = dict(enumerate(self.traits.classes))
-        return sorted(zip(pixels, (str(names.get(n, n)) for n in labels), strict=True))
+        classes = (str(names.get(n, n)) for n in labels)
+        return sorted(zip(pixels, classes, self.crowds(truth["instances"]).tolist(), strict=True))
 
     @property
     def drawn_feature(self) -> str:
@@ -194,12 +255,23 @@ class Instances(Kind):
 
     @functools.cached_property
     def audit(self) -> Audit:
-        return make_audit(self.traits.object_name)
+        return make_audit(self.traits.object_name, self.crowds)
 
     def scorer(self) -> ObjectScorer:
         labelled = "label" in self.features["instances"]
         names = self.traits.classes or self.names_of(self.summary.get("object_classes", 0))
-        return ObjectScorer(self.traits.order, Classes(names if labelled else ()))
+        may_overlap = self._truth_summary.get("objects_overlap", labelled)
+        # Kaggle's competitions on objects without classes refuse a submission with an overlap.
+        for_kaggle = "sample_submission" in self.summary and not labelled
+        return ObjectScorer(
+            self.traits.order,
+            Classes(names if labelled else ()),
+            classes_in_use=self._truth_summary.get("object_labels", ()),
+            has_crowds=self.has_void,
+            may_overlap=may_overlap,
+            rows_may_overlap=may_overlap and not (for_kaggle or self.traits.disjoint_submissions),
+            empty_mask=self.traits.empty_mask,
+        )
 
 
 def _checked(instances: Mapping[str, Any], size: Size) -> dict[str, np.ndarray]:
@@ -212,6 +284,8 @@ def _checked(instances: Mapping[str, Any], size: Size) -> dict[str, np.ndarray]:
         raise ValueError(f"it has {len(run_count)} objects, and the limit is {MAX_INSTANCES}")
     if run_count.sum() != len(runs) or len(instances.get("label", run_count)) != len(run_count):
         raise ValueError("its instances' runs, run_count and label do not agree in length")
+    if len(instances.get("is_crowd", run_count)) != len(run_count):
+        raise ValueError("its instances' run_count and is_crowd do not agree in length")
     ends = runs[:, 0] + runs[:, 1]
     goes_back = np.append(False, np.append(runs[1:, 0] < ends[:-1], False))
     goes_back[np.cumsum(run_count)] = False  # The next object starts there.

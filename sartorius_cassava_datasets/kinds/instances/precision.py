@@ -25,13 +25,16 @@ def mean_precision(truths: Iterable[Any], predictions: Iterable[Any]) -> float:
 
     Each item holds one image's cells: an integer instance map, a list of masks, or masks as
     (height, width, cells), which is what `instance_masks` gives. A predicted map or list of another
-    size is resized to its truth's. True cells may overlap and count in full; predicted cells may
-    not.
+    size is resized to its truth's. True cells may overlap and count in full. Predicted cells may
+    overlap only in an image whose true cells do.
     """
 
     def score_arrays(truth: Any, prediction: Any) -> float:
         if isinstance(truth, list | tuple) and truth and np.ndim(truth[0]) < 2:
             truth = arrays.as_numbers(truth)  # An instance map's rows, and not masks.
+        given = _shape(truth)
+        if given[:1] == (1,) and given[1:] == _shape(prediction)[-2:] and given[2] > 1:
+            truth = arrays.as_plane(truth)  # A map with its one channel first.
         predicted_size = _shape(prediction)[:2]
         shape = _shape(truth) or predicted_size or (1, 1)
         size = shape[0], shape[1]
@@ -40,13 +43,12 @@ def mean_precision(truths: Iterable[Any], predictions: Iterable[Any]) -> float:
                 f"the truth's shape is {shape}, which seems to count the cells first; "
                 "give it as a list of masks, or as (height, width, cells)"
             )
-        predicted = to_runs(prediction, size)
-        if overlap := find_overlap(predicted):
+        true, predicted = to_runs(truth, size), to_runs(prediction, size)
+        if (overlap := find_overlap(predicted)) and not find_overlap(true):
             raise ValueError("the predicted cells {} and {} (from 0) overlap".format(*overlap))
-        true, predicted = (
-            [r for r in side if len(r)] for side in (to_runs(truth, size), predicted)
-        )
-        return float(np.mean(from_counts(hits(true, predicted, size), len(true), len(predicted))))
+        true, predicted = ([runs for runs in side if len(runs)] for side in (true, predicted))
+        hits = matches(true, predicted, size).sum(axis=1)
+        return float(np.mean([from_counts(count, len(true), len(predicted)) for count in hits]))
 
     arrays.refuse_single_image(truths, stacks=True)
     return arrays.mean_over_images(score_arrays, truths, predictions)
@@ -62,36 +64,65 @@ def _shape(cells: Any) -> tuple[int, ...]:
     return shape
 
 
-def from_counts(hits: np.ndarray, true: int, predicted: int) -> Any:
+def from_counts(hits: int, true: int, predicted: int) -> float:
     return hits / (true + predicted - hits) if true or predicted else 1.0
 
 
-def hits(
+def matches(
     truth: Sequence[np.ndarray], predicted: Sequence[np.ndarray], size: tuple[int, int]
 ) -> np.ndarray:
-    """The number of matches at each threshold."""
-    if not truth or not predicted:
-        return np.zeros_like(IOU_TWENTIETHS)
-    true_pixels, true_cells = _pixels_and_cells(truth)
-    predicted_pixels, predicted_cells = _pixels_and_cells(predicted)
-    owners = np.full(size[0] * size[1], -1)
-    owners[predicted_pixels] = predicted_cells
-    met = owners[true_pixels]
-    pairs, shared = np.unique((met * len(truth) + true_cells)[met >= 0], return_counts=True)
-    guess, cell = np.divmod(pairs, len(truth))
-    union = np.bincount(true_cells)[cell] + np.bincount(predicted_cells)[guess] - shared
-    # A match covers over half of a true cell, so that cell has no second one. A prediction can
-    # match two true cells that overlap; it finds only one of them, so predictions are counted.
-    return np.array([len(np.unique(guess[20 * shared > step * union])) for step in IOU_TWENTIETHS])
+    """Bool (thresholds, predictions): whether each finds a true cell.
+
+    As in COCO's evaluation, each in its turn takes the free cell with the highest IoU. The order
+    matters only among predictions that overlap, since a match covers over half of its true cell.
+    """
+    guesses, cells, shared = _shared_pixels(predicted, truth, size)
+    union = _areas(predicted)[guesses] + _areas(truth)[cells] - shared
+    order = np.lexsort((-shared / union, guesses))
+    found = np.zeros((len(IOU_TWENTIETHS), len(predicted)), bool)
+    for row, step in zip(found, IOU_TWENTIETHS, strict=True):
+        close, taken = order[(20 * shared > step * union)[order]], set()
+        for guess, cell in zip(guesses[close].tolist(), cells[close].tolist(), strict=True):
+            if not row[guess] and cell not in taken:
+                row[guess] = True
+                taken.add(cell)
+    return found
+
+
+def in_crowds(
+    crowds: Sequence[np.ndarray], predicted: Sequence[np.ndarray], size: tuple[int, int]
+) -> np.ndarray:
+    """Bool (thresholds, predictions): whether more than that share of each lies in one crowd."""
+    guesses, _, shared = _shared_pixels(predicted, crowds, size)
+    most = np.zeros(len(predicted), np.int64)
+    np.maximum.at(most, guesses, shared)
+    return 20 * most > IOU_TWENTIETHS[:, None] * _areas(predicted)
+
+
+def _areas(cells: Sequence[np.ndarray]) -> np.ndarray:
+    return np.array([runs[:, 1].sum() for runs in cells], np.int64)
+
+
+def _shared_pixels(
+    first: Sequence[np.ndarray], second: Sequence[np.ndarray], size: tuple[int, int]
+) -> tuple[np.ndarray, ...]:
+    """For each pair of cells that meet: its place in `first`, that in `second`, and its pixels."""
+    import scipy.sparse
+
+    if not first or not second:
+        return tuple(np.zeros((3, 0), np.int64))
+
+    def matrix(cells: Sequence[np.ndarray]) -> scipy.sparse.csr_matrix:
+        pixels = rle.pixel_indices(np.concatenate(cells))
+        parts = np.ones(len(pixels), np.int32), pixels, np.append(0, _areas(cells).cumsum())
+        return scipy.sparse.csr_matrix(parts, (len(cells), int(size[0]) * int(size[1])))
+
+    shared = (matrix(first) @ matrix(second).T).tocoo()
+    return shared.row, shared.col, shared.data.astype(np.int64)
 
 
 def _runs_and_cells(cells: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
     return np.concatenate(cells), np.repeat(np.arange(len(cells)), [len(runs) for runs in cells])
-
-
-def _pixels_and_cells(cells: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
-    runs, owners = _runs_and_cells(cells)
-    return rle.pixel_indices(runs), np.repeat(owners, runs[:, 1])
 
 
 def find_overlap(cells: Sequence[np.ndarray]) -> tuple[int, int] | None:
@@ -111,6 +142,11 @@ def to_runs(cells: Any, size: tuple[int, int], threshold: float = 0.5) -> list[n
     """Finds each cell's runs at `size`, from an instance map, a stack or a list of masks."""
     if not isinstance(cells, list | tuple):
         array = arrays.as_numbers(cells)
+        if array.ndim == 4 and array.shape[1] == 1:  # As torchvision's Mask R-CNN gives them.
+            return to_runs(list(array), size, threshold)
+        array = arrays.channels_last(array, size, [1])
+        if array.shape[1:] == size != array.shape[:2]:
+            array = np.moveaxis(array, 0, 2)
         is_stack = array.ndim == 3 and (array.shape[2] != 1 or array.dtype == bool)
         if not is_stack:
             return _map_to_cells(arrays.as_plane(array), size)
@@ -118,7 +154,7 @@ def to_runs(cells: Any, size: tuple[int, int], threshold: float = 0.5) -> list[n
             # At any other size, nothing says whether the first axis or the last counts cells.
             raise ValueError(
                 f"its shape is {array.shape}, not ({size[0]}, {size[1]}, cells); "
-                "give masks of another size or layout as a list, one for each cell"
+                "give masks of another size as a list, one for each cell"
             )
         cells = np.moveaxis(array, 2, 0)
     return [_mask_to_cell(arrays.as_plane(mask), size, threshold) for mask in cells]

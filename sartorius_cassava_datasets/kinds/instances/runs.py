@@ -35,6 +35,11 @@ def split_runs(instances: Mapping[str, Any]) -> list[np.ndarray]:
     return np.split(np.asarray(instances["runs"]), np.cumsum(instances["run_count"]))[:-1]
 
 
+def crowd_flags(instances: Mapping[str, np.ndarray]) -> np.ndarray:
+    """Whether each object is marked as a crowd. `Instances.has_void` says if the marks count."""
+    return np.asarray(instances.get("is_crowd", np.zeros(len(instances["run_count"]))), bool)
+
+
 def join_runs(objects: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
     """The `runs` and `run_count` of objects, from each one's own runs."""
     runs = np.concatenate([rle.NO_RUNS, *objects]).astype(np.int32, copy=False)

@@ -25,6 +25,11 @@ from sartorius_cassava_datasets.kinds.scorers.base import (
 class Masks(NamedTuple):
     runs: Sequence[np.ndarray]
     size: Size
+    void: np.ndarray = rle.NO_RUNS
+    """The runs of a truth's void pixels."""
+
+    def outside(self, void: np.ndarray) -> Masks:
+        return self._replace(runs=[arrays.runs_without(r, void, self.size) for r in self.runs])
 
 
 def shared_and_union(first: np.ndarray, second: np.ndarray, size: Size) -> tuple[int, int]:
@@ -52,31 +57,45 @@ class MaskScorer(Scorer):
     RUNS = True
 
     def __init__(
-        self, key: str, order: rle.Order, classes: Classes, numbers: Sequence[int] = ()
+        self,
+        key: str,
+        order: rle.Order,
+        classes: Classes,
+        numbers: Sequence[int] = (),
+        *,
+        void: int | None = None,
+        empty_mask: str = "",
     ) -> None:
         """`numbers` are the classes' in a class map. Without them, each class has a channel."""
         self._key, self.order, self.classes = key, order, classes
-        self.numbers = numbers
+        self.numbers, self._void, self._empty_mask = numbers, void, empty_mask
 
     def truth(self, example: Mapping[str, Any]) -> Masks:
         stored, size = example[self._key], example["original_size"]
         if self._key == "runs":
             return Masks([stored], size)
         if self.numbers:
-            return self._from_map(stored[..., 0], size)
-        return Masks([rle.encode(plane, self.order) for plane in np.moveaxis(stored, 2, 0)], size)
+            masks = self._from_map(stored[..., 0], size)
+        else:
+            planes = np.moveaxis(stored, 2, 0)
+            masks = Masks([rle.encode(plane, self.order) for plane in planes], size)
+        if self._void is None:
+            return masks
+        void = rle.encode((stored == self._void).any(axis=2), self.order)
+        return masks.outside(void)._replace(void=void)
 
     def _from_map(self, ids: np.ndarray, size: Size) -> Masks:
         numbers = self.numbers or range(1, len(self.classes) + 1)
-        if not (known := np.isin(ids, [0, *numbers])).all():
+        if not (known := np.isin(ids, [0, *numbers, self._void or 0])).all():
             raise ValueError(f"its class map holds {ids[~known][0]}, which is not a class's number")
         ids = resize_mask(ids.astype(np.int32), *size)
         return Masks([rle.encode(ids == number, self.order) for number in numbers], size)
 
     def accept(self, output: Any, size: Size, thresholds: np.ndarray) -> Masks:
         array, count = arrays.as_numbers(output), len(self.classes)
-        channels = array.shape[2] if array.ndim == 3 else 1
         with_background = max(self.numbers, default=count) + 1
+        array = arrays.channels_last(array, size, (1, count, with_background))
+        channels = array.shape[2] if array.ndim == 3 else 1
         if count == 1 == channels:
             planes: Any = [array]
         elif channels == count:
@@ -93,7 +112,7 @@ class MaskScorer(Scorer):
         return Masks([rle.encode(mask, self.order) for mask in masks], size)
 
     def parse(self, text: str, size: Size) -> np.ndarray:
-        return arrays.parse_runs(text, size[0] * size[1])
+        return arrays.parse_runs(text, size[0] * size[1], self._empty_mask)
 
     def join(self, parts: Sequence[Part], size: Size, thresholds: np.ndarray) -> Masks:
         if len(self.classes) == 1:
@@ -111,11 +130,11 @@ class MaskScorer(Scorer):
         return list(enumerate(map(rle.to_text, answer.runs)))
 
     def _mean(self, score: Function, truth: Masks, guess: Masks) -> float:
-        pairs = zip(truth.runs, guess.runs, strict=True)
+        pairs = zip(truth.runs, guess.outside(truth.void).runs, strict=True)
         return float(np.mean([score(*shared_and_union(*pair, truth.size)) for pair in pairs]))
 
     def agree(self, first: Masks, second: Masks) -> bool:
-        return self._mean(iou, first, second) == 1
+        return self._mean(iou, first.outside(second.void), second) == 1
 
     def metrics(self, beta: float) -> dict[str, Metric]:
         def metric(title: str, score: Function) -> Metric:
@@ -133,4 +152,7 @@ class MaskScorer(Scorer):
         def drawn(answer: Masks) -> np.ndarray:
             return arrays.draw_stack(answer.runs, answer.size, self.order)[None]
 
-        return Metric(title, lambda truth, guess: function(drawn(truth), drawn(guess)))
+        def measure(truth: Masks, guess: Masks) -> float:
+            return function(drawn(truth), drawn(guess.outside(truth.void)))
+
+        return Metric(title, measure)

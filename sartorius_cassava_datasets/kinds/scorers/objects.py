@@ -2,17 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+import itertools
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from sartorius_cassava_datasets.errors import warn
 from sartorius_cassava_datasets.formats import rle
 from sartorius_cassava_datasets.kinds import arrays
 from sartorius_cassava_datasets.kinds.classes import Classes
 from sartorius_cassava_datasets.kinds.instances import precision
-from sartorius_cassava_datasets.kinds.instances.runs import join_runs, map_to_runs, split_runs
+from sartorius_cassava_datasets.kinds.instances.runs import (
+    crowd_flags,
+    join_runs,
+    map_to_runs,
+    split_runs,
+)
 from sartorius_cassava_datasets.kinds.scorers.base import (
     ANY_CLASS,
     Function,
@@ -30,14 +35,31 @@ class Objects(NamedTuple):
     runs: Sequence[np.ndarray]
     classes: Sequence[int]
     size: Size
+    crowds: Sequence[Part] = ()
+    """Those of a truth, each with its class. They are not among its objects."""
 
     @classmethod
-    def of(cls, parts: Iterable[Part], size: Size) -> Objects:
+    def of(cls, parts: Iterable[Part], size: Size, crowds: Sequence[Part] = ()) -> Objects:
         filled = [(number, runs) for number, runs in parts if len(runs)]
-        return cls([runs for _, runs in filled], [number for number, _ in filled], size)
+        return cls([runs for _, runs in filled], [number for number, _ in filled], size, crowds)
 
-    def of_class(self, number: int) -> list[np.ndarray]:
-        return [runs for runs, own in zip(self.runs, self.classes, strict=True) if own == number]
+    def of_class(self, number: int) -> Objects:
+        parts = zip(self.classes, self.runs, strict=True)
+        crowds = [part for part in self.crowds if part[0] == number]
+        return Objects.of((part for part in parts if part[0] == number), self.size, crowds)
+
+    def without_overlaps(self) -> Objects:
+        """The earlier object keeps a pixel."""
+        kept = precision.without_overlaps(list(self.runs), self.size)
+        return Objects.of(zip(self.classes, kept, strict=True), self.size)
+
+
+def match(truth: Objects, guess: Objects) -> tuple[np.ndarray, np.ndarray]:
+    """Bool (thresholds, predictions) twice, whatever the classes: which find an object, and which
+    count at all. One that finds none and lies in a crowd does not, as in COCO's evaluation."""
+    found = precision.matches(truth.runs, guess.runs, truth.size)
+    crowds = [runs for _, runs in truth.crowds]
+    return found, found | ~precision.in_crowds(crowds, guess.runs, truth.size)
 
 
 class ObjectScorer(Scorer):
@@ -45,25 +67,49 @@ class ObjectScorer(Scorer):
     COLUMNS = ("id", "predicted")
     RUNS = SEVERAL_ROWS = True
 
-    def __init__(self, order: rle.Order, classes: Classes) -> None:
+    def __init__(
+        self,
+        order: rle.Order,
+        classes: Classes,
+        *,
+        classes_in_use: Collection[int],
+        has_crowds: bool,
+        may_overlap: bool,
+        rows_may_overlap: bool,
+        empty_mask: str,
+    ) -> None:
+        """`may_overlap` is said of a model's objects, and `rows_may_overlap` of a table's."""
         self.order, self.classes = order, classes
-        self._warned = False
+        self._has_crowds, self._empty_mask = has_crowds, empty_mask
+        self._may_overlap, self._rows_may_overlap = may_overlap, rows_may_overlap
+        # Labelling tools list categories that no object has.
+        has_one = len(classes) > 1 and len(classes_in_use) == 1
+        self._unstated_class = min(classes_in_use) if has_one else ANY_CLASS
 
     def truth(self, example: Mapping[str, Any]) -> Objects:
-        runs = split_runs(example["instances"])
-        labels = example["instances"]["label"] if len(self.classes) > 1 else [ANY_CLASS] * len(runs)
-        return Objects.of(zip(map(int, labels), runs, strict=True), example["original_size"])
+        instances = example["instances"]
+        runs, is_crowd = split_runs(instances), crowd_flags(instances) & self._has_crowds
+        labels = instances["label"] if len(self.classes) > 1 else [ANY_CLASS] * len(runs)
+        parts = list(zip(map(int, labels), runs, strict=True))
+        single, crowds = ([parts[n] for n in np.flatnonzero(is_crowd == x)] for x in (False, True))
+        return Objects.of(single, example["original_size"], crowds)
 
     def accept(self, output: Any, size: Size, thresholds: np.ndarray) -> Objects:
-        parts = self._find_objects(output, size, thresholds)
-        kept = precision.without_overlaps([runs for _, runs in parts], size)
-        return Objects.of(zip((number for number, _ in parts), kept, strict=True), size)
+        objects = self.join(self._find_objects(output, size, thresholds), size, thresholds)
+        return objects if self._may_overlap else objects.without_overlaps()
 
     def _find_objects(self, output: Any, size: Size, thresholds: np.ndarray) -> list[Part]:
         if isinstance(output, Mapping):
             return self._labelled_objects(output, size, thresholds)
         if not isinstance(output, list | tuple):
             output = arrays.as_numbers(output)
+            if output.shape[:2] == size == output.shape[1:]:
+                raise ValueError(
+                    f"its shape is {output.shape}, so any axis may count the objects; "
+                    "give its masks as a list"
+                )
+            counts = (1, len(self.classes) or 1) if output.dtype.kind == "f" else (1,)
+            output = arrays.channels_last(output, size, counts)
             planes = np.atleast_3d(output)
             channels = planes.shape[2] if output.dtype.kind == "f" and output.ndim in (2, 3) else 0
             if channels == 1:
@@ -80,6 +126,8 @@ class ObjectScorer(Scorer):
         if not {"masks", "labels"} <= output.keys():
             raise ValueError("a dict of objects needs the keys 'masks' and 'labels'")
         masks, count = output["masks"], len(self.classes)
+        if _is_stack_of(masks, len(output["labels"]), size):
+            masks = list(arrays.as_numbers(masks))
         if count < 2:
             return self._find_objects(masks, size, thresholds)
         numbers = [
@@ -97,15 +145,18 @@ class ObjectScorer(Scorer):
         return list(zip(numbers, objects, strict=True))
 
     def parse(self, text: str, size: Size) -> np.ndarray:
-        return rle.reorder(arrays.parse_runs(text, size[0] * size[1]), size, self.order, "C")
+        runs = arrays.parse_runs(text, size[0] * size[1], self._empty_mask)
+        return rle.reorder(runs, size, self.order, "C")
 
     def join(self, parts: Sequence[Part], size: Size, thresholds: np.ndarray) -> Objects:
-        return Objects.of(parts, size)
+        named = ((self._unstated_class if n == ANY_CLASS else n, runs) for n, runs in parts)
+        return Objects.of(named, size)
 
     def find_overlap(self, parts: Sequence[Part]) -> tuple[int, int] | None:
-        return precision.find_overlap([runs for _, runs in parts])
+        return None if self._rows_may_overlap else precision.find_overlap([r for _, r in parts])
 
     def texts(self, answer: Objects) -> list[Part]:
+        answer = answer if self._rows_may_overlap else answer.without_overlaps()
         ordered = (rle.reorder(runs, answer.size, "C", self.order) for runs in answer.runs)
         return list(zip(answer.classes, map(rle.to_text, ordered), strict=True))
 
@@ -113,51 +164,80 @@ class ObjectScorer(Scorer):
         def pixels(answer: Objects) -> set[bytes]:
             return {rle.pixel_indices(runs).tobytes() for runs in answer.runs}
 
-        return pixels(first) == pixels(second)
+        # A copy of the truth may list its crowds, or leave them out.
+        crowds = pixels(Objects.of([*first.crowds, *second.crowds], first.size))
+        return pixels(first) - crowds == pixels(second) - crowds
 
-    def _hits(self, truth: Objects, guess: Objects) -> np.ndarray:
-        """The number of matches at each threshold. A match has the true object's class."""
-        if ANY_CLASS not in guess.classes:
-            shared = set(truth.classes) & set(guess.classes)
-            hits = (
-                precision.hits(truth.of_class(n), guess.of_class(n), truth.size) for n in shared
+    def check_classes(self, answer: Objects) -> None:
+        """Refuses objects without a class, where the truth has several."""
+        if len(self.classes) > 1 and ANY_CLASS in answer.classes:
+            raise ValueError(
+                f"an object has no class, and the dataset has {len(self.classes)}; give a table a "
+                "column 'class' that is filled for every object, and a model's output as "
+                "{'masks': ..., 'labels': ...}; the metric 'outline_precision' needs no classes"
             )
-            return sum(hits, np.zeros_like(precision.IOU_TWENTIETHS))
-        if len(self.classes) > 1 and not self._warned:
-            self._warned = True
-            warn("Objects are predicted without their class, so they may match one of any class.")
-        return precision.hits(truth.runs, guess.runs, truth.size)
+
+    def _match_by_class(self, truth: Objects, guess: Objects) -> tuple[np.ndarray, np.ndarray]:
+        """`match`, where only objects and crowds of a prediction's own class count."""
+        self.check_classes(guess)
+        found, counted = np.zeros((2, len(precision.IOU_TWENTIETHS), len(guess.runs)), bool)
+        for number in set(guess.classes):
+            own = np.equal(guess.classes, number)
+            found[:, own], counted[:, own] = match(truth.of_class(number), guess.of_class(number))
+        return found, counted
 
     def metrics(self, beta: float) -> dict[str, Metric]:
-        def matched(title: str, score: Any) -> Metric:
+        def matched(title: str, score: Callable[..., float], matcher: Function) -> Metric:
             def measure(truth: Objects, guess: Objects) -> float:
-                hits = self._hits(truth, guess)
-                return float(np.mean(score(hits, len(truth.runs), len(guess.runs))))
+                counts = np.sum(matcher(truth, guess), axis=2).T.tolist()
+                return float(np.mean([score(hits, len(truth.runs), n) for hits, n in counts]))
 
             return Metric(title, measure)
 
         def merged(title: str, score: Function) -> Metric:
             def measure(truth: Objects, guess: Objects) -> float:
-                pixels = truth.size[0] * truth.size[1]
-                first, second = (rle.checked(join_runs(o.runs)[0], pixels) for o in (truth, guess))
-                return score(*shared_and_union(first, second, truth.size))
+                size, crowds = truth.size, [runs for _, runs in truth.crowds]
+                true = _merged(truth.runs, size)
+                void = arrays.runs_without(_merged(crowds, size), true, size)
+                predicted = arrays.runs_without(_merged(guess.runs, size), void, size)
+                return score(*shared_and_union(true, predicted, size))
 
             return Metric(title, measure)
 
         return {
-            "precision": matched("mean precision", precision.from_counts),
+            "precision": matched("mean precision", precision.from_counts, self._match_by_class),
             "f<beta>": matched(
-                f"mean F{beta:g} over IoU thresholds", lambda *counts: f_beta(*counts, beta=beta)
+                f"mean F{beta:g} over IoU thresholds",
+                lambda *counts: f_beta(*counts, beta=beta),
+                self._match_by_class,
+            ),
+            "outline_precision": matched(
+                "mean precision, whatever the class", precision.from_counts, match
             ),
             "dice": merged("mean Dice", dice),
             "iou": merged("mean IoU", iou),
         }
 
     def custom_metric(self, title: str, function: Function) -> Metric:
-        def drawn(answer: Objects) -> np.ndarray:
-            return arrays.draw_stack(answer.runs, answer.size, "C")[None]
+        def measure(truth: Objects, guess: Objects) -> float:
+            counted = match(truth, guess)[1][0] if truth.crowds else [True] * len(guess.runs)
+            sides = truth.runs, list(itertools.compress(guess.runs, counted))
+            return function(*(arrays.draw_stack(runs, truth.size, "C")[None] for runs in sides))
 
-        return Metric(title, lambda truth, guess: function(drawn(truth), drawn(guess)))
+        return Metric(title, measure)
+
+
+def _merged(objects: Sequence[np.ndarray], size: Size) -> np.ndarray:
+    return rle.checked(join_runs(objects)[0], size[0] * size[1])
+
+
+def _is_stack_of(masks: Any, count: int, size: Size) -> bool:
+    """Whether it is one array of (count, height, width), or of (count, 1, height, width)."""
+    shape = tuple(getattr(masks, "shape", ()))
+    if len(shape) == 4:
+        return shape[:2] == (count, 1)
+    is_float_or_bool = len(shape) == 3 and arrays.as_numbers(masks).dtype.kind in "bf"
+    return is_float_or_bool and shape == (count, *size) and shape[:2] != size
 
 
 def _only(thresholds: np.ndarray) -> float:
