@@ -10,6 +10,9 @@ import tensorflow_datasets as tfds
 from sartorius_cassava_datasets.feeding.feed import Feed
 from sartorius_cassava_datasets.feeding.preprocess import Example
 
+IMAGE_MAXIMUM = "image/maximum"
+"""Under this key, a tile's record has the highest value of its whole image."""
+
 _JPEG_RATIOS = (2, 4, 8)
 # TensorFlow's default transform overflows on hard edges at every quality, and is no quicker.
 ACCURATE = "INTEGER_ACCURATE"
@@ -41,7 +44,8 @@ def decode_image(record: Example, feed: Feed) -> tf.Tensor:
     signed, image = not image.dtype.is_unsigned, tf.cast(image, tf.float32)
     if signed:
         image -= tf.minimum(tf.reduce_min(image), 0)
-    return tf.math.divide_no_nan(image, tf.reduce_max(image)) * 255
+    maximum = record[IMAGE_MAXIMUM] if IMAGE_MAXIMUM in record else tf.reduce_max(image)
+    return tf.math.divide_no_nan(image, maximum) * 255
 
 
 def size_of(pixels: tf.Tensor) -> tf.Tensor:

@@ -10,7 +10,7 @@ from PIL import Image
 
 import sartorius_cassava_datasets as scd
 from sartorius_cassava_datasets.records.importing import import_records
-from tests.feeding.batches import HUBMAP, joined, rows, stored, take
+from tests.feeding.batches import HUBMAP, indexes, joined, rows, stored, take
 from tests.helpers import image_bytes
 from tests.toys import SIZE, build_config, build_toy, labels_feature, noise, value_feature
 
@@ -47,6 +47,40 @@ def test_a_16_bit_image_is_scaled_by_its_own_maximum(tmp_path):
     )
     brightest = np.sort(joined(dataset, 1)["image"].max(axis=(1, 2, 3)))
     assert brightest[0] == 0 and brightest[1] > 0.5 and brightest[4] <= 1
+
+
+def test_the_tiles_of_a_16_bit_image_share_its_scale(tmp_path):
+    images = [noise(n)[..., :1].astype(np.uint16) * (n + 1) for n in range(5)]
+    for image in images:
+        image[:, :8] *= 20
+    features = {
+        "mask": tfds.features.Image(shape=(None, None, 1)),
+        "image": tfds.features.Image(shape=(None, None, 1), dtype=np.uint16),
+    }
+    train = [{"image": image, "mask": np.uint8(image % 2)} for image in images]
+    name = build_config(build_toy(tmp_path, features, train, test=0), "original_tile8", tmp_path)
+    unit = {index: e["image"] / e["image"].max() for index, e in stored(name, tmp_path).items()}
+    arguments = {"batch_size": 20, "split": ALL, "data_dir": tmp_path}
+    for make in (scd.train_dataset, scd.eval_dataset):
+        batch = joined(make(name, **arguments), 1)
+        for index, image in unit.items():
+            tiles = batch["image"][batch["index"] == index]
+            assert tiles.sum() == pytest.approx(image.sum(), rel=1e-4)
+    outputs = [output for _, output in scd.predict(lambda images: images, name, **arguments)]
+    for output, index in zip(outputs, dict.fromkeys(indexes(name, tmp_path, ALL)), strict=True):
+        np.testing.assert_allclose(output, unit[index], atol=1e-5)
+
+
+def test_a_declared_target_that_cannot_be_fed_is_refused_by_name(tmp_path):
+    features = {"nutrients": tfds.features.Tensor(shape=(3,), dtype=np.float32), **LABEL}
+    name = build_toy(tmp_path, features, [{"nutrients": [1, 2, 3], "label": 1}] * 5, test=0)
+    arguments = {"batch_size": 5, "split": ALL, "data_dir": tmp_path}
+    for make in (scd.train_dataset, scd.eval_dataset):
+        with pytest.raises(scd.UsageError, match=r"'nutrients'.*among label"):
+            make(name, **arguments)
+    assert {row["label"] for row, _ in evaluated(name, tmp_path, targets="label")} == {1}
+    source = scd.data_source(name, split=ALL, data_dir=tmp_path)
+    assert source[0]["nutrients"].tolist() == [1, 2, 3]
 
 
 @pytest.mark.parametrize(("key", "channels", "values"), [("mask", 4, 2), ("class_map", 1, 7)])
