@@ -10,21 +10,42 @@ from typing import Any
 import numpy as np
 import tensorflow_datasets as tfds
 
-from sartorius_cassava_datasets.creating.columns import (
-    class_name,
-    near_twins,
-    parse_flag,
-    sorted_classes,
-    warn_of_thousands,
+from sartorius_cassava_datasets.creating.class_folders import (
+    class_folder_names,
+    classes_of_folders,
+    image_folders,
+    unsorted_folders,
 )
-from sartorius_cassava_datasets.creating.inputs import Entry, Inputs, folder_classes
+from sartorius_cassava_datasets.creating.class_list import read_class_list
+from sartorius_cassava_datasets.creating.classes import (
+    CLASSES_ARGUMENT,
+    ClassIndex,
+    class_decisions,
+    found_classes,
+)
+from sartorius_cassava_datasets.creating.inputs import Entry, Inputs
 from sartorius_cassava_datasets.creating.places import absolute, open_file
-from sartorius_cassava_datasets.creating.target import Found, Target
-from sartorius_cassava_datasets.errors import DataError, UsageError, warn
-from sartorius_cassava_datasets.formats.table_values import parse_float, quoted
-from sartorius_cassava_datasets.formats.tables import Column, read_table, table_columns
+from sartorius_cassava_datasets.creating.separators import (
+    SEPARATOR_ARGUMENT,
+    find_separator,
+    labels_in,
+)
+from sartorius_cassava_datasets.creating.target import Decision, Found, Target
+from sartorius_cassava_datasets.errors import DataError, Fault, UsageError
+from sartorius_cassava_datasets.formats.table_labels import (
+    class_key,
+    class_name,
+    parse_flag,
+    split_labels,
+)
+from sartorius_cassava_datasets.formats.table_values import (
+    decimal_mark,
+    is_missing,
+    number_in,
+    parse_float,
+    quoted,
+)
 from sartorius_cassava_datasets.kinds.base import Example
-from sartorius_cassava_datasets.wording import listed
 
 _FLOAT32_MAX = float(np.finfo(np.float32).max)
 
@@ -39,42 +60,39 @@ def _as_columns(column: Any) -> str | tuple[str, ...]:
 
 
 def _as_classes(classes: Any, column: Any) -> tuple[tuple[str, str], ...] | None:
-    """(name, title) pairs from a list, a dict, or a table with names first and titles second."""
+    """(name, title) pairs from a list, a dict, or a file that lists them."""
     if classes is None:
         return None
     if isinstance(column, tuple):
         raise UsageError("A list of columns names the classes itself. Leave out `classes`.")
     if isinstance(classes, str | os.PathLike):
         file = open_file(absolute(classes))
-        names = table_columns(data := file.read_bytes(), str(file))[:2]
-        table = read_table(data, str(file), list(map(Column, names)))
-        if table.faults:
-            raise DataError("The table of classes cannot be read.", table.faults)
-        classes = [(row[names[0]], row[names[-1]]) for row in table.rows]
+        classes = read_class_list(file.read_bytes(), str(file), column)
     items = classes.items() if isinstance(classes, Mapping) else classes
     pairs = [item if isinstance(item, list | tuple) else (item, item) for item in items]
-    named = {class_name(str(name)): str(title) for name, title in pairs}
+    named = {class_name(str(name)) or str(name): str(title) for name, title in pairs}
     if len(named) < len(pairs) or not named or "" in named:
         raise UsageError("`classes` must name each class once, and none may be blank.")
     return tuple(named.items())
 
 
-def found_classes(feature: str, names: Iterable[str], place: str, given: Any = None) -> Found:
-    if given:
-        return Found(feature, [name for name, _ in given], [title for _, title in given])
-    if not (classes := sorted_classes(names)):
-        raise DataError(f"{place} holds no class. Check that it is the right one.")
-    if twins := near_twins(classes):
-        pairs = listed([f"{quoted(a)} and {quoted(b)}" for a, b in twins], most=3)
-        warn(f"{place} spells {pairs}, which count as different classes.")
-    return Found(feature, classes)
+def _decisions(found: Found, column: str | Sequence[str] | None) -> list[Decision]:
+    if isinstance(column, tuple):
+        return class_decisions(found, "the order of the columns")
+    return class_decisions(found)
+
+
+def _are_ordered(found: Found, column: str | Sequence[str] | None) -> bool:
+    """Whether the user or their numbers ordered the classes, and not just the alphabet."""
+    is_given = isinstance(column, tuple) or bool(found.titles)
+    return is_given or all(number_in(class_key(name)) is not None for name in found.classes)
 
 
 @dataclasses.dataclass(frozen=True)
 class Label(Target):
     """One class an image: from a column, from one-hot columns, or else from its folder's name.
 
-    `classes` fixes the classes and their order: a list, a dict of titles, or a table's path.
+    `classes` fixes the classes and their order: a list, a dict of titles, or a file's path.
     """
 
     column: str | Sequence[str] | None = None
@@ -91,46 +109,51 @@ class Label(Target):
 
     def survey(self, inputs: Inputs) -> Found:
         if isinstance(self.column, str):
-            names = map(class_name, inputs.cells(self.column))
+            names = (class_name(row[self.column]) for row in inputs.table.rows)
             return found_classes("label", names, inputs.describe(self.column), self.classes)
         if self.column:
             return Found("label", self.column)
-        folders = set(folder_classes(inputs.entries).values())
-        if len(folders) < 2 and not self.classes:
+        place = inputs.images.path
+        folders = [] if self.classes else class_folder_names(inputs.entries, place)
+        if len(set(folders)) < 2 and not self.classes:
             raise DataError(
-                f"{inputs.images.path} does not have a folder for each of several classes. "
+                f"{place} does not have a folder for each of several classes. "
                 "Give the folder above those, or a table and its column of labels."
             )
-        return found_classes("label", folders, inputs.images.path, self.classes)
+        return found_classes("label", folders, place, self.classes)
+
+    def decisions(self, found: Found) -> list[Decision]:
+        return _decisions(found, self.column)
+
+    def attributes(self, found: Found) -> dict[str, Any]:
+        return {"CLASSES_ORDERED": _are_ordered(found, self.column)}
 
     def features(self, found: Found) -> dict[str, Any]:
         doc = "The class; -1 if unknown."
         return {"label": tfds.features.ClassLabel(names=list(found.classes), doc=doc)}
 
     def reader(self, inputs: Inputs, found: Found) -> Callable[[Entry], Example]:
-        if self.column is not None:
-            return lambda entry: {"label": self._from_table(entry, found)}
-        classes = folder_classes(inputs.entries)
-
-        def read(entry: Entry) -> Example:
-            if (name := classes.get(entry.folder)) in found.classes:
-                return {"label": name}
-            if entry.image:
-                entry.refuse_file("the image is not in the folder of a class", "Move or remove it.")
-            return {}
-
-        return read
+        if isinstance(column := self.column, str):
+            index = ClassIndex(found.classes)
+            return lambda entry: {"label": entry.value(column, index.number)}
+        if column:
+            return lambda entry: {"label": self._one_hot(entry)}
+        classes = classes_of_folders(image_folders(inputs.entries), found.classes)
+        return lambda entry: _from_folder(entry, classes)
 
     def test_reader(self, entries: Sequence[Entry], found: Found) -> Callable[[Entry], Example]:
-        """One folder alone, such as test/0, is there only to suit a loader."""
-        classes = folder_classes(entries) if self.column is None else {}
-        names = set(classes.values())
-        is_sorted = len(names) > 1 and names <= set(found.classes)
-        return lambda entry: {"label": classes.get(entry.folder)} if is_sorted else {}
+        """Test images have labels if they are sorted into the classes' folders."""
+        folders = image_folders(entries) if self.column is None else set()
+        classes = classes_of_folders(folders, found.classes)
+        unsorted = unsorted_folders(folders) - classes.keys()
+        others = folders - unsorted - classes.keys()
+        # One folder alone, such as test/0, suits a loader; and numbered ones may be mere parts.
+        are_parts = len(others) > len(classes) and all(map(str.isdigit, classes.values()))
+        if not classes or len(set(classes.values())) + len(others) < 2 or are_parts:
+            return lambda entry: {}
+        return lambda entry: {} if entry.folder in unsorted else _from_folder(entry, classes)
 
-    def _from_table(self, entry: Entry, found: Found) -> int | None:
-        if isinstance(self.column, str):
-            return entry.value(self.column, lambda text: found.number(class_name(text)))
+    def _one_hot(self, entry: Entry) -> int | None:
         flags = [entry.value(column, parse_flag) for column in self.columns]
         if None not in flags and flags.count(1) != 1:
             entry.refuse(
@@ -141,11 +164,23 @@ class Label(Target):
         return flags.index(1) if 1 in flags else None
 
 
+def _from_folder(entry: Entry, classes: Mapping[str, str]) -> Example:
+    if entry.folder in classes:
+        return {"label": classes[entry.folder]}
+    if entry.image:
+        entry.refuse_file(
+            "the image is not in the folder of a class",
+            f"Move or remove it; or, if its folder is a class, list all with {CLASSES_ARGUMENT}.",
+        )
+    return {}
+
+
 @dataclasses.dataclass(frozen=True)
 class MultiLabel(Target):
     """Any number of classes an image: listed in a cell, or as columns of 0 and 1.
 
-    Several rows of one image add up. `classes` is as for `Label`.
+    Several rows of one image add up. Cells that use `|`, `;` or `,`, or are lists in brackets, need
+    no `separator`. `classes` is as for `Label`.
     """
 
     column: str | Sequence[str]
@@ -165,11 +200,28 @@ class MultiLabel(Target):
     def survey(self, inputs: Inputs) -> Found:
         if not isinstance(self.column, str):
             return Found("labels", self.column)
-        names = {name for text in inputs.cells(self.column) for name in self._names(text)}
-        place = inputs.describe(self.column)
-        if odd := sorted(name for name in names if name[0] in "[," or name[-1] in "],;|"):
-            warn(f"{place} gives the class {quoted(odd[0])}. Is {self.separator!r} its separator?")
-        return found_classes("labels", names, place, self.classes)
+        given = [name for name, _ in self.classes or ()]
+        separator = find_separator(inputs, self.column, self.separator, given)
+        cells = (row[self.column] for row in inputs.table.rows)
+        names = (name for text in cells for name in labels_in(text, separator))
+        found = found_classes("labels", names, inputs.describe(self.column), self.classes)
+        if separator == self.separator:
+            return found
+        return dataclasses.replace(found, details={**found.details, "separator": separator})
+
+    def decisions(self, found: Found) -> list[Decision]:
+        decisions = _decisions(found, self.column)
+        if isinstance(self.column, str):
+            separator = self._separator(found)
+            choice = "a space" if separator == " " else repr(separator)
+            decisions.append(Decision("separator", choice, SEPARATOR_ARGUMENT))
+        return decisions
+
+    def attributes(self, found: Found) -> dict[str, Any]:
+        return {
+            "SEPARATOR": self._separator(found),
+            "CLASSES_ORDERED": _are_ordered(found, self.column),
+        }
 
     def features(self, found: Found) -> dict[str, Any]:
         doc = "1 for each class that the image has."
@@ -178,8 +230,14 @@ class MultiLabel(Target):
         }
 
     def reader(self, inputs: Inputs, found: Found) -> Callable[[Entry], Example]:
+        index, separator = ClassIndex(found.classes), self._separator(found)
+
         def numbers(text: str) -> list[int]:
-            return [found.number(name) for name in self._names(text)]
+            if index.find(text) == text:
+                return [index.number(text)]
+            if is_missing(text) and not index.find(text):
+                return []
+            return [index.number(name) for name in split_labels(text, separator)]
 
         def read(entry: Entry) -> Example:
             if not isinstance(self.column, str):
@@ -189,9 +247,8 @@ class MultiLabel(Target):
 
         return read
 
-    def _names(self, text: str) -> list[str]:
-        parts = class_name(text) and text.split(None if self.separator == " " else self.separator)
-        return [name for part in parts if (name := class_name(part.strip()) or part.strip())]
+    def _separator(self, found: Found) -> str:
+        return found.details.get("separator", self.separator)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -209,18 +266,33 @@ class Value(Target):
         return [self.column]
 
     def survey(self, inputs: Inputs) -> Found:
-        warn_of_thousands(inputs.cells(self.column), inputs.describe(self.column))
-        return Found("value")
+        table = inputs.table
+        try:
+            decimal = decimal_mark(inputs.cells(self.column), table.delimiter)
+        except ValueError as error:
+            line = next(row.line for row in table.rows if "." in row[self.column])
+            remedy = (
+                "If the points set off thousands, save the table without them. If they are decimal "
+                "points, add a 0 to one such number, as in 1.2000."
+            )
+            fault = Fault(table.file, f"in column {self.column!r}, {error}", remedy, line)
+            raise DataError("The values can be read in two ways.", [fault]) from None
+        return Found("value", details={"decimal": decimal} if decimal else {})
+
+    def decisions(self, found: Found) -> list[Decision]:
+        if not (decimal := found.details.get("decimal")):
+            return []
+        thousands = "." if decimal == "," else ","
+        return [Decision("numbers", f"1{decimal}250 is 1.25, and 1{thousands}250 is 1250")]
 
     def features(self, found: Found) -> dict[str, Any]:
         doc = f"The table's column {self.column!r}."
         return {"value": tfds.features.Scalar(dtype=np.float32, doc=doc)}
 
     def reader(self, inputs: Inputs, found: Found) -> Callable[[Entry], Example]:
-        return lambda entry: {"value": entry.value(self.column, _parse_value)}
+        def parse(text: str) -> float:
+            if abs(value := parse_float(text, found.details.get("decimal", ""))) > _FLOAT32_MAX:
+                raise ValueError(f"{quoted(text)} is too large a number")
+            return value
 
-
-def _parse_value(text: str) -> float:
-    if abs(value := parse_float(text)) > _FLOAT32_MAX:
-        raise ValueError(f"{quoted(text)} is too large a number")
-    return value
+        return lambda entry: {"value": entry.value(self.column, parse)}

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import json
 import os
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
@@ -10,20 +11,28 @@ from typing import Any
 import numpy as np
 
 from sartorius_cassava_datasets.errors import DataError, Fault, UsageError, warn
-from sartorius_cassava_datasets.formats.ids import IdMatcher
-from sartorius_cassava_datasets.formats.table_values import name_key, parse_float, quoted
+from sartorius_cassava_datasets.formats.ids import IdMatcher, UnknownId, column_of_ids
+from sartorius_cassava_datasets.formats.table_labels import flag_in, split_labels
+from sartorius_cassava_datasets.formats.table_values import (
+    decimal_mark,
+    name_key,
+    number_in,
+    parse_float,
+    quoted,
+)
 from sartorius_cassava_datasets.formats.tables import (
     Column,
     Row,
+    Table,
     read_table,
     table_bytes,
     table_columns,
 )
 from sartorius_cassava_datasets.kinds.base import Kind
+from sartorius_cassava_datasets.kinds.classes import Classes
 from sartorius_cassava_datasets.kinds.label import Label
 from sartorius_cassava_datasets.wording import counted, listed
 
-_ID = Column("image_id", ("id", "image", "image_name", "filename", "file_name", "file"))
 _MOST_FAULTS = 10
 
 
@@ -37,19 +46,27 @@ class GivenLabels:
 def read_labels(labels: Any, kind: Kind, ids: Iterable[str]) -> GivenLabels:
     """Reads a path or a DataFrame. Rows that name none of `ids` are counted, and not used."""
     data, file = _as_bytes(labels)
-    columns, parse, soft = _reading(kind, table_columns(data, file), file)
-    table = read_table(data, file, [_ID, *map(Column, columns)])
+    id_column = column_of_ids(kind.traits.id_column)
+    columns, by_class = _target_columns(kind, table_columns(data, file, id_column), file)
+    table = read_table(data, file, [id_column, *map(Column, columns)])
+    parse, is_label = _parser(kind, table, columns, by_class), isinstance(kind, Label)
     matcher, faults, absent = IdMatcher(ids), list(table.faults), []
     by_id: dict[str, Any] = {}
     for row in table.rows:
         try:
             image_id = matcher.match(row["image_id"])
-        except ValueError as error:
+        except UnknownId as error:
             absent.append(f"row {row.line}: {error}")
+            continue
+        except ValueError as error:
+            faults.append(Fault(file, str(error), "Correct or delete the row.", row.line))
             continue
         try:
             value = parse(row)
-            if not np.array_equal(by_id.setdefault(image_id, value), value):
+            earlier = by_id.setdefault(image_id, value)
+            if np.ndim(value) and not by_class:  # Rows of several labels add up, as in `create`.
+                by_id[image_id] = np.maximum(earlier, value)
+            elif not np.array_equal(earlier, value):
                 raise ValueError("an earlier row gives it another label")
         except ValueError as error:
             problem = f"for the image {quoted(image_id)}, {error}"
@@ -66,7 +83,7 @@ def read_labels(labels: Any, kind: Kind, ids: Iterable[str]) -> GivenLabels:
             f"Not used: {counted(len(absent), 'row')} of {file} for other images, such as "
             f"{absent[0]}."
         )
-    return GivenLabels(by_id, soft)
+    return GivenLabels(by_id, soft=by_class and is_label)
 
 
 def _as_bytes(labels: Any) -> tuple[bytes, str]:
@@ -80,17 +97,15 @@ def _as_bytes(labels: Any) -> tuple[bytes, str]:
 
 
 def _cell(value: Any) -> Any:
-    """Several labels may be a tuple, as `to_frame` gives them. An underscore matches a space."""
-    if isinstance(value, tuple | list):
-        return " ".join("_".join(str(name).split()) for name in value)
+    """Several labels may be a tuple, as `to_frame` gives them."""
+    if isinstance(value, tuple | list | set | np.ndarray):
+        return json.dumps([str(item) for item in value])
     return value
 
 
-def _reading(
-    kind: Kind, header: Sequence[str], file: str
-) -> tuple[Sequence[str], Callable[[Row], Any], bool]:
-    """The columns to read, how, and whether they make one class's label soft."""
-    classes, is_label = kind.scorer().classes, isinstance(kind, Label)
+def _target_columns(kind: Kind, header: Sequence[str], file: str) -> tuple[Sequence[str], bool]:
+    """The columns to read, and whether they are one for each class."""
+    classes = kind.scorer().classes
     keys = {name_key(name) for name in ("label", kind.feature, *kind.traits.submission_columns[1:])}
     single = [column for column in header if name_key(column) in keys]
     sets = classes.column_sets([column for column in header if column not in single])
@@ -102,32 +117,57 @@ def _reading(
             f"{file} must have one column {kind.targets[0]!r}, or one set with a column for each "
             f"class. It has {found}."
         )
-    if sets:
-        if single:
-            warn(
-                f"{file} has {single[0]!r} and a column for each class. Those columns are used; "
-                f"drop them to train on {single[0]!r}."
-            )
-        return (
-            sets[0],
-            lambda row: _shares([row[c] for c in sets[0]], sum_to_one=is_label),
-            is_label,
+    if sets and single:
+        warn(
+            f"{file} has {single[0]!r} and a column for each class. Those columns are used; "
+            f"drop them to train on {single[0]!r}."
         )
+    return (sets[0], True) if sets else (single, False)
 
-    def parse(row: Row) -> Any:
-        text = row[single[0]]
-        if is_label or not len(classes):
-            return classes.parse(text) if is_label else parse_float(text)
-        return np.isin(range(len(classes)), list(map(classes.parse, text.split()))).astype(
-            np.float32
-        )
 
-    return single, parse, False
+def _parser(
+    kind: Kind, table: Table, columns: Sequence[str], by_class: bool
+) -> Callable[[Row], Any]:
+    classes, is_label, column = kind.scorer().classes, isinstance(kind, Label), columns[0]
+    if by_class:
+        return lambda row: _shares([row[name] for name in columns], sum_to_one=is_label)
+    if is_label:
+        return lambda row: classes.parse(row[column])
+    if len(classes):
+        return lambda row: _several(row[column], classes, kind.traits.separator)
+    try:
+        decimal = decimal_mark((row[column] for row in table.rows), table.delimiter)
+    except ValueError as error:
+        raise DataError(
+            f"In the column {column!r} of {table.file}, {error}. Write thousands without a point, "
+            "or add a 0 to one decimal number, as in 1.2000."
+        ) from None
+    return lambda row: parse_float(row[column], decimal)
+
+
+def _several(text: str, classes: Classes, separator: str) -> np.ndarray:
+    """A cell lists its classes, or holds a number from 0 to 1 for each, as in [0, 1, 0]."""
+    items = split_labels(text, separator)
+    numbers = [number for number in map(number_in, items) if number is not None]
+    is_vector = (
+        len(numbers) == len(items) == len(classes) and 0 <= min(numbers) <= max(numbers) <= 1
+    )
+    # Of two classes, "0 1" names both.
+    names_all = len(classes) <= 2 and (set(numbers) == set(classes.values) or "[" not in text)
+    if is_vector and not names_all:
+        return np.array(numbers, np.float32)
+    return np.isin(range(len(classes)), classes.parse_several(text, separator)).astype(np.float32)
 
 
 def _shares(texts: Sequence[str], *, sum_to_one: bool) -> np.ndarray:
     """An ensemble's probabilities seldom sum to 1, so a label's are scaled until they do."""
-    values = np.array(list(map(parse_float, texts)))
+    flags = map(flag_in, texts)
+    values = np.array(
+        [
+            parse_float(text) if flag is None else flag
+            for text, flag in zip(texts, flags, strict=True)
+        ]
+    )
     if values.min() < 0 or values.max() > 1 or (sum_to_one and not values.any()):
         raise ValueError(f"{values.round(3).tolist()[:8]} are not probabilities")
     return (values / values.sum() if sum_to_one else values).astype(np.float32)

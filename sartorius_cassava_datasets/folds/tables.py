@@ -9,8 +9,9 @@ import os
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from sartorius_cassava_datasets.errors import DataError, Fault, UsageError
-from sartorius_cassava_datasets.formats.ids import IdMatcher, column_of_ids, id_stem
+from sartorius_cassava_datasets.formats.ids import IdMatcher, UnknownId, column_of_ids, id_stem
 from sartorius_cassava_datasets.formats.paths import PathLike, to_path
+from sartorius_cassava_datasets.formats.table_labels import class_name, flag_in
 from sartorius_cassava_datasets.formats.table_values import is_missing, parse_int, quoted
 from sartorius_cassava_datasets.formats.tables import Column, Row, Table, read_table_file
 from sartorius_cassava_datasets.wording import counted
@@ -21,7 +22,7 @@ _FOLD_FLAGS = [
     Column(f"fold{fold}", [f"{word}{fold}" for word in ("kfold", "cv", "split", "val")], False)
     for fold in range(100)
 ]
-_OUTSIDE_FOLDS = ("test", "unlabeled", "-1", "-1.0")
+_OUTSIDE_FOLDS = ("test", "unlabeled", "-1")
 _UNUSABLE = "The table of folds cannot be used:"
 
 
@@ -35,10 +36,12 @@ def excluded_ids(
     faults: list[Fault] = []
     matcher, found = IdMatcher(known_ids), set()
     for entry in exclude:
-        if _names_a_file(entry):
+        if _names_a_file(entry, matcher):
             table = _read(entry, "exclude", [column_of_ids(id_column)], header_optional=True)
             named += [(row["image_id"], table.file, row.line) for row in table.rows]
             faults += table.faults
+        elif _is_id(entry, matcher):  # It may hold a comma.
+            named.append((entry, "--exclude", None))
         else:
             named += [
                 (text.strip(), "--exclude", None) for text in entry.split(",") if text.strip()
@@ -47,17 +50,29 @@ def excluded_ids(
         try:
             found.add(matcher.match(text))
         except ValueError as error:
-            faults.append(Fault(file, str(error), "Correct the id or take it off the list.", line))
+            may_be_file = line is None and "/" in text and isinstance(error, UnknownId)
+            problem = f"{error}, and is no file of ids" if may_be_file else str(error)
+            faults.append(Fault(file, problem, "Correct the id or take it off the list.", line))
     if faults:
         raise DataError("The images to exclude cannot all be found:", faults)
     return sorted(found)
 
 
-def _names_a_file(entry: str) -> bool:
+def _names_a_file(entry: str, matcher: IdMatcher) -> bool:
     if id_stem(entry) != entry:
         return False
-    looks_like_one = entry.lower().endswith((".csv", ".tsv", ".txt")) or "/" in entry
-    return looks_like_one or os.path.isfile(os.path.expanduser(entry))
+    if entry.lower().endswith((".csv", ".tsv", ".txt")) or os.path.isfile(
+        os.path.expanduser(entry)
+    ):
+        return True
+    return "://" in entry and not _is_id(entry, matcher)
+
+
+def _is_id(text: str, matcher: IdMatcher) -> bool:
+    try:
+        return bool(matcher.candidates(text))
+    except ValueError:
+        return False
 
 
 def _read(path: PathLike, option: str, columns: Sequence[Column], **options: bool) -> Table:
@@ -112,7 +127,7 @@ def read_folds(
     first: dict[str, tuple[int, int]] = {}
     invalid = set()
     for row in table.rows:
-        if row[column].lower() in _OUTSIDE_FOLDS:
+        if class_name(row[column]).lower() in _OUTSIDE_FOLDS:
             continue
         try:
             image_id = matcher.match(row["image_id"])
@@ -161,11 +176,11 @@ def _flagged(row: Row, flags: Sequence[str]) -> str:
     """The one fold whose column holds 1 or True."""
     marked = []
     for name in flags:
-        text = row[name].lower()
-        value = 0 if text in ("", "false") else 1 if text == "true" else parse_int(text)
-        if value not in (0, 1):
-            raise ValueError(f"the column {name!r} holds {quoted(text)}, not 0 or 1")
-        marked += [name] * value
+        flag = 0 if is_missing(row[name]) else flag_in(row[name])
+        if flag is None:
+            raise ValueError(f"the column {name!r} holds {quoted(row[name])}, not 0 or 1")
+        if flag:
+            marked.append(name)
     if len(marked) != 1:
         count = counted(len(marked), "fold")
         raise ValueError(f"1 marks {count}, but must mark only the one that validates on it")

@@ -11,12 +11,13 @@ from collections.abc import Iterator, Sequence
 
 from sartorius_cassava_datasets.errors import DataError
 from sartorius_cassava_datasets.formats.table_text import split_rows
-from sartorius_cassava_datasets.formats.table_values import name_key
+from sartorius_cassava_datasets.formats.table_values import name_key, number_in
 
 DELIMITERS = ",;\t|"
 SEARCHED_LINES = 100
 """The header must be among this many of the first lines that are not blank."""
 
+_DIGIT = re.compile("[0-9]")
 _DELIMITER_HINT = re.compile(r'"?sep=([^"])"?[,;\s]*', re.IGNORECASE)
 
 
@@ -84,7 +85,22 @@ def guess_header(lines: Sequence[str]) -> Header | None:
     if not headers or 2 * sum(headers[0].delimiter in line for line in lines) < len(rows):
         return rows[0][0] if rows else None  # One column.
     width = statistics.median_low(header.named_width for header in headers)
-    return next(header for header in headers if header.named_width >= width)
+    first, *below = (header for header in headers if header.named_width >= width)
+    return below[0] if _is_group_headings(first, below) else first
+
+
+def _is_group_headings(first: Header, below: Sequence[Header]) -> bool:
+    """Whether a row's merged cells span the next one's, which has words above numbers or ids."""
+    if len(below) < 2:
+        return False
+    names, rows = below[0].cells, [header.cells for header in below[1:]]
+    if len(set(first.cells[1:]) - {"", first.cells[0]}) >= len(set(names[1:]) - {""}):
+        return False
+    columns = [[row[place] for row in rows if row[place:]] for place in range(len(names))]
+    pairs = [(name, cells) for name, cells in zip(names, columns, strict=True) if name and cells]
+    if any(name in cells or number_in(name) is not None for name, cells in pairs):
+        return False
+    return any(not _DIGIT.search(name) and all(map(_DIGIT.search, cells)) for name, cells in pairs)
 
 
 def _readings(lines: Sequence[str], columns: Sequence[Column]) -> Iterator[list[Header]]:

@@ -48,9 +48,16 @@ def parse_int(text: str) -> int:
     return _whole(text)
 
 
-def parse_float(text: str) -> float:
-    """Reads a finite number with a decimal point or comma. Refuses 6,263, which may mean 6263."""
-    _refuse_two_readings(_plain(text), ",")
+def parse_float(text: str, decimal: str = "") -> float:
+    """Reads a finite number with a decimal point or comma.
+
+    6,263 may mean 6263, so it needs its column's `decimal_mark`; 6.263 is 6263 if that is a comma.
+    """
+    plain = _plain(text)
+    if not decimal:
+        _refuse_two_readings(plain, ",")
+    elif _TWO_READINGS.fullmatch(plain) and decimal not in plain:
+        return float(plain[:-4] + plain[-3:])
     number = float(_decimal(text))
     if not math.isfinite(number):
         raise ValueError(f"{quoted(text)} is too large a number")
@@ -64,13 +71,42 @@ def number_in(text: str) -> float | None:
         return None
 
 
-def doubt_about_points(texts: Iterable[str]) -> str | None:
-    """A clause if a column's points may all set off thousands. One 0.25 or 12.5 shows that none
-    do."""
-    pointed = sorted(text for text in map(_plain, texts) if "." in text)
-    if not all((found := _GROUPED.fullmatch(text)) and found["mark"] == "." for text in pointed):
-        return None
-    return next(filter(None, (_two_readings(text, ".") for text in pointed)), None)
+def decimal_mark(texts: Iterable[str], delimiter: str = ",") -> str:
+    """The `decimal` with which `parse_float` reads a column, or "" if it needs none or has none.
+
+    One 12,5 shows what 3,142 and 1.200 mean, and so does one 12.5.
+
+    Raises:
+        ValueError: Nothing shows it, and the points may well set off thousands.
+    """
+    cells = sorted(set(map(_plain, texts)))
+    doubtful = [text for text in cells if _TWO_READINGS.fullmatch(text)]
+    if not doubtful:
+        return ""
+    marks = {_shown_mark(text) for text in cells if not _TWO_READINGS.fullmatch(text)} - {""}
+    pointed = [text for text in doubtful if "." in text]
+    if marks == {","}:
+        return ","
+    if marks == {"."} and len(pointed) < len(doubtful):
+        return "."
+    if pointed and not marks:
+        whole = [text for text in cells if text.lstrip("+-").isdigit()]
+        # What writes 2 for 2.000 writes 1.2 for 1.200. Semicolons go with decimal commas.
+        is_padded = any(text.endswith("0") for text in pointed)
+        has_hundreds = any(len(text.lstrip("+-")) == 3 for text in whole)
+        if delimiter == ";" or (whole and is_padded) or has_hundreds:
+            _refuse_two_readings(pointed[0], ".")
+    return ""
+
+
+def _shown_mark(text: str) -> str:
+    """The decimal mark of a number that has one reading. 1.200.000 shows that it is a comma."""
+    if not (_NUMBER.fullmatch(text) or _GROUPED.fullmatch(text)):
+        return ""
+    marks = re.findall("[.,]", text)
+    if len(marks) > 1 and marks[-1] == marks[0]:
+        return "," if marks[0] == "." else "."
+    return marks[-1] if marks else ""
 
 
 def _plain(text: str) -> str:

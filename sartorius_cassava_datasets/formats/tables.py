@@ -64,6 +64,7 @@ class Table:
     rows: list[Row]
     faults: list[Fault]
     """Rows with too few or too many cells. They are not among `rows`."""
+    delimiter: str = ","
 
 
 def table_bytes(path: PathLike) -> bytes:
@@ -206,7 +207,7 @@ def _read_rows(lines: Sequence[str], file: str, header: Header, columns: Sequenc
         for found in doubled:
             _check_doubled_column(cells, found, line, file, header)
         rows.append(Row(line, cells, places))
-    return Table(file, frozenset(header.places), rows, faults)
+    return Table(file, frozenset(header.places), rows, faults, header.delimiter)
 
 
 def _is_filler(

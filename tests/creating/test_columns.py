@@ -40,9 +40,17 @@ def test_given_classes_keep_their_order_and_admit_no_other(create, data_dir):
     assert column(data_dir, "label") == [2, 0] * 3
 
 
-def test_classes_that_differ_in_case_get_a_warning(create):
-    with pytest.warns(scd.DataWarning, match="'Ill' and 'ill'"):
-        create(scd.Label("c"), table=frame(c=["ill", "Ill"] * 3))
+def test_other_tables_are_read_as_the_datasets_own(create, data_dir):
+    table = frame(c=["a b|c", "c"] * 3).rename(columns={"id": "id_code"})
+    create(scd.MultiLabel("c"), table=table)
+    cells = ["C|a b", "[0, 1]", "a b", "c", "NA"]
+    labels = pd.DataFrame({"id_code": [f"train/leaf{n}.png" for n in (1, 0, 3, 3, 2)], "c": cells})
+    source = scd.data_source("things", split="all", data_dir=data_dir, labels=labels)
+    found = {example["image_id"].decode(): example["labels"].tolist() for example in source}
+    assert [found[f"leaf{n}"] for n in range(4)] == [[0, 1], [1, 1], [0, 0], [1, 1]]
+    with pytest.raises(scd.DataError, match=r"row 6: .*scientific notation"):
+        labels.loc[4, "id_code"] = "1.2E+11"
+        scd.data_source("things", split="all", data_dir=data_dir, labels=labels)
 
 
 def test_one_hot_rows_need_exactly_one(create):
@@ -137,10 +145,8 @@ def test_one_odd_cell_among_numbers_is_told(create, data_dir):
     assert column(data_dir, "age")[0] == b"1,200"
 
 
-def test_points_that_may_set_off_thousands_are_told(create):
-    doubtful, settled = ["950", "1.200", "7,5", *"123"], ["950", "1.200", "7.5", *"123"]
-    table = frame(price=doubtful, size=doubtful, age=settled)
-    with pytest.warns(scd.DataWarning) as told:
-        create(scd.Value("price"), table=table, keep=["size", "age"])
-    doubts = [str(w.message) for w in told if "may mean 1.2 or 1200" in str(w.message)]
-    assert len(doubts) == 2 and "'price'" in doubts[0] and "'size'" in doubts[1]
+def test_kept_numbers_are_not_guessed(create, data_dir):
+    table = frame(v=range(6), size=["1.200", "950", *"1234"], age=["1.200", "7,5", *"1234"])
+    with pytest.warns(scd.DataWarning, match="'size'.* as text.*may mean 1.2 or 1200"):
+        create(scd.Value("v"), table=table, keep=["size", "age"])
+    assert (column(data_dir, "size")[0], column(data_dir, "age")[0]) == (b"1.200", 1200)

@@ -36,3 +36,19 @@ def test_a_row_must_mark_one_fold(row, cause, tmp_path):
     (tmp_path / "folds.csv").write_text(f"id,fold0,fold1,fold2\n1,0,0,1\n2,1,0,0\n3,{row}\n")
     with pytest.raises(DataError, match=f"row 4: .*'3.jpg'.*{cause}"):
         read_folds(tmp_path / "folds.csv", IDS, [])
+
+
+@pytest.mark.parametrize(
+    ("id_column", "header"), [("id_code", "ID code,image_id"), ("index", "image_id,index")]
+)
+def test_the_datasets_own_id_column_is_read(id_column, header, tmp_path):
+    (file := tmp_path / "t.csv").write_text(f"{header},fold\n1,2,0\n2,3,1.000000\n")
+    assert excluded_ids([str(file)], IDS, id_column=id_column) == IDS[:2]
+    assert read_folds(file, IDS[:2], [], id_column=id_column).folds_of(IDS[:2]) == [0, 1]
+
+
+def test_ids_to_exclude_may_hold_folders_and_commas():
+    ids = ["a,b", "cat/0", "cat/1", "dog/0", "dog/1"]
+    assert excluded_ids(["a,b", "cat/0", "cat/1.png,dog/0"], ids) == ids[:4]
+    with pytest.raises(DataError, match="'emu/0' matches no image, and is no file"):
+        excluded_ids(["emu/0"], ids)

@@ -1,6 +1,6 @@
 import pytest
 
-from sartorius_cassava_datasets.formats.ids import IdMatcher, check_id, id_stem
+from sartorius_cassava_datasets.formats.ids import IdMatcher, UnknownId, check_id, id_stem
 
 KNOWN = ["123.jpg", "0030", "12e345678901", "120000345678", "0000012e0003", "cafe\u0301", "a.b.png"]
 
@@ -68,3 +68,25 @@ def test_an_id_that_fits_two_images_is_ambiguous(known, text):
 def test_ids_that_look_like_numbers_match_their_own_files(text):
     stems = ["007", "7", "1e5", "100000", "1.2.826.0.1", "1.2.826.0", "1.0", "1"]
     assert IdMatcher(f"{stem}.jfif" for stem in stems).match(text) == f"{text}.jfif"
+
+
+@pytest.mark.parametrize(
+    ("text", "known"),
+    [
+        ("cat/0.png", "cat/0"),
+        ("../input/train/Cat/0.PNG", "cat/0"),
+        (".\\dog\\0", "dog/0"),
+        ("cat/im3.png", "im3"),
+        ("abc", "train/abc.jpg"),
+    ],
+)
+def test_an_id_may_come_with_more_or_fewer_folders(text, known):
+    assert IdMatcher(["cat/0", "dog/0", "im3", "train/abc.jpg"]).match(text) == known
+
+
+def test_folders_that_tell_ids_apart_are_needed():
+    matcher = IdMatcher(["cat/0", "dog/0"])
+    with pytest.raises(UnknownId):
+        matcher.match("emu/0.png")
+    with pytest.raises(ValueError, match="ambiguous"):
+        matcher.match("0.png")
