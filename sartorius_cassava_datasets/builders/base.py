@@ -55,6 +55,7 @@ class ImageBuilder(PreparingBuilder, skip_registration=True):  # type: ignore[ca
     OBJECT_NAME: ClassVar[str] = "instance"
     RUN_ORDER: ClassVar[str] = "columns"
     SUBMISSION_COLUMNS: ClassVar[Sequence[str]] = ()
+    DISJOINT_SUBMISSIONS: ClassVar[bool] = False
     AUGMENTATION: ClassVar[Mapping[str, Any]] = {}
 
     problems: Problems
@@ -95,6 +96,7 @@ class ImageBuilder(PreparingBuilder, skip_registration=True):  # type: ignore[ca
             object_name=cls.OBJECT_NAME,
             run_order=cls.RUN_ORDER,
             submission_columns=tuple(cls.SUBMISSION_COLUMNS),
+            disjoint_submissions=cls.DISJOINT_SUBMISSIONS,
             augmentation=dict(cls.AUGMENTATION),
         )
 

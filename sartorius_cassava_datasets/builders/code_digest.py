@@ -24,7 +24,8 @@ _OURS = ("sartorius_cassava_datasets", "tensorflow_datasets")
 _HARMLESS = (
     "_info", "name", "VERSION", "RELEASE_NOTES", "SUPPORTED_VERSIONS", "RESOLUTIONS", "TITLE",
     "CREDIT", "CLASS_TITLES", "MANUAL_DOWNLOAD_INSTRUCTIONS", "AUGMENTATION", "OBJECT_NAME",
-    "SUBMISSION_COLUMNS", "CLASSES_NUMBERED", "BUILDER_CONFIGS", "builder_configs",
+    "SUBMISSION_COLUMNS", "CLASSES_NUMBERED", "CLASSES_ORDERED", "ID_COLUMN", "SEPARATOR",
+    "EMPTY_MASK", "DISJOINT_SUBMISSIONS", "BUILDER_CONFIGS", "builder_configs",
 )  # fmt: skip
 _WRAPPERS: Any = (types.FunctionType, staticmethod, classmethod, type(functools.cache(len)))
 _FIRST_SEEN: weakref.WeakKeyDictionary[type, dict[int, tuple[Any, str]]] = (

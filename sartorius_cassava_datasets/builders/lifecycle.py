@@ -57,6 +57,8 @@ class PreparingBuilder(ServesShards, tfds.core.GeneratorBasedBuilder, skip_regis
         skip_bad: bool | None = None,
         num_shards: int | None = None,
         like: str | None = None,
+        allow_leaks: bool | None = None,
+        allow_edits: bool = False,
         workers: int | None = None,
         overwrite: bool = False,
         data_dir: PathLike | None = None,
@@ -70,13 +72,21 @@ class PreparingBuilder(ServesShards, tfds.core.GeneratorBasedBuilder, skip_regis
         self._wanted = layout.DatasetName(self.name, name, pinned or None)
         self._stored_config = Config.parse(name)
         self._given_source = source
-        self._settings = Settings(num_folds, seed, folds, exclude, skip_bad, num_shards, like)
+        self._settings = Settings(
+            num_folds, seed, folds, exclude, skip_bad, num_shards, like, allow_leaks
+        )
+        self._allow_edits = allow_edits
         self._workers = None if workers is None else whole_number("workers", workers, 1)
         self._overwrite = overwrite
         self._data_root = layout.data_root(data_dir, self.name, self._stored_config.stored, pinned)
         self._found_current = False
         super().__init__(data_dir=self._data_root, config=name)
-        arguments = {"source": source, "workers": workers, "version": pinned or None}
+        arguments = {
+            "source": source,
+            "workers": workers,
+            "allow_edits": allow_edits,
+            "version": pinned or None,
+        }
         tfds_internals.remember_arguments(self, arguments | vars(self._settings))
         self._open(self._data_root, self._pinned_older() or str(self.VERSION))
         check_format(self.name, file_format, prepared=bool(self.info.splits))
@@ -150,7 +160,7 @@ class PreparingBuilder(ServesShards, tfds.core.GeneratorBasedBuilder, skip_regis
         manifest = Prepared.open(self.data_path).manifest
         check_shards_present(self.data_path, manifest)
         differences = setting_differences(preparation.settings, self.data_path, manifest)
-        refuse_stale(manifest, self._data_root, differences)
+        refuse_stale(self.definition, manifest, self._data_root, differences)
         return True
 
     def preparation(self, config: Any = None, download_dir: PathLike | None = None) -> Preparation:
@@ -169,6 +179,7 @@ class PreparingBuilder(ServesShards, tfds.core.GeneratorBasedBuilder, skip_regis
             source=source,
             settings=settings,
             overwrite=self._overwrite or config.download_mode not in keeps,
+            allow_edits=self._allow_edits,
             trial=config.max_examples_per_split,
             runner=(
                 BeamRunner(config.beam_runner, config.beam_options)

@@ -38,6 +38,7 @@ def build(
     overwrite: bool = False,
     workers: int | None = None,
     beam_options: Sequence[str] | None = None,
+    allow_edits: bool = False,
     **settings: Any,
 ) -> list[BuildResult]:
     """Builds configs, decoding each image once for all of a dataset's resolutions.
@@ -46,10 +47,12 @@ def build(
         *names: Such as "cassava_leaf_disease/224px". A fold view builds its resolution.
         source: The download, or a folder that holds the downloads.
         data_dir: Where prepared datasets live; TFDS's default if None.
-        overwrite: Rebuild what is prepared.
+        overwrite: Rebuild what is prepared; if the result differs, the other resolutions too.
         workers: Threads; one for each core if None.
         beam_options: Beam's flags, to build on Beam.
-        **settings: `num_folds`, `seed`, `folds`, `exclude`, `skip_bad`, `num_shards` and `like`.
+        allow_edits: Accept prepared data though the builder's code has changed since.
+        **settings: `num_folds`, `seed`, `folds`, `exclude`, `skip_bad`, `num_shards`, `like` and
+            `allow_leaks`. Those that are not given follow what is prepared.
     """
     if not names:
         raise UsageError("Name what to build. `scd list` shows the datasets.")
@@ -62,7 +65,7 @@ def build(
     beam = None if beam_options is None else list(beam_options)
     folders, groups = [], collections.defaultdict(list)
     for name in wanted:
-        builder = make_builder(name, data_dir, **options)
+        builder = make_builder(name, data_dir, allow_edits=allow_edits, **options)
         folders.append(builder.data_path)
         if str(builder.version) == str(builder.VERSION):
             groups[builder.name, builder.data_dir_root].append(builder)
@@ -79,7 +82,7 @@ def build(
         built = [p.folder(c) for p, missing in work for c in p.build(missing, transaction)]
     return [
         BuildResult(str(folder), folder in built, manifest)
-        for folder in dict.fromkeys(folders)
+        for folder in dict.fromkeys([*folders, *built])
         if (manifest := read_manifest(folder))
     ]
 
@@ -103,7 +106,7 @@ def make_builder(name: DatasetName, data_dir: PathLike | None, **options: Any) -
             f"{name.name} can be read, but not built, without its class. Import the module that "
             "defines it, or give that to `scd build` as --imports."
         )
-    raise name.unknown()
+    raise name.unknown(data_dir)
 
 
 def open_dataset(name: str, data_dir: PathLike | None = None) -> Prepared:

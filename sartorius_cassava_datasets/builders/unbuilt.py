@@ -97,7 +97,12 @@ def open_test_images(
     name: str, source: PathLike, data_dir: PathLike | None = None
 ) -> UnbuiltImages:
     """Runs only the builder's test generator. Nothing is written, and nothing need be prepared."""
-    builder = make_builder(dataclasses.replace(DatasetName.parse(name), version=None), data_dir)
+    parsed = DatasetName.parse(name)
+    # Each version of a created dataset has a class of its own. Any other class serves them all.
+    found = builder_class(parsed.name, data_dir, parsed.version)
+    if found is None or not parsed.matches_version(str(found.VERSION)):
+        parsed = dataclasses.replace(parsed, version=None)
+    builder = make_builder(parsed, data_dir)
     listing = builder.list_test_images(source)
     if not listing.examples and not listing.problems.faults:
         raise DataError(f"{listing.problems.place} has no test images for {builder.name}.")
@@ -113,7 +118,7 @@ def check_test_is_current(prepared: Prepared) -> None:
     """Raises DataError if a download in the usual places has other test images than are
     prepared."""
     data_dir = prepared.path.parents[2]
-    found = builder_class(prepared.name, data_dir) if prepared.schema else None
+    found = builder_class(prepared.name, data_dir, prepared.version) if prepared.schema else None
     if found is None:
         return
     builder = found(data_dir=data_dir)

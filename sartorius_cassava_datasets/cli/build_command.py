@@ -35,6 +35,10 @@ def command(
     folds: options.Folds = None,
     exclude: options.Exclude = None,
     like: options.Like = None,
+    allow_leaks: options.AllowLeaks = False,
+    allow_edits: Annotated[
+        bool, typer.Option("--allow-edits", help="Your edits to the builder change no example.")
+    ] = False,
     beam_options: options.BeamOptions = None,
     imports: Annotated[
         list[str] | None,
@@ -59,6 +63,8 @@ def command(
         skip_bad=skip_bad or None,
         num_shards=num_shards,
         like=like,
+        allow_leaks=allow_leaks or None,
+        allow_edits=allow_edits,
     )
     options.print_results(results, as_json)
 

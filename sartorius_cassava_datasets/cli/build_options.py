@@ -32,6 +32,10 @@ Exclude = Annotated[
 Like = Annotated[
     str | None, typer.Option(metavar="NAME", help="A prepared dataset whose folds are kept.")
 ]
+AllowLeaks = Annotated[
+    bool,
+    typer.Option("--allow-leaks", help="Keep given folds that part duplicates or groups."),
+]
 BeamOptions = Annotated[
     str | None,
     typer.Option(metavar="FLAGS", help="Build on Apache Beam: '--runner=NAME --flag=VALUE'."),

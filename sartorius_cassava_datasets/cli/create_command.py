@@ -54,12 +54,20 @@ def command(
         Texts, _option("COLUMN", "Several classes in a cell; or 0/1 columns, as A,B,C.")
     ] = None,
     separator: Annotated[Text, _option("TEXT", "Between a cell's classes. Default: space.")] = None,
-    classes: Annotated[Text, _option("CSV", "All the classes in order, and their titles.")] = None,
+    classes: Annotated[
+        Text, _option("FILE", "All the classes in order: a list, or with titles.")
+    ] = None,
     value: Annotated[Text, _option("COLUMN", "A number.")] = None,
     mask_files: Annotated[Text, _option("PATTERN", "A folder, or such as masks/{id}.png.")] = None,
+    ignore: Annotated[Text, _option("VALUE|none", "The masks' void value or colour.")] = None,
+    background: Annotated[Text, _option("VALUE", "The masks' background value or colour.")] = None,
     runs: Annotated[Text, _option("COLUMN", "Run-length masks.")] = None,
     order: Annotated[Text, _option("rows|columns", "How runs count pixels.", "--run-order")] = None,
     run_classes: Annotated[Text, _option("COLUMN", "The class of each row's runs.")] = None,
+    no_check_order: Annotated[
+        bool, typer.Option("--no-check-order", help="Keep an order that the images contradict.")
+    ] = False,
+    unlisted: Annotated[Text, _option("empty|skip", "Images without a row of runs.")] = None,
     show_run_orders: Annotated[
         Text, _option("FILE.png", "Draw --runs in both orders, and build nothing.")
     ] = None,
@@ -67,7 +75,20 @@ def command(
         bool, typer.Option("--instances", help="Mask files or rows of runs are separate objects.")
     ] = False,
     coco: Annotated[Texts, _option("JSON", "A COCO file. May repeat.")] = None,
-    group: Annotated[Text, _option("COLUMN", "Equal values stay in one fold.")] = None,
+    crowds: Annotated[
+        bool | None, typer.Option(help="Whether iscrowd marks crowds, or ordinary objects.")
+    ] = None,
+    repeats: Annotated[
+        Text, _option("merge|largest", "For an image that COCO lists twice.")
+    ] = None,
+    group: Annotated[
+        Text,
+        _option("COLUMN", "Equal values stay in one fold. Default: a patient's or video's id."),
+    ] = None,
+    no_group: Annotated[bool, typer.Option("--no-group", help="Group by no column.")] = False,
+    near_duplicates: Annotated[
+        bool, typer.Option(help="Keep near-duplicates in one fold, or only identical images.")
+    ] = True,
     stratify: Annotated[Text, _option("COLUMN", "Default: the target.")] = None,
     keep: Annotated[Texts, _option("COLUMNS", "Columns to store as features, as A,B,C.")] = None,
     pixel_size: Annotated[Text, _option("COLUMN|NUMBER", "Micrometres a pixel.")] = None,
@@ -92,13 +113,17 @@ def command(
     seed: options.Seed = None,
     folds: options.Folds = None,
     exclude: options.Exclude = None,
+    allow_leaks: options.AllowLeaks = False,
     beam_options: options.BeamOptions = None,
     as_json: Json = False,
 ) -> None:
     """Make a dataset of any images. Without a target, say what the table seems to hold."""
+    if group and no_group:
+        raise UsageError("Give --group or --no-group, not both.")
     source: Any = {
         "images": images, "table": table, "id": id, "path": path, "test": test,
-        "unlabeled": unlabeled, "group": group,
+        "unlabeled": unlabeled, "group": False if no_group else group,
+        "near_duplicates": near_duplicates,
     }  # fmt: skip
     settings: Any = {
         "resolutions": [
@@ -116,6 +141,7 @@ def command(
         "skip_bad": skip_bad or None,
         "num_shards": num_shards,
         "like": like,
+        "allow_leaks": allow_leaks or None,
         "source": download,
     }
     if images is None:
@@ -140,6 +166,12 @@ def command(
         ("--run-order", order, "--runs", runs),
         ("--run-classes", run_classes, "--runs", runs),
         ("--show-run-orders", show_run_orders, "--runs", runs),
+        ("--no-check-order", no_check_order, "--runs", runs),
+        ("--unlisted", unlisted, "--runs", runs),
+        ("--ignore", ignore, "--mask-files", mask_files),
+        ("--background", background, "--mask-files", mask_files),
+        ("--crowds or --no-crowds", crowds is not None, "--coco", coco),
+        ("--repeats", repeats, "--coco", coco),
         ("--runs", runs, "--table", table),
         ("--instances", instances, "--runs or --mask-files", runs or mask_files),
         ("--separator", separator, "--multi-label", multi_label),
@@ -153,11 +185,11 @@ def command(
         raise _no_run_order(inputs.with_column(runs), runs)
 
     # The first is the dataset's target, so a mask comes before the image's class.
-    targets: list[Target] = [Coco(coco)] if coco else []
+    targets: list[Target] = [Coco(coco, crowds, repeats)] if coco else []
     if mask_files:
-        targets.append(MaskFiles(mask_files, instances))
+        targets.append(MaskFiles(mask_files, instances, ignore=ignore, background=background))
     if runs and order:
-        targets.append(Runs(runs, order, run_classes, instances))
+        targets.append(Runs(runs, order, run_classes, instances, unlisted, not no_check_order))
     if multi_label:
         columns = _columns(multi_label, inputs)
         column = columns if columns[1:] else columns[0]
@@ -167,7 +199,7 @@ def command(
         targets.append(Label(column_names, None if multi_label else classes))
     targets += [Label(None, classes)] if label_folders else []
     if not targets:
-        return _print_advice(inputs, _typed_arguments(context))
+        return _print_advice(inputs, context)
     results = create(
         name,
         **source,
@@ -198,17 +230,22 @@ def _number_or_column(text: str | None) -> str | float | None:
         return text
 
 
-def _typed_arguments(context: typer.Context) -> list[str]:
+def _typed_arguments(context: typer.Context, replaced: Sequence[str]) -> list[str]:
+    """What the user typed, but for the flags in `replaced`."""
     words = [context.params["name"]]
     for option in context.command.params:
-        given = context.params[option.name or ""]
-        if option.name != "name" and given not in (None, option.default, ()):
+        given, flag = context.params[option.name or ""], option.opts[0]
+        if option.name == "name" or given in (None, option.default, ()) or flag in replaced:
+            continue
+        if isinstance(given, bool):
+            words.append(flag if given else option.secondary_opts[0])
+        else:
             for each in given if isinstance(given, list | tuple) else [given]:
-                words += [option.opts[0]] if each is True else [option.opts[0], str(each)]
+                words += [flag, str(each)]
     return words
 
 
-def _print_advice(inputs: Inputs, typed: Sequence[str]) -> None:
+def _print_advice(inputs: Inputs, context: typer.Context) -> None:
     advice = advise(inputs)
     print(f"{inputs.images.path} holds {len(inputs.image_names):,} images.")
     if advice.columns:
@@ -221,7 +258,7 @@ def _print_advice(inputs: Inputs, typed: Sequence[str]) -> None:
     next_step = "Try:" if advice.commands else f"Give one with {_TARGETS}."
     print(f"\nNothing is built without a target. {next_step}")
     for flags in advice.commands:
-        print(f"  scd create {shlex.join([*typed, *flags])}")
+        print(f"  scd create {shlex.join([*_typed_arguments(context, flags), *flags])}")
 
 
 def _no_run_order(inputs: Inputs, column: str) -> UsageError:

@@ -6,16 +6,23 @@ import dataclasses
 import re
 from collections.abc import Sequence
 
-from sartorius_cassava_datasets.creating.columns import class_name, column_type, sorted_classes
-from sartorius_cassava_datasets.creating.inputs import Inputs, folder_classes
+from sartorius_cassava_datasets.creating.columns import column_type, sorted_classes
+from sartorius_cassava_datasets.creating.groups import likely_group_columns
+from sartorius_cassava_datasets.creating.inputs import Inputs
+from sartorius_cassava_datasets.creating.labels import Label
+from sartorius_cassava_datasets.creating.other_splits import unused_names
 from sartorius_cassava_datasets.creating.run_order import likelier_order
 from sartorius_cassava_datasets.errors import DataError
+from sartorius_cassava_datasets.formats.table_labels import class_name
 from sartorius_cassava_datasets.formats.table_values import parse_float
 from sartorius_cassava_datasets.wording import counted, listed, shortened, span
+from sartorius_cassava_datasets.writing.settings import DEFAULT_FOLDS
 
 IDS, RUNS, LISTS, FLAGS, CLASSES, NUMBERS, GROUPS, TEXT = range(8)
 _RUNS = re.compile(r"-1|[0-9]+ +[0-9]+( +[0-9]+ +[0-9]+)*")
-_GROUP_NAME = re.compile(r"patient|subject_?id|case|study|video|slide|site_?id|group", re.I)
+_MASK_FOLDER = re.compile(
+    r"(.*[_ -])?(masks?|labels?|annotations?|segmentations?|gt|ground_?truths?)", re.I
+)
 _TARGET_NAME = re.compile(r"target|label|class|categor|diagnosis", re.I)
 _LIST_NAME = re.compile(r"(label|tag|id|classe|attribute)s$", re.I)
 _MOST_NUMBERED_CLASSES = 20
@@ -32,45 +39,76 @@ class Guess:
 class Advice:
     columns: Sequence[Guess]
     commands: Sequence[Sequence[str]]
-    """The flags to add: none if nothing looks like a target, and two sets if in doubt."""
+    """The flags to add or replace: none if nothing looks like a target, two sets if in doubt."""
     remarks: Sequence[str] = ()
 
 
 def advise(inputs: Inputs) -> Advice:
     if not inputs.arguments.has_table:
-        folders = set(folder_classes(inputs.entries).values())
-        if len(folders) < 2:
-            return Advice([], [])
-        remark = f"The images are in {counted(len(folders), 'folder')}: {_some(folders)}."
-        return Advice([], [["--label-folders"]], [remark])
+        return _advise_on_folders(inputs)
     rows = inputs.read_columns(inputs.header).rows
     cells = {column: [row[column] for row in rows] for column in inputs.header}
     try:
-        id_column, remarks = inputs.id_column, []
-    except DataError as error:
-        id_column, remarks = inputs.header[0], [str(error)]
+        id_column = inputs.id_column
+    except DataError as error:  # No command would run.
+        return Advice([_guess(column, texts) for column, texts in cells.items()], [], [str(error)])
     ids = [row[id_column] for row in inputs.read_columns([id_column]).rows]
-    guesses = [
-        Guess(column, IDS, f"the ids of {counted(len(set(ids)), 'image')}")
-        if column == id_column
-        else _guess(column, texts)
-        for column, texts in cells.items()
-    ]
+    groups, remarks, guesses = likely_group_columns(inputs), [], []
+    for column, texts in cells.items():
+        if column == id_column:
+            guesses.append(Guess(column, IDS, f"the ids of {counted(len(set(ids)), 'image')}"))
+        elif column in groups:
+            guesses.append(Guess(column, GROUPS, f"{counted(len(set(texts)), 'group')} of images"))
+        else:
+            guesses.append(_guess(column, texts))
+    if faults := [fault for entry in inputs.entries for fault in entry.faults]:
+        remark = f"First correct {counted(len(faults), 'fault')} of the table, such as {faults[0]}"
+        return Advice(guesses, [], [remark])
     flags = [] if inputs.arguments.id else ["--id", id_column]
-    if (groups := _of_kind(guesses, GROUPS)) and not inputs.arguments.group:
+    if groups and inputs.arguments.group is None:
         flags += ["--group", groups[0]]
+        if (count := len(set(cells[groups[0]]))) < DEFAULT_FOLDS:
+            flags += ["--num-folds", str(count)]
     if not (runs := _of_kind(guesses, RUNS)):
         target = _label_flags(guesses, cells, inputs.sample.get("columns", ()))
         return Advice(guesses, [[*flags, *target]] if target else [], remarks)
-    likelier = None if remarks else likelier_order(inputs.with_column(runs[0]), runs[0])
+    likelier = likelier_order(inputs.with_column(runs[0]), runs[0])
     remarks.append(
         f"The run order seems to be {likelier[0]}: {likelier[1]}."
         if likelier
         else "The data does not tell the run order. Add --show-run-orders FILE.png to see both."
     )
+    if unused := unused_names(inputs):
+        lists_empty_masks = any(not _RUNS.fullmatch(t) or t == "-1" for t in cells[runs[0]])
+        choice = (
+            "skip" if lists_empty_masks or "--group" in flags or inputs.arguments.group else "empty"
+        )
+        remarks.append(
+            f"There is no row for {counted(len(unused), 'image')}. --unlisted empty gives them "
+            "empty masks; --unlisted skip leaves them out."
+        )
+        flags += ["--unlisted", choice]
     flags += ["--runs", runs[0], *_run_flags(guesses, cells, ids), "--run-order"]
     orders = likelier[:1] if likelier else ("columns", "rows")
     return Advice(guesses, [[*flags, order] for order in orders], remarks)
+
+
+def _advise_on_folders(inputs: Inputs) -> Advice:
+    tops = {name.partition("/")[0] for name in inputs.image_names if "/" in name}
+    if masks := sorted(filter(_MASK_FOLDER.fullmatch, tops)):
+        remark = f"The files are in {_some(tops)}, and {masks[0]} seems to hold masks."
+        if len(tops) != 2 or len(masks) != 1 or inputs.images.pattern:
+            return Advice([], [], [remark])
+        (images,) = tops - {masks[0]}
+        top = inputs.images.path
+        flags = ["--images", f"{top}/{images}", "--mask-files", f"{top}/{masks[0]}"]
+        return Advice([], [flags], [remark])
+    try:
+        classes = set(Label().survey(inputs).classes)
+    except DataError as error:
+        return Advice([], [], [str(error)] if tops else [])
+    remark = f"The images are in {counted(len(classes), 'folder')}: {_some(classes)}."
+    return Advice([], [["--label-folders"]], [remark])
 
 
 def _of_kind(guesses: Sequence[Guess], *kinds: int) -> list[str]:
@@ -97,8 +135,6 @@ def _kind(column: str, filled: Sequence[str]) -> tuple[int, str]:
     if {value.lower() for value in values} <= {"0", "1", "true", "false"}:
         ones = sum(value.lower() in ("1", "true") for value in filled)
         return FLAGS, f"0 or 1, with 1 in {counted(ones, 'row')}"
-    if _GROUP_NAME.search(column) and len(values) < len(filled):
-        return GROUPS, f"{counted(len(values), 'group')} of images"
     words = {word for value in values for word in value.split()}
     # Names such as "upper extremity" have spaces too, but their words never stand alone.
     joined = {word for value in values if " " in value for word in value.split()}

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Callable, Sequence
-from typing import Any, Generic, Self, TypeVar
+from typing import Any, Generic, Literal, Self, TypeVar
 
 PLACES = ("images", "test", "unlabeled", "table")
 
@@ -35,6 +35,11 @@ class Needs:
         return ()
 
     @property
+    def unlisted_images(self) -> str | None:
+        """What becomes of images that have no row: "skip", "empty", or None to ask."""
+        return "skip"
+
+    @property
     def has_several_rows(self) -> bool:
         """Whether each of an image's rows adds to it, so that none may be lost."""
         return False
@@ -56,10 +61,12 @@ class Arguments(Generic[T]):
     """A DataFrame that was given as the table, as CSV."""
     id: str | None = None
     path: str | None = None
-    group: str | None = None
+    group: str | Literal[False] | None = None
+    """False for no grouping. None leaves it to the table's columns."""
     stratify: str | None = None
     keep: Sequence[str] = ()
     pixel_size: str | float | None = None
+    near_duplicates: bool = True
 
     @property
     def has_table(self) -> bool:
@@ -67,7 +74,7 @@ class Arguments(Generic[T]):
 
     @property
     def kept_columns(self) -> list[str]:
-        return list(dict.fromkeys(filter(None, (self.group, self.stratify, *self.keep))))
+        return list(dict.fromkeys(name for name in (self.group, self.stratify, *self.keep) if name))
 
     @property
     def other_columns(self) -> list[str]:

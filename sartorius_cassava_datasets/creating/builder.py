@@ -18,13 +18,21 @@ from sartorius_cassava_datasets.creating import other_splits
 from sartorius_cassava_datasets.creating.columns import feature_name, parse_pixel_size
 from sartorius_cassava_datasets.creating.inputs import Entry, Inputs, folder_entries
 from sartorius_cassava_datasets.creating.places import absolute, relocated, whole_source
-from sartorius_cassava_datasets.creating.recipe import RECIPE, Recipe
-from sartorius_cassava_datasets.creating.runs import Runs
-from sartorius_cassava_datasets.errors import SourceNotFound
+from sartorius_cassava_datasets.creating.recipe import FORMAT, Recipe
+from sartorius_cassava_datasets.creating.surveying import check_decisions_stand
+from sartorius_cassava_datasets.errors import DataError, SourceNotFound
 from sartorius_cassava_datasets.formats.paths import to_path
+from sartorius_cassava_datasets.formats.table_values import quoted
 from sartorius_cassava_datasets.kinds.base import Example
 from sartorius_cassava_datasets.store.configs import TEST, TRAIN, UNLABELED
-from sartorius_cassava_datasets.writing.definition import Definition
+from sartorius_cassava_datasets.store.manifest import RECIPE
+from sartorius_cassava_datasets.wording import counted
+from sartorius_cassava_datasets.writing.definition import Definition, Search
+
+CREATE_AGAIN = (
+    "Run `scd create` again with --overwrite (overwrite=True) to rebuild every resolution, or "
+    "with a new --version to keep both."
+)
 
 
 class CreatedBuilder(ImageBuilder, skip_registration=True):  # type: ignore[call-arg]
@@ -42,11 +50,8 @@ class CreatedBuilder(ImageBuilder, skip_registration=True):  # type: ignore[call
 
     @functools.cached_property
     def definition(self) -> Definition:
-        return dataclasses.replace(
-            super().definition,
-            files={RECIPE: self.RECIPE.to_json()},
-            default_settings=self.RECIPE.settings,
-        )
+        files = {RECIPE: self.RECIPE.to_json()}
+        return dataclasses.replace(super().definition, files=files, rebuild=CREATE_AGAIN)
 
     def _info(self) -> Any:
         said, survey = self.RECIPE.arguments, self.RECIPE.survey
@@ -90,6 +95,8 @@ class CreatedBuilder(ImageBuilder, skip_registration=True):  # type: ignore[call
 
     def _generate_examples(self, inputs: Inputs, split: str) -> Iterator[tuple[str, Example]]:
         said, survey = self.RECIPE.arguments, self.RECIPE.survey
+        if split == TRAIN and self.RECIPE.format < FORMAT:
+            check_decisions_stand(inputs, self.RECIPE, CREATE_AGAIN)
         readers: list[Callable[[Entry], Example]] = [self._read_columns]
         entries = self._entries(inputs, split)
         for target, found in zip(said.targets, survey.targets, strict=True):
@@ -151,37 +158,34 @@ def _note_unused_files(inputs: Inputs) -> None:
             f"File names repeat across the folders of {images.path}, so ids hold the folder too, "
             f"as in {inputs.entries[-1].image_id!r}. If one folder is a copy, narrow --images."
         )
-    if said.unlabeled and inputs.place(said.unlabeled).same_as(images):
-        return
-    shares = said.test and inputs.place(said.test).same_as(images)
-    test = set(other_splits.test_names(inputs) if shares else ())
-    has_runs = any(isinstance(target, Runs) for target in said.targets)
-    inputs.note_left_out(
-        [name for name in inputs.unlisted if name not in test],
-        f"{inputs.table.file if said.has_table else 'the COCO data'} does not list them. If it is "
-        "whole, give the same folder as --test or --unlabeled to keep them"
-        + "; or, if their masks are empty, give each a row without runs"
-        * has_runs,
-        images,
-    )
+    unused = other_splits.unused_names(inputs)
+    lister = inputs.table.file if said.has_table else "the COCO data"
+    if unused and any(target.unlisted_images is None for target in said.targets):
+        raise DataError(
+            f"{lister} has no row for {counted(len(unused), 'image')} of {images.path}, such as "
+            f"{quoted(unused[0], 200)}. If it lists only the images that have a mask, pass "
+            "--unlisted empty (Runs(unlisted='empty')) to `scd create`. Else give the same folder "
+            "as --test or --unlabeled to keep them, or pass --unlisted skip."
+        )
+    remedy = "If it is whole, give the same folder as --test or --unlabeled to keep them"
+    inputs.note_left_out(unused, f"{lister} does not list them. {remedy}", images)
 
 
 def builder_class(recipe: Recipe, resolutions: Sequence[str]) -> type[CreatedBuilder]:
     said, survey = recipe.arguments, recipe.survey
     with_classes = [found for found in survey.targets if found.classes]
     own_classes = [found for found in with_classes if found.feature != "label"]
-    orders = [target.order for target in said.targets if isinstance(target, Runs)]
     attributes: dict[str, Any] = {
         "__module__": __name__,
         "name": recipe.name,
         "RECIPE": recipe,
         "VERSION": tfds.core.Version(recipe.version),
         "RESOLUTIONS": tuple(resolutions),
-        "GROUP": said.group and feature_name(said.group),
+        "GROUP": feature_name(said.group) if said.group else None,
         "STRATIFY": said.stratify and feature_name(said.stratify),
         "CLASSES": own_classes[0].classes if own_classes else (),
         "CLASS_TITLES": with_classes[0].titles if with_classes else (),
-        "RUN_ORDER": orders[0] if orders else CreatedBuilder.RUN_ORDER,
+        "SEARCH": Search(near_duplicates=said.near_duplicates),
         "SUBMISSION_COLUMNS": survey.submission_columns,
         "ID_COLUMN": survey.id_column,
     }

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import contextlib
 import dataclasses
 import functools
 import os
@@ -12,25 +13,35 @@ from typing import Any, Self
 import numpy as np
 import tensorflow_datasets as tfds
 
+from sartorius_cassava_datasets import checks
 from sartorius_cassava_datasets.creating.inputs import Entry, Inputs
-from sartorius_cassava_datasets.creating.target import Found, Target
+from sartorius_cassava_datasets.creating.target import Decision, Found, Target
 from sartorius_cassava_datasets.errors import DataError, Fault, UsageError
 from sartorius_cassava_datasets.formats import coco_masks
-from sartorius_cassava_datasets.formats.coco import CocoImage
+from sartorius_cassava_datasets.formats.coco import CocoFile, CocoImage
 from sartorius_cassava_datasets.formats.table_values import quoted
 from sartorius_cassava_datasets.kinds.base import Example, Size
 from sartorius_cassava_datasets.kinds.instances.kind import instance_features, packed_int32
 from sartorius_cassava_datasets.sources.handles import Deferred
-from sartorius_cassava_datasets.wording import counted
+from sartorius_cassava_datasets.wording import counted, listed
 
 
 @dataclasses.dataclass(frozen=True)
 class Coco(Target):
-    """The objects of a COCO file, or of a list of them: polygons, both kinds of RLE, and crowds."""
+    """The objects of a COCO file, or of a list of them: polygons, both kinds of RLE, and crowds.
+
+    Crowds are neither truth nor error; with `crowds=False` they are ordinary objects. `repeats`
+    says what two listings of one image are, where they share a category: objects to "merge", or
+    the same ones again, of which the "largest" listing is kept.
+    """
 
     path: Any
+    crowds: bool | None = None
+    repeats: str | None = None
 
     def __post_init__(self) -> None:
+        checks.one_of("crowds", self.crowds, (None, True, False))
+        checks.one_of("repeats", self.repeats, (None, "merge", "largest"))
         paths = [self.path] if isinstance(self.path, str | os.PathLike) else self.path
         if not paths:
             raise UsageError("Coco takes the path of a COCO file, or a list of such paths.")
@@ -46,7 +57,41 @@ class Coco(Target):
         return dataclasses.replace(self, path=list(map(change, self.path)))
 
     def survey(self, inputs: Inputs) -> Found:
-        return Found("instances", list(_categories(inputs).values()))
+        details: dict[str, Any] = {}
+        if not self._has_crowds(inputs.coco):
+            details["crowds"] = False
+        if boxes := sum(coco.boxes for coco in inputs.coco):
+            details["boxes"] = boxes
+        return Found("instances", list(_categories(inputs).values()), details=details)
+
+    def _has_crowds(self, files: Sequence[CocoFile]) -> bool:
+        """Whether `iscrowd` means what COCO means by it."""
+        if self.crowds is not None:
+            return self.crowds
+        if all(coco.crowds == coco.objects for coco in files):
+            return False
+        for coco in files:
+            if coco.brushed:
+                raise DataError(
+                    f"{coco.file} marks {counted(coco.crowds, 'object')} as crowds, but seems to "
+                    "come from CVAT, which marks every mask of its brush so. If they are ordinary "
+                    "objects, pass --no-crowds (Coco(crowds=False)); else --crowds (crowds=True)."
+                )
+        return True
+
+    def revised(self, inputs: Inputs, earlier: Found) -> Found:
+        return earlier.with_classes_of(Found("instances", list(_categories(inputs).values())))
+
+    def decisions(self, found: Found) -> list[Decision]:
+        crowds = "neither truth nor error" if found.details.get("crowds", True) else "objects"
+        decisions = [
+            Decision("classes", listed([quoted(name) for name in found.classes], most=12)),
+            Decision("crowds", crowds, "--crowds, --no-crowds (crowds=)"),
+        ]
+        if boxes := found.details.get("boxes"):
+            choice = f"the filled box, for {counted(boxes, 'object')} without a segmentation"
+            decisions.append(Decision("mask", choice))
+        return decisions
 
     def features(self, found: Found) -> dict[str, Any]:
         features = instance_features(labelled=True)
@@ -57,12 +102,13 @@ class Coco(Target):
 
     def reader(self, inputs: Inputs, found: Found) -> Callable[[Entry], Example]:
         categories = _categories(inputs)
-        if list(categories.values()) != list(found.classes):
+        if new := [name for name in categories.values() if name not in found.classes]:
             raise DataError(
-                f"The categories of {inputs.coco[0].file} have changed since the dataset was "
-                "created. Create it again, with --overwrite (overwrite=True) or a new version."
+                f"{inputs.coco[0].file} has gained the category {quoted(new[0])} since the dataset "
+                "was created. Run `scd create` again, with --overwrite or a new --version."
             )
-        draw = functools.partial(_instances, np.array(list(categories)))
+        numbers = {category: found.classes.index(name) for category, name in categories.items()}
+        draw = functools.partial(_instances, numbers, found.details.get("crowds", True))
         listings = _listings(inputs)
 
         def read(entry: Entry) -> Example:
@@ -70,13 +116,39 @@ class Coco(Target):
                 if entry.image:
                     entry.refuse_file("no COCO file lists the image", "Add it, or delete its row.")
                 return {}
-            for fault in (fault for listing in listings[entry.name] for fault in listing.faults):
-                problem = f"for the image {quoted(entry.image_id)}, {fault.problem}"
-                entry.faults.append(Fault(fault.file, problem, fault.remedy, None, entry.image_id))
-            image = max(listings[entry.name], key=lambda listing: listing.count)
-            return {"instances": Deferred(draw, (image.objects,)), "original_size": image.size}
+            for listing in listings[entry.name]:
+                for fault in (*listing.faults, *listing.hollow):
+                    problem = f"for the image {quoted(entry.image_id)}, {fault.problem}"
+                    entry.faults.append(
+                        Fault(fault.file, problem, fault.remedy, None, entry.image_id)
+                    )
+            chosen = self._listings_that_count(entry, listings[entry.name])
+            objects = np.concatenate([listing.objects for listing in chosen])
+            size = next((listing.size for listing in chosen if listing.size), None)
+            return {"instances": Deferred(draw, (objects,)), "original_size": size}
 
         return read
+
+    def _listings_that_count(self, entry: Entry, listings: list[CocoImage]) -> list[CocoImage]:
+        """Listings of different categories add up. A mere copy adds nothing."""
+        distinct = list(
+            {listing.packed.tobytes(): listing for listing in listings if listing.count}.values()
+        )
+        if len(distinct) < 2:
+            return distinct or listings[:1]
+        if len({listing.size for listing in distinct} - {None}) > 1:
+            entry.refuse_file("the COCO data lists the image with two sizes", "Correct one.")
+        categories = [category for listing in distinct for category in listing.categories]
+        if self.repeats == "largest":
+            return [max(distinct, key=lambda listing: listing.count)]
+        if self.repeats is None and len(set(categories)) < len(categories):
+            files = listed(list(dict.fromkeys(listing.file for listing in distinct)))
+            entry.refuse_file(
+                f"the image has {len(distinct)} listings with objects of one category, in {files}",
+                "Pass --repeats merge (Coco(repeats='merge')) if they are different objects, or "
+                "--repeats largest if they are the same ones drawn again.",
+            )
+        return distinct
 
 
 def _categories(inputs: Inputs) -> dict[int, str]:
@@ -93,27 +165,23 @@ def _categories(inputs: Inputs) -> dict[int, str]:
     return {n: name if uses[name] == 1 else f"{name} ({n})" for n, name in sorted(names.items())}
 
 
-def _listings(inputs: Inputs) -> Mapping[str | None, list[CocoImage]]:
+def _listings(inputs: Inputs) -> Mapping[str, list[CocoImage]]:
     """What the files say of each image, by its name."""
-    listings, notes = collections.defaultdict(list), inputs.problems.notes
+    listings = collections.defaultdict(list)
     for coco in inputs.coco:
         inputs.problems.faults += coco.faults
         for image in coco.images:
-            listings[inputs.finder.find_or_none(image.file_name)].append(image)
-        if coco.boxes:
-            notes.append(
-                f"{coco.file} has {counted(coco.boxes, 'object')} without a segmentation. "
-                "The box of each is stored as its mask."
-            )
-    listings.pop(None, None)
-    if repeated := [name for name, found in listings.items() if len(found) > 1]:
-        notes.append(
-            f"The COCO data lists {counted(len(repeated), 'image')} more than once, such as "
-            f"{quoted(str(repeated[0]), 200)}. Each keeps only its listing with the most objects."
-        )
+            with contextlib.suppress(ValueError):  # Its entry reports a missing image.
+                name = inputs.find_coco_image(image)
+                listings[name].append(image)
     return listings
 
 
-def _instances(category_ids: np.ndarray, size: Size, _: Any, objects: np.ndarray) -> Example:
+def _instances(
+    numbers: Mapping[int, int], has_crowds: bool, size: Size, _: Any, objects: np.ndarray
+) -> Example:
     instances = coco_masks.unpack(objects, size)
-    return instances | {"label": np.searchsorted(category_ids, instances["label"]).astype(np.int32)}
+    instances["label"] = np.array([numbers[category] for category in instances["label"]], np.int32)
+    if not has_crowds:
+        instances["is_crowd"] = np.zeros_like(instances["is_crowd"])
+    return instances

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import json
 import math
 import numbers
 import os
 import re
-from collections.abc import Iterable, Sequence
-from typing import Any
+import sys
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, Literal
 
 import tensorflow_datasets as tfds
 from etils import epath
@@ -23,12 +25,12 @@ from sartorius_cassava_datasets.creating.arguments import Arguments
 from sartorius_cassava_datasets.creating.builder import CreatedBuilder, builder_class
 from sartorius_cassava_datasets.creating.inputs import Inputs
 from sartorius_cassava_datasets.creating.labels import MultiLabel
-from sartorius_cassava_datasets.creating.recipe import Recipe
+from sartorius_cassava_datasets.creating.recipe import FORMAT, Recipe
 from sartorius_cassava_datasets.creating.remembered import created_folders, find_class
 from sartorius_cassava_datasets.creating.revising import Revision, find_revision, revision_class
-from sartorius_cassava_datasets.creating.surveying import survey
+from sartorius_cassava_datasets.creating.surveying import survey, with_group
 from sartorius_cassava_datasets.creating.target import Target
-from sartorius_cassava_datasets.errors import DataError, UsageError
+from sartorius_cassava_datasets.errors import DataError, UsageError, warn
 from sartorius_cassava_datasets.formats.paths import PathLike
 from sartorius_cassava_datasets.store import layout
 from sartorius_cassava_datasets.store.configs import Config
@@ -36,7 +38,7 @@ from sartorius_cassava_datasets.store.manifest import read_manifest
 from sartorius_cassava_datasets.store.staging import Transaction, clear_remains
 from sartorius_cassava_datasets.wording import listed
 from sartorius_cassava_datasets.writing.earlier_folds import read_earlier_folds
-from sartorius_cassava_datasets.writing.settings import Settings
+from sartorius_cassava_datasets.writing.settings import DEFAULT_FOLDS, Settings
 
 
 def create(
@@ -49,10 +51,11 @@ def create(
     path: str | None = None,
     test: PathLike | None = None,
     unlabeled: PathLike | None = None,
-    group: str | None = None,
+    group: str | Literal[False] | None = None,
     stratify: str | None = None,
     keep: str | Sequence[str] = (),
     pixel_size: str | float | None = None,
+    near_duplicates: bool = True,
     resolutions: str | Sequence[str] = ("original",),
     version: str = "1.0.0",
     like: str | None = None,
@@ -65,6 +68,7 @@ def create(
 ) -> list[BuildResult]:
     """Builds a dataset from files, and makes it known by its name wherever `data_dir` is used.
 
+    It prints its decisions to stderr and stores them, for every later build to follow.
     docs/create.md has the details, and the call for each usual layout.
 
     Args:
@@ -76,10 +80,12 @@ def create(
         path: A column with each image's path inside `images`, where ids are not file names.
         test: Like `images`, for the test split. It may be the same folder.
         unlabeled: Like `test`, for images without annotations.
-        group: A column whose equal values stay in one fold.
+        group: A column whose equal values stay in one fold. By default, one that looks like a
+            patient's or a video's id; False for none.
         stratify: A column to stratify by, instead of the first target.
         keep: Columns to store as features.
         pixel_size: Micrometres a pixel: a column or a number.
+        near_duplicates: Whether they stay in one fold, or only identical images do.
         resolutions: What to build now. The first is the default, and others are built on demand.
         version: The dataset's version.
         like: A prepared dataset whose folds are kept.
@@ -88,7 +94,8 @@ def create(
         overwrite: Rebuild this version, in every resolution that is prepared.
         workers: Threads; one for each core if None.
         beam_options: Beam's flags, to build on Beam.
-        **settings: `num_folds`, `seed`, `folds`, `exclude`, `skip_bad` and `num_shards`.
+        **settings: `num_folds`, `seed`, `folds`, `exclude`, `skip_bad`, `num_shards` and
+            `allow_leaks`.
     """
     # With its config and version, so that a later resolution finds the same folds.
     like = like and read_earlier_folds(like, data_dir).name
@@ -109,39 +116,65 @@ def create(
         "workers": workers,
         **vars(chosen),
     }
+    earlier = _recipe_of(like, data_dir) if like else None
     if source is None and images is not None:
-        root, arguments = rooted_arguments(**given)
+        root, arguments = rooted_arguments(**given, near_duplicates=near_duplicates)
     elif source is None or not like or any(value is not None for value in given.values()):
         raise UsageError("Give `images` and what describes them, or else only `like` and `source`.")
-    elif issubclass(model := _class_of(like, data_dir), CreatedBuilder):
-        arguments = model.RECIPE.arguments
-        if not model.RECIPE.root or arguments.frame is not None:
+    elif earlier:
+        arguments = earlier.arguments
+        if not earlier.root or arguments.frame is not None:
             raise UsageError(
                 f"{like} was not read from one folder. Give `like` with `images` and the rest."
             )
-        root = places.relocated(model.RECIPE.root, places.absolute(source), arguments.paths)
+        root = places.relocated(earlier.root, places.absolute(source), arguments.paths)
     else:
+        model = _class_of(like, data_dir)
         parent = model.REVISION.parent if hasattr(model, "REVISION") else model.name
-        revision = Revision(name, version, parent, places.absolute(source), _as_data(chosen))
-        others = [f.parent.name for f in layout.prepared_folders(dataset_dir) if f.name == version]
-        revised = revision_class(revision, wanted)(source=source, **options)
-        results = _build(revised, list(dict.fromkeys([*wanted, *others])), beam_options)
-        return [r for r in results if r.built or r.manifest.config in wanted]
+        revision = Revision(name, version, parent, places.absolute(source))
+        return _build(
+            revision_class(revision, wanted)(source=source, **options), wanted, beam_options
+        )
     _check_arguments(arguments)
-    inputs = Inputs(arguments, root)
-    prepared = [f.parent.name for f in created_folders(dataset_dir) if f.name == version]
-    before = find_class(name, data_dir, version) if prepared and not overwrite else None
-    if before is None:
-        recipe = Recipe(name, version, root, arguments, survey(inputs), _as_data(chosen))
-    else:
+
+    def stored_class() -> type[CreatedBuilder] | None:
+        is_prepared = any(folder.name == version for folder in created_folders(dataset_dir))
+        return find_class(name, data_dir, version) if is_prepared and not overwrite else None
+
+    if before := stored_class():
+        if arguments.group is None:
+            arguments = dataclasses.replace(arguments, group=before.RECIPE.arguments.group)
         _refuse_other_arguments(before.RECIPE, arguments, dataset_dir)
+        inputs = Inputs(arguments, root, before.RECIPE.survey.id_column)
         recipe = dataclasses.replace(before.RECIPE, root=root, arguments=arguments)
-    # All of a version's resolutions are compared or rebuilt, so that they never disagree.
-    configs = list(dict.fromkeys([*(before.RESOLUTIONS[:1] if before else ()), *wanted, *prepared]))
+    else:
+        num_folds = chosen.num_folds or (2 if chosen.folds or like else DEFAULT_FOLDS)
+        inputs = with_group(Inputs(arguments, root), num_folds, earlier)
+        decided = earlier if earlier and earlier.format == FORMAT else None
+        recipe = Recipe(name, version, root, inputs.arguments, survey(inputs, decided))
+    _print_decisions(recipe)
+
+    def check_rival() -> None:
+        """Another `create` may have landed while this one read its source or waited."""
+        if not before and (rival := stored_class()):
+            _refuse_other_arguments(rival.RECIPE, recipe.arguments, dataset_dir)
+
+    configs = list(dict.fromkeys([*(before.RESOLUTIONS[:1] if before else ()), *wanted]))
     builder = builder_class(recipe, configs)(source=root or inputs.images.folder, **options)
     builder.surveyed = inputs
-    results = _build(builder, list(dict.fromkeys([*wanted, *prepared])), beam_options)
-    return [r for r in results if r.built or r.manifest.config in wanted]
+    return _build(builder, wanted, beam_options, check_rival)
+
+
+def _print_decisions(recipe: Recipe) -> None:
+    if recipe.survey.decisions:
+        lines = "".join(f"\n  {decision}" for decision in recipe.survey.decisions)
+        print(f"Decisions for {recipe.name}:{recipe.version}:{lines}", file=sys.stderr)
+
+
+def _recipe_of(like: str, data_dir: PathLike | None) -> Recipe | None:
+    parsed = layout.DatasetName.parse(like)
+    found = find_class(parsed.name, data_dir, parsed.version)
+    return found.RECIPE if found else None
 
 
 def _class_of(like: str, data_dir: PathLike | None) -> Any:
@@ -152,24 +185,43 @@ def _class_of(like: str, data_dir: PathLike | None) -> Any:
 
 
 def _build(
-    builder: ImageBuilder, names: Sequence[str], beam_options: Sequence[str] | None
+    builder: ImageBuilder,
+    names: Sequence[str],
+    beam_options: Sequence[str] | None,
+    check_under_lock: Callable[[], None] = lambda: None,
 ) -> list[BuildResult]:
     beam = None if beam_options is None else list(beam_options)
     preparation = builder.preparation(tfds.download.DownloadConfig(beam_options=beam))
-    preparation = dataclasses.replace(preparation, source_may_be_gone=False)
-    configs = list(map(Config.parse, names))
+    preparation = dataclasses.replace(preparation, source_may_be_gone=False, keeps_settings=False)
+    configs = list(map(Config.parse, dict.fromkeys(names)))
+    if preparation.overwrite:  # Each folder holds the recipe, so none may keep the old one.
+        folders = layout.prepared_folders(preparation.dataset_dir)
+        version = preparation.definition.version
+        configs += [Config.parse(f.parent.name) for f in folders if f.name == version]
     missing = preparation.missing(configs)
     with Transaction() as transaction:
+        if missing:
+            transaction.staging_area(preparation.dataset_dir)
+            check_under_lock()
         built = preparation.build(missing, transaction)
+    if not built:
+        for note in preparation.listing.problems.notes:
+            warn(note)
     return [
         BuildResult(str(preparation.folder(config)), config in built, manifest)
-        for config in configs
+        for config in dict.fromkeys(configs)
         if (manifest := read_manifest(preparation.folder(config)))
     ]
 
 
 def rooted_arguments(
-    *, target: Any = None, table: Any = None, keep: Any = (), pixel_size: Any = None, **others: Any
+    *,
+    target: Any = None,
+    table: Any = None,
+    keep: Any = (),
+    pixel_size: Any = None,
+    near_duplicates: bool = True,
+    **others: Any,
 ) -> tuple[str, Arguments]:
     """The folder above all the given paths, and the arguments as plain data relative to it."""
     targets = tuple(target if isinstance(target, list | tuple) else [target] * (target is not None))
@@ -180,11 +232,19 @@ def rooted_arguments(
             raise UsageError(f"pixel_size must be a column or a number above 0, not {pixel_size}.")
         pixel_size = float(pixel_size)
     for name, value in others.items():
+        if name == "group" and value is False:
+            continue
         if not isinstance(value, str | os.PathLike | None) or value == "":
             raise UsageError(f"{name} must be one name or path, not {value!r}.")
     is_file = isinstance(table, str | os.PathLike | None)
     others |= {"table": table} if is_file else {"frame": _as_csv(table, targets)}
-    said = Arguments(targets=targets, keep=tuple(_texts(keep)), pixel_size=pixel_size, **others)
+    said = Arguments(
+        targets=targets,
+        keep=tuple(_texts(keep)),
+        pixel_size=pixel_size,
+        near_duplicates=bool(near_duplicates),
+        **others,
+    )
     said = said.with_paths(places.absolute)
     root = places.common_root(said.paths)
     return root, said.with_paths(functools.partial(places.relative, root=root))
@@ -199,19 +259,16 @@ def _as_csv(frame: Any, targets: Sequence[Target]) -> str:
         raise UsageError(f"table must be a path or a DataFrame, not {type(frame).__name__}.")
     for target in targets:
         if isinstance(target, MultiLabel) and target.column in list(frame.columns):
-            cells = frame[target.column].map(functools.partial(_joined, target.separator))
+            cells = frame[target.column].map(_as_json_list)
             frame = frame.assign(**{str(target.column): cells})
     has_index = any(name is not None and name not in frame.columns for name in frame.index.names)
     return frame.to_csv(index=has_index, lineterminator="\n")
 
 
-def _joined(separator: str, cell: Any) -> Any:
+def _as_json_list(cell: Any) -> Any:
     if isinstance(cell, str) or not isinstance(cell, Iterable):
         return cell
-    names = list(map(str, cell))
-    if any(separator in name for name in names):
-        raise UsageError(f"A class of {names} holds {separator!r}. Give another `separator`.")
-    return separator.join(names)
+    return json.dumps([str(name) for name in cell])
 
 
 def _check_arguments(said: Arguments) -> None:
@@ -239,22 +296,26 @@ def _check_name(name: str, dataset_dir: epath.Path) -> None:
             "Resolutions and the version are arguments of their own."
         )
     clear_remains(dataset_dir)
+    # Looked at before the recipes, since another `create` of this name may land at any moment.
+    is_in_tfds, is_in_use = tfds_internals.has_builder(name), _holds_files(dataset_dir)
     if name in tfds_internals.our_builders() or name in ("downloads", layout.TRIALS):
         owner = "this package or one of your builders"
     elif created_folders(dataset_dir) or find_revision(name, dataset_dir.parent):
         return
-    elif tfds_internals.has_builder(name):
+    elif is_in_tfds:
         owner = "a dataset of TFDS"
-    elif dataset_dir.exists() and not _is_empty(dataset_dir):
+    elif is_in_use:
         owner = f"{dataset_dir}, which `create` did not make"
     else:
         return
     raise UsageError(f"The name {name!r} is taken by {owner}. Choose another, such as my_{name}.")
 
 
-def _is_empty(folder: epath.Path) -> bool:
-    """Hidden files are those of another `create` that is still running."""
-    return folder.is_dir() and all(child.name.startswith(".") for child in folder.iterdir())
+def _holds_files(path: epath.Path) -> bool:
+    """Hidden files and empty folders are those of another `create` that is still running."""
+    if not path.is_dir():
+        return path.exists()
+    return any(_holds_files(child) for child in path.iterdir() if not child.name.startswith("."))
 
 
 def _refuse_other_arguments(before: Recipe, arguments: Arguments, dataset_dir: epath.Path) -> None:
@@ -265,14 +326,3 @@ def _refuse_other_arguments(before: Recipe, arguments: Arguments, dataset_dir: e
             f"arguments:{lines}\nPass --overwrite (overwrite=True) to rebuild it, or choose "
             "another version, name or data_dir."
         )
-
-
-def _as_data(settings: Settings) -> dict[str, Any]:
-    given = {name: value for name, value in vars(settings).items() if value is not None}
-    if "folds" in given:
-        given["folds"] = places.absolute(given["folds"])
-    if "exclude" in given:
-        given["exclude"] = [
-            places.absolute(entry) if os.path.isfile(entry) else entry for entry in given["exclude"]
-        ]
-    return given

@@ -5,17 +5,16 @@ from __future__ import annotations
 import collections
 import dataclasses
 import functools
-import posixpath
 import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from sartorius_cassava_datasets.creating.arguments import Arguments
-from sartorius_cassava_datasets.creating.matching import Finder, SeveralFiles, is_path
+from sartorius_cassava_datasets.creating.matching import Finder, SeveralFiles
 from sartorius_cassava_datasets.creating.places import Place, open_file, whole_source
 from sartorius_cassava_datasets.errors import DataError, Fault
-from sartorius_cassava_datasets.formats.coco import CocoFile, read_coco
-from sartorius_cassava_datasets.formats.ids import id_stem
+from sartorius_cassava_datasets.formats.coco import CocoFile, CocoImage, read_coco
+from sartorius_cassava_datasets.formats.ids import UnknownId, id_stem, is_path
 from sartorius_cassava_datasets.formats.table_values import quoted
 from sartorius_cassava_datasets.formats.tables import Column, Row, Table, read_table, table_columns
 from sartorius_cassava_datasets.sources.handles import File
@@ -60,10 +59,15 @@ class Inputs:
         self.images: Place = self.place(arguments.images)
         self._id_column = id_column or arguments.id
 
+    def with_arguments(self, **changes: Any) -> Inputs:
+        """The same source, whose folders need not be listed again."""
+        other = Inputs(dataclasses.replace(self.arguments, **changes), self.root, self._id_column)
+        other.place, other.images = self.place, self.images
+        return other
+
     def with_column(self, column: str) -> Inputs:
         """The same source, with one more column in its rows."""
-        keep = (*self.arguments.keep, column)
-        return Inputs(dataclasses.replace(self.arguments, keep=keep), self.root, self._id_column)
+        return self.with_arguments(keep=(*self.arguments.keep, column))
 
     def absolute(self, path: str) -> str:
         return f"{self.root}/{path}" if self.root else path
@@ -176,7 +180,24 @@ class Inputs:
                 f"as {quoted(self.image_names[0], 200)}. Check the paths and the column of ids.",
                 [fault for entry in entries[:3] for fault in entry.faults],
             )
+        if any(target.unlisted_images == "empty" for target in self.arguments.targets):
+            entries += self._entries_without_rows(entries)
         return entries
+
+    def _entries_without_rows(self, with_rows: Sequence[Entry]) -> list[Entry]:
+        said = self.arguments
+        taken: set[str | None] = {entry.name for entry in with_rows}
+        if said.test and self.place(said.test).same_as(self.images):
+            taken.update(map(self.finder.find_or_none, self.sample.get("ids", ())))
+        names = [name for name in self.image_names if name not in taken]
+        if names and (said.group or len(said.targets) > 1):
+            raise DataError(
+                f"{self.table.file} has no row for {counted(len(names), 'image')}, such as "
+                f"{quoted(names[0], 200)}, so their group or other target is not known. Give each "
+                "a row without runs."
+            )
+        with_extension = id_stem(with_rows[0].image_id) != with_rows[0].image_id
+        return folder_entries(self.images, names, self.names_repeat, with_extension)
 
     @functools.cached_property
     def names_repeat(self) -> bool:
@@ -200,16 +221,27 @@ class Inputs:
         problem, remedy = str(error), f"Correct it, or restore its file in {self.images.path}."
         if isinstance(error, SeveralFiles):
             remedy = "Remove the copy, narrow --images, or give a column of paths as --path."
-        elif problem.endswith("matches no image"):
+        elif isinstance(error, UnknownId):
             problem = f"the image is missing: {problem}"
         entry.faults.append(Fault(file, problem, remedy, rows[0].line if rows else None, image_id))
         return entry
+
+    def find_coco_image(self, image: CocoImage) -> str:
+        """Where file names repeat across folders, a COCO file means those beside it."""
+        try:
+            return self.finder.find(image.file_name)
+        except SeveralFiles as several:
+            folder = image.file.rpartition("/")[0] + "/"
+            beside = [n for n in several.names if str(self.images.file(n)).startswith(folder)]
+            if len(beside) != 1:
+                raise
+            return beside[0]
 
     def _coco_entries(self) -> Iterator[Entry]:
         names = set()
         for image in (image for coco in self.coco for image in coco.images):
             try:
-                names.add(self.finder.find(image.file_name))
+                names.add(self.find_coco_image(image))
             except ValueError as error:
                 yield self._lost(image.file, id_stem(image.file_name), [], error)
         yield from folder_entries(self.images, sorted(names), self.names_repeat)
@@ -265,17 +297,6 @@ def _spelling(text: str, file_name: str) -> str:
     """The table's own, unless that is 123.0 for 123, or '007 for 007."""
     stem = unicodedata.normalize("NFC", id_stem(file_name))
     return text if is_path(text) or id_stem(text).casefold() == stem.casefold() else stem
-
-
-def folder_classes(entries: Sequence[Entry]) -> dict[str, str]:
-    """The name of each folder of images, but for one that holds all the others."""
-    folders = {entry.folder for entry in entries if entry.image}
-    top = posixpath.commonpath(folders) if len(folders) > 1 else ""
-    parts = {f: unicodedata.normalize("NFC", f).split("/")[::-1] for f in folders - {top}}
-    # In cat/images and dog/images, the last folder tells nothing.
-    levels = enumerate(zip(*parts.values(), strict=False))
-    level = next((level for level, names in levels if len(set(names)) > 1), 0)
-    return {folder: names[level] for folder, names in parts.items()}
 
 
 def folder_entries(

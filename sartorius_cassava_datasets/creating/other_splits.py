@@ -34,10 +34,20 @@ def unlabeled_names(inputs: Inputs) -> list[str]:
     return [name for name in names if name not in taken]
 
 
+def unused_names(inputs: Inputs) -> list[str]:
+    """The files among the training images that are in no split."""
+    said = inputs.arguments
+    if said.unlabeled and inputs.place(said.unlabeled).same_as(inputs.images):
+        return []
+    shares_folder = said.test and inputs.place(said.test).same_as(inputs.images)
+    test = set(test_names(inputs) if shares_folder else ())
+    return [name for name in inputs.unlisted if name not in test]
+
+
 def test_entries(inputs: Inputs, place: Place, survey: Survey) -> list[Entry]:
     """With their rows, if a `test.csv` stands beside `train.csv` and has columns that are kept."""
     names = test_names(inputs)
-    has_classes = Label() in inputs.arguments.targets
+    has_classes = any(isinstance(t, Label) and t.column is None for t in inputs.arguments.targets)
     entries = folder_entries(
         place, names, survey.ids_have_folders or has_classes, survey.ids_have_extension
     )

@@ -4,16 +4,15 @@ from __future__ import annotations
 
 import dataclasses
 import json
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 from sartorius_cassava_datasets.creating.arguments import Arguments
 from sartorius_cassava_datasets.creating.columns import Kept
-from sartorius_cassava_datasets.creating.target import Found, Target
+from sartorius_cassava_datasets.creating.target import Decision, Found, Target
 from sartorius_cassava_datasets.errors import DataError
 
-RECIPE = "recipe.json"
-FORMAT = 1
+FORMAT = 2
+"""2 holds the decisions. A recipe of format 1 may hold a guess that is refused today."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -29,6 +28,8 @@ class Survey:
     ids_have_folders: bool
     """Whether file names repeat across folders, so that the name alone is not an id."""
     submission_columns: Sequence[str]
+    decisions: Sequence[Decision] = ()
+    """All this in words, as `create` prints it."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -39,11 +40,10 @@ class Recipe:
     """Where the source was."""
     arguments: Arguments[Target]
     survey: Survey
-    settings: Mapping[str, Any]
-    """Those of `scd.build` that were given, so that a later resolution gets the same folds."""
+    format: int = FORMAT
 
     def to_json(self) -> bytes:
-        stored = {"format": FORMAT, **dataclasses.asdict(self)}
+        stored = dataclasses.asdict(self)
         stored["arguments"]["targets"] = [target.to_json() for target in self.arguments.targets]
         return json.dumps(stored, indent=1).encode()
 
@@ -51,14 +51,16 @@ class Recipe:
     def from_json(cls, data: bytes, file: str) -> Recipe:
         try:
             stored = json.loads(data)
-            if stored.pop("format") > FORMAT:
+            if stored["format"] > FORMAT:
                 raise DataError(f"{file} was written by a later release. Upgrade.")
             said, seen = stored.pop("arguments"), stored.pop("survey")
             said["targets"] = tuple(map(Target.from_json, said["targets"]))
             said["keep"] = tuple(said["keep"])
             seen["targets"] = [Found(**found) for found in seen["targets"]]
             seen["kept"] = [Kept(**kept) for kept in seen["kept"]]
-            return cls(arguments=Arguments(**said), survey=Survey(**seen), **stored)
+            seen["decisions"] = [Decision(**each) for each in seen.get("decisions", ())]
+            name, version, root = stored["name"], stored["version"], stored["root"]
+            return cls(name, version, root, Arguments(**said), Survey(**seen), stored["format"])
         except (ValueError, KeyError, TypeError, AttributeError) as error:
             raise DataError(
                 f"{file} is damaged ({error!r}). Copy it again, or delete its folder and create "

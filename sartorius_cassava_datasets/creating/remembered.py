@@ -9,10 +9,11 @@ from etils import epath
 
 from sartorius_cassava_datasets.builders import loading
 from sartorius_cassava_datasets.creating.builder import CreatedBuilder, builder_class
-from sartorius_cassava_datasets.creating.recipe import RECIPE, Recipe
+from sartorius_cassava_datasets.creating.recipe import Recipe
 from sartorius_cassava_datasets.creating.revising import find_revision
 from sartorius_cassava_datasets.formats.paths import PathLike, to_path
 from sartorius_cassava_datasets.store import layout
+from sartorius_cassava_datasets.store.manifest import RECIPE
 
 
 def created_folders(dataset_dir: epath.Path) -> list[epath.Path]:

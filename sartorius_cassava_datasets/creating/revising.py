@@ -6,7 +6,7 @@ import dataclasses
 import functools
 import json
 import types
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import tensorflow_datasets as tfds
@@ -29,7 +29,6 @@ class Revision:
     version: str
     parent: str
     source: str
-    settings: Mapping[str, Any]
 
 
 def revision_class(revision: Revision, resolutions: Sequence[str]) -> type[ImageBuilder]:
@@ -38,7 +37,7 @@ def revision_class(revision: Revision, resolutions: Sequence[str]) -> type[Image
     def definition(self: Any) -> Definition:
         files = {REVISION: json.dumps(dataclasses.asdict(revision), indent=1).encode()}
         inherited = parent.definition.func(self)
-        return dataclasses.replace(inherited, files=files, default_settings=revision.settings)
+        return dataclasses.replace(inherited, files=files)
 
     def list_examples(self: Any, source: PathLike | None, *arguments: Any) -> Listing:
         return parent._list_examples(self, source or revision.source, *arguments)
@@ -69,7 +68,8 @@ def find_revision(name: str, data_dir: PathLike | None, version: str | None = No
     folders.sort(key=lambda f: (wanted.matches_version(f.name), tfds.core.Version(f.name)))
     if not folders:
         return None
-    revision = Revision(**json.loads((folders[-1] / REVISION).read_bytes()))
+    stored = json.loads((folders[-1] / REVISION).read_bytes())
+    revision = Revision(*(stored[field.name] for field in dataclasses.fields(Revision)))
     default = layout.DatasetName(name).config(data_dir)
     if revision.name != name or revision.parent not in tfds_internals.our_builders() or not default:
         return None

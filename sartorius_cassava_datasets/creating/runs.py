@@ -11,13 +11,13 @@ import numpy as np
 import tensorflow_datasets as tfds
 
 from sartorius_cassava_datasets import checks
-from sartorius_cassava_datasets.creating.columns import class_name
+from sartorius_cassava_datasets.creating.classes import ClassIndex, class_decisions, found_classes
 from sartorius_cassava_datasets.creating.inputs import Entry, Inputs
-from sartorius_cassava_datasets.creating.labels import found_classes
-from sartorius_cassava_datasets.creating.target import Found, Target
+from sartorius_cassava_datasets.creating.target import Decision, Found, Target
 from sartorius_cassava_datasets.errors import UsageError
 from sartorius_cassava_datasets.formats import rle
 from sartorius_cassava_datasets.formats.images import MAX_PIXELS
+from sartorius_cassava_datasets.formats.table_labels import class_name
 from sartorius_cassava_datasets.formats.table_values import is_missing
 from sartorius_cassava_datasets.kinds.base import Example, Size
 from sartorius_cassava_datasets.kinds.instances.kind import instance_features
@@ -25,12 +25,14 @@ from sartorius_cassava_datasets.kinds.instances.runs import join_runs
 from sartorius_cassava_datasets.sources.handles import Deferred
 
 ORDERS: dict[str, rle.Order] = {"rows": "C", "columns": "F"}
+_EMPTY_MASKS = {"-": "-", "-1": "-1", "-1.0": "-1", "[]": "[]"}
+"""What tables write for an empty mask beside a blank, and what a submission then writes."""
 _SPREADSHEET_CELL_LIMITS = (32_759, 32_767)
 
 
 def parse_runs(text: str) -> np.ndarray:
     """Whether they fit the image is seen later, when its size is known."""
-    if is_missing(text) or text in ("-1", "-1.0", "[]"):
+    if is_missing(text) or text in _EMPTY_MASKS:
         return rle.NO_RUNS
     runs = rle.parse(text, MAX_PIXELS)
     if 2 * len(runs) <= text.count(" ") and 2 * len(runs) < len(text.split()):
@@ -43,14 +45,19 @@ class Runs(Target):
     """Run-length masks, whose pixels count from 1 along the "rows" or down the "columns".
 
     `classes` is the column with each row's class. With `instances`, each row is an object.
+    `unlisted` says what images without a row are: "empty" masks, or to "skip". An order that the
+    images contradict is refused, unless `check_order` is false.
     """
 
     column: str
     order: str
     classes: str | None = None
     instances: bool = False
+    unlisted: str | None = None
+    check_order: bool = True
 
     def __post_init__(self) -> None:
+        checks.one_of("unlisted", self.unlisted, (None, "empty", "skip"))
         checks.one_of("order", self.order, tuple(ORDERS))
         if not isinstance(self.column, str) or not isinstance(self.classes, str | None):
             raise UsageError("The `column` and `classes` of Runs each name one column.")
@@ -63,12 +70,37 @@ class Runs(Target):
     def has_several_rows(self) -> bool:
         return self.instances or self.classes is not None
 
+    @property
+    def unlisted_images(self) -> str | None:
+        return self.unlisted
+
     def survey(self, inputs: Inputs) -> Found:
         feature = "instances" if self.instances else "mask"
-        if self.classes is None:
-            return Found(feature)
-        names = map(class_name, inputs.cells(self.classes))
-        return found_classes(feature, names, inputs.describe(self.classes))
+        found = Found(feature)
+        if self.classes is not None:
+            names = (class_name(row[self.classes]) for row in inputs.table.rows)
+            found = found_classes(feature, names, inputs.describe(self.classes))
+        spellings = sorted(inputs.cells(self.column) & _EMPTY_MASKS.keys())
+        if spellings:
+            details = {**found.details, "empty_mask": _EMPTY_MASKS[spellings[0]]}
+            found = dataclasses.replace(found, details=details)
+        return found
+
+    def revised(self, inputs: Inputs, earlier: Found) -> Found:
+        return earlier.with_classes_of(self.survey(inputs))
+
+    def decisions(self, found: Found) -> list[Decision]:
+        rows = "each row is an object" if self.instances else "an image's rows are joined"
+        decisions = [
+            Decision("mask", rows, "--instances (instances=)"),
+            Decision("run order", self.order, "--run-order (order=)"),
+        ]
+        if found.classes:
+            decisions += class_decisions(found, "")
+        return decisions
+
+    def attributes(self, found: Found) -> dict[str, Any]:
+        return {"RUN_ORDER": self.order, "EMPTY_MASK": found.details.get("empty_mask", "")}
 
     def features(self, found: Found) -> dict[str, Any]:
         if self.instances:
@@ -86,8 +118,7 @@ class Runs(Target):
                 raise ValueError(f"the runs end at {longest} characters, where spreadsheets cut")
             return parse_runs(text)
 
-        def parse_class(text: str) -> int:
-            return found.number(class_name(text))
+        parse_class = ClassIndex(found.classes).number
 
         def read(entry: Entry) -> Example:
             parts = []

@@ -1,38 +1,78 @@
-"""One look at a source, for what a builder must declare before it reads an example."""
+"""One look at a source, at which `create` makes all its decisions."""
 
 from __future__ import annotations
 
+import collections
+import dataclasses
 from collections.abc import Sequence
 
-from sartorius_cassava_datasets.creating.columns import (
-    survey_column,
-)
+from sartorius_cassava_datasets.creating.columns import survey_column
+from sartorius_cassava_datasets.creating.groups import likely_group_columns
 from sartorius_cassava_datasets.creating.inputs import Inputs
+from sartorius_cassava_datasets.creating.other_splits import unused_names
 from sartorius_cassava_datasets.creating.pixel_format import pixel_format
-from sartorius_cassava_datasets.creating.recipe import Survey
+from sartorius_cassava_datasets.creating.recipe import Recipe, Survey
 from sartorius_cassava_datasets.creating.run_order import likelier_order
 from sartorius_cassava_datasets.creating.runs import Runs
-from sartorius_cassava_datasets.creating.target import Found
-from sartorius_cassava_datasets.errors import UsageError, warn
+from sartorius_cassava_datasets.creating.target import Decision, Found, Target
+from sartorius_cassava_datasets.errors import DataError, UsageError
 from sartorius_cassava_datasets.formats.ids import id_stem
+from sartorius_cassava_datasets.formats.table_labels import group_key
+from sartorius_cassava_datasets.formats.table_values import quoted
+from sartorius_cassava_datasets.wording import counted, listed
+
+_CHOOSE_GROUP = "--group COLUMN (group=), or --no-group (group=False)"
 
 
-def survey(inputs: Inputs) -> Survey:
+def with_group(inputs: Inputs, num_folds: int, earlier: Recipe | None = None) -> Inputs:
+    """The source with its group column: the given one, an earlier version's, or a patient's id."""
+    if inputs.arguments.group is not None or not inputs.arguments.has_table:
+        return inputs
+    before = earlier.arguments.group if earlier else None
+    if before is False or (before and before in inputs.header):
+        return inputs.with_arguments(group=before)
+    columns = likely_group_columns(inputs)
+    if not columns:
+        return inputs
+    rows = inputs.read_columns(columns).rows
+    keys = {column: [group_key(row[column]) for row in rows] for column in columns}
+    counts = {column: len(set(keys[column]) - {""}) for column in columns}
+    for column in columns:
+        if counts[column] >= num_folds and all(_holds(keys[column], keys[c]) for c in columns):
+            return inputs.with_arguments(group=column)
+    described = listed([f"{column!r} ({counted(counts[column], 'value')})" for column in columns])
+    raise DataError(
+        f"In {inputs.table.file}, images share {described}, and such images should stay in one "
+        f"fold. But no column covers them all and has a value for each of {num_folds} folds. "
+        f"Choose with {_CHOOSE_GROUP}. --num-folds gives fewer folds."
+    )
+
+
+def _holds(outer: Sequence[str], inner: Sequence[str]) -> bool:
+    """Whether each inner group, such as a study, lies within one outer group, such as a patient."""
+    owners = collections.defaultdict(list)
+    for outer_key, inner_key in zip(outer, inner, strict=True):
+        if inner_key:
+            owners[inner_key].append(outer_key)
+    return all(len(keys) == 1 or (all(keys) and len(set(keys)) == 1) for keys in owners.values())
+
+
+def survey(inputs: Inputs, earlier: Recipe | None = None) -> Survey:
+    """In a revision of `earlier`, each target that is read in the same way keeps its decisions."""
     said = inputs.arguments
-    files = [entry.image for entry in inputs.entries if entry.image]
-    targets = [target.survey(inputs) for target in said.targets]
+    targets = [_survey_target(inputs, target, earlier) for target in said.targets]
     _check_targets_fit(targets)
     for target in said.targets:
-        if isinstance(target, Runs):
-            _warn_of_run_order(inputs, target)
+        if isinstance(target, Runs) and target.check_order:
+            _check_run_order(inputs, target)
     id_column = inputs.id_column if said.has_table else None
     ids = (not said.has_table and inputs.sample.get("ids")) or [
         entry.image_id for entry in inputs.entries
     ]
-    own_columns = [id_column, *said.targets[0].columns[:1]] if id_column and said.targets else []
-    is_plain = len(own_columns) == 2 and len(said.targets[0].columns) == 1
-    channels, dtype = pixel_format(files)
-    return Survey(
+    target_columns = said.targets[0].columns
+    has_plain_table = id_column is not None and len(target_columns) == 1
+    channels, dtype = pixel_format([entry.image for entry in inputs.entries if entry.image])
+    found = Survey(
         channels=channels,
         dtype=dtype,
         targets=targets,
@@ -40,8 +80,43 @@ def survey(inputs: Inputs) -> Survey:
         id_column=id_column,
         ids_have_extension=id_stem(ids[0]) != ids[0],
         ids_have_folders=inputs.names_repeat,
-        submission_columns=own_columns * is_plain,
+        submission_columns=[inputs.id_column, *target_columns] if has_plain_table else [],
     )
+    return dataclasses.replace(found, decisions=_decisions(inputs, found))
+
+
+def _survey_target(inputs: Inputs, target: Target, earlier: Recipe | None) -> Found:
+    def without_paths(reader: Target) -> Target:
+        return reader.with_paths(lambda path: "-")
+
+    if earlier:
+        for before, found in zip(earlier.arguments.targets, earlier.survey.targets, strict=True):
+            if without_paths(before) == without_paths(target):
+                return target.revised(inputs, found)
+    return target.survey(inputs)
+
+
+def _decisions(inputs: Inputs, found: Survey) -> list[Decision]:
+    said = inputs.arguments
+    decisions = []
+    if found.id_column:
+        decisions.append(Decision("ids", f"the column {found.id_column!r}", "--id (id=)"))
+    for target, own in zip(said.targets, found.targets, strict=True):
+        decisions += target.decisions(own)
+    decisions.append(Decision("channels", f"{found.channels}, as {found.dtype}"))
+    if said.group:
+        groups = set(map(group_key, inputs.cells(said.group))) - {""}
+        choice = f"the column {said.group!r}, with {counted(len(groups), 'value')}"
+        decisions.append(Decision("group", choice, _CHOOSE_GROUP))
+    else:
+        decisions.append(Decision("group", "none", "--group COLUMN (group=)"))
+    joined = "near-duplicates" if said.near_duplicates else "identical images"
+    override = "--near-duplicates, --no-near-duplicates (near_duplicates=)"
+    decisions.append(Decision("in one fold", joined, override))
+    if unused := unused_names(inputs):
+        choice = f"{counted(len(unused), 'image')} without a row, such as {quoted(unused[0], 200)}"
+        decisions.append(Decision("left out", choice, "--unlabeled DIR (unlabeled=)"))
+    return decisions
 
 
 def _check_targets_fit(targets: Sequence[Found]) -> None:
@@ -52,10 +127,36 @@ def _check_targets_fit(targets: Sequence[Found]) -> None:
         raise UsageError("Beside a Label, only one target of a dataset may have its own classes.")
 
 
-def _warn_of_run_order(inputs: Inputs, target: Runs) -> None:
+def _check_run_order(inputs: Inputs, target: Runs) -> None:
     order, reason = likelier_order(inputs, target.column) or (target.order, "")
     if order != target.order:
-        warn(
-            f"The run order {target.order!r} is probably wrong, and {order!r} right: {reason}. "
-            "`scd create --show-run-orders FILE.png` draws both, side by side."
+        raise DataError(
+            f"The runs of {inputs.table.file} fit the order {order!r}, and not {target.order!r}: "
+            f"{reason}. Pass --run-order {order} (order={order!r}). --show-run-orders FILE.png "
+            f"draws both; if {target.order!r} is right, add --no-check-order (check_order=False)."
+        )
+
+
+def check_decisions_stand(inputs: Inputs, recipe: Recipe, remedy: str) -> None:
+    """For a recipe that holds an earlier release's guesses: refuses it unless they were right."""
+
+    def essence(found: Found) -> tuple[object, ...]:
+        return found.feature, list(found.classes), found.encoding, found.reading
+
+    today, before = survey(inputs), recipe.survey
+    changed = [
+        str(decision)
+        for target, new, old in zip(
+            recipe.arguments.targets, today.targets, before.targets, strict=True
+        )
+        if essence(new) != essence(old)
+        for decision in target.decisions(new)
+    ]
+    if recipe.arguments.group is None and (columns := likely_group_columns(inputs)):
+        changed.append(f"group: images share the column {columns[0]!r}  [{_CHOOSE_GROUP}]")
+    if changed:
+        lines = "".join(f"\n  {line}" for line in changed)
+        raise DataError(
+            f"{recipe.name}:{recipe.version} was created by an earlier release, which read its "
+            f"source otherwise than this one does:{lines}\n{remedy}"
         )

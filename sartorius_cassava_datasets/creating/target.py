@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import abc
 import dataclasses
-import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar
 
 from sartorius_cassava_datasets.creating.arguments import Needs
 from sartorius_cassava_datasets.creating.inputs import Entry, Inputs
-from sartorius_cassava_datasets.formats.table_values import quoted
+from sartorius_cassava_datasets.formats.table_labels import class_key
 from sartorius_cassava_datasets.kinds.base import Example
-from sartorius_cassava_datasets.wording import listed
+
+_WORDING = ("empty_mask", "boxes")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -40,19 +40,17 @@ class Found:
     details: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     """What else its reader decided, as JSON. Empty for a plain source."""
 
-    @functools.cached_property
-    def _numbers(self) -> dict[str, int]:
-        return {name: number for number, name in enumerate(self.classes)}
+    @property
+    def reading(self) -> dict[str, Any]:
+        """The details that decide the stored truth, as opposed to how it is told or submitted."""
+        return {key: value for key, value in self.details.items() if key not in _WORDING}
 
-    def number(self, name: str) -> int:
-        if not name:
-            raise ValueError(
-                "the cell is empty where a class is needed (NA and NaN count as empty)"
-            )
-        if name not in self._numbers:
-            classes = listed([quoted(known) for known in self.classes])
-            raise ValueError(f"{quoted(name)} is not one of the dataset's classes, {classes}")
-        return self._numbers[name]
+    def with_classes_of(self, later: Found) -> Found:
+        """New classes come last, so that the others keep their numbers."""
+        known = set(map(class_key, self.classes))
+        new = [name for name in later.classes if class_key(name) not in known]
+        titles = [*self.titles, *new] if self.titles else ()
+        return dataclasses.replace(self, classes=[*self.classes, *new], titles=titles)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -73,6 +71,10 @@ class Target(Needs, abc.ABC):
 
     @abc.abstractmethod
     def survey(self, inputs: Inputs) -> Found: ...
+
+    def revised(self, inputs: Inputs, earlier: Found) -> Found:
+        """What holds for a revision of the source, in which the earlier decisions stand."""
+        return earlier
 
     def decisions(self, found: Found) -> list[Decision]:
         """What `survey` settled, in words."""

@@ -23,10 +23,15 @@ def shuffled_groups(
     for image, group in enumerate(groups):
         members[group].append(image)
     if len(members) < num_folds:
+        remedy = (
+            f"Ask for fewer with --num-folds {len(members)} (num_folds=), or add images."
+            if len(members) > 1
+            else "Group by a finer column, or by none with --no-group (group=False); or add "
+            "images that are unlike these."
+        )
         raise DataError(
             f"Cannot make {num_folds} folds: there are fewer groups ({len(members)}, from "
-            f"{len(ids)} images) than folds, and a group of related images is never split. "
-            "Ask for fewer with --num-folds (num_folds= in Python), or add images."
+            f"{len(ids)} images) than folds, and a group of related images is never split. {remedy}"
         )
     return sorted(members.values(), key=lambda g: seeded_hash(seed, min(ids[i] for i in g)))
 

@@ -23,6 +23,14 @@ class Problems:
     notes: list[str] = dataclasses.field(default_factory=list)
     """What the user should hear about when building, though it stops nothing."""
 
+    def portable(self, fault: Fault) -> dict[str, Any]:
+        """A fault for the manifest, which is shared, without the source's place on this machine."""
+        values = dataclasses.asdict(fault)
+        return values | {
+            key: values[key].replace(f"{self.place}/", "").replace(self.place, ".")
+            for key in ("file", "problem", "remedy")
+        }
+
     def find_sample(self) -> dict[str, Any] | None:
         """The download's sample submission, which the manifest remembers."""
         return find_sample(self.source) if self.source else None

@@ -21,17 +21,17 @@ RECORDS = "records.json"
 SOURCE = "source.json"
 EXAMPLES = "examples.csv"
 GEOMETRY = "geometry.json"
+RECIPE = "recipe.json"
 CARD = "README.md"
 
-FORMAT = 2
+FORMAT = 3
 """Raised only when older code could misread these files. New keys do not raise it.
 
-2 moved the fingerprint in the shards' names.
+2 moved the fingerprint in the shards' names. 3 lets a class map hold void.
 """
+DISTRIBUTION = "sartorius-cassava-datasets"
 
-_LIBRARIES = (
-    "sartorius-cassava-datasets", "tensorflow-datasets", "numpy", "pillow", "simplejpeg", RESIZER,
-)  # fmt: skip
+_LIBRARIES = (DISTRIBUTION, "tensorflow-datasets", "numpy", "pillow", "simplejpeg", RESIZER)
 
 
 SourceRecord = Mapping[str, Sequence[str]]
@@ -82,6 +82,10 @@ class Manifest:
     @property
     def is_trial(self) -> bool:
         return self.settings.get("max_examples_per_split") is not None
+
+    @property
+    def allows_leaks(self) -> bool:
+        return bool(self.settings.get("allow_leaks"))
 
     @property
     def has_folds(self) -> bool:

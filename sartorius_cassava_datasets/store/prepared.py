@@ -9,7 +9,8 @@ import hashlib
 import itertools
 import json
 import os
-from collections.abc import Callable, Collection
+import shlex
+from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
 import tensorflow_datasets as tfds
@@ -20,13 +21,16 @@ from sartorius_cassava_datasets.errors import DataError, UsageError, warn
 from sartorius_cassava_datasets.formats import tfrecord
 from sartorius_cassava_datasets.formats.paths import PathLike, file_size, read_range
 from sartorius_cassava_datasets.geometry.placement import Size
-from sartorius_cassava_datasets.kinds.base import ORIGINAL, Example, Kind, Traits
+from sartorius_cassava_datasets.kinds.base import ORIGINAL, Example, Kind
 from sartorius_cassava_datasets.kinds.schema import Schema
+from sartorius_cassava_datasets.store import older_formats
 from sartorius_cassava_datasets.store.configs import Config, fold_of
 from sartorius_cassava_datasets.store.decoding import decode_original, decode_record, decode_tiles
-from sartorius_cassava_datasets.store.layout import find_prepared, known_builder
+from sartorius_cassava_datasets.store.layout import find_prepared
 from sartorius_cassava_datasets.store.manifest import (
+    FORMAT,
     GEOMETRY,
+    RECIPE,
     RECORDS,
     ExampleRow,
     Manifest,
@@ -99,16 +103,33 @@ class Prepared:
     def schema(self) -> Schema | None:
         """What the dataset holds. None for imported records, whose features may mean anything."""
         manifest = self.manifest
-        if manifest.schema:
-            return Schema.from_json(manifest.schema, self.features, manifest.summary)
         if not manifest.has_folds:
             return None
-        # The first release left it to the dataset's name.
-        builder = known_builder(self.name)
-        traits = builder.traits() if builder else Traits(title=self.name)
-        info = tfds.builder_from_directory(self.path).info
-        traits = dataclasses.replace(traits, terms=info.redistribution_info.license)
-        return Schema.infer(self.features, info.supervised_keys, traits, manifest.summary)
+        if manifest.format < FORMAT:
+            schema = older_formats.schema_of(self.path, manifest, self.features)
+        else:
+            schema = Schema.from_json(manifest.schema, self.features, manifest.summary)
+        return schema.reading_from(self._read_truths)
+
+    def check_scorable(self) -> None:
+        """Refuses a folder whose truth or folds an earlier release is known to have got wrong."""
+        mistake = older_formats.known_mistake(
+            self.path, self.manifest, self.examples, self._read_truths
+        )
+        if mistake is None:
+            return
+        if (self.path / RECIPE).exists():
+            remedy = "Run its `scd create` again with --overwrite, or with a new --version."
+        else:
+            stored, data_dir = self.manifest.full_name, shlex.quote(str(self.path.parents[2]))
+            remedy = (
+                "Rebuild it from the download at PATH with: "
+                f"scd build {stored} --source PATH --data-dir {data_dir} --seed 0 --overwrite"
+            )
+        raise DataError(f"{self.full_name} cannot be scored: {mistake}. {remedy}")
+
+    def _read_truths(self, keys: Collection[str]) -> Iterator[Example]:
+        return (self.read(row.index, keys) for row in self.examples if self.has_truth(row))
 
     @property
     def target(self) -> Kind:

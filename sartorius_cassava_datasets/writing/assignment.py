@@ -13,6 +13,7 @@ from sartorius_cassava_datasets.folds import stratified
 from sartorius_cassava_datasets.folds.keeping import keep_folds
 from sartorius_cassava_datasets.folds.multilabel import assign_folds_multilabel
 from sartorius_cassava_datasets.folds.similarity import find_matches
+from sartorius_cassava_datasets.formats.table_labels import group_key
 from sartorius_cassava_datasets.graphs import join_groups
 from sartorius_cassava_datasets.kinds.base import Example
 from sartorius_cassava_datasets.kinds.schema import Schema
@@ -38,7 +39,7 @@ def group_images(
     pairs = [(m["first"], m["second"]) for m in matches if m["second"] < len(train)]
     by_key = collections.defaultdict(list)
     for index, example in enumerate(train):
-        if key := group_of(example, schema):
+        if key := group_key(group_of(example, schema)):
             by_key[key].append(index)
     for indexes in by_key.values():
         pairs += itertools.pairwise(indexes)

@@ -42,8 +42,11 @@ class Definition:
     """Digests of the user's own generators, by the way in which each was taken."""
     files: Mapping[str, bytes] = dataclasses.field(default_factory=dict)
     """Further files for each prepared folder, by name."""
-    default_settings: Mapping[str, Any] = dataclasses.field(default_factory=dict)
-    """What a build uses for the settings that are not given. They are never compared."""
+    rebuild: str = (
+        "Pass --overwrite (overwrite=True) to rebuild every resolution of this version, or choose "
+        "another data_dir. After changing a builder, raise its VERSION to keep both."
+    )
+    """The remedy for stale data."""
 
 
 def declared_parts(schema: Schema, search: Search) -> dict[str, str]:

@@ -11,6 +11,7 @@ from typing import Any
 
 from sartorius_cassava_datasets.errors import DataError, Fault, warn
 from sartorius_cassava_datasets.folds.tables import check_folds_filled
+from sartorius_cassava_datasets.formats.table_labels import group_key
 from sartorius_cassava_datasets.formats.table_values import quoted
 from sartorius_cassava_datasets.kinds.base import Example
 from sartorius_cassava_datasets.kinds.schema import Schema
@@ -20,15 +21,21 @@ from sartorius_cassava_datasets.store.manifest import (
     ExampleRow,
     Manifest,
     SourceRecord,
-    separated_groups,
     source_fingerprint,
 )
+from sartorius_cassava_datasets.store.prepared import Prepared
 from sartorius_cassava_datasets.wording import counted
 from sartorius_cassava_datasets.writing import assignment
 from sartorius_cassava_datasets.writing.definition import Definition
+from sartorius_cassava_datasets.writing.earlier_folds import EarlierFolds
 from sartorius_cassava_datasets.writing.encoding import Batch, Job, Receipt, encode_batch
+from sartorius_cassava_datasets.writing.fold_checks import (
+    refuse_leaky_holdout,
+    refuse_parted_groups,
+    warn_of_uneven_folds,
+)
 from sartorius_cassava_datasets.writing.freshness import values_digest
-from sartorius_cassava_datasets.writing.listing import HAS_TRUTH, SPLIT, key_of
+from sartorius_cassava_datasets.writing.listing import HAS_TRUTH, SPLIT, group_of, key_of
 from sartorius_cassava_datasets.writing.selection import Selection, shuffle_key
 from sartorius_cassava_datasets.writing.shards import Piece
 
@@ -69,15 +76,9 @@ class Draft:
         return {"sizes": [s.scaled for s in stored], "foreground": [s.foreground for s in stored]}
 
 
-def make_draft(
-    definition: Definition,
-    job: Job,
-    selection: Selection,
-    runner: Runner,
-    known_matches: list[dict[str, Any]] | None,
-) -> Draft:
+def make_draft(definition: Definition, job: Job, selection: Selection, runner: Runner) -> Draft:
     """Reads every image. Raises one DataError with all the faults, unless told to skip them."""
-    schema, settings, table = definition.schema, selection.settings, selection.fold_table
+    schema, sibling = definition.schema, selection.sibling
     found = _encode(definition.name, job, selection, runner)
     faults = [*selection.faults, *(receipt.fault for receipt in found.values() if receipt.fault)]
     faults.sort(key=lambda fault: (fault.row is None, fault.file, fault.row or 0))
@@ -86,20 +87,19 @@ def make_draft(
     examples = [example for example in selection.examples if not found[key_of(example)].fault]
     receipts = [found[key_of(example)] for example in examples]
     train = [example for example in examples if example[SPLIT] == TRAIN]
-    matches = known_matches
-    if matches is None:
+    if sibling:
+        _check_same_images(definition, sibling, examples, faults)
+        matches = sibling.manifest.matches
+    else:
         matches = assignment.match_images(definition.search, receipts)
     groups = assignment.group_images(train, schema, matches)
     folds = _choose_folds(selection, schema, train, receipts, groups)
     rows = assignment.example_rows(examples, receipts, schema, groups, folds)
-    if apart := separated_groups(rows) if selection.trial is None else []:
-        cause = table.file if table else f"Keeping the folds of {settings.like}"
-        example = ", ".join(f"{quoted(row.image_id)} in {row.split}" for row in apart[0][:4])
-        warn(
-            f"{cause} separates images that belong together ({len(apart)} of the "
-            f"groups), such as {example}. Validation scores may be too high; "
-            "`scd report` shows them all."
-        )
+    if not sibling and selection.trial is None and not selection.settings.allow_leaks:
+        _refuse_leaks(selection, rows, [group_key(group_of(e, schema)) for e in examples], matches)
+
+    if not sibling and selection.trial is None:
+        warn_of_uneven_folds(rows)
 
     record = {
         key: (found[key].digest, values_digest(example, schema), found[key].stamp)
@@ -111,24 +111,64 @@ def make_draft(
         None,
         definition.version,
         source_fingerprint=source_fingerprint(record),
-        settings={
-            "num_folds": selection.num_folds,
-            "seed": selection.seed,
-            "folds": table and table.digest(example["image_id"] for example in train),
-            "exclude": selection.excluded,
-            "skip_bad": bool(settings.skip_bad),
-            "num_shards": settings.num_shards,
-            "max_examples_per_split": selection.trial,
-            **({"like": selection.earlier.name} if selection.earlier else {}),
-        },
+        settings=_stored_settings(selection, train),
         summary=_summarise(selection, schema, examples, receipts),
         schema=schema.to_json(),
         definition={"declared": dict(definition.declared), "code": dict(definition.code)},
         excluded=selection.excluded,
-        skipped=[_portable(fault, f"{selection.problems.place}/") for fault in faults],
+        skipped=list(map(selection.problems.portable, faults)),
         matches=matches,
     )
     return Draft(job, manifest, rows, receipts, record)
+
+
+def _check_same_images(
+    definition: Definition, sibling: Prepared, examples: Sequence[Example], faults: Sequence[Fault]
+) -> None:
+    """The source is unchanged, but a file may be unreadable this time, or only at this scale."""
+    if [example["image_id"] for example in examples] != [row.image_id for row in sibling.examples]:
+        skipped = {fault["image_id"] for fault in sibling.manifest.skipped}
+        raise DataError(
+            f"This resolution would not hold the same images as {sibling.full_name}, so nothing "
+            f"was written. {definition.rebuild}",
+            [fault for fault in faults if fault.image_id not in skipped],
+        )
+
+
+def _refuse_leaks(
+    selection: Selection,
+    rows: Sequence[ExampleRow],
+    group_keys: Sequence[str],
+    matches: Sequence[Mapping[str, Any]],
+) -> None:
+    if selection.fold_table:
+        remedy = "Give them one fold, or --exclude all but one."
+        refuse_parted_groups(rows, selection.fold_table.file, remedy)
+    elif selection.earlier:
+        remedy = "Leave out the image that links them with --exclude, or drop --like for new folds."
+        refuse_parted_groups(rows, f"With the folds of {selection.earlier.name}", remedy)
+    pairs = [(match["first"], match["second"]) for match in matches]
+    refuse_leaky_holdout(rows, group_keys, pairs, selection.problems.place)
+
+
+def _stored_settings(selection: Selection, train: Sequence[Example]) -> dict[str, Any]:
+    settings, table = selection.settings, selection.fold_table
+    if selection.sibling:
+        return selection.sibling.manifest.settings | {"num_shards": settings.num_shards}
+    stored = {
+        "num_folds": selection.num_folds,
+        "seed": selection.seed,
+        "folds": table and table.digest(example["image_id"] for example in train),
+        "exclude": selection.excluded,
+        "skip_bad": bool(settings.skip_bad),
+        "num_shards": settings.num_shards,
+        "max_examples_per_split": selection.trial,
+    }
+    if selection.earlier:
+        stored["like"] = selection.earlier.name
+    if settings.allow_leaks:
+        stored["allow_leaks"] = True
+    return stored
 
 
 def _summarise(
@@ -145,11 +185,13 @@ def _summarise(
         "image_formats": sorted({"jpeg" if receipt.is_jpeg else "png" for receipt in receipts}),
     }
     labelled = [receipt for e, receipt in zip(examples, receipts, strict=True) if e[HAS_TRUTH]]
+    place = selection.problems.place
     try:
         if test_ids and (sample := selection.problems.find_sample()):
             summary["sample_submission"] = sample
     except (DataError, OSError) as error:
-        warn(f"{error}\nThe build goes on without it, so submissions will not follow it.")
+        summary["sample_submission"] = {"error": str(error).replace(f"{place}/", "")}
+        warn(f"{error}\nThe build goes on, but a submission will need a sample that can be read.")
     for number, kind in enumerate(schema.kinds):
         summary |= kind.summarise([receipt.facts[number] for receipt in labelled])
     return summary
@@ -176,13 +218,14 @@ def _encode(name: str, job: Job, selection: Selection, runner: Runner) -> Mappin
 
 def _refuse_or_skip(faults: Sequence[Fault], selection: Selection) -> None:
     count = counted(len(faults), "fault")
+    start = f"{selection.problems.place} has {count}, so nothing was written."
+    faulty = {fault.image_id for fault in faults}
+    sound = [e for e in selection.examples if e[SPLIT] == TRAIN and e["image_id"] not in faulty]
+    if faults and len(sound) < selection.num_folds:
+        raise DataError(f"{start} Too few images are without one for folds. Correct them:", faults)
     if faults and not selection.settings.skip_bad:
-        raise DataError(
-            f"{selection.problems.place} has {count}, so nothing was written. Correct them, or "
-            f"pass "
-            "--skip-bad (skip_bad=True) to build without these images:",
-            faults,
-        )
+        remedy = "Correct them, or pass --skip-bad (skip_bad=True) to build without these images:"
+        raise DataError(f"{start} {remedy}", faults)
     if faults:
         listed = "".join(f"\n  {fault}" for fault in faults)
         warn(f"Left out the images with these {count}, as the manifest records:{listed}")
@@ -196,6 +239,8 @@ def _choose_folds(
     groups: list[int],
 ) -> list[int]:
     num_folds = selection.num_folds
+    if selection.sibling:
+        return [fold_of(row.split) for row in selection.sibling.examples[: len(train)]]
     if selection.trial is not None and len(train) >= num_folds:
         return [number % num_folds for number in range(len(train))]
     if selection.fold_table:
@@ -208,18 +253,27 @@ def _choose_folds(
     )
     if earlier:
         check_folds_filled(f"With the folds of {earlier.name}", folds, num_folds)
-        if not any(
-            earlier.fold(e["image_id"], r.digest) is not None
-            for e, r in zip(train, receipts, strict=False)
-        ):
-            raise DataError(f"No image is in {earlier.name} too, so there are no folds to keep.")
+        former_ids = {
+            example["image_id"]: earlier.former_id(example["image_id"], receipt.digest)
+            for example, receipt in zip(train, receipts, strict=False)
+        }
+        _check_revision(selection, earlier, former_ids)
     return folds
 
 
-def _portable(fault: Fault, prefix: str) -> dict[str, Any]:
-    """A fault for the manifest, which is shared, without the source's place on this machine."""
-    values = dataclasses.asdict(fault)
-    return values | {
-        key: values[key].replace(prefix, "").replace(prefix[:-1], ".")
-        for key in ("file", "problem", "remedy")
-    }
+def _check_revision(
+    selection: Selection, earlier: EarlierFolds, former_ids: Mapping[str, str]
+) -> None:
+    if earlier.by_id.keys().isdisjoint(former_ids.values()):
+        raise DataError(f"No image is in {earlier.name} too, so there are no folds to keep.")
+    renamed = [(now, before) for now, before in former_ids.items() if now != before]
+    reuses_ids = any(now in earlier.by_id for now, _ in renamed)
+    lost_exclusions = set(earlier.excluded) - set(selection.excluded)
+    unclear = earlier.excluded and (reuses_ids or (renamed and lost_exclusions))
+    if unclear and selection.settings.exclude is None:
+        now, before = renamed[0]
+        raise DataError(
+            f"Files have been renamed since {earlier.name}, such as {quoted(before)} to "
+            f"{quoted(now)}, so the ids that it excluded may mean other images now. Give --exclude "
+            "(exclude=) with their new ids, or --exclude '' (exclude=[]) for none."
+        )

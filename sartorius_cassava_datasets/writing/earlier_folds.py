@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Mapping
+import functools
+from collections.abc import Mapping, Sequence
 
 from sartorius_cassava_datasets.errors import DataError, UsageError
 from sartorius_cassava_datasets.formats.paths import PathLike
@@ -19,11 +20,31 @@ class EarlierFolds:
     """With its config and version, so that it names these folds for good."""
     num_folds: int
     by_id: Mapping[str, int]
-    by_digest: Mapping[str, int]
-    """For an image that has only been renamed."""
+    digests: Mapping[str, str]
+    """Of each image's files, by its id."""
+    excluded: Sequence[str]
+
+    @classmethod
+    def of(cls, prepared: Prepared) -> EarlierFolds:
+        manifest = prepared.manifest
+        record = read_source_record(prepared.path, manifest)
+        by_id = {row.image_id: fold_of(row.split) for row in prepared.examples if row.group >= 0}
+        digests = {image_id: record[f"train/{image_id}"][0] for image_id in by_id}
+        num_folds = manifest.settings["num_folds"]
+        return cls(manifest.full_name, num_folds, by_id, digests, manifest.excluded)
+
+    @functools.cached_property
+    def _ids_by_digest(self) -> dict[str, str]:
+        return {digest: image_id for image_id, digest in self.digests.items()}
+
+    def former_id(self, image_id: str, digest: str) -> str:
+        """The file says more than its name, since files get renumbered."""
+        if self.digests.get(image_id) == digest:
+            return image_id
+        return self._ids_by_digest.get(digest, image_id)
 
     def fold(self, image_id: str, digest: str) -> int | None:
-        return self.by_id.get(image_id, self.by_digest.get(digest))
+        return self.by_id.get(self.former_id(image_id, digest))
 
 
 def read_earlier_folds(name: str, data_dir: PathLike | None) -> EarlierFolds:
@@ -33,8 +54,4 @@ def read_earlier_folds(name: str, data_dir: PathLike | None) -> EarlierFolds:
         raise DataError(f"The folds of {name} cannot be kept. {error}") from None
     if not prepared.manifest.has_folds:
         raise UsageError(f"like names {name}, which was imported and has no folds to keep.")
-    record = read_source_record(prepared.path, prepared.manifest)
-    by_id = {row.image_id: fold_of(row.split) for row in prepared.examples if row.group >= 0}
-    by_digest = {record[f"train/{image_id}"][0]: fold for image_id, fold in by_id.items()}
-    manifest = prepared.manifest
-    return EarlierFolds(manifest.full_name, manifest.settings["num_folds"], by_id, by_digest)
+    return EarlierFolds.of(prepared)

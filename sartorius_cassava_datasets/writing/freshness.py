@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import hashlib
 import os
+import re
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from etils import epath
 
-from sartorius_cassava_datasets.errors import DataError
+from sartorius_cassava_datasets.errors import DataError, Fault
 from sartorius_cassava_datasets.folds.tables import excluded_ids, read_folds
 from sartorius_cassava_datasets.formats.table_values import quoted
 from sartorius_cassava_datasets.kinds.base import Example
@@ -26,13 +27,18 @@ from sartorius_cassava_datasets.sources.handles import (
     stamp_of,
 )
 from sartorius_cassava_datasets.store.configs import fold_of
-from sartorius_cassava_datasets.store.manifest import Manifest, read_source_record
+from sartorius_cassava_datasets.store.manifest import (
+    DISTRIBUTION,
+    Manifest,
+    library_versions,
+    read_source_record,
+)
 from sartorius_cassava_datasets.store.prepared import Prepared
 from sartorius_cassava_datasets.wording import counted, listed
 from sartorius_cassava_datasets.writing.definition import Definition
 from sartorius_cassava_datasets.writing.earlier_folds import EarlierFolds
 from sartorius_cassava_datasets.writing.listing import NOT_FEATURES, Listing, group_of, key_of
-from sartorius_cassava_datasets.writing.settings import DEFAULT_FOLDS, DEFAULT_SEED, Settings
+from sartorius_cassava_datasets.writing.settings import Settings
 
 
 def values_digest(example: Example, schema: Schema) -> str:
@@ -72,7 +78,7 @@ class SourceComparison:
     def __init__(self, listing: Listing, schema: Schema) -> None:
         self._examples = {key_of(example): example for example in listing.examples}
         self._values = {key: values_digest(e, schema) for key, e in self._examples.items()}
-        self._faults = listing.problems.faults
+        self._problems = listing.problems
         self._digests: dict[str, str] = {}
 
     def differences(
@@ -106,10 +112,24 @@ class SourceComparison:
                 if values and self._values[key] != record[key][1]
             ],
         }
-        known = {fault["image_id"] for fault in manifest.skipped} | excluded
-        return [_count(names, what) for what, names in found.items() if names] + [
-            f"a new fault: {fault}" for fault in self._faults if fault.image_id not in known
-        ][:5]
+        faults = [f"a new fault: {fault}" for fault in self._new_faults(manifest)]
+        return [_count(names, what) for what, names in found.items() if names] + faults[:5]
+
+    def _new_faults(self, manifest: Manifest) -> list[Fault]:
+        """A skipped image that now has another fault has been edited, perhaps to mend it."""
+        same_wording = manifest.libraries.get(DISTRIBUTION) == library_versions()[DISTRIBUTION]
+
+        def gist(fault: Mapping[str, Any]) -> tuple[str | None, str]:
+            problem = re.sub(r"row \d+", "row", fault["problem"]) if same_wording else ""
+            return fault["image_id"], problem
+
+        known = set(map(gist, manifest.skipped))
+        return [
+            fault
+            for fault in self._problems.faults
+            if fault.image_id not in manifest.excluded
+            and gist(self._problems.portable(fault)) not in known
+        ]
 
 
 def _digest(example: Example) -> str:
@@ -139,14 +159,6 @@ def declaration_differences(definition: Definition, manifest: Manifest) -> list[
     return [f"{advice}: {listed(changed)}"] if changed else []
 
 
-def code_has_changed(definition: Definition, manifest: Manifest) -> bool:
-    """Compares the most exact digest that both sides have."""
-    before = manifest.definition.get("code", {})
-    return next(
-        (before[way] != now for way, now in definition.code.items() if way in before), False
-    )
-
-
 def setting_differences(settings: Settings, folder: epath.Path, manifest: Manifest) -> list[str]:
     """Compares only the settings that are given."""
     differences = []
@@ -159,19 +171,26 @@ def setting_differences(settings: Settings, folder: epath.Path, manifest: Manife
         differences.append(f"seed (--seed) is {settings.seed}; the folds came from a table")
     if settings.skip_bad is False and manifest.skipped:
         differences.append(f"skip_bad is off; {len(manifest.skipped)} faults were skipped")
+    if settings.allow_leaks not in (None, manifest.allows_leaks):
+        differences.append(f"allow_leaks (--allow-leaks) was {manifest.allows_leaks}")
     if settings.exclude is None and settings.folds is None:
         return differences
-    rows = Prepared.open(folder).examples
+    prepared = Prepared.open(folder)
+    rows, id_column = (
+        prepared.examples,
+        prepared.schema.traits.id_column if prepared.schema else None,
+    )
     left_out = {*manifest.excluded, *(f["image_id"] for f in manifest.skipped if f["image_id"])}
     if settings.exclude is not None:
-        excluded = excluded_ids(settings.exclude, {row.image_id for row in rows} | left_out)  # type: ignore[arg-type]
+        known = {row.image_id for row in rows} | left_out
+        excluded = excluded_ids(settings.exclude, known, id_column=id_column)  # type: ignore[arg-type]
         if changed := set(excluded) ^ set(manifest.excluded):
             differences.append(
                 f"exclude (--exclude) differs: {_count(changed, 'in one list only')}"
             )
     if settings.folds is not None and not differences:
         used = {row.image_id: fold_of(row.split) for row in rows if fold_of(row.split) >= 0}
-        table = read_folds(settings.folds, used, left_out)
+        table = read_folds(settings.folds, used, left_out, id_column=id_column)
         if moved := [image_id for image_id in used if table.folds[image_id] != used[image_id]]:
             differences.append(f"folds (--folds) differs: {_count(moved, 'in another fold')}")
     return differences
@@ -180,35 +199,21 @@ def setting_differences(settings: Settings, folder: epath.Path, manifest: Manife
 def moved_images(earlier: EarlierFolds | None, folder: epath.Path) -> list[str]:
     if earlier is None:
         return []
-    now = {r.image_id: fold_of(r.split) for r in Prepared.open(folder).examples if r.group >= 0}
+    now = EarlierFolds.of(Prepared.open(folder))
     moved = [
-        image_id for image_id in now if earlier.by_id.get(image_id, now[image_id]) != now[image_id]
+        image_id
+        for image_id, fold in now.by_id.items()
+        if earlier.fold(image_id, now.digests[image_id]) not in (None, fold)
     ]
     return [f"like (--like) differs: {_count(moved, 'in another fold')}"] if moved else []
 
 
-def forgotten_settings(settings: Settings, manifest: Manifest) -> list[str]:
-    """The choices behind a prepared copy's folds that are not made again, as `scd` spells them."""
-    used, forgotten = manifest.settings, []
-    if used["folds"] and settings.folds is None:
-        forgotten.append("--folds")
-    if used.get("like") and settings.like is None and settings.folds is None:
-        forgotten.append(f"--like {used['like']}")
-    for name, default in (("num_folds", DEFAULT_FOLDS), ("seed", DEFAULT_SEED)):
-        by_table = used["folds"] or used.get("like") or settings.folds or settings.like
-        if used[name] != default and getattr(settings, name) is None and not by_table:
-            forgotten.append(f"--{name.replace('_', '-')} {used[name]}")
-    if manifest.excluded and settings.exclude is None:
-        forgotten.append(f"--exclude ({len(manifest.excluded)} ids)")
-    return forgotten
-
-
-def refuse_stale(manifest: Manifest, root: epath.Path, differences: Sequence[str]) -> None:
+def refuse_stale(
+    definition: Definition, manifest: Manifest, root: epath.Path, differences: Sequence[str]
+) -> None:
     if differences:
         lines = "".join(f"\n  {difference}" for difference in differences)
         raise DataError(
             f"{manifest.full_name} in {root} was prepared from another source or with "
-            f"other settings:{lines}\nPass --overwrite (overwrite=True) to rebuild it, or "
-            "choose another data_dir. After changing a builder, raise its VERSION to keep both. "
-            "A source or a setting that you do not give is not compared."
+            f"other settings:{lines}\n{definition.rebuild}"
         )

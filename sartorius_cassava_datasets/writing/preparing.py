@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import functools
 import json
@@ -20,7 +21,6 @@ from sartorius_cassava_datasets.store.manifest import (
     GEOMETRY,
     SOURCE,
     Manifest,
-    folds_fingerprint,
     read_manifest,
 )
 from sartorius_cassava_datasets.store.prepared import Prepared, check_shards_present, warn_of_trial
@@ -34,15 +34,14 @@ from sartorius_cassava_datasets.writing import freshness
 from sartorius_cassava_datasets.writing.definition import Definition
 from sartorius_cassava_datasets.writing.drafting import Draft, make_draft
 from sartorius_cassava_datasets.writing.earlier_folds import EarlierFolds, read_earlier_folds
+from sartorius_cassava_datasets.writing.edits import check_code
 from sartorius_cassava_datasets.writing.encoding import Job
 from sartorius_cassava_datasets.writing.listing import Listing
 from sartorius_cassava_datasets.writing.release import finish_folder, restage_folder
-from sartorius_cassava_datasets.writing.selection import Selection, check_sizes, select
+from sartorius_cassava_datasets.writing.selection import Selection, check_sizes, select, select_as
 from sartorius_cassava_datasets.writing.settings import Settings
 from sartorius_cassava_datasets.writing.shards import plan_shards, write_shards
 from sartorius_cassava_datasets.writing.stored_features import stored_features
-
-Siblings = list[tuple[epath.Path, Manifest]]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -60,6 +59,10 @@ class Preparation:
     runner: Runner = dataclasses.field(default_factory=ThreadRunner)
     source_may_be_gone: bool = True
     """True for a load, which needs no source once the data is prepared."""
+    allow_edits: bool = False
+    """The user's word that the builder's edited code yields what it did."""
+    keeps_settings: bool = True
+    """Whether a rebuild takes the settings that are not given from the copy that it replaces."""
 
     @property
     def root(self) -> epath.Path:
@@ -77,17 +80,8 @@ class Preparation:
         return self.list_examples()
 
     @functools.cached_property
-    def _build_settings(self) -> Settings:
-        given = {name: value for name, value in vars(self.settings).items() if value is not None}
-        return Settings(**{**self.definition.default_settings, **given})
-
-    @functools.cached_property
-    def _selection(self) -> Selection:
-        return select(self.listing, self._build_settings, self.trial, self._earlier)
-
-    @functools.cached_property
     def _earlier(self) -> EarlierFolds | None:
-        like = self._build_settings.like
+        like = self.settings.like
         return read_earlier_folds(like, self.data_dir) if like else None
 
     @functools.cached_property
@@ -132,34 +126,36 @@ class Preparation:
             return False
         try:
             check_shards_present(folder, manifest)
-            differences = freshness.declaration_differences(self.definition, manifest)
-            differences += freshness.setting_differences(self.settings, folder, manifest)
-            differences += freshness.moved_images(
-                self._earlier if self.settings.like else None, folder
+            differences = self._differences(
+                folder, manifest, self.settings, self._can_compare_source
             )
-            if self._can_compare_source:
-                differences += self._comparison.differences(folder, manifest)
         except (DataError, FileNotFoundError):
             if read_manifest(folder) == manifest:
                 raise
             return self.is_current(config)  # A rebuild swapped the folder meanwhile.
-        freshness.refuse_stale(manifest, self.root, differences)
-        if not self._can_compare_source and freshness.code_has_changed(self.definition, manifest):
-            warn(
-                f"The code of {self.definition.name} has changed since {manifest.full_name} was "
-                "prepared, and its VERSION has not, so the data may be stale. Raise VERSION, "
-                "rebuild with overwrite=True, or give the source to have the two compared."
-            )
+        freshness.refuse_stale(self.definition, manifest, self.root, differences)
+        accept = self.allow_edits or self._can_compare_source
+        check_code(self.definition, manifest, self.dataset_dir, accept=accept)
         config.check_fold(manifest.settings["num_folds"])
         return True
+
+    def _differences(
+        self, folder: epath.Path, manifest: Manifest, settings: Settings, with_source: bool
+    ) -> list[str]:
+        differences = freshness.declaration_differences(self.definition, manifest)
+        differences += freshness.setting_differences(settings, folder, manifest)
+        differences += freshness.moved_images(self._earlier, folder)
+        if with_source:
+            differences += self._comparison.differences(folder, manifest)
+        return differences
 
     def missing(self, configs: Sequence[Config]) -> list[Config]:
         """The stored configs to build. Whatever can be refused without reading an image is."""
         missing = [config for config in configs if not self.is_current(config)]
-        for config in missing:
-            check_replaceable(self.folder(config))
-            config.check_fold(self._selection.num_folds)
-            check_sizes(self._selection, config)
+        if missing:
+            for config in missing:
+                check_replaceable(self.folder(config))
+            self._plan(missing)
         return list(dict.fromkeys(config.without_fold() for config in missing))
 
     def build(self, missing: Sequence[Config], transaction: Transaction) -> list[Config]:
@@ -171,21 +167,58 @@ class Preparation:
         configs = [config for config in missing if not self.is_current(config)]
         if not configs:
             return []
-        siblings = self._siblings()
-        self._warn_of_forgotten_settings(siblings)
-        for note in self.listing.problems.notes:
+        configs, selection = self._plan(configs)
+        for note in [*self.listing.problems.notes, *selection.notes]:
             warn(note)
-        matches = [] if self.trial is not None else self._known_matches(siblings)
-        search = self.definition.search if matches is None else None
+        search = None if selection.sibling else self.definition.search
         job = Job(self.definition.schema, tuple(configs), os.fspath(staging), search)
-        draft = make_draft(self.definition, job, self._selection, self.runner, matches)
-        self._write(draft, staging)
+        self._write(make_draft(self.definition, job, selection, self.runner), staging)
         for config in configs:
             transaction.add(staging / config.name, self.folder(config))
         self._stage_default_config(staging, transaction)
-        kept = [m for folder, m in siblings if folder not in map(self.folder, configs)]
-        self._warn_of_other_folds(kept, folds_fingerprint(draft.rows))
         return configs
+
+    def _plan(self, wanted: Sequence[Config]) -> tuple[list[Config], Selection]:
+        """What to build, and of which examples. A version's resolutions never disagree.
+
+        So a new one follows those that are prepared, and a rebuild that differs replaces them all.
+        """
+        prepared = [] if self.trial is not None else self._prepared_resolutions()
+        folders = list(map(self.folder, wanted))
+        others = [each for each in prepared if each.path not in folders]
+        differences = self._differences_from(others) if others else []
+        if differences and not self.overwrite:
+            freshness.refuse_stale(self.definition, others[0].manifest, self.root, differences)
+        if others and not differences:
+            selection = select_as(others[0], self.listing, self.settings)
+            others = []
+        else:
+            replaced = prepared[0] if prepared and self.keeps_settings else None
+            schema = self.definition.schema
+            selection = select(
+                self.listing, schema, self.settings, self.trial, self._earlier, replaced
+            )
+        configs = [*wanted, *(Config.parse(each.path.parent.name) for each in others)]
+        for config in configs:
+            check_replaceable(self.folder(config))
+            config.check_fold(selection.num_folds)
+            check_sizes(selection, config)
+        return configs, selection
+
+    def _differences_from(self, others: Sequence[Prepared]) -> list[str]:
+        first, settings = others[0], dataclasses.replace(self.settings, num_shards=None)
+        try:
+            differences = self._differences(first.path, first.manifest, settings, True)
+        except DataError as error:
+            if not self.overwrite:
+                raise
+            return [str(error)]
+        return differences + [
+            f"its folds or truth differ from those of {other.full_name}"
+            for other in others[1:]
+            if other.manifest.folds_fingerprint != first.manifest.folds_fingerprint
+            or other.manifest.source_fingerprint != first.manifest.source_fingerprint
+        ]
 
     def update_info(self, config: Config, transaction: Transaction) -> None:
         """Describes a prepared config anew. Its records and folds stay as they are."""
@@ -204,7 +237,7 @@ class Preparation:
         for config in draft.job.configs:
             (staging / config.name).mkdir()
             for split, pieces in draft.pieces(config).items():
-                count = self._build_settings.num_shards
+                count = self.settings.num_shards
                 tasks += plan_shards(staging / config.name, split, pieces, fold_of(split), count)
             for batch in {receipt.batch for receipt in draft.receipts}:
                 spool_order[draft.job.spool_file(config, batch)] = batch
@@ -228,48 +261,13 @@ class Preparation:
             staged.write_bytes(content)
             transaction.add(staged.parent, final.parent)
 
-    def _siblings(self) -> Siblings:
-        """The prepared resolutions of this version. A damaged one is no concern of this build."""
-        siblings = []
+    def _prepared_resolutions(self) -> list[Prepared]:
+        """Those of this version. A damaged one cannot be opened, so it can mislead nobody."""
+        found = []
         for folder in layout.prepared_folders(self.dataset_dir):
-            try:
-                manifest = read_manifest(folder) if folder.name == self.definition.version else None
-                if manifest and not manifest.is_trial:
-                    siblings.append((folder, manifest))
-            except DataError:
-                continue
-        return siblings
-
-    def _known_matches(self, siblings: Siblings) -> list[dict[str, Any]] | None:
-        """Takes the matches from another resolution of the same images, if there is one."""
-        for folder, manifest in [] if self.overwrite else siblings:
-            try:
-                # An image that was skipped then may be readable now, and would shift the indexes.
-                if (
-                    manifest.excluded == self._selection.excluded
-                    and not manifest.skipped
-                    and not freshness.declaration_differences(self.definition, manifest)
-                    and not self._comparison.differences(folder, manifest)
-                ):
-                    return manifest.matches
-            except DataError:
-                continue
-        return None
-
-    def _warn_of_forgotten_settings(self, siblings: Siblings) -> None:
-        """A build depends on its own arguments only, which surprises those who expect a memory."""
-        for _, manifest in siblings:
-            if forgotten := freshness.forgotten_settings(self._build_settings, manifest):
-                warn(
-                    f"{manifest.full_name} was prepared with {', '.join(forgotten)}, and this "
-                    "build is not. For the same folds, stop it and give those again."
-                )
-                return
-
-    def _warn_of_other_folds(self, kept: Sequence[Manifest], fingerprint: str) -> None:
-        if others := [m.config or "" for m in kept if m.folds_fingerprint != fingerprint]:
-            warn(
-                f"The folds or indexes differ from those of {self.definition.name}/"
-                f"{', '.join(others)}, prepared from another source or with other settings. "
-                "Before you combine resolutions, rebuild one side to match the other."
-            )
+            if folder.name == self.definition.version:
+                with contextlib.suppress(DataError):
+                    prepared = Prepared.open(folder)
+                    if not prepared.manifest.is_trial:
+                        found.append(prepared)
+        return found

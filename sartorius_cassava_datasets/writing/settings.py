@@ -17,7 +17,7 @@ DEFAULT_SEED = 0
 
 @dataclasses.dataclass(frozen=True)
 class Settings:
-    """None means "not given": a default when building, and no objection to what is prepared."""
+    """None means "not given": what is prepared holds, or else the default."""
 
     num_folds: int | None = None
     seed: int | None = None
@@ -27,6 +27,8 @@ class Settings:
     num_shards: int | None = None
     like: str | None = None
     """A prepared dataset whose folds are kept."""
+    allow_leaks: bool | None = None
+    """Keep given folds, or a holdout, though they part images that belong together."""
 
     def __post_init__(self) -> None:
         for name, least in (("num_folds", 2), ("seed", 0), ("num_shards", 1)):

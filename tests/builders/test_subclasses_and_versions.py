@@ -10,6 +10,7 @@ import pytest
 import tensorflow_datasets as tfds
 
 import sartorius_cassava_datasets as scd
+from sartorius_cassava_datasets.writing import edits
 from tests.helpers import CASSAVA, HUBMAP, NAMES, SARTORIUS, read_csv, shard_hashes, splits_of, tree
 
 RELEASED = Path(__file__).parents[1] / "released"
@@ -104,13 +105,55 @@ def test_an_edited_generator_is_never_served_in_silence(edit, define, dummy_data
         tfds.load("leaves/16px", data_dir=tmp_path)
     define(**edit)
     for load in (tfds.load, scd.data_source):
-        with pytest.warns(scd.DataWarning, match="code of leaves has changed"):
+        with pytest.raises(scd.DataError, match="code of leaves has changed"):
             load("leaves/16px", split="all", data_dir=tmp_path)
     with pytest.raises(scd.DataError, match=r"(?s)new in the source.*raise its VERSION"):
         tfds.load("leaves/16px", data_dir=tmp_path, builder_kwargs={"source": dummy_data})
     define(more="SEARCH = scd.Search()")
     with pytest.raises(scd.DataError, match="its VERSION has not: SEARCH"):
         tfds.load("leaves/16px", data_dir=tmp_path)
+
+
+@pytest.mark.parametrize("by", ["the source", "the user's word"])
+def test_a_harmless_edit_is_accepted_once(by, define, dummy_data, tmp_path, monkeypatch):
+    define()
+    scd.build("leaves/16px", source=dummy_data, data_dir=tmp_path)
+    define(dropped=(4, 9))
+    monkeypatch.setattr(edits, "_accepted_here", set())
+    with pytest.raises(scd.DataError) as refusal:
+        tfds.load("leaves/16px", data_dir=tmp_path)
+    if by == "the source":
+        scd.build("leaves/16px", source=dummy_data, data_dir=tmp_path)
+    else:
+        eval(str(refusal.value).partition("say so once: ")[2])
+    edits._accepted_here.clear()  # As in a later process.
+    assert 4 not in labels(scd.data_source("leaves/16px", split="all", data_dir=tmp_path))
+
+
+def test_a_changed_manual_dir_is_noticed_behind_a_wrapped_is_prepared(download, tmp_path):
+    class Wrapped(scd.CassavaLeafDisease):
+        def is_prepared(self):
+            return super().is_prepared()
+
+    config = tfds.download.DownloadConfig(manual_dir=(source := download(CASSAVA)))
+    options = {"data_dir": tmp_path, "download_and_prepare_kwargs": {"download_config": config}}
+    tfds.load("wrapped/16px", **options)
+    min((source / "test_images").iterdir()).unlink()
+    with pytest.raises(scd.DataError, match="no longer in the source"):
+        tfds.load("wrapped/16px", **options)
+
+
+def test_a_validation_split_with_a_training_images_copy_is_refused(dummy_data, tmp_path):
+    class Held(scd.CassavaLeafDisease):
+        def _split_generators(self, dl_manager):
+            train = list(super()._split_generators(dl_manager)["train"])
+            return {"train": train[1:], "validation": [train[0], ("copy", train[1][1])]}
+
+    with pytest.raises(scd.DataError, match=r"(?s)--allow-leaks.*belongs with 'copy'") as refusal:
+        scd.build("held/16px", source=dummy_data, data_dir=tmp_path)
+    (fault,) = refusal.value.faults
+    scd.build("held/16px", source=dummy_data, data_dir=tmp_path, exclude=fault.image_id)
+    scd.build("held/16px", source=dummy_data, data_dir=tmp_path / "kept", allow_leaks=True)
 
 
 def test_a_pinned_version_works_everywhere_after_the_next_exists(

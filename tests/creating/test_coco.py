@@ -98,16 +98,91 @@ def test_every_fault_is_reported(create, source, data):
     assert all(wanted[key] in problem for key, problem in found.items())
 
 
-def test_boxes_and_repeated_images_are_told(create, source, data, data_dir):
-    data["images"].append({"id": "again", "file_name": "elsewhere\\0.png"})
-    data["annotations"].append({"image_id": "again", "category_id": 7, "bbox": [3, 2, 10, 5]})
-    write_coco(source / "coco.json", data)
-    with pytest.warns(scd.DataWarning) as caught:
-        create(scd.Coco("coco.json"))
-    assert "without a segmentation" in str(caught[0].message)
-    assert "more than once" in str(caught[1].message)
+def with_objects(data, *records, image_id=0):
+    """The COCO data, in which one image has just these objects."""
+    others = [record for record in data["annotations"] if record["image_id"] != image_id]
+    own = [{"image_id": image_id, "category_id": 7, **record} for record in records]
+    return data | {"annotations": [*others, *own]}
+
+
+BOX = {"bbox": [3, 2, 10, 5]}
+
+
+@pytest.mark.parametrize(
+    "record",
+    [
+        BOX,
+        BOX | {"segmentation": [[], []]},
+        BOX | {"segmentation": [[3, 2], [13, 2], [13, 7], [3, 7]]},
+        {"bbox": [5.5, -0.5, 5, 10], "segmentation": [], "attributes": {"rotation": 90}},
+    ],
+    ids=["a box", "empty polygons", "a list of points", "a rotated box"],
+)
+def test_other_spellings_of_a_rectangle_are_drawn(create, source, data, data_dir, record):
+    write_coco(source / "coco.json", with_objects(data, record))
+    create(scd.Coco("coco.json"))
     (mask,) = objects_of(examples("things", data_dir)["0"])
     assert mask[2:7, 3:13].sum() == mask.sum() == 50
+
+
+def test_a_box_turns_clockwise(create, source, data, data_dir):
+    record = {"bbox": [3, 8, 20, 2], "attributes": {"rotation": 30}}
+    write_coco(source / "coco.json", with_objects(data, record))
+    create(scd.Coco("coco.json"))
+    (mask,) = objects_of(examples("things", data_dir)["0"])
+    assert (mask[12, 19], mask[5, 19]) == (1, 0)
+
+
+@pytest.mark.parametrize(
+    ("polygon", "cause"),
+    [([3, 2, 13, 7], "three points"), ([0.1, 0.1, 0.5, 0.1, 0.5, 0.4], "fractions")],
+)
+def test_a_polygon_that_would_draw_nothing_is_refused(create, source, data, polygon, cause):
+    write_coco(source / "coco.json", with_objects(data, BOX | {"segmentation": [polygon]}))
+    with pytest.raises(scd.DataError, match=f"image '0'.*{cause}"):
+        create(scd.Coco("coco.json"))
+
+
+def test_two_listings_of_an_image_add_up_or_are_asked_about(create, source, data, data_dir):
+    first, second = {"bbox": [0, 0, 2, 2]}, {"bbox": [5, 5, 3, 3]}
+    other_class = next(c["id"] for c in data["categories"] if c["id"] != 7)
+
+    def areas(*records, **options):
+        write_coco(source / "a.json", with_objects(data, first))
+        write_coco(source / "b.json", with_objects(data, *records))
+        create(scd.Coco(["a.json", "b.json"], **options), overwrite=True)
+        return [mask.sum() for mask in objects_of(examples("things", data_dir)["0"])]
+
+    assert areas(first) == [4]
+    assert areas(second | {"category_id": other_class}) == [4, 9]
+    with pytest.raises(scd.DataError, match=r"a\.json and .*b\.json.*--repeats merge"):
+        areas(second, BOX)
+    assert areas(second, BOX, repeats="merge") == [4, 9, 50]
+    assert areas(second, BOX, repeats="largest") == [9, 50]
+
+
+def test_a_coco_file_means_the_images_beside_it(create, source, data_dir):
+    for width, folder in enumerate(("train", "valid"), 2):
+        data = coco_data([save(source / f"all/{folder}/{n}.png").name for n in range(2)])
+        write_coco(source / f"all/{folder}/_.json", with_objects(data, {"bbox": [0, 0, width, 1]}))
+    create(scd.Coco(["all/train/_.json", "all/valid/_.json"]), images="all")
+    stored = examples("things", data_dir)
+    assert [objects_of(stored[key])[0].sum() for key in ("train/0", "valid/0")] == [2, 3]
+
+
+def test_iscrowd_marks_a_crowd_unless_it_comes_from_a_brush(create, source, data, data_dir):
+    def crowds(data, **options):
+        write_coco(source / "coco.json", data)
+        create(scd.Coco("coco.json", **options), overwrite=True)
+        return examples("things", data_dir)["0"]["instances"]["is_crowd"].tolist()
+
+    crowd = BOX | {"iscrowd": 1}
+    assert crowds(with_objects(data, BOX, crowd)) == [0, 1]
+    assert crowds(with_objects(data | {"annotations": []}, crowd, crowd)) == [0, 0]
+    from_cvat = with_objects(data, BOX, crowd | {"attributes": {"occluded": False}})
+    with pytest.raises(scd.DataError, match=r"CVAT.*--no-crowds"):
+        crowds(from_cvat)
+    assert (crowds(from_cvat, crowds=False), crowds(from_cvat, crowds=True)) == ([0, 0], [0, 1])
 
 
 def test_a_moved_polygon_is_stale_data(create, source, data):

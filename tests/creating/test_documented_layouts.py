@@ -179,7 +179,7 @@ def run_and_check(name, run_scd, data_dir):
     if name in COMMANDS:
         run = run_scd(*COMMANDS[name], "--data-dir", data_dir, "--num-folds", 2, "--num-shards", 1)
         assert run.code == 0, run.stderr
-        assert "run order" not in run.stderr
+        assert "Decisions for" in run.stderr
     else:
         create = functools.partial(scd.create, data_dir=data_dir, num_folds=2)
         package = types.SimpleNamespace(create=create, Runs=scd.Runs)

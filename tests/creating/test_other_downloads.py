@@ -106,7 +106,7 @@ def test_an_empty_mask_is_spelled_as_in_the_sample(create, numbered, source, dat
 def test_images_without_a_row_may_be_empty_masks(create, numbered, data_dir):
     table = numbered.assign(kind=["1", "2", "1", ""], runs=["1 2", "1 2", "1 2", ""])
     target = scd.Runs("runs", order="rows", classes="kind")
-    with pytest.warns(scd.DataWarning, match="'3.png'.*give each a row without runs"):
+    with pytest.raises(scd.DataError, match=r"'3.png'.*--unlisted empty"):
         create(target, "others", table=table[:3])
     create(target, table=table)
     mask = training_examples(NAME, data_dir)["3"]["mask"]

@@ -15,11 +15,11 @@ from tests.builders.ordinary import picture
 from tests.helpers import CASSAVA, HUBMAP, SARTORIUS, edit_row, read_csv, splits_of, write_csv
 
 
-def revise(name, source, data_dir, **settings):
-    """Builds 24px from the changed source, beside the 16px of the first."""
-    with pytest.warns(scd.DataWarning) as heard:
-        (built,) = scd.build(f"{name}/24px", source=source, data_dir=data_dir, **settings)
-    return built, " ".join(str(warning.message) for warning in heard)
+def revise(source, data_dir, **settings):
+    (built,) = scd.create(
+        "revised", source=source, data_dir=data_dir, resolutions="24px", **settings
+    )
+    return built
 
 
 def test_a_corrected_and_grown_release_moves_no_image(download, tmp_path, run_scd):
@@ -39,14 +39,14 @@ def test_a_corrected_and_grown_release_moves_no_image(download, tmp_path, run_sc
         {"image_id": name, "label": 3} for name in ["copy.jpg", *(f"new{n}.jpg" for n in range(20))]
     ]
     write_csv(source / "train.csv", rows + added)
-    second, _ = revise(CASSAVA, source, tmp_path, like=f"{CASSAVA}/16px")
+    second = revise(source, tmp_path, like=f"{CASSAVA}/16px")
 
     before, after = splits_of(first.path), splits_of(second.path)
     assert all(after[image_id] == before[image_id] for image_id in before.keys() & after.keys())
     assert (after["copy.jpg"], after["renamed.jpg"]) == (before[copied], before[old_id])
     mosaic = collections.Counter(after[r["image_id"]] for r in rows + added if int(r["label"]) == 3)
     assert max(mosaic.values()) - min(mosaic.values()) <= 1
-    names = f"{CASSAVA}/16px", f"{CASSAVA}/24px"
+    names = f"{CASSAVA}/16px", "revised/24px"
     found = json.loads(run_scd("diff", *names, "--json", "--data-dir", tmp_path).stdout)
     assert found["added"] == sorted(["renamed.jpg", *(row["image_id"] for row in added)])
     assert found["removed"] == sorted([removed["image_id"], old_id])
@@ -54,23 +54,25 @@ def test_a_corrected_and_grown_release_moves_no_image(download, tmp_path, run_sc
     assert found["moved"] == found["repainted"] == found["replaced"] == []
     assert "5  relabelled" in run_scd("diff", *names, "--data-dir", tmp_path).stdout
 
-    revise(CASSAVA, source, tmp_path, overwrite=True)
+    scd.build(names[1], data_dir=tmp_path, seed=3, overwrite=True)
     assert scd.diff(*names, data_dir=tmp_path).moved
     with pytest.raises(scd.DataError, match=r"like \(--like\) differs"):
         scd.build(names[1], source=source, data_dir=tmp_path, like=names[0])
 
 
-def test_a_new_image_that_links_two_folds_is_reported_and_moves_neither(download, tmp_path):
+def test_a_new_image_that_links_two_folds_is_refused_or_moves_neither(download, tmp_path):
     source = download(SARTORIUS)
     (first,) = scd.build(f"{SARTORIUS}/16px", source=source, data_dir=tmp_path)
     rows, before = read_csv(source / "train.csv"), splits_of(first.path)
     other = next(row for row in rows if before[row["id"]] != before[rows[0]["id"]])
     shutil.copy(source / f"train/{rows[0]['id']}.png", source / "train/link.png")
     write_csv(source / "train.csv", [*rows, {**other, "id": "link"}])
-    second, heard = revise(SARTORIUS, source, tmp_path, like=SARTORIUS)
-    assert "Keeping the folds of sartorius_cells separates images" in heard
+    with pytest.raises(scd.DataError, match=r"(?s)belong together.*'link' is in.*--exclude"):
+        revise(source, tmp_path, like=SARTORIUS)
+    assert splits_of(revise(source, tmp_path, like=SARTORIUS, exclude="link").path) == before
+    second = revise(source, tmp_path, like=SARTORIUS, allow_leaks=True, overwrite=True)
     assert before.items() <= splits_of(second.path).items()
-    assert scd.verify(f"{SARTORIUS}/24px", tmp_path).ok
+    assert scd.verify("revised/24px", tmp_path).ok
 
 
 @pytest.mark.parametrize(("name", "column"), [(SARTORIUS, "annotation"), (HUBMAP, "rle")])
@@ -84,8 +86,10 @@ def test_one_repainted_pixel_shows_at_any_resolution_and_reordering_does_not(
         source / "train.csv", 0, **{column: " ".join([*runs[:-1], str(int(runs[-1]) + 1)])}
     )
     write_csv(source / "train.csv", read_csv(source / "train.csv")[::-1])
-    scd.build(f"{name}/original_tile64", source=source, data_dir=tmp_path)
-    found = scd.diff(f"{name}/16px", f"{name}/original_tile64", tmp_path)
+    scd.create(
+        "revised", like=name, source=source, resolutions="original_tile64", data_dir=tmp_path
+    )
+    found = scd.diff(f"{name}/16px", "revised/original_tile64", tmp_path)
     assert (found.repainted, found.relabelled, found.moved) == ([changed["id"]], [], [])
 
 

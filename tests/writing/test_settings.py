@@ -52,18 +52,6 @@ def test_a_later_resolution_reuses_the_matches_and_equals_one_built_with_others(
     assert later.manifest == together[1].manifest
 
 
-def test_choices_that_are_not_repeated_are_pointed_out(with_copies, tmp_path):
-    source, ids = with_copies
-    scd.build(NAME, source=source, data_dir=tmp_path, seed=1, exclude=ids[9])
-    with pytest.warns(scd.DataWarning) as caught:
-        scd.build(f"{CASSAVA}/8px", source=source, data_dir=tmp_path)
-    before, after = (str(warning.message) for warning in caught)
-    assert "16px:1.0.0 was prepared with --seed 1, --exclude (1 ids)" in before
-    assert "folds or indexes differ" in after
-    with pytest.warns(scd.DataWarning, match="--seed 1"):
-        scd.build(NAME, source=source, data_dir=tmp_path, overwrite=True)
-
-
 @pytest.mark.filterwarnings("ignore::sartorius_cassava_datasets.DataWarning")
 def test_a_read_error_in_one_build_does_not_shift_the_next_ones_groups(
     with_copies, tmp_path, monkeypatch
@@ -79,10 +67,10 @@ def test_a_read_error_in_one_build_does_not_shift_the_next_ones_groups(
     with monkeypatch.context() as patch:
         patch.setattr(Source, "read", fail_once)
         scd.build(f"{CASSAVA}/8px", source=source, data_dir=tmp_path, skip_bad=True)
-    (later,) = scd.build(NAME, source=source, data_dir=tmp_path)
-    assert later.manifest == scd.build(NAME, source=source, data_dir=tmp_path / "alone")[0].manifest
     with pytest.raises(scd.DataError, match="changed file"):
-        scd.build(f"{CASSAVA}/8px", source=source, data_dir=tmp_path)
+        scd.build(NAME, source=source, data_dir=tmp_path)
+    later, _ = scd.build(NAME, source=source, data_dir=tmp_path, overwrite=True)
+    assert later.manifest == scd.build(NAME, source=source, data_dir=tmp_path / "alone")[0].manifest
 
 
 def test_more_folds_have_views_too(dummy_data, tmp_path):
@@ -105,13 +93,14 @@ def test_our_examples_csv_reproduces_the_folds(dummy_data, tmp_path):
     assert ours.manifest.settings["folds"]
 
 
-def test_a_teammates_table_is_followed_with_a_warning_if_it_separates_a_group(
-    with_copies, tmp_path
-):
+def test_a_teammates_table_that_parts_a_group_is_followed_only_if_asked(with_copies, tmp_path):
     source, ids = with_copies
     write_csv(tmp_path / "folds.csv", [{"id": i[:-4], "kfold": n % 2} for n, i in enumerate(ids)])
-    with pytest.warns(scd.DataWarning, match=r"separates .*\(1 of the groups"):
-        (built,) = scd.build(NAME, source=source, data_dir=tmp_path, folds=tmp_path / "folds.csv")
+    options = {"source": source, "data_dir": tmp_path, "folds": tmp_path / "folds.csv"}
+    with pytest.raises(scd.DataError, match=rf"(?s)part 1 set.*--allow-leaks.*{ids[0]}"):
+        scd.build(NAME, **options)
+    scd.build(NAME, **options | {"data_dir": tmp_path / "fewer"}, exclude=ids[1:4])
+    (built,) = scd.build(NAME, **options, allow_leaks=True)
     assert [splits_of(built.path)[i] for i in ids] == ["fold0", "fold1"] * 15
     assert scd.verify(NAME, tmp_path).ok
 

@@ -1,0 +1,107 @@
+"""Folders of earlier releases: what they lack, and the mistakes that they are known to hold."""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from typing import Any
+
+import tensorflow_datasets as tfds
+from etils import epath
+
+from sartorius_cassava_datasets.formats.table_labels import SEPARATORS, class_key, is_blank
+from sartorius_cassava_datasets.formats.table_values import number_in, quoted
+from sartorius_cassava_datasets.kinds.base import Example, Traits
+from sartorius_cassava_datasets.kinds.schema import Schema
+from sartorius_cassava_datasets.store.layout import known_builder
+from sartorius_cassava_datasets.store.manifest import RECIPE, ExampleRow, Manifest, separated_groups
+
+ReadTruths = Callable[[Collection[str]], Iterable[Example]]
+
+
+def schema_of(folder: epath.Path, manifest: Manifest, features: Mapping[str, Any]) -> Schema:
+    """The schema of a folder of format 1 or 2, with the traits that those did not store."""
+    builder = known_builder(manifest.name)
+    declared = builder.traits() if builder else Traits(title=manifest.name)
+    if not manifest.schema:  # Format 1 left it to the dataset's name.
+        info = tfds.builder_from_directory(folder).info
+        traits = dataclasses.replace(declared, terms=info.redistribution_info.license)
+        return Schema.infer(features, info.supervised_keys, traits, manifest.summary)
+    traits = {
+        "id_column": declared.id_column,
+        "disjoint_submissions": declared.disjoint_submissions,
+        **_traits_in_recipe(_recipe(folder)),
+        **manifest.schema["traits"],
+    }
+    return Schema.from_json({**manifest.schema, "traits": traits}, features, manifest.summary)
+
+
+def _recipe(folder: epath.Path) -> dict[str, Any]:
+    return json.loads((folder / RECIPE).read_bytes()) if (folder / RECIPE).exists() else {}
+
+
+def _traits_in_recipe(recipe: Mapping[str, Any]) -> dict[str, Any]:
+    if not recipe:
+        return {}
+    reader, found = recipe["arguments"]["targets"][0], recipe["survey"]["targets"][0]
+    were_listed = bool(found["titles"]) or isinstance(reader.get("column"), list)
+    are_numbers = all(number_in(class_key(name)) is not None for name in found["classes"])
+    return {
+        "id_column": recipe["survey"]["id_column"],
+        "separator": reader.get("separator", " "),
+        "classes_ordered": were_listed or are_numbers,
+    }
+
+
+def known_mistake(
+    folder: epath.Path, manifest: Manifest, rows: Sequence[ExampleRow], read_truths: ReadTruths
+) -> str | None:
+    """What an earlier release stored that makes a score wrong, as a clause."""
+    if manifest.has_folds and not manifest.is_trial and not manifest.allows_leaks:
+        for group in separated_groups(rows):
+            other = next(row for row in group if row.split != group[0].split)
+            return (
+                f"its folds part images that belong together, such as {quoted(group[0].image_id)} "
+                f"and {quoted(other.image_id)} (--allow-leaks keeps such folds)"
+            )
+    recipe = _recipe(folder)
+    if recipe.get("format") != 1:
+        return None
+    for reader, found in zip(
+        recipe["arguments"]["targets"], recipe["survey"]["targets"], strict=True
+    ):
+        if found["feature"] == "class_map":
+            mistake = _mistake_in_masks(found, manifest.summary["class_map_values"], read_truths)
+        else:
+            mistake = _mistake_in_classes(reader, found)
+        if mistake:
+            return mistake
+    return None
+
+
+def _mistake_in_masks(
+    found: Mapping[str, Any], values: Sequence[int], read_truths: ReadTruths
+) -> str | None:
+    if found["encoding"] == "colours":
+        if all(truth["class_map"].all() for truth in read_truths(["class_map"])):
+            return "its masks have no black, so the colour of their background counts as a class"
+    elif found["classes"][-1] == "255" and list(values) not in ([127, 255], [128, 255]):
+        return "it counts 255 as a class, where that is void or the inside of a soft-edged mask"
+    return None
+
+
+def _mistake_in_classes(reader: Mapping[str, Any], found: Mapping[str, Any]) -> str | None:
+    were_listed = found["titles"] or isinstance(reader.get("column"), list)
+    if were_listed or reader["reader"] == "Coco":
+        return None
+    splits_at_spaces = reader.get("separator") == " "
+    first_spelling: dict[str, str] = {}
+    for name in found["classes"]:
+        if is_blank(name):
+            return f"it counts the blank cell {quoted(name)} as a class"
+        if splits_at_spaces and any(mark in name for mark in f"{SEPARATORS}[]"):
+            return f"it counts {quoted(name)}, a piece of a list of labels, as a class"
+        if (other := first_spelling.setdefault(class_key(name), name)) != name:
+            return f"it counts {quoted(other)} and {quoted(name)} as two classes"
+    return None
