@@ -63,9 +63,8 @@ def _stream(mixture: Mixture, number: int, main: Feed, run: Run) -> tf.data.Data
             f"{host.count} hosts cannot share the {len(positions)} examples of "
             f"{part.prepared.name}."
         )
-    own = [positions[at] for at in host.share(len(positions))]
     share = reading.Share(
-        FolderBuilder(part.prepared), part.split, range(own[0], own[-1] + 1), feed, None,
+        FolderBuilder(part.prepared), part.split, host.span(positions), feed, None,
         frozenset(part.left_out), part.values,
     )  # fmt: skip
 
@@ -122,13 +121,5 @@ def _weigh(mixture: Mixture, feed: Feed) -> Callable[[Example], tf.Tensor] | Non
     kind = feed.balanced
     if not isinstance(kind, Label) or feed.options.balance != "weights":
         return None
-    shares = np.zeros(len(kind.names))
-    for number, part in enumerate(mixture.parts):
-        classes = part.values[kind.feature][[part.rows[at].index for at in part.positions]]
-        shares += (
-            np.bincount(classes, minlength=len(shares))
-            / len(classes)
-            * mixture.taken(number, PERIOD)
-        )
-    weights = statistics.even_weights(shares.tolist())
+    weights = statistics.even_weights(mixture.class_shares(kind))
     return lambda record: tf.gather(weights, record[kind.feature])

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import dataclasses
+import sys
+from collections.abc import Sequence
 from typing import Any
 
 from sartorius_cassava_datasets.checks import whole_number
@@ -45,10 +47,31 @@ class Host:
         start = self.index * each + min(self.index, extra)
         return range(start, start + each + (self.index < extra))
 
+    def span(self, positions: Sequence[int]) -> range:
+        """From the first to the last of this host's share of some positions, which ascend."""
+        own = self.share(len(positions))
+        return range(positions[own[0]], positions[own[-1]] + 1) if own else range(0)
+
 
 def as_host(host: Any) -> Host:
-    if isinstance(host, Host):
-        return host
     if hasattr(host, "input_pipeline_id"):
-        return Host.from_input_context(host)
-    raise UsageError(f"host must be a Host or a tf.distribute.InputContext, not {host!r}.")
+        host = Host.from_input_context(host)
+    if not isinstance(host, Host):
+        raise UsageError(f"host must be a Host or a tf.distribute.InputContext, not {host!r}.")
+    if host.count > 1 and _keras_would_shard():
+        raise UsageError(
+            f"Keras would shard this host's share again, and drop most of it. With {host}, make "
+            "the distribution with auto_shard_dataset=False, as in "
+            "keras.distribution.DataParallel(auto_shard_dataset=False)."
+        )
+    return host
+
+
+def _keras_would_shard() -> bool:
+    """Keras pays no heed to a dataset's own `auto_shard_policy`."""
+    module = getattr(sys.modules.get("keras"), "distribution", None)
+    distribution = module.distribution() if module else None
+    if not getattr(distribution, "auto_shard_dataset", False):
+        return False
+    # A Keras that does not say how many processes there are has as many as there are hosts.
+    return getattr(distribution, "num_processes", None) != 1

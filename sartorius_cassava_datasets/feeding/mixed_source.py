@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import operator
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from sartorius_cassava_datasets.builders.loading import open_dataset
+from sartorius_cassava_datasets.checks import one_of
 from sartorius_cassava_datasets.errors import UsageError
+from sartorius_cassava_datasets.feeding import leak_guard
 from sartorius_cassava_datasets.feeding.fitting import fit_masks
 from sartorius_cassava_datasets.feeding.mixture import PERIOD, Mixture, Part, make_mixture
 from sartorius_cassava_datasets.formats.paths import PathLike
@@ -24,17 +27,32 @@ def data_source(
     data_dir: PathLike | None = None,
     extra: Mapping[str, Any] | None = None,
     labels: Any = None,
+    training: bool | None = None,
 ) -> Sequence[Any]:
     """A split's examples with `len()` and `[i]`, as NumPy values, without TensorFlow.
 
     It checks each record's checksum and pickles, so PyTorch's and Grain's workers can use it.
     `extra` and `labels` are those of `train_dataset`.
+
+    With `training`, it leaves out what `train_dataset` does: images without truth, and those
+    related to a validation or holdout image. That is the default for a split that names `train`
+    or joins several folds. Any other split gives every stored example.
     """
     prepared = open_dataset(name, data_dir)
+    one_of("training", training, (None, True, False))
     if not extra and labels is None:
-        return DataSource(prepared, split)
+        guarded = _is_for_training(split) if training is None else training
+        left_out = leak_guard.left_out_of_training(prepared, split) if guarded else frozenset()
+        return DataSource(prepared, split, left_out=left_out)
+    if training is False:
+        raise UsageError("extra and labels are for training, and training is False.")
     kinds = prepared.schema.usual_kinds if prepared.schema else []
     return MixedSource(make_mixture(prepared, split, extra, labels, kinds, data_dir), kinds)
+
+
+def _is_for_training(split: Any) -> bool:
+    names = set(re.findall(r"\b(?:train|fold[0-9]+)\b", str(split)))
+    return "train" in names or len(names) > 1
 
 
 class MixedSource(Sequence[Any]):
@@ -74,12 +92,7 @@ class MixedSource(Sequence[Any]):
         ]
         self._sources = [DataSource(part.prepared, part.split, keys=keys) for part in mixture.parts]
         self._positions = [part.positions for part in mixture.parts]
-        self._length = max(map(self._rows_to_hold, range(len(mixture.parts))))
-
-    def _rows_to_hold(self, part: int) -> int:
-        places = np.flatnonzero(self._mixture.pattern == part)
-        periods, rest = divmod(len(self._positions[part]) - 1, len(places))
-        return periods * PERIOD + int(places[rest]) + 1
+        self._length = mixture.length
 
     def __len__(self) -> int:
         return self._length

@@ -1,28 +1,26 @@
-"""What a model trains on once there is extra data or a table of labels, and what it must not."""
+"""What a model trains on once there is extra data or a table of labels."""
 
 from __future__ import annotations
 
 import collections
 import dataclasses
-import itertools
 from collections.abc import Container, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from sartorius_cassava_datasets import checks, twins
+from sartorius_cassava_datasets import checks
 from sartorius_cassava_datasets.builders.loading import open_dataset
-from sartorius_cassava_datasets.errors import DataError, UsageError, warn
+from sartorius_cassava_datasets.errors import DataError, UsageError
+from sartorius_cassava_datasets.feeding import leak_guard
 from sartorius_cassava_datasets.feeding.given_labels import GivenLabels, read_labels
 from sartorius_cassava_datasets.formats.table_values import quoted
-from sartorius_cassava_datasets.graphs import join_groups
 from sartorius_cassava_datasets.kinds.base import Kind
 from sartorius_cassava_datasets.kinds.label import Label
 from sartorius_cassava_datasets.kinds.schema import Schema
-from sartorius_cassava_datasets.store.configs import HOLDOUT, fold_of
 from sartorius_cassava_datasets.store.manifest import ExampleRow
 from sartorius_cassava_datasets.store.prepared import Prepared
-from sartorius_cassava_datasets.wording import counted, listed
+from sartorius_cassava_datasets.wording import listed
 
 PERIOD = 1000
 """Shares are exact over this many rows."""
@@ -96,6 +94,25 @@ class Mixture:
         own = self.pattern == part
         return periods * int(own.sum()) + int(own[:rest].sum())
 
+    @property
+    def length(self) -> int:
+        """The fewest rows that hold every record of every part."""
+        lengths = []
+        for number, part in enumerate(self.parts):
+            places = np.flatnonzero(self.pattern == number)
+            periods, rest = divmod(len(part.positions) - 1, len(places))
+            lengths.append(periods * PERIOD + int(places[rest]) + 1)
+        return max(lengths)
+
+    def class_shares(self, label: Label) -> list[float]:
+        """How many rows of a period each class has, on average."""
+        shares = np.zeros(len(label.names))
+        for number, part in enumerate(self.parts):
+            classes = part.values[label.feature][[part.rows[at].index for at in part.positions]]
+            counts = np.bincount(classes, minlength=len(shares))
+            shares += counts / len(classes) * self.taken(number, PERIOD)
+        return shares.tolist()
+
     def index(self, part: Part, own_index: Any) -> Any:
         """Extra images count down from -2, one dataset after another; -1 is padding."""
         extra_before = part.first - len(self.parts[0].prepared.examples)
@@ -129,9 +146,16 @@ def make_mixture(
         by_id = {i: v for i, v in given.by_id.items() if not part.first or i not in own_ids}
         _refuse_shared_ids(part, by_id)
         _set_targets(part, needed, plain, GivenLabels(by_id, given.soft))
-    _leave_out_twins(parts)
-    for part in (part for part in parts if not part.positions):
-        raise UsageError(f"No image of {part.prepared.full_name} is left to train on.")
+        if not part.positions:
+            raise UsageError(
+                f"No image in the split {str(part.split)!r} of {part.prepared.full_name} has truth "
+                "to train on. Choose another split, or list its images in `labels`."
+            )
+    leak_guard.warn_of_missing_truth(main, parts[0].left_out)
+    candidates = [{row.index for row in part.rows} - part.left_out for part in parts]
+    leaks = leak_guard.find_leaks([part.prepared for part in parts], candidates)
+    for part, found in zip(parts, leaks, strict=True):
+        part.left_out |= found
     return Mixture(parts, pattern)
 
 
@@ -205,16 +229,12 @@ def _set_targets(
             else:
                 values[index] = value
     part.left_out |= without
-    if without and not part.first:
-        warn(f"Left out {counted(len(without), 'image')} of {prepared.name} without a target.")
 
 
 def _stored(part: Part, kind: Kind, rows: Sequence[ExampleRow]) -> dict[int, Any]:
     """The stored targets of these images, in the main dataset's classes."""
     own = next((other for other in part.schema.kinds if type(other) is type(kind)), None)
-    rows = [
-        r for r in rows if (r.class_name if isinstance(own, Label) else part.prepared.has_truth(r))
-    ]
+    rows = [row for row in rows if leak_guard.has_truth(part.prepared, row, own)]
     if own is None:
         if rows and part.schema.target:
             raise UsageError(
@@ -231,38 +251,3 @@ def _stored(part: Part, kind: Kind, rows: Sequence[ExampleRow]) -> dict[int, Any
         return values
     wanted = range(len(kind.scorer().classes))
     return {i: np.isin(wanted, np.compress(value, numbers)) for i, value in values.items()}
-
-
-def _leave_out_twins(parts: Sequence[Part]) -> None:
-    """Leaves out what would tell the model the answers to this fold's validation."""
-    main, fold = parts[0], parts[0].prepared.config and parts[0].prepared.config.fold
-    trained = {row.index for row in main.rows} - main.left_out
-    held_out = [
-        row.index
-        for row in main.prepared.examples
-        if row.index not in trained
-        and (row.split == HOLDOUT or (row.group >= 0 and fold in (None, fold_of(row.split))))
-    ]
-    # The main dataset's own folds were dealt with their groups in mind.
-    suspects = [
-        {row.index for row in part.rows if part.first or row.group < 0} - part.left_out
-        for part in parts
-    ]
-    if not held_out or not any(suspects):
-        return
-    datasets = [part.prepared for part in parts]
-    for prepared in datasets:
-        twins.warn_if_too_small(prepared)
-    pairs = [(match.first, match.second) for match in twins.find_copies(datasets)]
-    known = [(m["first"], m["second"]) for m in main.prepared.manifest.matches]
-    count = sum(len(prepared.examples) for prepared in datasets)
-    groups = join_groups(count, itertools.chain(pairs, known, twins.same_files(datasets)))
-    forbidden = {groups[index] for index in held_out}
-    for part, indexes in zip(parts, suspects, strict=True):
-        if found := sorted(i for i in indexes if groups[part.first + i] in forbidden):
-            part.left_out.update(found)
-            ids = listed([quoted(part.prepared.examples[i].image_id) for i in found], most=3)
-            warn(
-                f"Left out {counted(len(found), 'image')} of {part.prepared.name} with a twin in "
-                f"the validation of {main.prepared.full_name}: {ids}."
-            )

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-import functools
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import tensorflow as tf
@@ -12,7 +11,7 @@ import tensorflow as tf
 from sartorius_cassava_datasets.builders.folder import FolderBuilder
 from sartorius_cassava_datasets.checks import one_of, whole_number
 from sartorius_cassava_datasets.errors import UsageError
-from sartorius_cassava_datasets.feeding import reading, statistics
+from sartorius_cassava_datasets.feeding import leak_guard, reading, statistics
 from sartorius_cassava_datasets.feeding.blending import blend
 from sartorius_cassava_datasets.feeding.caching import CACHE_BYTES
 from sartorius_cassava_datasets.feeding.contents import contents_of
@@ -27,7 +26,7 @@ from sartorius_cassava_datasets.feeding.seeds import Seeds
 from sartorius_cassava_datasets.feeding.streams import Run, training_stream
 from sartorius_cassava_datasets.feeding.supervising import supervised
 from sartorius_cassava_datasets.parallel import usable_cores
-from sartorius_cassava_datasets.store.prepared import Prepared
+from sartorius_cassava_datasets.store.manifest import ExampleRow
 
 _ONLY_HOST = Host(index=0, count=1)
 _BATCHES_AHEAD = 2
@@ -53,6 +52,9 @@ def train_dataset(
 ) -> tf.data.Dataset:
     """Endless, shuffled and augmented batches of static shape.
 
+    Images without truth are left out, and so are near-duplicates and group members of validation
+    and holdout images.
+
     Args:
         name: A dataset and its config, such as "cassava_leaf_disease/384px_fold0".
         batch_size: Rows of a step, over all hosts.
@@ -63,8 +65,8 @@ def train_dataset(
         seed: Decides the order and all augmentation. Give every host the same one.
         start_step: The number of batches already taken; the rest follow bit for bit.
         as_supervised: Yield (image, target) in place of a dict, and weights if classes have them.
-        extra: Other prepared datasets, each with its share of the rows or an `Extra`. Twins of
-            validation images are left out. docs/extra.md explains this and `labels`.
+        extra: Other prepared datasets, each with its share of the rows or an `Extra`.
+            docs/extra.md explains this and `labels`.
         labels: A table or DataFrame of labels to train on in place of the stored ones.
         pure_graph: Use TensorFlow's ops alone, and no Python callback. It is slower.
         cache_bytes: This host's examples are kept decoded if they fit in this much memory.
@@ -80,19 +82,14 @@ def train_dataset(
             f"{_LAST_START // rows_each_step:,}."
         )
     prepared, rows = statistics.open_split(name, split, data_dir)
-    if len(rows) < host.count:
-        raise UsageError(
-            f"{host.count} hosts cannot train on the {len(rows)} examples of the split {split!r}: "
-            "each needs at least one of its own."
-        )
-    share = _share(prepared, split, host.share(len(rows)), preprocess, training=True)
-    feed = share.feed
+    contents = contents_of(prepared)
+    feed = make_feed(contents, preprocess, training=True)
+    needed = statistics.needed_kinds(feed)
     one_of("pure_graph", pure_graph, (True, False))
     cache_bytes = whole_number("cache_bytes", cache_bytes, 0)
     run = Run(seeds, start_step * rows_each_step, rows_each_step, pure_graph, cache_bytes)
     with tf.device("CPU"):
         if extra or labels is not None:
-            needed = [*feed.kinds, *[k for k in [feed.balanced] if k and k not in feed.kinds]]
             mixture = make_mixture(prepared, split, extra, labels, needed, data_dir)
             if mixture.parts[0].soft is not None and "label" in feed.targets:
                 feed = dataclasses.replace(
@@ -100,9 +97,25 @@ def train_dataset(
                 )
             batches = blend(mixture, feed, run)
         else:
-            statistics.warn_of_missing_truth(prepared, split, rows)
+            left_out = leak_guard.left_out_of_training(prepared, split, needed)
+            kept = _kept(rows, left_out)
+            if len(kept) < host.count:
+                raise UsageError(
+                    f"{host.count} hosts cannot train on the {len(kept)} examples of the split "
+                    f"{split!r}: each needs at least one of its own."
+                )
+            share = reading.Share(
+                FolderBuilder(prepared),
+                split,
+                host.span(kept),
+                feed,
+                contents.stored_keys,
+                left_out,
+            )
             batches = training_stream(share, rows, run)
-        return _finish(batches, tf.data.INFINITE_CARDINALITY, feed, host, as_supervised)
+        if as_supervised:
+            batches = _as_tuples(batches, feed, drop_padding=False)
+        return _finish(batches, tf.data.INFINITE_CARDINALITY, host)
 
 
 def eval_dataset(
@@ -114,38 +127,62 @@ def eval_dataset(
     preprocess: Preprocess | None = None,
     host: Host = _ONLY_HOST,
     as_supervised: bool = False,
+    static_shapes: bool = False,
 ) -> tf.data.Dataset:
     """Every example of the split exactly once, unaugmented, in as many steps on every host.
 
-    Padding rows have `valid` False and `index` -1. `as_supervised` yields (image, target, weight)
-    with a weight of 0 for padding; give Keras `weighted_metrics=`, since `metrics=` ignores it.
-    The arguments are those of `train_dataset`.
+    Dicts have static shapes: rows of padding have `valid` False and `index` -1.
+
+    `as_supervised` yields (image, target, weight) for the images that have truth. On one host the
+    last batch is short, so no metric meets a row of padding. With `static_shapes`, or several
+    hosts, it is padded at a weight of 0: give Keras `weighted_metrics=`, since `metrics=` ignores
+    weights. The other arguments are those of `train_dataset`.
     """
     spare_gpu_memory()
     host = as_host(host)
     rows_each_step = host.batch_size(batch_size)
+    one_of("static_shapes", static_shapes, (True, False))
     prepared, rows = statistics.open_split(name, split, data_dir)
-    if as_supervised:
-        statistics.warn_of_missing_truth(prepared, split, rows)
-    share = _share(prepared, split, host.share(len(rows)), preprocess, training=False)
-    feed, steps = share.feed, -(-len(rows) // (rows_each_step * host.count))
+    contents = contents_of(prepared)
+    feed = make_feed(contents, preprocess, training=False)
+    left_out = leak_guard.without_truth(prepared, split, feed.kinds if as_supervised else [])
+    kept = _kept(rows, left_out)
+    share = reading.Share(
+        FolderBuilder(prepared), split, host.span(kept), feed, contents.stored_keys, left_out
+    )
+    steps = -(-len(kept) // (rows_each_step * host.count))
+    missing = steps * rows_each_step - len(share.taken)
 
     def prepare(record: Example) -> Example:
         return {**make_example(evaluation_view(record, feed)), "valid": tf.constant(True)}
 
     with tf.device("CPU"):
         examples = plain_map(reading.read_once(share), prepare)
-        padding = _padding(examples, feed).repeat(steps * rows_each_step - len(share.positions))
-        batches = examples.concatenate(padding).batch(rows_each_step, drop_remainder=True)
-        return _finish(batches, steps, feed, host, as_supervised)
+        examples = examples.concatenate(_padding(examples, feed).repeat(missing))
+        batches = examples.batch(rows_each_step, drop_remainder=True)
+        if as_supervised:
+            # Several hosts must take equal steps, or they wait for each other for ever.
+            short = missing > 0 and host.count == 1 and not static_shapes
+            batches = _as_tuples(batches, feed, drop_padding=short)
+        return _finish(batches, steps, host)
 
 
-def _share(
-    prepared: Prepared, split: Any, positions: range, options: Preprocess | None, *, training: bool
-) -> reading.Share:
-    contents = contents_of(prepared)
-    feed = make_feed(contents, options, training=training)
-    return reading.Share(FolderBuilder(prepared), split, positions, feed, contents.stored_keys)
+def _kept(rows: Sequence[ExampleRow], left_out: frozenset[int]) -> list[int]:
+    return [position for position, row in enumerate(rows) if row.index not in left_out]
+
+
+def _as_tuples(batches: tf.data.Dataset, feed: Feed, *, drop_padding: bool) -> tf.data.Dataset:
+    if not feed.targets:
+        raise UsageError("as_supervised needs a target, and the dataset has none.")
+
+    def as_tuple(batch: Example) -> tuple:
+        parts = supervised(batch, feed)
+        if not drop_padding:
+            return parts
+        count = tf.math.count_nonzero(batch["valid"], dtype=tf.int32)
+        return tf.nest.map_structure(lambda part: part[:count], parts)
+
+    return plain_map(batches, as_tuple, calls=None)
 
 
 def _padding(examples: tf.data.Dataset, feed: Feed) -> tf.data.Dataset:
@@ -162,13 +199,7 @@ def _padding(examples: tf.data.Dataset, feed: Feed) -> tf.data.Dataset:
     )
 
 
-def _finish(
-    batches: tf.data.Dataset, steps: int, feed: Feed, host: Host, as_supervised: bool
-) -> tf.data.Dataset:
-    if as_supervised:
-        if not feed.targets:
-            raise UsageError("as_supervised needs a target, and the dataset has none.")
-        batches = plain_map(batches, functools.partial(supervised, feed=feed), calls=None)
+def _finish(batches: tf.data.Dataset, steps: int, host: Host) -> tf.data.Dataset:
     options = tf.data.Options()
     options.deterministic = True
     # A sum that is split among threads rounds differently for each number of them.

@@ -8,7 +8,7 @@ import itertools
 import math
 import os
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -37,6 +37,17 @@ _PARALLEL_RECORD_BYTES = 2 << 20
 _SLOW_PARSE_BYTES = 1 << 20
 # One thread reads local files as fast as this many cores preprocess, and saves the hand-overs.
 _CORES_FOR_ONE_READER = 4
+
+
+class _SomeFeatures(tfds.decode.PartialDecoding):
+    """Picks features by name. TFDS's own way compares their deprecated `dtype`, and logs that."""
+
+    def __init__(self, names: Collection[str], decoders: Mapping[str, tfds.decode.Decoder]) -> None:
+        super().__init__(set(names), decoders=decoders)
+        self._names = sorted(names)
+
+    def extract_features(self, features: tfds.features.FeaturesDict) -> tfds.features.FeaturesDict:
+        return tfds.features.FeaturesDict({name: features[name] for name in self._names})
 
 
 @dataclasses.dataclass(frozen=True)
@@ -142,7 +153,7 @@ class Share:
             records = self.builder.as_dataset(
                 split=self.split,
                 shuffle_files=shuffle_files,
-                decoders=tfds.decode.PartialDecoding(wanted, decoders=encoded),
+                decoders=_SomeFeatures(wanted, encoded),
                 read_config=config,
             )
         records = self._kept(records.map(untouched(self._numbered)) if numbered else records)

@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
-import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from sartorius_cassava_datasets.builders.loading import open_dataset
 from sartorius_cassava_datasets.checks import whole_number
-from sartorius_cassava_datasets.errors import DataWarning, UsageError
+from sartorius_cassava_datasets.errors import UsageError
+from sartorius_cassava_datasets.feeding import leak_guard
 from sartorius_cassava_datasets.feeding.contents import contents_of
+from sartorius_cassava_datasets.feeding.feed import Feed, make_feed
+from sartorius_cassava_datasets.feeding.mixture import make_mixture
+from sartorius_cassava_datasets.feeding.preprocess import Preprocess
+from sartorius_cassava_datasets.kinds.base import Kind
 from sartorius_cassava_datasets.kinds.label import Label
 from sartorius_cassava_datasets.store.manifest import ExampleRow
 from sartorius_cassava_datasets.store.prepared import Prepared
@@ -28,35 +32,67 @@ def open_split(name: str, split: Any, data_dir: Any) -> tuple[Prepared, list[Exa
     return prepared, rows
 
 
-def warn_of_missing_truth(prepared: Prepared, split: Any, rows: Sequence[ExampleRow]) -> None:
-    """TFDS's "all" takes in the test and unlabeled images, whose empty masks look like truth."""
-    lacking = sum(not prepared.has_truth(row) for row in rows)
-    if 0 < lacking < len(rows):
-        warnings.warn(
-            f"{lacking} of the {len(rows)} examples in the split {split!r} are test or unlabeled "
-            "images, so their masks are empty and their labels may be -1. For the labelled images "
-            "alone, use 'train+validation', or join the folds with '+'.",
-            DataWarning,
-            stacklevel=3,
-        )
+def needed_kinds(feed: Feed) -> list[Kind]:
+    """Those whose truth a training example must have."""
+    if feed.balanced and feed.balanced not in feed.kinds:
+        return [*feed.kinds, feed.balanced]
+    return feed.kinds
 
 
 def steps_per_epoch(
-    name: str, *, batch_size: int, split: Any = "train", data_dir: Any = None
+    name: str,
+    *,
+    batch_size: int,
+    split: Any = "train",
+    data_dir: Any = None,
+    preprocess: Preprocess | None = None,
+    extra: Mapping[str, Any] | None = None,
+    labels: Any = None,
 ) -> int:
-    """The number of whole global batches in the split, and at least 1; the same on every host."""
+    """The number of whole global batches that `train_dataset` makes of the split, and at least 1.
+
+    It is the same on every host. With `extra`, an epoch holds every image of every dataset.
+    """
     batch_size = whole_number("batch_size", batch_size, 1)
-    return max(1, len(open_split(name, split, data_dir)[1]) // batch_size)
+    prepared, rows = open_split(name, split, data_dir)
+    kinds = _trained_kinds(prepared, preprocess)
+    if extra or labels is not None:
+        count = make_mixture(prepared, split, extra, labels, kinds, data_dir).length
+    else:
+        left_out = leak_guard.left_out_of_training(prepared, split, kinds)
+        count = sum(row.index not in left_out for row in rows)
+    return max(1, count // batch_size)
 
 
-def class_weights(name: str, *, split: Any = "train", data_dir: Any = None) -> dict[int, float]:
+def class_weights(
+    name: str,
+    *,
+    split: Any = "train",
+    data_dir: Any = None,
+    preprocess: Preprocess | None = None,
+    extra: Mapping[str, Any] | None = None,
+    labels: Any = None,
+) -> dict[int, float]:
     """Weights under which every class counts alike, as Keras's `class_weight` takes them.
 
-    They average 1 over the split's examples. A class that the split lacks gets 0.
+    They average 1 over the examples that `train_dataset` gives. A class that has none gets 0.
     """
     prepared, rows = open_split(name, split, data_dir)
-    label = label_of(prepared)
-    return dict(enumerate(even_weights(class_counts(classes_of(prepared, rows, label), label))))
+    label, kinds = label_of(prepared), _trained_kinds(prepared, preprocess)
+    if label not in kinds:
+        kinds = [*kinds, label]
+    if extra or labels is not None:
+        mixture = make_mixture(prepared, split, extra, labels, kinds, data_dir)
+        return dict(enumerate(even_weights(mixture.class_shares(label))))
+    left_out = leak_guard.left_out_of_training(prepared, split, kinds)
+    classes = classes_of(prepared, [row for row in rows if row.index not in left_out], label)
+    return dict(enumerate(even_weights(class_counts(classes, label))))
+
+
+def _trained_kinds(prepared: Prepared, preprocess: Preprocess | None) -> list[Kind]:
+    if preprocess is not None:
+        return needed_kinds(make_feed(contents_of(prepared), preprocess, training=True))
+    return prepared.schema.usual_kinds if prepared.schema else []
 
 
 def label_of(prepared: Prepared) -> Label:

@@ -27,14 +27,18 @@ class DataSource(Sequence[Any]):
         keys: Collection[str] | None = None,
         encoded: Collection[str] = (),
         serialized: bool = False,
+        left_out: Collection[int] = frozenset(),
     ) -> None:
         """Decodes `keys`, or all features, except that the images named in `encoded` stay bytes.
 
-        With `serialized`, an item is the record itself.
+        With `serialized`, an item is the record itself. `left_out` has indexes to pass over.
         """
         self._prepared = prepared
         self._split = str(split)
-        self._records = prepared.records_of(split)
+        self._records = [
+            record for record in prepared.records_of(split) if record[0] not in left_out
+        ]
+        self._left_out = len(left_out)
         self._encoded = tuple(encoded)
         self._decoded = [key for key in keys or prepared.features.keys() if key not in encoded]
         self._serialized = serialized
@@ -71,7 +75,10 @@ class DataSource(Sequence[Any]):
     def __repr__(self) -> str:
         # Grain compares this text to see whether a checkpoint belongs to the data.
         fingerprint = self._prepared.manifest.fingerprint
-        return f"DataSource({self._prepared.full_name!r}, split={self._split!r}, {fingerprint=})"
+        text = f"{self._prepared.full_name!r}, split={self._split!r}, {fingerprint=}"
+        if self._left_out:
+            text += f", left_out={self._left_out}"
+        return f"DataSource({text})"
 
 
 def _widened(value: Any) -> Any:

@@ -63,7 +63,7 @@ def test_only_the_orientations_asked_for_occur(flips, turns, size, expected):
     assert {known[result.tobytes()] for result in results} == expected
 
 
-@pytest.mark.filterwarnings("ignore:.*test or unlabeled images")
+@pytest.mark.filterwarnings("ignore:Left out .* without a target")
 def test_a_crop_larger_than_the_image_is_padded_with_zeros(data_dir):
     examples = stored(HUBMAP, data_dir)
     dataset = train(HUBMAP, data_dir, 28, "all", crop_size=128, scaling="none", augment=False)

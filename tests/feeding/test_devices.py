@@ -22,7 +22,7 @@ SAFE = {tf.uint8, tf.int32, tf.float32, tf.bfloat16, tf.bool}
         ("hubmap_organs/original_raw", (96, 128, 3)),
     ],
 )
-@pytest.mark.filterwarnings("ignore:.*test or unlabeled images")
+@pytest.mark.filterwarnings("ignore:Left out .* without a target")
 def test_every_split_gives_static_batches_without_any_settings(prepare, ramps, name, shape):
     data_dir = ramps if name.startswith("cassava") else prepare(name)
     for pipeline in (scd.train_dataset, scd.eval_dataset):

@@ -1,3 +1,5 @@
+import functools
+
 import keras
 import numpy as np
 import pytest
@@ -72,7 +74,8 @@ def test_resized_originals_have_the_masks_of_the_stored_resolution(prepare):
         np.testing.assert_array_equal(row["image"], np.round(expected))
 
 
-def test_the_keras_score_of_a_classifier_equals_one_computed_by_hand(data_dir):
+@pytest.mark.parametrize(("static", "metrics"), [(False, "metrics"), (True, "weighted_metrics")])
+def test_the_keras_score_of_a_classifier_equals_one_computed_by_hand(data_dir, static, metrics):
     arguments = {"batch_size": 8, "split": "train[:11]", "data_dir": data_dir}
     arguments["preprocess"] = scd.Preprocess(image_size=2)
     # It always answers class 0, as padding is labelled, so that counted padding would show.
@@ -80,8 +83,9 @@ def test_the_keras_score_of_a_classifier_equals_one_computed_by_hand(data_dir):
     head = keras.layers.Dense(5, None, True, "zeros", keras.initializers.Constant(scores))
     model = keras.Sequential([keras.Input((2, 2, 3)), keras.layers.Flatten(), head])
     loss = "sparse_categorical_crossentropy"
-    model.compile(loss=loss, weighted_metrics=["accuracy", loss])
-    dataset = scd.eval_dataset(CASSAVA, as_supervised=True, **arguments)
+    model.compile(loss=loss, **{metrics: ["accuracy", loss]})
+    dataset = scd.eval_dataset(CASSAVA, as_supervised=True, static_shapes=static, **arguments)
+    assert [len(images) for images, _, _ in dataset] == [8, 8 if static else 3]
     result = model.evaluate(dataset, verbose=0, return_dict=True)
 
     examples = stored(CASSAVA, data_dir)
@@ -89,6 +93,46 @@ def test_the_keras_score_of_a_classifier_equals_one_computed_by_hand(data_dir):
     assert result["accuracy"] == pytest.approx((labels == 0).mean())
     expected_loss = -np.log(scores[labels]).mean()
     assert result[loss] == pytest.approx(expected_loss, rel=1e-5)
+    if not static:
+        assert result["loss"] == pytest.approx(expected_loss, rel=1e-5)
+
+
+def test_several_hosts_pad_at_no_weight_and_count_only_images_with_truth(data_dir):
+    arguments = {"batch_size": 4, "data_dir": data_dir, "as_supervised": True}
+    split, counted = "test[:1]+train[:5]+test[1:]", []
+    for index in range(2):
+        with pytest.warns(scd.DataWarning, match="Left out 3 images .* without a target"):
+            dataset = scd.eval_dataset(CASSAVA, split=split, host=scd.Host(index, 2), **arguments)
+        assert dataset.element_spec[1].shape == (2,) and len(dataset) == 2
+        counted += [label for _, label, weight in take(dataset.unbatch()) if weight]
+    examples = stored(CASSAVA, data_dir)
+    assert counted == [examples[at]["label"] for at in indexes(CASSAVA, data_dir, "train[:5]")]
+    with pytest.raises(scd.UsageError, match=r"No image in the split 'test' .* has truth"):
+        scd.eval_dataset(CASSAVA, split="test", **arguments)
+
+
+@pytest.mark.parametrize("pipeline", ["train_dataset", "eval_dataset"])
+def test_keras_may_not_shard_a_hosts_share_again(data_dir, pipeline):
+    class OfTwoProcesses(keras.distribution.DataParallel):
+        num_processes = 2
+
+    make = functools.partial(
+        getattr(scd, pipeline), CASSAVA, batch_size=4, data_dir=data_dir, host=scd.Host(0, 2)
+    )
+    with (
+        OfTwoProcesses(devices=["cpu:0", "cpu:1"]).scope(),
+        pytest.raises(scd.UsageError, match="auto_shard_dataset=False"),
+    ):
+        make()
+    with OfTwoProcesses(devices=["cpu:0", "cpu:1"], auto_shard_dataset=False).scope():
+        assert make().element_spec["index"].shape == (2,)
+
+
+def test_the_pipelines_make_tfds_log_no_deprecation(data_dir, monkeypatch):
+    notices = []
+    monkeypatch.setattr("absl.logging.log_first_n", lambda level, text, n: notices.append(text))
+    take(scd.eval_dataset(SARTORIUS, batch_size=1, data_dir=data_dir), 1)
+    assert not [text for text in notices if "deprecated" in text]
 
 
 @pytest.mark.filterwarnings("ignore:You are passing weight")
@@ -128,6 +172,7 @@ def test_a_dice_loss_for_each_image_gives_padding_no_weight(data_dir, weights_fo
         data_dir=data_dir,
         preprocess=options,
         as_supervised=True,
+        static_shapes=True,
     )
     examples = stored(SARTORIUS, data_dir)
     chosen = [examples[index] for index in indexes(SARTORIUS, data_dir, split)]

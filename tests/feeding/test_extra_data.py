@@ -87,7 +87,7 @@ def stems(data_dir, name):
 @pytest.mark.parametrize("fold", range(5))
 def test_twins_of_every_kind_are_left_out_for_their_fold_only(fold, data_dir):
     planted = {f"{list(TWINS)[n // 5]}{n}" for n in range(25) if (n + n // 5) % 5 == fold}
-    with pytest.warns(scd.DataWarning, match="Left out 5 images of more with a twin"):
+    with pytest.warns(scd.DataWarning, match="Left out 5 images of more with a near-duplicate"):
         source = scd.data_source(
             f"{MAIN}_fold{fold}", split="train", data_dir=data_dir, extra={"more/80px": 0.5}
         )

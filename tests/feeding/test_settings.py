@@ -85,10 +85,10 @@ def test_lists_and_library_dtypes_give_the_same_hashable_settings():
         ("cassava_leaf_disease/64px", {}, "fold0"),
         (CASSAVA, {"preprocess": abs}, "hook="),
         (CASSAVA, {"preprocess": scd.Preprocess(targets="mask")}, "must be one of 'label'"),
-        (CASSAVA, {"preprocess": scd.Preprocess(balance="weights"), "split": "all"}, "have none"),
+        (CASSAVA, {"split": "test"}, "No image in the split 'test' .* has truth"),
         (CASSAVA, {"preprocess": scd.Preprocess(foreground=0.5)}, "foreground needs masks"),
         (SARTORIUS, {"preprocess": scd.Preprocess(stain_jitter=0.1)}, "needs colour"),
-        (SARTORIUS, {"preprocess": scd.Preprocess(foreground=1), "split": "test"}, "any mask"),
+        (SARTORIUS, {"split": "unlabeled+test"}, "No image in the split .* has truth"),
         (HUBMAP, {"preprocess": scd.Preprocess(mixup=0.2)}, "mixup works only with"),
         (HUBMAP, {"preprocess": scd.Preprocess(central_crop=0.5)}, "central_crop works only"),
         (SARTORIUS, {"preprocess": scd.Preprocess(one_hot=True)}, "one_hot applies to"),
@@ -109,12 +109,16 @@ def test_settings_and_statistics_do_not_import_tensorflow(data_dir):
     assert subprocess.run([sys.executable, "-c", script, CASSAVA, data_dir]).returncode == 0
 
 
-def test_images_without_truth_among_labelled_ones_are_warned_of(data_dir):
-    arguments = {"batch_size": 4, "split": "all", "data_dir": data_dir}
-    with pytest.warns(DataWarning, match="7 of the 31 examples"):
-        scd.train_dataset(SARTORIUS, **arguments)
-    with pytest.warns(DataWarning, match="3 of the 33 examples"):
-        scd.eval_dataset(CASSAVA, as_supervised=True, **arguments)
+def test_images_without_a_mask_are_trained_on_only_for_a_class_that_they_have(data_dir):
+    def count(**options):
+        return scd.steps_per_epoch(
+            SARTORIUS, batch_size=1, split="all", data_dir=data_dir, **options
+        )
+
+    with pytest.warns(DataWarning, match="Left out 7 images"):
+        assert count() == 24
+    with pytest.warns(DataWarning, match="Left out 3 images"):
+        assert count(preprocess=scd.Preprocess(targets="label")) == 28
 
 
 def test_cutmix_refuses_a_hook_that_puts_the_channels_first(data_dir):
