@@ -60,7 +60,7 @@ def clinic(tmp_path_factory):
     """Ten patients, of whom P0 and P5 validate; test images; and another hospital's visits."""
     root = tmp_path_factory.mktemp("leaks")
     test = {
-        "patient": (photo(50), "p0"),
+        "t_patient": (photo(50), "p0"),
         "copy": (ImageOps.mirror(photo(10)), "Q1"),
         "patient_of_copy": (photo(51), "q1"),
         "trained_patient": (photo(52), "P1"),
@@ -89,7 +89,7 @@ PSEUDO = {
     "split": "train+test",
     "labels": pd.DataFrame(
         {
-            "image_id": ["patient", "copy", "patient_of_copy", "trained_patient", "unknown"],
+            "image_id": ["t_patient", "copy", "patient_of_copy", "trained_patient", "unknown"],
             "label": "b",
         }
     ),

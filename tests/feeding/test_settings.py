@@ -89,6 +89,11 @@ def test_lists_and_library_dtypes_give_the_same_hashable_settings():
         (CASSAVA, {"preprocess": scd.Preprocess(foreground=0.5)}, "foreground needs masks"),
         (SARTORIUS, {"preprocess": scd.Preprocess(stain_jitter=0.1)}, "needs colour"),
         (SARTORIUS, {"split": "unlabeled+test"}, "No image in the split .* has truth"),
+        (
+            SARTORIUS,
+            {"preprocess": scd.Preprocess(targets="label", foreground=1), "split": "unlabeled"},
+            "any mask",
+        ),
         (HUBMAP, {"preprocess": scd.Preprocess(mixup=0.2)}, "mixup works only with"),
         (HUBMAP, {"preprocess": scd.Preprocess(central_crop=0.5)}, "central_crop works only"),
         (SARTORIUS, {"preprocess": scd.Preprocess(one_hot=True)}, "one_hot applies to"),
