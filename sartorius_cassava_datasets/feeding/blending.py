@@ -105,7 +105,8 @@ def _extra_feed(mixture: Mixture, part: Part, main: Feed) -> Feed:
         rgb=main.options.rgb or main.schema.channels == 3,
         inception_crop=main.inception_crop,
     )
-    return make_feed(dataclasses.replace(contents, schema=schema), options, training=True)
+    feed = make_feed(dataclasses.replace(contents, schema=schema), options, training=True)
+    return dataclasses.replace(feed, mixed_with_void=main.mixed_with_void)
 
 
 def _relabelled(part: Part, feed: Feed) -> list[ExampleRow]:

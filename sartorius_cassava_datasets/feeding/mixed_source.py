@@ -90,6 +90,7 @@ class MixedSource(Sequence[Any]):
             == 1
             or key == "image"
         ]
+        _refuse_lost_void(mixture, keys)
         self._sources = [DataSource(part.prepared, part.split, keys=keys) for part in mixture.parts]
         self._positions = [part.positions for part in mixture.parts]
         self._length = mixture.length
@@ -127,6 +128,19 @@ class MixedSource(Sequence[Any]):
     def __repr__(self) -> str:
         # Grain compares this text to see whether a checkpoint belongs to the data.
         return f"MixedSource({self._sources!r}, {len(self)})"
+
+
+def _refuse_lost_void(mixture: Mixture, keys: Sequence[str]) -> None:
+    """Items are stored values, which a loss reads as the main dataset's: void must still show."""
+    main_has_void = any(kind.has_void for kind in mixture.parts[0].schema.kinds)
+    for part in mixture.parts:
+        for kind in (kind for kind in part.schema.kinds if kind.has_void):
+            needed = {name.partition("/")[0] for name in kind.void_features}
+            if not main_has_void or not needed.issubset(keys):
+                raise UsageError(
+                    f"{part.prepared.name} has void pixels or crowds, which would pass for truth "
+                    "in this mixture. Use train_dataset(extra=), whose batches have `valid_pixels`."
+                )
 
 
 def _objects_have_classes(part: Part) -> bool:

@@ -17,7 +17,7 @@ from sartorius_cassava_datasets.feeding.caching import CACHE_BYTES
 from sartorius_cassava_datasets.feeding.contents import contents_of
 from sartorius_cassava_datasets.feeding.devices import spare_gpu_memory
 from sartorius_cassava_datasets.feeding.examples import evaluation_view, make_example
-from sartorius_cassava_datasets.feeding.feed import Feed, make_feed
+from sartorius_cassava_datasets.feeding.feed import Feed, check_declared_target, make_feed
 from sartorius_cassava_datasets.feeding.hosts import Host, as_host
 from sartorius_cassava_datasets.feeding.maps import plain_map
 from sartorius_cassava_datasets.feeding.mixture import make_mixture
@@ -27,6 +27,7 @@ from sartorius_cassava_datasets.feeding.streams import Run, training_stream
 from sartorius_cassava_datasets.feeding.supervising import supervised
 from sartorius_cassava_datasets.parallel import usable_cores
 from sartorius_cassava_datasets.store.manifest import ExampleRow
+from sartorius_cassava_datasets.store.prepared import Prepared
 
 _ONLY_HOST = Host(index=0, count=1)
 _BATCHES_AHEAD = 2
@@ -82,8 +83,8 @@ def train_dataset(
             f"{_LAST_START // rows_each_step:,}."
         )
     prepared, rows = statistics.open_split(name, split, data_dir)
-    contents = contents_of(prepared)
-    feed = make_feed(contents, preprocess, training=True)
+    whole = _whole_split(prepared, split, len(rows), preprocess, as_supervised, training=True)
+    feed = whole.feed
     needed = statistics.needed_kinds(feed)
     one_of("pure_graph", pure_graph, (True, False))
     cache_bytes = whole_number("cache_bytes", cache_bytes, 0)
@@ -95,6 +96,8 @@ def train_dataset(
                 feed = dataclasses.replace(
                     feed, options=dataclasses.replace(feed.options, one_hot=True)
                 )
+            has_void = any(kind.has_void for part in mixture.parts for kind in part.schema.kinds)
+            feed = dataclasses.replace(feed, mixed_with_void=has_void)
             batches = blend(mixture, feed, run)
         else:
             left_out = leak_guard.left_out_of_training(prepared, split, needed)
@@ -104,14 +107,7 @@ def train_dataset(
                     f"{host.count} hosts cannot train on the {len(kept)} examples of the split "
                     f"{split!r}: each needs at least one of its own."
                 )
-            share = reading.Share(
-                FolderBuilder(prepared),
-                split,
-                host.span(kept),
-                feed,
-                contents.stored_keys,
-                left_out,
-            )
+            share = dataclasses.replace(whole, positions=host.span(kept), left_out=left_out)
             batches = training_stream(share, rows, run)
         if as_supervised:
             batches = _as_tuples(batches, feed, drop_padding=False)
@@ -143,13 +139,11 @@ def eval_dataset(
     rows_each_step = host.batch_size(batch_size)
     one_of("static_shapes", static_shapes, (True, False))
     prepared, rows = statistics.open_split(name, split, data_dir)
-    contents = contents_of(prepared)
-    feed = make_feed(contents, preprocess, training=False)
+    whole = _whole_split(prepared, split, len(rows), preprocess, as_supervised, training=False)
+    feed = whole.feed
     left_out = leak_guard.without_truth(prepared, split, feed.kinds if as_supervised else [])
     kept = _kept(rows, left_out)
-    share = reading.Share(
-        FolderBuilder(prepared), split, host.span(kept), feed, contents.stored_keys, left_out
-    )
+    share = dataclasses.replace(whole, positions=host.span(kept), left_out=left_out)
     steps = -(-len(kept) // (rows_each_step * host.count))
     missing = steps * rows_each_step - len(share.taken)
 
@@ -165,6 +159,27 @@ def eval_dataset(
             short = missing > 0 and host.count == 1 and not static_shapes
             batches = _as_tuples(batches, feed, drop_padding=short)
         return _finish(batches, steps, host)
+
+
+def _whole_split(
+    prepared: Prepared,
+    split: Any,
+    count: int,
+    options: Preprocess | None,
+    as_supervised: bool,
+    *,
+    training: bool,
+) -> reading.Share:
+    contents, builder = contents_of(prepared), FolderBuilder(prepared)
+    feed = make_feed(contents, options, training=training)
+    declared, keys = builder.info.supervised_keys, contents.stored_keys
+    if keys is None:
+        check_declared_target(feed, declared)
+    elif as_supervised and declared and declared[1] not in keys.values():
+        check_declared_target(feed, declared)  # Or another of the import's keys would stand in.
+    return reading.Share(
+        builder, split, range(count), feed, keys, needs_truth=training or as_supervised
+    )
 
 
 def _kept(rows: Sequence[ExampleRow], left_out: frozenset[int]) -> list[int]:

@@ -17,6 +17,7 @@ import tensorflow_datasets as tfds
 
 from sartorius_cassava_datasets.feeding.feed import Feed
 from sartorius_cassava_datasets.feeding.maps import untouched
+from sartorius_cassava_datasets.feeding.maxima import with_image_maxima
 from sartorius_cassava_datasets.feeding.preprocess import Example
 from sartorius_cassava_datasets.feeding.seeds import Seeds
 from sartorius_cassava_datasets.formats.paths import is_local
@@ -64,6 +65,8 @@ class Share:
     """The indexes of images whose records are passed over."""
     values: Mapping[str, np.ndarray] = dataclasses.field(default_factory=dict)
     """Features that are looked up by `index`, and not read."""
+    needs_truth: bool = False
+    """Whether to stop at an imported record without truth. Only the record itself can tell."""
 
     @functools.cached_property
     def taken(self) -> Sequence[int]:
@@ -120,7 +123,18 @@ class Share:
         if self.stored_keys is None:
             return {**record, NUMBER: number}
         named = {name: record[key] for name, key in self.stored_keys.items() if key in record}
+        if self.needs_truth:
+            named |= {name: self._known(named[name]) for name in named.keys() & {"label", "value"}}
         return {**named, NUMBER: number, "index": tf.gather(self._indexes, number)}
+
+    def _known(self, target: tf.Tensor) -> tf.Tensor:
+        unknown = tf.math.is_nan(target) if target.dtype.is_floating else target < 0
+        message = (
+            f"The split {str(self.split)!r} of {self.builder.prepared.name} has records without "
+            "truth: a label of -1, or a value of NaN. Choose a split that has truth."
+        )
+        with tf.control_dependencies([tf.raw_ops.Assert(condition=~unknown, data=[message])]):
+            return tf.identity(target)
 
     def read(
         self, *, parallel: bool, shuffle_files: bool = False, **settings: Any
@@ -157,6 +171,10 @@ class Share:
                 read_config=config,
             )
         records = self._kept(records.map(untouched(self._numbered)) if numbered else records)
+        if self.feed.needs_image_maximum:
+            prepared = self.builder.prepared
+            rows = prepared.rows(self.split)[self.positions.start : self.positions.stop]
+            records = with_image_maxima(records, prepared, rows)
         return records.map(untouched(self.with_values)) if self.values else records
 
     def shuffled(self, seed: tf.Tensor) -> tf.data.Dataset:

@@ -7,10 +7,12 @@ import shutil
 import numpy as np
 import pandas as pd
 import pytest
+import tensorflow as tf
 import tensorflow_datasets as tfds
 from PIL import Image, ImageOps
 
 import sartorius_cassava_datasets as scd
+from sartorius_cassava_datasets.writing.release import publish_records
 from tests.helpers import CASSAVA, write_csv
 
 pytestmark = pytest.mark.filterwarnings("ignore::sartorius_cassava_datasets.DataWarning")
@@ -212,3 +214,22 @@ def test_parted_groups_lose_their_training_side_unless_leaks_were_allowed(tmp_pa
     assert (
         scd.steps_per_epoch("parted/original", batch_size=1, split="fold1", data_dir=tmp_path) == 3
     )
+
+
+def test_imported_records_without_a_label_are_not_taken_for_truth(tmp_path):
+    label = tfds.features.ClassLabel(num_classes=2)
+    features = tfds.features.FeaturesDict(
+        {"image": tfds.features.Image(shape=(4, 4, 3)), "label": label}
+    )
+    image = np.zeros((4, 4, 3), np.uint8)
+    splits = {
+        split: [features.serialize_example({"image": image, "label": number})]
+        for split, number in (("train", 1), ("test", -1))
+    }
+    publish_records(
+        name="theirs", features=features, splits=splits, description="", data_dir=tmp_path
+    )
+    options = {"batch_size": 2, "data_dir": tmp_path}
+    assert next(iter(scd.train_dataset("theirs", **options)))["label"].numpy().tolist() == [1, 1]
+    with pytest.raises(tf.errors.InvalidArgumentError, match="records without truth"):
+        next(iter(scd.train_dataset("theirs", split="train+test", **options)))
