@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from sartorius_cassava_datasets.formats.table_header import guess_header
 from sartorius_cassava_datasets.formats.table_text import decode_lines, refusal, split_rows
 from sartorius_cassava_datasets.formats.table_values import name_key, number_in, quoted
+from sartorius_cassava_datasets.formats.tables import COMMENTS
 
 _HEADER_WORDS = re.compile(
     "(class(es)?|labels?|names?|titles?|categor(y|ies)|ids?|index|number|code|key|value|tags?"
@@ -31,13 +32,14 @@ def read_class_list(data: bytes, file: str, column: str | None) -> list[tuple[st
     places = [place for place, cell in enumerate(first.cells) if cell][:2]
     rows = []
     for line, _, cells in split:
-        if not "".join(cells).strip() or cells[0].startswith("# "):
+        if not "".join(cells).strip() or cells[0].startswith(COMMENTS):
             continue
         if len(cells) <= places[-1] or "".join(cells[len(first.cells) :]).strip():
             problem = f"the row has {len(cells)} cells in a table of {len(first.cells)}"
             remedy = f"Complete it, or put quotes around a cell that holds {first.delimiter!r}."
             raise refusal(file, problem, remedy, line)
-        rows.append((cells[places[0]].strip(), cells[places[-1]].strip()))
+        name, title = cells[places[0]].strip(), cells[places[-1]].strip()
+        rows.append((name, title or name))
     if rows and _starts_with_header(rows, column):
         return rows[1:]
     if rows and not is_list and number_in(rows[0][0]) is None:

@@ -35,7 +35,7 @@ _FORMULA = re.compile(r"['\s]*[=+\-@]")
 _TEXT_FORMULA = re.compile(r'="([^"]*)"')
 _NEEDS_QUOTES = re.compile(r'[",;\t|\r\n]')
 # A table copied from a forum comes with its code fence.
-_COMMENTS = ("# ", "```")
+COMMENTS = ("# ", "```")
 
 
 class Row:
@@ -138,7 +138,7 @@ def _empty(file: str) -> DataError:
 
 def _list_header(closest: Header | None, columns: Sequence[Column]) -> Header | None:
     """The header that a bare list leaves out, unless the file has several columns."""
-    if closest and sum(map(bool, closest.cells)) > 1 and not closest.cells[0].startswith(_COMMENTS):
+    if closest and sum(map(bool, closest.cells)) > 1 and not closest.cells[0].startswith(COMMENTS):
         return closest
     name = columns[0].name
     return Header(0, 0, closest.delimiter if closest else ",", [name], {name: [0]})
@@ -216,7 +216,7 @@ def _is_filler(
     """Whether a row is blank, a comment, or the header again, as in files joined end to end."""
     if not any(cell.strip().strip(DELIMITERS) for cell in cells):
         return True
-    if cells[0].lstrip().startswith(_COMMENTS):
+    if cells[0].lstrip().startswith(COMMENTS):
         return True
     places = locate(cells, columns)
     if places == header.places:

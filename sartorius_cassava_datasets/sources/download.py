@@ -55,6 +55,7 @@ class Download:
         split: str = "train",
         with_extension: bool = False,
         several_rows: bool = False,
+        has_runs: bool = False,
     ) -> Iterator[ImageRows]:
         """Yields the rows of each image that a table names, for the caller to read.
 
@@ -67,6 +68,8 @@ class Download:
             split: The split that the images are for.
             with_extension: Whether the dataset's ids end in the file's extension.
             several_rows: Whether each of an image's rows adds to it, so that none may be lost.
+            has_runs: Whether the table holds masks, as `several_rows` implies. Then an image without
+                a row is a fault: its mask may be empty, or its row lost.
         """
         files = self.image_files(folder)
         if not files or not (table.rows or table.faults):
@@ -117,7 +120,13 @@ class Download:
                     example = {"image": image, "original_size": reader.stated_size}
                     self.problems.invalid.append((split, image_id, example))
         unlisted = [name for name in files if name not in texts_by_file and name not in ragged]
-        if unlisted and split == "train":
+        if split == "train" and (has_runs or several_rows):
+            for name in unlisted:
+                image_id = _spell_id(name, "", with_extension)
+                problem = f"there is no row for the image {quoted(image_id)}"
+                remedy = "Download the table again if it is truncated, or --exclude the image."
+                self.problems.faults.append(Fault(table.file, problem, remedy, None, image_id))
+        elif unlisted and split == "train":
             self.problems.notes.append(
                 f"{len(unlisted)} of the images in {self.source.describe(folder)} have no row in "
                 f"{table.file} and are left out, such as {quoted(unlisted[0])}. "

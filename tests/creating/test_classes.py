@@ -123,6 +123,7 @@ def test_vectors_of_flags_are_not_the_classes_0_and_1(source):
         ("c.txt", "a\nA\nb, c\n", {"a": "a", "A": "A", "b, c": "b, c"}),
         ("c.txt", "class_name\nb\n", {"b": "b"}),
         ("c.csv", "state\nb\n", {"b": "b"}),
+        ("c.csv", "```csv\nid,name\n0,cat\n1,\n```\n", {"0": "cat", "1": "1"}),
         ("c.csv", "0,cat\n1,dog\n", {"0": "cat", "1": "dog"}),
         ("c.csv", ",nr;x,animal\n0,5,cat\n1,7,dog\n", {"5": "cat", "7": "dog"}),
         ("c.json", '{"0": "cat"}', {"0": "cat"}),
