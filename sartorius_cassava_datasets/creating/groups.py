@@ -52,14 +52,16 @@ def _count_groups(inputs: Inputs, column: str) -> int:
         for target in inputs.arguments.targets
         if isinstance(target, Label) and isinstance(target.column, str)
     ]
-    images, classes = collections.defaultdict(set), collections.defaultdict(set)
+    images: dict[str, set[str]] = collections.defaultdict(set)
+    classes: dict[str, set[str]] = collections.defaultdict(set)
     for row in inputs.read_columns([inputs.id_column, column, *labels]).rows:
         if not is_missing(row[column]) and (group := group_key(row[column])):
             images[group].add(row[inputs.id_column])
             classes[group].update(row[label] for label in labels)
     if all(len(ids) == 1 for ids in images.values()):
         return 0
-    if labels and sum(map(len, classes.values())) == len(set().union(*classes.values())):
+    uses = [name for names in classes.values() for name in names]
+    if labels and len(uses) == len(set(uses)):
         return 0  # No class is in two groups: it is the label by another name, as in face data.
     if _NAMED_AS_ID.fullmatch(name_key(column)) or _look_like_ids(name_key(column), set(images)):
         return len(images)

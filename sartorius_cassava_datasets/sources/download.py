@@ -68,7 +68,7 @@ class Download:
             split: The split that the images are for.
             with_extension: Whether the dataset's ids end in the file's extension.
             several_rows: Whether each of an image's rows adds to it, so that none may be lost.
-            has_runs: Whether the table holds masks, as `several_rows` implies. Then an image without
+            has_runs: Whether it holds masks, as `several_rows` implies. Then an image without
                 a row is a fault: its mask may be empty, or its row lost.
         """
         files = self.image_files(folder)
