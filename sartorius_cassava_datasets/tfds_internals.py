@@ -14,10 +14,12 @@ import traceback
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import tensorflow_datasets as tfds
 from etils import epath
 from tensorflow_datasets.core import read_only_builder, registered
 from tensorflow_datasets.core import splits as splits_lib
+from tensorflow_datasets.core.features import image_feature
 from tensorflow_datasets.core.utils import file_utils
 
 from sartorius_cassava_datasets.errors import UsageError
@@ -116,6 +118,35 @@ def load_late_metadata(info: Any, folder: epath.Path) -> None:
             feature.load_metadata(folder, name.replace("/", "."))
     if info.metadata is not None:
         info.metadata.load_metadata(folder)
+
+
+class _AccurateJpegs(image_feature._ImageEncoder):
+    def decode_image(self, img: Any) -> Any:
+        import tensorflow as tf
+
+        channels = self.shape[-1] or 0
+        pixels = tf.cond(
+            tf.io.is_jpeg(img),
+            lambda: tf.io.decode_jpeg(img, channels, dct_method="INTEGER_ACCURATE"),
+            lambda: tf.io.decode_image(img, channels, expand_animations=False),
+        )
+        pixels.set_shape(self.shape)
+        return pixels
+
+
+def decode_jpegs_accurately(features: Any) -> None:
+    """TFDS decodes with TensorFlow's quick transform, which is off by up to 255 on hard edges.
+
+    A feature class of our own would be named in features.json, which plain TFDS could then not
+    read. A `decoders` argument would not reach the user's own decoders, which call the feature.
+    """
+    for feature in features.values():
+        if not isinstance(feature, tfds.features.Image) or feature.encoding_format == "png":
+            continue
+        if feature.np_dtype == np.uint8 and len(feature.shape) == 3:
+            feature._image_encoder = _AccurateJpegs(
+                feature.shape, feature.np_dtype, feature.encoding_format
+            )
 
 
 def is_mocked() -> bool:

@@ -18,6 +18,7 @@ class ServesShards:
             self._require_prepared()
             require_tensorflow_reads(self.data_dir, ", or read them in place with scd.data_source")
             split = tfds_internals.shard_in_view(self.info.splits, split)
+            tfds_internals.decode_jpegs_accurately(self.info.features)
         return super().as_dataset(split=split, **options)  # type: ignore[misc]
 
     def as_data_source(
