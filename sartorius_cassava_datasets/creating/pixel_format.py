@@ -5,10 +5,9 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Sequence
 
-from sartorius_cassava_datasets.errors import warn
+from sartorius_cassava_datasets.creating.target import Decision
 from sartorius_cassava_datasets.formats.images import channels_and_bits
 from sartorius_cassava_datasets.sources.handles import File
-from sartorius_cassava_datasets.wording import counted
 
 _HEADER_BYTES = 4096
 _EIGHT_BIT_FILES = (".jpg", ".jpeg")
@@ -16,18 +15,19 @@ _EIGHT_BIT_FILES = (".jpg", ".jpeg")
 
 def pixel_format(files: Sequence[File]) -> tuple[int, str]:
     """Colour if any image has it, and 16 bits if any has them, so that nothing is lost."""
-    channels, deep = 1, []
+    channels, bits = 1, 8
     for file in files:
         if channels == 1 or not file.path.lower().endswith(_EIGHT_BIT_FILES):
-            own_channels, bits = _header(file)
-            channels = max(channels, own_channels)
-            deep += [file] * (bits == 16)
-    if 0 < len(deep) < len(files):
-        warn(
-            f"{counted(len(deep), 'image')} of {len(files):,} have 16 bits, such as {deep[0]}. "
-            "All are stored so, the others with their values times 257."
-        )
-    return channels, "uint16" if deep else "uint8"
+            own_channels, own_bits = _header(file)
+            channels, bits = max(channels, own_channels), max(bits, own_bits)
+    return channels, f"uint{bits}"
+
+
+def pixel_decisions(channels: int, dtype: str) -> list[Decision]:
+    """What `pixel_format` gave, in words."""
+    colour = "grey" if channels == 1 else "RGB"
+    depth = "8 bits" if dtype == "uint8" else "16 bits (the values of any 8-bit file times 257)"
+    return [Decision("pixels", f"{colour}, {depth}")]
 
 
 def _header(file: File) -> tuple[int, int]:

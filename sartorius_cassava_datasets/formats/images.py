@@ -20,6 +20,7 @@ import numpy.typing as npt
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from sartorius_cassava_datasets.formats import jpeg, png, tiff
+from sartorius_cassava_datasets.formats.refusals import CHOOSE_BANDS, Unsupported
 from sartorius_cassava_datasets.formats.signatures import START_BYTES, name_format
 
 MAX_PIXELS = 80_000_000
@@ -28,6 +29,9 @@ MAX_PIXELS = 80_000_000
 _FORMATS = ("JPEG", "PNG", "TIFF", "BMP", "WebP", "GIF")
 _PILLOW_ERRORS = (OSError, SyntaxError, EOFError, struct.error, IndexError, KeyError, TypeError)
 _LUMA = np.array([19595, 38470, 7471], np.uint32)  # Pillow's weights, in 65536ths.
+_SHRINK = "Shrink it, or cut it into parts."
+_SAME_COLOUR = 16
+"""Colours whose channels differ by less than this look alike."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -36,6 +40,23 @@ class LoadedImage:
     """uint8 or uint16 (height, width, channels)."""
     keep_as: str | None
     """"jpeg" or "png" if TensorFlow decodes the file's own bytes to this picture."""
+    orientation: int | None = None
+    """The tag by which the file's pixels were turned."""
+
+    def unturned(self) -> LoadedImage:
+        """The pixels as the file holds them."""
+        if self.orientation is None:
+            return self
+        return LoadedImage(_turn_back(self.pixels, self.orientation), None)
+
+
+@dataclasses.dataclass(frozen=True)
+class Palette:
+    indexes: dict[str, int]
+    """The index of each colour that the file shows, such as "#ff0000"."""
+    is_trimmed: bool = False
+    """Whether it has no other colours, as when an optimiser has made it for this one file."""
+    is_bilevel: bool = False
 
 
 def load_image(
@@ -49,7 +70,8 @@ def load_image(
     Args:
         data: The file's bytes.
         channels: 1 or 3.
-        annotated_size: The (height, width) that the image's masks were drawn at, if it has any.
+        annotated_size: The (height, width) of its masks. An orientation tag is passed over if
+            only the unturned picture fits that.
         dtype: uint8, or uint16, which keeps 16-bit values and scales 8-bit ones by 257.
 
     Raises:
@@ -71,14 +93,25 @@ def load_image(
             tiff.check_tiff(image, data)
         # Pillow turns a TIFF and forgets the tag as it loads, so the tag is read first.
         orientation = _orientation(image, checked)
+        if pixels is None and image.has_transparency_data:
+            _check_alpha(data)
         if pixels is None:
             pixels = _to_uint16(image, data, channels) if deep else _to_uint8(image, channels)
     if orientation is None:
         return LoadedImage(pixels, keep_as)
     upright = pixels if image.format == "TIFF" else _turn(pixels, orientation)
-    if annotated_size is None:
-        return LoadedImage(upright, None)
-    return LoadedImage(_as_annotated(upright, orientation, annotated_size), None)
+    loaded = LoadedImage(upright, None, orientation)
+    return loaded if annotated_size in (None, upright.shape[:2]) else loaded.unturned()
+
+
+def orientation_tag(data: bytes) -> int | None:
+    """None for an upright file, and for one that is no valid image."""
+    is_png = data.startswith(png.SIGNATURE)
+    if is_png and b"eXIf" not in data:
+        return None
+    with contextlib.suppress(ValueError), _opened(data) as image:
+        return _orientation(image, png.check_png(data) if is_png else None)
+    return None
 
 
 def channels_and_bits(data: bytes) -> tuple[int, int]:
@@ -88,11 +121,23 @@ def channels_and_bits(data: bytes) -> tuple[int, int]:
         return 1 if is_grey or _raw_mode(image) == "LA;16B" else 3, 16 if _has_16_bits(image) else 8
 
 
-def load_mask(data: bytes) -> np.ndarray:
+def load_mask(
+    data: bytes,
+    size: tuple[int, int] | None = None,
+    *,
+    colours: bool = False,
+    fractions: bool = False,
+) -> np.ndarray:
     """Gives a mask file's own integers as (height, width, channels), upright and never converted.
 
     A palette gives its indexes, but a grey GIF its shades. One bit gives 0
     and 1, and alpha is dropped where it is opaque.
+
+    Args:
+        data: The file's bytes.
+        size: The image's. An orientation tag is passed over if only the unturned mask fits that.
+        colours: Whether a palette gives its colours.
+        fractions: Whether floats from 0 to 1 are given as they are, and not refused.
 
     Raises:
         ValueError: The file is damaged or ambiguous. The text is a clause that names the cause.
@@ -104,8 +149,12 @@ def load_mask(data: bytes) -> np.ndarray:
         if image.format == "TIFF":
             tiff.check_tiff(image, data)
         elif getattr(image, "is_animated", False):
-            raise ValueError("the file has several frames, and any could be the mask")
+            problem = "the file has several frames, and any could be the mask"
+            raise Unsupported(problem, "Save the frame that you need as a file of its own.")
         orientation, raw_mode = _orientation(image, checked), _raw_mode(image)
+        is_turned = image.format == "TIFF"
+        if colours and image.mode == "P":
+            image = image.convert("RGBA")
         mask = _values(image, data)
         if image.format == "GIF" and image.mode == "P":
             mask = _gif_shades(image, mask)
@@ -117,28 +166,34 @@ def load_mask(data: bytes) -> np.ndarray:
     elif raw_mode == "I;32N":
         mask = mask.view(np.uint32)
     elif image.mode == "F":
-        if not np.all((mask == np.round(mask)) & (np.abs(mask) < 2**31)):
-            raise ValueError("the mask holds floating-point values that are not whole numbers")
-        mask = mask.astype(np.int32)
+        if np.all((mask == np.round(mask)) & (np.abs(mask) < 2**31)):
+            mask = mask.astype(np.int32)
+        elif not (fractions and np.all(np.abs(mask - 0.5) < 0.75)):  # Resampling overshoots.
+            raise Unsupported("the mask holds floating-point values that are not whole numbers")
     if image.mode.endswith("A") and mask[..., -1].min() == np.iinfo(mask.dtype).max:
         mask = mask[..., :-1]
-    return mask if orientation is None or image.format == "TIFF" else _turn(mask, orientation)
+    if orientation is None:
+        return mask
+    upright = mask if is_turned else _turn(mask, orientation)
+    return _turn_back(upright, orientation) if size and upright.shape[:2] != size else upright
 
 
-def palette_indexes(data: bytes) -> dict[str, int]:
-    """For a file of which `load_mask` gives indexes, the index of each colour that it shows.
+def palette_of(data: bytes) -> Palette:
+    """Empty unless `load_mask` gives the file's indexes, or black and white as 0 and 1.
 
     Empty too where two of its indexes look alike, since its colours cannot then be what it means.
     """
     with _opened(data) as image:
+        if image.mode == "1" and not _raw_mode(image).startswith("1;I"):
+            return Palette({"#000000": 0, "#ffffff": 1}, is_bilevel=True)
         if image.mode != "P":
-            return {}
+            return Palette({})
         palette = np.reshape(image.getpalette() or (), (-1, 3))
         if image.format == "GIF" and (palette == palette[:, :1]).all():
-            return {}
+            return Palette({})
         used = np.flatnonzero(image.histogram()[: len(palette)]).tolist()
     colours = {f"#{bytes(palette[index].tolist()).hex()}": index for index in used}
-    return colours if len(colours) == len(used) else {}
+    return Palette(colours if len(colours) == len(used) else {}, len(used) == len(palette))
 
 
 def _gif_shades(image: Image.Image, indexes: np.ndarray) -> np.ndarray:
@@ -186,14 +241,16 @@ def _opened(data: bytes) -> Iterator[Image.Image]:
         if image.format in ("BMP", "GIF"):  # The others have checks of their own.
             image.load_read = functools.partial(_read_more, file)
         if image.width * image.height > MAX_PIXELS:
-            raise ValueError(
-                f"the image has {image.width} x {image.height} pixels; the limit is {MAX_PIXELS:,}"
+            raise Unsupported(
+                f"the image has {image.width} x {image.height} pixels; the limit is {MAX_PIXELS:,}",
+                _SHRINK,
             )
         yield image
     except (Image.DecompressionBombError, Image.DecompressionBombWarning):
-        raise ValueError(f"the image has more than the limit of {MAX_PIXELS:,} pixels") from None
+        problem = f"the image has more than the limit of {MAX_PIXELS:,} pixels"
+        raise Unsupported(problem, _SHRINK) from None
     except _PILLOW_ERRORS as error:
-        raise ValueError(_cause(data, error)) from error
+        raise _cause(data, error) from error
 
 
 def _read_more(file: io.BytesIO, count: int) -> bytes:
@@ -203,31 +260,50 @@ def _read_more(file: io.BytesIO, count: int) -> bytes:
     return more
 
 
-def _cause(data: bytes, error: Exception) -> str:
+def _cause(data: bytes, error: Exception) -> ValueError:
     opened = not isinstance(error, UnidentifiedImageError)
     if unsupported := tiff.why_unsupported(data, opened=opened):
         return unsupported
     if data.startswith(jpeg.SIGNATURE):
         jpeg.check_precision(data)
     if opened:
-        return f"the image is truncated or damaged ({error})"
+        return ValueError(f"the image is truncated or damaged ({error})")
     kind = name_format(data[:START_BYTES])
     if kind in [f"a {name} image" for name in _FORMATS]:
-        return "the file is truncated, damaged or of a rare kind"
+        return ValueError("the file is truncated, damaged or of a rare kind")
     if not data:
-        return "the file is empty"
-    return f"the file is {kind + ', ' if kind else ''}not a JPEG, PNG or TIFF image"
+        return ValueError("the file is empty")
+    problem = f"the file is {kind + ', ' if kind else ''}not a JPEG, PNG or TIFF image"
+    holds_pixels = kind.endswith(("image", "volume", "array"))
+    return Unsupported(problem) if holds_pixels else ValueError(problem)
 
 
-def _as_annotated(upright: np.ndarray, orientation: int, size: tuple[int, int]) -> np.ndarray:
-    """Chooses between the upright and the stored picture by the size that the masks have."""
-    stored = _turn(upright, {6: 8, 8: 6}.get(orientation, orientation))
-    if stored.shape == upright.shape:
-        raise ValueError(
-            f"the image has an orientation tag ({orientation}), and nothing tells whether its "
-            "masks were drawn before or after turning it"
+def _check_alpha(data: bytes) -> None:
+    """Alpha is dropped. That suits a cut-out photograph, but not a band or a drawing in alpha."""
+    with _opened(data) as image:
+        has_alpha = image.mode in ("LA", "RGBA")
+        values = _values(image, data) if has_alpha else np.asarray(image.convert("RGBA"))
+    colours, alpha, full = values[..., :-1], values[..., -1], np.iinfo(values.dtype).max
+    if alpha.min() == alpha.max():
+        return
+    is_faint = alpha.max() < full // 16
+    if is_faint or np.mean((alpha > 0) & (alpha < full - full // 64)) > 0.5:
+        problem = f"the image has {values.shape[2]} bands, and the last one, its alpha, holds data"
+        flatten = "If it is only transparency, lay the image on a plain background."
+        raise Unsupported(problem, f"{CHOOSE_BANDS} {flatten}")
+    shown = alpha > (int(alpha.min()) + int(alpha.max())) // 2
+    hidden = colours[~shown].astype(np.int32)
+    sheet, alike = np.median(hidden, axis=0), _SAME_COLOUR * (full // 255)
+    is_plain = np.mean(np.abs(hidden - sheet).max(axis=1) < alike) > 0.9
+    if is_plain and np.mean(np.abs(colours[shown] - sheet).max(axis=1) < alike) > 0.5:
+        raise Unsupported(
+            "the picture lies in the image's alpha channel, which is not stored",
+            "Lay it on a plain background that sets it off, and save it without transparency.",
         )
-    return stored if stored.shape[:2] == size else upright
+
+
+def _turn_back(upright: np.ndarray, orientation: int) -> np.ndarray:
+    return _turn(upright, {6: 8, 8: 6}.get(orientation, orientation))
 
 
 def _turn(pixels: np.ndarray, orientation: int) -> np.ndarray:
@@ -253,7 +329,7 @@ def _orientation(image: Image.Image, checked: png.CheckedPng | None) -> int | No
 
 def _raw_mode(image: Any) -> str:
     """Pillow's name for the layout in the file, such as "RGB;16B". Loading forgets it."""
-    args = image.tile[0].args if image.tile else ""
+    args = image.tile[0].args if getattr(image, "tile", None) else ""
     return str(args[0] if isinstance(args, tuple) else args)
 
 
@@ -271,7 +347,7 @@ def _values(image: Image.Image, data: bytes) -> np.ndarray:
     if raw_mode == "LA;16B":
         return _decode_as(data, "RGBA").view(">u2").astype(np.uint16)
     if image.mode not in ("RGB", "RGBA") or "RGBa" in raw_mode or tiff.has_planes(image):
-        raise ValueError("the TIFF has planes, CMYK or premultiplied alpha, not read at 16 bits")
+        raise Unsupported("the TIFF has planes, CMYK or premultiplied alpha, not read at 16 bits")
     # Told the opposite byte order, Pillow keeps the other 8 bits.
     opposite = {"B": "L", "L": "B", "N": "B" if sys.byteorder == "little" else "L"}[raw_mode[-1]]
     return np.asarray(image).astype(np.uint16) << 8 | _decode_as(data, raw_mode[:-1] + opposite)
@@ -299,7 +375,9 @@ def _to_uint16(image: Image.Image, data: bytes, channels: int) -> np.ndarray:
 
 def _to_uint8(image: Image.Image, channels: int) -> np.ndarray:
     if image.mode in ("I", "F"):
-        raise ValueError("the image holds signed, 32-bit or floating-point values of unknown range")
+        raise Unsupported(
+            "the image holds signed, 32-bit or floating-point values of unknown range"
+        )
     if image.mode.startswith("I;16"):
         # Pillow would clip these. It takes the high byte of 16-bit colour, as TensorFlow does.
         values = np.asarray(image)
@@ -315,6 +393,7 @@ def _to_uint8(image: Image.Image, channels: int) -> np.ndarray:
 
 def _check_range(brightest: int) -> None:
     if 0 < brightest < 1 << 12:
-        raise ValueError(
-            "the image is 16-bit but no value passes 4095, so it is unclear which value is white"
+        raise Unsupported(
+            "the image is 16-bit but no value passes 4095, so it is unclear which value is white",
+            "Convert it to 8 bits, as the dataset's images are.",
         )

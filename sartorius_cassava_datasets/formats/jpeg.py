@@ -9,6 +9,8 @@ from collections.abc import Iterator
 import numpy as np
 import simplejpeg
 
+from sartorius_cassava_datasets.formats.refusals import Unsupported
+
 SIGNATURE = b"\xff\xd8\xff"
 QUALITY = 95
 BEST_QUALITY = 97
@@ -113,7 +115,7 @@ def _header_segments(data: bytes | memoryview) -> Iterator[tuple[int, int, int]]
 def check_precision(data: bytes) -> None:
     for marker, start, _ in _header_segments(data):
         if marker in _FRAMES and data[start + 4 : start + 5] in (b"\x0c", b"\x10"):
-            raise ValueError(f"the JPEG has {data[start + 4]} bits a channel, and only 8 are read")
+            raise Unsupported(f"the JPEG has {data[start + 4]} bits a channel, and only 8 are read")
 
 
 def is_common(data: bytes) -> bool:

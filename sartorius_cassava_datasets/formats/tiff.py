@@ -9,6 +9,8 @@ from typing import Any
 
 from PIL import TiffImagePlugin
 
+from sartorius_cassava_datasets.formats.refusals import CHOOSE_BANDS, Unsupported
+
 _BITS, _COMPRESSION, _PHOTOMETRIC, _SAMPLES, _PLANAR, _SAMPLE_FORMAT = 258, 259, 262, 277, 284, 339
 _STRIP_OFFSETS, _STRIP_BYTES, _TILE_OFFSETS, _TILE_BYTES = 273, 279, 324, 325
 _UNCOMPRESSED, _DEFLATE = 1, (8, 32946)
@@ -35,14 +37,17 @@ def check_tiff(image: Any, data: bytes) -> None:
         image.seek(1)
         # Smaller pages are a pyramid or a thumbnail of the first.
         if image.size == size:
-            raise ValueError("the TIFF has several pages of one size, and any could be the image")
+            raise Unsupported(
+                "the TIFF has several pages of one size, and any could be the image",
+                "Save the page that you need as a file of its own.",
+            )
         image.seek(0)
 
 
-def why_unsupported(data: bytes, *, opened: bool) -> str | None:
+def why_unsupported(data: bytes, *, opened: bool) -> Unsupported | None:
     """The cause, if Pillow failed on a whole TIFF for its layout or its compression."""
     if data.startswith(b"MM\0+"):
-        return "the file is a big-endian BigTIFF, which Pillow cannot read"
+        return Unsupported("the file is a big-endian BigTIFF, which Pillow cannot read")
     try:
         tags = TiffImagePlugin.ImageFileDirectory_v2(data[: 16 if data[2:3] == b"+" else 8])
         stream = io.BytesIO(data)
@@ -51,15 +56,21 @@ def why_unsupported(data: bytes, *, opened: bool) -> str | None:
     except (SyntaxError, struct.error, OverflowError):
         return None
     if (compression := tags.get(_COMPRESSION, _UNCOMPRESSED)) not in _COMMON_COMPRESSIONS:
-        return f"the TIFF has a compression (number {compression}) that Pillow cannot read"
+        return Unsupported(
+            f"the TIFF has a compression (number {compression}) that Pillow cannot read"
+        )
     if opened or not (_STRIP_BYTES in tags or _TILE_BYTES in tags):
         return None
-    return f"the TIFF's channels have {tags.get(_BITS)} bits, in a layout that Pillow cannot read"
+    if (samples := tags.get(_SAMPLES, 1)) not in (1, 3):
+        return Unsupported(f"the TIFF has {samples} bands", CHOOSE_BANDS)
+    return Unsupported(
+        f"the TIFF's channels have {tags.get(_BITS)} bits, in a layout that Pillow cannot read"
+    )
 
 
 def check_unsigned(image: Any) -> None:
     if set(image.tag_v2.get(_SAMPLE_FORMAT, ())) - {1}:
-        raise ValueError("the image holds signed or floating-point values of unknown range")
+        raise Unsupported("the image holds signed or floating-point values of unknown range")
 
 
 def has_planes(image: Any) -> bool:
@@ -72,11 +83,14 @@ def _check_layout(image: Any) -> None:
     tags, bands = image.tag_v2, len(image.getbands())
     samples, deep = tags.get(_SAMPLES, 1), max(tags.get(_BITS, (8,))) > 8
     if samples > 2 and bands < 3:
-        raise ValueError(f"the TIFF has {samples} channels but does not say that they are colours")
+        problem = f"the TIFF has {samples} bands but does not say that they are colours"
+        raise Unsupported(problem, CHOOSE_BANDS)
+    if samples > bands:  # Pillow drops those that the file does not call alpha.
+        raise Unsupported(f"the TIFF has {samples} bands", CHOOSE_BANDS)
     if deep and has_planes(image) and tags.get(_COMPRESSION, _UNCOMPRESSED) == _UNCOMPRESSED:
-        raise ValueError("the TIFF has uncompressed 16-bit planes, which Pillow misreads")
+        raise Unsupported("the TIFF has uncompressed 16-bit planes, which Pillow misreads")
     if deep and tags.get(_PHOTOMETRIC) == 0:
-        raise ValueError("the TIFF is 16-bit with 0 for white, which Pillow misreads")
+        raise Unsupported("the TIFF is 16-bit with 0 for white, which Pillow misreads")
 
 
 def _inflated_size(block: bytes, most: int) -> int:

@@ -16,6 +16,7 @@ from etils import epath
 
 from sartorius_cassava_datasets.errors import Fault
 from sartorius_cassava_datasets.folds.similarity import fingerprint
+from sartorius_cassava_datasets.formats.refusals import remedy_for
 from sartorius_cassava_datasets.geometry.placement import Size
 from sartorius_cassava_datasets.kinds.base import Example
 from sartorius_cassava_datasets.kinds.schema import Schema
@@ -30,6 +31,7 @@ from sartorius_cassava_datasets.sources.handles import (
 from sartorius_cassava_datasets.store.configs import UNLABELED, Config
 from sartorius_cassava_datasets.writing import stored_features as stored
 from sartorius_cassava_datasets.writing.definition import Search
+from sartorius_cassava_datasets.writing.geometric_features import check_config
 from sartorius_cassava_datasets.writing.listing import SPLIT
 from sartorius_cassava_datasets.writing.loading import (
     InvalidExample,
@@ -47,6 +49,10 @@ class Job:
     spool_dir: str
     search: Search | None
     """None if the matches among these images are known already."""
+
+    def __post_init__(self) -> None:
+        for config in self.configs:
+            check_config(self.schema, config)
 
     def spool_file(self, config: Config, batch: int) -> str:
         return f"{self.spool_dir}/{config.name}-{batch}"
@@ -127,7 +133,8 @@ def _encode(job: Job, light: Example, receipt: Receipt, files: Sequence[Any]) ->
     except (ValueError, TypeError, KeyError, OverflowError, AssertionError) as error:
         # TFDS refuses a value with any of these.
         problem = " ".join(str(error).split())[:400]
-        raise InvalidExample(light["image"], problem, "Correct it at its source.") from None
+        remedy = remedy_for(error, "Correct it at its source.")
+        raise InvalidExample(light["image"], problem, remedy) from None
     if not files:
         return
     pictures = Pictures(image, contents[light["image"]], schema)

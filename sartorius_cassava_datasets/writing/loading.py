@@ -8,7 +8,13 @@ from typing import Any
 import numpy as np
 
 from sartorius_cassava_datasets.errors import Fault
-from sartorius_cassava_datasets.formats.images import LoadedImage, load_image, load_mask
+from sartorius_cassava_datasets.formats.images import (
+    LoadedImage,
+    load_image,
+    load_mask,
+    orientation_tag,
+)
+from sartorius_cassava_datasets.formats.refusals import remedy_for
 from sartorius_cassava_datasets.kinds.base import Example, Size
 from sartorius_cassava_datasets.kinds.schema import Schema
 from sartorius_cassava_datasets.sources.handles import (
@@ -19,17 +25,19 @@ from sartorius_cassava_datasets.sources.handles import (
     array_of,
     handles_of,
 )
+from sartorius_cassava_datasets.writing.geometric_features import geometric_features
 from sartorius_cassava_datasets.writing.listing import HAS_TRUTH
 
 Contents = Mapping[Handle, bytes]
+
+_REPLACE = "Replace the file with an intact copy."
+_REMOVE_TAG = "Save it without the tag, turned so that the image and its annotation line up."
 
 
 class InvalidExample(Exception):
     """Why one example cannot be built, and which of its files is at fault."""
 
-    def __init__(
-        self, handle: Handle, problem: str, remedy: str = "Replace the file with an intact copy."
-    ) -> None:
+    def __init__(self, handle: Handle, problem: str, remedy: str = _REPLACE) -> None:
         self.handle, self.problem, self.remedy = handle, problem, remedy
 
     def fault(self, image_id: str) -> Fault:
@@ -63,6 +71,8 @@ def load_pixels(
         sizes["the table says" if handle.table else "original_size says"] = example["original_size"]
     annotated = next(iter(sizes.values()), None) if example[HAS_TRUTH] and schema.masks else None
     image = _load_image(handle, contents[handle], schema, annotated and tuple(annotated))
+    if not _masks_share_its_tag(image, example, contents) and image.orientation:
+        image = _as_annotated(image, {**example, **masks}, schema, contents, list(sizes.values()))
     sizes["_info declares"] = schema.features["image"].shape[:2]
     size = image.pixels.shape[:2]
     for whose, stated in sizes.items():
@@ -90,6 +100,50 @@ def complete(example: Example, schema: Schema, contents: Contents) -> Example:
     return whole
 
 
+def _masks_share_its_tag(image: LoadedImage, example: Example, contents: Contents) -> bool:
+    """Refuses a mask file with another orientation tag, unless its size tells if that applies."""
+    tags = {mask: orientation_tag(contents[mask]) for mask in list(handles_of(example))[1:]}
+    height, width = image.pixels.shape[:2]
+    for mask, tag in tags.items():
+        if tag and tag != image.orientation and (image.orientation or tag < 5 or height == width):
+            problem = (
+                f"the mask has an EXIF orientation tag ({tag}) that its image has not, and "
+                "nothing tells which way round it fits"
+            )
+            raise InvalidExample(mask, problem, _REMOVE_TAG)
+    return set(tags.values()) == {image.orientation}
+
+
+def _as_annotated(
+    upright: LoadedImage, example: Example, schema: Schema, contents: Contents, sizes: list[Size]
+) -> LoadedImage:
+    """Some annotation tools apply an orientation tag and some do not. Only a size tells which."""
+    has_coordinates = any(
+        example.get(path.partition("/")[0]) is not None for path in geometric_features(schema)
+    )
+    if not example[HAS_TRUTH] or not (schema.masks or has_coordinates):
+        return upright
+    fitting = []
+    for image in (upright, upright.unturned()):
+        size = image.pixels.shape[:2]
+        if sizes and tuple(sizes[0]) != size:
+            continue
+        try:
+            whole = complete({**example, "original_size": size}, schema, contents)
+        except (ValueError, TypeError, KeyError):
+            continue
+        masks = (whole.get(name) for name in schema.masks)
+        fitting.append((image, has_coordinates or any(np.any(mask) for mask in masks)))
+    if len(fitting) == 2 and any(has_content for _, has_content in fitting):
+        problem = (
+            f"the image has an EXIF orientation tag ({upright.orientation}), and nothing tells "
+            "whether it was annotated before or after turning it"
+        )
+        raise InvalidExample(example["image"], problem, _REMOVE_TAG)
+    # Where neither fits, the checks that follow say why.
+    return fitting[0][0] if fitting else upright
+
+
 def _load_image(handle: Handle, data: bytes, schema: Schema, annotated: Any) -> LoadedImage:
     try:
         if (array := array_of(handle, data)) is None:
@@ -105,7 +159,7 @@ def _load_image(handle: Handle, data: bytes, schema: Schema, annotated: Any) -> 
             )
         return LoadedImage(np.ascontiguousarray(pixels), None)
     except ValueError as error:
-        raise InvalidExample(handle, str(error)) from None
+        raise InvalidExample(handle, str(error), remedy_for(error, _REPLACE)) from None
 
 
 def _load_mask(handle: Handle, data: bytes, feature: Any) -> np.ndarray:
@@ -117,7 +171,8 @@ def _load_mask(handle: Handle, data: bytes, feature: Any) -> np.ndarray:
             mask = load_image(data, 3, None, feature.np_dtype).pixels  # A palette gives colours.
         return _as_declared(mask, feature)
     except ValueError as error:
-        raise InvalidExample(handle, str(error), "Correct the mask or its feature.") from None
+        remedy = remedy_for(error, "Correct the mask or its feature.")
+        raise InvalidExample(handle, str(error), remedy) from None
 
 
 def _as_declared(values: np.ndarray, feature: Any) -> np.ndarray:

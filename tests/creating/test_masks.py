@@ -1,7 +1,5 @@
 """Mask files and runs."""
 
-import warnings
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -87,8 +85,7 @@ def test_soft_edges_are_not_classes(create, source, data_dir):
     soft = np.full(SIZE, 255, np.uint8)
     soft[:2] = np.arange(0, 4 * 52, 4).reshape(2, 26)
     write_masks(source, "masks/{}.png", lambda classes: soft)
-    with pytest.warns(scd.DataWarning, match="soft edges"):
-        create(scd.MaskFiles("masks"))
+    create(scd.MaskFiles("masks"))
     assert (examples("things", data_dir)["1"]["mask"][..., 0] == (soft > 127)).all()
 
 
@@ -200,12 +197,55 @@ def test_the_command_needs_an_order_and_draws_both(run_scd, source, data_dir):
     assert not data_dir.exists()
 
 
-@pytest.mark.parametrize("extension", ["png", "gif", "bmp"])
-def test_palettes_that_number_one_colour_differently_are_told(create, source, extension):
-    write_masks(source, f"masks/{{}}.{extension}", with_palette)
-    with warnings.catch_warnings(action="error", category=scd.DataWarning):
+def test_void_is_stored_as_255_beside_a_single_class(create, source, data_dir):
+    write_masks(source, "masks/{}.png", lambda classes: np.uint8([0, 1, 1, 255])[classes])
+    create(scd.MaskFiles("masks"))
+    traits = scd.open_prepared("things", data_dir).target.traits
+    assert (list(traits.classes), traits.void) == (["0", "1"], 255)
+    stored = examples("things", data_dir)["1"]["class_map"][..., 0]
+    np.testing.assert_array_equal(stored, np.uint8([0, 1, 1, 255])[MAPS["1"]])
+
+
+def save_tagged(path, pixels, orientation):
+    exif = Image.Exif()
+    exif[274] = orientation
+    path.parent.mkdir(exist_ok=True)
+    Image.fromarray(pixels).save(path, exif=exif)
+
+
+def test_a_tag_is_followed_where_the_files_settle_it_and_else_refused(create, source, data_dir):
+    spot = block(1) * np.uint8(255)
+    files = {  # The image's tag, the mask's, and the mask's pixels.
+        "drawn_upright": (6, 1, np.rot90(spot, -1)),
+        "drawn_unturned": (6, 1, spot),
+        "both_tagged": (3, 3, spot),
+        "left_over": (1, 8, spot),
+        "empty": (3, 1, 0 * spot),
+        "unclear_image": (3, 1, spot),
+        "unclear_mask": (1, 2, spot),
+        "unclear_both": (6, 8, spot),
+    }
+    for key, (image_tag, mask_tag, mask) in files.items():
+        save_tagged(source / f"train/{key}.png", spot // (2 + len(key)), image_tag)
+        save_tagged(source / f"masks/{key}.png", mask, mask_tag)
+    with pytest.raises(scd.DataError) as caught:
         create(scd.MaskFiles("masks"))
-    save(source / f"masks/2.{extension}", with_palette(MAPS["2"]).remap_palette([1, 0, 2, 3]))
-    message = f"#090909 is index 0 in .*1.{extension} and 1 in .*2.{extension}.*as RGB"
-    with pytest.warns(scd.DataWarning, match=message):
-        create(scd.MaskFiles("masks"), overwrite=True)
+    faults = {fault.image_id: fault.problem for fault in caught.value.faults}
+    assert faults.keys() == {key for key in files if key.startswith("unclear")}
+    assert all("orientation tag" in problem for problem in faults.values())
+    for key in faults:
+        save(source / f"train/{key}.png", block(len(key)))
+        save(source / f"masks/{key}.png", block(len(key)))
+    create(scd.MaskFiles("masks"))
+    stored = examples("things", data_dir)
+    for key in files.keys() - {"empty"}:
+        np.testing.assert_array_equal(stored[key]["mask"], stored[key]["image"] > 0)
+
+
+def test_runs_do_not_tell_which_way_round_a_tagged_image_was(create, source):
+    table = runs_table(source, [["a", "", "3 4"], ["b", "", ""], ["c", "", "5 6"]])
+    for key in "ab":
+        save_tagged(source / f"train/{key}.png", block(1), 6)
+    with pytest.raises(scd.DataError, match="orientation tag") as caught:
+        create(scd.Runs("rle", "rows"), table=table)
+    assert [fault.image_id for fault in caught.value.faults] == ["a"]

@@ -10,6 +10,7 @@ from PIL import Image, ImageFile
 
 from sartorius_cassava_datasets.formats.images import decode_stored, load_image, load_mask
 from sartorius_cassava_datasets.formats.png import encode_png
+from sartorius_cassava_datasets.formats.refusals import Unsupported
 from sartorius_cassava_datasets.geometry import resizing
 from tests.helpers import image_bytes
 
@@ -18,6 +19,7 @@ PIXELS = np.asarray(
 )
 PICTURE = Image.fromarray(PIXELS)
 GREY = np.asarray(PICTURE.convert("L"))[..., None]
+CUT_OUT = np.pad(np.full((28, 44), 255, np.uint8), 10)
 PLANES = PIXELS.transpose(2, 0, 1)
 PADDED_JPEG = image_bytes(PICTURE, "JPEG").replace(b"\xff\xdb", b"\0\0\0\xff\xdb", 1)
 
@@ -42,7 +44,7 @@ def png_16(pixels):
     "data",
     [
         image_bytes(PICTURE, "PNG"),
-        image_bytes(Image.fromarray(np.dstack([PIXELS, GREY])), "PNG"),
+        image_bytes(Image.fromarray(np.dstack([PIXELS, CUT_OUT])), "PNG"),
         png_16(PIXELS.astype(np.uint16) * 257),
         image_bytes(PICTURE, "TIFF", compression="tiff_lzw"),
         tiff(PIXELS),
@@ -117,12 +119,33 @@ def test_an_orientation_tag_is_applied(kind, orientation, expected):
 
 
 @pytest.mark.parametrize("kind", ["PNG", "TIFF"])
-def test_the_size_of_the_masks_decides_whether_to_turn(kind):
-    np.testing.assert_array_equal(load_image(turned(kind, 6), 3, (48, 64)).pixels, PIXELS)
-    upright = load_image(turned(kind, 6), 3, (64, 48)).pixels
-    np.testing.assert_array_equal(upright, np.rot90(PIXELS, -1))
-    with pytest.raises(ValueError, match="orientation tag"):
-        load_image(turned(kind, 3), 3, (48, 64))
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_a_turn_can_be_undone(kind, orientation):
+    loaded = load_image(turned(kind, orientation), 3)
+    np.testing.assert_array_equal(loaded.unturned().pixels, PIXELS)
+    fitted = load_image(turned(kind, orientation), 3, PIXELS.shape[:2])
+    np.testing.assert_array_equal(fitted.pixels, PIXELS if orientation > 4 else loaded.pixels)
+
+
+INK = np.dstack([0 * PIXELS, CUT_OUT])
+
+
+@pytest.mark.parametrize(
+    ("data", "cause"),
+    [
+        (image_bytes(Image.fromarray(np.dstack([PIXELS, GREY])), "PNG"), "4 bands"),
+        (tiff(np.dstack([PIXELS, GREY]), photometric="rgb", extrasamples=[0]), "4 bands"),
+        (tiff(np.dstack([PIXELS, GREY]).astype(np.uint16), photometric="rgb"), "4 bands"),
+        (tiff(GREY.repeat(13, 2), photometric="minisblack", planarconfig="contig"), "13 bands"),
+        (image_bytes(Image.fromarray(INK), "PNG"), "lies in the image's alpha"),
+        (image_bytes(Image.fromarray(INK[..., 2:]), "PNG"), "lies in the image's alpha"),
+        (image_bytes(Image.fromarray(INK).quantize(), "PNG"), "lies in the image's alpha"),
+    ],
+    ids=range(7),
+)
+def test_no_band_is_dropped(data, cause):
+    with pytest.raises(Unsupported, match=cause):
+        load_image(data, 3, dtype=np.uint16)
 
 
 @pytest.mark.filterwarnings("ignore:Corrupt EXIF")

@@ -1,0 +1,18 @@
+"""The refusal of a file that is whole, and so needs another remedy than an intact copy."""
+
+from __future__ import annotations
+
+CONVERT = "Convert it to a PNG of 8 or 16 bits."
+CHOOSE_BANDS = "Images are stored as grey or RGB: save the one or three bands that you need as PNG."
+
+
+class Unsupported(ValueError):
+    """Its text is a clause that names the cause."""
+
+    def __init__(self, problem: str, remedy: str = CONVERT) -> None:
+        super().__init__(problem)
+        self.remedy = remedy
+
+
+def remedy_for(error: Exception, otherwise: str) -> str:
+    return error.remedy if isinstance(error, Unsupported) else otherwise

@@ -1,0 +1,57 @@
+"""What plain `tfds.load` decodes, and features that point into the image."""
+
+import io
+
+import numpy as np
+import pytest
+import tensorflow_datasets as tfds
+from PIL import Image
+
+import sartorius_cassava_datasets as scd
+from tests.builders.ordinary import picture
+from tests.builders.test_ordinary_builders import arrays
+
+BOX = tfds.features.BBox(0.1, 0.1, 0.5, 0.5)
+
+
+def file_of(image, kind, **options):
+    image.save(file := io.BytesIO(), kind, **options)
+    return file.getvalue()
+
+
+def test_tfds_load_gives_pillows_pixels(tmp_path):
+    squares = Image.fromarray(np.uint8((np.indices((32, 32)) // 4).sum(axis=0) % 2 * 255))
+    files = [file_of(squares.convert("RGB"), "JPEG", quality=90)]
+    files += [file_of(picture(n), "PNG" if n % 2 else "JPEG") for n in range(1, 10)]
+    arrays({"image": tfds.features.Image()}, lambda number: {"image": files[number]})
+    for decoders in (None, tfds.decode.PartialDecoding({"image", "image_id"})):
+        loaded = tfds.load("arrays", split="all", data_dir=tmp_path, decoders=decoders)
+        images = {int(e["image_id"]): e["image"] for e in loaded.as_numpy_iterator()}
+        for number, data in enumerate(files):
+            np.testing.assert_array_equal(images[number], Image.open(io.BytesIO(data)))
+
+
+@pytest.mark.parametrize(
+    ("feature", "value", "config"),
+    [
+        (tfds.features.BBoxFeature(), BOX, "original_tile16"),
+        (tfds.features.Sequence({"at": tfds.features.BBoxFeature()}), [], "original_tile16"),
+        (tfds.features.Tensor(shape=(1, 2), dtype=np.int32), [[3, 4]], "original_tile16"),
+        (tfds.features.BBoxFeature(bbox_format="XYWH"), np.float32([1, 2, 3, 4]), "16px"),
+    ],
+    ids=["box", "nested", "named", "in pixels"],
+)
+def test_a_config_that_would_leave_coordinates_behind_is_refused(tmp_path, feature, value, config):
+    features = {"image": tfds.features.Image(), "points": feature}
+    arrays(features, lambda number: {"image": picture(number), "points": value})
+    with pytest.raises(scd.UsageError, match="'points"):
+        scd.build(f"arrays/{config}", data_dir=tmp_path)
+
+
+def test_a_box_on_a_tagged_image_is_refused(tmp_path):
+    exif = Image.Exif()
+    exif[274] = 6
+    features = {"image": tfds.features.Image(), "box": tfds.features.BBoxFeature()}
+    arrays(features, lambda n: {"image": file_of(picture(n), "JPEG", exif=exif), "box": BOX})
+    with pytest.raises(scd.DataError, match="orientation tag"):
+        scd.build("arrays", data_dir=tmp_path)
