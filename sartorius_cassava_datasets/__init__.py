@@ -54,7 +54,7 @@ if TYPE_CHECKING:
     from sartorius_cassava_datasets.predicting.predict import predict
     from sartorius_cassava_datasets.records.reading import read_tfrecords
 
-__version__ = "1.0.0"
+__version__ = "2.0.0"
 
 __all__ = [
     "CassavaLeafDisease",

@@ -6,6 +6,7 @@ and its folders beside the old ones. docs/releases.md gives the rule.
 
 import hashlib
 import json
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +16,7 @@ import tensorflow_datasets as tfds
 
 import sartorius_cassava_datasets as scd
 from sartorius_cassava_datasets.geometry.resizing import RESIZER
+from tests import released_sources as sources
 
 RELEASED = Path(__file__).parent / "released"
 DIGESTS = json.loads((RELEASED / "digests.json").read_text())
@@ -22,6 +24,16 @@ VERSION = str(scd.CassavaLeafDisease.VERSION)
 FOLDERS = sorted(path.parent for path in RELEASED.glob("*/*/*/manifest.json"))
 SECOND = RELEASED / "format-2"
 SECOND_DIGESTS = json.loads((SECOND / "digests.json").read_text())
+PINNED = json.loads((RELEASED / "fingerprints.json").read_text())[VERSION][RESIZER]
+CREATED = RELEASED / "4542060"
+CREATED_DIGESTS = json.loads((CREATED / "digests.json").read_text())
+MISTAKES = {
+    "void": "255 as a class",
+    "on_white": "background counts as a class",
+    "two_cases": "'Cat' and 'cat'",
+    "bars": r"'a\|b'",
+    "parted": "folds part images",
+}
 
 
 def content_digest(name, data_dir):
@@ -35,9 +47,15 @@ def content_digest(name, data_dir):
 
 @pytest.mark.parametrize("name", DIGESTS[VERSION])
 def test_dummy_data_builds_to_this_versions_content(name, prepare):
-    if "px" in name and RESIZER == "pillow":
-        pytest.skip("the digests of resized images are those of cykooz-resizer")
-    assert content_digest(name, prepare(name)) == DIGESTS[VERSION][name]
+    pinned = PINNED["dummy_data"][name]
+    assert content_digest(name, prepare(name)) == pinned["content"]
+    assert scd.open_prepared(name, prepare(name)).manifest.fingerprint == pinned["fingerprint"]
+
+
+@pytest.mark.parametrize("name", PINNED["real"])
+def test_real_files_build_to_this_versions_fingerprint(name, real_data, real_cells):
+    (built,) = scd.build(name, source=real_data, data_dir=real_cells)
+    assert built.manifest.fingerprint == PINNED["real"][name]
 
 
 def test_every_version_has_its_prepared_folders():
@@ -65,10 +83,10 @@ def test_created_and_tiled_folders_of_the_second_release_open_whole(name):
 
 @pytest.mark.parametrize("name", SECOND_DIGESTS)
 def test_the_second_releases_calls_still_give_their_content_and_folds(name, dummy_data, tmp_path):
-    if RESIZER == "pillow":
-        pytest.skip("the digests of resized images are those of cykooz-resizer")
     prepare_second(name, dummy_data, tmp_path)
-    assert content_digest(name, tmp_path) == SECOND_DIGESTS[name]["content"]
+    assert folds_of(name, tmp_path) == folds_of(name, SECOND)
+    if RESIZER == "cykooz-resizer":  # Pillow's pixels differ by rounding.
+        assert content_digest(name, tmp_path) == SECOND_DIGESTS[name]["content"]
 
 
 def prepare_second(name, downloads, data_dir):
@@ -84,3 +102,73 @@ def prepare_second(name, downloads, data_dir):
     }[dataset]
     files = {"images": folder / "train_images", "table": folder / "train.csv", "id": "id"}
     return scd.create(dataset, target=target, resolutions=config, **files, **options)
+
+
+def folds_of(name, data_dir):
+    return scd.to_frame(name, data_dir).set_index("image_id")["fold"].to_dict()
+
+
+@pytest.mark.parametrize("name", CREATED_DIGESTS)
+def test_what_4542060_created_opens_with_its_truth_and_folds(name):
+    assert scd.verify(name, CREATED).ok
+    assert content_digest(name, CREATED) == CREATED_DIGESTS[name]["content"]
+    assert folds_of(name, CREATED) == CREATED_DIGESTS[name]["folds"]
+    view = tfds.load(name.replace(":", "_fold1:"), split="validation", data_dir=CREATED)
+    assert {int(example["fold"]) for example in view} == {1}
+
+
+def truth_of(task, number):
+    regions = sources.regions(number)
+    return {
+        "label": ["mild", "none"][number % 2],
+        "labels": [["a", "b"], ["a"], ["b"], ["a", "b"]][number],
+        "value": [1.5, 2, 2.5, 4][number],
+        "mask": regions > 0,
+        "class_map": regions,
+        "instances": {"masks": [regions == 1, regions == 2], "labels": ["cell", "dust"]},
+    }[task]
+
+
+@pytest.fixture
+def copy_of(tmp_path):
+    """Puts an old dataset into a data_dir that may be written to, beside its download."""
+
+    def copy(name):
+        shutil.copytree(CREATED / f"old_{name}", tmp_path / f"data/old_{name}")
+        return sources.draw(tmp_path / "download"), tmp_path / "data"
+
+    return copy
+
+
+@pytest.mark.filterwarnings("ignore::sartorius_cassava_datasets.DataWarning")
+@pytest.mark.parametrize("task", ["label", "labels", "value", "mask", "class_map", "instances"])
+def test_what_4542060_created_is_scored_and_gets_new_resolutions(task, copy_of):
+    download, data_dir = copy_of(task)
+    old, new = f"old_{task}:1.0.0", f"old_{task}/8px:1.0.0"
+    scd.build(new, source=download, data_dir=data_dir)
+    assert not sources.create(task, download, data_dir)[0].built
+    folds = folds_of(old, data_dir)
+    assert folds_of(new, data_dir) == folds
+    truth = {image_id: truth_of(task, int(image_id[-1])) for image_id in folds}
+    for name in (old, new):
+        assert scd.score(name, truth, data_dir=data_dir).score == (0 if task == "value" else 1)
+
+
+@pytest.mark.parametrize("name", MISTAKES)
+def test_a_mistake_of_4542060_is_not_scored_until_it_is_rebuilt(name, copy_of):
+    download, data_dir = copy_of(name)
+    is_mask = name in ("void", "on_white")
+    guesses = dict.fromkeys(sources.IDS, sources.regions(0) * 0 if is_mask else "0")
+    with pytest.raises(scd.DataError, match=f"{MISTAKES[name]}.*scd create.*--overwrite"):
+        scd.score(f"old_{name}", guesses, data_dir=data_dir)
+    if name != "parted":
+        with pytest.raises(scd.DataError, match=r"(?s)earlier release.*--overwrite"):
+            scd.build(f"old_{name}/8px", source=download, data_dir=data_dir)
+    sources.create(name, download, data_dir, overwrite=True, folds=None)
+    assert scd.score(f"old_{name}", guesses, data_dir=data_dir).score < 1
+
+
+def test_older_folders_know_their_tables_spellings():
+    assert scd.open_prepared("old_labels", CREATED).schema.traits.separator == "|"
+    traits = scd.open_prepared("old_label", CREATED).schema.traits
+    assert (traits.id_column, traits.classes_ordered) == ("code", False)

@@ -25,6 +25,7 @@ from sartorius_cassava_datasets.creating.arguments import Arguments
 from sartorius_cassava_datasets.creating.builder import CreatedBuilder, builder_class
 from sartorius_cassava_datasets.creating.inputs import Inputs
 from sartorius_cassava_datasets.creating.labels import MultiLabel
+from sartorius_cassava_datasets.creating.mask_files import MaskFiles
 from sartorius_cassava_datasets.creating.recipe import FORMAT, Recipe
 from sartorius_cassava_datasets.creating.remembered import created_folders, find_class
 from sartorius_cassava_datasets.creating.revising import Revision, find_revision, revision_class
@@ -135,6 +136,7 @@ def create(
         return _build(
             revision_class(revision, wanted)(source=source, **options), wanted, beam_options
         )
+    arguments = _with_mask_patterns(arguments, root)
     _check_arguments(arguments)
 
     def stored_class() -> type[CreatedBuilder] | None:
@@ -271,6 +273,22 @@ def _as_json_list(cell: Any) -> Any:
     return json.dumps([str(name) for name in cell])
 
 
+def _with_mask_patterns(said: Arguments, root: str) -> Arguments:
+    """Masks that lie among the images are told from them by their names."""
+    targets = []
+    for target in said.targets:
+        if isinstance(target, MaskFiles) and target.pattern == said.images:
+            pattern = target.suggested_pattern(Inputs(said, root))
+            if pattern is None:
+                raise UsageError(
+                    "Masks that lie among the images need a pattern, such as "
+                    f"'{Inputs(said, root).images.folder}/{{id}}_mask.png'."
+                )
+            target = dataclasses.replace(target, pattern=pattern)
+        targets.append(target)
+    return dataclasses.replace(said, targets=tuple(targets))
+
+
 def _check_arguments(said: Arguments) -> None:
     if not said.targets:
         raise UsageError(
@@ -279,8 +297,6 @@ def _check_arguments(said: Arguments) -> None:
         )
     if not said.has_table and (columns := [*filter(None, [said.id]), *said.columns]):
         raise UsageError(f"There is no table to read {listed(list(map(repr, columns)))} from.")
-    if said.images in (target.mask_pattern for target in said.targets):
-        raise UsageError("Masks that lie among the images need a pattern, such as '{id}_mask.png'.")
     lists_images = said.has_table or any(target.coco_files for target in said.targets)
     if said.images in (said.test, said.unlabeled) and not lists_images:
         raise UsageError(

@@ -10,7 +10,7 @@ from sartorius_cassava_datasets.creating.columns import survey_column
 from sartorius_cassava_datasets.creating.groups import likely_group_columns
 from sartorius_cassava_datasets.creating.inputs import Inputs
 from sartorius_cassava_datasets.creating.other_splits import unused_names
-from sartorius_cassava_datasets.creating.pixel_format import pixel_format
+from sartorius_cassava_datasets.creating.pixel_format import pixel_decisions, pixel_format
 from sartorius_cassava_datasets.creating.recipe import Recipe, Survey
 from sartorius_cassava_datasets.creating.run_order import likelier_order
 from sartorius_cassava_datasets.creating.runs import Runs
@@ -103,7 +103,7 @@ def _decisions(inputs: Inputs, found: Survey) -> list[Decision]:
         decisions.append(Decision("ids", f"the column {found.id_column!r}", "--id (id=)"))
     for target, own in zip(said.targets, found.targets, strict=True):
         decisions += target.decisions(own)
-    decisions.append(Decision("channels", f"{found.channels}, as {found.dtype}"))
+    decisions += pixel_decisions(found.channels, found.dtype)
     if said.group:
         groups = set(map(group_key, inputs.cells(said.group))) - {""}
         choice = f"the column {said.group!r}, with {counted(len(groups), 'value')}"
@@ -141,7 +141,8 @@ def check_decisions_stand(inputs: Inputs, recipe: Recipe, remedy: str) -> None:
     """For a recipe that holds an earlier release's guesses: refuses it unless they were right."""
 
     def essence(found: Found) -> tuple[object, ...]:
-        return found.feature, list(found.classes), found.encoding, found.reading
+        encoding = "" if found.encoding == "binary" else found.encoding  # It had no name then.
+        return found.feature, list(found.classes), encoding, found.reading
 
     today, before = survey(inputs), recipe.survey
     changed = [

@@ -215,15 +215,12 @@ def test_released_folders_open_after_our_own_version_moves(name, monkeypatch):
 
 
 @pytest.mark.parametrize("name", NAMES)
-def test_a_released_folder_is_current_and_a_rebuild_has_its_fingerprint(name, dummy_data, tmp_path):
+def test_a_released_folder_is_current_and_a_rebuild_has_its_folds(name, dummy_data, tmp_path):
     with warnings.catch_warnings(action="error", category=scd.DataWarning):
         (old,) = scd.build(f"{name}/16px", source=dummy_data, data_dir=RELEASED)
     (new,) = scd.build(f"{name}/16px", source=dummy_data, data_dir=tmp_path)
     assert not old.built and old.manifest.source_fingerprint == new.manifest.source_fingerprint
-    codecs = ("zlib", "simplejpeg", "cykooz-resizer")
-    if any(old.manifest.libraries[c] != new.manifest.libraries.get(c) for c in codecs):
-        pytest.skip("the codecs are not those that the released folder was written with")
-    assert old.manifest.fingerprint == new.manifest.fingerprint
+    assert old.manifest.folds_fingerprint == new.manifest.folds_fingerprint
 
 
 def test_updating_the_info_keeps_the_records_and_the_folds(define, dummy_data, tmp_path):

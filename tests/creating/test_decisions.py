@@ -29,7 +29,7 @@ def test_the_decisions_are_printed_and_stored(create, source, leaves, capsys):
         (result,) = create(STATE, table="train.csv")
         printed = capsys.readouterr().err
         assert "group: the column 'patient_id', with 3 values  [--group COLUMN" in printed
-        assert "classes: 'ill' and 'well'" in printed
+        assert "classes: 2, in this order: ill and well" in printed
     with open(f"{result.path}/recipe.json") as file:
         stored = json.load(file)["survey"]["decisions"]
     assert {"ids", "classes", "channels", "group"} <= {each["subject"] for each in stored}

@@ -1,0 +1,9 @@
+"""Prints each of the installed package's dependencies at the lowest version that it declares."""
+
+import importlib.metadata
+import re
+
+for requirement in importlib.metadata.requires("sartorius-cassava-datasets"):
+    if "extra ==" not in requirement:
+        name, floor = re.match(r"([\w-]+)[^;]*?>=([\d.]+)", requirement).groups()
+        print(f"{name}=={floor}")
