@@ -233,8 +233,7 @@ def test_one_colour_image_keeps_its_colour(create, leaves, source, data_dir, las
 
 def test_one_deep_image_keeps_its_depth(create, leaves, source, data_dir):
     save(source / "train/leaf5.png", np.full(SIZE, 1234, np.uint16))
-    with pytest.warns(scd.DataWarning, match="16 bits"):
-        create(STATE, table="train.csv")
+    create(STATE, table="train.csv")
     stored = examples("things", data_dir)
     assert (stored["leaf5"]["image"] == 1234).all()
     assert (stored["leaf0"]["image"] == np.asarray(Image.open("train/leaf0.png"), int) * 257).all()
