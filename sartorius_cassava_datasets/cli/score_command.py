@@ -16,7 +16,8 @@ MetricName = Annotated[
     typer.Option(
         metavar="NAME",
         help="accuracy, f1, f2, macro_f1, micro_f1, auc, quadratic_kappa, log_loss, rmse, mae, "
-        "dice, iou or precision. Default: that of the dataset's kind of target.",
+        "dice, iou, precision or outline_precision. f1:CLASS names the positive class, and "
+        "quadratic_kappa:A,B,C the grades' order. Default: that of the dataset's kind of target.",
     ),
 ]
 Columns = Annotated[
@@ -26,7 +27,7 @@ Columns = Annotated[
         "--column",
         metavar="NAMES",
         help="The predictions: one column, or one for each class with commas between. "
-        "Default: what the columns hold decides.",
+        "Default: the columns' names decide.",
     ),
 ]
 Threshold = Annotated[float, typer.Option(help="Probabilities count above this.")]

@@ -76,7 +76,7 @@ class Label(Kind):
         return self.titles[value] if value >= 0 else "Class unknown"
 
     def scorer(self) -> LabelScorer:
-        return LabelScorer(Classes(self.names, self.titles))
+        return LabelScorer(Classes(self.names, self.titles), ordered=self.traits.classes_ordered)
 
 
 def to_class(value: Any, names: Sequence[str], titles: Sequence[str]) -> int:

@@ -110,4 +110,4 @@ class Labels(Kind):
         return ", ".join(self.titles[number] for number in np.flatnonzero(value)) or "No label"
 
     def scorer(self) -> LabelsScorer:
-        return LabelsScorer(Classes(self.names, self.titles))
+        return LabelsScorer(Classes(self.names, self.titles), self.traits.separator)

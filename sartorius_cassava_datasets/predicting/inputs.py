@@ -11,6 +11,7 @@ import numpy as np
 import tensorflow as tf
 
 from sartorius_cassava_datasets.feeding import examples
+from sartorius_cassava_datasets.feeding.decoding import IMAGE_MAXIMUM
 from sartorius_cassava_datasets.feeding.feed import Feed
 from sartorius_cassava_datasets.feeding.preprocess import Example
 from sartorius_cassava_datasets.geometry.placement import (
@@ -67,6 +68,7 @@ class Inputs:
             "index": tf.TensorSpec([], tf.int32),
             "original_size": pair,
             "window": tf.TensorSpec([4], tf.int32),
+            IMAGE_MAXIMUM: tf.TensorSpec([], tf.float32),
         }
         self._place = tf.function(self._placed, input_signature=[record], autograph=False)
         self._hook = tf.function(self._hooked, autograph=False)
@@ -75,12 +77,14 @@ class Inputs:
         """Yields each piece once for each of `turns`, with the model's input."""
         scaled, side = (image.shape[0], image.shape[1]), self.feed.tile
         tiles: list[Any] = overlapping_windows(scaled, side) if side else [(Window(0, 0, *scaled),)]
+        maximum = np.float32(image.max())
         for window, *weights in tiles:
             record = {
                 "image": cut_tile(image, window, side) if side else image,
                 "index": np.int32(row.index),
                 "original_size": np.array([row.height, row.width], np.int32),
                 "window": np.array(window, np.int32),
+                IMAGE_MAXIMUM: maximum,
             }
             with tf.device("CPU"):
                 placed, (height, width), others = self._place(record)

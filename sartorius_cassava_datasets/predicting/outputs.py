@@ -14,6 +14,7 @@ from sartorius_cassava_datasets.errors import UsageError
 from sartorius_cassava_datasets.feeding.feed import Feed
 from sartorius_cassava_datasets.geometry.placement import Size
 from sartorius_cassava_datasets.geometry.resizing import resize_mask
+from sartorius_cassava_datasets.kinds.arrays import as_array
 from sartorius_cassava_datasets.predicting.inputs import Piece, Turn
 
 
@@ -24,7 +25,7 @@ def checked(result: Any, rows: int, feed: Feed) -> np.ndarray:
             f"The model must return one array, not {type(result).__name__}. Pick the output in a "
             "lambda, as in `lambda images: model(images)['out']`."
         )
-    outputs = np.asarray(result)
+    outputs = as_array(result)
     if outputs.dtype.kind not in "biu":
         outputs = outputs.astype(np.float32, copy=False)
     if outputs.shape[:1] != (rows,) or outputs.ndim > 4:
@@ -34,16 +35,26 @@ def checked(result: Any, rows: int, feed: Feed) -> np.ndarray:
         )
     if outputs.ndim < 3:
         return outputs
-    (height, width), (tall, wide) = feed.output_size, outputs.shape[1:3]
-    # A model may answer at a coarser stride, and round each side.
-    if abs(tall * width - wide * height) >= max(height, width):
-        raise UsageError(
-            f"For images of {height} x {width}, the model returned the shape {outputs.shape}, not "
-            "(batch, height, width, channels). In PyTorch, add `.permute(0, 2, 3, 1)`."
-        )
+    # (4, 16, 64) for an input of 16 x 64 is not a mask of 4 x 16 with 64 channels.
+    ends_in_size = outputs.shape[2:] == feed.output_size != outputs.shape[1:3]
+    if ends_in_size or not _spans(outputs.shape[1:3], feed.output_size):
+        is_channels_first = outputs.ndim == 4 and _spans(outputs.shape[2:], feed.output_size)
+        if not is_channels_first or outputs.shape[2:] == (1, 1):
+            height, width = feed.output_size
+            raise UsageError(
+                f"For images of {height} x {width}, the model returned the shape {outputs.shape}. "
+                "Return (batch, classes), or masks with the images' proportions as (batch, "
+                "height, width, channels) or (batch, channels, height, width)."
+            )
+        outputs = np.moveaxis(outputs, 1, 3)
     if feed.options.central_crop < 1:
         raise UsageError("A mask cannot be predicted for the whole image under central_crop.")
-    return outputs.reshape(rows, tall, wide, -1)
+    return outputs.reshape(*outputs.shape[:3], -1)
+
+
+def _spans(sides: Sequence[int], size: Size) -> bool:
+    """Whether a mask may cover an input. A model may answer at a coarser stride, and round."""
+    return abs(sides[0] * size[1] - sides[1] * size[0]) < max(size)
 
 
 def join(

@@ -44,7 +44,7 @@ def predict(
 
     Args:
         model: From a NumPy batch of images, always of one shape, to an array: a score for each
-            class, or (batch, height, width, channels).
+            class, or masks with their channels last or first.
         name: A dataset and its config, such as "hubmap_organs/1.6um_tile512_fold0".
         split: Any TFDS split expression. By default "validation", or "test" with `source`.
         source: A download whose test images are read in place. Nothing need be prepared.

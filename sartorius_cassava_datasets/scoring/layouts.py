@@ -2,162 +2,386 @@
 
 from __future__ import annotations
 
-import collections
 import dataclasses
-import functools
-from collections.abc import Callable, Mapping, Sequence
+import itertools
+import re
+from collections.abc import Callable, Sequence
 from typing import Any
 
-from sartorius_cassava_datasets.errors import DataError, UsageError, warn
-from sartorius_cassava_datasets.formats.table_values import quoted
+import numpy as np
+
+from sartorius_cassava_datasets.errors import DataError, UsageError
+from sartorius_cassava_datasets.formats import rle
+from sartorius_cassava_datasets.formats.table_labels import SEPARATORS, flag_in, listed_items
+from sartorius_cassava_datasets.formats.table_values import is_missing, name_key, number_in, quoted
 from sartorius_cassava_datasets.kinds.arrays import check_probabilities
-from sartorius_cassava_datasets.kinds.classes import Classes, number_in
+from sartorius_cassava_datasets.kinds.classes import Classes
 from sartorius_cassava_datasets.kinds.scorers.base import ANY_CLASS
 from sartorius_cassava_datasets.kinds.scorers.masks import MaskScorer
 from sartorius_cassava_datasets.kinds.scorers.objects import ObjectScorer
 from sartorius_cassava_datasets.kinds.scorers.plain import (
-    SEPARATORS,
     ClassScorer,
     Guess,
     LabelScorer,
+    LabelsScorer,
 )
+from sartorius_cassava_datasets.scoring.column_names import (
+    Role,
+    class_named,
+    class_of_probability,
+    class_sets,
+    names_class_column,
+    role_of,
+)
+from sartorius_cassava_datasets.scoring.sample import OTHER_SAMPLE, Sample
 from sartorius_cassava_datasets.scoring.task import Task
 from sartorius_cassava_datasets.wording import listed
 
 Rows = Sequence[Sequence[Any]]
 
-# `write_table` puts an apostrophe before text such as "-1". What a scorer must match goes as it is.
-verbatim = collections.UserString
+_BOX_COLUMN = re.compile("predictionstring|.*box.*")
+_MOST_PIXELS = 2**31 - 2
+_CASES: Sequence[Callable[[str], str]] = (str, str.lower, str.upper, str.capitalize, str.title)
+_JOINS = (("", ""), ("_", " "), (" ", "_"), (" ", "-"), ("_", "-"), ("-", " "), ("-", "_"))
 
 
 @dataclasses.dataclass(frozen=True)
 class Layout:
-    columns: Sequence[str]
     fill: Callable[[Any], Rows]
     """From an answer to its rows, without the id."""
-    row_a_class: bool = False
+    class_place: int | None = None
+    """Which of those cells is the class, where each class of a mask has a row."""
 
 
-def choose_layout(task: Task, sample: Mapping[str, Any] | None, soft: bool | None) -> Layout:
-    """`soft` says whether to write probabilities; None leaves it to the sample."""
-    scorer = task.scorer
-    columns = sample["columns"] if sample else _default_columns(task, soft)
-    shown = sample["first_row"][1:] if sample and sample["first_row"] else [""] * len(columns)
-    layout = None
-    if soft and not isinstance(scorer, ClassScorer):
-        raise UsageError("probabilities=True is for datasets of labels.")
-    if isinstance(scorer, ClassScorer):
-        layout = _class_layout(task, scorer, columns, shown[0] if shown else "", soft)
-    elif isinstance(scorer, MaskScorer | ObjectScorer):
-        layout = _runs_layout(scorer, columns, shown)
-    elif len(columns) == 2:
-        layout = Layout(columns, lambda value: [[value]])
-    if layout is None:
-        classes = f" with the classes {listed(scorer.classes.names)}" * (len(scorer.classes) > 1)
-        raise DataError(
-            f"The submission's columns {listed(list(map(quoted, columns)))} do not fit this "
-            f"dataset's target{classes}, which fills {listed(_default_columns(task, soft))}. "
-            "Give the right sample submission as sample=."
-        )
-    return layout
+@dataclasses.dataclass(frozen=True)
+class Wishes:
+    """What the caller of `write_submission` asks for."""
+
+    probabilities: bool | None
+    positive: str | None
+    for_score: bool
+    """Whether `score` must be able to read the file, which then matters more than the sample."""
 
 
-def _default_columns(task: Task, soft: bool | None) -> Sequence[str]:
+def default_sample(task: Task, probabilities: bool | None) -> Sample:
+    """The dataset's own columns."""
     scorer, (key, *others) = task.scorer, task.columns
     names = scorer.classes.names
     if len(others) > 1 or len(names) < 2:
-        return task.columns
+        return Sample(task.columns)
     if scorer.RUNS:
-        return key, "class", *others
-    spaced = not isinstance(scorer, LabelScorer) and any(len(name.split()) > 1 for name in names)
-    one_will_do = isinstance(scorer, LabelScorer) and scorer.takes_probability
-    return (key, *names) if spaced or (soft and not one_will_do) else task.columns
+        return Sample([key, "class", *others])
+    if isinstance(scorer, LabelsScorer):
+        column_a_class = probabilities or any(scorer.separator in name for name in names)
+    else:
+        one_will_do = isinstance(scorer, LabelScorer) and scorer.takes_probability
+        column_a_class = bool(probabilities) and not one_will_do
+    return Sample([key, *names] if column_a_class else task.columns)
 
 
-def _class_order(classes: Classes, columns: Sequence[str]) -> list[int] | None:
-    """The class of each column after the id, if there is a column for each."""
-    if len(columns) - 1 != len(classes) or not (sets := classes.column_sets(columns[1:])):
-        return None
-    numbers = {column: number for number, column in enumerate(sets[0])}
-    return [numbers[column] for column in columns[1:]]
+def choose_layout(task: Task, sample: Sample, wishes: Wishes) -> Layout:
+    """Raises DataError unless the dataset's answers can take the sample's form."""
+    scorer = task.scorer
+    if wishes.probabilities and not isinstance(scorer, ClassScorer):
+        raise UsageError("probabilities=True is for datasets of labels.")
+    is_binary = isinstance(scorer, LabelScorer) and len(scorer.classes) == 2
+    if wishes.positive is not None and not is_binary:
+        raise UsageError("positive is for datasets of two classes.")
+    layout = None
+    if isinstance(scorer, MaskScorer | ObjectScorer):
+        layout = _runs_layout(task, scorer, sample, wishes)
+    elif isinstance(scorer, ClassScorer) and (order := _class_order(scorer, sample.columns[1:])):
+        layout = _probabilities_layout(scorer, order, wishes)
+    elif len(sample.columns) == 2:
+        shown = [cell for cell in sample.cells() if not is_missing(cell)]
+        if isinstance(scorer, LabelScorer):
+            layout = _label_layout(task, scorer, sample, wishes)
+        elif isinstance(scorer, LabelsScorer):
+            layout = None if wishes.probabilities else _labels_layout(scorer, shown)
+        elif None not in map(number_in, shown):
+            layout = Layout(lambda value: [[value]])
+    if layout is None:
+        raise _misfit(task, sample, wishes)
+    return layout
 
 
-def _spellings(classes: Classes, shown: str, numbered: bool = False) -> Sequence[Any]:
-    """Each class as the sample's cell spells one."""
-    if shown in classes.titles and shown not in classes.names:
-        return classes.titles
-    if shown and classes.find(shown) is not None:
-        numbered = number_in(shown) is not None
-    if numbered and not classes.values:
-        return range(len(classes))
-    return [name if number_in(name) is None else verbatim(name) for name in classes.names]
+def _misfit(task: Task, sample: Sample, wishes: Wishes) -> DataError:
+    names = task.scorer.classes.names
+    classes = f" with the classes {listed(names)}" if len(names) > 1 else ""
+    example = f", with cells such as {quoted(','.join(sample.rows[0]))}," if sample.rows else ""
+    own = listed(default_sample(task, wishes.probabilities).columns)
+    runs = " with runs, and not with boxes or scores" if task.scorer.RUNS else ""
+    return DataError(
+        f"The submission's columns {listed(list(map(quoted, sample.columns)))}{example} do not fit "
+        f"this dataset's target{classes}, which fills {own}{runs}. {OTHER_SAMPLE}"
+    )
 
 
-def _class_layout(
-    task: Task, scorer: ClassScorer, columns: Sequence[str], shown: str, soft: bool | None
-) -> Layout | None:
+def _class_order(scorer: ClassScorer | MaskScorer, columns: Sequence[str]) -> list[int] | None:
+    """The class of each column, if there is a column for each."""
     classes = scorer.classes
-
-    def numbers(guess: Guess) -> list[Any]:
-        scores = scorer.scores(Guess(guess.decided) if soft is False else guess)
-        check_probabilities(scores)
-        return list(scores.clip(0, 1))
-
-    if order := _class_order(classes, columns):
-        return Layout(columns, lambda guess: [list(map(numbers(guess).__getitem__, order))])
-    if len(columns) != 2:
+    if len(columns) != len(classes):
         return None
-    if not isinstance(scorer, LabelScorer):
-        separator = next((mark for mark in SEPARATORS if mark in shown), " ")
-        if soft or any(separator in name for name in classes.names):
-            return None
-        names = list(map(str, _spellings(classes, shown.split(separator)[0])))
-        return Layout(
-            columns, lambda guess: [[separator.join(names[n] for n in guess.decided.nonzero()[0])]]
-        )
-    binary = scorer.takes_probability
-    if soft or (soft is None and binary and number_in(shown) is not None and not shown.isdigit()):
-        return Layout(columns, lambda guess: [numbers(guess)[1:]]) if binary else None
-    spellings = _spellings(classes, shown, task.schema.traits.classes_numbered)
+    if sets := class_sets(columns, classes):
+        numbers = {column: number for number, column in enumerate(sets[0])}
+        return [numbers[column] for column in columns]
+    order = [class_named(column, classes) for column in columns]
+    known = [number for number in order if number is not None]
+    return known if len(set(known)) == len(classes) else None
 
-    @functools.cache
-    def warn_once() -> None:
-        warn(
-            f"The sample submission shows {shown}, so classes were written and not probabilities. "
-            "Pass probabilities=True for AUC or log loss, or False to keep the classes."
-        )
+
+def _probabilities_layout(scorer: ClassScorer, order: Sequence[int], wishes: Wishes) -> Layout:
+    def fill(guess: Guess) -> Rows:
+        scores = scorer.scores(Guess(guess.decided) if wishes.probabilities is False else guess)
+        check_probabilities(scores)
+        return [list(scores.clip(0, 1)[list(order)])]
+
+    return Layout(fill)
+
+
+def _spellings(
+    classes: Classes, shown: Sequence[str], *, numbered: bool = False
+) -> Sequence[str] | None:
+    """Each class as the sample spells those that it shows. None if that follows no known rule."""
+    numbers = [str(number) for number in range(len(classes))]
+    known = {text: number for text in shown if (number := classes.find(text)) is not None}
+    if not known:
+        return numbers if numbered and not classes.values else classes.names
+    digits = classes.names if classes.values else numbers
+    width = min(map(len, known))
+    ways = [
+        classes.names,
+        classes.titles,
+        [title.partition("(")[0].strip() for title in classes.titles],
+        digits,
+        [f"{number}.0" for number in digits],
+        [number.zfill(width) for number in digits],
+    ]
+    flags = [flag_in(name) for name in classes.names]
+    if len(flags) == 2 and None not in flags:
+        words = (("0", "1"), ("false", "true"), ("no", "yes"), ("n", "y"), ("f", "t"))
+        ways += [[pair[flag or 0] for flag in flags] for pair in words]
+    for case, join, way in itertools.product(_CASES, _JOINS, filter(None, ways)):
+        spellings = [case(text.replace(*join)) for text in way]
+        is_distinct = len(set(spellings)) == len(spellings)
+        if is_distinct and all(spellings[number] == text for text, number in known.items()):
+            return spellings
+    return None
+
+
+def _label_layout(task: Task, scorer: LabelScorer, sample: Sample, wishes: Wishes) -> Layout | None:
+    classes = scorer.classes
+    shown = [cell for cell in sample.cells() if cell]
+    unknown = [cell for cell in shown if classes.find(cell) is None and not is_missing(cell)]
+    if guesses := [cell for cell in unknown if _separator_in(classes, [cell])]:
+        is_wanted = not wishes.probabilities and not wishes.for_score
+        return _ranking_layout(classes, guesses) if is_wanted else None
+    values = [number for number in map(number_in, shown) if number is not None and 0 <= number <= 1]
+    is_flag = 0 < len(values) == len(shown)
+    is_number = is_flag and (scorer.takes_probability or any(value % 1 for value in values))
+    if len(classes) == 2 and (wishes.probabilities or is_number):
+        return _binary_layout(task, scorer, sample, wishes, shown)
+    spellings = _spellings(classes, shown, numbered=task.schema.traits.classes_numbered)
+    if wishes.probabilities or spellings is None or not _may_stand_in(unknown, classes):
+        return None
+    if len(unknown) == len(shown) > 1:  # The sample has a vocabulary of its own.
+        return None
+    return Layout(lambda guess: [[spellings[guess.decided]]])
+
+
+def _may_stand_in(cells: Sequence[str], classes: Classes) -> bool:
+    """Whether cells that are no classes look like some that the training images lack."""
+    for cell in cells:
+        if (number := number_in(cell)) is not None:
+            if not number.is_integer() or not (classes.values or number == -1):
+                return False
+            continue
+        if len(classes.values) == len(classes) or flag_in(cell) is not None:
+            return False
+        if listed_items(cell) is not None or any(map(number_in, cell.split())):
+            return False
+    return True
+
+
+def _binary_layout(
+    task: Task, scorer: LabelScorer, sample: Sample, wishes: Wishes, shown: Sequence[str]
+) -> Layout | None:
+    """One number for two classes: a probability, or 1 for the positive class."""
+    if wishes.for_score and not scorer.takes_probability:
+        return None
+    positive = _positive_class(scorer, sample.columns[1], wishes)
+    scores = _probabilities_layout(scorer, [positive], wishes)
+    if wishes.probabilities is not None or not all(map(str.isdigit, shown)):
+        return scores
+    decided = _probabilities_layout(
+        scorer, [positive], dataclasses.replace(wishes, probabilities=False)
+    )
+    if len(set(shown)) > 1 or (task.thresholds(task.images[0]) != 0.5).any():
+        return decided
 
     def fill(guess: Guess) -> Rows:
-        if soft is None and binary and shown.isdigit() and guess.scores is not None:
-            warn_once()
-        return [[spellings[guess.decided]]]
+        if guess.scores is None or set(guess.scores.tolist()) == {0, 1}:
+            return decided.fill(guess)
+        if wishes.for_score:
+            is_logits = guess.scores.min() < 0 or guess.scores.max() > 1
+            return (decided if is_logits else scores).fill(guess)
+        raise UsageError(
+            f"The sample submission shows only {shown[0]}, which may stand for a class or a "
+            "probability. Pass probabilities=True for AUC or log loss, or False for classes."
+        )
 
-    return Layout(columns, fill)
+    return Layout(fill)
+
+
+def _positive_class(scorer: LabelScorer, column: str, wishes: Wishes) -> int:
+    names = scorer.classes.names
+    remedy = f"Name the class that 1 stands for, as in positive={names[0]!r}."
+    if wishes.positive is not None and not wishes.for_score:
+        if (asked := scorer.classes.find(str(wishes.positive))) is None:
+            raise UsageError(f"positive must be {listed(names, 'or')}, not {wishes.positive!r}.")
+        return asked
+    try:
+        named = class_of_probability(column, scorer.classes)
+    except ValueError as error:
+        raise DataError(f"In the sample submission, {error}. {remedy}") from None
+    if named is not None:
+        return named
+    if scorer.positive is None and not wishes.for_score:
+        raise DataError(
+            f"The submission's column {quoted(column)} names no class, and by the alphabet it "
+            f"would hold the probability of {quoted(names[1])}. {remedy}"
+        )
+    return 1
+
+
+def _separator_in(classes: Classes, cells: Sequence[str], own: str = " ") -> str | None:
+    """What the sample puts between classes, if a cell of it has several."""
+    spaced = [f"{mark} " for mark in SEPARATORS]
+    for mark in (*spaced, own, *SEPARATORS, " "):
+        for cell in cells:
+            parts = cell.split(mark)
+            is_list = len(parts) > 1 and classes.find(cell) is None
+            if is_list and any(classes.find(part) is not None for part in parts):
+                return mark
+    return None
+
+
+def _ranking_layout(classes: Classes, cells: Sequence[str]) -> Layout | None:
+    """As many of the best classes as the sample has guesses, the best first."""
+    separator = _separator_in(classes, cells) or " "
+    guesses = max((cell.split(separator) for cell in cells), key=len)
+    count, spellings = len(guesses), _spellings(classes, guesses)
+    unknown = [guess for guess in guesses if classes.find(guess) is None]
+    if len(set(guesses)) < count or count > len(classes) or not _may_stand_in(unknown, classes):
+        return None
+    if spellings is None or any(separator in text for text in spellings):
+        return None
+
+    def fill(guess: Guess) -> Rows:
+        if guess.scores is None:
+            raise ValueError(
+                f"the sample submission has {count} guesses an image, so a score for each class "
+                "is needed"
+            )
+        best = np.argsort(-guess.scores, kind="stable")[:count]
+        return [[separator.join(spellings[number] for number in best)]]
+
+    return Layout(fill)
+
+
+def _labels_layout(scorer: LabelsScorer, shown: Sequence[str]) -> Layout | None:
+    classes = scorer.classes
+    separator = _separator_in(classes, shown, scorer.separator) or scorer.separator
+    parts = [part for cell in shown for part in cell.split(separator)]
+    spellings = _spellings(classes, parts)
+    unknown = [part for part in parts if classes.find(part) is None]
+    if spellings is None or not _may_stand_in(unknown, classes):
+        return None
+    if any(listed_items(cell) is not None for cell in shown):
+        return None
+    if any(separator in text for text in spellings):
+        return None
+    return Layout(
+        lambda guess: [[separator.join(spellings[n] for n in guess.decided.nonzero()[0])]]
+    )
+
+
+def _is_empty_mask(cell: str) -> bool:
+    return is_missing(cell) or cell in ("-1", "1 0")
+
+
+def _shows_runs(task: Task, sample: Sample, place: int) -> bool:
+    column = sample.columns[1 + place]
+    if _BOX_COLUMN.fullmatch(name_key(column)) and column not in task.columns:
+        return False
+    for cell in sample.cells(place):
+        words = cell.split()
+        is_placeholder = len(words) <= 2 and all(map(str.isdigit, words))
+        if not _is_empty_mask(cell) and not is_placeholder:
+            try:
+                rle.parse(cell, _MOST_PIXELS)
+            except ValueError:
+                return False
+    return True
+
+
+def _class_place(sample: Sample, classes: Classes) -> int | None:
+    """Severstal's class comes after its runs, and UW-Madison's before."""
+    places = [place for place in (0, 1) if names_class_column(sample.columns[1 + place])]
+    if len(places) != 1:
+        places = [
+            place
+            for place in (0, 1)
+            if role_of(sample.columns[1 + place], ()) not in (Role.MEASURE, Role.PROBABILITY)
+            and any(classes.find(cell) is not None for cell in sample.cells(place))
+        ]
+    if not places and not sample.rows:  # The builder's own columns have it in the middle.
+        return 0
+    return places[0] if len(places) == 1 else None
 
 
 def _runs_layout(
-    scorer: MaskScorer | ObjectScorer, columns: Sequence[str], shown: Sequence[str]
+    task: Task, scorer: MaskScorer | ObjectScorer, sample: Sample, wishes: Wishes
 ) -> Layout | None:
-    classes, objects = scorer.classes, scorer.SEVERAL_ROWS
+    classes, columns = scorer.classes, sample.columns[1:]
+    order = class_place = None
+    if isinstance(scorer, MaskScorer) and len(columns) > 1:
+        order = _class_order(scorer, columns)
+    if not order and len(columns) == 2 and len(classes):
+        class_place = _class_place(sample, classes)
+    is_one_column = len(columns) == 1 and (scorer.SEVERAL_ROWS or len(classes) == 1)
+    if is_one_column and wishes.for_score and len(classes) > 1:
+        return None
+    places = [place for place in range(len(columns)) if place != class_place]
+    if not (order or class_place is not None or is_one_column):
+        return None
+    if not all(_shows_runs(task, sample, place) for place in places):
+        return None
+    blanks = [cell for place in places for cell in sample.cells(place) if _is_empty_mask(cell)]
+    empty = blanks[0] if blanks and not wishes.for_score else task.schema.traits.empty_mask
 
     def parts(answer: Any) -> list[tuple[int, str]]:
         # Kaggle wants a row even for an image without objects.
-        return scorer.texts(answer) or [(ANY_CLASS, "")]
+        return [(n, text or empty) for n, text in scorer.texts(answer)] or [(ANY_CLASS, empty)]
 
-    if len(columns) == 2 and (objects or len(classes) == 1):
-        empty = verbatim("-1") if shown[0] == "-1" else ""
-        return Layout(columns, lambda answer: [[text or empty] for _, text in parts(answer)])
-    if not objects and (order := _class_order(classes, columns)):
-        return Layout(columns, lambda answer: [[t[n][1] for n in order] for t in [parts(answer)]])
-    if len(columns) != 3 or not len(classes):
+    def column_a_class(answer: Any) -> Rows:
+        texts = parts(answer)
+        return [[texts[number][1] for number in order or ()]]
+
+    if order:
+        return Layout(column_a_class)
+    if class_place is None:
+        return Layout(lambda answer: [[text] for _, text in parts(answer)])
+    if (spellings := _spellings(classes, sample.cells(class_place))) is None:
         return None
-    # Severstal's class comes after its runs, and UW-Madison's before.
-    last = classes.find(shown[0]) is None and classes.find(shown[1]) is not None
-    spellings = [*_spellings(classes, shown[last]), ""]
-    step = -1 if last else 1
 
-    def fill(answer: Any) -> Rows:
-        only = len(classes) == 1
-        return [[spellings[0 if only else n], text][::step] for n, text in parts(answer)]
+    def row_a_class(answer: Any) -> Rows:
+        if isinstance(scorer, ObjectScorer):
+            scorer.check_classes(answer)
+        rows = []
+        for number, text in parts(answer):
+            name = "" if len(classes) > 1 and number == ANY_CLASS else spellings[number]
+            rows.append([text, name] if class_place else [name, text])
+        return rows
 
-    return Layout(columns, fill, row_a_class=not objects and not last)
+    return Layout(row_a_class, None if scorer.SEVERAL_ROWS else class_place)

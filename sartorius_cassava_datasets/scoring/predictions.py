@@ -16,7 +16,8 @@ from sartorius_cassava_datasets.scoring.cells import (
     match_rows,
     read_cells,
 )
-from sartorius_cassava_datasets.scoring.readings import CellError, Reading, Sheet
+from sartorius_cassava_datasets.scoring.choosing import choose_columns, named_columns
+from sartorius_cassava_datasets.scoring.readings import CellError, Reading, Sheet, describe
 from sartorius_cassava_datasets.scoring.task import Task, some_of
 from sartorius_cassava_datasets.store.manifest import ExampleRow
 from sartorius_cassava_datasets.wording import counted
@@ -46,7 +47,7 @@ def map_answers(
     """
     needed = task.images if needed is None else needed
     if isinstance(predictions, str | os.PathLike):
-        return _map_table(use, read_cells(predictions), task, columns, needed)
+        return _map_table(use, read_cells(predictions, task), task, columns, needed)
     if hasattr(predictions, "reset_index"):
         return _map_table(use, frame_cells(predictions), task, columns, needed)
     if columns is not None:
@@ -66,7 +67,7 @@ def _map_pairs(
         try:
             image = task.find(key)
         except ValueError as error:
-            raise DataError(f"A prediction is for an unknown image: {error}.") from None
+            raise DataError(f"A prediction cannot be matched to an image: {error}.") from None
         name = f"{quoted(image.image_id)} (index {image.index})"
         if image in results:
             raise DataError(f"The prediction for {name} is repeated. Give each image one.")
@@ -105,7 +106,10 @@ def _map_table(
     key = find_key(cells, task)
     rows, faults = match_rows(cells, key, task)
     sheet, results = Sheet(cells, key, rows, task), {}
-    reading = sheet.named(columns) if columns is not None else sheet.choose() if rows else ()
+    if columns is not None:
+        reading = named_columns(sheet, columns)
+    else:
+        reading = choose_columns(sheet) if rows else ()
     for image in rows:
         try:
             results[image] = use(image, sheet.answer(reading, image))
@@ -119,12 +123,15 @@ def _map_table(
     ragged = {fault.image_id for fault in cells.faults}
     if missing := [i.image_id for i in needed if i not in rows and i.image_id not in ragged]:
         problem = f"{len(missing)} of the {len(needed)} images to score are missing"
-        empty = ", with an empty prediction if nothing was found in it" * task.scorer.RUNS
+        empty = ", with an empty prediction if nothing was found in it" if task.scorer.RUNS else ""
         remedy = f"Give every image a row{empty}, and check the config's fold."
         faults.insert(0, Fault(cells.file, f"{problem}: {some_of(missing)}", remedy))
     if faults:
         count = counted(len(faults), "fault")
         if len(faults) > _MOST_FAULTS_SHOWN:
             count += f", of which these are the first {_MOST_FAULTS_SHOWN}"
-        raise DataError(f"The predictions cannot be used: {count}.", faults[:_MOST_FAULTS_SHOWN])
+        where = f" in {describe(reading)}" if reading else ""
+        raise DataError(
+            f"The predictions{where} cannot be used: {count}.", faults[:_MOST_FAULTS_SHOWN]
+        )
     return results, reading

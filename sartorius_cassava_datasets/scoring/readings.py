@@ -1,41 +1,42 @@
-"""Which columns of a table hold the predictions. What they hold decides, since names cannot.
-
-Out-of-fold files often keep the truth under the submission's own name, and that would score 1.
-"""
+"""An image's prediction, as some columns of a table give it."""
 
 from __future__ import annotations
 
 import dataclasses
 import functools
-import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from sartorius_cassava_datasets.errors import UsageError, warn
+from sartorius_cassava_datasets.errors import UsageError
+from sartorius_cassava_datasets.formats.table_labels import flag_in
 from sartorius_cassava_datasets.formats.table_values import (
     is_missing,
-    name_key,
+    number_in,
     parse_float,
     quoted,
 )
-from sartorius_cassava_datasets.kinds.classes import number_in
+from sartorius_cassava_datasets.kinds.arrays import check_probabilities
 from sartorius_cassava_datasets.kinds.scorers.base import ANY_CLASS, Part
-from sartorius_cassava_datasets.kinds.scorers.plain import Guess
+from sartorius_cassava_datasets.kinds.scorers.plain import ClassScorer, LabelScorer
 from sartorius_cassava_datasets.scoring.cells import Cells
+from sartorius_cassava_datasets.scoring.column_names import (
+    Role,
+    class_named,
+    class_of_probability,
+    counts_rows,
+    names_class_column,
+    role_of,
+)
 from sartorius_cassava_datasets.scoring.task import Task, size_of
-from sartorius_cassava_datasets.store.configs import fold_of
 from sartorius_cassava_datasets.store.manifest import ExampleRow
 from sartorius_cassava_datasets.wording import listed
 
 Reading = tuple[str, ...]
 """One column, or one for each class."""
 
-_BOOKKEEPING = re.compile(r"(k|cv)?fold(id|no|num|idx)?|index|unnamed0|level0")
-_CLASS_KEYS = ("class", "classid", "classname", "category", "categoryid")
 _LOOKED_AT = 100
-_CHOOSE = "Name the predictions with --columns (columns=)."
 
 
 class CellError(ValueError):
@@ -53,14 +54,24 @@ class Sheet:
     rows: Mapping[ExampleRow, Sequence[int]]
     task: Task
 
-    def _filled(self, column: str) -> list[tuple[Any, ExampleRow]]:
+    def filled(self, column: str) -> list[tuple[Any, ExampleRow]]:
         """Some of a column's cells that are not empty, from all over the table."""
-        found = [
-            (cell, image)
-            for image, rows in self.rows.items()
-            if not isinstance(cell := self.cells.cell(column, rows[0]), str) or not is_missing(cell)
-        ]
+        for images in (self._some_images, self.rows):
+            cells = ((self.cells.cell(column, self.rows[image][0]), image) for image in images)
+            found = [(c, image) for c, image in cells if not self._is_empty(c)]
+            if found:
+                break
         return found[:: len(found) // _LOOKED_AT + 1]
+
+    @functools.cached_property
+    def _some_images(self) -> list[ExampleRow]:
+        return list(self.rows)[:: len(self.rows) // _LOOKED_AT + 1]
+
+    def _is_empty(self, cell: Any) -> bool:
+        """A class may be called "none"."""
+        if not isinstance(cell, str):
+            return False
+        return is_missing(cell) and cell not in self.task.scorer.classes.names
 
     @functools.cached_property
     def class_column(self) -> str | None:
@@ -68,18 +79,26 @@ class Sheet:
         scorer = self.task.scorer
         if not scorer.RUNS or len(scorer.classes) < 2:
             return None
-        others = [name for name in self.cells.columns if name != self.key]
-        found = [name for name in others if name_key(name) in _CLASS_KEYS] or [
+        roles = {name: role_of(name, ()) for name in self.cells.columns if name != self.key}
+        found = [
             name
-            for name in others
-            if not _BOOKKEEPING.fullmatch(name_key(name))
-            and (filled := self._filled(name))
-            and all(scorer.classes.find(str(cell)) is not None for cell, _ in filled)
+            for name, role in roles.items()
+            if role in (Role.PREDICTION, Role.TARGET, Role.UNKNOWN)
+            and not counts_rows(name)
+            and self._holds_classes(name)
         ]
+        predicted = [name for name in found if roles[name] is Role.PREDICTION]
+        found = predicted or list(filter(names_class_column, found)) or found
         if len(found) > 1:
             problem = f"{listed(list(map(quoted, found)))} may each hold the rows' classes"
             raise self.cells.refusal(problem, "Call only the right one 'class'.")
         return found[0] if found else None
+
+    def _holds_classes(self, column: str) -> bool:
+        texts = [str(cell) for cell, _ in self.filled(column)]
+        if names_class_column(column):  # A cell that is no class is then a fault of its row.
+            return True
+        return bool(texts) and None not in map(self.task.scorer.classes.find, texts)
 
     def answer(self, reading: Reading, image: ExampleRow, *, strict: bool = True) -> Any:
         """Raises CellError. Without `strict`, objects may overlap, as true ones do."""
@@ -95,7 +114,7 @@ class Sheet:
                 elif len(cells) > 1:
                     found = list(enumerate(scorer.parse(str(cell), size) for cell in cells))
                 elif isinstance(cells[0], str):
-                    found = [(self._class_of(row), scorer.parse(cells[0], size))]
+                    found = [(self._class_of(row), self.parse(reading[0], cells[0], image))]
                 elif len(rows) == 1:
                     return self.task.accept(cells[0], image)
                 else:
@@ -122,7 +141,7 @@ class Sheet:
         classes = self.task.scorer.classes
         return ANY_CLASS if is_missing(text) and classes.find(text) is None else classes.parse(text)
 
-    def _answers(self, reading: Reading) -> Iterator[Any]:
+    def answers(self, reading: Reading) -> Iterator[Any]:
         """None for an image whose cells are malformed."""
         for image in self.rows:
             try:
@@ -130,125 +149,45 @@ class Sheet:
             except CellError:
                 yield None
 
-    def _agree(self, reading: Reading, others: Iterator[Any]) -> bool:
-        return all(
-            first is not None and second is not None and self.task.scorer.agree(first, second)
-            for first, second in zip(self._answers(reading), others, strict=True)
-        )
+    def parse(self, column: str, text: str, image: ExampleRow) -> Any:
+        """A cell of a lone column, which may be named for the class whose probability it holds."""
+        if column not in self._owners:
+            self._owners[column] = self._owner(column)
+        if (owner := self._owners[column]) is None:
+            return self.task.scorer.parse(text, size_of(image))
+        flag = flag_in(text)
+        probability = parse_float(text) if flag is None else flag
+        scores = np.full(len(self.task.scorer.classes), 1.0 - probability)
+        scores[owner] = probability
+        check_probabilities(scores[owner : owner + 1])
+        return scores
 
-    def _is_truth(self, reading: Reading) -> bool:
-        return self._agree(reading, map(self.task.truth, self.rows))
+    @functools.cached_property
+    def _owners(self) -> dict[str, int | None]:
+        return {}
 
-    def _has_scores(self, reading: Reading) -> bool:
-        return any(isinstance(a, Guess) and a.scores is not None for a in self._answers(reading))
-
-    def _share_valid(self, column: str) -> float:
-        """The share of its filled cells that could be predictions. NaN if none is filled."""
-        valid = []
-        for cell, image in self._filled(column):
+    def _owner(self, column: str) -> int | None:
+        """The class whose probability a lone column holds, by its name."""
+        scorer, classes = self.task.scorer, self.task.scorer.classes
+        texts = [cell for cell, _ in self.filled(column) if isinstance(cell, str)]
+        numbers = [number_in(text) if flag_in(text) is None else flag_in(text) for text in texts]
+        if not isinstance(scorer, ClassScorer) or not numbers:
+            return None
+        if any(number is None or not 0 <= number <= 1 for number in numbers):
+            return None
+        if all(text in classes.names for text in texts) and column in self.task.columns:
+            return None
+        if isinstance(scorer, LabelScorer) and len(classes) == 2:
             try:
-                if isinstance(cell, str):
-                    self.task.scorer.parse(cell, size_of(image))
-                valid.append(True)
-            except ValueError:
-                valid.append(False)
-        return sum(valid) / len(valid) if valid else np.nan
-
-    def _is_bookkeeping(self, column: str) -> bool:
-        """Folds are small whole numbers, as classes are."""
-        if column in (self.key, self.class_column):
-            return True
-        if column in self.task.scorer.classes.names or column in self.task.columns[1:]:
-            return False
-        if _BOOKKEEPING.fullmatch(name_key(column)):
-            return True
-        folds = [fold_of(image.split) for image in self.rows]
-        return len(set(folds)) > 1 and all(
-            str(self.cells.cell(column, rows[0])) == str(fold)
-            for rows, fold in zip(self.rows.values(), folds, strict=True)
-        ) and not _named_as_prediction(column)  # fmt: skip
-
-    def named(self, columns: str | Sequence[str]) -> Reading:
-        """The reading that the user asks for."""
-        present, classes = list(self.cells.columns), self.task.scorer.classes
-        if isinstance(columns, str):
-            columns = [columns] if columns in present else columns.split(",")
-        names = [str(name).strip() for name in columns]
-        if absent := [name for name in names if name not in present]:
-            raise UsageError(
-                f"{self.cells.file} has no column {quoted(absent[0])}, only "
-                f"{listed(list(map(quoted, present)), most=12)}."
-            )
-        if len(set(names)) != len(names) or len(names) not in (1, len(classes) or 1):
-            each = f", or one for each of the {len(classes)} classes" * (len(classes) > 1)
-            raise UsageError(f"columns must name one column{each}, not {listed(names) or 'none'}.")
-        return next(iter(classes.column_sets(names)), tuple(names))
-
-    def choose(self) -> Reading:
-        """The one reading that is neither the truth nor the same as another."""
-        free = [name for name in self.cells.columns if not self._is_bookkeeping(name)]
-        if len(free) == 1:
-            return (free[0],)
-        sets = self.task.scorer.classes.column_sets(free)
-        taken = {name for columns in sets for name in columns}
-        shares = {name: self._share_valid(name) for name in free if name not in taken}
-        nameless = self._nameless_set(list(shares))
-        shares = {name: share for name, share in shares.items() if name not in nameless}
-        expected = name_key(self.task.columns[-1])
-        likely = [n for n, share in shares.items() if share > 0.5 or name_key(n) == expected]
-        readings = [*sets, *filter(None, [nameless]), *((name,) for name in likely)]
-        truths = [reading for reading in readings if self._is_truth(reading)]
-        rest = [name for name in shares if name not in likely]
-        if not (left := [reading for reading in readings if reading not in truths]):
-            # Malformed or empty predictions must not leave the truth to be scored in their place.
-            left = [(name,) for name in rest if _named_as_prediction(name)]
-            doubtful = [(name,) for name in rest if shares[name] != 0 or self._has_fractions(name)]
-            left = left or [*truths[:1], *doubtful] * bool(doubtful)
-        if not left and truths:
-            if rest:
-                warn(
-                    f"{self.cells.file}: {describe(truths[0])} is the truth itself. It was scored, "
-                    f"since no predictions were found in {listed(list(map(quoted, rest)))}."
-                )
-            return truths[0]
-        chosen = self._only(left, free)
-        if chosen == nameless:
-            names = listed(self.task.scorer.classes.names)
-            warn(f"{self.cells.file}: {describe(chosen)} were read as {names}, in that order.")
-        return chosen
-
-    def _nameless_set(self, columns: Sequence[str]) -> Reading:
-        """Columns of fractions that are as many as the classes, though not named for them."""
-        found = tuple(filter(self._has_fractions, columns))
-        return found if len(found) == len(self.task.scorer.classes) > 2 else ()
-
-    def _has_fractions(self, column: str) -> bool:
-        """Whether it could hold the scores of a class."""
-        if self.task.scorer.RUNS:
-            return False
-        numbers = [number_in(str(cell)) for cell, _ in self._filled(column)]
-        return any(number % 1 for number in numbers if number)
-
-    def _only(self, readings: Sequence[Reading], free: Sequence[str]) -> Reading:
-        if not readings:
-            raise self.cells.refusal(
-                f"no predictions were found in {listed(list(map(quoted, free))) or 'any column'}",
-                f"Give a table with the columns {','.join(self.task.columns)}. {_CHOOSE}",
-            )
-        if len(readings) == 1:
-            return readings[0]
-        # A class beside the scores that it came from is one reading, and scores suit more metrics.
-        best = next(filter(self._has_scores, readings), readings[0])
-        rivals = [r for r in readings if r != best and not self._agree(r, self._answers(best))]
-        if rivals:
-            ways = listed([describe(reading) for reading in (best, *rivals)], "or")
-            problem = f"it can be read in two ways or more: the predictions may be {ways}"
-            raise self.cells.refusal(problem, _CHOOSE)
-        return best
-
-
-def _named_as_prediction(column: str) -> bool:
-    return bool(re.search("pred|oof|yhat", name_key(column)))
+                return class_of_probability(column, classes)
+            except ValueError as error:
+                remedy = "Call the column by the name of that class alone."
+                raise self.cells.refusal(str(error), remedy) from None
+        owner = class_named(column, classes)
+        if owner is not None and len(classes) > 1:
+            problem = f"{quoted(column)} is about one of {len(classes)} classes only"
+            raise self.cells.refusal(problem, "Give a column for each class, or one of classes.")
+        return owner
 
 
 def _scores(cells: Sequence[Any]) -> np.ndarray:
@@ -257,7 +196,8 @@ def _scores(cells: Sequence[Any]) -> np.ndarray:
             return scores
     except (ValueError, TypeError):
         pass
-    return np.array([parse_float(str(cell)) for cell in cells])
+    texts = list(map(str, cells))
+    return np.array([parse_float(t) if flag_in(t) is None else flag_in(t) for t in texts], float)
 
 
 def describe(reading: Reading) -> str:

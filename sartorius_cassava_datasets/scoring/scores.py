@@ -87,15 +87,15 @@ def score(
             `image_id` and the model's output. They must cover exactly the images of the split.
         split: By default "validation", or all folds together if the config names no fold.
         data_dir: Where the dataset was prepared.
-        metric: A name such as "f2" or "auc", or a function of (truths, predictions). By default,
-            that of the dataset's kind of target.
+        metric: A name such as "auc", "f2:melanoma" or "quadratic_kappa:mild,moderate,severe", or
+            a function of (truths, predictions). By default, that of the dataset's kind of target.
         threshold: Probabilities count above it. A dict or a list gives each class its own.
         columns: Those of a table that hold the predictions: one, or one for each class. By
-            default, what the columns hold decides.
+            default, the columns' names decide.
 
     Raises:
         DataError: An id is missing, unknown or repeated, a prediction is malformed or overlaps
-            another, or a table can be read in two ways.
+            another, or a table's names do not tell which columns are the predictions.
     """
     task = Task.of(open_prepared(name, data_dir), split, threshold)
     return score_task(task, predictions, metric, columns)

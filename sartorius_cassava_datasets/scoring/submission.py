@@ -3,27 +3,35 @@
 from __future__ import annotations
 
 import collections
-import re
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+import csv
+import io
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, Literal, NamedTuple
 
 from sartorius_cassava_datasets.builders import unbuilt
 from sartorius_cassava_datasets.errors import DataError, UsageError, warn
-from sartorius_cassava_datasets.formats.ids import id_stem
+from sartorius_cassava_datasets.formats.ids import IdMatcher, id_stem
 from sartorius_cassava_datasets.formats.paths import PathLike, write_file
-from sartorius_cassava_datasets.formats.tables import write_table
+from sartorius_cassava_datasets.formats.table_values import quoted
 from sartorius_cassava_datasets.scoring.cells import existing_table
-from sartorius_cassava_datasets.scoring.layouts import Layout, Rows, choose_layout, verbatim
+from sartorius_cassava_datasets.scoring.layouts import Layout, Wishes, choose_layout, default_sample
 from sartorius_cassava_datasets.scoring.predictions import Columns, Predictions, map_answers
+from sartorius_cassava_datasets.scoring.sample import OTHER_SAMPLE, Sample
 from sartorius_cassava_datasets.scoring.task import Task, Threshold, some_of
 from sartorius_cassava_datasets.sources.samples import read_sample
+from sartorius_cassava_datasets.store.configs import TEST
+from sartorius_cassava_datasets.store.layout import find_any_config
 from sartorius_cassava_datasets.store.manifest import ExampleRow
-from sartorius_cassava_datasets.store.prepared import open_prepared
+from sartorius_cassava_datasets.store.prepared import Prepared, open_prepared
 from sartorius_cassava_datasets.wording import counted
 
-Sample = Mapping[str, Any]
-Place = tuple[Any, ExampleRow, int | None]
-"""An id as it is to be written, its image, and its class where each class has a row."""
+
+class Place(NamedTuple):
+    text: str
+    """The id as it is to be written."""
+    image: ExampleRow
+    class_number: int | None = None
+    """Where each class has a row."""
 
 
 def write_submission(
@@ -34,14 +42,16 @@ def write_submission(
     split: str | None = "test",
     data_dir: PathLike | None = None,
     source: PathLike | None = None,
-    sample: PathLike | None = None,
+    sample: PathLike | Literal[False] | None = None,
     threshold: Threshold = 0.5,
     columns: Columns = None,
     probabilities: bool | None = None,
+    positive: str | None = None,
 ) -> None:
     """Writes predictions with the sample submission's rows and columns, at the original size.
 
-    Nothing is written unless every image has exactly one valid prediction.
+    Nothing is written unless every image has exactly one valid prediction, and the file can have
+    the sample's shape, ids and spelling.
 
     Args:
         name: A dataset and its config, such as "hubmap_organs/512px_fold0".
@@ -52,114 +62,160 @@ def write_submission(
         data_dir: Where the dataset was prepared.
         source: A download, whose test images are covered. Nothing needs to be prepared.
         sample: A sample submission. By default that of `source`, or the one seen by the build.
+            False follows none, and gives the dataset's own columns.
         threshold: As for `score`.
         columns: As for `score`.
         probabilities: Whether labels are written as probabilities. By default, as in the sample.
+        positive: Which of two classes a lone column of probabilities, or of 0 and 1, is about.
+            By default the one that its header names, or else the second.
     """
     left_out: Sequence[str] = ()
-    shown: Sample | None
+    stored, is_current = None, True
     if source is not None:
-        if split != "test":
+        if split != TEST:
             raise UsageError(f"source gives test images only, and not the split {split!r}.")
         found = unbuilt.open_test_images(name, source, data_dir)
-        task, shown = Task(found.schema, "test", found.rows, threshold), found.sample_submission
+        task = Task(found.schema, TEST, found.rows, threshold)
+        if sample is None:
+            stored = _sample_of(found)
+            if stored is None:
+                stored, is_current = _sample_of_build(name, data_dir), False
     else:
         prepared = open_prepared(name, data_dir)
-        if split == "test":
+        if split == TEST:
             unbuilt.check_test_is_current(prepared)
             left_out = prepared.manifest.summary["test_left_out"]
         task = Task.of(prepared, split, threshold)
-        # Only the test split goes to Kaggle, so others may hold probabilities whatever it wants.
-        follows = split == "test" or not probabilities
-        shown = prepared.manifest.summary.get("sample_submission") if follows else None
-    shown = shown if sample is None else read_sample(existing_table(sample), str(sample))
-    parted = _with_class_column(shown, task) if shown else None
-    shown = parted or shown
-    layout = choose_layout(task, shown, probabilities)
-    places: Sequence[Place] = [(image.image_id, image, None) for image in task.images]
-    if shown and shown["ids"] and (split == "test" or sample is not None):
-        remembered = source is None and sample is None
-        places = _follow(shown, task, layout, left_out, remembered) or places
-    needed = dict.fromkeys(image for _, image, _ in places)
+        if sample is None:
+            stored, is_current = prepared.manifest.summary.get("sample_submission"), split == TEST
+    if sample:
+        stored = read_sample(existing_table(sample), str(sample))
+    for_score = not sample and any(image.split != TEST for image in task.images)
+    wishes = Wishes(probabilities, positive, for_score)
+    form, layout = _form(task, stored, wishes)
+    if is_current and form.ids:
+        places = _follow(form, task, layout, left_out)
+    elif left_out:
+        raise _lacks_left_out(left_out)
+    else:
+        places = _own_places(form, task, wishes)
+    needed = dict.fromkeys(place.image for place in places)
     rows, _ = map_answers(lambda _, answer: layout.fill(answer), predictions, task, columns, needed)
-    if left_out:
-        warn(
-            f"The build left out {len(left_out)} test images, so the submission has no row for "
-            f"{some_of(left_out)}, and Kaggle will refuse it."
-        )
     if unlisted := [image.image_id for image in task.images if image not in needed]:
         warn(f"The sample submission, and so this one, has no row for {some_of(unlisted)}.")
-    header, lines = layout.columns, _in_order(places, rows)
-    if parted and (split == "test" or sample is not None):
-        header = header[::2]
-        lines = ((verbatim(f"{image}_{name}"), runs) for image, name, runs in lines)
-    write_file(path, write_table(header, lines))
-
-
-def _with_class_column(sample: Sample, task: Task) -> Sample | None:
-    """A sample whose ids end in a mask's class, as "a.jpg_Fish" does, with the two parted."""
-    names = task.scorer.classes.names
-    if not task.scorer.RUNS or len(names) < 2 or len(sample["columns"]) != 2:
-        return None
-    pattern = re.compile(f"(.+?)_({'|'.join(map(re.escape, names))})")
-    found = [match.groups() for text in sample["ids"] if (match := pattern.fullmatch(text))]
-    if task.scorer.SEVERAL_ROWS or not found or len(found) < len(sample["ids"]):
-        return None
-    (key, runs), (ids, classes) = sample["columns"], zip(*found, strict=True)
-    first = [*found[0], sample["first_row"][1]]
-    return {
-        "columns": [key, "class", runs],
-        "ids": ids,
-        "second_column": classes,
-        "first_row": first,
-    }
-
-
-def _follow(
-    sample: Sample, task: Task, layout: Layout, left_out: Sequence[str], remembered: bool
-) -> list[Place]:
-    """The sample's rows. There are none if a remembered sample is not about these images."""
-    by_class = layout.row_a_class and "second_column" in sample
-    classes = sample["second_column"] if by_class else [None] * len(sample["ids"])
-    places: dict[tuple[ExampleRow, int | None], Place] = {}
-    unknown: dict[str, None] = {}
-    excused = set(map(id_stem, left_out))
-    for text, name in zip(sample["ids"], classes, strict=True):
-        try:
-            number = None if name is None else task.scorer.classes.parse(name)
-        except ValueError as error:
-            raise DataError(f"The sample submission does not fit the dataset: {error}.") from None
-        try:
-            image = task.find(text)
-            places.setdefault((image, number), (verbatim(text), image, number))
-        except ValueError:
-            if id_stem(text) not in excused:
-                unknown[text] = None
-    if not unknown:
-        _check_repeats(sample, task, layout)
-        return list(places.values())
-    problem = (
-        f"The sample submission lists {counted(len(unknown), 'image')} that the split "
-        f"{task.split!r} lacks: {some_of(list(unknown))}."
+    lines = (
+        form.line(text, cells)
+        for text, image, number in places
+        for cells in (rows[image] if number is None else [rows[image][number]])
     )
-    if not remembered:
-        raise DataError(f"{problem} Give the sample and the test images of one download.")
-    warn(f"{problem} This submission has the split's images instead.")
-    return []
+    write_file(path, _csv(form.header(), lines))
 
 
-def _check_repeats(sample: Sample, task: Task, layout: Layout) -> None:
-    if (len(layout.columns) == 3 and task.scorer.RUNS) or task.scorer.SEVERAL_ROWS:
-        return
-    counts: Mapping[str, int] = collections.Counter(sample["ids"])
-    if repeated := [text for text, count in counts.items() if count > 1]:
+def _csv(header: Sequence[str], lines: Iterable[Sequence[Any]]) -> bytes:
+    """A program reads it, so unlike `write_table` this escapes nothing for a spreadsheet."""
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\n")
+    writer.writerow(header)
+    writer.writerows(map(str, line) for line in lines)
+    return text.getvalue().encode()
+
+
+def _sample_of(found: unbuilt.UnbuiltImages) -> Mapping[str, Any] | None:
+    try:
+        return found.sample_submission
+    except DataError as error:
+        return {"error": str(error)}
+
+
+def _sample_of_build(name: str, data_dir: PathLike | None) -> Mapping[str, Any] | None:
+    """A hidden test set that comes without a sample still needs the form of the known one."""
+    try:
+        folder = find_any_config(name.partition("/")[0], data_dir)
+    except (DataError, UsageError):
+        return None
+    return Prepared.open(folder).manifest.summary.get("sample_submission")
+
+
+def _form(task: Task, stored: Mapping[str, Any] | None, wishes: Wishes) -> tuple[Sample, Layout]:
+    # Only the test split is submitted, so others may hold probabilities whatever the sample wants.
+    if stored and not (wishes.for_score and wishes.probabilities):
+        try:
+            sample = Sample.of(stored)
+            is_class_masks = task.scorer.RUNS and not task.scorer.SEVERAL_ROWS
+            if is_class_masks and len(task.scorer.classes) > 1 and not wishes.for_score:
+                sample = sample.with_class_column(task.scorer.classes)
+            return sample, choose_layout(task, sample, wishes)
+        except DataError:
+            if not wishes.for_score:
+                raise
+    sample = default_sample(task, wishes.probabilities)
+    return sample, choose_layout(task, sample, wishes)
+
+
+def _own_places(sample: Sample, task: Task, wishes: Wishes) -> list[Place]:
+    """A row for each image. Test ids have an extension where those of the sample do."""
+    texts = [image.image_id for image in task.images]
+    if sample.ids and not wishes.for_score:
+        extension = sample.ids[0].removeprefix(id_stem(sample.ids[0]))
+        if not extension:
+            texts = list(map(id_stem, texts))
+        else:
+            texts = [text + extension if id_stem(text) == text else text for text in texts]
+    return list(map(Place, texts, task.images))
+
+
+def _follow(sample: Sample, task: Task, layout: Layout, left_out: Sequence[str]) -> list[Place]:
+    """The sample's rows."""
+    if not sample.columns[0].isalpha() and task.knows(sample.columns[0]):
         raise DataError(
-            f"The sample submission has several rows for {some_of(repeated)}, and this dataset's "
-            "target fills one. Give the right sample submission as sample=."
+            f"The sample submission has no header: it starts with the image "
+            f"{quoted(sample.columns[0])}. {OTHER_SAMPLE}"
+        )
+    images, unknown = {}, []
+    for text in dict.fromkeys(sample.ids):
+        try:
+            images[text] = task.find(text)
+        except ValueError:
+            unknown.append(text)
+    if unknown:
+        raise _lacks_images(unknown, task, left_out)
+    numbers = _classes_of_rows(sample, task, layout)
+    places = [Place(t, images[t], n) for t, n in zip(sample.ids, numbers, strict=True)]
+    if task.scorer.SEVERAL_ROWS or (layout.class_place is not None and None in numbers):
+        return list({place.image: place for place in places}.values())
+    counts = collections.Counter((place.image, place.class_number) for place in places)
+    if repeated := [place.text for place in places if counts[place.image, place.class_number] > 1]:
+        raise DataError(
+            f"The sample submission has several rows for {some_of(list(dict.fromkeys(repeated)))}, "
+            f"and this dataset's target fills one. {OTHER_SAMPLE}"
+        )
+    return places
+
+
+def _classes_of_rows(sample: Sample, task: Task, layout: Layout) -> Sequence[int | None]:
+    if layout.class_place is None or layout.class_place not in sample.whole_columns:
+        return [None] * len(sample.ids)
+    try:
+        return list(map(task.scorer.classes.parse, sample.whole_columns[layout.class_place]))
+    except ValueError as error:
+        problem = f"The sample submission does not fit the dataset: {error}."
+        raise DataError(f"{problem} {OTHER_SAMPLE}") from None
+
+
+def _lacks_images(unknown: Sequence[str], task: Task, left_out: Sequence[str]) -> DataError:
+    matcher = IdMatcher(left_out)
+    try:
+        return _lacks_left_out([matcher.match(text) for text in unknown])
+    except ValueError:
+        return DataError(
+            f"The sample submission lists {counted(len(unknown), 'image')} that the split "
+            f"{task.split!r} lacks: {some_of(unknown)}. {OTHER_SAMPLE}"
         )
 
 
-def _in_order(places: Sequence[Place], rows: Mapping[ExampleRow, Rows]) -> Iterator[Sequence[Any]]:
-    for text, image, number in places:
-        for row in rows[image] if number is None else [rows[image][number]]:
-            yield text, *row
+def _lacks_left_out(ids: Sequence[str]) -> DataError:
+    return DataError(
+        f"The build left out {counted(len(ids), 'test image')}, so the submission would have no "
+        f"row for {some_of(ids)}. Replace any file that cannot be read, and give the download as "
+        "source= to both predict and write_submission."
+    )

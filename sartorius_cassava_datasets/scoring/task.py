@@ -11,12 +11,13 @@ import numpy as np
 
 from sartorius_cassava_datasets import checks
 from sartorius_cassava_datasets.errors import UsageError
-from sartorius_cassava_datasets.formats.ids import IdMatcher
+from sartorius_cassava_datasets.formats.ids import IdMatcher, id_stem
 from sartorius_cassava_datasets.formats.table_values import quoted
+from sartorius_cassava_datasets.kinds.base import Kind
 from sartorius_cassava_datasets.kinds.classes import Classes
 from sartorius_cassava_datasets.kinds.schema import Schema
 from sartorius_cassava_datasets.kinds.scorers.base import ANY_CLASS, Scorer
-from sartorius_cassava_datasets.store.configs import fold_of
+from sartorius_cassava_datasets.store.configs import TEST, fold_of
 from sartorius_cassava_datasets.store.manifest import ExampleRow
 from sartorius_cassava_datasets.store.prepared import Prepared
 from sartorius_cassava_datasets.wording import listed
@@ -52,14 +53,23 @@ class Task:
 
     @functools.cached_property
     def scorer(self) -> Scorer:
+        return self.target.scorer()
+
+    @property
+    def target(self) -> Kind:
         if self.schema.target is None:
             raise UsageError("The dataset has no target, so it has no metric and no submissions.")
-        return self.schema.target.scorer()
+        return self.schema.target
 
     @property
     def columns(self) -> Sequence[str]:
         """Those of a submission, where there is no sample to follow."""
         return self.schema.traits.submission_columns or self.scorer.COLUMNS
+
+    @property
+    def id_column(self) -> str:
+        """The dataset's own name for a column of ids."""
+        return self.schema.traits.id_column or self.columns[0]
 
     def truth(self, image: ExampleRow) -> Any:
         """None where it is not known."""
@@ -112,8 +122,13 @@ class Task:
         return {key: image for image in self.images for key in (image.index, image.image_id)}
 
     @functools.cached_property
-    def _ids(self) -> IdMatcher:
-        return IdMatcher(image.image_id for image in self.images)
+    def _indexes_are_ids(self) -> bool:
+        """Whether the ids are the numbers that the indexes are, but of other images."""
+        stems = [id_stem(image.image_id) for image in self.images]
+        if not all(stem.isdecimal() for stem in stems):
+            return False
+        numbers, indexes = list(map(int, stems)), [image.index for image in self.images]
+        return numbers != indexes and set(numbers) == set(indexes)
 
     @functools.cached_property
     def _elsewhere(self) -> tuple[IdMatcher, dict[str, str]]:
@@ -126,24 +141,36 @@ class Task:
     def knows(self, text: str) -> bool:
         """Whether this is the id of an image of any split."""
         try:
-            return bool(self._elsewhere[0].match(text))
+            return bool(self._elsewhere[0].candidates(text))
         except ValueError:
             return False
 
     def find(self, key: int | str) -> ExampleRow:
         """The image with this `index` or `image_id`. A ValueError says why there is none."""
+        if not isinstance(key, str) and self._indexes_are_ids:
+            raise ValueError(
+                f"{key} may be an image's id or an example's index, which are the same numbers "
+                "here in another order; give each image_id as text, or in a column 'image_id'"
+            )
         if key in self._by_key:
             return self._by_key[key]
         if not isinstance(key, str):
-            hint = "; leave out the rows of a batch whose `valid` is false" * (key < 0)
-            hint += "; give an image_id as text" * self.knows(str(key))
+            hint = "; give an image_id as text" if self.knows(str(key)) else ""
+            if key < 0:
+                hint = "; leave out the rows of a batch whose `valid` is false"
             raise ValueError(f"the index {key} is not in the split {self.split!r}{hint}")
-        try:
-            return self._by_key[self._ids.match(key)]
-        except ValueError:
-            matcher, places = self._elsewhere
-            place = places[matcher.match(key)]
-        raise ValueError(f"the image {quoted(key)} {place}, and not in the split {self.split!r}")
+        # Among all the dataset's ids, since cat/0.png is not the test image 0.png.
+        matcher, places = self._elsewhere
+        candidates = matcher.candidates(key)
+        here = [image_id for image_id in candidates if image_id in self._by_key]
+        # A test image may share its file's name with training images in class folders.
+        is_test = len(here) == 1 and self._by_key[here[0]].split == TEST
+        image_id = here[0] if is_test else matcher.match(key)
+        if image_id in self._by_key:
+            return self._by_key[image_id]
+        raise ValueError(
+            f"the image {quoted(key)} {places[image_id]}, and not in the split {self.split!r}"
+        )
 
 
 def _for_each(given: Any, classes: Classes) -> list[float] | None:

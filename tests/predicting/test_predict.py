@@ -226,7 +226,7 @@ def test_a_prepared_test_split_that_differs_from_the_download_is_refused(downloa
         (perfect, {"split": "validation", "source": "."}, "gives the test images"),
         (lambda x: {"out": x}, {}, "one array, not dict"),
         (lambda x: x[0, 0], {}, "one output for each of the 8"),
-        (lambda x: x.transpose(0, 3, 1, 2), {}, "permute"),
+        (lambda x: x[:, :9], {}, "the images' proportions"),
         (lambda x: np.ones(8, int), {"tta": "flips"}, "cannot be averaged"),
         (perfect, {"preprocess": scd.Preprocess(central_crop=0.5)}, "central_crop"),
     ],
@@ -234,6 +234,21 @@ def test_a_prepared_test_split_that_differs_from_the_download_is_refused(downloa
 def test_a_wrong_call_or_output_is_refused_with_its_remedy(prepare, model, arguments, message):
     with pytest.raises(scd.UsageError, match=message):
         next(scd.predict(model, CASSAVA, data_dir=prepare(CASSAVA), **arguments))
+
+
+@pytest.mark.parametrize("channels", [1, 3])
+def test_channels_may_come_first(prepare, channels):
+    def outputs_of(model):
+        return dict(scd.predict(model, CASSAVA, data_dir=prepare(CASSAVA)))
+
+    first = outputs_of(lambda x: x[..., :channels].transpose(0, 3, 1, 2))
+    np.testing.assert_equal(first, outputs_of(lambda x: x[..., :channels]))
+
+
+def test_a_tensor_may_be_bfloat16_and_need_a_gradient():
+    torch = pytest.importorskip("torch")
+    scores = torch.tensor([[0.25, 0.75]], dtype=torch.bfloat16, requires_grad=True)
+    assert outputs.checked(scores, 1, None).tolist() == [[0.25, 0.75]]
 
 
 def test_folds_are_gathered_scored_and_submitted_as_the_docs_show(prepare, dummy_data, tmp_path):

@@ -54,6 +54,28 @@ def test_one_probability_stands_for_the_second_of_two_classes(toy):
         assert data.score(given, metric="f1", threshold=0.4).score == pytest.approx(expected)
 
 
+def test_kappa_asks_for_the_order_of_grades_that_only_the_alphabet_sorted(toy):
+    data, order = toy("severity"), ["none", "mild", "moderate", "severe"]
+    ranks = np.take([1, 2, 0, 3], data.truth)
+    guesses = np.maximum(ranks - 1, 0)
+    named = [order[rank] for rank in guesses]
+    with pytest.raises(scd.UsageError, match=r"order.*--metric quadratic_kappa:"):
+        data.score(named, metric="quadratic_kappa")
+    with pytest.raises(scd.UsageError, match="name each"):
+        data.score(named, metric="quadratic_kappa:none,mild")
+    found = data.score(named, metric=f"quadratic_kappa:{','.join(order)}").score
+    assert found == pytest.approx(metrics.cohen_kappa_score(ranks, guesses, weights="quadratic"))
+
+
+def test_f1_asks_for_the_positive_class_where_the_alphabet_gives_normal(toy):
+    data = toy("lesions")
+    guesses = np.where(np.arange(COUNT) < 9, 0, data.truth)
+    with pytest.raises(scd.UsageError, match="--metric f1:melanoma"):
+        data.score(guesses, metric="f1")
+    expected = metrics.f1_score(data.truth, guesses, pos_label=0)
+    assert data.score(guesses, metric="f1:melanoma").score == pytest.approx(expected)
+
+
 def test_metrics_of_several_labels(toy):
     data = toy("labels")
     truth, scores = data.truth, noisy(data.truth)
@@ -141,8 +163,10 @@ def test_objects_match_within_their_class(toy):
     labelled = [{"masks": list(masks), "labels": NAMES} for masks in moved]
     for given in (labelled, np.moveaxis(moved, 1, 3) * 0.9):
         assert data.score(given).score == pytest.approx(expected)
-    with pytest.warns(scd.DataWarning, match="without their class"):
-        assert data.score(moved.max(axis=1) * 0.9).score == pytest.approx(expected)
+    outlines = moved.max(axis=1) * 0.9
+    with pytest.raises(scd.DataError, match="no class"):
+        data.score(outlines)
+    assert data.score(outlines, metric="outline_precision").score == pytest.approx(expected)
     # One hit, of three true objects and two predicted ones.
     wrong = [{"masks": list(masks[:2]), "labels": [0, 2]} for masks in data.truth]
     assert data.score(wrong).score == pytest.approx(1 / 4)

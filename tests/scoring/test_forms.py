@@ -34,15 +34,17 @@ def table(request, tmp_path):
     ("columns", "first"),
     [
         ({"label": TRUTH, "output": GUESS}, "output"),
-        ({"label": GUESS, "target": TRUTH}, "label"),
-        ({"pred": TRUTH, "x": np.take(NAMES, GUESS)}, "x"),
-        ({"label": TRUTH, "kfold": OTHER, "loss": SCORES[:, 0], "y": GUESS}, "y"),
+        ({"label": GUESS, "y_true": TRUTH}, "label"),
+        ({"truth": TRUTH, "x": np.take(NAMES, GUESS)}, "x"),
+        ({"label": OTHER, "pred": GUESS, "x": TRUTH}, "pred"),
+        ({"label": GUESS, "score": SCORES.max(axis=1), "camera": "Nikon"}, "label"),
+        ({"label": TRUTH, "kfold": OTHER, "loss": SCORES[:, 0], "yHat": GUESS}, "yHat"),
         ({"label": TRUTH, **each("c{}", SCORES)}, "c0"),
         ({"label": TRUTH, **each("{}", np.log(SCORES), [1, 2, 3])}, "1"),
         ({"label": TRUTH, "pred": GUESS, **each("p_{}", SCORES)}, "p_0"),
         (each("{} prob", SCORES[:, ::-1], NAMES[::-1]), "rust prob"),
         (each("{}", np.eye(3)[TRUTH], NAMES) | each("oof_{}", SCORES, NAMES), "oof_rust"),
-        ({"label": TRUTH, "arrays": list(SCORES)}, "arrays"),
+        ({"label": TRUTH, "probs": list(SCORES)}, "probs"),
         ({"label": GUESS, "again": GUESS, "note": ""}, "label"),
     ],
 )
@@ -64,7 +66,13 @@ def test_perfect_predictions_score_one(toy, table):
         {"label": TRUTH, "a": GUESS, "b": OTHER},
         {"label": OTHER, **each("c{}", SCORES)},
         each("a{}", SCORES) | each("b{}", SCORES**2),
-        {"label": TRUTH, "out": ""},
+        {"label": TRUTH, "x": GUESS},
+        {"label": GUESS, "target": TRUTH},
+        {"Predicted": TRUTH, "x": GUESS},
+        {"label": TRUTH, "disease": "blight"},
+        {"label": TRUTH, "epoch_9": GUESS},
+        {"label": GUESS, "top1": [f"tensor({n})" for n in OTHER]},
+        {"pred1": GUESS, "pred2": OTHER, "pred3": TRUTH},
         {"label": TRUTH, **each("c{}", SCORES, range(2))},
     ],
 )
@@ -85,12 +93,69 @@ def test_columns_can_be_named(toy, table):
 
 def test_unreadable_predictions_do_not_leave_the_truth_scored_in_silence(toy, table):
     data = toy("names")
-    with pytest.raises(scd.DataError, match="'blight' is not a known class"):
+    with pytest.raises(scd.DataError, match=r"(?s)in 'pred'.*'blight' is not a known class"):
         data.score(table(data, {"label": TRUTH, "pred": "blight"}))
-    with pytest.warns(scd.DataWarning, match="'label' is the truth itself"):
-        data.score(table(data, {"label": TRUTH, "disease": "blight"}))
-    with pytest.warns(scd.DataWarning, match="read as rust, scab and mildew, in that order"):
-        assert data.score(table(data, {"label": TRUTH, **each("{}", SCORES, "xyz")})).score == 0.8
+    with pytest.raises(scd.DataError, match="the cell is empty"):
+        data.score(table(data, {"label": TRUTH, "out": ""}))
+
+
+def test_columns_that_name_no_class_are_read_only_in_a_given_order(toy, table):
+    data = toy("names")
+    for names, asked in [("xyz", "z,y,x"), (["mildow", "scab", "rust"], "mildow,scab,rust")]:
+        given = table(data, {"label": TRUTH, **each("{}", SCORES[:, ::-1], names)})
+        with pytest.raises(scd.DataError, match=f"'{names[0]}'.*--columns"):
+            data.score(given)
+        assert data.score(given, columns=asked).score == 0.8
+    with pytest.raises(scd.DataError, match="'scab' is about one of 3 classes"):
+        data.score(table(data, {"scab": 1}))
+
+
+@pytest.mark.parametrize(
+    ("column", "owner"),
+    [
+        *((name, 0) for name in ("melanoma", "P(Melanoma)", "isMelanoma", "not_normal", "prob_0")),
+        *((name, 1) for name in ("normal_prob", "non_melanoma", "pred", "p1")),
+    ],
+)
+def test_one_probability_is_that_of_the_class_that_its_column_names(toy, table, column, owner):
+    data = toy("lesions")
+    for cells in (np.where(GUESS == 0, 0.9, 0.2), np.uint8(GUESS == 0)):
+        expected = np.mean((data.truth == owner) == (GUESS == 0))
+        assert data.score(table(data, {"truth": data.truth, column: cells})).score == expected
+
+
+def test_a_probability_that_may_be_of_either_class_is_refused(toy, table):
+    data = toy("lesions")
+    with pytest.raises(scd.DataError, match="'melanoma' or of 'normal'"):
+        data.score(table(data, {"resnet_melanoma": 0.9}))
+    for columns in ({"label": data.truth, "score": 0.9}, {"pred_1": 0.9, "pred_2": 0.8}):
+        with pytest.raises(scd.DataError, match="two ways"):
+            data.score(table(data, columns))
+
+
+@pytest.mark.parametrize("other", [{"confidence": 0.93}, {"loss": 0.02}, {"pred_correct": 1}])
+def test_a_figure_about_flawless_predictions_is_not_scored(toy, table, other):
+    data = toy("binary")
+    assert data.score(table(data, {"label": data.truth, "pred": data.truth, **other})).score == 1
+
+
+def test_numbers_that_may_be_ids_or_indexes_are_refused(toy):
+    data = toy("names")
+    for given in (enumerate(GUESS), pd.DataFrame({"index": range(COUNT), "label": GUESS})):
+        with pytest.raises(scd.DataError, match="id or an example's index"):
+            data.score(given)
+    assert data.score({str(number): guess for number, guess in enumerate(GUESS)}).score == 0.8
+    rows = scd.open_prepared(data.name, data.data_dir).rows("fold0")
+    pairs = [(row.index, row.class_name) for row in rows]
+    for given in (pairs, pd.DataFrame(pairs, columns=["index", "label"])):
+        assert scd.score(f"{data.name}_fold0", given, data_dir=data.data_dir).score == 1
+
+
+def test_a_dataset_whose_ids_are_called_index_has_ids_there(tmp_path):
+    features = {"label": tfds.features.ClassLabel(names=NAMES)}
+    name = build_toy(tmp_path, features, [{"label": n} for n in TRUTH], ID_COLUMN="index")
+    given = pd.DataFrame({"index": range(COUNT), "label": GUESS})
+    assert scd.score(name, given, data_dir=tmp_path).score == 0.8
 
 
 def test_the_truth_is_passed_over_for_every_kind(toy, table):
@@ -98,7 +163,7 @@ def test_the_truth_is_passed_over_for_every_kind(toy, table):
         return [reference.encode(mask, order) for mask in masks]
 
     data = toy("value")
-    given = table(data, {"value": data.truth, "x": data.truth + 2})
+    given = table(data, {"value": data.truth, "estimate": data.truth + 2})
     assert data.score(given).score == pytest.approx(2)
     data = toy("labels")
     named = [" ".join(np.compress(row, NAMES)) for row in data.truth]
@@ -106,7 +171,7 @@ def test_the_truth_is_passed_over_for_every_kind(toy, table):
     assert data.score(given).score == 0
     data = toy("mask")
     truth, moved = data.truth[..., 0], np.roll(data.truth[..., 0], 2, axis=1)
-    given = table(data, {"rle": runs(truth, "F"), "mine": runs(moved, "F"), "dice": 0.5})
+    given = table(data, {"rle": runs(truth, "F"), "pred": runs(moved, "F"), "dice": 0.5})
     assert data.score(given).score == pytest.approx(
         np.mean(list(map(reference.dice, truth, moved)))
     )
@@ -116,7 +181,7 @@ def test_the_truth_is_passed_over_for_every_kind(toy, table):
         for key, masks in zip(data.ids, data.truth, strict=True)
         for name, mask in zip(NAMES, masks, strict=True)
     ]
-    given = pd.DataFrame(rows, columns=["id", "kind", "predicted", "mine"])
+    given = pd.DataFrame(rows, columns=["id", "kind", "predicted", "oof"])
     assert data.score(given).score == pytest.approx(1 / 3)
 
 
@@ -132,15 +197,13 @@ def test_text_spells_a_numeric_name_and_an_integer_counts_from_zero(toy):
 
 def test_every_form_and_key_gives_one_score(toy):
     data = toy("names")
-    indexes = {r.image_id: r.index for r in scd.open_prepared(data.name, data.data_dir).examples}
-    numbers = np.int32([indexes[key] for key in data.ids])
     for given in (
         dict(zip(data.ids, SCORES, strict=True)),
         {key[:-4].encode(): NAMES[n] for key, n in zip(data.ids, GUESS, strict=True)},
-        zip(numbers, GUESS, strict=True),
+        {f"/input/train/{key}": n for key, n in zip(data.ids, GUESS, strict=True)},
         pd.Series(GUESS, data.ids),
         pd.DataFrame(SCORES, data.ids),
-        pd.DataFrame({"index": numbers, "label": GUESS}),
+        pd.Series(GUESS, data.ids).reset_index(),
         pd.DataFrame({"photo": data.ids, "label": GUESS}).reset_index(),
         pd.DataFrame({"label": GUESS}, pd.Index(range(COUNT), name="id")),
     ):

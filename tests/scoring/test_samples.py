@@ -6,7 +6,7 @@ import pytest
 import sartorius_cassava_datasets as scd
 from tests.scoring import reference
 from tests.scoring.conftest import NAMES
-from tests.toys import SIZE
+from tests.toys import SIZE, build_toy, labels_feature
 
 CORNER = np.zeros(SIZE, np.uint8)
 CORNER[0, :2] = 1
@@ -38,11 +38,21 @@ def rows(header, *cells):
         ("names", "Id,Category", "0", "scab", "1"),
         ("names", "id,scab,rust,mildew", "0.3,0.3,0.3", [0.1, 0.7, 0.2], "0.7,0.1,0.2"),
         ("names", "id,c0,c1,c2", "0,0,0", 2, "0,0,1"),
+        ("names", "Id,Category", "RUST", "scab", "SCAB"),
+        ("names", "Id,Category", "0.0", "scab", "1.0"),
+        ("names", "Image,Id", "new rust", [0.1, 0.2, 0.7], "mildew scab"),
+        ("binary", "id,target", "False", 1, "True"),
+        ("lesions", "id,melanoma", "0.5", [0.75, 0.25], "0.75"),
+        ("lesions", "id,is_melanoma", "0", "melanoma", "1"),
+        ("signs", "id,label", "+ve", "-ve", "-ve"),
+        ("mask", "id,rle", "-", 0 * CORNER, "-"),
+        ("channels", "id,scab,rust,mildew", "-1,-1,-1", CHANNELS, "1 2,-1,-1"),
+        ("objects", "id,rle,class", ",", CHANNELS * 0.9, "1 1 13 1,scab"),
         ("grades", "id_code,diagnosis", "1", 3, "10"),
         ("binary", "image_name,target", "0.5", np.float32([0.25]), "0.25"),
         ("binary", "image_name,target", "0", 1, "1"),
         ("labels", "image,labels", "rust", [0.9, 0.1, 0.6], "rust mildew"),
-        ("labels", "image,labels", "0|1", [0.9, 0.1, 0.6], '"0|2"'),
+        ("labels", "image,labels", "0|1", [0.9, 0.1, 0.6], "0|2"),
         ("labels", "UID,mildew,rust,scab", "0,0,0", np.float32([0.9, 0.1, 0.6]), "0.6,0.9,0.1"),
         ("value", "Id,Pawpularity", "50.0", [-1.5], "-1.5"),
         ("mask", "id,rle_mask", "1 1", CORNER, "1 1 13 1"),
@@ -63,12 +73,15 @@ def test_the_sample_is_followed(submit, kind, header, shown, output, expected):
 def test_a_row_a_class_keeps_the_samples_order(submit, kind, output, runs):
     sample = rows("id,class,predicted", "scab,", "mildew,", "rust,")
     assert submit(kind, sample, output) == sample.replace("scab,", f"scab,{runs}")
+    sample = rows("id,predicted,class", ",scab", ",mildew", ",rust")
+    assert submit(kind, sample, output) == sample.replace(",scab", f"{runs},scab")
 
 
 def test_a_sample_of_zeros_leaves_probabilities_to_the_user(submit):
     sample = rows("id,target", "0")
-    with pytest.warns(scd.DataWarning, match="probabilities=True"):
-        assert submit("binary", sample, 0.75) == rows("id,target", "1")
+    with pytest.raises(scd.UsageError, match="probabilities=True"):
+        submit("binary", sample, 0.75)
+    assert submit("binary", sample, 0.75, threshold=0.8) == rows("id,target", "0")
     assert submit("binary", sample, 0.75, probabilities=True) == rows("id,target", "0.75")
     assert submit("binary", sample, 0.75, probabilities=False) == rows("id,target", "1")
 
@@ -78,6 +91,16 @@ def test_a_sample_of_zeros_leaves_probabilities_to_the_user(submit):
     [
         ("names", rows("id,a,b", "0,0"), 0, "do not fit"),
         ("channels", rows("id,rle", ""), CHANNELS, "do not fit"),
+        ("objects", rows("id,found", "1.0 0 0 50 50"), CORNER * 0.9, "do not fit"),
+        ("mask", rows("id,PredictionString", "10 20 30 40"), CORNER, "do not fit"),
+        ("objects", rows("id,rle,score", "1 1,1"), CHANNELS * 0.9, "do not fit"),
+        ("objects", rows("id,class,rle", "rust,"), CORNER * 0.9, "no class"),
+        ("names", rows("id,label", "0.5"), 0, "do not fit"),
+        ("names", rows("id,label", "rust 0.5"), [0.1, 0.2, 0.7], "do not fit"),
+        ("grades", rows("id,label", "mild"), 0, "do not fit"),
+        ("value", rows("id,label", "high"), 0, "do not fit"),
+        ("names", rows("id,label", "rust scab"), 0, "a score for each class"),
+        ("names", "t0,rust\nt1,rust\nt2,rust\n", 0, "no header"),
         ("names", rows("id,label", "0") + "t9,0\n", 0, "lacks: 't9'"),
         ("names", rows("id,label", "0", "1"), 0, "several rows for 't2'"),
         ("channels", rows("id,class,rle", "rust,", "rot,"), CHANNELS, "'rot' is not a known"),
@@ -88,6 +111,35 @@ def test_what_does_not_fit_is_refused(submit, tmp_path, kind, sample, output, me
     with pytest.raises(scd.DataError, match=message):
         submit(kind, sample, output)
     assert not (tmp_path / "submission.csv").exists()
+
+
+@pytest.mark.parametrize(
+    ("kind", "sample", "output", "expected"),
+    [
+        ("binary", "id,y t0,0 t1,0.5 t2,0", 0.75, "id,y t0,0.75 t1,0.75 t2,0.75"),
+        ("binary", "id,y t0,0 t1,1 t2,0", 0.75, "id,y t0,1 t1,1 t2,1"),
+        ("labels", "id,y t0,0 t1,0;1 t2,0", [1, 0, 1], "id,y t0,0;2 t1,0;2 t2,0;2"),
+        ("names", "y,id rust,t0 rust,t1 rust,t2", 1, "y,id scab,t0 scab,t1 scab,t2"),
+    ],
+)
+def test_all_rows_of_the_sample_show_its_form(submit, kind, sample, output, expected):
+    assert submit(kind, sample.replace(" ", "\n"), output).split() == expected.split()
+
+
+def test_the_alphabet_does_not_make_normal_the_positive_class(submit):
+    sample = rows("id,target", "0.5")
+    with pytest.raises(scd.DataError, match="positive='melanoma'"):
+        submit("lesions", sample, [0.75, 0.25])
+    assert submit("lesions", sample, [0.75, 0.25], positive="melanoma") == rows("id,target", "0.75")
+
+
+def test_the_datasets_own_spellings_serve_without_a_sample(tmp_path):
+    train = [{"labels": [1, 0], "image_id": f"-{n}x"} for n in range(5)]
+    name = build_toy(tmp_path, labels_feature(2), train, CLASSES=("a b", "c"), SEPARATOR="|")
+    path, pairs = tmp_path / "s.csv", {f"-{n}x": [1, 1] for n in range(5)}
+    scd.write_submission(name, pairs, path, split=None, data_dir=tmp_path)
+    assert path.read_text().splitlines() == ["image_id,labels", *(f"{i},a b|c" for i in pairs)]
+    assert scd.score(name, path, data_dir=tmp_path).score == pytest.approx(2 / 3)
 
 
 def test_an_image_that_the_sample_lacks_is_named(submit):
@@ -118,16 +170,51 @@ def test_a_download_needs_nothing_prepared(download, tmp_path):
     assert not (tmp_path / "nothing").exists()
 
 
-def test_the_sample_that_the_build_saw_is_followed_while_it_fits(download, tmp_path):
+def test_the_sample_that_the_build_saw_is_followed_or_nothing_is_written(download, tmp_path):
     name, source = "cassava_leaf_disease/32px", download("cassava_leaf_disease")
     ids = sorted(path.stem for path in (source / "test_images").iterdir())
+    sample = source / "sample_submission.csv"
 
-    def written(listed, data_dir):
-        reference.write_rows(source / "sample_submission.csv", "Id,Y", [(i, "cmd") for i in listed])
+    def build(listed, data_dir):
+        reference.write_rows(sample, "Id,Y", [(i, "cmd") for i in listed])
         scd.build(name, source=source, data_dir=data_dir)
-        scd.write_submission(name, dict.fromkeys(ids, 0), tmp_path / "s.csv", data_dir=data_dir)
-        return (tmp_path / "s.csv").read_text().split()
 
-    assert written(ids[::-1], tmp_path / "a") == ["Id,Y", *(f"{i},cbb" for i in ids[::-1])]
-    with pytest.warns(scd.DataWarning, match="lacks: 'other'"):
-        assert written(["other"], tmp_path / "b") == ["Id,Y", *(f"{i}.jpg,cbb" for i in ids)]
+    def written(data_dir, **options):
+        path = data_dir / "s.csv"
+        scd.write_submission(name, dict.fromkeys(ids, 0), path, data_dir=data_dir, **options)
+        return path.read_text().split()
+
+    build(ids[::-1], tmp_path / "a")
+    assert written(tmp_path / "a") == ["Id,Y", *(f"{i},cbb" for i in ids[::-1])]
+    build(["other"], tmp_path / "b")
+    with pytest.raises(scd.DataError, match=r"lacks: 'other'.*sample=False"):
+        written(tmp_path / "b")
+    assert not (tmp_path / "b/s.csv").exists()
+    assert written(tmp_path / "b", sample=False) == ["image_id,label", *(f"{i}.jpg,0" for i in ids)]
+
+    sample.write_text("Id,Y\na,b,c\nd,e\nf,g\n")
+    with pytest.raises(scd.DataError, match=r"(?s)cannot be read.*sample="):
+        written(tmp_path / "a", source=source)
+    other = reference.write_rows(tmp_path / "other.csv", "A,B", [(i, 4) for i in ids])
+    assert written(tmp_path / "a", source=source, sample=other) == ["A,B", *(f"{i},0" for i in ids)]
+    sample.unlink()
+    assert written(tmp_path / "a", source=source) == ["Id,Y", *(f"{i},cbb" for i in ids)]
+    for stage in (1, 2):
+        (source / f"stage_{stage}_sample_submission.csv").write_text(other.read_text())
+    with pytest.raises(scd.DataError, match="several sample submissions"):
+        written(tmp_path / "a", source=source)
+
+
+def test_a_test_image_that_the_build_left_out_is_read_from_the_source(download, tmp_path):
+    name, source = "cassava_leaf_disease/32px", download("cassava_leaf_disease")
+    first, *others = sorted(path.name for path in (source / "test_images").iterdir())
+    scd.build(name, source=source, data_dir=tmp_path, exclude=[first])
+    path = tmp_path / "s.csv"
+    for sample in (None, False):
+        with pytest.raises(scd.DataError, match=f"no row for '{first}'.*source="):
+            pairs = dict.fromkeys(others, 0)
+            scd.write_submission(name, pairs, path, data_dir=tmp_path, sample=sample)
+    assert not path.exists()
+    pairs = dict.fromkeys([first, *others], 0)
+    scd.write_submission(name, pairs, path, data_dir=tmp_path, source=source)
+    assert sorted(row["image_id"] for row in reference.read_rows(path)) == [first, *others]

@@ -88,7 +88,7 @@ def test_the_earlier_mask_keeps_a_shared_pixel_and_a_hidden_one_goes(submit):
         (SARTORIUS, np.full((8, 8, 1), 2.0), "not probabilities"),
         (SARTORIUS, np.ones((8, 8), bool), "split into cells"),
         (SARTORIUS, np.full((8, 8), -1), "0 for the background"),
-        (SARTORIUS, np.ones((5, 96, 128), bool), "as a list"),
+        (SARTORIUS, np.ones((5, 48, 64), bool), "as a list"),
     ],
 )
 def test_an_output_that_could_be_misread_is_refused(submit, tmp_path, name, prediction, cause):

@@ -80,15 +80,21 @@ class Scorer(abc.ABC):
     def metric(self, choice: str | Function | None) -> Metric:
         if callable(choice):
             return self.custom_metric(getattr(choice, "__name__", "custom metric"), choice)
-        name = re.sub(r"[ -]", "_", str(self.DEFAULT_METRIC if choice is None else choice).lower())
-        beta = _BETA.search(name)
-        metrics = self.metrics(float(beta[1]) if beta else 1)
-        if metric := metrics.get(_BETA.sub("f<beta>", name)):
+        key, beta = metric_key(str(self.DEFAULT_METRIC if choice is None else choice))
+        metrics = self.metrics(beta)
+        if metric := metrics.get(key):
             return metric
         raise UsageError(
             f"{choice!r} is not a metric for this dataset's target. Choose one of "
             f"{', '.join(metrics)}, where f<beta> is such as f1 or f2; or give a function."
         )
+
+
+def metric_key(name: str) -> tuple[str, float]:
+    """A metric's key in `Scorer.metrics`, and the beta in its name."""
+    name = re.sub(r"[ -]", "_", name.lower())
+    beta = _BETA.search(name)
+    return _BETA.sub("f<beta>", name), float(beta[1]) if beta else 1
 
 
 def f_beta(hits: Any, true: Any, predicted: Any, *, beta: float) -> Any:

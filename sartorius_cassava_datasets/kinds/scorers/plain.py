@@ -5,22 +5,32 @@ from __future__ import annotations
 import functools
 import math
 import re
-from collections.abc import Mapping
+import shlex
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from sartorius_cassava_datasets.errors import warn
-from sartorius_cassava_datasets.formats.table_values import is_missing, parse_float
+from sartorius_cassava_datasets.errors import UsageError, warn
+from sartorius_cassava_datasets.formats.table_labels import listed_items
+from sartorius_cassava_datasets.formats.table_values import number_in, parse_float, quoted
 from sartorius_cassava_datasets.kinds.arrays import as_numbers, check_probabilities
-from sartorius_cassava_datasets.kinds.classes import Classes, number_in
-from sartorius_cassava_datasets.kinds.scorers.base import Function, Metric, Scorer, Size, f_beta
-from sartorius_cassava_datasets.wording import counted
+from sartorius_cassava_datasets.kinds.classes import Classes
+from sartorius_cassava_datasets.kinds.scorers.base import (
+    Function,
+    Metric,
+    Scorer,
+    Size,
+    f_beta,
+    metric_key,
+)
+from sartorius_cassava_datasets.wording import counted, listed
 
-SEPARATORS = "|;,"
-"""Between the classes in a cell, where spaces are not."""
-
-_LIST = re.compile(r"\[+(.*?)\]+", re.DOTALL)
+_NEGATIVE_CLASS = re.compile(
+    r"(no|non|not|without)[ _-].*|no|normal|healthy|benign|neg|negative|false|none|control|other"
+    r"|ok|good|background|absent|clean|uninfected|-ve",
+    re.IGNORECASE,
+)
 
 
 class Guess(NamedTuple):
@@ -50,9 +60,7 @@ def _decided(truth: Guess, guess: Guess) -> tuple[Any, Any]:
 
 def _listed_numbers(text: str) -> np.ndarray | None:
     """The scores in a cell such as "[0.1 0.9]", which is how pandas saves an array."""
-    if not (found := _LIST.fullmatch(text)):
-        return None
-    numbers = [number_in(word) for word in found[1].replace(",", " ").split()]
+    numbers = [number_in(item) for item in listed_items(text) or ()]
     return None if None in numbers or not numbers else np.array(numbers)
 
 
@@ -88,6 +96,17 @@ class ClassScorer(Scorer):
 class LabelScorer(ClassScorer):
     DEFAULT_METRIC = "accuracy"
     COLUMNS = ("image_id", "label")
+
+    def __init__(self, classes: Classes, *, ordered: bool = True) -> None:
+        """Without `ordered`, the classes stand as the alphabet has them, which means nothing."""
+        super().__init__(classes)
+        self.ordered = ordered
+
+    @functools.cached_property
+    def positive(self) -> int | None:
+        """The second of two classes, unless only the alphabet put one such as "normal" there."""
+        first, second = (bool(_NEGATIVE_CLASS.fullmatch(name)) for name in self.classes.names)
+        return None if second and not first and not self.ordered else 1
 
     @functools.cached_property
     def takes_probability(self) -> bool:
@@ -133,25 +152,23 @@ class LabelScorer(ClassScorer):
         return truth.decided, scores / scores.sum()
 
     def metrics(self, beta: float) -> dict[str, Metric]:
-        pooled, numbers = self._pooled_f(beta), np.arange(len(self.classes))
+        pooled, numbers = self._pooled_f(beta), list(range(len(self.classes)))
         first = int(len(numbers) == 2)  # Of two classes, the second is the positive one.
-        binary_f = functools.partial(_sklearn, "fbeta_score", beta=beta, zero_division=np.nan)
+        values = self.classes.values
+        graded = len(values) == len(numbers)
 
         def columns(truth: Guess, guess: Guess) -> tuple[np.ndarray, np.ndarray]:
             # Logits rank the images differently before their softmax and after it.
             check_probabilities(scores := self.scores(guess))
             return self.scores(truth)[first:], scores[first:]
 
-        kappa = functools.partial(_sklearn, "cohen_kappa_score", weights="quadratic")
         return {
             "accuracy": Metric("accuracy", lambda t, g: float(t.decided == g.decided)),
-            "f<beta>": (
-                Metric(f"F{beta:g}", _decided, binary_f) if first else pooled["macro_f<beta>"]
-            ),
+            "f<beta>": self._f_of(1, beta, f"F{beta:g}") if first else pooled["macro_f<beta>"],
             **pooled,
             "auc": Metric("AUC" if first else "mean AUC", columns, _mean_auc),
-            "quadratic_kappa": Metric(
-                "quadratic kappa", _decided, functools.partial(kappa, labels=numbers)
+            "quadratic_kappa": self._kappa(
+                [values[v] for v in sorted(values)] if graded else numbers
             ),
             "log_loss": Metric(
                 "log loss",
@@ -159,6 +176,53 @@ class LabelScorer(ClassScorer):
                 functools.partial(_sklearn, "log_loss", labels=numbers),
             ),
         }
+
+    def _f_of(self, positive: int, beta: float, title: str) -> Metric:
+        options = {"beta": beta, "labels": [positive], "average": "macro", "zero_division": np.nan}
+        return Metric(title, _decided, functools.partial(_sklearn, "fbeta_score", **options))
+
+    def _kappa(self, grades: Sequence[int]) -> Metric:
+        kappa = functools.partial(_sklearn, "cohen_kappa_score", weights="quadratic", labels=grades)
+        return Metric("quadratic kappa", _decided, kappa)
+
+    def metric(self, choice: str | Function | None) -> Metric:
+        """Classes may follow a colon: the grades in order for kappa, or the positive one for F."""
+        if not isinstance(choice, str):
+            return super().metric(choice)
+        name, colon, given = choice.partition(":")
+        (key, beta), names = metric_key(name), self.classes.names
+        if key == "quadratic_kappa":
+            if colon:
+                return self._kappa(self._grades(given))
+            if not self.ordered and len(self.classes.values) < len(names) > 2:
+                raise UsageError(
+                    f"Kappa needs the order of the grades {listed(names, most=12)}, which the "
+                    "dataset has only by the alphabet. List them all from the lowest to the "
+                    "highest: --metric quadratic_kappa:LOWEST,...,HIGHEST (metric=)."
+                )
+        elif key == "f<beta>" and colon:
+            number = self._class_in(given)
+            return self._f_of(number, beta, f"F{beta:g} of {names[number]}")
+        elif key == "f<beta>" and len(names) == 2 and self.positive is None:
+            raise UsageError(
+                f"F{beta:g} needs the positive class, and by the alphabet that would be "
+                f"{quoted(names[1])}. Name it: --metric {shlex.quote(f'{name}:{names[0]}')} "
+                "(metric=)."
+            )
+        return super().metric(choice)
+
+    def _class_in(self, text: str) -> int:
+        try:
+            return self.classes.parse(text.strip())
+        except ValueError as error:
+            raise UsageError(f"In the metric, {error}.") from None
+
+    def _grades(self, text: str) -> list[int]:
+        grades = [self._class_in(name) for name in text.split(",")]
+        if sorted(grades) != list(range(len(self.classes))):
+            names = listed(self.classes.names, most=12)
+            raise UsageError(f"The order of the grades must name each of {names} once.")
+        return grades
 
     def custom_metric(self, title: str, function: Function) -> Metric:
         def as_given(truth: Guess, guess: Guess) -> tuple[int, Any]:
@@ -180,6 +244,10 @@ def class_number(array: np.ndarray, count: int) -> int:
 class LabelsScorer(ClassScorer):
     DEFAULT_METRIC = "f1"
     COLUMNS = ("image_id", "labels")
+
+    def __init__(self, classes: Classes, separator: str = " ") -> None:
+        super().__init__(classes)
+        self.separator = separator
 
     def truth(self, example: Mapping[str, Any]) -> Guess:
         return Guess(example["labels"], example["labels"])
@@ -206,10 +274,7 @@ class LabelsScorer(ClassScorer):
         scores = _listed_numbers(text)
         if scores is not None and len(scores) == len(self.classes) and scores.max() <= 1:
             return scores
-        text = found[1] if (found := _LIST.fullmatch(text)) else text
-        separator = next((mark for mark in SEPARATORS if mark in text), None)
-        names = [] if is_missing(text) else [name.strip(" '\"") for name in text.split(separator)]
-        return [self.classes.names[self.classes.parse(name)] for name in names if name]
+        return [self.classes.names[n] for n in self.classes.parse_several(text, self.separator)]
 
     def metrics(self, beta: float) -> dict[str, Metric]:
         def image_f(truth: Guess, guess: Guess) -> float:
