@@ -155,7 +155,7 @@ class Mask(Kind):
         )
 
     def _covered(self, example: Example) -> np.ndarray:
-        return self.without_void({self.feature: self.truth(example)}).any(axis=2)
+        return self.without_void({self.feature: self.truth(example)}).max(axis=2) > 0
 
     def _percent_covered(self, example: Example) -> float:
         height, width = map(int, example["original_size"])
