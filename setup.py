@@ -20,10 +20,11 @@ setup(
         # TensorFlow, up to 2.22.1 at least, fails to import with NumPy 2.6: it sets an attribute
         # on np.issubdtype, which is a built-in function there.
         "numpy>=2.0,<2.6",
-        "pandas>=2.2",
+        "pandas>=2.2.2",
         "pillow>=11.3",
-        "protobuf>=5",
-        "etils[epath]>=1.9",
+        "protobuf>=5.28",
+        # Before 1.13, `is_file` is true of a path that does not exist.
+        "etils[epath]>=1.13",
         # TFDS imports this without declaring it.
         "importlib_resources>=6",
         "filelock>=3.32",
@@ -31,10 +32,10 @@ setup(
         "google-crc32c>=1.6",
         "simplejpeg>=1.8",
         "deflate>=0.8.1",
-        "opencv-python-headless>=4.11",
+        "opencv-python-headless>=4.11.0.86",
         # It has no wheel for Linux on Arm, where Pillow resizes instead.
-        "cykooz-resizer>=4.0; sys_platform != 'linux' or platform_machine == 'x86_64'",
-        "markupsafe>=2",
+        "cykooz-resizer>=4.0.1; sys_platform != 'linux' or platform_machine == 'x86_64'",
+        "markupsafe>=2.1.2",
         "scikit-learn>=1.5",
         "scipy>=1.13",
         "threadpoolctl>=3.1",

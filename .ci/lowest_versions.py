@@ -7,3 +7,5 @@ for requirement in importlib.metadata.requires("sartorius-cassava-datasets"):
     if "extra ==" not in requirement:
         name, floor = re.match(r"([\w-]+)[^;]*?>=([\d.]+)", requirement).groups()
         print(f"{name}=={floor}")
+# Later ones need protobuf 6, and do not say so.
+print("tensorflow-metadata<1.18")

@@ -101,7 +101,9 @@ def find_key(cells: Cells, task: Task) -> str:
 
     index = next(filter(_is_index, cells.columns), None)
     named = _named_for_ids(cells.columns, task)
-    if named and (any(matches(name) for name in named) or not index or not _is_index(task.id_column)):
+    if named and (
+        any(matches(name) for name in named) or not index or not _is_index(task.id_column)
+    ):
         return max(named, key=matches)
     others = [name for name in cells.columns if not counts_rows(name)][:_LOOKED_AT]
     best = max(others, key=matches, default="")
