@@ -20,9 +20,24 @@ def command(
         str | None,
         typer.Option("--url", metavar="URL", help="Where the folder is published. Default: here."),
     ] = None,
+    creator: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="Who made the data. Default: its citation's authors."),
+    ] = None,
+    license: Annotated[
+        str | None,
+        typer.Option(metavar="TEXT", help="The licence's URL or name. Default: its terms."),
+    ] = None,
+    date_published: Annotated[
+        str | None,
+        typer.Option(metavar="YYYY-MM-DD", help="Default: the day the folder was written."),
+    ] = None,
     data_dir: DataDir = None,
 ) -> None:
     """Write a release's Croissant record."""
     path = output_path(out, (".json", ".jsonld"))
-    write_file(path, json.dumps(croissant(name, data_dir, url=url), indent=1).encode())
+    record = croissant(
+        name, data_dir, url=url, creator=creator, license=license, date_published=date_published
+    )
+    write_file(path, json.dumps(record, indent=1).encode())
     print(path)
