@@ -5,9 +5,11 @@ from __future__ import annotations
 import glob
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import IO, NamedTuple
+
+from etils import epath
 
 from sartorius_cassava_datasets.errors import DataError, UsageError
 from sartorius_cassava_datasets.formats.paths import PathLike, is_local, open_to_read, to_path
@@ -20,11 +22,22 @@ _RECORD_NAME = re.compile(
     r"(\.(tfrec\w*|tfr|records?)|-\d+-of-\d+)(\.(gz|gzip|z|zz|zlib))?$|tfrecord-\d+-of-\d+", re.I
 )
 
+_SHARD = re.compile(r"(?P<start>.*\D)(?P<number>\d+)-of-(?P<total>\d{1,5})(?P<end>(\.[a-z]+)*)")
+
+
+class Gap(NamedTuple):
+    absent: list[str]
+    found: list[str]
+    total: int
+    """The number of shards in their set."""
+
 
 class FoundFiles(NamedTuple):
     records: list[str]
     passed_over: list[str]
     """Files of other kinds that a folder or a pattern brought along."""
+    gaps: list[Gap]
+    """The shards that a folder or a pattern should have brought along."""
 
 
 def find_files(paths: Paths) -> FoundFiles:
@@ -52,7 +65,21 @@ def find_files(paths: Paths) -> FoundFiles:
             identity = os.path.realpath(file) if is_local(file) else file
             (taken if file in wanted else passed_over).setdefault(identity, file)
     others = [file for identity, file in passed_over.items() if identity not in taken]
-    return FoundFiles(list(taken.values()), others)
+    named = {os.path.expanduser(name) for name in names}
+    gaps = _gaps([file for file in taken.values() if file not in named])
+    return FoundFiles(list(taken.values()), others, list(gaps))
+
+
+def _gaps(paths: Sequence[str]) -> Iterator[Gap]:
+    """The files that names such as `train-00002-of-00004` promise, and their folder lacks."""
+    given, matches = set(paths), filter(None, map(_SHARD.fullmatch, paths))
+    sets = {(m["start"], len(m["number"]), m["total"], m["end"]) for m in matches}
+    for start, digits, total, end in sorted(sets):
+        names = [f"{start}{number:0{digits}}-of-{total}{end}" for number in range(int(total) + 1)]
+        absent = [name for name in names if name not in given and not to_path(name).exists()]
+        unused = names[-1] if names[-1] in absent else names[0]  # Some writers count from 1.
+        if absent := [name for name in absent if name != unused]:
+            yield Gap(absent, [name for name in names if name in given], int(total))
 
 
 def open_file(path: str) -> IO[bytes]:
@@ -62,10 +89,20 @@ def open_file(path: str) -> IO[bytes]:
 def _remote_files(name: str) -> list[str]:
     path = to_path(name)
     if glob.has_magic(path.name):
-        return sorted(map(str, path.parent.glob(path.name)))
+        matches = sorted(path.parent.glob(path.name), key=str)
+        return [file for match in matches for file in _walk_remote(match)]
     if path.is_dir():
-        return sorted(str(child) for child in path.iterdir() if not child.is_dir())
+        return list(_walk_remote(path))
     return [name] if path.exists() else []
+
+
+def _walk_remote(path: epath.Path) -> Iterator[str]:
+    if not path.is_dir():
+        yield str(path)
+        return
+    for child in sorted(path.iterdir(), key=str):
+        if not child.name.startswith("."):
+            yield from _walk_remote(child)
 
 
 def _local_files(name: str) -> list[str]:
@@ -97,7 +134,12 @@ def _walk(folder: str) -> Iterator[str]:
     def refuse(error: OSError) -> None:
         raise error
 
-    for parent, folders, files in os.walk(folder, onerror=refuse):
+    seen = set()
+    for parent, folders, files in os.walk(folder, onerror=refuse, followlinks=True):
+        if os.path.realpath(parent) in seen:  # Links may form a circle.
+            folders.clear()
+            continue
+        seen.add(os.path.realpath(parent))
         folders[:] = sorted(name for name in folders if not name.startswith("."))
         paths = (os.path.join(parent, name) for name in sorted(files) if not name.startswith("."))
         yield from filter(os.path.isfile, paths)

@@ -11,6 +11,7 @@ import numpy as np
 
 from sartorius_cassava_datasets.records import fields
 from sartorius_cassava_datasets.records.fields import ARRAY_ENCODINGS, Field
+from sartorius_cassava_datasets.records.files import Gap
 from sartorius_cassava_datasets.records.stream import Place
 from sartorius_cassava_datasets.records.survey import KeySurvey, Kind, Survey
 from sartorius_cassava_datasets.records.tallies import Tally
@@ -42,9 +43,11 @@ class Finding:
         return f"{self.problem}. {self.remedy}".rstrip() + places
 
 
-def find_all(survey: Survey, schema: Sequence[Field]) -> list[Finding]:
+def find_all(survey: Survey, schema: Sequence[Field], gaps: Iterable[Gap]) -> list[Finding]:
     """The faults, then the notes."""
-    found = [*_unreadable(survey), *_miscounted(survey)]
+    ruined = {item.place.file for item in survey.unreadable if item.whole_file}
+    gaps = [gap for gap in gaps if not ruined.issuperset(gap.found)]  # Those have their faults.
+    found = [*_unreadable(survey), *_miscounted(survey), *map(_absent, gaps)]
     for field in schema:
         key = survey.keys[field.key]
         found += [*_disagreements(field, key), *_oddities(field, key, schema)]
@@ -71,11 +74,31 @@ def _unreadable(survey: Survey) -> Iterator[Finding]:
             yield Finding(item.kind, True, problem, item.remedy, (item.place,))
 
 
+def _absent(gap: Gap) -> Finding:
+    """A few shards of many are a sample, and many with a few missing are a failed copy."""
+    problem = f"the shard is not there ({len(gap.absent):,} of {gap.total:,} absent)"
+    remedy = "For the whole set, copy what is absent; or name the files that you want one by one."
+    is_fault = 2 * len(gap.absent) <= gap.total
+    return Finding("absent-shards", is_fault, problem, remedy, file=gap.absent[0])
+
+
 def _miscounted(survey: Survey) -> Iterator[Finding]:
-    for file in survey.files:
-        stated = _COUNT_IN_NAME.search(os.path.basename(file.path))
-        if stated and file.finished and file.examples and int(stated[1]) != file.examples:
-            problem = f"the name promises {stated[1]} records, and the file has {file.examples}"
+    """A file that ends between two records looks whole, but for the count in its name."""
+    promises = [
+        (file, int(stated[1]))
+        for file in survey.files
+        if file.finished and (stated := _COUNT_IN_NAME.search(os.path.basename(file.path)))
+    ]
+    # The number may be something else, as in `fold0-3.tfrec`, unless most files bear it out.
+    kept = sum(file.examples == count for file, count in promises)
+    names_count = 2 * kept >= len(promises)
+    damaged = {item.place.file for item in survey.unreadable if item.kind != "empty"}
+    for file, count in promises:
+        problem = f"the name promises {count} records, and the file has {file.examples}"
+        if names_count and file.examples < count and file.path not in damaged:
+            remedy = "Copy the file again, or rename it if it is whole."
+            yield Finding("too-few", True, problem, remedy, file=file.path)
+        elif file.examples not in (0, count):
             remedy = "Readers that count steps from file names will be off."
             yield Finding("count-in-name", False, problem, remedy, file=file.path)
 

@@ -59,16 +59,21 @@ def import_records(
     `split` is what `--split` takes. Without it, the splits are taken from the files' names.
     """
     target = _target(name, data_dir, overwrite)
+    paths = [paths] if isinstance(paths, str | os.PathLike) else list(paths)
     files = find_files(paths).records
     splits = assign_splits(files, [split] if isinstance(split, str) else split or ())
-    inspection = inspect_records(files, overrides=overrides, on_record=on_record)
+    inspection = inspect_records(paths, overrides=overrides, on_record=on_record)
     inspection.require_examples()
     if inspection.faults and not skip_bad:
         headline = "Nothing was imported, as some records are bad. --skip-bad leaves them out."
         raise refusal(headline, inspection.faults)
     inspection.require_shapes(how_to_choose)
     keys = typed_keys(inspection.fields, inspection.survey)
-    skipped: list[dict[str, Any]] = []
+    skipped = [
+        dataclasses.asdict(Fault(os.path.basename(fault.file), fault.problem, fault.remedy))
+        for fault in inspection.faults
+        if fault.file and fault.kind in ("too-few", "absent-shards")
+    ]
 
     def records(split_files: Sequence[str]) -> Iterator[bytes]:
         for item in (item for path in split_files for item in _converted(path, keys, on_record)):

@@ -58,7 +58,7 @@ def inspect_records(
     survey = survey_files(found.records, limit, on_record)
     given = {**sidecar_hints(found.records), **overrides.hints(survey.keys)} if survey.keys else {}
     fields = infer_fields(survey, given, overrides.drop)
-    return Inspection(survey, fields, find_all(survey, fields), found.passed_over)
+    return Inspection(survey, fields, find_all(survey, fields, found.gaps), found.passed_over)
 
 
 def ask(field: Field) -> str:

@@ -20,7 +20,14 @@ from sartorius_cassava_datasets.records.hints import Overrides
 from sartorius_cassava_datasets.records.inspection import Inspection, inspect_records, refusal
 from sartorius_cassava_datasets.wording import quoted
 
-_WORTH_A_WARNING = ("missing", "empty-value", "one-row", "encoded-text")
+_WORTH_A_WARNING = (
+    "missing",
+    "empty-value",
+    "one-row",
+    "encoded-text",
+    "count-in-name",
+    "absent-shards",
+)
 
 
 def read_tfrecords(

@@ -74,7 +74,9 @@ def _infer(name: str, key: KeySurvey, hint: Hint, context: Context) -> Field:
     storage = storages.most_common(1)[0][0]
     absent = key.missing.count > 0
     count = key.counts.low if key.counts.low == key.counts.high else None
-    if count == 0 or (absent and count != 1):
+    # Among negative numbers, the -1 that stands for an absent one would pass for a value.
+    has_filler = count == 1 and not (storage == "int64" and key.low < 0)
+    if count == 0 or (absent and not has_filler):
         count = None
     encoding = "bytes" if storage == "bytes" else "numbers"
     shape = () if count == 1 else (count,)

@@ -55,6 +55,8 @@ class TypedKey:
         if field.dtype == "string":
             return features.Tensor(shape=shape, dtype=np.str_, doc=doc)
         is_label = field.dtype == "int64" and shape == () and fields.named_like_label(field.key)
+        # To a ClassLabel -1 is no label, which is not what it means beside +1 alone.
+        is_label = is_label and set(key.values.seen) != {-1, 1}
         if is_label and not self._packed and key.low >= -1 and 0 <= key.high < _MOST_CLASSES:
             return features.ClassLabel(num_classes=int(key.high) + 1, doc=doc)
         dtype = np.dtype(self._dtype).type

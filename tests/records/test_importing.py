@@ -10,6 +10,7 @@ import tensorflow as tf
 import tensorflow_datasets as tfds
 
 import sartorius_cassava_datasets as scd
+from sartorius_cassava_datasets.formats.paths import write_file
 from sartorius_cassava_datasets.records.splits import splits_by_name
 from tests.records import plain
 from tests.records.helpers import assert_same, described, parsed
@@ -227,3 +228,52 @@ for arguments in json.loads(sys.argv[1]):
     ]
     run = subprocess.run([sys.executable, "-c", script, json.dumps(commands)], capture_output=True)
     assert run.returncode == 0, run.stderr.decode()
+
+
+def test_signed_labels_are_not_taken_for_absent_ones(run_import, tmp_path):
+    rows = [{"target": -1, "shift": -1}, {"target": 1, "shift": 4}, {"target": 1}]
+    assert run_import(plain.write(tmp_path / "a.tfrec", rows), "--name", "mine").code == 0
+    found = list(scd.data_source("mine", split="train", data_dir=tmp_path / "data"))
+    assert [row["shift"].tolist() for row in found] == [[-1], [4], []]
+    assert [row["target"] for row in found] == [-1, 1, 1]
+    features = tfds.builder("mine", data_dir=tmp_path / "data").info.features
+    assert not isinstance(features["target"], tfds.features.ClassLabel)
+
+
+@pytest.mark.parametrize(
+    ("counts", "words"),
+    [
+        ({"a00-2.tfrec": 2, "a01-2.tfrec": 1}, r"a01-2.tfrec: the name promises 2 records"),
+        ({"a00-2.tfrec": 2, "a01-2.tfrec": 0}, r"a01-2.tfrec: the name promises 2 records"),
+        ({"a-00-of-03.tfrec": 1, "a-01-of-03.tfrec": 1}, r"a-02-of-03.tfrec: the shard is not"),
+        ({"a-1-of-3": 1, "a-3-of-3": 1}, r"a-2-of-3: the shard is not"),
+    ],
+)
+def test_records_that_the_names_promise_are_missed(counts, words, run_import, tmp_path):
+    for name, count in counts.items():
+        plain.write(tmp_path / "in" / name, [{"id": 1}] * count)
+    with pytest.raises(scd.DataError, match=words):
+        scd.read_tfrecords(tmp_path / "in")
+    assert words in run_import(tmp_path / "in", "--name", "mine").stderr
+    run = run_import(tmp_path / "in", "--name", "mine", "--skip-bad", "--json")
+    assert json.loads(run.stdout)["examples"] == {"train": sum(counts.values())}
+    assert words.partition(": ")[2] in run.stderr
+
+
+def test_shards_that_are_chosen_or_whole_are_not_missed(tmp_path):
+    files = [plain.write(tmp_path / f"a-{n}-of-3.tfrec", [{"id": n}]) for n in (1, 2, 3)]
+    assert not described(tmp_path)["findings"] + described(tmp_path / "a-[12]*")["findings"]
+    files.pop().unlink()
+    assert not described(files)["findings"]
+
+
+def test_linked_folders_and_a_buckets_subfolders_are_searched(tmp_path):
+    data = plain.write(tmp_path / "disk/b.tfrec", [{"id": 2}]).read_bytes()
+    plain.write(tmp_path / "in/a.tfrec", [{"id": 1}])
+    (tmp_path / "in/more").symlink_to(tmp_path / "disk")
+    (tmp_path / "disk/back").symlink_to(tmp_path / "in")
+    assert described(tmp_path / "in")["records"] == 2
+    bucket = f"ram://tests/{tmp_path.name}"
+    for name in ("a.tfrec", "more/b.tfrec", ".building-0/c.tfrec"):
+        write_file(f"{bucket}/{name}", data)
+    assert described(bucket)["records"] == 2
