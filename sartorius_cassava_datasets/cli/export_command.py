@@ -10,7 +10,7 @@ import typer
 from sartorius_cassava_datasets.cli import record_options
 from sartorius_cassava_datasets.cli.common import DataDir, Json, Name, print_json
 from sartorius_cassava_datasets.errors import UsageError
-from sartorius_cassava_datasets.wording import counted, listed
+from sartorius_cassava_datasets.wording import counted, listed, quoted
 
 
 def command(
@@ -36,6 +36,16 @@ def command(
     float_max: Annotated[
         int, typer.Option(metavar="1|255", help="White, in the float images of dense and tensor.")
     ] = 1,
+    allow_missing_classes: Annotated[
+        bool,
+        typer.Option(
+            "--allow-missing-classes", help="Write class folders though a split lacks a class."
+        ),
+    ] = False,
+    keep_16_bits: Annotated[
+        bool,
+        typer.Option("--keep-16-bits", help="Do not scale 16-bit image files to 8 bits."),
+    ] = False,
     overwrite: Annotated[
         bool, typer.Option("--overwrite", help="Replace an earlier export in the folder.")
     ] = False,
@@ -54,6 +64,8 @@ def command(
         )
     if as_files and float_max != 1:
         raise UsageError(f"The {layout} layout has no float images. Leave out --float-max.")
+    if keep_16_bits and not as_files:
+        raise UsageError(f"The {layout} layout has no 16-bit images. Leave out --keep-16-bits.")
     options: dict[str, Any] = {"data_dir": data_dir, "split": split, "overwrite": overwrite}
     with record_options.progress("Writing", " images" if as_files else " records") as bar:
 
@@ -62,7 +74,15 @@ def command(
             bar.update()
 
         if as_files:
-            export = files.export_files(name, layout, out, on_image=advance, **options)
+            export = files.export_files(
+                name,
+                layout,
+                out,
+                allow_missing_classes=allow_missing_classes,
+                keep_16_bits=keep_16_bits,
+                on_image=advance,
+                **options,
+            )
             summary = dataclasses.asdict(export)
             lines = [f"  {key}: {counted(count, 'image')}" for key, count in export.splits.items()]
             lines += [f"{out} holds {listed(export.entries, most=12)}.", *export.notes]
@@ -75,8 +95,14 @@ def command(
                 "layout": layout,
                 "files": [{"path": str(path), "records": n} for path, n in result.files.items()],
                 "removed": [str(path) for path in result.removed],
+                "classes": result.classes,
+                "notes": result.notes,
             }
             lines = [f"  {path}: {counted(n, 'record')}" for path, n in result.files.items()]
+            if result.classes:
+                numbered = [f"{n} for {quoted(text)}" for n, text in result.classes.items()]
+                lines.append(f"The labels are {listed(numbered, most=12)}.")
+            lines += result.notes
     if as_json:
         print_json(summary)
         return

@@ -22,7 +22,7 @@ class Coco(Layout):
         self.classes = dict(enumerate(object_classes(schema), 1))
         self._header = {
             "info": {"description": source},
-            "licenses": [{"id": 1, "name": schema.traits.terms}] * bool(schema.traits.terms),
+            "licenses": [{"id": 1, "name": schema.traits.terms}] if schema.traits.terms else [],
             "categories": [{"id": number, "name": name} for number, name in self.classes.items()],
         }
 
@@ -35,7 +35,15 @@ class Coco(Layout):
     def add(self, item: Item, counts: Counts) -> tuple[Files, Any]:
         height, width = item.size
         image = {"id": item.number, "file_name": item.file_name, "height": height, "width": width}
-        return {}, (image, [_annotation(found, item) for found in item.objects])
+        annotations = []
+        for found in [*item.objects, item.void] if item.void else item.objects:
+            # A crowd excuses predictions of its own category only, so void is one of each.
+            categories = [found.label + 1] if found.label >= 0 else list(self.classes)
+            annotation = _annotation(found, item)
+            annotations += [annotation | {"category_id": number} for number in categories]
+        if item.void:
+            counts["void_as_crowds"] += item.void.area
+        return {}, (image, annotations)
 
     def finish(self, parts: Mapping[str, Sequence[Any]]) -> Files:
         files, ids = {}, itertools.count(1)  # COCOeval takes an id of 0 for "no match".
@@ -52,7 +60,6 @@ def _annotation(found: Object, item: Item) -> dict[str, Any]:
     top, left, bottom, right = found.box
     return {
         "image_id": item.number,
-        "category_id": found.label + 1,
         "bbox": [left, top, right - left, bottom - top],
         "area": found.area,
         "iscrowd": int(found.is_crowd),

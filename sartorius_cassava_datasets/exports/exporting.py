@@ -12,13 +12,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from etils import epath
 
-from sartorius_cassava_datasets.errors import UsageError
+from sartorius_cassava_datasets.errors import DataError, UsageError
 from sartorius_cassava_datasets.exports.coco import Coco
 from sartorius_cassava_datasets.exports.folders import Folders
 from sartorius_cassava_datasets.exports.items import Counts, Item, Layout, read_items
 from sartorius_cassava_datasets.exports.losses import describe_losses
 from sartorius_cassava_datasets.exports.names import file_names
 from sartorius_cassava_datasets.exports.yolo import Yolo
+from sartorius_cassava_datasets.feeding.leak_guard import left_out_of_training
 from sartorius_cassava_datasets.formats.ids import id_stem
 from sartorius_cassava_datasets.formats.paths import PathLike, is_local, open_durably, to_path
 from sartorius_cassava_datasets.formats.tables import write_table
@@ -26,14 +27,20 @@ from sartorius_cassava_datasets.kinds.label import Label
 from sartorius_cassava_datasets.kinds.labels import Labels
 from sartorius_cassava_datasets.kinds.schema import Schema
 from sartorius_cassava_datasets.parallel import ThreadRunner
-from sartorius_cassava_datasets.store.configs import fold_of
+from sartorius_cassava_datasets.store.configs import TRAIN, fold_of
 from sartorius_cassava_datasets.store.manifest import ExampleRow
 from sartorius_cassava_datasets.store.prepared import Prepared, open_prepared
 from sartorius_cassava_datasets.store.staging import Transaction, check_replaceable
-from sartorius_cassava_datasets.wording import listed, printable
+from sartorius_cassava_datasets.wording import listed, printable, quoted
 
 LAYOUTS: dict[str, type[Layout]] = {"coco": Coco, "yolo": Yolo, "folders": Folders}
 _RECEIPT, _TABLE = "export.json", "images.csv"
+_FOLD_0 = "No fold was named, so fold 0 validates. For another, end the config in _fold<k>."
+_SCALED_TO_8_BITS = (
+    "The images have 16 bits, and are written in 8: each from 0 to its own maximum, as in batches. "
+    "--keep-16-bits keeps their values."
+)
+_KEPT_16_BITS = "The images keep their 16 bits, which trainers that read 8 show as white or dark."
 
 
 @dataclasses.dataclass(frozen=True)
@@ -50,7 +57,7 @@ class Export:
     counts: dict[str, int]
     """Of objects and their pixels, and of what was lost. A count of 0 is left out."""
     notes: list[str]
-    """The losses in words."""
+    """What was decided for the user, and the losses, in words."""
     entries: list[str]
     """The folders and files that it put in its folder."""
     removed: list[str]
@@ -72,13 +79,23 @@ def export_files(
     *,
     data_dir: PathLike | None = None,
     split: str | None = None,
+    allow_missing_classes: bool = False,
+    keep_16_bits: bool = False,
     overwrite: bool = False,
     on_image: Callable[[int], object] = lambda total: None,
 ) -> Export:
-    """Writes the labelled splits, or those that `split` joins with "+", or "all"."""
+    """Writes the labelled splits, or those that `split` joins with "+", or "all".
+
+    A config without a fold is written as its fold 0, unless `split` names folds.
+    """
     if layout not in LAYOUTS:
         raise UsageError(f"There is no layout {layout!r}, only {listed(list(LAYOUTS))}.")
     prepared, folder = open_prepared(name, data_dir), to_path(out)
+    notes = []
+    if prepared.config and _needs_fold(prepared, split):
+        config = dataclasses.replace(prepared.config, fold=0)
+        prepared = dataclasses.replace(prepared, config=config)
+        notes.append(_FOLD_0)
     if (schema := prepared.schema) is None:
         raise UsageError(f"{name} is imported. Only datasets with folds can be exported.")
     if schema.spatial is None and not LAYOUTS[layout].HOLDS_MASKS:
@@ -88,7 +105,11 @@ def export_files(
         )
     if folder.exists() and not folder.is_dir():
         raise UsageError(f"--out must name a folder, and {printable(str(folder))} is a file.")
-    chosen, rows = LAYOUTS[layout](schema, prepared.full_name), _choose_rows(prepared, split)
+    if schema.dtype.itemsize > 1:
+        notes.append(_KEPT_16_BITS if keep_16_bits else _SCALED_TO_8_BITS)
+    chosen, counts = LAYOUTS[layout](schema, prepared.full_name), Counts()
+    rows = _choose_rows(prepared, split, counts)
+    empty_folders = _empty_class_folders(prepared, chosen, rows, allow_missing_classes)
     stems = file_names(id_stem(row.image_id) for row in prepared.examples)
     tasks = [(part_of, row) for part_of in rows for row in rows[part_of]]
 
@@ -99,7 +120,9 @@ def export_files(
 
         def write(task: tuple[str, ExampleRow]) -> tuple[list[_Written], Counts]:
             (part_of, row), done, own = task, [], Counts()
-            for item in read_items(prepared, chosen, row, part_of, stems[row.index], own):
+            for item in read_items(
+                prepared, chosen, row, part_of, stems[row.index], own, keep_16_bits=keep_16_bits
+            ):
                 files, part = chosen.add(item, own)
                 files = {chosen.image_path(item): item.image, **files}
                 _write(staging, files)
@@ -107,7 +130,7 @@ def export_files(
                 done.append(_Written(part_of, list(files), list(_cells(schema, item)), part))
             return done, own
 
-        written, counts = [], Counts()
+        written = []
         # Closed at once after an error, so that no thread writes to a staging area that is gone.
         with contextlib.closing(ThreadRunner().map(write, tasks)) as results:  # type: ignore[type-var]
             for done, own in results:
@@ -124,12 +147,9 @@ def export_files(
         )
         files = chosen.finish(parts) | {_TABLE: table}
         paths = [*(path for one in written for path in one.paths), *files, _RECEIPT]
-        # A trainer that finds no folder for a class numbers the later ones wrongly.
-        used = {path.rpartition("/")[0] for path in paths}
-        for labelled in (key for key in rows if prepared.has_truth(rows[key][0])):
-            for path in set(chosen.class_paths(labelled)) - used:
-                (staging / path).mkdir(parents=True)
-                counts["empty_classes"] += 1
+        for path in empty_folders:
+            (staging / path).mkdir(parents=True)
+            counts["empty_classes"] += 1
 
         entries = sorted({path.partition("/")[0] for path in paths})
         _check_free(folder, entries, earlier, overwrite)
@@ -140,7 +160,7 @@ def export_files(
             {key: len(found) for key, found in parts.items()},
             chosen.classes,
             dict(sorted((+counts).items())),
-            list(describe_losses(schema, chosen, counts)),
+            [*describe_losses(schema, chosen, counts), *notes],
             entries,
             sorted(set(earlier) - set(entries)),
         )
@@ -153,7 +173,16 @@ def export_files(
     return export
 
 
-def _choose_rows(prepared: Prepared, split: str | None) -> dict[str, list[ExampleRow]]:
+def _needs_fold(prepared: Prepared, split: str | None) -> bool:
+    """timm, finding no folders `train` and `validation`, takes the whole export for both."""
+    if "validation" in prepared.splits:
+        return False
+    return split in (None, "all") or bool({TRAIN, "validation"} & set(str(split).split("+")))
+
+
+def _choose_rows(
+    prepared: Prepared, split: str | None, counts: Counts
+) -> dict[str, list[ExampleRow]]:
     """Each image once, under its split."""
     names = list(prepared.splits) if split in (None, "all") else str(split).split("+")
     if unknown := [name for name in names if name not in prepared.splits]:
@@ -165,7 +194,31 @@ def _choose_rows(prepared: Prepared, split: str | None) -> dict[str, list[Exampl
     rows = {k: v for k, v in rows.items() if v and (split or prepared.has_truth(v[0]))}
     if not rows:
         raise UsageError(f"{prepared.full_name} has no such images. Try --split all.")
+    for name in (name for name in rows if name == TRAIN or fold_of(name) >= 0):
+        left_out = left_out_of_training(prepared, name)
+        rows[name] = [row for row in rows[name] if row.index not in left_out]
+        counts["left_out_of_training"] += len(left_out)
     return rows
+
+
+def _empty_class_folders(
+    prepared: Prepared, layout: Layout, rows: dict[str, list[ExampleRow]], allowed: bool
+) -> list[str]:
+    """timm passes over an empty folder, and so gives the later classes other numbers."""
+    empty: list[str] = []
+    for split in (split for split in rows if prepared.has_truth(rows[split][0])):
+        present = {row.class_name for row in rows[split]}
+        pairs = zip(layout.class_paths(split), layout.classes.values(), strict=False)
+        missing = {path: name for path, name in pairs if name not in present}
+        if missing and not allowed:
+            raise DataError(
+                f"The split {split!r} of {prepared.full_name} has no image of "
+                f"{listed(list(map(quoted, missing.values())), 'or')}, so trainers would number "
+                "its classes differently. Pass --allow-missing-classes, and give the trainer the "
+                "export's classes.txt, as with timm's --class-map."
+            )
+        empty += missing
+    return empty
 
 
 def _cells(schema: Schema, item: Item) -> Iterator[tuple[str, Any]]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -10,8 +11,9 @@ import numpy as np
 from sartorius_cassava_datasets.errors import DataError
 from sartorius_cassava_datasets.exports.items import Counts, Files, Item, Layout
 from sartorius_cassava_datasets.exports.names import class_folders
-from sartorius_cassava_datasets.exports.objects import mask_classes
+from sartorius_cassava_datasets.exports.objects import Object, mask_classes, object_classes
 from sartorius_cassava_datasets.formats.png import encode_png
+from sartorius_cassava_datasets.formats.tables import write_table
 from sartorius_cassava_datasets.kinds.instances.runs import instance_map, join_runs
 from sartorius_cassava_datasets.kinds.label import Label
 from sartorius_cassava_datasets.kinds.mask import Mask
@@ -33,6 +35,8 @@ class Folders(Layout):
         self.classes = dict(enumerate(self._label.names)) if self._label else {}
         if isinstance(kind := self.spatial, Mask) and (kind.is_binary or kind.channels == 1):
             self.classes = mask_classes(kind)
+        elif kind and not isinstance(kind, Mask) and "label" in schema.features["instances"]:
+            self.classes = dict(enumerate(object_classes(schema)))
 
     def image_path(self, item: Item) -> str:
         label = item.values.get(self._label.feature, -1) if self._label else -1
@@ -45,36 +49,56 @@ class Folders(Layout):
     def add(self, item: Item, counts: Counts) -> tuple[Files, Any]:
         kind = self.spatial
         if kind is None or not item.has_truth:
-            return {}, None
+            return {}, []
+        stem = f"{item.split}/{item.stem}"
         if not isinstance(kind, Mask):
-            masks = [_numbered(item, counts)]
-        elif kind.is_binary:
-            masks = np.dsplit((item.values[kind.feature] != 0).view(np.uint8), kind.channels)
+            ids, objects = _numbered(item, counts)
+            path = f"{stem}_masks.png"
+            lines = [(path, number, found.label) for number, found in enumerate(objects, 1)]
+            return {path: encode_png(ids)}, lines if self.classes else []
+        if kind.is_binary:
+            pixels = (item.values[kind.feature] != 0).view(np.uint8)
+            if kind.has_void:
+                pixels[kind.void_pixels(item.values)[..., 0]] = kind.void
+            masks = np.dsplit(pixels, kind.channels)
         else:
             masks = _as_png_holds(item.values[kind.feature], item)
-        stem = f"{item.split}/{item.stem}"
         stems = [f"{stem}_{number}" for number in range(len(masks))] if masks[1:] else [stem]
-        return {f"{s}_masks.png": encode_png(m) for s, m in zip(stems, masks, strict=True)}, None
+        return {f"{s}_masks.png": encode_png(m) for s, m in zip(stems, masks, strict=True)}, []
 
     def finish(self, parts: Mapping[str, Sequence[Any]]) -> Files:
-        lines = "".join(f"{folder}\n" for folder in self._folders)
-        return {"classes.txt": lines.encode()} if lines else {}
+        if self._folders:
+            return {"classes.txt": "".join(f"{folder}\n" for folder in self._folders).encode()}
+        objects = [
+            (path, number, label, self.classes.get(label, ""))
+            for split in parts.values()
+            for lines in split
+            for path, number, label in lines
+        ]
+        header = ["file", "id", "label", "label_name"]
+        return {"objects.csv": write_table(header, objects)} if objects else {}
 
 
-def _numbered(item: Item, counts: Counts) -> np.ndarray:
-    """The objects as 1, 2 and so on without a gap. Where they overlap, the smallest wins."""
-    areas = np.array([found.area for found in item.objects], int)
-    runs, _ = join_runs([found.runs for found in item.objects])
+def _numbered(item: Item, counts: Counts) -> tuple[np.ndarray, list[Object]]:
+    """The objects as 1, 2 and so on without a gap, and those that have a number.
+
+    Where they overlap, the smallest wins. A crowd is no object.
+    """
+    objects = [found for found in item.objects if not found.is_crowd]
+    crowds = [found.area for found in item.objects if found.is_crowd]
+    areas = np.array([found.area for found in objects], int)
+    runs, _ = join_runs([found.runs for found in objects])
     ids = instance_map({"runs": runs, "area": areas}, item.size)
     kept = np.bincount(ids.ravel(), minlength=len(areas) + 1)[1:]
     counts.update(
         overlapped_objects=int((kept < areas).sum()),
         hidden_objects=int((kept == 0).sum()),
-        lost_pixels=int((areas - kept).sum()),
-        crowds_as_objects=sum(found.is_crowd for found in item.objects),
+        lost_pixels=int((areas - kept).sum()) + sum(crowds),
+        crowds_left_out=len(crowds),
         sparse_images=int(np.count_nonzero(kept) < _FEWEST_CELLS),
     )
-    return np.append(0, np.cumsum(kept > 0)).astype(np.uint16)[ids][..., None]
+    numbers = np.append(0, np.cumsum(kept > 0)).astype(np.uint16)
+    return numbers[ids][..., None], list(itertools.compress(objects, kept))
 
 
 def _as_png_holds(mask: np.ndarray, item: Item) -> list[np.ndarray]:

@@ -9,11 +9,19 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, ClassVar
 
 from sartorius_cassava_datasets.errors import DataError
-from sartorius_cassava_datasets.exports.objects import Object, regions, shown
+from sartorius_cassava_datasets.exports.objects import Object, regions, shown, void_region
 from sartorius_cassava_datasets.formats import jpeg
+from sartorius_cassava_datasets.formats.depth import in_8_bits
 from sartorius_cassava_datasets.formats.png import encode_png
-from sartorius_cassava_datasets.geometry.placement import MAX_TILES, Size, Window, tile_windows
+from sartorius_cassava_datasets.geometry.placement import (
+    MAX_TILES,
+    Size,
+    Window,
+    cut_tile,
+    tile_windows,
+)
 from sartorius_cassava_datasets.kinds.base import Example, Kind
+from sartorius_cassava_datasets.kinds.instances.kind import Instances
 from sartorius_cassava_datasets.kinds.instances.tiling import tile_instances
 from sartorius_cassava_datasets.kinds.mask import Mask
 from sartorius_cassava_datasets.kinds.schema import Schema
@@ -41,6 +49,8 @@ class Item:
     values: Example
     """Its stored targets, but for instances."""
     objects: Sequence[Object]
+    void: Object | None
+    """The void pixels of a mask that is written as objects."""
 
     @property
     def file_name(self) -> str:
@@ -77,12 +87,19 @@ class Layout(abc.ABC):
         return splits
 
     def class_paths(self, split: str) -> list[str]:
-        """Folders that must be there even if they stay empty."""
+        """A folder for each class in turn, where trainers number the classes by their folders."""
         return []
 
 
 def read_items(
-    prepared: Prepared, layout: Layout, row: ExampleRow, split: str, stem: str, counts: Counts
+    prepared: Prepared,
+    layout: Layout,
+    row: ExampleRow,
+    split: str,
+    stem: str,
+    counts: Counts,
+    *,
+    keep_16_bits: bool,
 ) -> Iterator[Item]:
     """An image, or each of its tiles."""
     assert prepared.schema and prepared.config
@@ -91,23 +108,30 @@ def read_items(
     windows = tile_windows(scaled, side) if side else [Window(0, 0, *scaled)]
     size = (side, side) if side else scaled
     keys = [k.feature for k in schema.kinds if not k.SPATIAL or (k is kind and isinstance(k, Mask))]
-    cuts, seen = None, set()
-    if kind and has_truth and not isinstance(kind, Mask):
+    cuts, seen, picture = None, set(), None
+    if schema.dtype.itemsize > 1 and not keep_16_bits:
+        picture = in_8_bits(prepared.read(row.index, ["image"])["image"])
+    if has_truth and isinstance(kind, Instances):
         whole = prepared.read(row.index, ["instances"])["instances"]
+        crowds = kind.crowds(whole)
         cuts = tile_instances(whole, (row.height, row.width), scaled, windows, size[1])
     for tile, window in enumerate(windows):
         record = prepared.record(row.index, tile)
-        image = decode_record(record, prepared.features, ["image"], decode=False)["image"]
+        if picture is None:
+            image = decode_record(record, prepared.features, ["image"], decode=False)["image"]
+        else:
+            image = cut_tile(picture, window, side) if side else picture
         values = decode_record(record, prepared.features, keys) if has_truth else {}
-        objects = []
+        objects, void = [], None
         if cuts:
             instances = next(cuts)
             seen.update(instances["area"].nonzero()[0].tolist())
             image_class = int(values[schema.label.feature]) if schema.label else 0
-            objects = list(shown(instances, image_class))
+            objects = list(shown(instances, image_class, crowds))
         elif isinstance(kind, Mask) and has_truth and not layout.HOLDS_MASKS:
-            objects = list(shown(regions(kind, values[kind.feature]), 0))
-        if not layout.HOLDS_MASKS and any(found.label < 0 for found in objects):
+            objects = list(shown(regions(kind, values), 0))
+            void = void_region(kind, values)
+        if not layout.HOLDS_MASKS and any(one.label < 0 and not one.is_crowd for one in objects):
             raise DataError(
                 f"The objects of {quoted(row.image_id)} have no class. Give the image one, or "
                 "leave its split out with --split."
@@ -123,6 +147,7 @@ def read_items(
             has_truth,
             values,
             objects,
+            void,
         )
     if cuts:
         counts["empty_objects"] += len(whole["area"]) - len(seen)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from sartorius_cassava_datasets.exports.items import Counts, Layout
+from sartorius_cassava_datasets.kinds.mask import Mask
 from sartorius_cassava_datasets.kinds.schema import Schema
 from sartorius_cassava_datasets.wording import counted, quoted
 
@@ -13,8 +14,10 @@ _CAUSES = {
     "overlapped_objects": ("object", "Partly or wholly under another, as a pixel has one id: {}."),
     "hidden_objects": ("object", "Wholly under others, and so left out: {}."),
     "joined_objects": ("object", "In pieces, which one polygon must join by thin lines: {}."),
-    "crowds_left_out": ("crowd", "Left out, as the layout has no crowds: {}."),
-    "crowds_as_objects": ("crowd", "Written as one object each, as the layout has no crowds: {}."),
+    "crowds_left_out": ("crowd", "Left out, as only the coco layout has crowds: {}."),
+    "void_left_out": ("void pixel", "In no object, as the layout cannot mark them: {}."),
+    "void_as_crowds": ("void pixel", "Written as a crowd of every class: {}."),
+    "left_out_of_training": ("image", "Kept out of training, as related to held-out ones: {}."),
     "sparse_images": ("image", "With fewer than 5 objects, which Cellpose skips by default: {}."),
     "empty_classes": ("class folder", "Empty, so give the trainer classes.txt: {}."),
 }
@@ -33,7 +36,5 @@ def describe_losses(schema: Schema, layout: Layout, counts: Counts) -> Iterator[
     for kind in schema.kinds:
         if kind.SPATIAL and kind is not layout.spatial:
             yield f"Left out, as the layout holds one target: the feature {quoted(kind.feature)}."
-    if layout.HOLDS_MASKS and counts["objects"] and "label" in schema.features["instances"]:
-        yield "Left out, as a mask file holds only ids: the objects' classes."
-    if schema.dtype.itemsize > 1:
-        yield "The images have 16 bits. A trainer that reads 8 keeps only the upper ones."
+    if layout.HOLDS_MASKS and isinstance(layout.spatial, Mask) and layout.spatial.has_void:
+        yield f"In the masks, {layout.spatial.void} is void: have the trainer's loss ignore it."

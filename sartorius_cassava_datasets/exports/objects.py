@@ -24,6 +24,7 @@ class Object(NamedTuple):
     area: int
     label: int
     is_crowd: bool
+    """Whether it is neither truth nor error. With a negative label, that holds for every class."""
 
     def cropped(self, width: int) -> np.ndarray:
         """Its pixels within its box."""
@@ -59,8 +60,9 @@ def mask_classes(kind: Mask) -> dict[int, str]:
     return {number: declared.get(number, name) for number, name in pairs}
 
 
-def regions(kind: Mask, mask: np.ndarray) -> Example:
+def regions(kind: Mask, values: Example) -> Example:
     """Each connected region of each class, as an `instances` feature."""
+    mask = kind.without_void(values)
     height, width = mask.shape[:2]
     pieces, labels = [], []
     for label, number in enumerate(mask_classes(kind)):
@@ -71,7 +73,18 @@ def regions(kind: Mask, mask: np.ndarray) -> Example:
     return make_instances(*join_runs(pieces), width) | {"label": np.array(labels)}
 
 
-def shown(instances: Example, image_class: int) -> Iterator[Object]:
+def void_region(kind: Mask, values: Example) -> Object | None:
+    """All of a mask's void pixels, as one crowd of no class."""
+    if not kind.has_void:
+        return None
+    void = kind.void_pixels(values)[..., 0]
+    instances = make_instances(*join_runs([rle.encode(void, "C")]), void.shape[1])
+    return next(shown(instances, -1, np.array([True])), None)
+
+
+def shown(
+    instances: Example, image_class: int, crowds: np.ndarray | None = None
+) -> Iterator[Object]:
     """Those that have pixels. Without classes of their own, objects have their image's."""
     ends = np.cumsum(instances["run_count"])
     for n in np.flatnonzero(instances["area"]):
@@ -80,5 +93,5 @@ def shown(instances: Example, image_class: int) -> Iterator[Object]:
             instances["box"][n].tolist(),
             int(instances["area"][n]),
             int(instances["label"][n]) if "label" in instances else image_class,
-            "is_crowd" in instances and bool(instances["is_crowd"][n]),
+            crowds is not None and bool(crowds[n]),
         )

@@ -34,6 +34,8 @@ class Yolo(Layout):
             return {}, None
         height, width = item.size
         lines = []
+        if item.void:
+            counts["void_left_out"] += item.void.area
         for found in item.objects:
             if found.is_crowd:
                 counts.update(crowds_left_out=1, lost_pixels=found.area)
@@ -58,7 +60,7 @@ class Yolo(Layout):
             f"{name}.yaml": (
                 f"train: [{', '.join(f'images/{split}' for split in train)}]\n"
                 f"val: images/{validation}\n"
-                + f"test: images/{TEST}\n" * (TEST in parts)
+                + (f"test: images/{TEST}\n" if TEST in parts else "")
                 + "names:\n"
                 + "".join(f"  {n}: {_in_quotes(text)}\n" for n, text in self.classes.items())
             ).encode()

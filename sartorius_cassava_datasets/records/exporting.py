@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import gzip
+import hashlib
 import itertools
 import os
 from collections.abc import Callable, Iterator, Sequence
@@ -15,11 +16,13 @@ from etils import epath
 
 from sartorius_cassava_datasets import tfds_internals
 from sartorius_cassava_datasets.errors import DataError, UsageError
+from sartorius_cassava_datasets.feeding.leak_guard import left_out_of_training
 from sartorius_cassava_datasets.formats import tfrecord
 from sartorius_cassava_datasets.formats.examples import encode_example
 from sartorius_cassava_datasets.formats.paths import PathLike, is_local, open_durably, to_path
 from sartorius_cassava_datasets.records.layouts import LAYOUTS, Layout, Source
-from sartorius_cassava_datasets.store.configs import Config, fold_of
+from sartorius_cassava_datasets.records.stream import Example, RecordFile, read_examples
+from sartorius_cassava_datasets.store.configs import TRAIN, Config, fold_of
 from sartorius_cassava_datasets.store.layout import DatasetName, data_root, prepared_folders
 from sartorius_cassava_datasets.store.manifest import ExampleRow
 from sartorius_cassava_datasets.store.prepared import Prepared, open_prepared
@@ -42,6 +45,10 @@ class Export:
     """The number of records in each."""
     removed: list[AnyPath]
     """Files of an earlier export that would have been read along with the new ones."""
+    classes: dict[int, str]
+    """The name of each label's number, which the records do not hold."""
+    notes: list[str]
+    """What was decided for the user, and what the files leave out."""
 
 
 def export_records(
@@ -69,7 +76,7 @@ def export_records(
         raise UsageError(f"The {layout} layout has no float images. --float-max is for {others}.")
     prepared = _open(name, chosen, data_dir, split)
     dataset = prepared.name.partition("_")[0]
-    groups = _groups(prepared, split)
+    groups = _groups(prepared, chosen, split)
     plan = _plan(prepared, chosen, groups, dataset, whole=split is None)
     # Whether folds or train and valid, labelled files of two exports must not end up together.
     pattern = chosen.name_pattern(dataset, _LABELLED if split is None else list(groups))
@@ -83,11 +90,20 @@ def export_records(
     with Transaction() as transaction:
         staging = transaction.staging_area(folder)
         existing = _existing(folder, lambda n: n in plan or pattern.fullmatch(n), overwrite)
+        # Splits exported one at a time share a folder, but those of two folds overlap.
+        labelled = chosen.name_pattern(dataset, _LABELLED)
+        beside = _files(folder, labelled.fullmatch) if any(map(labelled.fullmatch, plan)) else []
+        held = _digests([path for path in beside if path not in existing])
         for file_name, group in sources.items():
             with _writer(staging / file_name, chosen.compressed) as file:
                 for source in group:
                     record = encode_example(chosen.values(source))
                     _check_size(chosen, source, len(record))
+                    if held and (other := held.get(hashlib.sha256(record).digest())):
+                        raise UsageError(
+                            f"{printable(str(other))} already holds {source.row.image_id}, which "
+                            "would then be in two splits. Choose another --out."
+                        )
                     header, footer = tfrecord.frame(record)
                     for part in (header, record, footer):
                         file.write(part)
@@ -96,7 +112,26 @@ def export_records(
         removed = [path for path in existing if path.name not in plan]
         for path in removed:
             transaction.remove(path)
-    return Export(prepared.full_name, {folder / n: len(rows) for n, rows in plan.items()}, removed)
+    files = {folder / file_name: len(rows) for file_name, rows in plan.items()}
+    names = getattr(prepared.features["label"], "names", ()) if "label" in chosen.needs else ()
+    notes = list(_notes(prepared, DatasetName.parse(name).config(data_dir), chosen, split))
+    return Export(prepared.full_name, files, removed, dict(enumerate(names)), notes)
+
+
+def _notes(
+    prepared: Prepared, asked: Config | None, layout: Layout, split: str | None
+) -> Iterator[str]:
+    assert prepared.schema
+    if asked != prepared.config:
+        yield "No fold was named, so fold 0 validates. For another, end the config in _fold<k>."
+    if prepared.schema.dtype.itemsize > 1:
+        yield "The images have 16 bits, and each runs from 0 to its own maximum, as in batches."
+    spatial = prepared.schema.spatial
+    if spatial and spatial.has_void and "label" not in layout.needs:
+        yield "Crowds are left out, as only the coco layout has them."
+    for other in prepared.manifest.summary.get("with_truth", ()) if split is None else ():
+        if other in prepared.splits and other != TRAIN:
+            yield f"The split {other!r} is not among these files. --split {other} writes it."
 
 
 def _open(name: str, layout: Layout, data_dir: PathLike | None, split: str | None) -> Prepared:
@@ -118,8 +153,7 @@ def _open(name: str, layout: Layout, data_dir: PathLike | None, split: str | Non
         raise UsageError(
             f"The {layout.name} layout needs {listed(lacking)}, which {parsed.name} does not have. "
             f"It suits {listed(others)}."
-            + f" For this dataset use {listed(own, 'or')}."
-            * bool(own)
+            + (f" For this dataset use {listed(own, 'or')}." if own else "")
         )
     nearest = layout.nearest_config(config, resolutions)
     if nearest != config:
@@ -128,8 +162,9 @@ def _open(name: str, layout: Layout, data_dir: PathLike | None, split: str | Non
             f"The {layout.name} layout holds {holds}, which {config.name} does not have. "
             f"Export {parsed.name}/{nearest.name} instead."
         )
-    if layout.files == "four" and config.fold is None and split is None:
-        config = dataclasses.replace(config, fold=0)  # The layout has no folds, only two splits.
+    has_two_splits = split in (TRAIN, "validation") or (split is None and layout.files == "four")
+    if has_two_splits and config.fold is None:
+        config = dataclasses.replace(config, fold=0)
     version = f":{parsed.version}" if parsed.version else ""
     return open_prepared(f"{parsed.name}/{config.name}{version}", data_dir)
 
@@ -154,17 +189,27 @@ def _size_words(layout: Layout) -> str:
     return f"images of {layout.size} x {layout.size}" if layout.size > 0 else "square images"
 
 
-def _groups(prepared: Prepared, split: str | None) -> dict[str, list[ExampleRow]]:
+def _groups(prepared: Prepared, layout: Layout, split: str | None) -> dict[str, list[ExampleRow]]:
     """The rows to write, under the word that their files' names will have."""
     if split is not None and split not in prepared.splits:
         raise UsageError(
             f"{prepared.full_name} has no split {split!r}, only {listed(list(prepared.splits))}."
         )
+    if split is not None and (split == TRAIN or fold_of(split) >= 0):
+        return {split: _training_rows(prepared, split)}
     if split is not None:
         return {"valid" if split == "validation" else split: prepared.rows(split)}
     if "validation" in prepared.splits:
-        return {"train": prepared.rows("train"), "valid": prepared.rows("validation")}
-    return {"train": prepared.rows("+".join(s for s in prepared.splits if fold_of(s) >= 0))}
+        return {"train": _training_rows(prepared, TRAIN), "valid": prepared.rows("validation")}
+    folds = [name for name in prepared.splits if fold_of(name) >= 0]
+    # A notebook may validate on any fold that has a file of its own.
+    parts = folds if layout.files == "one a fold" else ["+".join(folds)]
+    return {"train": [row for part in parts for row in _training_rows(prepared, part)]}
+
+
+def _training_rows(prepared: Prepared, split: str) -> list[ExampleRow]:
+    left_out = left_out_of_training(prepared, split)
+    return [row for row in prepared.rows(split) if row.index not in left_out]
 
 
 def _plan(
@@ -220,8 +265,22 @@ def _check_size(layout: Layout, source: Source, size: int) -> None:
         )
 
 
+def _files(folder: AnyPath, matches: Callable[[str], object]) -> list[AnyPath]:
+    return sorted(p for p in folder.iterdir() if matches(p.name)) if folder.exists() else []
+
+
+def _digests(paths: Sequence[AnyPath]) -> dict[bytes, AnyPath]:
+    """The file that holds each record."""
+    return {
+        hashlib.sha256(item.serialized).digest(): path
+        for path in paths
+        for item in read_examples(RecordFile(os.fspath(path)))
+        if isinstance(item, Example)
+    }
+
+
 def _existing(folder: AnyPath, matches: Callable[[str], object], overwrite: bool) -> list[AnyPath]:
-    existing = sorted(p for p in folder.iterdir() if matches(p.name)) if folder.exists() else []
+    existing = _files(folder, matches)
     if blocked := [path for path in existing if path.is_dir()]:
         raise UsageError(f"{printable(str(blocked[0]))} is a folder. Choose another --out.")
     for path in existing:

@@ -4,15 +4,20 @@ from __future__ import annotations
 
 import dataclasses
 import re
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from sartorius_cassava_datasets.errors import UsageError
+from sartorius_cassava_datasets.formats.depth import in_8_bits, white_of
 from sartorius_cassava_datasets.formats.jpeg import SIGNATURE, encode_jpeg
 from sartorius_cassava_datasets.formats.serialized_tensors import serialize_tensor
 from sartorius_cassava_datasets.geometry.placement import Resolution
+from sartorius_cassava_datasets.kinds.base import Kind
+from sartorius_cassava_datasets.kinds.instances.kind import Instances
 from sartorius_cassava_datasets.kinds.instances.runs import instance_masks
+from sartorius_cassava_datasets.kinds.mask import Mask
 from sartorius_cassava_datasets.store.configs import Config
 from sartorius_cassava_datasets.store.manifest import ExampleRow
 from sartorius_cassava_datasets.store.prepared import Prepared
@@ -30,6 +35,10 @@ class Source(NamedTuple):
 
     def read(self, *keys: str, decode: bool = True) -> dict[str, Any]:
         return self.prepared.read(self.row.index, keys, decode=decode)
+
+    @property
+    def kinds(self) -> Sequence[Kind]:
+        return self.prepared.schema.kinds if self.prepared.schema else ()
 
 
 @dataclasses.dataclass(frozen=True)
@@ -78,13 +87,18 @@ def _labelled(key: str, example: dict[str, Any]) -> dict[str, int]:
 def _jpeg_bytes(source: Source, stored: bytes | np.ndarray) -> bytes:
     if isinstance(stored, bytes) and stored.startswith(SIGNATURE):
         return stored
-    return encode_jpeg(source.read("image")["image"])
+    return encode_jpeg(in_8_bits(source.read("image")["image"]))
+
+
+def _rgb(image: np.ndarray) -> np.ndarray:
+    """A grey image has its one channel three times."""
+    return np.broadcast_to(image, (*image.shape[:2], 3))
 
 
 def _floats(source: Source, image: np.ndarray) -> np.ndarray:
-    """RGB float32; a grey image has its one channel three times."""
-    rgb = np.broadcast_to(image, (*image.shape[:2], 3)).astype(np.float32, order="C")
-    return rgb / np.float32(255 / source.float_max)
+    floats = _rgb(image).astype(np.float32, order="C")
+    # Rounding could take white past the top of the range.
+    return np.minimum(floats / np.float32(white_of(image) / source.float_max), source.float_max)
 
 
 def _class_name(source: Source, key: str, number: int) -> str:
@@ -99,7 +113,7 @@ def _kaggle(source: Source) -> dict[str, Any]:
 
 def _raw(source: Source) -> dict[str, Any]:
     example = source.read("image", "label", "image_id")
-    image = example["image"].tobytes()
+    image = _rgb(in_8_bits(example["image"])).tobytes()
     return {"image": image, "image_name": example["image_id"], **_labelled("target", example)}
 
 
@@ -114,7 +128,11 @@ def _jpeg(source: Source) -> dict[str, Any]:
 def _dense(source: Source) -> dict[str, Any]:
     example = source.read("image", "instances", "original_size")
     image = _floats(source, example["image"])
-    return {"image": image.tobytes(), "label": instance_masks(example).tobytes()}
+    masks = instance_masks(example)
+    for kind in source.kinds:
+        if isinstance(kind, Instances) and kind.has_void:
+            masks = masks[..., ~kind.crowds(example["instances"])]
+    return {"image": image.tobytes(), "label": masks.tobytes()}
 
 
 def _dense_bytes(source: Source) -> int:
@@ -124,9 +142,17 @@ def _dense_bytes(source: Source) -> int:
 
 def _tensor(source: Source) -> dict[str, Any]:
     example = source.read("image", "mask", "organ", "sex", "age")
+    mask = example["mask"]
+    for kind in source.kinds:
+        if isinstance(kind, Instances) and kind.has_void:
+            mask = kind.without_void(source.read(*kind.void_features)) != 0
+        elif isinstance(kind, Mask) and kind.feature == "mask":
+            if kind.has_void:
+                raise UsageError("The tensor layout cannot mark void. Use --layout folders.")
+            mask = mask != 0 if kind.is_binary else mask
     return {
         "image": serialize_tensor(_floats(source, example["image"])),
-        "mask": serialize_tensor(example["mask"].astype(np.float32)),
+        "mask": serialize_tensor(mask.astype(np.float32)),
         "organ": _class_name(source, "organ", example["organ"]),
         "sex": _class_name(source, "sex", example["sex"]).capitalize(),  # As Kaggle's table has it.
         "age": float(example["age"]),

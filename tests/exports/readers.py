@@ -1,5 +1,7 @@
 """Reads exports as trainers do, with none of the package's code."""
 
+import gzip
+
 import numpy as np
 from PIL import Image
 from pycocotools import mask as coco_mask
@@ -54,6 +56,21 @@ def read_yolo(folder, split, draw=with_outline):
             assert len(polygon) >= 3 and polygon.min() >= 0 and polygon.max() <= 1
             found[path.stem].append((int(label), draw(polygon * (width, height), height, width)))
     return found
+
+
+def read_records(folder, pattern="*"):
+    """Each record's keys with their first values."""
+    from tensorflow.core.example.example_pb2 import Example
+
+    rows = []
+    for path in sorted(folder.glob(pattern)):
+        data = path.read_bytes()
+        data = gzip.decompress(data) if data.startswith(b"\x1f\x8b\x08") else data
+        while data:
+            end = 12 + int.from_bytes(data[:8], "little")
+            features, data = Example.FromString(data[12:end]).features.feature, data[end + 4 :]
+            rows.append({k: getattr(v, v.WhichOneof("kind")).value[0] for k, v in features.items()})
+    return rows
 
 
 def pixels(path):

@@ -13,6 +13,7 @@ from sartorius_cassava_datasets.formats.paths import to_path
 from tests.helpers import CASSAVA, SARTORIUS, tree
 
 NAME = f"{SARTORIUS}/original"
+FOLDS = "fold0+fold1+fold2+fold3+fold4"
 
 
 @pytest.fixture
@@ -32,7 +33,7 @@ def test_overwriting_leaves_nothing_of_the_earlier_export_and_all_else(write, tm
     for folder in (out, fresh):
         (folder / "runs").mkdir(parents=True)
         (folder / "runs/best.pt").write_text("weights")
-    write(fold="")
+    write(fold="", split=FOLDS)
     before = tree(out)
     with pytest.raises(UsageError, match=r"already holds an export.*--overwrite"):
         write("coco")
@@ -59,7 +60,7 @@ def test_a_users_file_needs_overwrite_and_a_users_folder_is_never_replaced(write
 
 
 def test_a_failed_rename_at_any_step_changes_nothing(write, tmp_path, monkeypatch):
-    write(fold="")
+    write(fold="", split=FOLDS)
     before, rename = tree(tmp_path), os.rename
     for step in range(100):
         calls = iter(range(1000))
@@ -107,7 +108,7 @@ def test_a_bucket_gets_the_same_files_and_is_never_overwritten(write, tmp_path):
     [
         (CASSAVA, ["--layout", "yolo"], "has neither. Use --layout folders"),
         (SARTORIUS, ["--layout", "voc"], "coco, yolo and folders for image files"),
-        (SARTORIUS, ["--layout", "coco", "--split", "train"], "no split 'train', only fold0"),
+        (SARTORIUS, ["--layout", "coco", "--split", "valid"], "no split 'valid', only fold0"),
         (SARTORIUS, ["--layout", "coco", "--float-max", "255"], "no float images"),
     ],
 )

@@ -7,6 +7,7 @@ import pytest
 import tensorflow_datasets as tfds
 
 import sartorius_cassava_datasets as scd
+from sartorius_cassava_datasets.exports.exporting import export_files
 from sartorius_cassava_datasets.exports.names import class_folders
 from tests.exports.readers import pixels
 from tests.helpers import CASSAVA, read_csv
@@ -23,7 +24,7 @@ CLASSES = ["../out", "Cat", "cat", "a/b", ".", "never"]
 def test_cassava_has_the_sources_own_files_in_its_classes_folders(prepare, dummy_data, export):
     name, source = f"{CASSAVA}/original_fold2", dummy_data / "cassava-leaf-disease-classification"
     data_dir = prepare(name)
-    out, summary = export(name, data_dir, "folders")
+    out, summary = export(name, data_dir, "folders", "--allow-missing-classes")
     labels = {row["image_id"]: int(row["label"]) for row in read_csv(source / "train.csv")}
     for split in ("train", "validation"):
         folders = sorted((out / split).iterdir())
@@ -71,7 +72,10 @@ def test_any_id_and_class_stays_inside_and_apart(tmp_path, export):
                 yield text, {"image": noise(number), "label": number % 5}
 
     Awkward(data_dir=tmp_path / "data").download_and_prepare()
-    out, summary = export("awkward/original_fold0", tmp_path / "data", "folders")
+    name, flag = "awkward/original_fold0", "--allow-missing-classes"
+    with pytest.raises(scd.DataError, match=f"'train' of .* no image of `never`.*{flag}"):
+        export_files(name, "folders", tmp_path / "refused", data_dir=tmp_path / "data")
+    out, summary = export(name, tmp_path / "data", "folders", flag)
     assert {path.name for path in tmp_path.iterdir()} == {"data", out.name}
     files = list(out.glob("*/*/*.png"))
     assert len({unicodedata.normalize("NFC", path.stem).lower() for path in files}) == len(IDS)
@@ -97,7 +101,7 @@ def test_several_labels_and_values_are_in_the_table_and_blank_without_truth(tmp_
         line = lines[f"{number}.png"]
         assert [int(line["labels/a,b"]), int(line["labels/fold"])] == example["labels"].tolist()
         assert np.float32(line["value"]) == np.float32(example["value"])
-        assert line["file"] == f"fold{line['fold']}/{number}.png"
+        assert line["file"] == f"{'validation' if line['fold'] == '0' else 'train'}/{number}.png"
         np.testing.assert_array_equal(pixels(out / line["file"]), noise(number))
     assert [lines["t0.png"][key] for key in ("file", "labels/fold", "value")] == [
         "test/t0.png",

@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 import tensorflow_datasets as tfds
 import yaml
-from PIL import Image
 from pycocotools import mask as coco_mask
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
@@ -15,7 +14,8 @@ from scipy import ndimage
 
 import sartorius_cassava_datasets as scd
 from sartorius_cassava_datasets.exports.exporting import export_files
-from tests.exports.readers import by_centres, pixels, read_coco, read_yolo, same
+from sartorius_cassava_datasets.records.exporting import export_records
+from tests.exports.readers import by_centres, pixels, read_coco, read_records, read_yolo, same
 from tests.geometry.test_configs_and_tiles import sample_centres
 from tests.helpers import HUBMAP, SARTORIUS, paint_runs, read_csv
 from tests.toys import SIZE, build_toy, noise
@@ -111,9 +111,9 @@ def test_cocoeval_gives_the_truth_full_marks(prepare, export):
     assert evaluation.stats[0] == pytest.approx(1)
 
 
-def test_without_a_fold_yolo_has_a_file_for_each(prepare, export):
+def test_of_named_folds_yolo_has_a_file_for_each(prepare, export):
     name = f"{SARTORIUS}/original"
-    out, _ = export(name, prepare(name), "yolo", "--split", "all")
+    out, _ = export(name, prepare(name), "yolo", "--split", "fold0+fold1+fold2+fold3+fold4+test")
     settings = yaml.safe_load((out / "fold3.yaml").read_text())
     assert settings["train"] == [f"images/fold{number}" for number in (0, 1, 2, 4)]
     assert (settings["val"], settings["test"]) == ("images/fold3", "images/test")
@@ -159,12 +159,23 @@ def test_each_loss_is_counted_and_classes_keep_their_names(tmp_path, export):
     }
     assert "lose 96 of their 168 pixels (57.1%) and gain 6 (3.57%)" in summary["notes"][0]
 
-    _, summary = export(*one, "folders", "--split", "fold0")
+    out, summary = export(*one, "folders", "--split", "fold0")
     assert summary["counts"] == {
         **{"objects": 5, "pixels": 84, "overlapped_objects": 1, "hidden_objects": 1},
-        **{"lost_pixels": 4, "crowds_as_objects": 1, "sparse_images": 1},
+        **{"lost_pixels": 4 + 48, "crowds_left_out": 1, "sparse_images": 1},
     }
-    assert "the objects' classes" in summary["notes"][-1]
+    lines = read_csv(out / "objects.csv")
+    ids = pixels(out / lines[0]["file"])
+    assert ids.max() == len(lines) == 3 and not ids[crowd > 0].any()
+    for line in lines:
+        equal = [
+            n for n, mask in enumerate(objects) if np.array_equal(ids == int(line["id"]), mask)
+        ]
+        assert int(line["label"]) == labels[equal[0]]
+
+    export_records(name, "dense", tmp_path / "dense", data_dir=tmp_path)
+    planes = np.dstack([mask for mask in objects if mask is not crowd])
+    assert {row["label"] for row in read_records(tmp_path / "dense")} == {planes.tobytes()}
 
 
 def regions(planes):
@@ -196,6 +207,29 @@ def test_each_region_of_a_mask_is_an_object(feature, tmp_path, export):
         np.testing.assert_array_equal(np.dstack(list(map(pixels, files))), mask)
 
 
+def test_void_is_no_class_and_no_object(tmp_path, export):
+    cat, void = box(2, 2, 6, 6), box(1, 1, 7, 7) - box(2, 2, 6, 6)
+    class_map = (cat + 2 * box(9, 9, 11, 11) + 255 * void)[..., None]
+    features = {"class_map": tfds.features.Image(shape=(None, None, 1))}
+    classes = ["background", "cat", "dog"]
+    name = build_toy(tmp_path, features, [{"class_map": class_map}] * 5, CLASSES=classes, VOID=255)
+
+    out, _ = export(name, tmp_path, "coco")
+    objects = [("cat", cat), ("dog", box(9, 9, 11, 11))]
+    assert same(*read_coco(out, "validation").values(), [*objects, ("cat", void), ("dog", void)])
+    truth = COCO(str(out / "annotations/validation.json"))
+    assert [one["iscrowd"] for one in truth.dataset["annotations"]] == [0, 0, 1, 1]
+
+    out, summary = export(name, tmp_path, "yolo")
+    assert same(*read_yolo(out, "validation").values(), [(0, cat), (1, objects[1][1])])
+    assert summary["classes"] == {"0": "cat", "1": "dog"}
+    assert summary["counts"]["void_left_out"] == 5 * 20
+
+    out, summary = export(name, tmp_path, "folders")
+    np.testing.assert_array_equal(pixels(*out.glob("validation/*_masks.png")), class_map[..., 0])
+    assert summary["classes"] == {"1": "cat", "2": "dog"} and "255 is void" in summary["notes"][0]
+
+
 def test_tiles_of_a_mask_join_to_the_source(prepare, dummy_data, export):
     name = f"{HUBMAP}/original_tile48"
     out, _ = export(name, prepare(name), "folders")
@@ -209,22 +243,6 @@ def test_tiles_of_a_mask_join_to_the_source(prepare, dummy_data, export):
         assert line["organ_name"] == row["organ"]
         covered[row["id"]] += int(line["height"]) * int(line["width"])
     assert covered == {k: int(r["img_height"]) * int(r["img_width"]) for k, r in rows.items()}
-
-
-def test_sixteen_bits_stay(tmp_path, export):
-    images = np.random.default_rng(2).integers(0, 1 << 16, (5, *SIZE, 1), np.uint16)
-    deep = tfds.features.Image(shape=(None, None, 1), dtype=np.uint16)
-    train = [
-        {"image": image, "instance_map": 300 * box(1, 1, 3, 3)[..., None].astype(np.uint16)}
-        for image in images
-    ]
-    name = build_toy(tmp_path, {"instance_map": deep, "image": deep}, train, test=0)
-    for layout in ("coco", "yolo", "folders"):
-        out, summary = export(name, tmp_path, layout)
-        assert "16 bits" in summary["notes"][-1] and sum(summary["splits"].values()) == 5
-        for line in read_csv(out / "images.csv"):
-            found = np.asarray(Image.open(out / line["file"]))
-            np.testing.assert_array_equal(found, images[int(line["image_id"][0]), ..., 0])
 
 
 def test_scd_coco_reads_the_same_cells_from_the_export(prepare, export, tmp_path):
@@ -247,7 +265,7 @@ def test_a_labelled_image_names_its_classes_and_colours_suit_only_folders(tmp_pa
     feature = tfds.features.LabeledImage(labels=["road", "car", "bus"], encoding_format="png")
     name = build_toy(tmp_path, {"parts": feature}, [{"parts": 2 * box(0, 0, 2, 2)[..., None]}] * 5)
     out, _ = export(name, tmp_path, "coco")
-    assert same(*read_coco(out, "fold0").values(), [("bus", box(0, 0, 2, 2))])
+    assert same(*read_coco(out, "validation").values(), [("bus", box(0, 0, 2, 2))])
 
     name = build_toy(tmp_path, {"parts": tfds.features.Image()}, [{"parts": noise(9)}] * 5)
     out, _ = export(name, tmp_path, "folders")

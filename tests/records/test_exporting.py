@@ -183,6 +183,16 @@ def test_nothing_is_overwritten_or_mixed_unasked(export, prepare, run_scd):
     assert (out / "train02-6.tfrec").read_bytes() == before["valid02-6.tfrec"]
 
 
+def test_splits_share_a_folder_only_if_they_share_no_image(export, prepare):
+    name = "cassava_leaf_disease/64px_raw"
+    out = export(f"{name}_fold2", "raw", "--split", "validation")
+    for other, split in [(f"{name}_fold1", "train"), (name, "fold2")]:
+        with pytest.raises(scd.UsageError, match=r"valid02-6\.tfrec already holds .*two splits"):
+            export_records(other, "raw", out, data_dir=prepare(name), split=split)
+    export(f"{name}_fold2", "raw", "--split", "train")
+    assert names(out) == [*(f"train0{fold}-6.tfrec" for fold in (0, 1, 3, 4)), "valid02-6.tfrec"]
+
+
 def test_an_interrupted_export_leaves_things_as_they_were(export, prepare, tmp_path):
     name = "cassava_leaf_disease/64px_raw"
     out = export(f"{name}_fold2", "raw")
