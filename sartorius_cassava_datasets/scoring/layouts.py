@@ -171,9 +171,10 @@ def _spellings(
 
 def _label_layout(task: Task, scorer: LabelScorer, sample: Sample, wishes: Wishes) -> Layout | None:
     classes = scorer.classes
-    shown = [cell for cell in sample.cells() if cell]
-    unknown = [cell for cell in shown if classes.find(cell) is None and not is_missing(cell)]
-    if guesses := [cell for cell in unknown if _separator_in(classes, [cell])]:
+    shown = [cell for cell in sample.cells() if cell in classes.names or not is_missing(cell)]
+    unknown = [cell for cell in shown if classes.find(cell) is None]
+    # 0,5 is a half.
+    if guesses := [c for c in unknown if number_in(c) is None and _separator_in(classes, [c])]:
         is_wanted = not wishes.probabilities and not wishes.for_score
         return _ranking_layout(classes, guesses) if is_wanted else None
     values = [number for number in map(number_in, shown) if number is not None and 0 <= number <= 1]
@@ -186,7 +187,26 @@ def _label_layout(task: Task, scorer: LabelScorer, sample: Sample, wishes: Wishe
         return None
     if len(unknown) == len(shown) > 1:  # The sample has a vocabulary of its own.
         return None
-    return Layout(lambda guess: [[spellings[guess.decided]]])
+    decided = Layout(lambda guess: [[spellings[guess.decided]]])
+    if len(classes) == 2 and sample.rows and not shown and not wishes.for_score:
+        return _unless_in_doubt(task, decided, wishes, "empty cells")
+    return decided
+
+
+def _unless_in_doubt(task: Task, decided: Layout, wishes: Wishes, shown: str) -> Layout:
+    """Rounds no probability to a class unasked, where the sample may want either."""
+    if wishes.probabilities is False or (task.thresholds(task.images[0]) != 0.5).any():
+        return decided
+
+    def fill(guess: Guess) -> Rows:
+        if guess.scores is not None and set(guess.scores.tolist()) != {0, 1}:
+            raise UsageError(
+                f"The sample submission shows only {shown}, so it may want classes or "
+                "probabilities. Pass probabilities=True for AUC or log loss, or False for classes."
+            )
+        return decided.fill(guess)
+
+    return Layout(fill)
 
 
 def _may_stand_in(cells: Sequence[str], classes: Classes) -> bool:
@@ -216,21 +236,9 @@ def _binary_layout(
     decided = _probabilities_layout(
         scorer, [positive], dataclasses.replace(wishes, probabilities=False)
     )
-    if len(set(shown)) > 1 or (task.thresholds(task.images[0]) != 0.5).any():
+    if len(set(shown)) > 1 or wishes.for_score:
         return decided
-
-    def fill(guess: Guess) -> Rows:
-        if guess.scores is None or set(guess.scores.tolist()) == {0, 1}:
-            return decided.fill(guess)
-        if wishes.for_score:
-            is_logits = guess.scores.min() < 0 or guess.scores.max() > 1
-            return (decided if is_logits else scores).fill(guess)
-        raise UsageError(
-            f"The sample submission shows only {shown[0]}, which may stand for a class or a "
-            "probability. Pass probabilities=True for AUC or log loss, or False for classes."
-        )
-
-    return Layout(fill)
+    return _unless_in_doubt(task, decided, wishes, shown[0])
 
 
 def _positive_class(scorer: LabelScorer, column: str, wishes: Wishes) -> int:

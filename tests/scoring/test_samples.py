@@ -41,6 +41,7 @@ def rows(header, *cells):
         ("names", "Id,Category", "RUST", "scab", "SCAB"),
         ("names", "Id,Category", "0.0", "scab", "1.0"),
         ("names", "Image,Id", "new rust", [0.1, 0.2, 0.7], "mildew scab"),
+        ("binary", "id,target", '"0,5"', 0.75, "0.75"),
         ("binary", "id,target", "False", 1, "True"),
         ("lesions", "id,melanoma", "0.5", [0.75, 0.25], "0.75"),
         ("lesions", "id,is_melanoma", "0", "melanoma", "1"),
@@ -81,6 +82,8 @@ def test_a_sample_of_zeros_leaves_probabilities_to_the_user(submit):
     sample = rows("id,target", "0")
     with pytest.raises(scd.UsageError, match="probabilities=True"):
         submit("binary", sample, 0.75)
+    with pytest.raises(scd.UsageError, match="only empty cells"):
+        submit("binary", rows("id,target", ""), 0.75)
     assert submit("binary", sample, 0.75, threshold=0.8) == rows("id,target", "0")
     assert submit("binary", sample, 0.75, probabilities=True) == rows("id,target", "0.75")
     assert submit("binary", sample, 0.75, probabilities=False) == rows("id,target", "1")
