@@ -101,13 +101,12 @@ def find_key(cells: Cells, task: Task) -> str:
 
     index = next(filter(_is_index, cells.columns), None)
     named = _named_for_ids(cells.columns, task)
-    if named and (
-        any(matches(name) for name in named) or not index or not _is_index(task.id_column)
-    ):
+    ids_are_index = index is not None and _is_index(task.id_column)
+    if named and (not ids_are_index or any(matches(name) for name in named)):
         return max(named, key=matches)
     others = [name for name in cells.columns if not counts_rows(name)][:_LOOKED_AT]
     best = max(others, key=matches, default="")
-    if index and (_is_index(task.id_column) or not best):
+    if index and (ids_are_index or not best):
         return index
     if index and 2 * matches(best) <= len(set(texts(index))):
         return index

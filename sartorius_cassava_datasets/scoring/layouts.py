@@ -195,7 +195,7 @@ def _label_layout(task: Task, scorer: LabelScorer, sample: Sample, wishes: Wishe
 
 def _unless_in_doubt(task: Task, decided: Layout, wishes: Wishes, shown: str) -> Layout:
     """Rounds no probability to a class unasked, where the sample may want either."""
-    if wishes.probabilities is False or (task.thresholds(task.images[0]) != 0.5).any():
+    if wishes.probabilities is False or _has_threshold(task):
         return decided
 
     def fill(guess: Guess) -> Rows:
@@ -236,9 +236,22 @@ def _binary_layout(
     decided = _probabilities_layout(
         scorer, [positive], dataclasses.replace(wishes, probabilities=False)
     )
-    if len(set(shown)) > 1 or wishes.for_score:
+    if len(set(shown)) > 1 or _has_threshold(task):
         return decided
-    return _unless_in_doubt(task, decided, wishes, shown[0])
+    if not wishes.for_score:
+        return _unless_in_doubt(task, decided, wishes, shown[0])
+
+    def fill(guess: Guess) -> Rows:
+        """`score` reads probabilities for every metric, and logits only by their class."""
+        given = scorer.scores(guess)
+        return (decided if given.min() < 0 or given.max() > 1 else scores).fill(guess)
+
+    return Layout(fill)
+
+
+def _has_threshold(task: Task) -> bool:
+    """A threshold of the caller's own is a wish for classes."""
+    return bool((task.thresholds(task.images[0]) != 0.5).any())
 
 
 def _positive_class(scorer: LabelScorer, column: str, wishes: Wishes) -> int:

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import sartorius_cassava_datasets as scd
+from sartorius_cassava_datasets.scoring import submission
 from tests.scoring import reference
 from tests.scoring.conftest import NAMES
 from tests.toys import SIZE, build_toy, labels_feature
@@ -127,6 +128,24 @@ def test_what_does_not_fit_is_refused(submit, tmp_path, kind, sample, output, me
 )
 def test_all_rows_of_the_sample_show_its_form(submit, kind, sample, output, expected):
     assert submit(kind, sample.replace(" ", "\n"), output).split() == expected.split()
+
+
+def test_a_folder_keeps_a_sample_of_an_older_form_or_its_error(toy, tmp_path, monkeypatch):
+    data, path = toy("binary"), tmp_path / "s.csv"
+    prepared = scd.open_prepared(data.name, data.data_dir)
+    monkeypatch.setattr(submission, "open_prepared", lambda *_: prepared)
+    tests, folds = {f"t{n}": 1 for n in range(3)}, dict.fromkeys(data.ids, 0.75)
+    old = {"columns": ["id", "y"], "ids": ["t2", "t0", "t1"], "first_row": ["t2", "0"]}
+    monkeypatch.setitem(prepared.manifest.summary, "sample_submission", old)
+    scd.write_submission(data.name, tests, path)
+    assert path.read_text() == rows("id,y", "1")
+    scd.write_submission(data.name, folds, path, split=None)
+    assert path.read_text().split()[:2] == ["id,y", "0.png,0.75"]
+    monkeypatch.setitem(prepared.manifest.summary, "sample_submission", {"error": "It is cut."})
+    with pytest.raises(scd.DataError, match=r"(?s)It is cut.*sample="):
+        scd.write_submission(data.name, tests, path)
+    scd.write_submission(data.name, folds, path, split=None)
+    assert data.score(path).score == 0.5
 
 
 def test_the_alphabet_does_not_make_normal_the_positive_class(submit):
