@@ -22,7 +22,7 @@ setup(
         "numpy>=2.0,<2.6",
         "pandas>=2.2.2",
         "pillow>=11.3",
-        "protobuf>=5.28",
+        "protobuf>=5.28.3",
         # Before 1.13, `is_file` is true of a path that does not exist.
         "etils[epath]>=1.13",
         # TFDS imports this without declaring it.

@@ -86,7 +86,7 @@ def run(seed: int, count: int, folds: int, root: Path) -> Iterator[tuple[str, li
         csv.writer(file).writerows([("id", "fold"), *rows])
     for name, folder, settings in (
         ("ours", "main", {}),
-        ("shuffled", "main", {"folds": root / "shuffled.csv"}),
+        ("shuffled", "main", {"folds": root / "shuffled.csv", "allow_leaks": True}),
         ("more", "extra", {}),
         ("unseen", "fresh", {}),
     ):

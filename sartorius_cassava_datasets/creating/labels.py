@@ -85,7 +85,9 @@ def _decisions(found: Found, column: str | Sequence[str] | None) -> list[Decisio
 def _are_ordered(found: Found, column: str | Sequence[str] | None) -> bool:
     """Whether the user or their numbers ordered the classes, and not just the alphabet."""
     is_given = isinstance(column, tuple) or bool(found.titles)
-    return is_given or all(number_in(class_key(name)) is not None for name in found.classes)
+    numbers = [n for name in found.classes if (n := number_in(class_key(name))) is not None]
+    # A revision puts a new class last, whatever its number.
+    return is_given or (len(numbers) == len(found.classes) and numbers == sorted(numbers))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -121,6 +123,9 @@ class Label(Target):
                 "Give the folder above those, or a table and its column of labels."
             )
         return found_classes("label", folders, place, self.classes)
+
+    def revised(self, inputs: Inputs, earlier: Found) -> Found:
+        return earlier.with_classes_of(self.survey(inputs))
 
     def decisions(self, found: Found) -> list[Decision]:
         return _decisions(found, self.column)
@@ -209,6 +214,11 @@ class MultiLabel(Target):
             return found
         return dataclasses.replace(found, details={**found.details, "separator": separator})
 
+    def revised(self, inputs: Inputs, earlier: Found) -> Found:
+        """How the table is spelt is the revision's own affair."""
+        later = self.survey(inputs)
+        return dataclasses.replace(earlier.with_classes_of(later), details=later.details)
+
     def decisions(self, found: Found) -> list[Decision]:
         decisions = _decisions(found, self.column)
         if isinstance(self.column, str):
@@ -278,6 +288,10 @@ class Value(Target):
             fault = Fault(table.file, f"in column {self.column!r}, {error}", remedy, line)
             raise DataError("The values can be read in two ways.", [fault]) from None
         return Found("value", details={"decimal": decimal} if decimal else {})
+
+    def revised(self, inputs: Inputs, earlier: Found) -> Found:
+        """A revised table may have been saved with another decimal mark."""
+        return self.survey(inputs)
 
     def decisions(self, found: Found) -> list[Decision]:
         if not (decimal := found.details.get("decimal")):

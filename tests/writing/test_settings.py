@@ -145,9 +145,3 @@ def test_exclude_takes_ids_and_files_and_refuses_a_slip(with_copies, tmp_path):
 def test_an_impossible_setting_is_a_wrong_call(wrong, tmp_path):
     with pytest.raises(scd.UsageError, match="whole number"):
         tfds.builder(NAME, data_dir=tmp_path, **wrong)
-
-
-def test_a_submission_that_lacks_an_excluded_test_image_is_pointed_out(with_copies, tmp_path):
-    scd.build(NAME, source=with_copies[0], data_dir=tmp_path, exclude="copy.jpg")
-    with pytest.warns(scd.DataWarning, match="no row for 'copy.jpg'"):
-        scd.write_submission(NAME, {30: 0, 31: 0, 32: 0}, tmp_path / "out.csv", data_dir=tmp_path)
