@@ -96,7 +96,7 @@ def _group_values(prepared: Prepared, column: str) -> list[str]:
     names = [name for name in names if name == own or _is_column(name, features[name])]
     if not names:
         return [""] * len(prepared.examples)
-    name = own if own in names else names[0]
+    name = own if own and own in names else names[0]
     classes = getattr(features[name], "names", None)
 
     def read(row: ExampleRow) -> str:
