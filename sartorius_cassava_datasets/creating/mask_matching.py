@@ -53,7 +53,7 @@ class Matches:
 
 def match(inputs: Inputs, place: Place, naming: Naming) -> Matches:
     of_images, of_masks = naming
-    owners = collections.defaultdict(list)
+    owners: dict[str, list[str]] = collections.defaultdict(list)
     for stem, names in _images_by_stem(inputs).items():
         owners[of_images.strip(stem)] += names
     by_image, orphans = collections.defaultdict(list), []
@@ -62,7 +62,7 @@ def match(inputs: Inputs, place: Place, naming: Naming) -> Matches:
         keys = [stem, id_stem(stem)]  # As in "a.jpg.png".
         if of_masks.suffix:  # A second mask, as in "a_mask_1.png".
             keys.append(stem.rpartition(of_masks.suffix)[0])
-        candidates = next(filter(None, (owners.get(of_masks.strip(key)) for key in keys)), [])
+        candidates = next((owners[key] for key in map(of_masks.strip, keys) if key in owners), [])
         if image := _nearest(candidates, name):
             by_image[image].append(name)
         else:

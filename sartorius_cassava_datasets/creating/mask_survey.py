@@ -309,7 +309,7 @@ def _are_class_numbers(values: Sequence[int]) -> bool:
     """As opposed to shades, which were spread out to be seen. `values` are sorted."""
     if not values:
         return True
-    counting = np.count_nonzero(np.diff(values) == 1)
+    counting = int(np.count_nonzero(np.diff(values) == 1))
     return values[0] >= 0 and (values[-1] <= 40 or (counting >= 2 and values[-1] < WHITE))
 
 

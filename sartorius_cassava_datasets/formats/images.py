@@ -89,8 +89,8 @@ def load_image(
             if checked.is_plain(channels, 16 if deep else 8):
                 pixels, keep_as = None if deep else checked.plain_pixels(channels), "png"
         elif image.format == "TIFF":
-            tiff.check_unsigned(image)
             tiff.check_tiff(image, data)
+            tiff.check_unsigned(image)
         # Pillow turns a TIFF and forgets the tag as it loads, so the tag is read first.
         orientation = _orientation(image, checked)
         if pixels is None and image.has_transparency_data:

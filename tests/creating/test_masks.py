@@ -206,6 +206,16 @@ def test_void_is_stored_as_255_beside_a_single_class(create, source, data_dir):
     np.testing.assert_array_equal(stored, np.uint8([0, 1, 1, 255])[MAPS["1"]])
 
 
+def test_a_revision_with_a_new_class_is_refused_until_created_anew(create, source, data_dir):
+    write_masks(source, "masks/{}.png", lambda classes: np.minimum(classes, 2))
+    create(scd.MaskFiles("masks"))
+    save(source / "masks/2.png", MAPS["2"])
+    with pytest.raises(scd.DataError, match=r"2.png holds 3, which is not one.*--overwrite"):
+        scd.build("things", source=source, data_dir=data_dir, overwrite=True)
+    create(scd.MaskFiles("masks"), overwrite=True)
+    assert classes_of("things", data_dir) == ["0", "1", "2", "3"]
+
+
 def save_tagged(path, pixels, orientation):
     exif = Image.Exif()
     exif[274] = orientation
