@@ -18,7 +18,7 @@ from sartorius_cassava_datasets.creating.mask_reading import VOID, Reading
 from sartorius_cassava_datasets.creating.mask_survey import NONE, Evidence, Interpreter
 from sartorius_cassava_datasets.creating.places import Place
 from sartorius_cassava_datasets.creating.target import Decision, Found, Target
-from sartorius_cassava_datasets.errors import UsageError
+from sartorius_cassava_datasets.errors import DataError, UsageError
 from sartorius_cassava_datasets.formats.ids import id_stem
 from sartorius_cassava_datasets.formats.table_values import quoted
 from sartorius_cassava_datasets.kinds.base import Example
@@ -78,6 +78,22 @@ class MaskFiles(Target):
         if naming == SAME_NAMES:
             return found
         return dataclasses.replace(found, details={**found.details, "names": [*map(list, naming)]})
+
+    def revised(self, inputs: Inputs, earlier: Found) -> Found:
+        """A class map's new classes come after its old ones. Any other new value is a fault."""
+        if not earlier.classes or Reading.of(earlier).is_soft:
+            return earlier
+        try:
+            now = self.survey(inputs)
+        except DataError:  # What is unclear in these files was settled by the earlier ones.
+            return earlier
+        same = ("background", "void", "palettes", "levels")
+        if any(now.details.get(key) != earlier.details.get(key) for key in same):
+            return earlier
+        if now.encoding != earlier.encoding or _count_up(now.classes) != _count_up(earlier.classes):
+            return earlier
+        classes = list(dict.fromkeys([*earlier.classes, *now.classes]))
+        return dataclasses.replace(earlier, classes=classes) if len(classes) <= VOID else earlier
 
     def decisions(self, found: Found) -> list[Decision]:
         details = found.details
@@ -169,8 +185,12 @@ def _naming(found: Found) -> Naming:
     return Affixes(*images), Affixes(*masks)
 
 
+def _count_up(names: Sequence[str]) -> bool:
+    return list(names) == [str(number) for number in range(len(names))]
+
+
 def _classes_in_words(names: Sequence[str]) -> str:
-    if list(names) == [str(number) for number in range(len(names))]:
+    if _count_up(names):
         return f"the files' own numbers, up to {names[-1]}"
     return listed([f"{name} is {number}" for number, name in enumerate(names) if number], most=12)
 

@@ -130,6 +130,8 @@ def _encode(job: Job, light: Example, receipt: Receipt, files: Sequence[Any]) ->
         sizes = [scaled_size(example, config) for config in job.configs]
         features = {writer.shared_names: writer.shared for writer in job.writers}
         shared = {names: stored.encode_others(part, example) for names, part in features.items()}
+        for writer in job.writers:  # An invalid box is a fault, found before any is cut.
+            stored.encode_others(writer.boxes, example)
     except (ValueError, TypeError, KeyError, OverflowError, AssertionError) as error:
         # TFDS refuses a value with any of these.
         problem = " ".join(str(error).split())[:400]

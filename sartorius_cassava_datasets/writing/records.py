@@ -20,6 +20,7 @@ from sartorius_cassava_datasets.kinds.base import ORIGINAL, Example
 from sartorius_cassava_datasets.kinds.schema import Schema
 from sartorius_cassava_datasets.store.configs import Config
 from sartorius_cassava_datasets.writing import stored_features as stored
+from sartorius_cassava_datasets.writing.geometric_features import boxes_in_tile, geometric_features
 
 
 def scaled_size(example: Example, config: Config, size: Size | None = None) -> Size:
@@ -80,6 +81,9 @@ class RecordWriter:
         self._schema, self._config = schema, config
         self._features = stored.stored_features(schema, config)
         cut = [name for kind in schema.kinds for name in kind.cut_features if config.tile]
+        with_boxes = {path.partition("/")[0] for path in geometric_features(schema)}
+        self.boxes = self._subset(sorted(with_boxes) if config.tile else [])
+        cut += list(self.boxes)
         apart = {"image", "index", "fold", "window" * bool(config.tile), *schema.masks, *cut}
         self.shared = self._subset([name for name in self._features if name not in apart])
         self.shared_names = frozenset(self.shared)
@@ -115,6 +119,8 @@ class RecordWriter:
             ]
             for window, *values in zip(windows, *cuts, strict=True):
                 merged = {key: value for part in values for key, value in part.items()}
+                for name, feature in self.boxes.items():
+                    merged[name] = boxes_in_tile(feature, example[name], scaled, window, side)
                 yield stored.encode_others(self._of_tile, {"window": tuple(window), **merged})
 
     def _originals(self, example: Example) -> bytes:

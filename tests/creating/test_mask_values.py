@@ -315,6 +315,18 @@ def test_a_class_that_appears_later_is_a_fault(read, before, after):
         read(after, found=found)
 
 
+@pytest.mark.parametrize(
+    ("before", "after", "numbers"),
+    [([0, 1, 2], [0, 1, 5], [0, 1, 5]), ([0, 128, 255], [0, 64, 255], [0, 3, 2])],
+)
+def test_a_revision_numbers_a_new_class_after_the_old_ones(read, before, after, numbers):
+    earlier, _ = read(painted(before))
+    read(painted(after))
+    target, inputs = opened(scd.MaskFiles("masks"))
+    _, drawn = read(painted(after), found=target.revised(inputs, earlier))
+    np.testing.assert_array_equal(drawn, painted(numbers))
+
+
 def test_objects_have_no_shades_no_background_and_void_as_a_crowd(read):
     def ids(objects):
         flat = np.zeros(SIZE[0] * SIZE[1], int)

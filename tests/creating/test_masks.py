@@ -169,7 +169,7 @@ def test_a_mask_and_a_label_are_both_stored(create, source, data_dir):
 
 @pytest.mark.parametrize(("size", "reason"), [((40, 57), "more compact"), ((24, 24), "edges")])
 @pytest.mark.parametrize(("right", "wrong"), [("rows", "columns"), ("columns", "rows")])
-def test_the_wrong_run_order_gets_a_warning(create, source, recwarn, size, reason, right, wrong):
+def test_the_wrong_run_order_is_refused(create, source, recwarn, size, reason, right, wrong):
     masks = {f"i{n}": block(n, size) for n in range(12)}
     for key, mask in masks.items():
         noise = np.asarray(Image.open(save(source / f"train/{key}.png", mode="L", size=size)))
@@ -177,7 +177,7 @@ def test_the_wrong_run_order_gets_a_warning(create, source, recwarn, size, reaso
     table = pd.DataFrame({"id": list(masks), "rle": [runs_text(m, right) for m in masks.values()]})
     create(scd.Runs("rle", right), table=table)
     assert not [warning for warning in recwarn if warning.category is scd.DataWarning]
-    with pytest.warns(scd.DataWarning, match=f"'{wrong}' is probably wrong.*{reason}"):
+    with pytest.raises(scd.DataError, match=f"'{right}', and not '{wrong}'.*{reason}"):
         create(scd.Runs("rle", wrong), table=table, overwrite=True)
 
 
@@ -209,7 +209,7 @@ def test_void_is_stored_as_255_beside_a_single_class(create, source, data_dir):
 def test_a_revision_with_a_new_class_is_refused_until_created_anew(create, source, data_dir):
     write_masks(source, "masks/{}.png", lambda classes: np.minimum(classes, 2))
     create(scd.MaskFiles("masks"))
-    save(source / "masks/2.png", MAPS["2"])
+    save(source / "masks/2.png", MAPS["10"])
     with pytest.raises(scd.DataError, match=r"2.png holds 3, which is not one.*--overwrite"):
         scd.build("things", source=source, data_dir=data_dir, overwrite=True)
     create(scd.MaskFiles("masks"), overwrite=True)
