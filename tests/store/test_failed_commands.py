@@ -56,16 +56,21 @@ def test_a_bad_image_of_the_second_dataset_keeps_the_first(rebuild, download, da
     assert contents(data_dir) == before
 
 
-def test_a_warning_turned_into_an_error_lands_nothing(rebuild, dummy_data, data_dir):
+def test_a_warning_turned_into_an_error_lands_nothing(dummy_data, data_dir):
     before = contents(data_dir)
     trial = tfds.download.DownloadConfig(manual_dir=dummy_data, max_examples_per_split=6)
     with warnings.catch_warnings():
         warnings.simplefilter("error", scd.DataWarning)
-        with pytest.raises(scd.DataWarning, match="folds or indexes differ"):
-            rebuild(NAMES[0])
         with pytest.raises(scd.DataWarning, match="is a trial"):
             tfds.builder(NAMES[0], data_dir=data_dir).download_and_prepare(download_config=trial)
     assert contents(data_dir) == before
+
+
+def test_rebuilding_one_resolution_with_other_folds_rebuilds_all(rebuild, data_dir):
+    before = scd.verify(NAMES[1], data_dir).folds_fingerprint
+    rebuild(NAMES[0])
+    first, second = (scd.verify(name, data_dir).folds_fingerprint for name in NAMES)
+    assert first == second != before
 
 
 def test_after_a_kill_all_resolutions_have_the_same_folds(rebuild, data_dir, tmp_path, monkeypatch):
