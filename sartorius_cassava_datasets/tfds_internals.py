@@ -5,12 +5,12 @@ Tested on TFDS 4.9.9 and 4.9.10.
 
 from __future__ import annotations
 
+import contextvars
 import functools
 import inspect
 import os
 import re
 import sys
-import traceback
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -25,7 +25,8 @@ from tensorflow_datasets.core.utils import file_utils
 from sartorius_cassava_datasets.errors import UsageError
 
 ReadOnlyBuilder: Any = read_only_builder.ReadOnlyBuilder
-_LOAD = "tensorflow_datasets.core.load"
+_load: Any = sys.modules["tensorflow_datasets.core.load"]
+_tfds_chose_format = contextvars.ContextVar[bool | None]("tfds_chose_format", default=None)
 _DOWNLOAD_AND_PREPARE = vars(tfds.core.DatasetBuilder)["download_and_prepare"]
 
 
@@ -81,8 +82,7 @@ def ask_first(find: Callable[[str, dict[str, Any]], Any]) -> None:
     Given a version, or a name without a class, TFDS reads the files itself. It would then know no
     fold view, miss a changed `manual_dir`, and refuse `tfds.data_source`.
     """
-    load: Any = sys.modules[_LOAD]
-    original = load.builder
+    original = _load.builder
 
     @functools.wraps(original)
     def builder(name: str, *, try_gcs: bool = False, **arguments: Any) -> Any:
@@ -90,7 +90,8 @@ def ask_first(find: Callable[[str, dict[str, Any]], Any]) -> None:
         found = None if parsed.namespace else find(parsed.name, merged)
         return found or original(name, try_gcs=try_gcs, **arguments)
 
-    load.builder = tfds.builder = builder
+    _load.builder = tfds.builder = builder
+    _watch_data_source()
 
 
 def split_generators(builder: Any, dl_manager: Any) -> dict[Any, Any]:
@@ -180,25 +181,52 @@ def manual_dir(root: epath.Path, download_dir: Any) -> Any:
     return epath.Path(download_dir or root / "downloads") / "manual"
 
 
-def download_config_of_load() -> Any:
-    """The `DownloadConfig` of the `tfds.load` call that is asking `is_prepared`, if there is one.
+def always_show_download_config(builder_class: type) -> None:
+    """Has `tfds.load` hand its `DownloadConfig` to these builders even where they are prepared.
 
-    `tfds.load` shows it to a builder only if nothing is prepared, so a changed `manual_dir` or
-    shard count would get stale data without a word.
+    Otherwise a changed `manual_dir` or shard count would get stale data without a word.
     """
-    caller = sys._getframe(2)
-    if caller.f_code.co_name != "_download_and_prepare_builder":
-        return None
-    return (caller.f_locals.get("download_and_prepare_kwargs") or {}).get("download_config")
+    original = _load._download_and_prepare_builder
+
+    @functools.wraps(original)
+    def prepare(builder: Any, download: bool, arguments: Mapping[str, Any] | None) -> None:
+        has_config = bool(arguments and arguments.get("download_config"))
+        if download and has_config and isinstance(builder, builder_class):
+            builder.download_and_prepare(**arguments or {})
+        else:
+            original(builder, download, arguments)
+
+    _load._download_and_prepare_builder = prepare
+
+
+class _DataSourceArguments(dict[str, Any]):
+    """The `builder_kwargs` of a `tfds.data_source` call."""
+
+    tfds_chose_format = False
+
+
+def _watch_data_source() -> None:
+    """`tfds.data_source` asks for ArrayRecord files unbidden. A builder cannot tell by itself."""
+    set_format, fetch = _load._set_file_format_for_data_source, _load._fetch_builder
+
+    def marked_arguments(data_dir: Any, builder_kwargs: Any) -> _DataSourceArguments:
+        arguments = _DataSourceArguments(set_format(data_dir, builder_kwargs))
+        arguments.tfds_chose_format = not builder_kwargs
+        return arguments
+
+    def fetch_builder(name: str, data_dir: Any, builder_kwargs: Any, try_gcs: bool) -> Any:
+        token = _tfds_chose_format.set(getattr(builder_kwargs, "tfds_chose_format", None))
+        try:
+            return fetch(name, data_dir, builder_kwargs, try_gcs)
+        finally:
+            _tfds_chose_format.reset(token)
+
+    _load._set_file_format_for_data_source, _load._fetch_builder = marked_arguments, fetch_builder
 
 
 def data_source_chose_format() -> bool | None:
     """Whether `tfds.data_source` put in the `file_format` itself. None outside such a call."""
-    for frame, _ in traceback.walk_stack(sys._getframe()):
-        if (frame.f_globals.get("__name__"), frame.f_code.co_name) == (_LOAD, "data_source"):
-            default = {"file_format": tfds.core.FileFormat.ARRAY_RECORD}
-            return not frame.f_locals["data_dir"] and frame.f_locals["builder_kwargs"] == default
-    return None
+    return _tfds_chose_format.get()
 
 
 def split_dict(

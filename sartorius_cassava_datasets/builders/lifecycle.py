@@ -190,8 +190,6 @@ class PreparingBuilder(ServesShards, tfds.core.GeneratorBasedBuilder, skip_regis
 
     def is_prepared(self) -> bool:
         """Raises DataError if the data is there, but from another source or other settings."""
-        if tfds_internals.download_config_of_load() is not None:
-            return False  # So that `download_and_prepare` is called, and sees the config.
         self._found_current = False  # It stays so if a check raises.
         preparation = self.preparation()
         self._found_current = self._opens_other_version(preparation) or preparation.is_current(

@@ -141,3 +141,4 @@ def find_builder(name: str, arguments: dict[str, Any]) -> Any:
 
 
 tfds_internals.ask_first(find_builder)
+tfds_internals.always_show_download_config(ImageBuilder)

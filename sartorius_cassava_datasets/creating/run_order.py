@@ -36,7 +36,10 @@ def samples(inputs: Inputs, column: str) -> Iterator[Sample]:
             runs = np.concatenate([parse_runs(row[column]) for row in entry.rows])
             if not len(runs) or entry.image is None:
                 continue
-            pixels = load_image(entry.image.read_bytes(), 3, None, np.uint16).pixels
+            image = load_image(entry.image.read_bytes(), 3, dtype=np.uint16)
+            if image.orientation:  # Its runs may be those of the unturned picture.
+                continue
+            pixels = image.pixels
             size = pixels.shape[0], pixels.shape[1]
             runs = rle.checked(runs, size[0] * size[1])
         except (OSError, ValueError):

@@ -66,6 +66,7 @@ def measure(
         raise UsageError(
             f"The split {task.split!r} has images without truth. Score a fold instead."
         )
+    task.prepared.check_scorable()
 
     def measure_image(image: ExampleRow, answer: Any) -> tuple[Any, ...]:
         found = metric.measure(truth := task.truth(image), answer)
