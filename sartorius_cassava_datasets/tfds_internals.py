@@ -181,7 +181,7 @@ def manual_dir(root: epath.Path, download_dir: Any) -> Any:
     return epath.Path(download_dir or root / "downloads") / "manual"
 
 
-def always_show_download_config(builder_class: type) -> None:
+def always_show_download_config(builder_class: type[Any]) -> None:
     """Has `tfds.load` hand its `DownloadConfig` to these builders even where they are prepared.
 
     Otherwise a changed `manual_dir` or shard count would get stale data without a word.
@@ -214,10 +214,12 @@ def _watch_data_source() -> None:
         arguments.tfds_chose_format = not builder_kwargs
         return arguments
 
-    def fetch_builder(name: str, data_dir: Any, builder_kwargs: Any, try_gcs: bool) -> Any:
+    def fetch_builder(
+        name: str, data_dir: Any, builder_kwargs: Any, *more: Any, **options: Any
+    ) -> Any:
         token = _tfds_chose_format.set(getattr(builder_kwargs, "tfds_chose_format", None))
         try:
-            return fetch(name, data_dir, builder_kwargs, try_gcs)
+            return fetch(name, data_dir, builder_kwargs, *more, **options)
         finally:
             _tfds_chose_format.reset(token)
 

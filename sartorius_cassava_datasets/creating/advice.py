@@ -53,7 +53,8 @@ def advise(inputs: Inputs) -> Advice:
     except DataError as error:  # No command would run.
         return Advice([_guess(column, texts) for column, texts in cells.items()], [], [str(error)])
     ids = [row[id_column] for row in inputs.read_columns([id_column]).rows]
-    groups, remarks, guesses = likely_group_columns(inputs), [], []
+    groups, guesses = likely_group_columns(inputs), []
+    remarks: list[str] = []
     for column, texts in cells.items():
         if column == id_column:
             guesses.append(Guess(column, IDS, f"the ids of {counted(len(set(ids)), 'image')}"))

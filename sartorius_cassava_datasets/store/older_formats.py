@@ -28,13 +28,13 @@ def schema_of(folder: epath.Path, manifest: Manifest, features: Mapping[str, Any
         info = tfds.builder_from_directory(folder).info
         traits = dataclasses.replace(declared, terms=info.redistribution_info.license)
         return Schema.infer(features, info.supervised_keys, traits, manifest.summary)
-    traits = {
+    stored = {
         "id_column": declared.id_column,
         "disjoint_submissions": declared.disjoint_submissions,
         **_traits_in_recipe(_recipe(folder)),
         **manifest.schema["traits"],
     }
-    return Schema.from_json({**manifest.schema, "traits": traits}, features, manifest.summary)
+    return Schema.from_json({**manifest.schema, "traits": stored}, features, manifest.summary)
 
 
 def _recipe(folder: epath.Path) -> dict[str, Any]:

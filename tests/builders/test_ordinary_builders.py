@@ -31,11 +31,16 @@ def test_it_stores_what_tfds_itself_stores(name, tmp_path, forget, monkeypatch):
     theirs = define(tfds.core.GeneratorBasedBuilder)(data_dir=tmp_path / "theirs")
     config = tfds.download.DownloadConfig(manual_dir=source, try_download_gcs=False)
     theirs.download_and_prepare(download_config=config)
-    expected = {plain(example[key]): example for example in theirs.as_dataset("all")}
+    encoded = {
+        "decoders": {"image": tfds.decode.SkipDecoding()}
+    }  # TFDS's JPEG decoding is coarser.
+    expected = {plain(example[key]): example for example in theirs.as_dataset("all", **encoded)}
     forget()
     define(scd.ImageBuilder)
     options = {"split": "all", "data_dir": tmp_path / "ours"}
-    loaded = list(tfds.load(f"{name}/original_fold1", builder_kwargs={"source": source}, **options))
+    loaded = list(
+        tfds.load(f"{name}/original_fold1", builder_kwargs={"source": source}, **options | encoded)
+    )
     assert len(loaded) == len(expected)
     for example in loaded:
         other = expected[plain(example[key])]
