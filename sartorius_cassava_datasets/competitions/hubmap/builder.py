@@ -106,7 +106,8 @@ class HubmapOrgans(KaggleBuilder):
         """The mask is drawn from `runs`, on a worker."""
         if table := _table(download, split):
             longest = max((len(row["rle"]) for row in table.rows), default=0)
-            for rows in download.table_images(table, "id", f"{split}_images", split=split):
+            folder = f"{split}_images"
+            for rows in download.table_images(table, "id", folder, split=split, has_runs=True):
                 example = {
                     "image": rows.image,
                     "organ": rows.value("organ", _parse_organ),

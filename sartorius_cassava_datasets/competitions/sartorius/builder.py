@@ -75,6 +75,7 @@ class SartoriusCells(KaggleBuilder):
     CLASS_TITLES = TITLES
     OBJECT_NAME = "cell"
     RUN_ORDER = "rows"
+    DISJOINT_SUBMISSIONS = True
     # A culture has no up or left, so every flip and turn is as good.
     AUGMENTATION: ClassVar = {"flips": "both", "quarter_turns": True}
 

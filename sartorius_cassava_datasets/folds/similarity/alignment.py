@@ -11,6 +11,8 @@ from sartorius_cassava_datasets.folds.similarity.thumbnails import SIDE, outline
 
 _STEPS_PER_PIXEL = 4
 _REACH = 10  # Each edge may move this many steps, which is 8% of the image.
+_MOVES = sorted(range(-_REACH, _REACH + 1), key=abs)  # A tie goes to the smaller move.
+_ENDS = np.array([(start, end) for start in _MOVES for end in _MOVES])
 _BAND = np.flatnonzero(np.abs(np.subtract.outer(np.arange(SIDE), np.arange(SIDE))) <= 4)
 _MARGIN = 2  # Pixels at the edge, which one of the two images may lack.
 _ROUGH_MATCH = 600  # Thousandths. Pairs below this after one round are not worth a second.
@@ -29,30 +31,31 @@ _CLOSE_FIT, _PERFECT_FIT = 990, 999  # Thousandths, over the whole thumbnail, wi
 @functools.cache
 def _warps() -> tuple[np.ndarray, np.ndarray]:
     """Each stretch of one axis as a matrix in whole 64ths; and their _BAND entries as columns."""
-    moves = sorted(range(-_REACH, _REACH + 1), key=abs)  # A tie goes to the smaller move.
-    ends = np.array([(start, end) for start in moves for end in moves])
     pixel = np.arange(SIDE)
     one = _STEPS_PER_PIXEL * 2 * SIDE
-    source = one * pixel + ends[:, :1] * (2 * (SIDE - pixel) - 1) + ends[:, 1:] * (2 * pixel + 1)
+    source = one * pixel + _ENDS[:, :1] * (2 * (SIDE - pixel) - 1) + _ENDS[:, 1:] * (2 * pixel + 1)
     left, part = np.divmod(source, one)
     powers = np.stack([part**power * one ** (3 - power) for power in range(4)], axis=-1)
     catmull_rom = np.array([[0, 2, 0, 0], [-1, 0, 1, 0], [2, -5, 4, -1], [-1, 3, -3, 1]])
     weights = (64 * (powers @ catmull_rom) + one**3) // (2 * one**3)
     weights[..., 1] += 64 - weights.sum(axis=-1)
-    warps = np.zeros((len(ends), SIDE, SIDE), np.float32)
+    warps = np.zeros((len(_ENDS), SIDE, SIDE), np.float32)
     for tap in range(4):
         columns = np.clip(left + tap - 1, 0, SIDE - 1)
-        warps[np.arange(len(ends))[:, None], pixel, columns] += weights[..., tap] / 64
+        warps[np.arange(len(_ENDS))[:, None], pixel, columns] += weights[..., tap] / 64
     inner = warps.copy()
     inner[:, :_MARGIN] = inner[:, -_MARGIN:] = 0
-    return warps, inner.reshape(len(ends), -1)[:, _BAND].T.copy()
+    return warps, inner.reshape(len(_ENDS), -1)[:, _BAND].T.copy()
+
+
+def _best_stretch(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """Which stretch of `second`'s rows best fits `first`, from one table of row products."""
+    products = (first @ second.mT).reshape(len(first), SIDE * SIDE)[:, _BAND]
+    return (np.rint(products / 64) @ _warps()[1]).argmax(axis=1)
 
 
 def _best_warp(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    """The stretch of `second`'s rows that best fits `first`, from one table of row products."""
-    warps, bands = _warps()
-    products = (first @ second.mT).reshape(len(first), SIDE * SIDE)[:, _BAND]
-    return warps[(np.rint(products / 64) @ bands).argmax(axis=1)]
+    return _warps()[0][_best_stretch(first, second)]
 
 
 def _line_up(
@@ -61,6 +64,15 @@ def _line_up(
     """One round of fitting `down @ second @ across` to `first`, from `guess = second @ across`."""
     down = _best_warp(first, guess)
     return down, _best_warp(first.mT, np.rint(down @ second).mT).mT
+
+
+def crop_between(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """How far the ends of `second`'s two axes must move to fit `first`, as (N, 2, 2) shares."""
+    fixed, moving = outlines(first), outlines(second)
+    _, across = _line_up(fixed, moving, moving)
+    rows = _best_stretch(fixed, np.rint(moving @ across))
+    columns = _best_stretch(fixed.mT, np.rint(_warps()[0][rows] @ moving).mT)
+    return np.stack([_ENDS[rows], _ENDS[columns]], axis=1) / (_STEPS_PER_PIXEL * SIDE)
 
 
 def _inner(maps: np.ndarray) -> np.ndarray:

@@ -79,3 +79,19 @@ def to_unit(vectors: np.ndarray) -> np.ndarray:
     vectors = vectors.astype(np.float64)
     lengths = np.sqrt(np.maximum((vectors * vectors).sum(axis=1, keepdims=True), 1))
     return np.rint(vectors * UNIT / lengths).astype(np.float32)
+
+
+def least_squares(terms: np.ndarray, values: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """The (N, K) factors, in whole 65536ths, that best fit (N, K, D) terms to (N, D) values.
+
+    LAPACK's last bits differ between machines, so the equations are solved here.
+    """
+    weighted = terms * weights[:, None]
+    system = np.concatenate([weighted @ terms.mT, weighted @ values[..., None]], axis=2)
+    each = np.arange(terms.shape[1])
+    system[:, each, each] += 256 * terms.shape[2]  # A term that is nearly flat gets no weight.
+    for k in each:
+        row = system[:, k] / system[:, k, k, None]
+        system -= system[:, :, k, None] * row[:, None]
+        system[:, k] = row
+    return np.rint(system[..., -1] * 2**16) / 2**16

@@ -14,6 +14,8 @@ from threadpoolctl import threadpool_limits
 
 from sartorius_cassava_datasets.errors import UsageError
 from sartorius_cassava_datasets.folds.similarity.arithmetic import to_8_bits
+from sartorius_cassava_datasets.folds.similarity.close_ups import CLOSE_UP, make_close_up
+from sartorius_cassava_datasets.folds.similarity.crowds import crowd_members, split_crowds
 from sartorius_cassava_datasets.folds.similarity.near_duplicates import (
     NARROW,
     WIDE,
@@ -21,6 +23,7 @@ from sartorius_cassava_datasets.folds.similarity.near_duplicates import (
     Thumbnails,
     find_near_duplicates,
 )
+from sartorius_cassava_datasets.folds.similarity.registration import Images
 from sartorius_cassava_datasets.folds.similarity.same_field import (
     HEIGHT,
     WIDTH,
@@ -37,7 +40,7 @@ from sartorius_cassava_datasets.folds.similarity.thumbnails import (
 from sartorius_cassava_datasets.graphs import join_groups
 
 # A fingerprint is a header and the grey views; the contrast's views, for same fields or a faint
-# image; and the field map, for same fields.
+# image; the field map, for same fields; and the close-up, to split look-alikes.
 # The checksum leads, so that sorting fingerprints shuffles them.
 _HEADER = struct.Struct("<4I")
 _BLANK = bytes(_HEADER.size)
@@ -86,6 +89,8 @@ def fingerprint(
         # A cell's dark body and bright halo cancel in a grey thumbnail, but not in its contrast.
         contrast = local_contrast(pixels)
         parts += [make(contrast), make_field_map(contrast) if same_field else b""]
+    if wide and split_look_alikes:
+        parts.append(make_close_up(pixels))
     return b"".join(parts)
 
 
@@ -109,8 +114,13 @@ def find_matches(
     the `wide` search an image of one colour matches nothing, as it has nothing to leak.
     """
     method = WIDE if wide else NARROW
-    if near_duplicates and any(len(v) != _length(v, method, same_field) for v in fingerprints):
-        raise UsageError(f"The fingerprints must be made with {same_field=} and {wide=}.")
+    close_up = CLOSE_UP.itemsize if wide and split_look_alikes else 0
+    if near_duplicates and any(
+        len(value) != _length(value, method, same_field) + close_up for value in fingerprints
+    ):
+        raise UsageError(
+            f"The fingerprints must be made with {same_field=}, {wide=} and {split_look_alikes=}."
+        )
     position: dict[bytes, int] = {}
     matches = {}
     for second, value in enumerate(fingerprints):
@@ -120,7 +130,7 @@ def find_matches(
     if near_duplicates and len(distinct) > 1:
         # BLAS's threads spin while they wait, which on busy cores is many times slower than one.
         with threadpool_limits(1, "blas"):
-            found = _search(distinct, same_field, method)
+            found = _search(distinct, same_field, method, close_up)
         for pair, (kind, score) in found.items():
             first, second = sorted(position[distinct[image]] for image in pair)
             matches[first, second] = Match(first, second, kind, score / 1000)
@@ -135,10 +145,11 @@ def find_twins(
     The fingerprints are wide ones. Same fields count only if both sides were made for them.
     """
     both = [*fingerprints_a, *fingerprints_b]
-    for_fields = [len(value) == _length(value, WIDE, same_field=True) for value in both]
+    close_up = CLOSE_UP.itemsize
+    for_fields = [len(value) == _length(value, WIDE, same_field=True) + close_up for value in both]
     same_field = all(for_fields)
     both = [
-        value[: _length(value, WIDE, same_field)] if longer else value
+        value[: _length(value, WIDE, same_field)] + value[-close_up:] if longer else value
         for value, longer in zip(both, for_fields, strict=True)
     ]
     matches = find_matches(both, same_field=same_field, wide=True)
@@ -150,7 +161,7 @@ def find_twins(
 
 
 def _length(value: bytes, method: Method, same_field: bool) -> int:
-    """The length of this image's fingerprint for such a search."""
+    """The length of this image's fingerprint for such a search, without a close-up."""
     views = method.views * THUMBNAIL.itemsize
     if same_field:
         return _HEADER.size + 2 * views + HEIGHT * WIDTH
@@ -170,16 +181,22 @@ def thumbnails_of(fingerprints: Sequence[bytes], method: Method, skip: int = 0) 
 
 
 def _search(
-    distinct: list[bytes], same_field: bool, method: Method
+    distinct: list[bytes], same_field: bool, method: Method, close_up: int
 ) -> dict[tuple[int, int], tuple[str, int]]:
+    """`close_up` is the length of the close-up that ends each fingerprint, or 0."""
     copies = find_near_duplicates(thumbnails_of(distinct, method), len(distinct), method)
-    grey_only = _HEADER.size + method.views * THUMBNAIL.itemsize
+    grey_only = _HEADER.size + method.views * THUMBNAIL.itemsize + close_up
     images = [image for image, value in enumerate(distinct) if len(value) > grey_only]
     contrasts = thumbnails_of([distinct[image] for image in images], method, skip=method.views)
     for (first, second), score in find_near_duplicates(contrasts, len(images), method).items():
         pair = images[first], images[second]
         copies[pair] = max(score, copies.get(pair, 0))
-    fields = find_same_fields([value[FIELD] for value in distinct]) if same_field else {}
+    if close_up and crowd_members(len(distinct), copies).any():
+        close_ups = [memoryview(value)[-close_up:] for value in distinct]
+        copies = split_crowds(Images(thumbnails_of(distinct, method), close_ups), copies)
+    fields = {}
+    if same_field:
+        fields = find_same_fields([value[: len(value) - close_up][FIELD] for value in distinct])
     found = {pair: ("near-duplicate", score) for pair, score in copies.items()}
     for pair, score in fields.items():
         if copies.get(pair, 0) < _PLAIN_COPY:

@@ -48,7 +48,7 @@ def find_near_duplicates(
     """The matching pairs among `count` images, with their agreement in thousandths."""
     if count < 2:
         return {}
-    vectors = _describe_all(thumbnail, count * method.views)
+    vectors = describe_all(thumbnail, count * method.views)
     owners = np.arange(count).repeat(method.views)
     views = np.flatnonzero(vectors.any(axis=1))
     groups = owners
@@ -70,7 +70,7 @@ def find_near_duplicates(
     return found
 
 
-def _describe_all(thumbnail: Thumbnails, count: int) -> np.ndarray:
+def describe_all(thumbnail: Thumbnails, count: int) -> np.ndarray:
     batches = [range(count)[start : start + _BATCH] for start in range(0, count, _BATCH)]
     vectors = ThreadRunner().map(lambda batch: describe(unpack(map(thumbnail, batch))), batches)
     return np.concatenate(list(vectors))

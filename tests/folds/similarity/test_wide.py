@@ -39,7 +39,8 @@ def test_fingerprints_and_scores_are_pinned(either_search):
     arrays = [blocks(name) for name in range(30)]
     arrays += [np.rot90(arrays[0][:, 27:-27]), arrays[1][3:, -6::-1] // 5 * 4, arrays[2] // 16]
     arrays.append(arrays[3].astype(np.uint16) * 9 + 1000)
-    assert hashlib.sha256(b"".join(wide(arrays))).hexdigest()[:16] == "bb1d7d532e50120e"
+    prints = [fingerprint(a, same_field=False, wide=True, split_look_alikes=False) for a in arrays]
+    assert hashlib.sha256(b"".join(prints)).hexdigest()[:16] == "bb1d7d532e50120e"
     assert [(m.first, m.second, m.score) for m in search(arrays)] == [
         (0, 30, 0.997),
         (1, 31, 0.915),
