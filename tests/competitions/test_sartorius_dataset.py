@@ -123,3 +123,10 @@ def test_all_real_cells_come_back_pixel_for_pixel(real_data, real_cells):
         np.testing.assert_array_equal(example["instance_map"].numpy().ravel(), ids)
         count += len(runs)
     assert count == 7755
+
+
+def test_a_table_that_was_pasted_twice_is_refused(download, tmp_path):
+    source = download(SARTORIUS)
+    write_csv(source / "train.csv", read_csv(source / "train.csv") * 2)
+    with pytest.raises(scd.DataError, match=r"train\.csv repeat a cell"):
+        tfds.load(SARTORIUS, data_dir=tmp_path, builder_kwargs={"source": source})

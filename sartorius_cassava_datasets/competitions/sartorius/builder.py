@@ -18,6 +18,7 @@ from sartorius_cassava_datasets.competitions.kaggle import (
 from sartorius_cassava_datasets.competitions.locating import Competition
 from sartorius_cassava_datasets.competitions.sartorius.classes import CELL_TYPES, TITLES
 from sartorius_cassava_datasets.competitions.sartorius.synthetic import write_download
+from sartorius_cassava_datasets.errors import DataError
 from sartorius_cassava_datasets.formats import rle
 from sartorius_cassava_datasets.formats.table_values import (
     is_missing,
@@ -43,6 +44,7 @@ _COLUMNS = [
     *(Column(name, required=False) for name in _TEXTS),
 ]
 _FOLDERS = {"train": "train", "test": "test", "unlabeled": "train_semi_supervised"}
+_FEW_REPEATS = 5
 _ISO_DATE = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}")
 
 _parse_cell_type = functools.partial(parse_class, names=CELL_TYPES, titles=TITLES, numbered=False)
@@ -116,6 +118,7 @@ class SartoriusCells(KaggleBuilder):
                 yield image_id, {"image": image, "cell_type": cell_type, **blank}
             return
         table = download.table("train.csv", _COLUMNS)
+        _refuse_pasted_rows(table)
         for rows in download.table_images(table, "id", "train", several_rows=True):
             example = {
                 "image": rows.image,
@@ -151,14 +154,17 @@ def _read_cells(rows: ImageRows) -> dict[str, np.ndarray] | None:
     return make_instances(*join_runs([runs for runs in cells if runs is not None]), width)
 
 
-def _signs_of_editing(table: Table) -> Iterator[str]:
+def _refuse_pasted_rows(table: Table) -> None:
     # The real table repeats about 115 of its 73,585 cells.
     repeats = len(table.rows) - len({(row["id"], row["annotation"]) for row in table.rows})
-    if repeats > len(table.rows) // 10:
-        yield (
-            f"{repeats} rows of {table.file} repeat a cell, as if it had been pasted twice. "
-            "All are kept."
+    if repeats > max(len(table.rows) // 10, _FEW_REPEATS):
+        raise DataError(
+            f"{repeats} rows of {table.file} repeat a cell, as if it had been pasted twice, so "
+            "each would count as a second cell. Delete the repeated rows, or download it again."
         )
+
+
+def _signs_of_editing(table: Table) -> Iterator[str]:
     dates = {row["sample_date"] for row in table.rows}
     if respelled := sorted(d for d in dates if not is_missing(d) and not _ISO_DATE.fullmatch(d)):
         yield (

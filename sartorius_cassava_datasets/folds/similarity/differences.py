@@ -94,7 +94,7 @@ def _neighbours(grey: np.ndarray) -> tuple[np.ndarray, ...]:
 
 
 def _edges(grey: np.ndarray) -> np.ndarray:
-    return blur(sum(np.abs(other - grey) for other in _neighbours(grey)), 1)
+    return blur(np.abs(np.stack(_neighbours(grey)) - grey).sum(axis=0), 1)
 
 
 def _weights(first: Maps, second: Maps) -> np.ndarray:

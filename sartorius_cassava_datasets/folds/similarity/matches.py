@@ -81,7 +81,7 @@ def fingerprint(
         header = _BLANK
     if not near_duplicates:
         # Without a thumbnail beside it, the header's 32-bit checksum would collide in a large set.
-        return header + hashlib.sha256(pixels).digest()
+        return header + hashlib.sha256(pixels.data).digest()
     pixels = to_8_bits(pixels)
     make = make_views if wide else make_thumbnail
     parts = [header, make(pixels)]
