@@ -86,7 +86,9 @@ def cameras(real: Path) -> dict[str, Camera]:
         "leaves, 1 object of 4%": objects_on(leaves, photos, 0.04, 1),
         "room, 2 objects of 3%": objects_on(room, photos, 0.03, 2),
         "X-ray, 1 object of 4%": objects_on(chest, photos, 0.04, 1),
-        "one photograph, 8 levels everywhere": variants_of(photos[2].convert("L").resize((178, 218)), 8),
+        "one photograph, 8 levels everywhere": variants_of(
+            photos[2].convert("L").resize((178, 218)), 8
+        ),
         "3 megapixels, 2 objects of 1.5%": objects_on(large, photos, 0.015, 2),
         "forms": forms,
     }
