@@ -87,8 +87,12 @@ def command(
     ] = None,
     no_group: Annotated[bool, typer.Option("--no-group", help="Group by no column.")] = False,
     near_duplicates: Annotated[
-        bool, typer.Option(help="Keep near-duplicates in one fold, or only identical images.")
-    ] = True,
+        bool | None,
+        typer.Option(
+            "--near-duplicates/--no-near-duplicates",
+            help="Keep near-duplicates in one fold (the default), or only identical images.",
+        ),
+    ] = None,
     stratify: Annotated[Text, _option("COLUMN", "Default: the target.")] = None,
     keep: Annotated[Texts, _option("COLUMNS", "Columns to store as features, as A,B,C.")] = None,
     pixel_size: Annotated[Text, _option("COLUMN|NUMBER", "Micrometres a pixel.")] = None,

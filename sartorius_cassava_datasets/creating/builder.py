@@ -128,6 +128,8 @@ class CreatedBuilder(ImageBuilder, skip_registration=True):  # type: ignore[call
         else:
             names = other_splits.unlabeled_names(inputs)
             entries = folder_entries(place, names, True, survey.ids_have_extension)
+        if self.RECIPE.format == FORMAT:  # An older dataset's resolutions must stay alike.
+            other_splits.add_groups(inputs, place, entries, survey)
         if not entries:
             self.problems.notes.append(
                 f"{place.path} has no {split} image, so there is no such split."

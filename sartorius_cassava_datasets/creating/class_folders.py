@@ -12,6 +12,7 @@ from sartorius_cassava_datasets.creating.classes import CLASSES_ARGUMENT, ClassI
 from sartorius_cassava_datasets.creating.columns import sorted_classes
 from sartorius_cassava_datasets.creating.inputs import Entry
 from sartorius_cassava_datasets.errors import DataError
+from sartorius_cassava_datasets.formats.table_labels import class_key
 from sartorius_cassava_datasets.formats.table_values import name_key, quoted
 from sartorius_cassava_datasets.wording import listed
 
@@ -21,9 +22,10 @@ _IMAGES = "images?|imgs?|pics|pictures|photos|jpe?gs?|pngs?|data|files"
 _UNLABELED = "unlabell?ed|unsorted|unclassified"
 _WRAPPER = re.compile(_IMAGES)
 _SPLIT = re.compile(
-    f"(seg)?(train(ing)?|val(id(ation)?)?|test(ing|s)?|dev|eval|holdout|{_UNLABELED})"
+    f"(seg|public|private)?(train(ing)?|val(id(ation)?)?|test(ing|s)?|dev|eval|holdout|{_UNLABELED})"
     f"({_IMAGES}|set)?[0-9]?|extraimages"
 )
+_TRAINING = re.compile("(seg)?train.*")
 _BATCH = re.compile(
     "(19|20)[0-9]{2}([01][0-9]([0-3][0-9])?)?|(batch|part|set|fold|chunk|shard|split)[0-9]+"
     "|(batch|site|lab|source)[a-z0-9]"
@@ -63,6 +65,7 @@ def class_folder_names(entries: Sequence[Entry], place: str) -> list[str]:
                 "table of paths, labels and groups instead, so that the folds keep them whole."
             )
     _refuse_splits(names, place)
+    _refuse_unsorted_splits(names, _below_top(image_folders(entries)), place)
     return [names[entry.folder] for entry in entries if entry.image and entry.folder in names]
 
 
@@ -170,6 +173,36 @@ def _refuse_splits(names: Mapping[str, str], place: str) -> None:
                 f"In {place}, the folder {quoted(folder, 200)} is named as a split, not a class. "
                 "Give it as --test or --unlabeled (test=, unlabeled=), or move it away; or, if it "
                 f"is a class, list all the classes with {CLASSES_ARGUMENT}."
+            )
+
+
+def _refuse_unsorted_splits(
+    names: Mapping[str, str], paths: Mapping[str, Parts], place: str
+) -> None:
+    """Beside train/cat and train/dog, such folders as test/0 and pred hold images of any class."""
+    trained, plain = set(), set()
+    others: dict[Parts, list[str]] = collections.defaultdict(list)
+    for folder in sorted(names):
+        keys = [name_key(part) for part in paths[folder]]
+        level = next((at for at, key in enumerate(keys) if _SPLIT.fullmatch(key)), None)
+        if level is not None and _TRAINING.fullmatch(keys[level]):
+            trained.add(class_key(names[folder]))
+            continue
+        if level is None or level == len(keys) - 1:
+            plain.add(folder)
+        others[paths[folder][: (level or 0) + 1]].append(folder)
+    known = trained if len(trained) > 1 else trained | {class_key(names[f]) for f in plain}
+    for top, folders in others.items() if len(known) > 1 else ():
+        new = [folder for folder in folders if class_key(names[folder]) not in known]
+        # A split may have a class of its own, among others that are known.
+        odd = new if new == folders else [f for f in new if _NO_CLASS.fullmatch(name_key(names[f]))]
+        if "test" in name_key(top[-1]) and [paths[f][len(top) :] for f in folders] == [("0",)]:
+            odd = folders  # A loader needs some folder, even where 0 is a class.
+        if odd:
+            raise DataError(
+                f"In {place}, the folder {quoted(odd[0], 200)} seems to hold images without a "
+                "class. Give it as --test or --unlabeled (test=, unlabeled=), or move it away; or, "
+                f"if it is a class, list all the classes with {CLASSES_ARGUMENT}."
             )
 
 

@@ -8,6 +8,7 @@ import json
 import math
 import numbers
 import os
+import posixpath
 import re
 import sys
 from collections.abc import Callable, Iterable, Sequence
@@ -56,7 +57,7 @@ def create(
     stratify: str | None = None,
     keep: str | Sequence[str] = (),
     pixel_size: str | float | None = None,
-    near_duplicates: bool = True,
+    near_duplicates: bool | None = None,
     resolutions: str | Sequence[str] = ("original",),
     version: str = "1.0.0",
     like: str | None = None,
@@ -86,7 +87,8 @@ def create(
         stratify: A column to stratify by, instead of the first target.
         keep: Columns to store as features.
         pixel_size: Micrometres a pixel: a column or a number.
-        near_duplicates: Whether they stay in one fold, or only identical images do.
+        near_duplicates: Whether they stay in one fold, or only identical images do. By default
+            they do, or with `source` it is as in `like`.
         resolutions: What to build now. The first is the default, and others are built on demand.
         version: The dataset's version.
         like: A prepared dataset whose folds are kept.
@@ -129,6 +131,12 @@ def create(
                 f"{like} was not read from one folder. Give `like` with `images` and the rest."
             )
         root = places.relocated(earlier.root, places.absolute(source), arguments.paths)
+        if near_duplicates is not None:
+            arguments = dataclasses.replace(arguments, near_duplicates=bool(near_duplicates))
+    elif near_duplicates is not None:
+        raise UsageError(
+            f"The builder of {like} decides on near-duplicates. Give only `like` and `source`."
+        )
     else:
         model = _class_of(like, data_dir)
         parent = model.REVISION.parent if hasattr(model, "REVISION") else model.name
@@ -146,6 +154,7 @@ def create(
     if before := stored_class():
         if arguments.group is None:
             arguments = dataclasses.replace(arguments, group=before.RECIPE.arguments.group)
+        root, arguments = _rooted_as(before.RECIPE, root, arguments)
         _refuse_other_arguments(before.RECIPE, arguments, dataset_dir)
         inputs = Inputs(arguments, root, before.RECIPE.survey.id_column)
         recipe = dataclasses.replace(before.RECIPE, root=root, arguments=arguments)
@@ -222,7 +231,7 @@ def rooted_arguments(
     table: Any = None,
     keep: Any = (),
     pixel_size: Any = None,
-    near_duplicates: bool = True,
+    near_duplicates: bool | None = None,
     **others: Any,
 ) -> tuple[str, Arguments]:
     """The folder above all the given paths, and the arguments as plain data relative to it."""
@@ -244,7 +253,7 @@ def rooted_arguments(
         targets=targets,
         keep=tuple(_texts(keep)),
         pixel_size=pixel_size,
-        near_duplicates=bool(near_duplicates),
+        near_duplicates=near_duplicates is None or bool(near_duplicates),
         **others,
     )
     said = said.with_paths(places.absolute)
@@ -332,6 +341,18 @@ def _holds_files(path: epath.Path) -> bool:
     if not path.is_dir():
         return path.exists()
     return any(_holds_files(child) for child in path.iterdir() if not child.name.startswith("."))
+
+
+def _rooted_as(before: Recipe, root: str, arguments: Arguments) -> tuple[str, Arguments]:
+    """The same files may have had another root, since a sample submission bears on it."""
+
+    def whole(top: str, paths: Sequence[str]) -> list[str]:
+        return [posixpath.normpath(posixpath.join(top, path)) for path in paths]
+
+    if whole(root, arguments.paths) != whole(before.root, before.arguments.paths):
+        return root, arguments
+    spellings = dict(zip(arguments.paths, before.arguments.paths, strict=True))
+    return before.root, arguments.with_paths(spellings.__getitem__)
 
 
 def _refuse_other_arguments(before: Recipe, arguments: Arguments, dataset_dir: epath.Path) -> None:

@@ -11,12 +11,17 @@ from sartorius_cassava_datasets.formats.table_labels import flag_in, group_key
 from sartorius_cassava_datasets.formats.table_values import is_missing, name_key
 
 _PEOPLE = "patient|subject|participant|person|donor|individual"
-_RECORDINGS = "case|study|exam|series|scan|volume|slide|lesion|video|clip|sequence|seq"
+_RECORDINGS = (
+    "case|study|exam|series|scan|volume|slide|lesion|video|clip|sequence|seq|wsi|recording"
+)
+# Without "id", these name a kind of thing.
+_OTHERS = "animal|mouse|user|writer|speaker|scene|eeg|ecg|well|specimen|session|visit|track"
 _ID = "(instance)?(id|ids|uid|uuid|guid|identifier|no|nr|num|number|code|key|name|hash|idx)"
 _NAMED_AS_ID = re.compile(
     rf".*({_PEOPLE}|{_RECORDINGS}){_ID}|id({_PEOPLE}|{_RECORDINGS})|(pat|subj|group)id|pid|mrn"
+    rf"|.*({_OTHERS})u{{0,2}}id"
 )
-_BARE = re.compile(rf"(source)?({_PEOPLE}|{_RECORDINGS})s?(file|filename|path)?")
+_BARE = re.compile(rf"(source)?({_PEOPLE}|{_RECORDINGS})s?(file|filename|path)?|group")
 # These may be named in words. A `lesion`, `subject` or `case` in words is a kind, not an id.
 _ANY_VALUES = re.compile("patient|participant|person|donor|video|clip")
 _MRI_SEQUENCE = re.compile(r"t[12](w|c|ce|gd|wce)?")
@@ -29,7 +34,7 @@ def likely_group_columns(inputs: Inputs) -> list[str]:
     if not arguments.has_table:
         return []
     targets = [column for target in arguments.targets for column in target.columns]
-    taken = [inputs.id_column, arguments.path, arguments.stratify, *targets]
+    taken = [inputs.id_column, arguments.path, *targets]
     taken_keys = {name_key(column) for column in taken if column}
     counts = {}
     for column in inputs.header:

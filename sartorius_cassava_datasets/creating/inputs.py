@@ -187,9 +187,24 @@ class Inputs:
     def _entries_without_rows(self, with_rows: Sequence[Entry]) -> list[Entry]:
         said = self.arguments
         taken: set[str | None] = {entry.name for entry in with_rows}
-        if said.test and self.place(said.test).same_as(self.images):
-            taken.update(map(self.finder.find_or_none, self.sample.get("ids", ())))
+        places = {"test": said.test, "unlabeled": said.unlabeled}
+        sharing = [
+            s for s, path in places.items() if path and self.place(path).same_as(self.images)
+        ]
+        if "test" in sharing:
+            sampled = set(map(self.finder.find_or_none, self.sample.get("ids", ()))) - {None}
+            if sampled:
+                taken |= sampled
+                sharing.remove("test")
         names = [name for name in self.image_names if name not in taken]
+        if names and sharing:
+            raise DataError(
+                f"{self.table.file} has no row for {counted(len(names), 'image')}, such as "
+                f"{quoted(names[0], 200)}, and nothing tells those with an empty mask from the "
+                f"{sharing[0]} images in the same folder. Give each empty one a row without runs, "
+                f"and leave out --unlisted (unlisted=); or give --{sharing[0]} a folder or a "
+                "pattern of its own."
+            )
         if names and (said.group or len(said.targets) > 1):
             raise DataError(
                 f"{self.table.file} has no row for {counted(len(names), 'image')}, such as "

@@ -109,6 +109,10 @@ class Label(Target):
     def columns(self) -> Sequence[str]:
         return [self.column] if isinstance(self.column, str) else self.column or ()
 
+    @property
+    def sorts_classes(self) -> bool:
+        return self.classes is None and not isinstance(self.column, tuple)
+
     def survey(self, inputs: Inputs) -> Found:
         if isinstance(self.column, str):
             names = (class_name(row[self.column]) for row in inputs.table.rows)
@@ -201,6 +205,10 @@ class MultiLabel(Target):
     @property
     def columns(self) -> Sequence[str]:
         return [self.column] if isinstance(self.column, str) else self.column
+
+    @property
+    def sorts_classes(self) -> bool:
+        return self.classes is None and not isinstance(self.column, tuple)
 
     def survey(self, inputs: Inputs) -> Found:
         if not isinstance(self.column, str):

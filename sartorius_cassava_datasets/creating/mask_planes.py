@@ -13,8 +13,7 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from sartorius_cassava_datasets.formats import jpeg
-from sartorius_cassava_datasets.formats.images import load_mask
+from sartorius_cassava_datasets.formats.images import is_lossy, load_mask
 from sartorius_cassava_datasets.kinds.base import Size
 
 COLOUR = 1 << 48
@@ -68,7 +67,7 @@ def rgb(values: np.ndarray | Sequence[int] | int) -> np.ndarray:
 class Plane:
     values: np.ndarray
     """(height, width)."""
-    is_jpeg: bool = False
+    is_lossy: bool = False
     has_fractions: bool = False
     """Whether the file holds floats from 0 to 1, which are given as 0 to 255."""
     has_soft_alpha: bool = False
@@ -94,7 +93,7 @@ class Plane:
         if not is_grey.all():
             mask = mask >> 8 if mask.max() > WHITE else mask
             values = np.where(is_grey, mask[..., 0], mask @ (1 << _SHIFTS) | COLOUR)
-        return cls(values, data.startswith(jpeg.SIGNATURE), has_soft_alpha=is_soft)
+        return cls(values, is_lossy(data), has_soft_alpha=is_soft)
 
     def shades(self) -> np.ndarray:
         """The values with 16 bits brought down to 8, the scale on which soft edges are judged."""
@@ -124,10 +123,10 @@ class Tally:
 
     @classmethod
     def of(cls, plane: Plane) -> Tally:
-        values = _plain_areas(plane) if plane.is_jpeg else plane.values
+        values = _plain_areas(plane) if plane.is_lossy else plane.values
         frame = np.concatenate([values[0], values[-1], values[:, 0], values[:, -1]])
         tally = cls(count_values(values), frame=count_values(frame))
-        if len(tally.pixels) > 2 and not plane.is_jpeg:
+        if len(tally.pixels) > 2 and not plane.is_lossy:
             lowest, highest = neighbourhood(values, 1)
             tally.edges = count_values(values[lowest != highest])
             tally.slopes = count_values(values[(lowest < values) & (values < highest)])

@@ -22,6 +22,10 @@ _CONTRADICTS = (
     "Correct the mask. If it is right, run `scd create` on this source with --overwrite "
     "(overwrite=True) and without --like, so that its values are decided anew."
 )
+_WHOLE_NUMBERS = (
+    "Floats from 0 to 1 are read as one class. Save the masks with a whole number for each class, "
+    "or cut them to 0 and 1."
+)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -98,19 +102,19 @@ class Reading:
             try:
                 values = self._hardened(plane)
             except ValueError as error:
-                remedy = remedy_for(error, _CONTRADICTS)
+                remedy = remedy_for(error, _WHOLE_NUMBERS if plane.has_fractions else _CONTRADICTS)
                 raise Unsupported(f"its mask {file} holds {error}", remedy) from None
             yield file, values
 
     def _hardened(self, plane: Plane) -> np.ndarray:
         """The values, with a true one in place of each shade."""
-        if not (self.is_soft or plane.is_jpeg or plane.has_fractions):
+        if not (self.is_soft or plane.is_lossy or plane.has_fractions):
             return plane.values
         void = [] if self.void is None else [self.void]
-        if len(self.levels) > 2 and not plane.is_jpeg:
+        if len(self.levels) > 2 and not plane.is_lossy:
             return soft_edges.nearest_level(plane, [*self.levels, *void])
         if len(self.levels) != 2 and (self.classes or self.background):
-            problem = "the blurred values of a JPEG or of floats, and classes must be exact"
+            problem = "the blurred values of JPEG, lossy WebP or floats, and classes must be exact"
             raise Unsupported(problem, soft_edges.LOSSLESS)
         off, on = self.levels or (0, self.on[0] if self.on else 1)
         if not void:

@@ -16,7 +16,7 @@ from sartorius_cassava_datasets.creating.mask_planes import COLOUR, WHITE, Plane
 from sartorius_cassava_datasets.creating.soft_edges import LOSSLESS
 from sartorius_cassava_datasets.creating.target import Found
 from sartorius_cassava_datasets.errors import DataError
-from sartorius_cassava_datasets.formats.images import Palette, palette_of
+from sartorius_cassava_datasets.formats.images import Palette, are_spread_out, palette_of
 from sartorius_cassava_datasets.parallel import ThreadRunner, progress_bar
 from sartorius_cassava_datasets.sources.handles import File
 from sartorius_cassava_datasets.wording import listed
@@ -27,6 +27,7 @@ ON = (1, WHITE, 65535)
 """The usual ways to say "in the mask"."""
 _VOC_VOID = value_of("#e0e0c0")
 _MOST_CLASSES = 256
+_NEARLY_WHITE = 250
 _SURROUNDS = 0.9
 """A value with this share of the files' outermost pixels surrounds the objects."""
 
@@ -47,7 +48,7 @@ class Evidence:
     trimmed_palettes: bool = True
     unindexed: set[int] = dataclasses.field(default_factory=set)
     """The values of the files without a palette."""
-    jpeg: File | None = None
+    lossy: File | None = None
     bilevel: bool = False
     fractions: bool = False
     soft_alpha: bool = False
@@ -72,7 +73,7 @@ class Evidence:
         except (OSError, ValueError):  # An invalid file is the build's to report.
             return cls(by_colour)
         own = cls(by_colour, Tally.of(plane), bilevel=palette.is_bilevel)
-        own.jpeg = file if plane.is_jpeg else None
+        own.lossy = file if plane.is_lossy else None
         own.fractions, own.soft_alpha = plane.has_fractions, plane.has_soft_alpha
         values = set(own.tally.pixels)
         if max(values) != 1:
@@ -94,7 +95,7 @@ class Evidence:
         for colour, indexes in other.indexes.items():
             self.indexes.setdefault(colour, set()).update(indexes)
         self.trimmed_palettes &= other.trimmed_palettes
-        self.jpeg = self.jpeg or other.jpeg
+        self.lossy = self.lossy or other.lossy
         self.bilevel |= other.bilevel
         self.fractions |= other.fractions
         self.soft_alpha |= other.soft_alpha
@@ -181,8 +182,12 @@ class Interpreter:
         """The true values of masks with soft edges; empty for other masks."""
         if self.evidence.fractions:
             return [0, WHITE]
+        bright = shades.pixels.keys() - {0}
+        is_white = len(bright) > 1 and all(_NEARLY_WHITE <= value <= WHITE for value in bright)
+        if is_white and not self.instances and self.ignore != NONE:  # Rounding makes 254 of 255.
+            return [0, WHITE]
         levels = soft_edges.soft_levels(shades)
-        if self.evidence.jpeg and shades.pixels:
+        if self.evidence.lossy and shades.pixels:
             values = [value for value, _ in shades.pixels.most_common()]
             # Hard edges between several values are those of a lossless map of classes.
             has_classes = bool(shades.edges) and not levels
@@ -190,7 +195,7 @@ class Interpreter:
             if len(levels) > 2:
                 raise DataError(
                     f"The masks of {self.place} hold several classes, {self._names(levels)}, and "
-                    f"JPEG has mixed them up, as in {self.evidence.jpeg}. {LOSSLESS}"
+                    f"lossy WebP or JPEG has mixed them up, as in {self.evidence.lossy}. {LOSSLESS}"
                 )
             if len(levels) == 1:
                 levels = [0, WHITE]
@@ -226,8 +231,18 @@ class Interpreter:
         if others[0] < 0 < others[1]:
             return others[:1]
         *rest, top = others
-        if top not in ON[1:] or not _are_class_numbers(rest) or rest[-1] >= top - 1:
+        if top not in ON[1:]:
             return []
+        if not _are_class_numbers(rest) or rest[-1] >= top - 1:
+            shades = [value * WHITE // top or 1 for value in others]
+            is_full = len(others) >= _MOST_CLASSES - 1
+            if self.instances or is_full or self._is_two_valued(others) or are_spread_out(shades):
+                return []
+            raise DataError(
+                f"The masks of {self.place} hold {self._names(others)}, and {top} may be void or a "
+                f"class. Pass --ignore {top} (ignore={top}) if it is void, or --ignore none "
+                "(ignore=False) if it is a class."
+            )
         if self.instances:  # Ids may run up to 255, and a file of 0 and 255 is one object.
             return [top] if top in self.evidence.mixed and rest[-1] < 200 else []
         return [] if self._is_two_valued(others) else [top]
@@ -272,7 +287,7 @@ class Interpreter:
         background = self.evidence.value(str(self.background))
         if self.evidence.bilevel and background == WHITE and WHITE not in values:
             return 1
-        if self.evidence.jpeg:
+        if self.evidence.lossy:
             apart = planes.distances(values, [background])[:, 0]
             if apart.min() < soft_edges.LEAST_CONTRAST:
                 return values[int(apart.argmin())]

@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 import collections
+from collections.abc import Sequence
 
 from sartorius_cassava_datasets.creating.inputs import Entry, Inputs, folder_entries
 from sartorius_cassava_datasets.creating.labels import Label
 from sartorius_cassava_datasets.creating.matching import Finder
-from sartorius_cassava_datasets.creating.places import Place, open_file
+from sartorius_cassava_datasets.creating.places import Place, open_file, open_source
 from sartorius_cassava_datasets.creating.recipe import Survey
 from sartorius_cassava_datasets.errors import DataError
-from sartorius_cassava_datasets.formats.tables import Column, Table, read_table, table_columns
+from sartorius_cassava_datasets.formats.table_labels import group_column_key
+from sartorius_cassava_datasets.formats.table_values import name_key
+from sartorius_cassava_datasets.formats.tables import Column, Row, Table, read_table, table_columns
+from sartorius_cassava_datasets.sources.handles import File
 
 
 def test_names(inputs: Inputs) -> list[str]:
@@ -52,16 +56,73 @@ def test_entries(inputs: Inputs, place: Place, survey: Survey) -> list[Entry]:
         place, names, survey.ids_have_folders or has_classes, survey.ids_have_extension
     )
     if survey.id_column and (table := _test_table(inputs, survey.id_column)):
-        finder, rows = Finder(place, names), collections.defaultdict(list)
         path = inputs.arguments.path if inputs.arguments.path in table.columns else None
-        for row in table.rows:
-            rows[finder.find_or_none(row[path or survey.id_column])].append(row)
+        rows = _rows_by_name(table, path or survey.id_column, Finder(place, names))
         for entry in entries:
             entry.file, entry.rows = table.file, rows[entry.name]
             if path and entry.rows:
                 entry.image_id = entry.value(survey.id_column, str) or entry.image_id
         inputs.problems.faults += table.faults
     return entries
+
+
+def add_groups(inputs: Inputs, place: Place, entries: Sequence[Entry], survey: Survey) -> None:
+    """Gives rows to the images that lack a group, from such tables as test_metadata.csv."""
+    said = inputs.arguments
+    if not (said.group and said.table and survey.id_column and entries):
+        return
+    finder = Finder(place, [entry.name for entry in entries])
+    for file in _tables_beside(inputs.absolute(said.table), place):
+        lacking = [e for e in entries if not any(row[said.group] for row in e.rows)]
+        if not lacking:
+            return
+        if table := _table_of_groups(file, survey.id_column, said.group, said.other_columns):
+            path = said.path if said.path in table.columns else None
+            rows = _rows_by_name(table, path or survey.id_column, finder)
+            for entry in lacking:
+                if entry.rows and rows[entry.name]:
+                    group = {said.group: rows[entry.name][0][said.group]}
+                    entry.rows = [_with_cells(row, said.other_columns, group) for row in entry.rows]
+                elif rows[entry.name]:
+                    entry.file, entry.rows = table.file, rows[entry.name]
+
+
+def _with_cells(row: Row, columns: Sequence[str], cells: dict[str, str]) -> Row:
+    texts = [cells[name] if name in cells else row[name] for name in columns]
+    return Row(row.line, texts, {name: place for place, name in enumerate(columns)})
+
+
+def _tables_beside(table: str, place: Place) -> list[File]:
+    """Not those of the training images, whose ids a test image may share."""
+    folder, _, own = table.rpartition("/")
+    source, inner = open_source(folder)
+    words = ("test", "unlabel", "meta", name_key(place.folder.rpartition("/")[2]))
+    return [
+        File(source, f"{inner}/{name}" if inner else name)
+        for name in sorted(source.files(inner) or ())
+        if name.lower().endswith((".csv", ".tsv")) and name != own and not name.startswith(".")
+        if "train" not in name.lower() and any(word in name_key(name) for word in words)
+    ]
+
+
+def _table_of_groups(file: File, id_column: str, group: str, others: Sequence[str]) -> Table | None:
+    try:
+        header = table_columns(data := file.read_bytes(), str(file))
+    except DataError:  # It was only a guess that the file is a table.
+        return None
+    spellings = tuple(name for name in header if group_column_key(name) == group_column_key(group))
+    if not spellings or name_key(id_column) not in map(name_key, header):
+        return None
+    rest = [name for name in dict.fromkeys(others) if name not in (id_column, group)]
+    columns = [Column(id_column), *([Column(group, spellings)] if group != id_column else [])]
+    return read_table(data, str(file), [*columns, *(Column(n, required=False) for n in rest)])
+
+
+def _rows_by_name(table: Table, column: str, finder: Finder) -> dict[str | None, list[Row]]:
+    rows = collections.defaultdict(list)
+    for row in table.rows:
+        rows[finder.find_or_none(row[column])].append(row)
+    return rows
 
 
 def _test_table(inputs: Inputs, id_column: str) -> Table | None:

@@ -74,6 +74,10 @@ class Runs(Target):
     def unlisted_images(self) -> str | None:
         return self.unlisted
 
+    @property
+    def sorts_classes(self) -> bool:
+        return True
+
     def survey(self, inputs: Inputs) -> Found:
         feature = "instances" if self.instances else "mask"
         found = Found(feature)

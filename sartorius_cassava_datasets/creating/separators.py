@@ -19,6 +19,7 @@ from sartorius_cassava_datasets.formats.table_labels import (
 from sartorius_cassava_datasets.formats.table_values import number_in, quoted
 
 SEPARATOR_ARGUMENT = "--separator (separator=)"
+_RARE_SEPARATORS = "/+&"
 
 
 def labels_in(text: str, separator: str) -> list[str]:
@@ -69,8 +70,10 @@ def _refuse_other_separators(
 ) -> None:
     names = {name for text in cells for name in labels_in(text, separator)}
     for name in sorted(names):
-        for mark in others:
+        for mark in (*others, *_RARE_SEPARATORS):
             parts = labels_in(name, mark) if mark != separator and mark in name else []
+            if mark in _RARE_SEPARATORS and len(parts) < 2:  # A+ may stand beside A.
+                continue
             if parts and (mark == "|" or names.issuperset(parts)):
                 raise DataError(
                     f"{place}, split at {separator!r}, gives the class {quoted(name)}, in which "
@@ -79,10 +82,29 @@ def _refuse_other_separators(
                 )
 
 
+def _likely_name(spaced: Sequence[str], cells: Collection[str]) -> str | None:
+    """A cell such as No Finding, whose words nothing shows to be labels of their own."""
+    uses = collections.Counter(word for text in cells for word in set(text.split()))
+    are_never_alone = {word for text in spaced for word in text.split()}.isdisjoint(cells)
+    for text in spaced:
+        words = text.split()
+        if all(word.isalpha() and len(word) > 1 for word in words):
+            is_title = are_never_alone and text.istitle()
+            if is_title or words[0].lower() in ("no", "not") or all(uses[w] == 1 for w in words):
+                return text
+    return None
+
+
 def _refuse_names_with_spaces(inputs: Inputs, column: str, cells: Collection[str]) -> None:
     """Where each label of an image has a row, a space is more likely part of a name."""
     spaced = [text for text in cells if " " in text]
     words = {word for text in spaced for word in text.split()}
+    if name := _likely_name(spaced, cells):
+        raise DataError(
+            f"In the column {column!r} of {inputs.table.file}, {quoted(name)} may be one class or "
+            f"several. If each cell is one class, give '|' as {SEPARATOR_ARGUMENT}; else list the "
+            f"classes with {CLASSES_ARGUMENT}."
+        )
     if not words.isdisjoint(cells) or all(number_in(word) is not None for word in words):
         return
     by_image = collections.defaultdict(set)

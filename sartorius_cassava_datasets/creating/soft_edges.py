@@ -101,7 +101,7 @@ def cut_at_half(plane: Plane, levels: Sequence[int] = ()) -> np.ndarray:
     """
     shades = plane.shades()
     start, end = levels or (0, WHITE)
-    if not plane.is_jpeg and not plane.has_fractions and (start, shades.max()) == (0, 1):
+    if not plane.is_lossy and not plane.has_fractions and (start, shades.max()) == (0, 1):
         return np.asarray(shades == 1)
     channels = plane.channels()
     if not levels:
@@ -118,8 +118,8 @@ def cut_at_half(plane: Plane, levels: Sequence[int] = ()) -> np.ndarray:
     if (plain & (abs(share - 0.5) < 0.25)).any() or is_strange.sum() > 8:
         raise ValueError("a third value, where the dataset's masks are two-valued")
     if start == 0 and 0 < shades.max() < LEAST_CONTRAST:
-        if plane.is_jpeg:
-            raise Unsupported("only dark values, which JPEG has mixed up", LOSSLESS)
+        if plane.is_lossy:
+            raise Unsupported("only dark values, which lossy WebP or JPEG has mixed up", LOSSLESS)
         if planes.neighbourhood(shades, 1)[0].any():
             raise ValueError("only dark values, where the dataset's masks are bright")
     return is_mask

@@ -5,6 +5,7 @@ from __future__ import annotations
 import collections
 import dataclasses
 from collections.abc import Sequence
+from typing import Literal
 
 from sartorius_cassava_datasets.creating.columns import survey_column
 from sartorius_cassava_datasets.creating.groups import likely_group_columns
@@ -17,8 +18,8 @@ from sartorius_cassava_datasets.creating.runs import Runs
 from sartorius_cassava_datasets.creating.target import Decision, Found, Target
 from sartorius_cassava_datasets.errors import DataError, UsageError
 from sartorius_cassava_datasets.formats.ids import id_stem
-from sartorius_cassava_datasets.formats.table_labels import group_key
-from sartorius_cassava_datasets.formats.table_values import quoted
+from sartorius_cassava_datasets.formats.table_labels import class_key, group_key
+from sartorius_cassava_datasets.formats.table_values import name_key, quoted
 from sartorius_cassava_datasets.wording import counted, listed
 
 _CHOOSE_GROUP = "--group COLUMN (group=), or --no-group (group=False)"
@@ -26,11 +27,10 @@ _CHOOSE_GROUP = "--group COLUMN (group=), or --no-group (group=False)"
 
 def with_group(inputs: Inputs, num_folds: int, earlier: Recipe | None = None) -> Inputs:
     """The source with its group column: the given one, an earlier version's, or a patient's id."""
-    if inputs.arguments.group is not None or not inputs.arguments.has_table:
+    if inputs.arguments.group is not None:
         return inputs
-    before = earlier.arguments.group if earlier else None
-    if before is False or (before and before in inputs.header):
-        return inputs.with_arguments(group=before)
+    if earlier and earlier.arguments.group is not None:
+        return inputs.with_arguments(group=_earlier_group(inputs, earlier))
     columns = likely_group_columns(inputs)
     if not columns:
         return inputs
@@ -46,6 +46,19 @@ def with_group(inputs: Inputs, num_folds: int, earlier: Recipe | None = None) ->
         f"fold. But no column covers them all and has a value for each of {num_folds} folds. "
         f"Choose with {_CHOOSE_GROUP}. --num-folds gives fewer folds."
     )
+
+
+def _earlier_group(inputs: Inputs, earlier: Recipe) -> str | Literal[False]:
+    if not (before := earlier.arguments.group):
+        return False
+    header = inputs.header if inputs.arguments.has_table else []
+    alike = [column for column in header if name_key(column) == name_key(before)]
+    if not alike:
+        raise DataError(
+            f"{earlier.name}:{earlier.version} keeps the images of each {before!r} in one fold, "
+            f"and this source has no such column. Choose with {_CHOOSE_GROUP}."
+        )
+    return before if before in alike else alike[0]
 
 
 def _holds(outer: Sequence[str], inner: Sequence[str]) -> bool:
@@ -93,7 +106,14 @@ def _survey_target(inputs: Inputs, target: Target, earlier: Recipe | None) -> Fo
         for before, found in zip(earlier.arguments.targets, earlier.survey.targets, strict=True):
             if without_paths(before) == without_paths(target):
                 return target.revised(inputs, found)
-    return target.survey(inputs)
+    later = target.survey(inputs)
+    if earlier and target.sorts_classes:
+        for found in earlier.survey.targets:
+            # Without a class in common, it is another task on the same folds.
+            shared = set(map(class_key, found.classes)) & set(map(class_key, later.classes))
+            if found.feature == later.feature and shared:
+                return dataclasses.replace(found.with_classes_of(later), details=later.details)
+    return later
 
 
 def _decisions(inputs: Inputs, found: Survey) -> list[Decision]:
@@ -137,20 +157,25 @@ def _check_run_order(inputs: Inputs, target: Runs) -> None:
         )
 
 
+def _agree(old: Found, new: Found) -> bool:
+    if (old.feature, old.reading) != (new.feature, new.reading):
+        return False
+    if old.feature == "mask" and not old.encoding:  # Exact files and JPEGs had no name then.
+        return list(old.classes) == list(new.classes)
+    if old.feature == "class_map" and not old.encoding and not new.encoding:
+        return set(new.classes) <= set(old.classes)  # Each number up to the highest was a class.
+    return (list(old.classes), old.encoding) == (list(new.classes), new.encoding)
+
+
 def check_decisions_stand(inputs: Inputs, recipe: Recipe, remedy: str) -> None:
     """For a recipe that holds an earlier release's guesses: refuses it unless they were right."""
-
-    def essence(found: Found) -> tuple[object, ...]:
-        encoding = "" if found.encoding == "binary" else found.encoding  # It had no name then.
-        return found.feature, list(found.classes), encoding, found.reading
-
     today, before = survey(inputs), recipe.survey
     changed = [
         str(decision)
         for target, new, old in zip(
             recipe.arguments.targets, today.targets, before.targets, strict=True
         )
-        if essence(new) != essence(old)
+        if not _agree(old, new)
         for decision in target.decisions(new)
     ]
     if recipe.arguments.group is None and (columns := likely_group_columns(inputs)):

@@ -72,6 +72,11 @@ class Target(Needs, abc.ABC):
     @abc.abstractmethod
     def survey(self, inputs: Inputs) -> Found: ...
 
+    @property
+    def sorts_classes(self) -> bool:
+        """Whether it numbers the classes by sorting their names, and not as the user lists them."""
+        return False
+
     def revised(self, inputs: Inputs, earlier: Found) -> Found:
         """What holds for a revision of the source, in which the earlier decisions stand."""
         return earlier

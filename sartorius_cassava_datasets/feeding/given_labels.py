@@ -12,7 +12,7 @@ import numpy as np
 
 from sartorius_cassava_datasets.errors import DataError, Fault, UsageError, warn
 from sartorius_cassava_datasets.formats.ids import IdMatcher, UnknownId, column_of_ids
-from sartorius_cassava_datasets.formats.table_labels import flag_in, split_labels
+from sartorius_cassava_datasets.formats.table_labels import flag_in, group_column_key, split_labels
 from sartorius_cassava_datasets.formats.table_values import (
     decimal_mark,
     name_key,
@@ -41,14 +41,20 @@ class GivenLabels:
     by_id: dict[str, Any]
     """A class's number, a float32 share for each class, or a value."""
     soft: bool
+    groups: dict[str, str] = dataclasses.field(default_factory=dict)
+    """By id, the cells of the dataset's group column, if the table has it."""
 
 
 def read_labels(labels: Any, kind: Kind, ids: Iterable[str]) -> GivenLabels:
     """Reads a path or a DataFrame. Rows that name none of `ids` are counted, and not used."""
     data, file = _as_bytes(labels)
     id_column = column_of_ids(kind.traits.id_column)
-    columns, by_class = _target_columns(kind, table_columns(data, file, id_column), file)
-    table = read_table(data, file, [id_column, *map(Column, columns)])
+    header = table_columns(data, file, id_column)
+    columns, by_class = _target_columns(kind, header, file)
+    key = group_column_key(kind.traits.group) if kind.traits.group else None
+    group = [name for name in header if group_column_key(name) == key and name not in columns][:1]
+    table = read_table(data, file, [id_column, *map(Column, [*columns, *group])])
+    groups: dict[str, str] = {}
     parse, is_label = _parser(kind, table, columns, by_class), isinstance(kind, Label)
     matcher, faults, absent = IdMatcher(ids), list(table.faults), []
     by_id: dict[str, Any] = {}
@@ -61,6 +67,8 @@ def read_labels(labels: Any, kind: Kind, ids: Iterable[str]) -> GivenLabels:
         except ValueError as error:
             faults.append(Fault(file, str(error), "Correct or delete the row.", row.line))
             continue
+        if group and row[group[0]]:
+            groups[image_id] = row[group[0]]
         try:
             value = parse(row)
             earlier = by_id.setdefault(image_id, value)
@@ -83,7 +91,7 @@ def read_labels(labels: Any, kind: Kind, ids: Iterable[str]) -> GivenLabels:
             f"Not used: {counted(len(absent), 'row')} of {file} for other images, such as "
             f"{absent[0]}."
         )
-    return GivenLabels(by_id, soft=by_class and is_label)
+    return GivenLabels(by_id, soft=by_class and is_label, groups=groups)
 
 
 def _as_bytes(labels: Any) -> tuple[bytes, str]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 from sartorius_cassava_datasets.errors import UsageError, warn
@@ -28,7 +28,7 @@ def left_out_of_training(
     rows = prepared.rows(split)
     kinds = prepared.schema.usual_kinds if kinds is None else kinds
     lacking = without_truth(prepared, split, kinds)
-    [leaking] = find_leaks([prepared], [{row.index for row in rows} - lacking])
+    [leaking] = find_leaks([prepared], [{row.index for row in rows} - lacking], {})
     return frozenset(lacking | leaking)
 
 
@@ -59,7 +59,9 @@ def warn_of_missing_truth(prepared: Prepared, lacking: Collection[int]) -> None:
         warn(f"Left out {counted(len(lacking), 'image')} of {prepared.name} without a target.")
 
 
-def find_leaks(datasets: Sequence[Prepared], candidates: Sequence[set[int]]) -> list[set[int]]:
+def find_leaks(
+    datasets: Sequence[Prepared], candidates: Sequence[set[int]], given_groups: Mapping[str, str]
+) -> list[set[int]]:
     """Of each dataset's candidates for training, those related to an image that is held out.
 
     The first dataset is the one that is evaluated. Its folds and holdout are judged by what its
@@ -75,13 +77,26 @@ def find_leaks(datasets: Sequence[Prepared], candidates: Sequence[set[int]]) -> 
         leaks[0] = _parted(main, assigned, held_out)
     added = [own - assigned, *candidates[1:]]
     if any(added):
-        groups = relations.groups_across(datasets)
+        groups = relations.groups_across(datasets, given_groups)
         forbidden = {groups[0][row.index] for row in held_out}
         for found, indexes, own_groups in zip(leaks, added, groups, strict=True):
             found.update(index for index in indexes if own_groups[index] in forbidden)
     for prepared, indexes, found in zip(datasets, candidates, leaks, strict=True):
         _report(main, prepared, indexes, found)
+    if unchecked := added[0] - leaks[0]:
+        _warn_of_unknown_groups(main, unchecked & relations.without_group(main, given_groups))
     return leaks
+
+
+def _warn_of_unknown_groups(main: Prepared, indexes: set[int]) -> None:
+    if indexes and main.schema:
+        ids = listed([quoted(main.examples[index].image_id) for index in sorted(indexes)], most=3)
+        column = main.schema.traits.group
+        warn(
+            f"Training on {counted(len(indexes), 'image')} of {main.name} whose {column!r} is "
+            f"unknown: {ids}. They are no near-duplicates of held-out images, but may share a "
+            f"group with one. To have that checked, give `labels` a column {column!r}."
+        )
 
 
 def _held_out(main: Prepared, trained: set[int]) -> list[ExampleRow]:

@@ -153,7 +153,7 @@ def make_mixture(
             )
     leak_guard.warn_of_missing_truth(main, parts[0].left_out)
     candidates = [{row.index for row in part.rows} - part.left_out for part in parts]
-    leaks = leak_guard.find_leaks([part.prepared for part in parts], candidates)
+    leaks = leak_guard.find_leaks([part.prepared for part in parts], candidates, given.groups)
     for part, found in zip(parts, leaks, strict=True):
         part.left_out |= found
     return Mixture(parts, pattern)

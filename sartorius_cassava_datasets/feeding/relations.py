@@ -6,7 +6,7 @@ import itertools
 import math
 import os
 import shlex
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 import tensorflow_datasets as tfds
@@ -14,8 +14,7 @@ import tensorflow_datasets as tfds
 from sartorius_cassava_datasets import twins
 from sartorius_cassava_datasets.builders.loading import open_dataset
 from sartorius_cassava_datasets.errors import DataError, SourceNotFound, UsageError
-from sartorius_cassava_datasets.formats.table_labels import group_key
-from sartorius_cassava_datasets.formats.table_values import name_key
+from sartorius_cassava_datasets.formats.table_labels import group_column_key, group_key
 from sartorius_cassava_datasets.graphs import join_groups
 from sartorius_cassava_datasets.parallel import ThreadRunner
 from sartorius_cassava_datasets.store.configs import HOLDOUT, MAX_SIZE
@@ -49,8 +48,11 @@ def groups_within(prepared: Prepared) -> list[int]:
     return join_groups(len(rows), pairs)
 
 
-def groups_across(datasets: Sequence[Prepared]) -> list[list[int]]:
-    """For each dataset and by index, a group that all linked images share, however far apart."""
+def groups_across(datasets: Sequence[Prepared], given: Mapping[str, str]) -> list[list[int]]:
+    """For each dataset and by index, a group that all linked images share, however far apart.
+
+    `given` has, by id, the first dataset's group column for images that do not store it.
+    """
     counts = [len(prepared.examples) for prepared in datasets]
     starts = list(itertools.accumulate(counts, initial=0))
     searched = datasets
@@ -61,9 +63,29 @@ def groups_across(datasets: Sequence[Prepared]) -> list[list[int]]:
     for prepared, start in zip(datasets, starts, strict=False):
         pairs += [(start + first, start + second) for first, second in _stored_pairs(prepared)]
     for column in dict.fromkeys(filter(None, map(_group_column, datasets))):
-        pairs += _equal(value for each in datasets for value in _group_values(each, column))
+        told = given if column == _group_column(datasets[0]) else {}
+        pairs += _equal(value for values in _known(datasets, column, told) for value in values)
     groups = join_groups(starts[-1], pairs)
     return [groups[start:stop] for start, stop in itertools.pairwise(starts)]
+
+
+def without_group(prepared: Prepared, given: Mapping[str, str]) -> set[int]:
+    """The indexes of the images whose group is unknown, in a dataset that has groups."""
+    if not (column := _group_column(prepared)):
+        return set()
+    [values] = _known([prepared], column, given)
+    return {index for index, value in enumerate(values) if not value}
+
+
+def _known(
+    datasets: Sequence[Prepared], column: str, given: Mapping[str, str]
+) -> Iterator[list[str]]:
+    """Each dataset's values in the column. An id that several have means the first one's image."""
+    for prepared in datasets:
+        stored = zip(prepared.examples, _group_values(prepared, column), strict=True)
+        yield [value or group_key(given.get(row.image_id, "")) for row, value in stored]
+        own = {row.image_id for row in prepared.examples}
+        given = {image_id: text for image_id, text in given.items() if image_id not in own}
 
 
 def _stored_pairs(prepared: Prepared) -> list[Pair]:
@@ -80,19 +102,13 @@ def _equal(values: Iterable[Hashable]) -> Iterator[Pair]:
 def _group_column(prepared: Prepared) -> str:
     """Empty if the dataset has none."""
     name = prepared.schema.traits.group if prepared.schema else None
-    return _column_key(name) if name else ""
-
-
-def _column_key(name: str) -> str:
-    """What `patient`, `patient_id` and `PatientID` share."""
-    key = name_key(name)
-    return key.removesuffix("id") or key
+    return group_column_key(name) if name else ""
 
 
 def _group_values(prepared: Prepared, column: str) -> list[str]:
     """By index, each image's value in the column, in one spelling. Empty where it has none."""
     features, own = prepared.features, prepared.schema.traits.group if prepared.schema else None
-    names = [name for name in features.keys() if _column_key(name) == column]  # noqa: SIM118
+    names = [name for name in features.keys() if group_column_key(name) == column]  # noqa: SIM118
     names = [name for name in names if name == own or _is_column(name, features[name])]
     if not names:
         return [""] * len(prepared.examples)

@@ -12,7 +12,7 @@ import io
 import re
 import struct
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -397,3 +397,26 @@ def _check_range(brightest: int) -> None:
             "the image is 16-bit but no value passes 4095, so it is unclear which value is white",
             "Convert it to 8 bits, as the dataset's images are.",
         )
+
+
+def is_lossy(data: bytes) -> bool:
+    """Whether the file is a JPEG, or a WebP that is compressed like one."""
+    if data[:4] != b"RIFF" or data[8:12] != b"WEBP":
+        return data.startswith(jpeg.SIGNATURE)
+    start = 12
+    while start < len(data) and data[start : start + 4] != b"VP8 ":
+        size = int.from_bytes(data[start + 4 : start + 8], "little")
+        start += 8 + size + size % 2
+    return start < len(data)
+
+
+def are_spread_out(values: Sequence[int]) -> bool:
+    """Whether a mask's sorted 8-bit values, which end at white, were spread out to be seen.
+
+    Class numbers beside a void of 255 are not.
+    """
+    steps = np.diff([0, *filter(None, values)])
+    if len(steps) < 2:
+        return True
+    are_even = len(steps) > 2 and steps[0] >= 5 and np.ptp(steps[:-1]) <= 1 and steps[-1] > 1
+    return bool(values[-2] >= 50 and (are_even or steps.min() >= 20))

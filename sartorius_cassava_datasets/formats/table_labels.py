@@ -7,7 +7,7 @@ import functools
 import re
 import unicodedata
 
-from sartorius_cassava_datasets.formats.table_values import number_in, quoted
+from sartorius_cassava_datasets.formats.table_values import name_key, number_in, quoted
 
 SEPARATORS = "|;,"
 """What commonly stands between the labels of a cell, beside a space."""
@@ -17,6 +17,9 @@ _FORMULA_ERRORS = frozenset({"#REF!", "#VALUE!", "#DIV/0!", "#NAME?", "#NUM!", "
 _BLANKS = _FORMULA_ERRORS | {
     "", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "\\N",
 }  # fmt: skip
+_NO_GROUP = frozenset({
+    "-1", "-", "?", "none", "unknown", "unk", "missing", "unspecified", "notavailable",
+})  # fmt: skip
 _BOOLEANS = {"false": "0", "true": "1"}
 _FLAG_WORDS = {"false": 0, "f": 0, "no": 0, "n": 0, "true": 1, "t": 1, "yes": 1, "y": 1}
 # Three zeros may be a thousand.
@@ -59,7 +62,14 @@ def class_key(text: str) -> str:
 
 def group_key(text: str) -> str:
     """What the spellings of one patient or other group share. "" if the group is unknown."""
-    return "" if is_blank(text.strip()) else class_key(text.strip())
+    key = "" if is_blank(text.strip()) else class_key(text.strip())
+    return "" if key in _NO_GROUP else key
+
+
+def group_column_key(name: str) -> str:
+    """What the columns `patient`, `patient_id` and `PatientID` share."""
+    key = name_key(name)
+    return key.removesuffix("id") or key
 
 
 def flag_in(text: str) -> int | None:

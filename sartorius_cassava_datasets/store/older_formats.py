@@ -7,9 +7,11 @@ import json
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import tensorflow_datasets as tfds
 from etils import epath
 
+from sartorius_cassava_datasets.formats.images import are_spread_out
 from sartorius_cassava_datasets.formats.table_labels import SEPARATORS, class_key, is_blank
 from sartorius_cassava_datasets.formats.table_values import number_in, quoted
 from sartorius_cassava_datasets.kinds.base import Example, Traits
@@ -86,9 +88,27 @@ def _mistake_in_masks(
     if found["encoding"] == "colours":
         if all(truth["class_map"].all() for truth in read_truths(["class_map"])):
             return "its masks have no black, so the colour of their background counts as a class"
-    elif found["classes"][-1] == "255" and list(values) not in ([127, 255], [128, 255]):
+    elif found["classes"][-1] == "255" and not _are_shades_of_classes(values, read_truths):
         return "it counts 255 as a class, where that is void or the inside of a soft-edged mask"
     return None
+
+
+def _are_shades_of_classes(values: Sequence[int], read_truths: ReadTruths) -> bool:
+    """The shades of a soft edge may be as evenly spread, but they fill no area."""
+    from scipy import ndimage
+
+    if not are_spread_out(values):
+        return False
+    thin = set(values) - {0, 255}
+    if len(thin) < 2:
+        return True
+    for truth in read_truths(["class_map"]):
+        classes = truth["class_map"]
+        is_inside = ndimage.minimum_filter(classes, 3) == ndimage.maximum_filter(classes, 3)
+        thin -= set(np.unique(classes[is_inside]).tolist())
+        if not thin:
+            return True
+    return False
 
 
 def _mistake_in_classes(reader: Mapping[str, Any], found: Mapping[str, Any]) -> str | None:

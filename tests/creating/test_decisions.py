@@ -144,3 +144,78 @@ def test_a_hidden_test_set_follows_the_version_that_is_named(create, leaves, sou
     for version, classes in (("1.0.0", ["ill", "well"]), ("2.0.0", ["well", "ill"])):
         images = open_test_images(f"things:{version}", hidden, data_dir)
         assert list(images.schema.class_names) == classes
+
+
+def test_a_revision_finds_its_group_or_asks(create, source, leaves, data_dir):
+    with_columns(source, leaves, plot="aabbcc")
+    create(STATE, table="train.csv", group="plot")
+    with_columns(source, leaves, Plot="aabbcc")
+    create(STATE, "respelt", like="things", table="train.csv")
+    assert groups_of(data_dir, "respelt") == [0, 0, 2, 2, 4, 4]
+    with_columns(source, leaves, field="aabbcc")
+    with pytest.raises(scd.DataError, match=r"'plot'.*--group.*--no-group"):
+        create(STATE, "renamed", like="things", table="train.csv")
+    assert create(STATE, "renamed", like="things", table="train.csv", group="field")[0].built
+
+
+def test_a_revision_by_another_reader_keeps_the_class_numbers(create, source, leaves, data_dir):
+    with_columns(source, leaves, fixed=["dead", "ill", "well"] * 2)
+    create(scd.Label("state", classes=["well", "ill"]), table="train.csv")
+    create(scd.Label("fixed"), "revised", like="things", table="train.csv")
+    assert classes_of("revised", data_dir) == ["well", "ill", "dead"]
+
+
+def test_a_revision_of_a_source_follows_near_duplicates(create, source, leaves, data_dir, capsys):
+    create(STATE, table="train.csv")
+    scd.create("exact", like="things", source=source, near_duplicates=False, data_dir=data_dir)
+    assert "in one fold: identical images" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("column", ["patient_id", "animal_id", "source_wsi", "group"])
+def test_a_stratum_may_be_a_group_and_an_unknown_one_joins_nothing(
+    create, source, leaves, data_dir, column
+):
+    with_columns(source, leaves, **{column: ["p1", "p1", "p2", "p2", "Unknown", "Unknown"]})
+    create(STATE, table="train.csv", stratify=column)
+    assert groups_of(data_dir) == [0, 0, 2, 2, 4, 5]
+
+
+@pytest.mark.parametrize("split", ["test", "unlabeled"])
+def test_empty_masks_do_not_swallow_another_split(create, defects, split):
+    with pytest.raises(scd.DataError, match=f"nothing tells.*{split} images"):
+        create(scd.Runs("rle", "rows", unlisted="empty"), table="train.csv", **{split: "train"})
+
+
+@pytest.mark.parametrize("folder", ["test/0", "test/unknown", "public_test", "pred"])
+def test_a_folder_beside_the_training_classes_is_no_class(create, source, data_dir, folder):
+    for number, name in enumerate(["train/cat", "train/dog", folder] * 2):
+        save(source / f"all/{name}/{number}.png")
+    with pytest.raises(scd.DataError, match=f"{folder}.*--test"):
+        create(scd.Label(), images="all")
+    create(scd.Label(), images="all", test=f"all/{folder}")
+    assert classes_of("things", data_dir) == ["cat", "dog"]
+
+
+@pytest.mark.parametrize(
+    ("cells", "separator", "classes"),
+    [
+        (["No Finding", "Mass", "Mass"], "|", ["Mass", "No Finding"]),
+        (["a/b", "a", "b"], "/", ["a", "b"]),
+    ],
+)
+def test_pieces_and_lists_are_no_classes(
+    create, source, leaves, data_dir, cells, separator, classes
+):
+    with_columns(source, leaves, tags=cells * 2)
+    with pytest.raises(scd.DataError, match="--separator"):
+        create(scd.MultiLabel("tags"), table="train.csv")
+    create(scd.MultiLabel("tags", separator), table="train.csv")
+    assert classes_of("things", data_dir) == classes
+
+
+def test_the_same_paths_under_another_root_are_the_same_arguments(create, source, leaves):
+    shutil.copy("train.csv", "train/labels.csv")
+    for _ in range(2):
+        (result,) = create(STATE, table="train/labels.csv")
+        write_rows(source / "train/sample_submission.csv", ["id", "state"], [["new0", "ill"]])
+    assert not result.built

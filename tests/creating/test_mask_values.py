@@ -13,7 +13,10 @@ from PIL import Image, ImageDraw, ImageFilter
 import sartorius_cassava_datasets as scd
 from sartorius_cassava_datasets.creating.creation import rooted_arguments
 from sartorius_cassava_datasets.creating.inputs import Inputs
+from sartorius_cassava_datasets.creating.surveying import _agree
 from sartorius_cassava_datasets.creating.target import Found
+from sartorius_cassava_datasets.formats.refusals import remedy_for
+from sartorius_cassava_datasets.store.older_formats import _are_shades_of_classes
 from tests.creating.making import save
 
 SIZE = (48, 64)
@@ -420,3 +423,47 @@ def test_the_suggested_pattern_finds_masks_among_images(source, image, mask):
     write_pairs(source, f"train/{image}", f"train/{mask}")
     target, inputs = opened(scd.MaskFiles("train"))
     np.testing.assert_array_equal(truths(scd.MaskFiles(target.suggested_pattern(inputs)))[1], MAPS)
+
+
+def test_white_beside_sparse_class_numbers_is_asked_about(read):
+    masks = [np.uint8(outlined(mask, 255)) for mask in painted([0, 15, 59])]
+    with pytest.raises(scd.DataError, match=r"--ignore 255.*--ignore none"):
+        read(masks)
+    assert np.array_equal(read(masks, ignore=255)[1], [outlined(each, 255) for each in MAPS])
+    assert read(masks, ignore=False)[0].classes == ["0", "15", "59", "255"]
+
+
+def test_254_beside_255_is_one_class(read):
+    found, drawn = read(painted([0, 254, 255]))
+    assert found.feature == "mask"
+    assert np.array_equal(drawn, BINARY)
+
+
+def test_lossy_webp_is_not_taken_as_exact(read):
+    assert np.array_equal(read(painted([0, 255, 255]), "webp")[1], BINARY)
+    with pytest.raises((scd.DataError, ValueError), match="lossy WebP"):
+        read(MAPS, "webp")
+
+
+def test_floats_of_three_values_are_told_to_be_whole_numbers(read):
+    with pytest.raises(ValueError, match="third value") as caught:
+        read(painted([0, 0.5, 1], dtype=np.float32), "tif")
+    assert "whole number" in remedy_for(caught.value, "")
+
+
+@pytest.mark.parametrize(
+    ("shades", "is_right"),
+    [([0, 100, 255, 255], True), ([0, 85, 170, 255], True), ([0, 15, 59, 255], False)],
+)
+def test_an_older_class_map_of_shades_stands(shades, is_right):
+    mask = np.uint8(shades).repeat(4)[None, :, None].repeat(4, axis=0)
+    values = sorted(set(shades) - {0})
+    assert _are_shades_of_classes(values, lambda _: [{"class_map": mask}]) == is_right
+    soft_edge = np.uint8([0, 0, 0, 85, 170, 255, 255, 255])[None, :, None].repeat(4, axis=0)
+    assert not _are_shades_of_classes([85, 170, 255], lambda _: [{"class_map": soft_edge}])
+
+
+def test_older_jpeg_masks_are_read_as_they_were(read):
+    today, _ = read(painted([0, 255, 255]), "jpg")
+    assert _agree(Found("mask"), today)
+    assert np.array_equal(read(painted([0, 255, 255]), "jpg", Found("mask"))[1], BINARY)

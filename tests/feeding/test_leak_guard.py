@@ -233,3 +233,17 @@ def test_imported_records_without_a_label_are_not_taken_for_truth(tmp_path):
     assert next(iter(scd.train_dataset("theirs", **options)))["label"].numpy().tolist() == [1, 1]
     with pytest.raises(tf.errors.InvalidArgumentError, match="records without truth"):
         next(iter(scd.train_dataset("theirs", split="train+test", **options)))
+
+
+def test_an_added_image_has_its_group_from_any_table_or_is_warned_of(tmp_path):
+    added = ["in_metadata", "in_labels", "nowhere"]
+    test = save(tmp_path / "ward-source/test", {key: photo(70 + n) for n, key in enumerate(added)})
+    write_csv(test.parent / "Test_metadata.csv", [{"id": "in_metadata", "PatientID": "p0"}])
+    write_csv(tmp_path / "folds.csv", [{"id": f"i{n}", "fold": n // 2} for n in range(4)])
+    images = {f"i{n}": photo(n) for n in range(4)}
+    patients = {f"i{n}": {"patient": f"P{n // 2}"} for n in range(4)}
+    data_dir = create(tmp_path, "ward", images, patients, test=test, folds=tmp_path / "folds.csv")
+    labels = pd.DataFrame({"image_id": added, "label": "a", "patient": ["", "P0", ""]})
+    with pytest.warns(scd.DataWarning, match="'patient' is unknown: 'nowhere'.*give `labels`"):
+        trained = ids(data_dir, "ward/original_fold0", "train+test", labels=labels)
+    assert trained == {"i2", "i3", "nowhere"}
