@@ -32,7 +32,7 @@ def test_the_decisions_are_printed_and_stored(create, source, leaves, capsys):
         assert "classes: 2, in this order: ill and well" in printed
     with open(f"{result.path}/recipe.json") as file:
         stored = json.load(file)["survey"]["decisions"]
-    assert {"ids", "classes", "channels", "group"} <= {each["subject"] for each in stored}
+    assert {"ids", "classes", "pixels", "group"} <= {each["subject"] for each in stored}
 
 
 def test_a_patient_is_a_group_unless_told_otherwise(create, source, leaves, data_dir):
