@@ -37,7 +37,8 @@ LAYOUTS: dict[str, type[Layout]] = {"coco": Coco, "yolo": Yolo, "folders": Folde
 _RECEIPT, _TABLE = "export.json", "images.csv"
 _FOLD_0 = "No fold was named, so fold 0 validates. For another, end the config in _fold<k>."
 _SCALED_TO_8_BITS = (
-    "The images have 16 bits, and are written in 8: each from 0 to its own maximum, as in batches. "
+    "The images have 16 bits, and are written in 8: each from 0 to its own maximum, as in batches, "
+    "or from its minimum if that is above half the maximum. "
     "--keep-16-bits keeps their values."
 )
 _KEPT_16_BITS = "The images keep their 16 bits, which trainers that read 8 show as white or dark."

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -36,12 +36,12 @@ def data_source(
 
     With `training`, it leaves out what `train_dataset` does: images without truth, and those
     related to a validation or holdout image. That is the default for a split that names `train`
-    or joins several folds. Any other split gives every stored example.
+    or joins a fold to another split. Any other split gives every stored example.
     """
     prepared = open_dataset(name, data_dir)
     one_of("training", training, (None, True, False))
     if not extra and labels is None:
-        guarded = _is_for_training(split) if training is None else training
+        guarded = _is_for_training(split, prepared.splits) if training is None else training
         left_out = leak_guard.left_out_of_training(prepared, split) if guarded else frozenset()
         return DataSource(prepared, split, left_out=left_out)
     if training is False:
@@ -50,9 +50,10 @@ def data_source(
     return MixedSource(make_mixture(prepared, split, extra, labels, kinds, data_dir), kinds)
 
 
-def _is_for_training(split: Any) -> bool:
-    names = set(re.findall(r"\b(?:train|fold[0-9]+)\b", str(split)))
-    return "train" in names or len(names) > 1
+def _is_for_training(split: Any, splits: Collection[str]) -> bool:
+    names = set(re.findall(r"\w+", str(split))).intersection(splits)
+    has_fold = any(re.fullmatch("fold[0-9]+", name) for name in names)
+    return "train" in names or (has_fold and len(names) > 1)
 
 
 class MixedSource(Sequence[Any]):

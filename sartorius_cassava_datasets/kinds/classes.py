@@ -5,6 +5,7 @@ from __future__ import annotations
 import collections
 import dataclasses
 import functools
+import re
 from collections.abc import Sequence
 
 from sartorius_cassava_datasets.formats.table_labels import (
@@ -15,6 +16,41 @@ from sartorius_cassava_datasets.formats.table_labels import (
 )
 from sartorius_cassava_datasets.formats.table_values import is_missing, name_key, number_in, quoted
 from sartorius_cassava_datasets.wording import listed
+
+_WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[^\W\d_A-Z]+|\d+")
+_NEGATION = "no|non|not|without|un"
+_NOTHING_FOUND = re.compile(
+    "no|non.*|not|without|free|normal|healthy|benign|neg|negative|false|controls?|others?|ok|okay"
+    "|good|background|absent|clean|clear|intact|safe|pass|real|genuine|authentic"
+)
+_FINDING = re.compile(
+    "ai|fake|generated|synthetic|spoof|pos|positive|abnormal|anomal.*|bad|def|defect.*|damage.*"
+    "|crack.*|fault.*|disease.*|infect.*|sick|tumou?r.*|cancer.*|malignant|.*(?:noma|lioma)|lesions?"
+    "|covid|pneumonia|fracture.*|fire|smoke|finding.*"
+)
+
+
+def words_of(name: str) -> list[str]:
+    """In lower case, whether they are parted by signs or by capitals."""
+    return [word.lower() for word in _WORD.findall(name)]
+
+
+def _negates(words: Sequence[str], others: Sequence[str]) -> bool:
+    """Whether a name denies another's word or a finding, as `nofire` and `NonDemented` do."""
+    joined = "".join(words)
+    rests = [
+        text.removeprefix(prefix)
+        for text in (joined, *words)
+        for prefix in _NEGATION.split("|")
+        if text.startswith(prefix)
+    ]
+    return any(rest in (*others, "".join(others)) or _FINDING.fullmatch(rest) for rest in rests)
+
+
+def _is_negative(name: str, other: str) -> bool:
+    words, others = words_of(name), words_of(other)
+    own = [word for word in words if word not in others]
+    return name == "-ve" or _negates(words, others) or any(map(_NOTHING_FOUND.fullmatch, own))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -53,6 +89,17 @@ class Classes:
     def _spellings(self) -> list[Sequence[str]]:
         short = [title.partition("(")[0] for title in self.titles]
         return [self.names, self.titles, short] if self.titles else [self.names]
+
+    @property
+    def first_seems_positive(self) -> bool:
+        """Whether the names of two classes speak against the second as the one that is sought."""
+        first, second = self.names
+        if _is_negative(second, first):
+            # "unhealthy" is what is sought beside "healthy".
+            is_denial = _negates(words_of(second), words_of(first))
+            return not (is_denial and _is_negative(first, second))
+        found = [any(map(_FINDING.fullmatch, words_of(name))) for name in self.names]
+        return found[0] and not found[1] and not _is_negative(first, second)
 
     def find(self, text: str) -> int | None:
         """The class with this name, title or number."""

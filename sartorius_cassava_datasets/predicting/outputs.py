@@ -20,7 +20,7 @@ from sartorius_cassava_datasets.predicting.inputs import Piece, Turn
 
 def checked(result: Any, rows: int, feed: Feed) -> np.ndarray:
     """What the model returned, as (rows,), (rows, classes) or (rows, height, width, channels)."""
-    if result is None or isinstance(result, dict | tuple):
+    if result is None or isinstance(result, dict | tuple) or _lists_outputs(result, rows, feed):
         raise UsageError(
             f"The model must return one array, not {type(result).__name__}. Pick the output in a "
             "lambda, as in `lambda images: model(images)['out']`."
@@ -50,6 +50,18 @@ def checked(result: Any, rows: int, feed: Feed) -> np.ndarray:
     if feed.options.central_crop < 1:
         raise UsageError("A mask cannot be predicted for the whole image under central_crop.")
     return outputs.reshape(*outputs.shape[:3], -1)
+
+
+def _lists_outputs(result: Any, rows: int, feed: Feed) -> bool:
+    """Whether a list has a batch for each of a model's heads, and not an output for each image."""
+    if not isinstance(result, list) or not result:
+        return False
+    shapes = {tuple(np.shape(part)) for part in result}
+    if any(shape[:1] != (rows,) for shape in shapes):
+        return False
+    shape = shapes.pop()
+    suits_an_image = len(shape) == 1 or feed.output_size in (shape[:2], shape[-2:])
+    return bool(shapes) or len(result) != rows or not suits_an_image
 
 
 def _spans(sides: Sequence[int], size: Size) -> bool:

@@ -125,7 +125,10 @@ def _notes(
     if asked != prepared.config:
         yield "No fold was named, so fold 0 validates. For another, end the config in _fold<k>."
     if prepared.schema.dtype.itemsize > 1:
-        yield "The images have 16 bits, and each runs from 0 to its own maximum, as in batches."
+        yield (
+            "The images have 16 bits, and each runs from 0 to its own maximum, as in batches, "
+            "or from its minimum if that is above half the maximum."
+        )
     spatial = prepared.schema.spatial
     if spatial and spatial.has_void and "label" not in layout.needs:
         yield "Crowds are left out, as only the coco layout has them."

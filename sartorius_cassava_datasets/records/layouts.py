@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from sartorius_cassava_datasets.errors import UsageError
-from sartorius_cassava_datasets.formats.depth import in_8_bits, white_of
+from sartorius_cassava_datasets.formats.depth import in_8_bits, range_of
 from sartorius_cassava_datasets.formats.jpeg import SIGNATURE, encode_jpeg
 from sartorius_cassava_datasets.formats.serialized_tensors import serialize_tensor
 from sartorius_cassava_datasets.geometry.placement import Resolution
@@ -96,9 +96,10 @@ def _rgb(image: np.ndarray) -> np.ndarray:
 
 
 def _floats(source: Source, image: np.ndarray) -> np.ndarray:
-    floats = _rgb(image).astype(np.float32, order="C")
+    black, white = range_of(image)
+    floats = _rgb(image - black).astype(np.float32, order="C")
     # Rounding could take white past the top of the range.
-    return np.minimum(floats / np.float32(white_of(image) / source.float_max), source.float_max)
+    return np.minimum(floats / np.float32((white - black) / source.float_max), source.float_max)
 
 
 def _class_name(source: Source, key: str, number: int) -> str:

@@ -58,6 +58,19 @@ def _in_class_order(sheet: Sheet, columns: Sequence[str]) -> Reading:
 
 
 def choose_columns(sheet: Sheet) -> Reading:
+    chosen = _likeliest(sheet)
+    is_own = name_key(chosen[0]) in map(name_key, sheet.task.columns[1:])
+    names_class = class_named(chosen[0], sheet.task.scorer.classes) is not None
+    if shared_role(chosen) is not Role.TRUTH or is_own or names_class:
+        return chosen
+    # Some of Kaggle's submissions call their predictions `Expected`.
+    if name_key(chosen[0]) == "expected" and not _is_truth(sheet, chosen):
+        return chosen
+    problem = f"it has no predictions, since {describe(chosen)} is named as the truth"
+    raise sheet.cells.refusal(problem, f"Add a column 'pred'. {_CHOOSE}")
+
+
+def _likeliest(sheet: Sheet) -> Reading:
     task = sheet.task
     own = {*task.scorer.classes.names, *task.columns[1:]}
     free = [
@@ -76,7 +89,7 @@ def _by_role(sheet: Sheet, columns: Sequence[str]) -> Mapping[Role, list[Reading
     found: dict[Role, list[Reading]] = collections.defaultdict(list)
     taken: set[str] = set()
     for reading in class_sets(columns, task.scorer.classes):
-        numbers = {number for column in reading for number in _numbers(sheet, column)}
+        numbers = {number for column in reading for number in sheet.numbers(column)}
         role = shared_role(reading)
         if role is Role.PREDICTION and _are_rival_guesses(sheet, reading, numbers):
             raise _two_ways(sheet, [(column,) for column in reading])
@@ -107,7 +120,7 @@ def _are_rival_guesses(sheet: Sheet, reading: Reading, numbers: Set[float]) -> b
         return False
     if max(numbers) > 1 or min(numbers) < 0:
         return all(scorer.classes.find(str(number)) is not None for number in numbers)
-    sums = map(sum, zip(*(_numbers(sheet, column) for column in reading), strict=False))
+    sums = map(sum, zip(*(sheet.numbers(column) for column in reading), strict=False))
     return len(reading) == 2 and any(abs(total - 1) > 0.02 for total in sums)
 
 
@@ -123,7 +136,7 @@ def _by_prediction_names(sheet: Sheet, found: Mapping[Role, list[Reading]]) -> R
     targets = readable(Role.TARGET)
     if not any(role_of(reading[0], ()) is Role.PREDICTION for reading in named):
         # Beside scores, a column such as `label` may be the prediction that was made of them.
-        is_confidence = not named and min(_numbers(sheet, readings[0][0]), default=0) >= 0.5
+        is_confidence = not named and min(sheet.numbers(readings[0][0]), default=0) >= 0.5
         readings += [r for r in targets if is_confidence or not _is_truth(sheet, r)]
     chosen = _agreed(sheet, readings)
     others = [r for r in targets + readable(Role.UNKNOWN) if r not in readings]
@@ -173,7 +186,7 @@ def _by_elimination(
 def _refuse_unnamed_scores(sheet: Sheet, columns: Sequence[str]) -> None:
     classes = sheet.task.scorer.classes
     columns = [name for name in sheet.cells.columns if name in columns]
-    fractions = [name for name in columns if any(number % 1 for number in _numbers(sheet, name))]
+    fractions = [name for name in columns if any(number % 1 for number in sheet.numbers(name))]
     if len(fractions) == len(classes) > 2:
         unnamed = [quoted(name) for name in fractions if class_named(name, classes) is None]
         raise sheet.cells.refusal(
@@ -214,13 +227,6 @@ def _has_scores(sheet: Sheet, reading: Reading) -> bool:
     return any(isinstance(a, Guess) and a.scores is not None for a in sheet.answers(reading))
 
 
-def _numbers(sheet: Sheet, column: str) -> list[float]:
-    if sheet.task.scorer.RUNS:
-        return []
-    numbers = (number_in(cell) for cell, _ in sheet.filled(column) if isinstance(cell, str))
-    return [number for number in numbers if number is not None]
-
-
 def _is_readable(sheet: Sheet, reading: Reading) -> bool:
     """Whether most of its filled cells could be predictions."""
     if len(reading) > 1:
@@ -245,7 +251,7 @@ def _is_coded(sheet: Sheet, reading: Reading) -> bool:
 
 def _is_probability_of_a_class(sheet: Sheet, column: str) -> bool:
     is_named = class_named(column, sheet.task.scorer.classes) is not None
-    return is_named and any(number % 1 for number in _numbers(sheet, column))
+    return is_named and any(number % 1 for number in sheet.numbers(column))
 
 
 def _holds_folds(sheet: Sheet, column: str) -> bool:

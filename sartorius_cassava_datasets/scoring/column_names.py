@@ -8,7 +8,7 @@ from collections.abc import Collection, Sequence
 
 from sartorius_cassava_datasets.formats.table_labels import class_key
 from sartorius_cassava_datasets.formats.table_values import name_key, number_in, quoted
-from sartorius_cassava_datasets.kinds.classes import Classes
+from sartorius_cassava_datasets.kinds.classes import Classes, words_of
 
 
 class Role(enum.Enum):
@@ -36,7 +36,6 @@ _WORDS = {
     "|timedelta|width|height|size|notes?|comments?|usage|epoch|seed",
     Role.TARGET: "labels?|targets?|y|class(es)?|category|values?|rle|masks?|encoded",
 }
-_WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[^\W\d_A-Z]+|\d+")
 _ROW_NUMBERS = re.compile(r"(k|cv)?fold(id|no|num|idx)?|index|idx|unnamed0|level0")
 _CLASS_COLUMN = re.compile(r"(pred|predicted)?(class|category)(id|name)?")
 _RUN_NUMBER = re.compile(r".*(fold|model|seed|run|top|rank|epoch|tta)\d+")
@@ -44,21 +43,17 @@ _RUN_NUMBER = re.compile(r".*(fold|model|seed|run|top|rank|epoch|tta)\d+")
 _OF_A_CLASS = "(?:(?:p|probs?|proba|probability|class|c|is|has|of|for) )*"
 _OF_A_PREDICTION = (
     "(?:(?:p|probs?|proba|probability|class|c|is|has|of|for|preds?|predicted|prediction|oof|score"
-    "|output|conf|confidence|y|label|target|mean|avg) )*"
+    "|logits?|output|conf|confidence|y|label|target|mean|avg) )*"
 )
 _NEGATION = "(?:not|non|no) "
-
-
-def _words(column: str) -> list[str]:
-    return [word.lower() for word in _WORD.findall(column)]
 
 
 def role_of(column: str, targets: Collection[str]) -> Role:
     """`targets` are the dataset's own names for its target, whatever those words mean elsewhere."""
     if name_key(column) in map(name_key, targets):
         return Role.TARGET
-    own = {word for target in targets for word in _words(target)}
-    words = _words(column)
+    own = {word for target in targets for word in words_of(target)}
+    words = words_of(column)
     for role, pattern in _WORDS.items():
         # For a target "time", pred_time is a prediction.
         is_remark = role in (Role.MEASURE, Role.DESCRIPTION)
@@ -70,8 +65,15 @@ def role_of(column: str, targets: Collection[str]) -> Role:
 
 def shared_role(columns: Sequence[str]) -> Role:
     """That of the words which a column for each class has in common, as true_cat and true_dog."""
-    shared = set.intersection(*(set(_words(column)) for column in columns))
+    shared = set.intersection(*(set(words_of(column)) for column in columns))
     return role_of(" ".join(shared), ())
+
+
+def is_generic(column: str) -> bool:
+    """Whether a name such as `target` or `pred_label` says nothing of what is sought."""
+    patterns = [_WORDS[role] for role in (Role.PREDICTION, Role.PROBABILITY, Role.TARGET)]
+    generic = "|".join([*patterns, "expected|results?|answers?|id"])
+    return all(re.fullmatch(generic, word) for word in words_of(column))
 
 
 def counts_rows(column: str) -> bool:
@@ -95,7 +97,7 @@ def class_sets(columns: Sequence[str], classes: Classes) -> list[tuple[str, ...]
 
 
 def _spaced(name: str) -> str:
-    return "".join(f"{word} " for word in _words(name))
+    return "".join(f"{word} " for word in words_of(name))
 
 
 def class_named(column: str, classes: Classes) -> int | None:
@@ -113,7 +115,9 @@ def class_named(column: str, classes: Classes) -> int | None:
     words = _spaced(column)
     if re.fullmatch(_OF_A_PREDICTION, words):
         return None
-    mentioned = [(n, text) for n, text in spellings if _spaced(text)[:-1] in words and _words(text)]
+    mentioned = [
+        (n, text) for n, text in spellings if _spaced(text)[:-1] in words and words_of(text)
+    ]
     for negation in ("", _NEGATION) if len(classes) == 2 else ("",):
         around = f"{_OF_A_PREDICTION}{negation}{{}}s? {_OF_A_PREDICTION}"
         found = {n for n, t in mentioned if re.fullmatch(around.format(_spaced(t)[:-1]), words)}
@@ -137,11 +141,23 @@ def class_of_probability(column: str, classes: Classes) -> int | None:
     hints = [rf"^ (pred|score|output|logit)s? {_spaced(first) if classes.values else '0 '}$"]
     if not classes.values:
         hints += [f" {_spaced(first)}", f" {_NEGATION}{_spaced(second)}"]
+        short = [word for word in words_of(column) if len(word) > 2 and not is_generic(word)]
+        hints += [  # As p_mel is short for melanoma.
+            f" {word} "
+            for word in short
+            if first.lower().startswith(word) and word not in second.lower()
+        ]
     # "no" and "y" are too common in other senses to be hints.
-    is_plain = re.fullmatch(f" {_OF_A_PREDICTION}", words) or not _words(first) or first == "no"
+    is_plain = re.fullmatch(f" {_OF_A_PREDICTION}", words) or not words_of(first) or first == "no"
     if not is_plain and any(re.search(hint, words) for hint in hints):
         raise ValueError(
             f"the column {quoted(column)} may hold the probability of {quoted(first)} or of "
             f"{quoted(second)}"
         )
     return None
+
+
+def renaming(classes: Classes) -> str:
+    """The remedy for a lone column of probabilities whose class is in doubt."""
+    first, second = (quoted(f"p_{name}") for name in classes.names)
+    return f"Call the column {first} or {second}, after the class whose probability it holds."

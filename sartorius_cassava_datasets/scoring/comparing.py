@@ -131,7 +131,7 @@ def interval(
     draws = (
         np.bincount(random.integers(count, size=count), minlength=count) for _ in range(resamples)
     )
-    if a.metric.combine is None:
+    if a.metric.combine is None and not a.void and not b.void:
         gains, sizes = np.bincount(members, b.arrays[0] - a.arrays[0]), np.bincount(members)
         differences = [(times * gains).sum() / (times * sizes).sum() for times in draws]
     else:

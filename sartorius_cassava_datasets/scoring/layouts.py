@@ -15,7 +15,7 @@ from sartorius_cassava_datasets.formats import rle
 from sartorius_cassava_datasets.formats.table_labels import SEPARATORS, flag_in, listed_items
 from sartorius_cassava_datasets.formats.table_values import is_missing, name_key, number_in, quoted
 from sartorius_cassava_datasets.kinds.arrays import check_probabilities
-from sartorius_cassava_datasets.kinds.classes import Classes
+from sartorius_cassava_datasets.kinds.classes import Classes, words_of
 from sartorius_cassava_datasets.kinds.scorers.base import ANY_CLASS
 from sartorius_cassava_datasets.kinds.scorers.masks import MaskScorer
 from sartorius_cassava_datasets.kinds.scorers.objects import ObjectScorer
@@ -30,6 +30,7 @@ from sartorius_cassava_datasets.scoring.column_names import (
     class_named,
     class_of_probability,
     class_sets,
+    is_generic,
     names_class_column,
     role_of,
 )
@@ -40,6 +41,11 @@ from sartorius_cassava_datasets.wording import listed
 Rows = Sequence[Sequence[Any]]
 
 _BOX_COLUMN = re.compile("predictionstring|.*box.*")
+_RUNS_COLUMN = re.compile(
+    ".*(rle|encod|runs|runlength).*|(pred(icted)?)?(masks?|segmentation)|pixels"
+)
+_FIGURE_WORD = re.compile("counts?|n|num|number|has|is|area|present|prob(ability)?|score")
+_FLAG_WORDS = (("false", "true"), ("no", "yes"), ("n", "y"), ("f", "t"))
 _MOST_PIXELS = 2**31 - 2
 _CASES: Sequence[Callable[[str], str]] = (str, str.lower, str.upper, str.capitalize, str.title)
 _JOINS = (("", ""), ("_", " "), (" ", "_"), (" ", "-"), ("_", "-"), ("-", " "), ("-", "_"))
@@ -91,13 +97,13 @@ def choose_layout(task: Task, sample: Sample, wishes: Wishes) -> Layout:
     if isinstance(scorer, MaskScorer | ObjectScorer):
         layout = _runs_layout(task, scorer, sample, wishes)
     elif isinstance(scorer, ClassScorer) and (order := _class_order(scorer, sample.columns[1:])):
-        layout = _probabilities_layout(scorer, order, wishes)
+        layout = _columns_layout(scorer, order, sample, wishes)
     elif len(sample.columns) == 2:
         shown = [cell for cell in sample.cells() if not is_missing(cell)]
         if isinstance(scorer, LabelScorer):
             layout = _label_layout(task, scorer, sample, wishes)
         elif isinstance(scorer, LabelsScorer):
-            layout = None if wishes.probabilities else _labels_layout(scorer, shown)
+            layout = None if wishes.probabilities else _labels_layout(scorer, shown, wishes)
         elif None not in map(number_in, shown):
             layout = Layout(lambda value: [[value]])
     if layout is None:
@@ -130,6 +136,21 @@ def _class_order(scorer: ClassScorer | MaskScorer, columns: Sequence[str]) -> li
     return known if len(set(known)) == len(classes) else None
 
 
+def _columns_layout(
+    scorer: ClassScorer, order: Sequence[int], sample: Sample, wishes: Wishes
+) -> Layout | None:
+    """A column for each class: of probabilities, unless the sample has words such as False."""
+    shown = {cell for row in sample.rows for cell in row if not is_missing(cell)}
+    if wishes.for_score or wishes.probabilities or None not in map(number_in, shown):
+        return _probabilities_layout(scorer, order, wishes)
+    spellings = ([case(word) for word in pair] for pair in _FLAG_WORDS for case in _CASES)
+    if (words := next((pair for pair in spellings if shown <= set(pair)), None)) is None:
+        return None
+    return Layout(
+        lambda guess: [[words[flag] for flag in scorer.scores(Guess(guess.decided))[list(order)]]]
+    )
+
+
 def _probabilities_layout(scorer: ClassScorer, order: Sequence[int], wishes: Wishes) -> Layout:
     def fill(guess: Guess) -> Rows:
         scores = scorer.scores(Guess(guess.decided) if wishes.probabilities is False else guess)
@@ -159,7 +180,7 @@ def _spellings(
     ]
     flags = [flag_in(name) for name in classes.names]
     if len(flags) == 2 and None not in flags:
-        words = (("0", "1"), ("false", "true"), ("no", "yes"), ("n", "y"), ("f", "t"))
+        words = (("0", "1"), *_FLAG_WORDS)
         ways += [[pair[flag or 0] for flag in flags] for pair in words]
     for case, join, way in itertools.product(_CASES, _JOINS, filter(None, ways)):
         spellings = [case(text.replace(*join)) for text in way]
@@ -190,7 +211,27 @@ def _label_layout(task: Task, scorer: LabelScorer, sample: Sample, wishes: Wishe
     decided = Layout(lambda guess: [[spellings[guess.decided]]])
     if len(classes) == 2 and sample.rows and not shown and not wishes.for_score:
         return _unless_in_doubt(task, decided, wishes, "empty cells")
+    if len(classes) == 2 and not sample.rows:
+        return _unless_lone(task, scorer, decided, wishes)
     return decided
+
+
+def _unless_lone(task: Task, scorer: LabelScorer, decided: Layout, wishes: Wishes) -> Layout:
+    """Without a sample, a score for each class gives the class. One probability is not rounded."""
+    if wishes.probabilities is False or _has_threshold(task):
+        return decided
+
+    def fill(guess: Guess) -> Rows:
+        if not guess.is_lone:
+            return decided.fill(guess)
+        if wishes.for_score and scorer.takes_probability and scorer.positive:
+            return [[scorer.scores(guess)[1]]]
+        raise UsageError(
+            "No sample submission shows whether classes or probabilities are wanted. Pass "
+            "probabilities=True for AUC or log loss, or False for classes."
+        )
+
+    return Layout(fill)
 
 
 def _unless_in_doubt(task: Task, decided: Layout, wishes: Wishes, shown: str) -> Layout:
@@ -220,7 +261,18 @@ def _may_stand_in(cells: Sequence[str], classes: Classes) -> bool:
             return False
         if listed_items(cell) is not None or any(map(number_in, cell.split())):
             return False
+        if _respells_a_class(cell, classes):
+            return False
     return True
+
+
+def _respells_a_class(cell: str, classes: Classes) -> bool:
+    """As class_a does a, a does class_a, and class_0 does the first of cat and dog."""
+    words, names = set(words_of(cell)), [set(words_of(name)) for name in classes.names]
+    if any(words and name and (words <= name or name <= words) for name in names):
+        return True
+    has_numbers = any(word.isdecimal() for name in names for word in name)
+    return not has_numbers and any(w.isdecimal() and int(w) <= len(classes) for w in words)
 
 
 def _binary_layout(
@@ -230,6 +282,26 @@ def _binary_layout(
     if wishes.for_score and not scorer.takes_probability:
         return None
     positive = _positive_class(scorer, sample.columns[1], wishes)
+    layout = _number_layout(task, scorer, positive, wishes, shown)
+    if positive or wishes.positive is None or wishes.for_score:
+        return layout
+    first, second = map(quoted, scorer.classes.names)
+
+    def fill(guess: Guess) -> Rows:
+        if guess.is_lone:
+            raise UsageError(
+                f"One probability p stands for the second class, {second}, and positive is "
+                f"{first}. Give a score for each: [p, 1 - p] if p is that of {first}, or "
+                f"[1 - p, p] if it is that of {second}, as from a model trained on these labels."
+            )
+        return layout.fill(guess)
+
+    return Layout(fill)
+
+
+def _number_layout(
+    task: Task, scorer: LabelScorer, positive: int, wishes: Wishes, shown: Sequence[str]
+) -> Layout:
     scores = _probabilities_layout(scorer, [positive], wishes)
     if wishes.probabilities is not None or not all(map(str.isdigit, shown)):
         return scores
@@ -254,6 +326,20 @@ def _has_threshold(task: Task) -> bool:
     return bool((task.thresholds(task.images[0]) != 0.5).any())
 
 
+def named_for_score(task: Task, sample: Sample, wishes: Wishes) -> Sample:
+    """With the class in the header of a lone probability, where `score` would ask for it."""
+    scorer = task.scorer
+    if not wishes.for_score or not isinstance(scorer, LabelScorer) or len(sample.columns) != 2:
+        return sample
+    if not scorer.takes_probability or scorer.positive:
+        return sample
+    numbers = list(map(number_in, sample.cells()))
+    is_number = wishes.probabilities or (numbers and None not in numbers)
+    if not is_number or class_named(sample.columns[1], scorer.classes) is not None:
+        return sample
+    return dataclasses.replace(sample, columns=[sample.columns[0], f"p_{scorer.classes.names[1]}"])
+
+
 def _positive_class(scorer: LabelScorer, column: str, wishes: Wishes) -> int:
     names = scorer.classes.names
     remedy = f"Name the class that 1 stands for, as in positive={names[0]!r}."
@@ -267,7 +353,8 @@ def _positive_class(scorer: LabelScorer, column: str, wishes: Wishes) -> int:
         raise DataError(f"In the sample submission, {error}. {remedy}") from None
     if named is not None:
         return named
-    if scorer.positive is None and not wishes.for_score:
+    is_plain = scorer.order_is_meant or is_generic(column)
+    if (scorer.positive is None or not is_plain) and not wishes.for_score:
         raise DataError(
             f"The submission's column {quoted(column)} names no class, and by the alphabet it "
             f"would hold the probability of {quoted(names[1])}. {remedy}"
@@ -310,10 +397,16 @@ def _ranking_layout(classes: Classes, cells: Sequence[str]) -> Layout | None:
     return Layout(fill)
 
 
-def _labels_layout(scorer: LabelsScorer, shown: Sequence[str]) -> Layout | None:
+def _labels_layout(scorer: LabelsScorer, shown: Sequence[str], wishes: Wishes) -> Layout | None:
     classes = scorer.classes
     separator = _separator_in(classes, shown, scorer.separator) or scorer.separator
-    parts = [part for cell in shown for part in cell.split(separator)]
+    cells = [cell.split(separator) for cell in shown]
+    parts = [part for cell in cells for part in cell]
+    if any(len(set(cell)) < len(cell) for cell in cells):  # No list names a class twice.
+        are_flags = set(parts) <= {"0", "1"} and {len(cell) for cell in cells} == {len(classes)}
+        if not are_flags or wishes.for_score:
+            return None
+        return Layout(lambda guess: [[separator.join(map(str, guess.decided))]])
     spellings = _spellings(classes, parts)
     unknown = [part for part in parts if classes.find(part) is None]
     if spellings is None or not _may_stand_in(unknown, classes):
@@ -335,6 +428,15 @@ def _shows_runs(task: Task, sample: Sample, place: int) -> bool:
     column = sample.columns[1 + place]
     if _BOX_COLUMN.fullmatch(name_key(column)) and column not in task.columns:
         return False
+    if column not in task.columns and not _RUNS_COLUMN.fullmatch(name_key(column)):
+        # Only its name could tell runs from a count, a flag or a box.
+        blank = task.schema.traits.empty_mask
+        shown = [cell for cell in sample.cells(place) if not _is_empty_mask(cell) and cell != blank]
+        if {len(cell.split()) for cell in shown} in ({1}, {4}):
+            return False
+        is_class = task.scorer.classes.find(column) is not None
+        if not is_class and any(map(_FIGURE_WORD.fullmatch, words_of(column))):
+            return False
     for cell in sample.cells(place):
         words = cell.split()
         is_placeholder = len(words) <= 2 and all(map(str.isdigit, words))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import math
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -26,8 +26,15 @@ class Measured:
     arrays: tuple[np.ndarray, ...]
     """The images' scores, or else their truths and predictions; in the task's order."""
     columns: tuple[str, ...]
+    void: Sequence[int] = ()
+    """The places of the images in which there is nothing to judge."""
+
+    def judged(self, places: Any) -> np.ndarray:
+        return places[~np.isin(places, self.void)] if self.void else places
 
     def _over(self, places: Any) -> float:
+        if not len(places := self.judged(places)):
+            return math.nan
         chosen = [array[places] for array in self.arrays]
         if self.metric.combine is None:
             return math.fsum(chosen[0].tolist()) / len(chosen[0])
@@ -68,8 +75,12 @@ def measure(
         )
     task.prepared.check_scorable()
 
+    void = set()
+
     def measure_image(image: ExampleRow, answer: Any) -> tuple[Any, ...]:
         found = metric.measure(truth := task.truth(image), answer)
+        if task.scorer.is_void(truth, answer):
+            void.add(image)
         if watch:
             watch(image, truth, answer)
         return found if metric.combine else (float(found),)
@@ -78,4 +89,7 @@ def measure(
     sides = list(zip(*(results[image] for image in task.images), strict=True))
     if len(set(map(np.shape, sides[-1]))) > 1:
         raise DataError(f"{metric.title} needs all predictions as classes, or all as scores.")
-    return Measured(metric, tuple(map(np.array, sides)), reading)
+    if len(void) == len(task.images):
+        raise DataError("These images hold nothing but void pixels or crowds. Score more images.")
+    places = [place for place, image in enumerate(task.images) if image in void]
+    return Measured(metric, tuple(map(np.array, sides)), reading, places)

@@ -110,6 +110,8 @@ def _map_table(
         reading = named_columns(sheet, columns)
     else:
         reading = choose_columns(sheet) if rows else ()
+    if len(reading) == 1:
+        sheet.check_class_is_known(reading[0])
     for image in rows:
         try:
             results[image] = use(image, sheet.answer(reading, image))

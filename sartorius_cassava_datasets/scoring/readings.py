@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -18,6 +19,7 @@ from sartorius_cassava_datasets.formats.table_values import (
     quoted,
 )
 from sartorius_cassava_datasets.kinds.arrays import check_probabilities
+from sartorius_cassava_datasets.kinds.classes import words_of
 from sartorius_cassava_datasets.kinds.scorers.base import ANY_CLASS, Part
 from sartorius_cassava_datasets.kinds.scorers.plain import ClassScorer, LabelScorer
 from sartorius_cassava_datasets.scoring.cells import Cells
@@ -27,6 +29,7 @@ from sartorius_cassava_datasets.scoring.column_names import (
     class_of_probability,
     counts_rows,
     names_class_column,
+    renaming,
     role_of,
 )
 from sartorius_cassava_datasets.scoring.task import Task, size_of
@@ -153,6 +156,8 @@ class Sheet:
         """A cell of a lone column, which may be named for the class whose probability it holds."""
         if column not in self._owners:
             self._owners[column] = self._owner(column)
+        if column in self._logit_columns:
+            text = str(0.5 + math.tanh(parse_float(text) / 2) / 2)  # The sigmoid.
         if (owner := self._owners[column]) is None:
             return self.task.scorer.parse(text, size_of(image))
         flag = flag_in(text)
@@ -161,6 +166,32 @@ class Sheet:
         scores[owner] = probability
         check_probabilities(scores[owner : owner + 1])
         return scores
+
+    def numbers(self, column: str) -> list[float]:
+        """Those among some of a column's cells, unless cells hold runs."""
+        if self.task.scorer.RUNS:
+            return []
+        numbers = (number_in(cell) for cell, _ in self.filled(column) if isinstance(cell, str))
+        return [number for number in numbers if number is not None]
+
+    @functools.cached_property
+    def _logit_columns(self) -> set[str]:
+        """Those with one logit for two classes, by their names and their numbers."""
+        if not isinstance(self.task.scorer, LabelScorer) or len(self.task.scorer.classes) != 2:
+            return set()
+        named = (name for name in self.cells.columns if {"logit", "logits"} & {*words_of(name)})
+        return {name for name in named if any(not 0 <= n <= 1 for n in self.numbers(name))}
+
+    def check_class_is_known(self, column: str) -> None:
+        """Refuses a lone probability that only the alphabet gives to a class such as "normal"."""
+        scorer = self.task.scorer
+        if not isinstance(scorer, LabelScorer) or len(scorer.classes) != 2 or scorer.positive:
+            return
+        has_fractions = any(0 < number < 1 for number in self.numbers(column))
+        if (has_fractions or column in self._logit_columns) and self._owner(column) is None:
+            names = listed(list(map(quoted, scorer.classes.names)), "or")
+            problem = f"the column {quoted(column)} may hold the probability of {names}"
+            raise self.cells.refusal(problem, renaming(scorer.classes))
 
     @functools.cached_property
     def _owners(self) -> dict[str, int | None]:
@@ -173,7 +204,8 @@ class Sheet:
         numbers = [number_in(text) if flag_in(text) is None else flag_in(text) for text in texts]
         if not isinstance(scorer, ClassScorer) or not numbers:
             return None
-        if any(number is None or not 0 <= number <= 1 for number in numbers):
+        are_probabilities = all(number is not None and 0 <= number <= 1 for number in numbers)
+        if not are_probabilities and column not in self._logit_columns:
             return None
         if all(text in classes.names for text in texts) and column in self.task.columns:
             return None
@@ -181,8 +213,7 @@ class Sheet:
             try:
                 return class_of_probability(column, classes)
             except ValueError as error:
-                remedy = "Call the column by the name of that class alone."
-                raise self.cells.refusal(str(error), remedy) from None
+                raise self.cells.refusal(str(error), renaming(classes)) from None
         owner = class_named(column, classes)
         if owner is not None and len(classes) > 1:
             problem = f"{quoted(column)} is about one of {len(classes)} classes only"

@@ -28,6 +28,7 @@ class Sample:
     """Where the file has the id."""
     class_in_id: bool = False
     """Whether the file joins the first two columns, as in "a.jpg_Fish"."""
+    delimiter: str = ","
 
     @classmethod
     def of(cls, stored: Mapping[str, Any]) -> Sample:
@@ -41,6 +42,7 @@ class Sample:
             [*first, *stored.get("other_rows", ())],
             {place: stored[key] for place, key in enumerate(keys) if key in stored},
             stored.get("id_place", 0),
+            delimiter=stored.get("delimiter", ","),
         )
 
     def cells(self, place: int = 0) -> list[str]:
@@ -55,7 +57,10 @@ class Sample:
             return self
         (key, runs), (ids, names) = self.columns, zip(*found, strict=True)
         rows = [(names[0], cell) for cell in self.cells()]
-        return Sample([key, "class", runs], ids, rows, {0: names}, self.id_place, class_in_id=True)
+        columns = [key, "class", runs]
+        return dataclasses.replace(
+            self, columns=columns, ids=ids, rows=rows, whole_columns={0: names}, class_in_id=True
+        )
 
     def header(self) -> list[str]:
         return self._with_id(self.columns[0], self.columns[2 if self.class_in_id else 1 :])

@@ -114,7 +114,7 @@ def score_task(
     images, is_mean = task.images, measured.metric.combine is None
     # Within one true class, a metric that compares the classes means nothing.
     by_class = is_mean or task.schema.label is not task.schema.target
-    ids = [image.image_id for image in images]
+    judged = measured.judged(np.arange(len(images)))
     return Score(
         dataset=prepared.full_name,
         version=prepared.version,
@@ -124,10 +124,12 @@ def score_task(
         split=task.split,
         metric=measured.metric.title,
         score=measured.whole(),
-        images=len(images),
+        images=len(judged),
         by_class=_parts((image.class_name for image in images), measured) if by_class else {},
         by_fold=_parts((image.split for image in images), measured),
-        by_image=dict(zip(ids, measured.arrays[0].tolist(), strict=True)) if is_mean else {},
+        by_image={images[n].image_id: float(measured.arrays[0][n]) for n in judged}
+        if is_mean
+        else {},
         columns=measured.columns,
     )
 
@@ -137,7 +139,7 @@ def _parts(keys: Iterable[str], measured: Measured) -> dict[str, Mean]:
     for place, key in enumerate(keys):
         places[key].append(place)
     return {
-        key: Mean(value, len(part))
+        key: Mean(value, len(measured.judged(np.array(part))))
         for key, part in sorted(places.items())
         if key and math.isfinite(value := measured.part(np.array(part)))
     }

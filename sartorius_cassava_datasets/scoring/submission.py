@@ -14,7 +14,13 @@ from sartorius_cassava_datasets.formats.ids import IdMatcher, id_stem
 from sartorius_cassava_datasets.formats.paths import PathLike, write_file
 from sartorius_cassava_datasets.formats.table_values import quoted
 from sartorius_cassava_datasets.scoring.cells import existing_table
-from sartorius_cassava_datasets.scoring.layouts import Layout, Wishes, choose_layout, default_sample
+from sartorius_cassava_datasets.scoring.layouts import (
+    Layout,
+    Wishes,
+    choose_layout,
+    default_sample,
+    named_for_score,
+)
 from sartorius_cassava_datasets.scoring.predictions import Columns, Predictions, map_answers
 from sartorius_cassava_datasets.scoring.sample import OTHER_SAMPLE, Sample
 from sartorius_cassava_datasets.scoring.task import Task, Threshold, some_of
@@ -108,13 +114,13 @@ def write_submission(
         for text, image, number in places
         for cells in (rows[image] if number is None else [rows[image][number]])
     )
-    write_file(path, _csv(form.header(), lines))
+    write_file(path, _csv(form.header(), lines, form.delimiter))
 
 
-def _csv(header: Sequence[str], lines: Iterable[Sequence[Any]]) -> bytes:
+def _csv(header: Sequence[str], lines: Iterable[Sequence[Any]], delimiter: str) -> bytes:
     """A program reads it, so unlike `write_table` this escapes nothing for a spreadsheet."""
     text = io.StringIO()
-    writer = csv.writer(text, lineterminator="\n")
+    writer = csv.writer(text, delimiter=delimiter, lineterminator="\n")
     writer.writerow(header)
     writer.writerows(map(str, line) for line in lines)
     return text.getvalue().encode()
@@ -144,11 +150,12 @@ def _form(task: Task, stored: Mapping[str, Any] | None, wishes: Wishes) -> tuple
             is_class_masks = task.scorer.RUNS and not task.scorer.SEVERAL_ROWS
             if is_class_masks and len(task.scorer.classes) > 1 and not wishes.for_score:
                 sample = sample.with_class_column(task.scorer.classes)
+            sample = named_for_score(task, sample, wishes)
             return sample, choose_layout(task, sample, wishes)
         except DataError:
             if not wishes.for_score:
                 raise
-    sample = default_sample(task, wishes.probabilities)
+    sample = named_for_score(task, default_sample(task, wishes.probabilities), wishes)
     return sample, choose_layout(task, sample, wishes)
 
 

@@ -9,6 +9,8 @@ from typing import Any
 
 from sartorius_cassava_datasets.errors import DataError
 from sartorius_cassava_datasets.formats.ids import ID_ALIASES
+from sartorius_cassava_datasets.formats.table_header import guess_header
+from sartorius_cassava_datasets.formats.table_text import decode_lines
 from sartorius_cassava_datasets.formats.table_values import name_key
 from sartorius_cassava_datasets.formats.tables import Column, Row, read_table, table_columns
 from sartorius_cassava_datasets.sources.files import Source
@@ -41,12 +43,16 @@ def read_sample(data: bytes, file: str) -> dict[str, Any]:
 
     Where they say more, it also has `id_place`, from where that column was moved; some
     `other_rows` that differ from the first; and the `second_column` and `third_column`, which may
-    hold the classes of an id's rows.
+    hold the classes of an id's rows; and a `delimiter` that is not a comma.
     """
     header = table_columns(data, file)
     table = read_table(data, file, [Column(name) for name in header])
     if table.faults:
         raise DataError("The sample submission cannot be read:", table.faults)
+    spelt = guess_header(decode_lines(data, file))
+    if spelt and "" in spelt.cells[: spelt.cells.index(header[-1])]:
+        problem = f"The sample submission {file} has a column without a name, such as row numbers"
+        return {"error": f"{problem}. Delete that column in a copy, or name it if it has the ids."}
     key = _id_column(header, table.rows)
     columns = [key, *(name for name in header if name != key)]
     ids = [row[key] for row in table.rows]
@@ -54,6 +60,8 @@ def read_sample(data: bytes, file: str) -> dict[str, Any]:
     sample: dict[str, Any] = {"columns": columns, "ids": ids, "first_row": first}
     if key != header[0]:
         sample["id_place"] = header.index(key)
+    if table.delimiter != ",":
+        sample["delimiter"] = table.delimiter
     if len(columns) not in (2, 3):
         return sample
     distinct = dict.fromkeys(tuple(row[name] for name in columns[1:]) for row in table.rows)

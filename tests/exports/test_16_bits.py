@@ -7,6 +7,7 @@ import pytest
 import tensorflow_datasets as tfds
 from PIL import Image
 
+from sartorius_cassava_datasets.formats.depth import in_8_bits
 from sartorius_cassava_datasets.records.exporting import export_records
 from tests.exports.readers import pixels, read_records
 from tests.helpers import read_csv
@@ -54,6 +55,11 @@ def test_image_files_and_their_tiles_are_on_their_images_scale(layout, scans, ex
             top, left = int(line.get("top", 0)), int(line.get("left", 0))
             wanted = shown(int(line["image_id"][0]))[top:, left:][: len(seen), : len(seen)]
             np.testing.assert_allclose(seen, 255 * wanted, atol=0.501)
+
+
+def test_an_offset_does_not_make_the_image_white():
+    assert in_8_bits(np.uint16([20000, 20256, 21280])).tolist() == [0, 51, 255]
+    assert in_8_bits(np.uint16([20000, 20000])).tolist() == [255, 255]
 
 
 def test_the_values_are_kept_on_request(scans, export):

@@ -119,6 +119,7 @@ def test_steps_and_class_weights_count_what_is_trained_on(clinic):
 def test_a_data_source_is_guarded_for_training_and_whole_for_inspection(clinic):
     assert ids(clinic, split="train+test") == TRAIN
     assert ids(clinic, "clinic/original", "fold1+fold2+fold3+fold4+test") == TRAIN
+    assert ids(clinic, "clinic/original", "fold1+test") == ids(clinic, "clinic/original", "fold1")
     assert ids(clinic, split="all", training=True) == TRAIN | VALIDATION
     sizes = [len(ids(clinic, split=split)) for split in ("all", "test", "validation")]
     assert sizes == [25, 5, 4] and len(ids(clinic, split="train+test", training=False)) == 21

@@ -17,6 +17,7 @@ from sartorius_cassava_datasets import reports
 from sartorius_cassava_datasets.formats import rle
 from sartorius_cassava_datasets.kinds.instances.kind import packed_int32
 from sartorius_cassava_datasets.kinds.instances.runs import join_runs
+from sartorius_cassava_datasets.kinds.scorers.objects import Objects
 from sartorius_cassava_datasets.pictures.examples import read_sample
 from tests.feeding.batches import joined, rows, take
 from tests.toys import SIZE, build_config, build_toy, noise
@@ -120,6 +121,23 @@ def test_void_pixels_are_not_scored(maps, folder):
         assert score(maps, folder, output) == pytest.approx(expected)
     assert score(maps, folder, MAP) == 1
     assert score(maps, folder, np.where(known, MAP, 1), metric=np.array_equal) == 1
+
+
+def test_an_image_with_nothing_to_judge_is_no_free_mark(folder):
+    maps = [np.full_like(MAP, 255), *[MAP] * 4]
+    train = [{"image": showing(m, n), "class_map": m[..., None]} for n, m in enumerate(maps)]
+    name = build_toy(folder, CLASS_MAP, train, VOID=255, **UNRELATED)
+    nothing, everything = dict.fromkeys(IDS, 0 * MAP), dict.fromkeys(IDS, MAP)
+    result = scd.score(name, nothing, data_dir=folder)
+    assert (result.score, result.images, list(result.by_image)) == (0, 4, IDS[1:])
+    assert scd.compare(name, nothing, everything, data_dir=folder).low == 1
+
+
+def test_beside_a_crowd_alone_only_a_false_find_counts(objects, folder):
+    scorer = scd.open_prepared(objects, folder).target.scorer()
+    truth = Objects.of([], SIZE, [(0, rle.encode(CROWD, "C"))])
+    guesses = [[(0, rle.encode(mask, "C")) for mask in masks] for masks in ([], [DOG], [CAT])]
+    assert [scorer.is_void(truth, Objects.of(g, SIZE)) for g in guesses] == [True, True, False]
 
 
 def test_one_class_beside_void_takes_a_binary_models_probabilities(folder):

@@ -225,6 +225,8 @@ def test_a_prepared_test_split_that_differs_from_the_download_is_refused(downloa
         (perfect, {"tta": True}, "tta must be one of"),
         (perfect, {"split": "validation", "source": "."}, "gives the test images"),
         (lambda x: {"out": x}, {}, "one array, not dict"),
+        (lambda x: [np.ones((2, 2))] * 2, {"batch_size": 2}, "one array, not list"),
+        (lambda x: [x, np.ones((8, 3))], {}, "one array, not list"),
         (lambda x: x[0, 0], {}, "one output for each of the 8"),
         (lambda x: x[:, :9], {}, "the images' proportions"),
         (lambda x: np.ones(8, int), {"tta": "flips"}, "cannot be averaged"),

@@ -39,7 +39,7 @@ def boxes(random, *shape):
 def _examples(kind, random):
     classes = {"names": NAMES, "grades": ("1", "2", "3", "10"), "binary": ("0", "1")}
     classes |= {"lesions": ("melanoma", "normal"), "signs": ("+ve", "-ve")}
-    classes |= {"severity": ("mild", "moderate", "none", "severe")}
+    classes |= {"pets": ("cat", "dog"), "severity": ("mild", "moderate", "none", "severe")}
     if kind in classes:
         truth = np.arange(COUNT) % len(classes[kind])
         return "label", {"label": tfds.features.ClassLabel(names=classes[kind])}, truth
@@ -82,7 +82,7 @@ def toy(tmp_path_factory):
                 examples = [{key: value} for value in truth]
             order = "rows" if kind == "channels" else "columns"
             traits = {"CLASSES": NAMES, "RUN_ORDER": order}
-            traits["CLASSES_ORDERED"] = kind not in ("lesions", "severity")
+            traits["CLASSES_ORDERED"] = kind not in ("lesions", "severity", "pets")
             name = build_toy(data_dir, features, examples, **traits)
             built[kind] = Toy(name, data_dir, truth)
         return built[kind]

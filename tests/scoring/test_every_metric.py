@@ -8,6 +8,8 @@ import pytest
 from sklearn import metrics
 
 import sartorius_cassava_datasets as scd
+from sartorius_cassava_datasets.kinds.classes import Classes
+from sartorius_cassava_datasets.kinds.scorers.plain import LabelScorer
 from tests.scoring import reference
 from tests.scoring.conftest import COUNT, NAMES
 
@@ -74,6 +76,50 @@ def test_f1_asks_for_the_positive_class_where_the_alphabet_gives_normal(toy):
         data.score(guesses, metric="f1")
     expected = metrics.f1_score(data.truth, guesses, pos_label=0)
     assert data.score(guesses, metric="f1:melanoma").score == pytest.approx(expected)
+
+
+def by_alphabet(names):
+    return LabelScorer(Classes(sorted(names)), ordered=False)
+
+
+def test_the_names_of_two_classes_are_read_word_by_word():
+    doubtful = "glioma/notumor def_front/ok_front ai/human fire/nofire Demented/NonDemented"
+    for pair in [*doubtful.split(), "blight leaf/healthy leaf", "benign/normal", "mask/no_mask"]:
+        assert by_alphabet(pair.split("/")).positive is None, pair
+    plain = "cat/dog no/yes 0/1 benign/malignant healthy/unhealthy cyst/nodule no_tumor/tumor"
+    for pair in plain.split():
+        assert by_alphabet(pair.split("/")).positive == 1, pair
+
+
+@pytest.mark.parametrize("grades", [["g1", "g2", "g10"], ["0-none", "5-mild", "10-severe"]])
+def test_kappa_takes_the_order_from_numbers_in_the_names(grades):
+    scorer, truth, guesses = by_alphabet(grades), [0, 1, 2, 2, 0], [0, 2, 1, 2, 1]
+    numbers = np.array([scorer.classes.find(grade) for grade in grades])
+    found = scorer.metric("quadratic_kappa").combine(numbers[truth], numbers[guesses])
+    assert found == pytest.approx(metrics.cohen_kappa_score(truth, guesses, weights="quadratic"))
+
+
+@pytest.mark.parametrize("column", ["target", "pred", "p_mel", "malignant"])
+def test_a_lone_probability_of_a_class_in_doubt_must_name_it(toy, column):
+    data = toy("lesions")
+    frame = pd.DataFrame({"id": data.ids, column: 0.9 - 0.8 * data.truth})
+    with pytest.raises(scd.DataError, match="p_melanoma"):
+        data.score(frame, metric="auc")
+    assert data.score(frame.rename(columns={column: "p_melanoma"}), metric="auc").score == 1
+
+
+def test_a_lone_logit_passes_a_sigmoid(toy):
+    data = toy("binary")
+    frame = pd.DataFrame({"id": data.ids, "logits": np.log(3) * (2 * data.truth - 1)})
+    assert data.score(frame, metric="log_loss").score == pytest.approx(-np.log(0.75))
+
+
+def test_the_truth_alone_is_no_prediction(toy):
+    data = toy("binary")
+    frame = pd.DataFrame({"id": data.ids, "y_true": data.truth, "fold": 0})
+    with pytest.raises(scd.DataError, match="named as the truth"):
+        data.score(frame)
+    assert data.score(frame.assign(pred=0)).score == 0.5
 
 
 def test_metrics_of_several_labels(toy):

@@ -114,7 +114,7 @@ def test_columns_that_name_no_class_are_read_only_in_a_given_order(toy, table):
     ("column", "owner"),
     [
         *((name, 0) for name in ("melanoma", "P(Melanoma)", "isMelanoma", "not_normal", "prob_0")),
-        *((name, 1) for name in ("normal_prob", "non_melanoma", "pred", "p1")),
+        *((name, 1) for name in ("normal_prob", "non_melanoma", "pred_normal", "p1")),
     ],
 )
 def test_one_probability_is_that_of_the_class_that_its_column_names(toy, table, column, owner):

@@ -56,6 +56,9 @@ def rows(header, *cells):
         ("labels", "image,labels", "rust", [0.9, 0.1, 0.6], "rust mildew"),
         ("labels", "image,labels", "0|1", [0.9, 0.1, 0.6], "0|2"),
         ("labels", "UID,mildew,rust,scab", "0,0,0", np.float32([0.9, 0.1, 0.6]), "0.6,0.9,0.1"),
+        ("labels", "id,tags", "0 1 0", [0.9, 0.1, 0.6], "1 0 1"),
+        ("labels", "id,scab,rust,mildew", "False,False,False", [1, 0, 0], "False,True,False"),
+        ("names", "id,rust,scab,mildew", "NO,YES,NO", [0.1, 0.2, 0.7], "NO,NO,YES"),
         ("value", "Id,Pawpularity", "50.0", [-1.5], "-1.5"),
         ("mask", "id,rle_mask", "1 1", CORNER, "1 1 13 1"),
         ("channels", "id,scab,rust,mildew", ",,", CHANNELS, "1 2,,"),
@@ -102,6 +105,14 @@ def test_a_sample_of_zeros_leaves_probabilities_to_the_user(submit):
         ("names", rows("id,label", "0.5"), 0, "do not fit"),
         ("names", rows("id,label", "rust 0.5"), [0.1, 0.2, 0.7], "do not fit"),
         ("grades", rows("id,label", "mild"), 0, "do not fit"),
+        ("names", rows("id,label", "class_rust"), 0, "do not fit"),
+        ("names", rows("id,label", "LABEL_0"), 0, "do not fit"),
+        ("names", ",id,label\n0,t0,rust\n1,t1,rust\n2,t2,rust\n", 0, "without a name"),
+        ("labels", rows("id,tags", "0 0"), [1, 0, 0], "do not fit"),
+        ("mask", rows("id,count", ""), CORNER, "do not fit"),
+        ("mask", rows("id,target", "0"), CORNER, "do not fit"),
+        ("mask", rows("id,prediction", "10 20 50 40"), CORNER, "do not fit"),
+        ("pets", rows("id,purrs", "0.5"), [0.9, 0.1], "positive='cat'"),
         ("value", rows("id,label", "high"), 0, "do not fit"),
         ("names", rows("id,label", "rust scab"), 0, "a score for each class"),
         ("names", "t0,rust\nt1,rust\nt2,rust\n", 0, "no header"),
@@ -153,6 +164,35 @@ def test_the_alphabet_does_not_make_normal_the_positive_class(submit):
     with pytest.raises(scd.DataError, match="positive='melanoma'"):
         submit("lesions", sample, [0.75, 0.25])
     assert submit("lesions", sample, [0.75, 0.25], positive="melanoma") == rows("id,target", "0.75")
+
+
+def test_positive_does_not_invert_a_lone_probability(submit):
+    with pytest.raises(scd.UsageError, match=r"\[p, 1 - p\] if p is that of 'melanoma'"):
+        submit("lesions", rows("id,target", "0.5"), 0.75, positive="melanoma")
+    assert submit("pets", rows("id,label", "0.5"), 0.75) == rows("id,label", "0.75")
+
+
+def test_without_a_sample_a_lone_probability_is_not_rounded(submit):
+    with pytest.raises(scd.UsageError, match="probabilities=True"):
+        submit("pets", None, 0.25)
+    assert "t0.png,0.25" in submit("pets", None, 0.25, probabilities=True)
+    assert "t0.png,cat" in submit("pets", None, 0.25, probabilities=False)
+    assert "t0.png,cat" in submit("pets", None, [0.75, 0.25])
+
+
+@pytest.mark.parametrize(("kind", "probabilities"), [("pets", None), ("lesions", True)])
+def test_a_file_for_score_keeps_a_lone_probability(toy, tmp_path, kind, probabilities):
+    data, path = toy(kind), tmp_path / "s.csv"
+    pairs = zip(data.ids, 0.1 + 0.2 * data.truth, strict=True)
+    options = {"split": None, "data_dir": data.data_dir, "probabilities": probabilities}
+    scd.write_submission(data.name, pairs, path, **options)
+    assert data.score(path, metric="auc").score == 1
+
+
+@pytest.mark.parametrize("mark", ";\t")
+def test_the_samples_delimiter_is_kept(submit, mark):
+    sample = rows("id,label", "rust").replace(",", mark)
+    assert submit("names", sample, 1) == sample.replace("rust", "scab")
 
 
 def test_the_datasets_own_spellings_serve_without_a_sample(tmp_path):

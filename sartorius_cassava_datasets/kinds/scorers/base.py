@@ -65,6 +65,10 @@ class Scorer(abc.ABC):
     def agree(self, first: Any, second: Any) -> bool:
         """Whether two answers say the same."""
 
+    def is_void(self, truth: Any, guess: Any) -> bool:
+        """Whether void leaves nothing to judge, so that the image counts for no score."""
+        return False
+
     def find_overlap(self, parts: Sequence[Part]) -> tuple[int, int] | None:
         """Two of an image's cells that may not claim one pixel, and do."""
         return None

@@ -133,6 +133,9 @@ class MaskScorer(Scorer):
         pairs = zip(truth.runs, guess.outside(truth.void).runs, strict=True)
         return float(np.mean([score(*shared_and_union(*pair, truth.size)) for pair in pairs]))
 
+    def is_void(self, truth: Masks, guess: Masks) -> bool:
+        return int(truth.void[:, 1].sum()) == truth.size[0] * truth.size[1]
+
     def agree(self, first: Masks, second: Masks) -> bool:
         return self._mean(iou, first.outside(second.void), second) == 1
 

@@ -168,6 +168,10 @@ class ObjectScorer(Scorer):
         crowds = pixels(Objects.of([*first.crowds, *second.crowds], first.size))
         return pixels(first) - crowds == pixels(second) - crowds
 
+    def is_void(self, truth: Objects, guess: Objects) -> bool:
+        """Beside nothing but crowds, only a false find can be judged."""
+        return bool(truth.crowds) and not truth.runs and not match(truth, guess)[1][0].any()
+
     def check_classes(self, answer: Objects) -> None:
         """Refuses objects without a class, where the truth has several."""
         if len(self.classes) > 1 and ANY_CLASS in answer.classes:

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from sartorius_cassava_datasets.errors import UsageError, warn
-from sartorius_cassava_datasets.formats.table_labels import listed_items
+from sartorius_cassava_datasets.formats.table_labels import flag_in, listed_items
 from sartorius_cassava_datasets.formats.table_values import number_in, parse_float, quoted
 from sartorius_cassava_datasets.kinds.arrays import as_numbers, check_probabilities
 from sartorius_cassava_datasets.kinds.classes import Classes
@@ -26,17 +26,15 @@ from sartorius_cassava_datasets.kinds.scorers.base import (
 )
 from sartorius_cassava_datasets.wording import counted, listed
 
-_NEGATIVE_CLASS = re.compile(
-    r"(no|non|not|without)[ _-].*|no|normal|healthy|benign|neg|negative|false|none|control|other"
-    r"|ok|good|background|absent|clean|uninfected|-ve",
-    re.IGNORECASE,
-)
+_NUMBER_IN_NAME = re.compile(r"(\D*)(\d+(?:\.\d+)?)")
 
 
 class Guess(NamedTuple):
     decided: Any
     """A class's number, or 0 or 1 for each class."""
     scores: np.ndarray | None = None
+    is_lone: bool = False
+    """Whether one probability was given, and taken for the second of two classes'."""
 
 
 def _sklearn(name: str, truths: Any, predictions: Any, **options: Any) -> float:
@@ -105,8 +103,14 @@ class LabelScorer(ClassScorer):
     @functools.cached_property
     def positive(self) -> int | None:
         """The second of two classes, unless only the alphabet put one such as "normal" there."""
-        first, second = (bool(_NEGATIVE_CLASS.fullmatch(name)) for name in self.classes.names)
-        return None if second and not first and not self.ordered else 1
+        return 1 if self.order_is_meant or not self.classes.first_seems_positive else None
+
+    @functools.cached_property
+    def order_is_meant(self) -> bool:
+        """Whether the user, or names such as 0 and 1 or no and yes, put the classes in order."""
+        names = self.classes.names
+        is_numeric = len(self.classes.values) == len(names)
+        return self.ordered or is_numeric or list(map(flag_in, names)) == [0, 1]
 
     @functools.cached_property
     def takes_probability(self) -> bool:
@@ -119,22 +123,19 @@ class LabelScorer(ClassScorer):
 
     def accept(self, output: Any, size: Size, thresholds: np.ndarray) -> Guess:
         array, count = as_numbers(output), len(self.classes)
-        if (
-            count == 2
-            and array.size == 1
-            and array.item() not in (0, 1)
-            and array.dtype.kind == "f"
-        ):
+        is_float = array.size == 1 and array.dtype.kind == "f"
+        is_lone = count == 2 and is_float and array.item() not in (0, 1)
+        if is_lone:
             check_probabilities(array)
             array = np.array([1 - array.item(), array.item()])
         if array.shape != (count,):
             return Guess(class_number(array, count))
         if (thresholds == 0.5).all():
-            return Guess(int(array.argmax()), array.astype(np.float64))
+            return Guess(int(array.argmax()), array.astype(np.float64), is_lone)
         if count != 2:
             raise ValueError("a threshold needs two classes; among more, the highest score wins")
         check_probabilities(array)
-        return Guess(int(array[1] > thresholds[1]), array.astype(np.float64))
+        return Guess(int(array[1] > thresholds[1]), array.astype(np.float64), is_lone)
 
     def parse(self, text: str, size: Size) -> Any:
         if (number := self.classes.find(text)) is not None:
@@ -195,6 +196,8 @@ class LabelScorer(ClassScorer):
             if colon:
                 return self._kappa(self._grades(given))
             if not self.ordered and len(self.classes.values) < len(names) > 2:
+                if grades := _numbered_grades(names):
+                    return self._kappa(grades)
                 raise UsageError(
                     f"Kappa needs the order of the grades {listed(names, most=12)}, which the "
                     "dataset has only by the alphabet. List them all from the lowest to the "
@@ -231,6 +234,15 @@ class LabelScorer(ClassScorer):
             return truth.decided, guess.scores[1] if len(self.classes) == 2 else guess.scores
 
         return Metric(title, as_given, function)
+
+
+def _numbered_grades(names: Sequence[str]) -> list[int] | None:
+    """The classes in the order of their numbers, as in grade2 and grade10, or 0-none and 1-mild."""
+    found = [match for match in map(_NUMBER_IN_NAME.match, names) if match]
+    places = {float(match[2]): place for place, match in enumerate(found)}
+    if len(places) < len(names) or len({match[1].lower() for match in found}) > 1:
+        return None
+    return [places[number] for number in sorted(places)]
 
 
 def class_number(array: np.ndarray, count: int) -> int:
