@@ -13,7 +13,7 @@ setup(
     license="Apache-2.0",
     python_requires=">=3.11",
     packages=find_packages(include=["sartorius_cassava_datasets*"]),
-    package_data={"": ["py.typed", "*.css"]},
+    package_data={"": ["py.typed", "templates/*"]},
     install_requires=[
         "tensorflow>=2.20",
         "tensorflow-datasets>=4.9.9,<4.10",
@@ -35,7 +35,9 @@ setup(
         "opencv-python-headless>=4.11.0.86",
         # It has no wheel for Linux on Arm, where Pillow resizes instead.
         "cykooz-resizer>=4.0.1; sys_platform != 'linux' or platform_machine == 'x86_64'",
-        "markupsafe>=2.1.2",
+        "jinja2>=3.1.2",
+        "ijson>=3.5",
+        "tifffile>=2024.8.30",
         "scikit-learn>=1.5",
         "scipy>=1.13",
         "threadpoolctl>=3.1",
@@ -58,7 +60,6 @@ setup(
             "pycocotools>=2.0.8",
             "pyyaml",
             "ml_dtypes",
-            "tifffile",
             "jax>=0.7",
             "grain>=0.2",
             "ruff",
