@@ -1,108 +1,122 @@
-"""The report's tables of counts and its histograms."""
+"""The numbers of the report's tables of counts, and the shapes of its histograms."""
 
 from __future__ import annotations
 
+import dataclasses
 import math
-from collections.abc import Sequence
 
-from markupsafe import Markup
-
-from sartorius_cassava_datasets.reports.markup import join, number, table, table_row, tag
+from sartorius_cassava_datasets.reports.markup import colour, number
 from sartorius_cassava_datasets.reports.relations import Json
 from sartorius_cassava_datasets.store.configs import fold_of
 
-_COLOURS = ("#3b74c4", "#e08a2e", "#2f9e83", "#9467bd", "#d1607a", "#8a8f3c", "#4bb3d4", "#8c6d5a")
 MOST_CLASSES = 12
 """Past this, classes get a row each, and no column or colour."""
+_ROWS_UNFOLDED = 20
 _WIDTH, _HEIGHT, _LEFT, _TOP, _BOTTOM, _RIGHT = 520, 210, 48, 10, 24, 26
 
 
-def _colour(place: int) -> str:
-    return _COLOURS[place % len(_COLOURS)]
+@dataclasses.dataclass(frozen=True)
+class SplitCounts:
+    name: str
+    counts: list[int]
+    images: int
+    is_sum: bool = False
 
 
-def _key(place: int, name: str) -> Markup:
-    return join(tag("i", class_="key", style=f"background:{_colour(place)}"), name)
+@dataclasses.dataclass(frozen=True)
+class FoldCounts:
+    header: list[str]
+    rows: list[list[str | int]]
+    summary: str
+    """Empty for a table that is too short to fold away."""
+    absent: int
+    """How many of its rows are absent from some fold."""
 
 
-def class_table(findings: Json) -> Markup:
+@dataclasses.dataclass(frozen=True)
+class Bar:
+    x: float
+    y: float
+    width: float
+    height: float
+    colour: str
+    title: str
+
+
+@dataclasses.dataclass(frozen=True)
+class StackedBars:
+    bars: list[Bar]
+    levels: list[tuple[int, float]]
+    """The count and the y of each grid line."""
+    ticks: list[tuple[float, float]]
+    """The value and the x of each label on the axis."""
+    width: int = _WIDTH
+    height: int = _HEIGHT
+    left: int = _LEFT
+    right: int = _WIDTH - _RIGHT
+
+
+def split_counts(findings: Json, classes: list[str]) -> list[SplitCounts]:
     """A row for each fold, then their sum, then the splits outside the folds."""
-    classes, splits = findings["classes"], findings["splits"]
-    classes = classes if len(classes) <= MOST_CLASSES else {}
-    folds = {name: split for name, split in splits.items() if fold_of(name) >= 0}
-
-    def row(name: object, counts: Sequence[int], total: int) -> Markup:
-        shares = [
-            tag("i", style=f"width:{count / total:.2%};background:{_colour(place)}")
-            for place, count in enumerate(counts)
-        ]
-        cells = counts if any(counts) else [""] * len(counts)
-        return table_row(
-            [name, *cells, total, tag("div", *shares, class_="shares") if classes else ""]
-        )
-
+    splits = findings["splits"]
     rows = [
-        row(
+        SplitCounts(
             f"{name} (validation)" if name == findings["validation_split"] else name,
             [split["classes"][name] for name in classes],
             split["images"],
         )
         for name, split in splits.items()
     ]
-    sums = [sum(split["classes"][name] for split in folds.values()) for name in classes]
-    total = sum(split["images"] for split in folds.values())
-    rows.insert(len(folds), row(tag("b", "all folds"), sums, total))
-    keys = [tag("span", _key(i, name), title=classes[name]) for i, name in enumerate(classes)]
-    return table(["Split", *keys, "Images", "Shares" * bool(classes)], rows, "numbers")
+    folds = [split for name, split in splits.items() if fold_of(name) >= 0]
+    sums = [sum(split["classes"][name] for split in folds) for name in classes]
+    total = sum(split["images"] for split in folds)
+    rows.insert(len(folds), SplitCounts("all folds", sums, total, is_sum=True))
+    return rows
 
 
-def measure_card(measure: Json) -> Markup:
-    """A histogram stacked by class or fold, over the range of each."""
-    if not 1 < len(parts := measure["classes"]) <= MOST_CLASSES:
-        parts = {}
-    named = [(_key(i, name), found) for i, (name, found) in enumerate(parts.items())]
-    rows = [
-        table_row([name, *(found[key] for key in ("count", "min", "median", "max"))])
-        for name, found in [*named, (tag("b", "all"), measure)]
-        if found["count"]
-    ]
-    return tag(
-        "div",
-        tag("h3", measure["title"]),
-        _histogram({**measure, "classes": parts or {"all": measure}}),
-        table(["", "Count", "Least", "Median", "Greatest"], rows, "numbers"),
-        class_="card",
-    )
+def fold_counts(findings: Json) -> list[FoldCounts]:
+    """A table with a row for each class, if they are many, and one with a row for each label."""
+    folds = {name: split for name, split in findings["splits"].items() if fold_of(name) >= 0}
+    many = findings["classes"] if len(findings["classes"]) > MOST_CLASSES else {}
+    classes = {name: {f: split["classes"][name] for f, split in folds.items()} for name in many}
+    tables = []
+    for noun, counts in (("Class", classes), ("Label", findings["labels"])):
+        rows = [
+            [name, *by_fold.values(), sum(by_fold.values())] for name, by_fold in counts.items()
+        ]
+        summary = ""
+        if len(rows) > _ROWS_UNFOLDED:
+            rows.sort(key=lambda row: row[-1])
+            summary = f"Images by {noun.lower()}, {len(rows):,} in all, the rarest first"
+        if rows:
+            absent = sum(not all(by_fold.values()) for by_fold in counts.values())
+            tables.append(FoldCounts([noun, *folds, "All folds"], rows, summary, absent))
+    return tables
 
 
-def _histogram(measure: Json) -> Markup:
+def histogram(measure: Json, parts: Json) -> StackedBars:
+    """A measure's histogram, stacked by its parts: classes or folds."""
     edges, totals = measure["bin_edges"], measure["histogram"]
     floor, peak = _HEIGHT - _BOTTOM, max(*totals, 1)
     step, scale = (_WIDTH - _LEFT - _RIGHT) / len(totals), (floor - _TOP) / peak
-    parts = []
-    for count in sorted({0, peak // 2, peak}):
-        y = round(floor - count * scale, 1)
-        parts.append(tag("line", x1=_LEFT, x2=_WIDTH - _RIGHT, y1=y, y2=y))
-        parts.append(tag("text", number(count), x=_LEFT - 6, y=y + 4, text_anchor="end"))
+    bars = []
     for place in range(len(totals)):
         top = float(floor)
-        for colour, (name, found) in enumerate(measure["classes"].items()):
-            if count := found["histogram"][place]:
+        for layer, (name, part) in enumerate(parts.items()):
+            if count := part["histogram"][place]:
                 top -= count * scale
                 span = f"{number(edges[place])} to under {number(edges[place + 1])}"
-                bar = tag(
-                    "rect",
-                    tag("title", f"{name}: {count:,} from {span}"),
+                bar = Bar(
                     x=round(_LEFT + place * step + 0.5, 1),
                     y=round(top, 2),
                     width=round(step - 1, 1),
                     height=round(count * scale, 2),
-                    fill=_colour(colour),
+                    colour=colour(layer),
+                    title=f"{name}: {count:,} from {span}",
                 )
-                parts.append(bar)
+                bars.append(bar)
+    levels = [(count, round(floor - count * scale, 1)) for count in sorted({0, peak // 2, peak})]
     # An even stride, so that the labels of a logarithmic axis are whole powers of two.
-    for place in range(0, len(edges), 2 * math.ceil(len(edges) / 16)):
-        x = round(_LEFT + place * step, 1)
-        parts.append(tag("text", number(edges[place]), x=x, y=_HEIGHT - 6, text_anchor="middle"))
-    box = f"0 0 {_WIDTH} {_HEIGHT}"
-    return tag("svg", *parts, viewBox=box, role="img", aria_label=measure["title"])
+    labelled = range(0, len(edges), 2 * math.ceil(len(edges) / 16))
+    ticks = [(edges[place], round(_LEFT + place * step, 1)) for place in labelled]
+    return StackedBars(bars, levels, ticks)

@@ -3,45 +3,67 @@
 from __future__ import annotations
 
 import base64
-from collections.abc import Iterable
+import dataclasses
 
 import numpy as np
-from markupsafe import Markup
 from PIL import Image
 
 from sartorius_cassava_datasets.formats.jpeg import encode_jpeg
 from sartorius_cassava_datasets.kinds.auditing import Audit
 from sartorius_cassava_datasets.pictures.examples import read_picture, read_sample
 from sartorius_cassava_datasets.pictures.masks import overlay
-from sartorius_cassava_datasets.reports.markup import badge, note, tag
 from sartorius_cassava_datasets.reports.relations import Json, facts
 from sartorius_cassava_datasets.store.prepared import Prepared
-from sartorius_cassava_datasets.wording import counted
 
 IMAGES_PER_SET = 24
 _SAMPLE_SIDE, _VERDICT_SIDE, _THUMBNAIL_SIDE = 352, 256, 168
 _LEAST_CROP = 28
 
 
-def _img(picture: Image.Image, alt: str, quality: int) -> Markup:
+@dataclasses.dataclass(frozen=True)
+class Jpeg:
+    base64: str
+    width: int
+    height: int
+
+
+@dataclasses.dataclass(frozen=True)
+class Figure:
+    picture: Jpeg
+    name: str
+    lines: list[str]
+
+
+@dataclasses.dataclass(frozen=True)
+class VerdictCard:
+    name: str
+    pictures: list[Jpeg]
+    """The image alone, or under its truth and then under the prediction."""
+    truth: str
+    predicted: str
+    details: list[str]
+    is_doubtful: bool
+
+
+@dataclasses.dataclass(frozen=True)
+class SetCard:
+    group: int | None
+    size: int
+    figures: list[Figure]
+    reasons: list[str]
+    warnings: list[str]
+
+
+def _jpeg(picture: Image.Image, quality: int) -> Jpeg:
     data = base64.b64encode(encode_jpeg(np.asarray(picture), quality)).decode()
-    source = f"data:image/jpeg;base64,{data}"
-    return tag("img", src=source, width=picture.width, height=picture.height, alt=alt)
+    return Jpeg(data, picture.width, picture.height)
 
 
-def _figure(picture: Image.Image, image: Json, detail: str = "", quality: int = 70) -> Markup:
-    return tag(
-        "figure",
-        _img(picture, image["image_id"], quality),
-        tag(
-            "figcaption",
-            tag("b", image["image_id"]),
-            *(tag("span", text) for text in (" · ".join(facts(image)), detail) if text),
-        ),
-    )
+def _figure(picture: Image.Image, image: Json, detail: str = "", quality: int = 70) -> Figure:
+    return Figure(_jpeg(picture, quality), image["image_id"], [" · ".join(facts(image)), detail])
 
 
-def sample_figure(prepared: Prepared, image: Json) -> Markup:
+def sample_figure(prepared: Prepared, image: Json) -> Figure:
     """An image, under its annotation if it has one."""
     sample = read_sample(prepared, image["index"], _SAMPLE_SIDE)
     if sample.labels is None:
@@ -50,44 +72,31 @@ def sample_figure(prepared: Prepared, image: Json) -> Markup:
 
 
 def verdict_card(
-    prepared: Prepared, image: Json, truth: np.ndarray | None, guess: np.ndarray | None, mark: str
-) -> Markup:
+    prepared: Prepared,
+    image: Json,
+    truth: np.ndarray | None,
+    guess: np.ndarray | None,
+    is_doubtful: bool,
+) -> VerdictCard:
     """An image with its truth beside the prediction: two overlays, or else two captions."""
-    name = image["image_id"]
-    captions = [
-        tag("figcaption", key.capitalize(), tag("b", image[key])) for key in ("truth", "predicted")
-    ]
     if truth is None or guess is None:
-        picture = _img(read_picture(prepared, image["index"], _VERDICT_SIDE), name, 75)
-        content = [tag("figure", picture, tag("div", *captions, class_="beside"))]
+        pictures = [_jpeg(read_picture(prepared, image["index"], _VERDICT_SIDE), 75)]
         details = [image["split"]]
     else:
         plain = read_picture(prepared, image["index"], _SAMPLE_SIDE)
-        pictures = (_img(overlay(plain, ids), name, 80) for ids in (truth, guess))
-        content = [tag("div", *map(_pair, pictures, captions), class_="beside")]
+        pictures = [_jpeg(overlay(plain, ids), 80) for ids in (truth, guess)]
         details = facts(image)
-    line = note(" · ".join([*details, f"error {image['error']:.3g}"]), mark)
-    return tag("div", tag("h3", name), line, *content, class_="card")
-
-
-def _pair(picture: Markup, caption: Markup) -> Markup:
-    return tag("figure", picture, caption)
-
-
-def set_card(prepared: Prepared, found: Json, badges: Iterable[Markup]) -> Markup:
-    """Images that belong together, side by side."""
-    images = found["images"]
-    shown = _most_varied(images)
-    figures = [_figure(read_picture(prepared, i["index"], _THUMBNAIL_SIDE), i) for i in shown]
-    name = f"Group {found['group']}: " if "group" in found else ""
-    rest = len(images) - len(shown)
-    return tag(
-        "div",
-        tag("h3", name, counted(len(images), "image"), *map(badge, found["reasons"]), *badges),
-        tag("div", *figures, class_="thumbnails"),
-        note(f"Not pictured: {counted(rest, 'more image')}.") if rest else "",
-        class_="card",
+    details = [*details, f"error {image['error']:.3g}"]
+    return VerdictCard(
+        image["image_id"], pictures, image["truth"], image["predicted"], details, is_doubtful
     )
+
+
+def set_card(prepared: Prepared, found: Json, warnings: list[str]) -> SetCard:
+    """Images that belong together, side by side."""
+    shown = _most_varied(found["images"])
+    figures = [_figure(read_picture(prepared, i["index"], _THUMBNAIL_SIDE), i) for i in shown]
+    return SetCard(found.get("group"), len(found["images"]), figures, found["reasons"], warnings)
 
 
 def _most_varied(images: list[Json]) -> list[Json]:
@@ -98,7 +107,7 @@ def _most_varied(images: list[Json]) -> list[Json]:
     return sorted(chosen, key=lambda image: image["index"])
 
 
-def suspect_figure(prepared: Prepared, audit: Audit, suspect: Json) -> Markup:
+def suspect_figure(prepared: Prepared, audit: Audit, suspect: Json) -> Figure:
     """A close view of one annotation, as it is at the original size."""
     example = prepared.read(suspect["index"], [*audit.keys, "original_size"])
     mask = audit.draw_suspect(example, suspect["instance"])

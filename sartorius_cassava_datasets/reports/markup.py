@@ -1,77 +1,56 @@
-"""HTML in which text is escaped unless it is `Markup` already."""
+"""The Jinja environment of `templates/`, which escapes every value, and its filters."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+import functools
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, TypeVar
 
-from markupsafe import Markup, escape
+from sartorius_cassava_datasets.wording import counted
+
+if TYPE_CHECKING:
+    import jinja2
 
 LIST_KILOBYTES = 150
-IN_JSON = "`scd report --json` lists everything."
-_VOID = {"img", "meta"}
+_COLOURS = ("#3b74c4", "#e08a2e", "#2f9e83", "#9467bd", "#d1607a", "#8a8f3c", "#4bb3d4", "#8c6d5a")
+Item = TypeVar("Item")
 
 
-def join(*children: object) -> Markup:
-    return Markup().join(map(escape, children))
+def render_macro(template: str, macro: str, /, **arguments: object) -> str:
+    """A part of the page, which another template takes as HTML and does not escape again."""
+    return getattr(environment().get_template(template).module, macro)(**arguments)
 
 
-def tag(name: str, /, *children: object, **attributes: object) -> Markup:
-    """An element. Write `class_` for class, and `aria_label` for aria-label."""
-    settings = "".join(
-        f' {key.strip("_").replace("_", "-")}="{escape(value)}"'
-        for key, value in attributes.items()
-        if value is not None
+@functools.cache
+def environment() -> jinja2.Environment:
+    import jinja2  # Only a page needs it.
+
+    templates = jinja2.Environment(
+        loader=jinja2.PackageLoader(__package__),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+        extensions=["jinja2.ext.do"],
     )
-    closing = "" if name in _VOID else f"</{name}>"
-    return Markup(f"<{name}{settings}>{join(*children)}{closing}")
+    templates.filters.update(colour=colour, counted=counted, number=number, within=within)
+    templates.globals.update(LIST_KILOBYTES=LIST_KILOBYTES)
+    return templates
 
 
-def note(*children: object) -> Markup:
-    return tag("p", *children, class_="note")
-
-
-def badge(text: str, tone: str = "") -> Markup:
-    return tag("span", text, class_=f"badge {tone}".strip())
+def colour(place: int) -> str:
+    return _COLOURS[place % len(_COLOURS)]
 
 
 def number(value: float) -> str:
     return f"{value:,.0f}" if value == int(value) or abs(value) >= 100 else f"{value:.3g}"
 
 
-def table_row(cells: Iterable[object]) -> Markup:
-    return tag("tr", *(tag("td", number(c) if isinstance(c, int | float) else c) for c in cells))
-
-
-def table(header: Sequence[str], rows: Iterable[Markup], kind: str = "text") -> Markup:
-    head = tag("thead", tag("tr", *(tag("th", name) for name in header)))
-    return tag("div", tag("table", head, tag("tbody", *rows), class_=kind), class_="scroll")
-
-
-def section(name: str, title: object, *content: object) -> Markup:
-    return tag("section", tag("h2", title), *content, id=name)
-
-
-def listing(
-    header: Sequence[str],
-    items: Sequence,
-    cells: Callable[..., Iterable[object]],
-    kind: str = "text",
-) -> Markup:
-    rows = within(LIST_KILOBYTES, (table_row(cells(item)) for item in items))
-    rest = len(items) - len(rows)
-    return join(
-        table(header, rows, kind), note(f"Not listed: {rest:,} more. {IN_JSON}") if rest else ""
-    )
-
-
-def folded(summary: str, content: Markup) -> Markup:
-    return tag("details", tag("summary", summary), content)
-
-
-def within(kilobytes: int, pieces: Iterable[Markup]) -> list[Markup]:
-    """The first pieces that fit in this many kilobytes. No more than one other is even made."""
+def within(items: Iterable[Item], kilobytes: int, macro: Callable[[Item], str]) -> list[str]:
+    """The HTML of the first items that fit in this many kilobytes. Only one other is even made."""
     kept, room = [], kilobytes * 1000
-    for piece in pieces:
+    for piece in map(macro, items):
         room -= len(encode(piece))
         if room < 0:
             break
