@@ -2,20 +2,19 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterable
+
+import numpy as np
 
 
 def join_groups(count: int, pairs: Iterable[tuple[int, int]]) -> list[int]:
     """For each of `count` images, the smallest image that `pairs` link it to, however far."""
-    parent = list(range(count))
+    # Imported here, so that importing the package does not wait for SciPy.
+    from scipy.sparse import coo_array, csgraph
 
-    def root(image: int) -> int:
-        while parent[image] != image:
-            parent[image] = parent[parent[image]]
-            image = parent[image]
-        return image
-
-    for first, second in pairs:
-        low, high = sorted((root(first), root(second)))
-        parent[high] = low
-    return [root(image) for image in range(count)]
+    first, second = np.fromiter(itertools.chain.from_iterable(pairs), np.int32).reshape(-1, 2).T
+    graph = coo_array((np.ones(len(first), bool), (first, second)), shape=(count, count))
+    _, components = csgraph.connected_components(graph, directed=False)
+    _, smallest = np.unique(components, return_index=True)
+    return smallest[components].tolist()
