@@ -8,9 +8,7 @@ from __future__ import annotations
 import contextlib
 import errno
 import functools
-import glob
 import importlib.util
-import io
 import os
 import sys
 import threading
@@ -180,62 +178,6 @@ class S3Path(gpath.PosixGPath):
         if _tensorflow_reads(self):  # With the tensorflow-io plugin.
             return backend.tf_backend
         raise UsageError(f"{self} needs s3fs: pip install 'sartorius-cassava-datasets[s3]'")
-
-
-class _RamBackend(backend._TfBackend):
-    """TensorFlow finds anything there that begins with the name, and lists only what was made."""
-
-    def exists(self, path: Any) -> bool:
-        return bool(self.gfile.glob(glob.escape(os.fspath(path))))
-
-    def isdir(self, path: Any) -> bool:
-        return self.exists(path) and super().isdir(path)
-
-    @contextlib.contextmanager
-    def open(self, path: Any, mode: str) -> Iterator[Any]:
-        """Unlike a bucket's, its files cannot `tell` their position while they are written."""
-        with super().open(path, mode) as file:
-            if mode != "wb":
-                yield file
-                return
-            yield (buffer := io.BytesIO())
-            file.write(buffer.getvalue())
-
-    def mkdir(self, path: Any, **options: Any) -> None:
-        self.makedirs(path, exist_ok=True)
-
-    def makedirs(self, path: Any, **_: Any) -> None:
-        folder = RamPath(path)
-        for part in (*reversed(folder.parents[:-2]), folder):
-            if not self.exists(part):
-                self.gfile.mkdir(os.fspath(part))
-
-
-_RAM_BACKEND = _RamBackend()
-
-
-@epath.register_path_cls("ram://")
-class RamPath(gpath.PosixGPath):
-    """TensorFlow's file system in memory. It goes through the same calls as Google's buckets."""
-
-    def __new__(cls, *parts: Any) -> Any:
-        return super().__new__(cls, *_rooted(parts))
-
-    def __init__(self, *parts: Any) -> None:
-        if sys.version_info >= (3, 12):  # Before, pathlib parsed in `__new__`.
-            super().__init__(*_rooted(parts))
-
-    @property
-    def _uri_scheme(self) -> str | None:
-        return "ram" if self.parts[:2] == ("/", "ram") else None
-
-    @property
-    def _backend(self) -> backend.Backend:
-        return _RAM_BACKEND
-
-
-def _rooted(parts: tuple[Any, ...]) -> list[str]:
-    return [os.fspath(part).replace("ram://", "/ram/", 1) for part in parts]
 
 
 def open_to_read(path: epath.Path) -> Any:

@@ -27,7 +27,7 @@ def is_local(path: PathLike) -> bool:
 def to_path(path: PathLike) -> epath.Path:
     """Expands `~` and makes a local path absolute, so that it survives a change of directory."""
     text = os.fspath(path)
-    if re.match(r"(s3|gs|ram):/(?!/)", text):
+    if re.match(r"(s3|gs):/(?!/)", text):
         raise UsageError(f"{text} has lost a slash, as URLs do in pathlib. Give it as a string.")
     try:
         return epath.Path(os.path.abspath(os.path.expanduser(text)) if is_local(text) else text)
