@@ -56,7 +56,7 @@ def plant_cassava(dummy_data, folder):
     write_csv(folder / "folds.csv", [{"id": key, "fold": fold} for key, fold in folds.items()])
     settings = {"folds": folder / "folds.csv", "exclude": rows[4]["image_id"], "skip_bad": True}
     with pytest.warns(DataWarning):
-        return audit(f"{CASSAVA}/96px_fold1", source, rows, **settings)
+        return audit(f"{CASSAVA}/96px_fold1", source, rows, allow_leaks=True, **settings)
 
 
 def plant_sartorius(dummy_data, folder):
