@@ -114,7 +114,7 @@ def _decoder(field: Field, value: str) -> str:
         return f"tf.numpy_function(palette_indexes, [{value}], tf.uint8)"
     arguments = f"{value}, channels={(field.shape or ())[-1]}"
     if field.encoding == "JPEG":
-        return f"tf.io.decode_jpeg({arguments})"
+        return f'tf.io.decode_jpeg({arguments}, dct_method="INTEGER_ACCURATE")'
     if field.encoding == "PNG":
         return f"tf.io.decode_png({arguments}{', dtype=tf.uint16' * (field.dtype == 'uint16')})"
     return f"tf.io.decode_image({arguments}, expand_animations=False)"

@@ -144,6 +144,8 @@ def _decode(field: Field, stored: Mapping[str, Any]) -> Any:
             return tf.io.parse_tensor(value, dtype)
         if field.palette_indexes:  # TensorFlow's decoder gives only colours.
             return tf.numpy_function(lambda png: decoding.decode_image(field, png), [value], dtype)
+        if field.encoding == "JPEG":  # The quick transform is off by up to 255 on hard edges.
+            return tf.io.decode_jpeg(value, field.blank_shape[-1], dct_method="INTEGER_ACCURATE")
         if field.encoding != "raw":
             return tf.io.decode_image(value, field.blank_shape[-1], dtype, expand_animations=False)
         sizes = [stored[key] for key in field.size_keys]

@@ -75,5 +75,6 @@ def warn_of_uneven_folds(rows: Sequence[ExampleRow]) -> None:
     if count >= _LARGE_GROUP and count > 2 * sizes[0] and sizes[-1] > 2 * sizes[0]:
         warn(
             f"The folds have {span(sizes[0], sizes[-1])} images, because {count:,} belong "
-            f"together with {quoted(rows[group].image_id)}. `scd report` shows why."
+            f"together with {quoted(rows[group].image_id)}. `scd report` shows why. If they only "
+            "look alike, pass --no-near-duplicates, or set Search(near_duplicates=False)."
         )

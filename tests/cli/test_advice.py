@@ -15,8 +15,8 @@ from tests.creating.making import block, runs_text, save, write_rows
 
 IDS = [f"a{number}" for number in range(10)]
 COMMANDS = typer.main.get_command(cli.app).commands
-# Beam's flags in a help text, and a variable of the report's style sheet.
-FOREIGN_FLAGS = {"--runner", "--flag", "--a", "--b", "--share"}
+# Beam's and timm's flags, and a variable of the report's style sheet.
+FOREIGN_FLAGS = {"--runner", "--flag", "--class-map", "--a", "--b", "--share"}
 
 
 def texts_of_the_package():
@@ -34,13 +34,13 @@ def test_every_command_and_flag_that_a_message_names_exists():
     every_flag = set().union(*map(flags_of, COMMANDS.values())) | FOREIGN_FLAGS
     unknown = []
     for place, text in texts_of_the_package():
-        flags = re.findall(r"(?<![\w(-])--[a-z][a-z-]*", text)
+        flags = re.findall(r"(?<![\w(-])--[a-z][a-z0-9-]*", text)
         unknown += [(place, flag) for flag in flags if flag not in every_flag]
         for name, rest in re.findall(r"`scd ([a-z]+)([^`]*)`", text):
             known = flags_of(COMMANDS[name]) if name in COMMANDS else set()
             unknown += [(place, name)] if name not in COMMANDS else []
             unknown += [
-                (place, flag) for flag in re.findall(r"--[a-z-]+", rest) if flag not in known
+                (place, flag) for flag in re.findall(r"--[a-z0-9-]+", rest) if flag not in known
             ]
     assert not unknown
 

@@ -168,9 +168,10 @@ def test_without_a_larger_resolution_or_a_source_the_error_gives_the_build(
     assert len(ids(data_dir, extra=extra)) == 16 + 30
 
 
-class Parted(scd.ImageBuilder):
+class Parted(scd.ImageBuilder, skip_registration=True):
     """Its holdout has a copy of i2 and the patient of i3, and i0 and i1 are one patient."""
 
+    name = "parted"
     VERSION = tfds.core.Version("1.0.0")
     GROUP = "patient"
 
@@ -199,14 +200,13 @@ class Parted(scd.ImageBuilder):
 def test_parted_groups_lose_their_training_side_unless_leaks_were_allowed(tmp_path):
     folds = [{"id": f"i{n}", "fold": int(n not in (0, 7))} for n in range(8)]
     write_csv(tmp_path / "folds.csv", folds)
-    [built] = scd.build(
-        "parted/original", data_dir=tmp_path, folds=tmp_path / "folds.csv", allow_leaks=True
-    )
+    builder = Parted(data_dir=tmp_path, folds=tmp_path / "folds.csv", allow_leaks=True)
+    builder.download_and_prepare()
     view = "parted/original_fold0"
     assert ids(tmp_path, view) == {"i1", "i2", "i3", "i4", "i5", "i6"}
 
     # As it was written before builds refused such folds.
-    manifest = vars(built.manifest)
+    manifest = vars(builder.prepared.manifest)
     manifest["settings"].pop("allow_leaks", None)
     (tmp_path / "parted/original/1.0.0/manifest.json").write_text(json.dumps(manifest))
     assert ids(tmp_path, view) == {"i4", "i5", "i6"}

@@ -126,11 +126,9 @@ def test_leaving_one_image_out_moves_few_others():
     assert sum(a != b for a, b in zip(before, after, strict=False)) <= 15
 
 
-@pytest.mark.parametrize("count", [0, 8])
-def test_fewer_groups_than_folds_is_explained(count):
-    with pytest.raises(
-        DataError, match=rf"5 folds.*\({count // 2}, from {count} images.*--num-folds"
-    ):
+@pytest.mark.parametrize(("count", "remedy"), [(0, "add images"), (8, "--num-folds 4")])
+def test_fewer_groups_than_folds_is_explained(count, remedy):
+    with pytest.raises(DataError, match=rf"5 folds.*\({count // 2}, from {count} images.*{remedy}"):
         assign_folds(names(count), [0] * count, [n // 2 for n in range(count)], 5, 0)
 
 

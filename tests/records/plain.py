@@ -68,7 +68,10 @@ def write_kaggle(folder):
             for n in (2 * shard, 2 * shard + 1)
         ]
         write(folder / f"ld_train{shard:02}-2.tfrec", rows)
-        expected += [{**row, "image": tf.io.decode_jpeg(row["image"]).numpy()} for row in rows]
+        expected += [
+            {**row, "image": tf.io.decode_jpeg(row["image"], dct_method="INTEGER_ACCURATE").numpy()}
+            for row in rows
+        ]
     return expected
 
 
@@ -87,7 +90,9 @@ def write_jpeg(folder):
         size = {"height": 60, "width": 80, "depth": 3}
         row = {"image": jpeg(photo(number, 60, 80)), "label": number % 5, **size}
         write(folder / name, [row])
-        expected.append({**row, "image": tf.io.decode_jpeg(row["image"]).numpy()})
+        expected.append(
+            {**row, "image": tf.io.decode_jpeg(row["image"], dct_method="INTEGER_ACCURATE").numpy()}
+        )
     return expected
 
 
@@ -156,7 +161,7 @@ def read_raw(files, side):
 def read_jpeg(files):
     sizes = {"height": _INT, "width": _INT, "depth": _INT}
     for row in _parsed(files, {"image": _BYTES, "label": _INT, **sizes}):
-        yield {**row, "pixels": tf.io.decode_jpeg(row["image"])}
+        yield {**row, "pixels": tf.io.decode_jpeg(row["image"], dct_method="INTEGER_ACCURATE")}
 
 
 def read_dense(files, height=520, width=704):

@@ -28,7 +28,7 @@ def turned(dummy_data, tmp_path_factory):
         folds[name] = fold
     rows[-2]["label"] = (int(rows[1]["label"]) + 1) % 5
     write_csv(folder / "folds.csv", [{"id": key, "fold": fold} for key, fold in folds.items()])
-    return audit(f"{CASSAVA}/original", source, rows, folds=folder / "folds.csv")
+    return audit(f"{CASSAVA}/original", source, rows, folds=folder / "folds.csv", allow_leaks=True)
 
 
 def test_only_new_sets_are_shown_and_those_across_folds_are_marked(turned, tmp_path):

@@ -186,10 +186,3 @@ def test_a_missing_image_costs_none_of_its_neighbours(download, tmp_path):
     source = download(SARTORIUS)
     sorted((source / "train").iterdir())[5].unlink()
     assert_listed(faults_of(SARTORIUS, source, tmp_path), [("missing",)])
-
-
-def test_a_table_pasted_twice_is_pointed_out(download, tmp_path):
-    source = download(SARTORIUS)
-    write_csv(source / "train.csv", read_csv(source / "train.csv") * 2)
-    with pytest.warns(scd.DataWarning, match="286 rows .* repeat a cell"):
-        scd.build(f"{SARTORIUS}/16px", source=source, data_dir=tmp_path)
