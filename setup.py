@@ -36,7 +36,6 @@ setup(
         # It has no wheel for Linux on Arm, where Pillow resizes instead.
         "cykooz-resizer>=4.0.1; sys_platform != 'linux' or platform_machine == 'x86_64'",
         "jinja2>=3.1.2",
-        "ijson>=3.5",
         "tifffile>=2024.8.30",
         "scikit-learn>=1.5",
         "scipy>=1.13",

@@ -56,7 +56,7 @@ def read_coco(pieces: Iterable[bytes], file: str) -> CocoFile:
     """The sections may come in any order, each as a list or as a dict of its records."""
     reader = _Reader(file)
     try:
-        for section, record in json_stream.records(pieces, reader.sections):
+        for section, record in json_stream.records(pieces):
             reader.add(section, record)
         if absent := [name for name in reader.sections if not reader.counts[name]]:
             raise ValueError(f"it has no {absent[0]!r}")
@@ -78,6 +78,8 @@ class _Reader:
         self._images: dict[str, CocoImage] = collections.defaultdict(lambda: CocoImage(file))
 
     def add(self, section: str, record: Any) -> None:
+        if section not in self.sections:
+            return
         self.counts[section] += 1
         try:
             self.sections[section](record)

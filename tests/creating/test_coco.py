@@ -8,7 +8,7 @@ import pytest
 from pycocotools import mask as coco_mask
 
 import sartorius_cassava_datasets as scd
-from sartorius_cassava_datasets.formats import coco_masks
+from sartorius_cassava_datasets.formats import coco_masks, json_stream
 from tests.creating.look_alikes import coco_data, write_coco
 from tests.creating.making import examples, objects_of, runs_text, save
 
@@ -43,6 +43,28 @@ def test_random_objects_equal_pycocotools(seed, monkeypatch):
         parts = np.split(found["runs"], found["run_count"].cumsum())[:-1]
         texts = [" ".join(map(str, runs.ravel())) for runs in parts]
         assert texts == [runs_text(mask, "rows") for _, mask in objects]
+
+
+@pytest.mark.parametrize("piece", [4, 5, 7, 1000])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_json_is_read_in_any_pieces(piece, encoding):
+    whole = {
+        "n": 12345.5e-9,
+        "a": [{"é": [1, "]"]}, -1.5e-7, None],
+        "b": {"x": 100, "y": {}},
+        "c": [],
+    }
+    data = json.dumps(whole, indent=1, ensure_ascii=False).encode(encoding)
+    pieces = [data[start : start + piece] for start in range(0, len(data), piece)]
+    wanted = [*(("a", item) for item in whole["a"]), ("b", 100), ("b", {})]
+    assert list(json_stream.records(pieces)) == wanted
+
+
+def test_json_that_is_cut_anywhere_is_refused():
+    data = b'{"a": [{"b": 1}, 22], "c": {"d": "e"}}'
+    for text in [*(data[:end] for end in range(len(data))), data + data]:
+        with pytest.raises(ValueError, match="JSON"):
+            list(json_stream.records([text]))
 
 
 @pytest.fixture

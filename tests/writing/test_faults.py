@@ -139,6 +139,7 @@ def test_faults_of_ids_and_numbers(download, tmp_path):
             ("row 5:", "'liver'"),
             ("row 5:", "'old' is not a number"),
             ("row 6:", "80,000,000 pixels"),
+            *[("train_images", "no row")] * 3,
         ],
     )
 
