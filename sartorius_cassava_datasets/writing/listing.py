@@ -20,8 +20,8 @@ from sartorius_cassava_datasets.store.configs import HOLDOUT, TRAIN, fold_of
 from sartorius_cassava_datasets.wording import listed
 
 # Keys that an example carries through the build, and that are not stored.
-SPLIT, HAS_TRUTH, GROUP_KEY = "__split__", "__has_truth__", "__group__"
-NOT_FEATURES = frozenset({"image_id", "original_size", SPLIT, HAS_TRUTH, GROUP_KEY})
+SPLIT, HAS_TRUTH = "__split__", "__has_truth__"
+NOT_FEATURES = frozenset({"image_id", "original_size", SPLIT, HAS_TRUTH})
 
 
 @dataclasses.dataclass(frozen=True)
@@ -38,7 +38,7 @@ def key_of(example: Example) -> str:
 
 def group_of(example: Example, schema: Schema) -> str:
     """Empty where the group is unknown, which joins nothing."""
-    value = example.get(schema.traits.group or GROUP_KEY)
+    value = example.get(schema.traits.group) if schema.traits.group else None
     unknown = value is None or value != value or value == -1
     return "" if unknown else value.decode() if isinstance(value, bytes) else str(value)
 

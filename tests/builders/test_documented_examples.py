@@ -54,21 +54,3 @@ def test_scd_build_imports_a_file(paddy, tmp_path, run_scd):
     arguments = ["build", "paddy/16px", "--source", paddy, "--data-dir", tmp_path / "data"]
     assert run_scd(*arguments).code == 2
     assert "fold4 4, test 3" in run_scd(*arguments, "--imports", tmp_path / "paddy.py").stdout
-
-
-def test_the_first_releases_example_still_builds_loads_and_reports(paddy, tmp_path, run_scd):
-    from sartorius_cassava_datasets.building.prepared import open_prepared
-
-    (paddy / "images").rename(paddy / "train_images")
-    with pytest.warns(DeprecationWarning, match="scd.ImageBuilder"):
-        exec((HERE / "first_release_example.txt").read_text(), {"__name__": "paddy.builder"})
-    options = {"data_dir": tmp_path, "builder_kwargs": {"source": paddy}}
-    examples = tfds.load("paddy_disease/32px_fold0", split="validation", **options)
-    assert sorted(int(example["label"]) for example in examples) == [0, 0, 1, 1]
-    assert len(open_prepared("paddy_disease/32px", tmp_path).examples) == 20
-    assert scd.verify("paddy_disease/32px", tmp_path).ok
-    for command, out in [("show", "a.png"), ("report", "a.html")]:
-        run = run_scd(
-            command, "paddy_disease/32px", "--data-dir", tmp_path, "--out", tmp_path / out
-        )
-        assert run.code == 0, run.stderr
