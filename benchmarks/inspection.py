@@ -21,11 +21,11 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from sartorius_cassava_datasets.formats.examples import encode_example
-from sartorius_cassava_datasets.formats.jpeg import encode_jpeg
-from sartorius_cassava_datasets.formats.serialized_tensors import serialize_tensor
-from sartorius_cassava_datasets.records.inspection import inspect_records
-from sartorius_cassava_datasets.records.text_report import text_report
+from sartorius_cassava_datasets.io.jpeg import encode_jpeg
+from sartorius_cassava_datasets.io.serialized_tensors import serialize_tensor
+from sartorius_cassava_datasets.io.tf_example import encode_example
+from sartorius_cassava_datasets.tfrecord_tools.inspection import inspect_records
+from sartorius_cassava_datasets.tfrecord_tools.inspection_report import text_report
 
 TARGET = 300
 """MB/s, on uncompressed files of images."""

@@ -23,16 +23,16 @@ from PIL import Image
 
 from benchmarks import similarity_images as images
 from benchmarks.tables import Figure, Report
-from sartorius_cassava_datasets.folds.similarity import (
+from sartorius_cassava_datasets.folds.duplicates import (
     find_matches,
     fingerprint,
     join_groups,
     near_duplicates,
     same_field,
 )
-from sartorius_cassava_datasets.folds.similarity.matches import FIELD, thumbnails_of
-from sartorius_cassava_datasets.folds.similarity.neighbours import candidate_pairs
-from sartorius_cassava_datasets.folds.similarity.thumbnails import describe, unpack
+from sartorius_cassava_datasets.folds.duplicates.matches import FIELD, thumbnails_of
+from sartorius_cassava_datasets.folds.duplicates.neighbours import candidate_pairs
+from sartorius_cassava_datasets.folds.duplicates.thumbnails import describe, unpack
 
 REAL = Path(os.environ["SCD_REAL_DATA"]) if os.environ.get("SCD_REAL_DATA") else None
 

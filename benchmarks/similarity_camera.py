@@ -17,8 +17,8 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from benchmarks import similarity_images as images
-from sartorius_cassava_datasets.folds.similarity import find_matches, fingerprint, join_groups
-from sartorius_cassava_datasets.folds.similarity.close_ups import CLOSE_UP
+from sartorius_cassava_datasets.folds.duplicates import find_matches, fingerprint, join_groups
+from sartorius_cassava_datasets.folds.duplicates.close_ups import CLOSE_UP
 
 Camera = Callable[[images.Rng], Image.Image]
 

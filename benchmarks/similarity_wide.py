@@ -18,7 +18,7 @@ from PIL import Image
 
 from benchmarks import similarity_images as images
 from benchmarks.similarity import groups_of, photos
-from sartorius_cassava_datasets.folds.similarity import find_matches, find_twins, fingerprint
+from sartorius_cassava_datasets.folds.duplicates import find_matches, find_twins, fingerprint
 
 COLLECTIONS = {
     "photographs": ("cassava*", "other/coco", "other/plant-*", "other/imet-2021"),

@@ -13,8 +13,8 @@ import numpy as np
 from PIL import Image
 
 from benchmarks.bench import CASSAVA, SARTORIUS
-from sartorius_cassava_datasets.competitions import COMPETITIONS
-from sartorius_cassava_datasets.synthetic import make_download
+from sartorius_cassava_datasets.datasets import COMPETITIONS
+from sartorius_cassava_datasets.datasets.synthetic import make_download
 
 _TILE_HEIGHT, _TILE_WIDTH, _TILES_ACROSS = 32, 42, 3
 _PICTURES_TO_CUT = 200

@@ -11,8 +11,8 @@ cassava=cassava-leaf-disease-classification
 python - <<'PYTHON'
 import shutil
 
-from sartorius_cassava_datasets.competitions import COMPETITIONS
-from sartorius_cassava_datasets.synthetic import make_download
+from sartorius_cassava_datasets.datasets import COMPETITIONS
+from sartorius_cassava_datasets.datasets.synthetic import make_download
 
 for name, count in [("cassava_leaf_disease", 300), ("sartorius_cells", 40), ("hubmap_organs", 40)]:
     make_download(COMPETITIONS[name], "downloads", count=count, size=(96, 128))

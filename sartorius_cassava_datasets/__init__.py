@@ -17,42 +17,44 @@ if not hasattr(_tfds, "load"):
         "'tensorflow-metadata<1.18'. `python -c 'import tensorflow_datasets.core'` shows the error."
     )
 
-from sartorius_cassava_datasets.builders.base import ImageBuilder
-from sartorius_cassava_datasets.builders.loading import build
-from sartorius_cassava_datasets.competitions import (
+from sartorius_cassava_datasets.builder.by_name import build
+from sartorius_cassava_datasets.builder.image_builder import ImageBuilder
+from sartorius_cassava_datasets.creation.create import create
+from sartorius_cassava_datasets.creation.readers.coco_reader import Coco
+from sartorius_cassava_datasets.creation.readers.label_readers import Label, MultiLabel, Value
+from sartorius_cassava_datasets.creation.readers.mask_reader import MaskFiles
+from sartorius_cassava_datasets.creation.readers.runs_reader import Runs
+from sartorius_cassava_datasets.datasets import (
     CassavaLeafDisease,
     HubmapOrgans,
     Livecell,
     SartoriusCells,
 )
-from sartorius_cassava_datasets.competitions.cassava.classes import accuracy
-from sartorius_cassava_datasets.creating.coco import Coco
-from sartorius_cassava_datasets.creating.creation import create
-from sartorius_cassava_datasets.creating.labels import Label, MultiLabel, Value
-from sartorius_cassava_datasets.creating.mask_files import MaskFiles
-from sartorius_cassava_datasets.creating.runs import Runs
-from sartorius_cassava_datasets.describing.croissant import croissant
-from sartorius_cassava_datasets.describing.diffing import diff
-from sartorius_cassava_datasets.describing.frames import to_frame
+from sartorius_cassava_datasets.datasets.cassava import accuracy
 from sartorius_cassava_datasets.errors import DataError, DataWarning, UsageError
-from sartorius_cassava_datasets.feeding.hosts import Host
-from sartorius_cassava_datasets.feeding.mixed_source import data_source
-from sartorius_cassava_datasets.feeding.mixture import Extra
-from sartorius_cassava_datasets.feeding.preprocess import Preprocess
-from sartorius_cassava_datasets.feeding.statistics import class_weights, steps_per_epoch
-from sartorius_cassava_datasets.kinds.instances.kind import instance_features
-from sartorius_cassava_datasets.kinds.instances.precision import mean_precision
-from sartorius_cassava_datasets.kinds.instances.runs import instance_masks
-from sartorius_cassava_datasets.kinds.mask import mean_dice
-from sartorius_cassava_datasets.scoring import compare, score, write_submission
+from sartorius_cassava_datasets.evaluation.compare import compare
+from sartorius_cassava_datasets.evaluation.score import score
+from sartorius_cassava_datasets.evaluation.submission import write_submission
+from sartorius_cassava_datasets.exports.croissant import croissant
+from sartorius_cassava_datasets.exports.dataset_diff import diff
+from sartorius_cassava_datasets.exports.frames import to_frame
+from sartorius_cassava_datasets.folds.duplicates.search import Search
+from sartorius_cassava_datasets.pipeline.data_source import data_source
+from sartorius_cassava_datasets.pipeline.hosts import Host
+from sartorius_cassava_datasets.pipeline.mixture import Extra
+from sartorius_cassava_datasets.pipeline.preprocess import Preprocess
+from sartorius_cassava_datasets.pipeline.statistics import class_weights, steps_per_epoch
 from sartorius_cassava_datasets.store.prepared import open_prepared
-from sartorius_cassava_datasets.store.verifying import verify
-from sartorius_cassava_datasets.writing.definition import Search
+from sartorius_cassava_datasets.store.verify import verify
+from sartorius_cassava_datasets.tasks.instances.instance_runs import instance_masks
+from sartorius_cassava_datasets.tasks.instances.instances_task import instance_features
+from sartorius_cassava_datasets.tasks.instances.precision import mean_precision
+from sartorius_cassava_datasets.tasks.mask import mean_dice
 
 if TYPE_CHECKING:
-    from sartorius_cassava_datasets.feeding.pipelines import eval_dataset, train_dataset
-    from sartorius_cassava_datasets.predicting.predict import predict
-    from sartorius_cassava_datasets.records.reading import read_tfrecords
+    from sartorius_cassava_datasets.evaluation.predict import predict
+    from sartorius_cassava_datasets.pipeline.tf_datasets import eval_dataset, train_dataset
+    from sartorius_cassava_datasets.tfrecord_tools.read_tfrecords import read_tfrecords
 
 __version__ = "2.0.0"
 
@@ -103,15 +105,15 @@ __all__ = [
 def __getattr__(name: str) -> Any:
     """These import TensorFlow, which takes seconds, so they wait for their first use."""
     if name in ("train_dataset", "eval_dataset"):
-        from sartorius_cassava_datasets.feeding import pipelines
+        from sartorius_cassava_datasets.pipeline import tf_datasets
 
-        return getattr(pipelines, name)
+        return getattr(tf_datasets, name)
     if name == "predict":
-        from sartorius_cassava_datasets.predicting.predict import predict
+        from sartorius_cassava_datasets.evaluation.predict import predict
 
         return predict
     if name == "read_tfrecords":
-        from sartorius_cassava_datasets.records.reading import read_tfrecords
+        from sartorius_cassava_datasets.tfrecord_tools.read_tfrecords import read_tfrecords
 
         return read_tfrecords
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -16,7 +16,7 @@ import pytest
 
 import sartorius_cassava_datasets as scd
 from sartorius_cassava_datasets import cli
-from sartorius_cassava_datasets.competitions import COMPETITIONS
+from sartorius_cassava_datasets.datasets import COMPETITIONS
 from tests.store import ram_bucket  # noqa: F401 (It registers ram://.)
 
 DUMMY_DATA = Path(__file__).parent.parent / "dummy_data"

@@ -13,20 +13,20 @@ import sartorius_cassava_datasets as scd
 
 PACKAGE = Path(scd.__file__).parent
 LAYERS = [
-    {"__init__", "__main__", "building"},
+    {"__init__", "__main__"},
     {"cli"},
-    {"demo"},
-    {"reports", "describing", "records", "exports"},
+    {"reports", "exports"},
+    {"tfrecord_tools"},
     {"pictures"},
-    {"competitions", "creating"},
-    {"synthetic", "predicting"},
-    {"feeding", "scoring"},
-    {"builders", "twins"},
-    {"writing"},
-    {"store", "folds", "sources"},
-    {"kinds"},
+    {"datasets", "creation"},
+    {"evaluation"},
+    {"pipeline"},
+    {"builder"},
+    {"folds"},
+    {"store"},
+    {"tasks"},
     {"geometry"},
-    {"formats"},
+    {"io"},
     {"tfds_internals", "parallel", "checks", "graphs", "wording"},
     {"errors"},
 ]
@@ -77,9 +77,9 @@ def test_no_module_is_found_by_its_name_and_no_generic_code_names_a_dataset():
     for module, path in FILES.items():
         source = path.read_text()
         assert not re.search(r"import_module|__import__", source), module
-        if room(module) not in ("competitions", "synthetic"):
+        if room(module) != "datasets":
             texts = {n.value for n in ast.walk(ast.parse(source)) if isinstance(n, ast.Constant)}
-            assert not texts & set(scd.competitions.COMPETITIONS), module
+            assert not texts & set(scd.datasets.COMPETITIONS), module
 
 
 def test_importing_changes_no_filter_and_every_public_name_exists():

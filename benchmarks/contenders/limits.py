@@ -16,11 +16,11 @@ from benchmarks.contenders.batches import CELLS_SHAPE, RAW_SHAPE, SIDE
 from benchmarks.contenders.tuned_tf_data import inception_window
 from benchmarks.machine import cores
 from benchmarks.worker import Result, expect, stopwatch
-from sartorius_cassava_datasets.feeding.jpeg_windows import windows_worth_decoding
-from sartorius_cassava_datasets.feeding.plans import Plan
-from sartorius_cassava_datasets.formats import jpeg, stored_png
 from sartorius_cassava_datasets.geometry.resizing import ImageResizer
+from sartorius_cassava_datasets.io import jpeg, stored_png
 from sartorius_cassava_datasets.parallel import keep_image_buffers_mapped
+from sartorius_cassava_datasets.pipeline.jpeg_windows import windows_worth_decoding
+from sartorius_cassava_datasets.pipeline.plans import Plan
 
 _GROUP = 16
 """The rows that one of two threads takes of a batch."""

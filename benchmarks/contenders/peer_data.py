@@ -14,8 +14,8 @@ import numpy as np
 
 from benchmarks.bench import ALL_FOLDS, CASSAVA, SARTORIUS
 from benchmarks.contenders.batches import checksum
-from sartorius_cassava_datasets.formats import tfrecord
-from sartorius_cassava_datasets.formats.examples import Example, encode_example
+from sartorius_cassava_datasets.io import tfrecord
+from sartorius_cassava_datasets.io.tf_example import Example, encode_example
 from sartorius_cassava_datasets.store.prepared import Prepared, open_prepared
 
 _RECORD_SHARDS = 4

@@ -14,7 +14,6 @@ import numpy as np
 from PIL import Image
 
 import sartorius_cassava_datasets as scd
-import sartorius_cassava_datasets.scoring  # The command would import it while timed.
 from benchmarks.bench import ALL_FOLDS, CASSAVA, SARTORIUS
 from benchmarks.worker import Result, expect, folder_bytes, stopwatch
 from sartorius_cassava_datasets import cli

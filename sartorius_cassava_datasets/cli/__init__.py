@@ -12,38 +12,30 @@ import typer
 from typer.core import TyperCommand
 
 from sartorius_cassava_datasets.cli import (
-    build_command,
-    compare_command,
+    build_commands,
     create_command,
-    croissant_command,
-    demo_command,
-    diff_command,
-    export_command,
-    import_command,
-    inspect_command,
-    list_command,
-    report_command,
-    score_command,
-    show_command,
-    verify_command,
+    evaluation_commands,
+    export_commands,
+    report_commands,
+    tfrecord_commands,
 )
 from sartorius_cassava_datasets.errors import DataError, DataWarning, UsageError
 
 _COMMANDS: dict[str, Any] = {
-    "demo": demo_command.command,
-    "create": create_command.command,
-    "build": build_command.command,
-    "list": list_command.command,
-    "show": show_command.command,
-    "report": report_command.command,
-    "verify": verify_command.command,
-    "score": score_command.command,
-    "diff": diff_command.command,
-    "croissant": croissant_command.command,
-    "compare": compare_command.command,
-    "inspect": inspect_command.command,
-    "import": import_command.command,
-    "export": export_command.command,
+    "demo": build_commands.demo_command,
+    "create": create_command.create_command,
+    "build": build_commands.build_command,
+    "list": build_commands.list_command,
+    "show": report_commands.show_command,
+    "report": report_commands.report_command,
+    "verify": build_commands.verify_command,
+    "score": evaluation_commands.score_command,
+    "diff": export_commands.diff_command,
+    "croissant": export_commands.croissant_command,
+    "compare": evaluation_commands.compare_command,
+    "inspect": tfrecord_commands.inspect_command,
+    "import": tfrecord_commands.import_command,
+    "export": export_commands.export_command,
 }
 
 

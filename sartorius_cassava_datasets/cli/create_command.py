@@ -9,17 +9,17 @@ from typing import Annotated, Any
 
 import typer
 
-from sartorius_cassava_datasets.cli import build_options as options
-from sartorius_cassava_datasets.cli.common import DataDir, Json
-from sartorius_cassava_datasets.creating import run_order
-from sartorius_cassava_datasets.creating.advice import advise
-from sartorius_cassava_datasets.creating.coco import Coco
-from sartorius_cassava_datasets.creating.creation import create, rooted_arguments
-from sartorius_cassava_datasets.creating.inputs import Inputs
-from sartorius_cassava_datasets.creating.labels import Label, MultiLabel, Value
-from sartorius_cassava_datasets.creating.mask_files import MaskFiles
-from sartorius_cassava_datasets.creating.runs import Runs
-from sartorius_cassava_datasets.creating.target import Target
+from sartorius_cassava_datasets.cli import options as options
+from sartorius_cassava_datasets.cli.options import DataDir, Json
+from sartorius_cassava_datasets.creation.advice import advise
+from sartorius_cassava_datasets.creation.create import create, rooted_arguments
+from sartorius_cassava_datasets.creation.readers import runs_reader
+from sartorius_cassava_datasets.creation.readers.coco_reader import Coco
+from sartorius_cassava_datasets.creation.readers.label_readers import Label, MultiLabel, Value
+from sartorius_cassava_datasets.creation.readers.mask_reader import MaskFiles
+from sartorius_cassava_datasets.creation.readers.runs_reader import Runs
+from sartorius_cassava_datasets.creation.readers.target_reader import TargetReader
+from sartorius_cassava_datasets.creation.source_images import SourceImages
 from sartorius_cassava_datasets.errors import DataError, UsageError
 from sartorius_cassava_datasets.wording import printable
 
@@ -35,7 +35,7 @@ Text = str | None
 Texts = list[str] | None
 
 
-def command(
+def create_command(
     context: typer.Context,
     name: Annotated[str, typer.Argument(metavar="NAME", help="The new dataset's name.")],
     images: Annotated[
@@ -165,7 +165,7 @@ def command(
             raise UsageError("A target and its columns need --images.")
         return options.print_results(create(name, **source, **settings), as_json)
     root, arguments = rooted_arguments(**source)
-    inputs = Inputs(arguments, root)
+    inputs = SourceImages(arguments, root)
     for flag, given, needed, has_it in (
         ("--run-order", order, "--runs", runs),
         ("--run-classes", run_classes, "--runs", runs),
@@ -189,7 +189,7 @@ def command(
         raise _no_run_order(inputs.with_column(runs), runs)
 
     # The first is the dataset's target, so a mask comes before the image's class.
-    targets: list[Target] = [Coco(coco, crowds, repeats)] if coco else []
+    targets: list[TargetReader] = [Coco(coco, crowds, repeats)] if coco else []
     if mask_files:
         targets.append(MaskFiles(mask_files, instances, ignore=ignore, background=background))
     if runs and order:
@@ -216,7 +216,7 @@ def command(
     options.print_results(results, as_json)
 
 
-def _columns(texts: Sequence[str], inputs: Inputs) -> list[str]:
+def _columns(texts: Sequence[str], inputs: SourceImages) -> list[str]:
     """Commas separate names, unless the table has a column of that very name."""
 
     def is_one(text: str) -> bool:
@@ -249,7 +249,7 @@ def _typed_arguments(context: typer.Context, replaced: Sequence[str]) -> list[st
     return words
 
 
-def _print_advice(inputs: Inputs, context: typer.Context) -> None:
+def _print_advice(inputs: SourceImages, context: typer.Context) -> None:
     advice = advise(inputs)
     print(f"{inputs.images.path} holds {len(inputs.image_names):,} images.")
     if advice.columns:
@@ -265,8 +265,8 @@ def _print_advice(inputs: Inputs, context: typer.Context) -> None:
         print(f"  scd create {shlex.join([*_typed_arguments(context, flags), *flags])}")
 
 
-def _no_run_order(inputs: Inputs, column: str) -> UsageError:
-    likelier = run_order.likelier_order(inputs, column)
+def _no_run_order(inputs: SourceImages, column: str) -> UsageError:
+    likelier = runs_reader.likelier_order(inputs, column)
     hint = f" It seems to be {likelier[0]}: {likelier[1]}." if likelier else ""
     return UsageError(
         f"--runs needs --run-order rows or --run-order columns.{hint} "
@@ -274,12 +274,12 @@ def _no_run_order(inputs: Inputs, column: str) -> UsageError:
     )
 
 
-def _draw_run_orders(inputs: Inputs, column: str, out: str) -> None:
+def _draw_run_orders(inputs: SourceImages, column: str, out: str) -> None:
     from sartorius_cassava_datasets.pictures import Tile, grid, overlay, save_picture
-    from sartorius_cassava_datasets.pictures.files import picture_path
+    from sartorius_cassava_datasets.pictures.picture_grid import picture_path
 
     path, tiles = picture_path(out), []
-    for sample in itertools.islice(run_order.samples(inputs, column), _PICTURED):
+    for sample in itertools.islice(runs_reader.run_samples(inputs, column), _PICTURED):
         picture = sample.pixels / max(int(sample.pixels.max()), 1)
         for order, mask in sample.masks.items():
             caption = f"--run-order {order}\n{sample.image_id}"

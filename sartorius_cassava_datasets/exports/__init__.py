@@ -1,1 +1,1 @@
-"""A prepared dataset as the image files and annotations that other trainers read."""
+"""A prepared dataset for other tools: trainers' layouts, frames, diffs and Croissant."""

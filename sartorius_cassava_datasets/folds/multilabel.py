@@ -13,7 +13,11 @@ from collections.abc import Hashable, Sequence
 
 import numpy as np
 
-from sartorius_cassava_datasets.folds.shuffling import seeded_hash, shuffled_folds, shuffled_groups
+from sartorius_cassava_datasets.folds.seeded_order import (
+    seeded_hash,
+    shuffled_folds,
+    shuffled_groups,
+)
 
 _ATTEMPTS = 24
 _LOOKS = 1500  # How many times, in all attempts together, two folds may look for trades.

@@ -12,7 +12,11 @@ from collections.abc import Hashable, Iterable, Sequence
 
 import numpy as np
 
-from sartorius_cassava_datasets.folds.shuffling import seeded_hash, shuffled_folds, shuffled_groups
+from sartorius_cassava_datasets.folds.seeded_order import (
+    seeded_hash,
+    shuffled_folds,
+    shuffled_groups,
+)
 
 ClassMix = tuple[tuple[int, int], ...]
 """A group's classes, each with its number of images. Groups of one mix are interchangeable.

@@ -5,18 +5,18 @@ from __future__ import annotations
 import os
 
 from sartorius_cassava_datasets.errors import UsageError, warn
-from sartorius_cassava_datasets.formats.paths import PathLike, to_path
-from sartorius_cassava_datasets.kinds.scorers.base import Function
-from sartorius_cassava_datasets.pictures.files import output_path, write_file
+from sartorius_cassava_datasets.evaluation.predictions import Columns, Predictions
+from sartorius_cassava_datasets.evaluation.scored_split import ScoredSplit, Threshold
+from sartorius_cassava_datasets.io.paths import PathLike, to_path
+from sartorius_cassava_datasets.pictures.picture_grid import output_path, write_file
 from sartorius_cassava_datasets.reports.findings import find
+from sartorius_cassava_datasets.reports.headlines import as_text
 from sartorius_cassava_datasets.reports.page import render
-from sartorius_cassava_datasets.reports.relations import Json
-from sartorius_cassava_datasets.reports.review import review
+from sartorius_cassava_datasets.reports.prediction_review import review
+from sartorius_cassava_datasets.reports.related_groups import Json
 from sartorius_cassava_datasets.reports.review_sections import NO_PROBABILITIES
-from sartorius_cassava_datasets.reports.summary import as_text
-from sartorius_cassava_datasets.scoring.predictions import Columns, Predictions
-from sartorius_cassava_datasets.scoring.task import Task, Threshold
 from sartorius_cassava_datasets.store.prepared import Prepared
+from sartorius_cassava_datasets.tasks.scorers.scorer import Function
 
 __all__ = ["as_text", "report"]
 
@@ -56,7 +56,7 @@ def report(
             raise UsageError("--doubtful-labels would overwrite the predictions. Name a new file.")
     reviewed = None
     if predictions is not None:
-        reviewed = review(Task.of(prepared, split, threshold), predictions, metric, columns)
+        reviewed = review(ScoredSplit.of(prepared, split, threshold), predictions, metric, columns)
     elif any(o is not None for o in (split, metric, columns, table)) or repr(threshold) != "0.5":
         raise UsageError(
             "--split, --metric, --threshold, --columns and --doubtful-labels need --predictions."

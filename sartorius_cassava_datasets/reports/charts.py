@@ -6,7 +6,7 @@ import dataclasses
 import math
 
 from sartorius_cassava_datasets.reports.markup import colour, number
-from sartorius_cassava_datasets.reports.relations import Json
+from sartorius_cassava_datasets.reports.related_groups import Json
 from sartorius_cassava_datasets.store.configs import fold_of
 
 MOST_CLASSES = 12

@@ -8,12 +8,12 @@ import dataclasses
 import numpy as np
 from PIL import Image
 
-from sartorius_cassava_datasets.formats.jpeg import encode_jpeg
-from sartorius_cassava_datasets.kinds.auditing import Audit
-from sartorius_cassava_datasets.pictures.examples import read_picture, read_sample
-from sartorius_cassava_datasets.pictures.masks import overlay
-from sartorius_cassava_datasets.reports.relations import Json, facts
+from sartorius_cassava_datasets.io.jpeg import encode_jpeg
+from sartorius_cassava_datasets.pictures.example_sheet import read_picture, read_sample
+from sartorius_cassava_datasets.pictures.overlays import overlay
+from sartorius_cassava_datasets.reports.related_groups import Json, facts
 from sartorius_cassava_datasets.store.prepared import Prepared
+from sartorius_cassava_datasets.tasks.auditing import Audit
 
 IMAGES_PER_SET = 24
 _SAMPLE_SIDE, _VERDICT_SIDE, _THUMBNAIL_SIDE = 352, 256, 168

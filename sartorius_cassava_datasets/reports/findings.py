@@ -11,12 +11,11 @@ from typing import Any
 import numpy as np
 from tqdm import tqdm
 
-from sartorius_cassava_datasets import twins
+from sartorius_cassava_datasets.builder.definition import declared_parts
 from sartorius_cassava_datasets.errors import UsageError
-from sartorius_cassava_datasets.kinds.auditing import Audit, Measure
-from sartorius_cassava_datasets.kinds.labels import Labels
-from sartorius_cassava_datasets.kinds.schema import Schema
-from sartorius_cassava_datasets.reports.relations import (
+from sartorius_cassava_datasets.folds import prepared_duplicates
+from sartorius_cassava_datasets.folds.duplicates.search import Search
+from sartorius_cassava_datasets.reports.related_groups import (
     Json,
     describe_image,
     find_relations,
@@ -25,7 +24,9 @@ from sartorius_cassava_datasets.reports.relations import (
 )
 from sartorius_cassava_datasets.store.configs import fold_of
 from sartorius_cassava_datasets.store.prepared import Prepared
-from sartorius_cassava_datasets.writing.definition import Search, declared_parts
+from sartorius_cassava_datasets.tasks.auditing import Audit, Measure
+from sartorius_cassava_datasets.tasks.multi_label import MultiLabelTask
+from sartorius_cassava_datasets.tasks.schema import Schema
 
 _BINS = 24
 _COMMON_SHARE = 0.05
@@ -69,7 +70,7 @@ def find(prepared: Prepared, wide_search: bool = True) -> Json:
         ],
         **find_relations(prepared, schema.traits.group or "table entry"),
         "wide_matches": find_wide_matches(prepared) if searches else None,
-        "too_small_to_search": searches and twins.is_too_small(prepared),
+        "too_small_to_search": searches and prepared_duplicates.is_too_small(prepared),
         **annotations,
         "measures": annotations["measures"] | measures,
         "labels": labels,
@@ -105,7 +106,7 @@ def _by_fold(prepared: Prepared) -> tuple[Json, Json]:
         for row in tqdm(labelled, f"Reading {kind.feature}", leave=False, disable=None):
             values[row.split].append(kind.facts(prepared.read(row.index, [kind.feature])))
         measure = Measure(kind.feature, f"The {kind.feature}, by fold")
-        if isinstance(kind, Labels):
+        if isinstance(kind, MultiLabelTask):
             counts = {f: collections.Counter(itertools.chain(*values[f])) for f in folds}
             for number, name in enumerate(kind.names):
                 labels[name] = {fold: counts[fold][number] for fold in folds}

@@ -5,23 +5,23 @@ from __future__ import annotations
 import collections
 from collections.abc import Iterator, Sequence
 
-from sartorius_cassava_datasets.pictures.examples import choose_examples, scale_note
+from sartorius_cassava_datasets.pictures.example_sheet import choose_examples, scale_note
 from sartorius_cassava_datasets.reports import charts, figures, review_sections
 from sartorius_cassava_datasets.reports.findings import audit_of, schema_of
+from sartorius_cassava_datasets.reports.headlines import (
+    Headline,
+    headlines,
+    overview,
+    prediction_headlines,
+)
 from sartorius_cassava_datasets.reports.markup import (
     LIST_KILOBYTES,
     encode,
     environment,
     render_macro,
 )
-from sartorius_cassava_datasets.reports.relations import Json, describe_image, facts
-from sartorius_cassava_datasets.reports.review import Review
-from sartorius_cassava_datasets.reports.summary import (
-    Headline,
-    headlines,
-    overview,
-    prediction_headlines,
-)
+from sartorius_cassava_datasets.reports.prediction_review import Review
+from sartorius_cassava_datasets.reports.related_groups import Json, describe_image, facts
 from sartorius_cassava_datasets.store.prepared import Prepared
 
 PICTURE_KILOBYTES = {

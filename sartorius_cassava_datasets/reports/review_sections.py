@@ -5,11 +5,11 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Iterator
 
+from sartorius_cassava_datasets.evaluation.prediction_tables import describe
 from sartorius_cassava_datasets.reports import figures
 from sartorius_cassava_datasets.reports.markup import render_macro
-from sartorius_cassava_datasets.reports.relations import Json
-from sartorius_cassava_datasets.reports.review import WORST_PICTURED, Review
-from sartorius_cassava_datasets.scoring.readings import describe
+from sartorius_cassava_datasets.reports.prediction_review import WORST_PICTURED, Review
+from sartorius_cassava_datasets.reports.related_groups import Json
 from sartorius_cassava_datasets.store.configs import fold_of
 from sartorius_cassava_datasets.store.prepared import Prepared
 

@@ -167,6 +167,11 @@ def data_fingerprint(full_name: str, records: Mapping[str, list[tuple[int, int, 
     return _short_digest([full_name, sorted(records.items())])
 
 
+def declared_digest(value: object) -> str:
+    """One of a builder's declarations, as `Manifest.definition` holds it."""
+    return hashlib.sha256(repr(value).encode()).hexdigest()[:12]
+
+
 def folds_fingerprint(rows: Iterable[ExampleRow]) -> str:
     return _short_digest([(row.image_id, row.index, row.split) for row in rows])
 

@@ -11,13 +11,13 @@ import numpy as np
 import tensorflow_datasets as tfds
 from etils import epath
 
-from sartorius_cassava_datasets.formats.images import are_spread_out
-from sartorius_cassava_datasets.formats.table_labels import SEPARATORS, class_key, is_blank
-from sartorius_cassava_datasets.formats.table_values import number_in, quoted
-from sartorius_cassava_datasets.kinds.base import Example, Traits
-from sartorius_cassava_datasets.kinds.schema import Schema
-from sartorius_cassava_datasets.store.layout import known_builder
+from sartorius_cassava_datasets.io.images import are_spread_out
+from sartorius_cassava_datasets.io.table_labels import SEPARATORS, class_key, is_blank
+from sartorius_cassava_datasets.io.table_values import number_in, quoted
+from sartorius_cassava_datasets.store.dataset_folders import known_builder
 from sartorius_cassava_datasets.store.manifest import RECIPE, ExampleRow, Manifest, separated_groups
+from sartorius_cassava_datasets.tasks.schema import Schema
+from sartorius_cassava_datasets.tasks.task import Example, Traits
 
 ReadTruths = Callable[[Collection[str]], Iterable[Example]]
 

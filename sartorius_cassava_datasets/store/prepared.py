@@ -18,15 +18,12 @@ from etils import epath
 
 from sartorius_cassava_datasets import tfds_internals
 from sartorius_cassava_datasets.errors import DataError, UsageError, warn
-from sartorius_cassava_datasets.formats import tfrecord
-from sartorius_cassava_datasets.formats.paths import PathLike, file_size, read_range
 from sartorius_cassava_datasets.geometry.placement import Size
-from sartorius_cassava_datasets.kinds.base import ORIGINAL, Example, Kind
-from sartorius_cassava_datasets.kinds.schema import Schema
+from sartorius_cassava_datasets.io import tfrecord
+from sartorius_cassava_datasets.io.paths import PathLike, file_size, read_range
 from sartorius_cassava_datasets.store import older_formats
 from sartorius_cassava_datasets.store.configs import Config, fold_of
-from sartorius_cassava_datasets.store.decoding import decode_original, decode_record, decode_tiles
-from sartorius_cassava_datasets.store.layout import find_prepared
+from sartorius_cassava_datasets.store.dataset_folders import find_prepared
 from sartorius_cassava_datasets.store.manifest import (
     FORMAT,
     GEOMETRY,
@@ -36,6 +33,13 @@ from sartorius_cassava_datasets.store.manifest import (
     Manifest,
     read_manifest,
 )
+from sartorius_cassava_datasets.store.record_decoding import (
+    decode_original,
+    decode_record,
+    decode_tiles,
+)
+from sartorius_cassava_datasets.tasks.schema import Schema
+from sartorius_cassava_datasets.tasks.task import ORIGINAL, Example, Task
 
 
 @dataclasses.dataclass(frozen=True)
@@ -132,7 +136,7 @@ class Prepared:
         return (self.read(row.index, keys) for row in self.examples if self.has_truth(row))
 
     @property
-    def target(self) -> Kind:
+    def target(self) -> Task:
         if self.schema is None or self.schema.target is None:
             raise UsageError(f"{self.name} has no target, so it has no metric and no submissions.")
         return self.schema.target

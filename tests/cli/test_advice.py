@@ -11,7 +11,7 @@ import typer
 
 import sartorius_cassava_datasets as scd
 from sartorius_cassava_datasets import cli
-from tests.creating.making import block, runs_text, save, write_rows
+from tests.creation.making import block, runs_text, save, write_rows
 
 IDS = [f"a{number}" for number in range(10)]
 COMMANDS = typer.main.get_command(cli.app).commands

@@ -7,8 +7,8 @@ import pytest
 import tensorflow_datasets as tfds
 from PIL import Image
 
-from sartorius_cassava_datasets.formats.depth import in_8_bits
-from sartorius_cassava_datasets.records.exporting import export_records
+from sartorius_cassava_datasets.exports.export_records import export_records
+from sartorius_cassava_datasets.io.images import in_8_bits
 from tests.exports.readers import pixels, read_records
 from tests.helpers import read_csv
 from tests.toys import build_config, build_toy

@@ -8,8 +8,8 @@ import uuid
 import pytest
 
 from sartorius_cassava_datasets.errors import DataError, UsageError
-from sartorius_cassava_datasets.exports.exporting import export_files
-from sartorius_cassava_datasets.formats.paths import to_path
+from sartorius_cassava_datasets.exports.export_files import export_files
+from sartorius_cassava_datasets.io.paths import to_path
 from tests.helpers import CASSAVA, SARTORIUS, tree
 
 NAME = f"{SARTORIUS}/original"

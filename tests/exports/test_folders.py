@@ -7,8 +7,8 @@ import pytest
 import tensorflow_datasets as tfds
 
 import sartorius_cassava_datasets as scd
-from sartorius_cassava_datasets.exports.exporting import export_files
-from sartorius_cassava_datasets.exports.names import class_folders
+from sartorius_cassava_datasets.exports.export_files import export_files
+from sartorius_cassava_datasets.exports.safe_names import class_folders
 from tests.exports.readers import pixels
 from tests.helpers import CASSAVA, read_csv
 from tests.toys import build_toy, labels_feature, noise, value_feature

@@ -13,8 +13,8 @@ from pycocotools.cocoeval import COCOeval
 from scipy import ndimage
 
 import sartorius_cassava_datasets as scd
-from sartorius_cassava_datasets.exports.exporting import export_files
-from sartorius_cassava_datasets.records.exporting import export_records
+from sartorius_cassava_datasets.exports.export_files import export_files
+from sartorius_cassava_datasets.exports.export_records import export_records
 from tests.exports.readers import by_centres, pixels, read_coco, read_records, read_yolo, same
 from tests.geometry.test_configs_and_tiles import sample_centres
 from tests.helpers import HUBMAP, SARTORIUS, paint_runs, read_csv

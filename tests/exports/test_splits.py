@@ -7,8 +7,8 @@ import pytest
 import tensorflow_datasets as tfds
 
 import sartorius_cassava_datasets as scd
-from sartorius_cassava_datasets.exports.exporting import export_files
-from sartorius_cassava_datasets.records.exporting import export_records
+from sartorius_cassava_datasets.exports.export_files import export_files
+from sartorius_cassava_datasets.exports.export_records import export_records
 from tests.exports.readers import read_records
 from tests.helpers import CASSAVA, SARTORIUS, read_csv
 from tests.toys import noise

@@ -1,7 +1,7 @@
 import pytest
 
 from sartorius_cassava_datasets.errors import DataError
-from sartorius_cassava_datasets.folds.tables import excluded_ids, read_folds
+from sartorius_cassava_datasets.folds.fold_tables import excluded_ids, read_folds
 
 IDS = ["1.jpg", "2.jpg", "3.jpg"]
 

@@ -8,7 +8,10 @@ import tensorflow_datasets as tfds
 from PIL import Image
 
 import sartorius_cassava_datasets as scd
-from sartorius_cassava_datasets.builders.unbuilt import check_test_is_current, open_test_images
+from sartorius_cassava_datasets.builder.hidden_test_images import (
+    check_test_is_current,
+    open_test_images,
+)
 from tests.helpers import CASSAVA, HUBMAP, SARTORIUS, edit_row, paint_runs, read_csv, tree
 
 

@@ -3,19 +3,19 @@ import pytest
 import tensorflow_datasets as tfds
 from PIL import Image
 
-from sartorius_cassava_datasets.competitions import COMPETITIONS
-from sartorius_cassava_datasets.competitions.cassava.classes import TITLES
-from sartorius_cassava_datasets.formats.examples import encode_example
-from sartorius_cassava_datasets.pictures import draw_examples, sheet
+from sartorius_cassava_datasets.builder.finishing import publish_records
+from sartorius_cassava_datasets.datasets import COMPETITIONS
+from sartorius_cassava_datasets.datasets.cassava import TITLES
+from sartorius_cassava_datasets.io.tf_example import encode_example
+from sartorius_cassava_datasets.pictures import draw_examples, example_sheet
 from sartorius_cassava_datasets.store.prepared import open_prepared
-from sartorius_cassava_datasets.writing.release import publish_records
 from tests.helpers import CASSAVA, HUBMAP, NAMES, SARTORIUS, paint_runs, read_csv
 
 
 @pytest.fixture
 def tiles_of(monkeypatch):
     """The tiles that `draw_examples` lays out."""
-    monkeypatch.setattr(sheet, "grid", lambda tiles, **options: tiles)
+    monkeypatch.setattr(example_sheet, "grid", lambda tiles, **options: tiles)
     return draw_examples
 
 

@@ -1,7 +1,7 @@
 import pytest
 
+from tests.evaluation.conftest import toy  # noqa: F401
 from tests.reports.planted import plant_cassava, plant_sartorius
-from tests.scoring.conftest import toy  # noqa: F401
 
 
 @pytest.fixture(scope="session")

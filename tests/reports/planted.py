@@ -10,7 +10,7 @@ from PIL import Image
 
 import sartorius_cassava_datasets as scd
 from sartorius_cassava_datasets import reports
-from sartorius_cassava_datasets.competitions import COMPETITIONS
+from sartorius_cassava_datasets.datasets import COMPETITIONS
 from sartorius_cassava_datasets.errors import DataWarning
 from sartorius_cassava_datasets.store.prepared import Prepared, open_prepared
 from tests.helpers import CASSAVA, SARTORIUS, read_csv, write_csv

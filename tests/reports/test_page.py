@@ -4,8 +4,9 @@ import re
 import numpy as np
 import pytest
 
-from sartorius_cassava_datasets import reports, twins
-from sartorius_cassava_datasets.folds.similarity import Match
+from sartorius_cassava_datasets import reports
+from sartorius_cassava_datasets.folds import prepared_duplicates
+from sartorius_cassava_datasets.folds.duplicates import Match
 from sartorius_cassava_datasets.reports import page, review_sections
 from sartorius_cassava_datasets.store.configs import Config
 from sartorius_cassava_datasets.store.manifest import ExampleRow
@@ -81,7 +82,7 @@ def test_thousands_of_groups_at_full_cassava_size_stay_under_10_mb(
         small, manifest=manifest, examples=rows, config=Config.parse("96px")
     )
     copies = [Match(4 * i, 4 * i + 3, "near-duplicate", 0.9) for i in range(pairs // 2)]
-    monkeypatch.setattr(twins, "find_copies", lambda *_, **__: copies)
+    monkeypatch.setattr(prepared_duplicates, "find_copies", lambda *_, **__: copies)
     wrong = {row.index: "cgm" for row in rows[:labelled]}
 
     findings = reports.report(large, tmp_path / "large.html", predictions=wrong)

@@ -15,11 +15,11 @@ from PIL import Image
 import sartorius_cassava_datasets as scd
 from sartorius_cassava_datasets import reports
 from sartorius_cassava_datasets.errors import DataError, DataWarning, UsageError
-from sartorius_cassava_datasets.feeding.given_labels import read_labels
-from sartorius_cassava_datasets.folds.tables import excluded_ids
+from sartorius_cassava_datasets.folds.fold_tables import excluded_ids
+from sartorius_cassava_datasets.pipeline.given_labels import read_labels
+from tests.evaluation.conftest import COUNT, NAMES, Toy
 from tests.helpers import read_csv
 from tests.reports.browser import observe
-from tests.scoring.conftest import COUNT, NAMES, Toy
 from tests.toys import build_toy, labels_feature
 
 KINDS = ("names", "grades", "labels", "value", "mask", "channels", "class_map", "objects")

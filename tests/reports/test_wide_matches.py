@@ -7,7 +7,8 @@ import pytest
 from PIL import Image
 
 import sartorius_cassava_datasets as scd
-from sartorius_cassava_datasets import reports, twins
+from sartorius_cassava_datasets import reports
+from sartorius_cassava_datasets.folds import prepared_duplicates
 from tests.helpers import CASSAVA, write_csv
 from tests.reports.browser import observe
 from tests.reports.planted import audit, copy_download
@@ -48,14 +49,16 @@ def test_only_new_sets_are_shown_and_those_across_folds_are_marked(turned, tmp_p
 
 
 def test_the_report_writes_nothing_beside_the_dataset(turned, run_scd, monkeypatch):
-    monkeypatch.setattr(twins, "_found", {})
+    monkeypatch.setattr(prepared_duplicates, "_found", {})
     before = sorted(turned.data_dir.rglob("*"))
     run = run_scd("report", f"{CASSAVA}/original", "--data-dir", turned.data_dir, "--json")
     assert json.loads(run.stdout) == turned.findings
     assert sorted(turned.data_dir.rglob("*")) == before and not any(
         ".twins" in str(p) for p in before
     )
-    twins.find_copies([turned.prepared])  # Training still saves what a report has found.
+    prepared_duplicates.find_copies(
+        [turned.prepared]
+    )  # Training still saves what a report has found.
     assert len(list(turned.data_dir.rglob(".twins/*.json"))) == 1
 
 

@@ -6,7 +6,7 @@ import uuid
 
 import pytest
 
-from sartorius_cassava_datasets.formats.paths import to_path
+from sartorius_cassava_datasets.io.paths import to_path
 from tests.store import s3_server
 
 

@@ -6,7 +6,7 @@ import shutil
 import sys
 from pathlib import Path
 
-from sartorius_cassava_datasets.store import landing
+from sartorius_cassava_datasets.store import transaction
 
 _CHANGES = ("os.rename", "os.remove", "os.rmdir", "os.mkdir", "os.chmod", "test.change")
 _hooks = []
@@ -32,7 +32,7 @@ def before_each_change(hook, monkeypatch):
         return lambda *arguments: (sys.audit("test.change"), function(*arguments))[1]
 
     with monkeypatch.context() as patch:
-        patch.setattr(landing, "exchange", audited(landing.exchange))
+        patch.setattr(transaction, "exchange", audited(transaction.exchange))
         patch.setattr(os, "fsync", audited(lambda descriptor: None))
         _hooks.append(hook)
         try:

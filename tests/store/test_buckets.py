@@ -10,7 +10,7 @@ import pytest
 import tensorflow_datasets as tfds
 
 import sartorius_cassava_datasets as scd
-from sartorius_cassava_datasets.formats.paths import to_path, write_file
+from sartorius_cassava_datasets.io.paths import to_path, write_file
 from tests.helpers import CASSAVA
 from tests.store.faults import files, objects
 

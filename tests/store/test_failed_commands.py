@@ -8,10 +8,11 @@ import pytest
 import tensorflow_datasets as tfds
 
 import sartorius_cassava_datasets as scd
-from sartorius_cassava_datasets.formats import tfrecord
-from sartorius_cassava_datasets.records.exporting import export_records
-from sartorius_cassava_datasets.store import landing, verifying
-from sartorius_cassava_datasets.store.staging import Transaction
+from sartorius_cassava_datasets.exports.export_records import export_records
+from sartorius_cassava_datasets.io import tfrecord
+from sartorius_cassava_datasets.store import transaction as landing
+from sartorius_cassava_datasets.store import verify
+from sartorius_cassava_datasets.store.transaction import Transaction
 from tests.helpers import CASSAVA
 from tests.store.faults import contents, files, snapshots
 
@@ -94,10 +95,10 @@ def test_verify_starts_again_after_a_rebuild(rebuild, data_dir, monkeypatch):
     def after_a_rebuild(prepared):
         monkeypatch.undo()
         rebuild(*NAMES)
-        return verifying._check_other_files(prepared)
+        return verify._check_other_files(prepared)
 
     old = scd.verify(NAMES[0], data_dir)
-    monkeypatch.setattr(verifying, "_check_other_files", after_a_rebuild)
+    monkeypatch.setattr(verify, "_check_other_files", after_a_rebuild)
     new = scd.verify(NAMES[0], data_dir)
     assert (new.problems, new.fingerprint == old.fingerprint) == ([], False)
 

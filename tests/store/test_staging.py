@@ -11,7 +11,7 @@ import tensorflow as tf
 import tensorflow_datasets as tfds
 
 import sartorius_cassava_datasets as scd
-from sartorius_cassava_datasets.writing import preparing, shards
+from sartorius_cassava_datasets.builder import preparation, shards
 from tests.helpers import CASSAVA, tree
 
 NAME = f"{CASSAVA}/16px"
@@ -30,7 +30,7 @@ def rebuild(dummy_data, data_dir, seed=1):
 
 @pytest.mark.parametrize("error", [KeyboardInterrupt(), OSError(errno.ENOSPC, "No space left")])
 @pytest.mark.parametrize(
-    ("module", "step"), [(shards, "read_pieces"), (preparing, "finish_folder"), (os, "fsync")]
+    ("module", "step"), [(shards, "read_pieces"), (preparation, "finish_folder"), (os, "fsync")]
 )
 def test_ctrl_c_and_a_full_disk_change_nothing(
     error, module, step, dummy_data, data_dir, monkeypatch

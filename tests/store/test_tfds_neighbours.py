@@ -11,7 +11,7 @@ import tensorflow_datasets as tfds
 from tensorflow_datasets.core.utils import file_utils
 
 import sartorius_cassava_datasets as scd
-from sartorius_cassava_datasets.builders.folder import FolderBuilder
+from sartorius_cassava_datasets.builder.folder_builder import FolderBuilder
 from sartorius_cassava_datasets.store.prepared import open_prepared
 from tests.helpers import CASSAVA
 

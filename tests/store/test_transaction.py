@@ -10,8 +10,8 @@ import time
 import filelock
 import pytest
 
-from sartorius_cassava_datasets.store import landing
-from sartorius_cassava_datasets.store.staging import Transaction, clear_remains
+from sartorius_cassava_datasets.store import transaction as landing
+from sartorius_cassava_datasets.store.transaction import Transaction, clear_remains
 from tests.store.faults import FailAt, before_each_change, contents, files, snapshots
 
 OLD = ["a/16px/1.0.0", "a/32px/1.0.0", "b/16px/1.0.0"]

@@ -6,8 +6,8 @@ import zipfile
 import pytest
 
 import sartorius_cassava_datasets as scd
-from sartorius_cassava_datasets.builders.unpacking import unpacked
-from sartorius_cassava_datasets.formats.paths import to_path, write_file
+from sartorius_cassava_datasets.builder.download_manager import unpacked
+from sartorius_cassava_datasets.io.paths import to_path, write_file
 from tests.store.faults import contents, files
 
 

@@ -6,8 +6,8 @@ import threading
 
 import pytest
 
-from sartorius_cassava_datasets.store import staging
-from sartorius_cassava_datasets.store.staging import Transaction
+from sartorius_cassava_datasets.store import transaction as staging
+from sartorius_cassava_datasets.store.transaction import Transaction
 from tests.store.faults import files
 
 fcntl = pytest.importorskip("fcntl")

@@ -6,7 +6,7 @@ import os
 
 import pytest
 
-from sartorius_cassava_datasets.formats.paths import write_file
+from sartorius_cassava_datasets.io.paths import write_file
 from tests.store.faults import FailAt, before_each_change, contents
 
 

@@ -1,0 +1,1 @@
+"""`ImageBuilder` and the build: examples in, shards out."""

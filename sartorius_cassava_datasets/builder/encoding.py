@@ -1,0 +1,278 @@
+"""The work on each example, in a thread or on a Beam worker: check, scale, cut and encode it.
+
+Folds depend on all the images, so records wait in spool files, without their index and fold,
+until every image has been seen. That way each image is decoded once, for all resolutions.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import functools
+import zlib
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import tensorflow_datasets as tfds
+from etils import epath
+
+from sartorius_cassava_datasets.builder import stored_features as stored
+from sartorius_cassava_datasets.builder.example_loading import (
+    InvalidExample,
+    complete,
+    load_pixels,
+    read_contents,
+)
+from sartorius_cassava_datasets.builder.geometric_features import (
+    boxes_in_tile,
+    check_config,
+    geometric_features,
+)
+from sartorius_cassava_datasets.builder.listing import SPLIT
+from sartorius_cassava_datasets.errors import Fault
+from sartorius_cassava_datasets.folds.duplicates import fingerprint
+from sartorius_cassava_datasets.folds.duplicates.search import Search
+from sartorius_cassava_datasets.geometry.placement import Size, cut_tile, tile_windows
+from sartorius_cassava_datasets.geometry.resizing import ImageResizer, resize_mask
+from sartorius_cassava_datasets.io import jpeg
+from sartorius_cassava_datasets.io.handles import (
+    Deferred,
+    file_digest,
+    handles_of,
+    joined_digest,
+    stamp_of,
+)
+from sartorius_cassava_datasets.io.images import LoadedImage
+from sartorius_cassava_datasets.io.refusals import remedy_for
+from sartorius_cassava_datasets.io.tf_example import encode_entries
+from sartorius_cassava_datasets.parallel import keep_image_buffers_mapped
+from sartorius_cassava_datasets.store.configs import UNLABELED, Config
+from sartorius_cassava_datasets.tasks.schema import Schema
+from sartorius_cassava_datasets.tasks.task import ORIGINAL, Example
+
+
+def scaled_size(example: Example, config: Config, size: Size | None = None) -> Size:
+    """Raises ValueError, with a clause, if the config cannot hold the example."""
+    scaled = config.resolution.scaled_size(
+        size or example["original_size"], example.get("pixel_size")
+    )
+    if config.tile:
+        tile_windows(scaled, config.tile)
+    return scaled
+
+
+@dataclasses.dataclass
+class Pictures:
+    """Makes the stored forms of one image."""
+
+    image: LoadedImage
+    data: bytes
+    """Its file."""
+    schema: Schema
+
+    @functools.cached_property
+    def is_jpeg(self) -> bool:
+        """Whether it is stored as JPEG. Unless its feature says, it is if its file is."""
+        encoding = self.schema.features["image"].encoding_format
+        unstated = encoding is None and self.schema.dtype == np.uint8
+        return encoding == "jpeg" or (unstated and self.data.startswith(jpeg.SIGNATURE))
+
+    @functools.cached_property
+    def _resizer(self) -> ImageResizer:
+        return ImageResizer(self.image.pixels)
+
+    def stored(self, config: Config, scaled: Size) -> Iterator[np.ndarray | bytes]:
+        """For each record: the file's own bytes where they will do, a JPEG, or else the pixels."""
+        pixels = self._resizer.resize(*scaled)
+        unchanged = config.resolution.size is None and pixels is self.image.pixels
+        own_format = self.image.keep_as == ("jpeg" if self.is_jpeg else "png")
+        if unchanged and own_format and not config.raw and not config.tile:
+            yield self.data
+            return
+        quality = jpeg.BEST_QUALITY if unchanged else jpeg.QUALITY
+        for part in _parts(pixels, config):
+            yield jpeg.encode_jpeg(part, quality) if self.is_jpeg and not config.raw else part
+
+
+def _parts(pixels: np.ndarray, config: Config) -> Iterator[np.ndarray]:
+    if config.tile is None:
+        yield pixels
+        return
+    for window in tile_windows((pixels.shape[0], pixels.shape[1]), config.tile):
+        yield cut_tile(pixels, window, config.tile)
+
+
+class RecordWriter:
+    """Serializes examples for one config, but for their index and fold."""
+
+    def __init__(self, schema: Schema, config: Config) -> None:
+        self._schema, self._config = schema, config
+        self._features = stored.stored_features(schema, config)
+        cut = [name for kind in schema.kinds for name in kind.cut_features if config.tile]
+        with_boxes = {path.partition("/")[0] for path in geometric_features(schema)}
+        self.boxes = self._subset(sorted(with_boxes) if config.tile else [])
+        cut += list(self.boxes)
+        apart = {"image", "index", "fold", "window" * bool(config.tile), *schema.masks, *cut}
+        self.shared = self._subset([name for name in self._features if name not in apart])
+        self.shared_names = frozenset(self.shared)
+        self._of_tile = self._subset(["window", *cut]) if config.tile else None
+        self._uncut = tfds.features.FeaturesDict({ORIGINAL + n: self._features[n] for n in cut})
+
+    def _subset(self, names: list[str]) -> Any:
+        return tfds.features.FeaturesDict({name: self._features[name] for name in names})
+
+    def bodies(
+        self, example: Example, pictures: Pictures, scaled: Size, shared: bytes
+    ) -> Iterator[tuple[bytes, bool]]:
+        """Yields each record, and whether it is a tile with any mask. `shared` is their common
+        part."""
+        schema, config = self._schema, self._config
+        masks = {name: _parts(resize_mask(example[name], *scaled), config) for name in schema.masks}
+        changed = config.tile or scaled != example["original_size"]
+        originals = self._originals(example) if changed else b""
+        tiles = self._tile_entries(example, scaled)
+        for image in pictures.stored(config, scaled):
+            parts = {name: next(mask) for name, mask in masks.items()}
+            body = stored.encode_pictures(self._features, {**parts, "image": image})
+            kind = schema.spatial if config.tile else None
+            foreground = bool(kind and parts[kind.drawn_feature].any())
+            yield body + shared + next(tiles, b"") + originals, foreground
+            originals = b""
+
+    def _tile_entries(self, example: Example, scaled: Size) -> Iterator[bytes]:
+        if side := self._config.tile:
+            windows = tile_windows(scaled, side)
+            cuts = [
+                k.cut(example, scaled, windows, side) for k in self._schema.kinds if k.cut_features
+            ]
+            for window, *values in zip(windows, *cuts, strict=True):
+                merged = {key: value for part in values for key, value in part.items()}
+                for name, feature in self.boxes.items():
+                    merged[name] = boxes_in_tile(feature, example[name], scaled, window, side)
+                yield stored.encode_others(self._of_tile, {"window": tuple(window), **merged})
+
+    def _originals(self, example: Example) -> bytes:
+        """The truth at its original size, for scoring. An image's first record holds it."""
+        kept = [kind.feature for kind in self._schema.kinds if kind.keeps_original]
+        masks = encode_entries({ORIGINAL + name: _deflate(example[name]) for name in kept})
+        uncut = {key: example[key.removeprefix(ORIGINAL)] for key in self._uncut}
+        return masks + stored.encode_others(self._uncut, uncut) if uncut else masks
+
+
+def _deflate(mask: np.ndarray) -> bytes:
+    deflate = zlib.compressobj(1, strategy=zlib.Z_RLE)
+    return deflate.compress(np.ascontiguousarray(mask).data) + deflate.flush()
+
+
+@dataclasses.dataclass(frozen=True)
+class Job:
+    schema: Schema
+    configs: tuple[Config, ...]
+    spool_dir: str
+    search: Search | None
+    """None if the matches among these images are known already."""
+
+    def __post_init__(self) -> None:
+        for config in self.configs:
+            check_config(self.schema, config)
+
+    def spool_file(self, config: Config, batch: int) -> str:
+        return f"{self.spool_dir}/{config.name}-{batch}"
+
+    @functools.cached_property
+    def writers(self) -> list[RecordWriter]:
+        return [RecordWriter(self.schema, config) for config in self.configs]
+
+
+@dataclasses.dataclass(frozen=True)
+class Batch:
+    number: int
+    examples: Sequence[Example]
+    check_only: bool = False
+
+
+class Stored(NamedTuple):
+    """An example's records in one config. They lie end to end in a spool file."""
+
+    offset: int
+    lengths: tuple[int, ...]
+    scaled: Size
+    foreground: str
+    """For each tile, "1" if it holds any mask and "0" if not."""
+
+
+@dataclasses.dataclass(slots=True)
+class Receipt:
+    """Where an example's records are, and what the folds and the manifest need to know of it."""
+
+    batch: int
+    stamp: str = ""
+    digest: str = ""
+    fault: Fault | None = None
+    size: tuple[int, int] = (0, 0)
+    fingerprint: bytes = b""
+    stratum: Any = 0
+    facts: tuple[Any, ...] = ()
+    """One for each of the schema's kinds."""
+    is_jpeg: bool = False
+    stored: tuple[Stored, ...] = ()
+    """One for each of the job's configs."""
+
+
+def encode_batch(job: Job, batch: Batch) -> list[Receipt]:
+    keep_image_buffers_mapped()
+    receipts = []
+    with contextlib.ExitStack() as stack:
+        configs = () if batch.check_only else job.configs
+        files = [
+            stack.enter_context(epath.Path(job.spool_file(config, batch.number)).open("wb"))
+            for config in configs
+        ]
+        for example in batch.examples:
+            receipts.append(receipt := Receipt(batch.number))
+            try:
+                _encode(job, example, receipt, files)
+            except InvalidExample as error:
+                receipt.fault = error.fault(example["image_id"])
+    return receipts
+
+
+def _encode(job: Job, light: Example, receipt: Receipt, files: Sequence[Any]) -> None:
+    """Spools the example's records in a file for each config; without files, only checks it."""
+    schema, stamp, contents = job.schema, stamp_of(light), read_contents(light)
+    # A file that could not be read keeps no stamp, so the next comparison tries it again.
+    receipt.stamp = stamp
+    receipt.digest = joined_digest([file_digest(contents[h]) for h in handles_of(light)])
+    image, example = load_pixels(light, schema, contents)
+    # What is deferred has not been checked by its generator.
+    if not files and not any(isinstance(value, Deferred) for value in light.values()):
+        return
+    try:
+        example = complete(example, schema, contents)
+        sizes = [scaled_size(example, config) for config in job.configs]
+        features = {writer.shared_names: writer.shared for writer in job.writers}
+        shared = {names: stored.encode_others(part, example) for names, part in features.items()}
+        for writer in job.writers:  # An invalid box is a fault, found before any is cut.
+            stored.encode_others(writer.boxes, example)
+    except (ValueError, TypeError, KeyError, OverflowError, AssertionError) as error:
+        # TFDS refuses a value with any of these.
+        problem = " ".join(str(error).split())[:400]
+        remedy = remedy_for(error, "Correct it at its source.")
+        raise InvalidExample(light["image"], problem, remedy) from None
+    if not files:
+        return
+    pictures = Pictures(image, contents[light["image"]], schema)
+    receipt.size, receipt.is_jpeg = example["original_size"], pictures.is_jpeg
+    receipt.facts = tuple(kind.facts(example) for kind in schema.kinds)
+    if schema.target and not schema.traits.stratify:
+        receipt.stratum = schema.target.stratum(example, receipt.size)
+    if job.search and example[SPLIT] != UNLABELED:
+        receipt.fingerprint = fingerprint(image.pixels, **vars(job.search))
+    for writer, scaled, file in zip(job.writers, sizes, files, strict=True):
+        offset, lengths, flags = file.tell(), [], ""
+        for body, flag in writer.bodies(example, pictures, scaled, shared[writer.shared_names]):
+            file.write(body)
+            lengths.append(len(body))
+            flags += "01"[flag]
+        receipt.stored += (Stored(offset, tuple(lengths), scaled, flags),)

@@ -1,0 +1,179 @@
+"""Turns a light example into a whole one: its pixels, its masks, and what its kinds derive."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from sartorius_cassava_datasets.builder.geometric_features import geometric_features
+from sartorius_cassava_datasets.builder.listing import HAS_TRUTH
+from sartorius_cassava_datasets.errors import Fault
+from sartorius_cassava_datasets.io.handles import Blob, Deferred, File, Handle, array_of, handles_of
+from sartorius_cassava_datasets.io.images import LoadedImage, load_image, load_mask, orientation_tag
+from sartorius_cassava_datasets.io.refusals import remedy_for
+from sartorius_cassava_datasets.tasks.schema import Schema
+from sartorius_cassava_datasets.tasks.task import Example, Size
+
+Contents = Mapping[Handle, bytes]
+
+_REPLACE = "Replace the file with an intact copy."
+_REMOVE_TAG = "Save it without the tag, turned so that the image and its annotation line up."
+
+
+class InvalidExample(Exception):
+    """Why one example cannot be built, and which of its files is at fault."""
+
+    def __init__(self, handle: Handle, problem: str, remedy: str = _REPLACE) -> None:
+        self.handle, self.problem, self.remedy = handle, problem, remedy
+
+    def fault(self, image_id: str) -> Fault:
+        row = "" if self.handle.row is None else f" ({self.handle.table}, row {self.handle.row})"
+        return Fault(str(self.handle), self.problem + row, self.remedy, None, image_id)
+
+
+def read_contents(example: Example) -> dict[Handle, bytes]:
+    contents = {}
+    for handle in handles_of(example):
+        try:
+            contents[handle] = handle.read_bytes()
+        except OSError as error:
+            problem = f"the file cannot be read: {error.strerror or error}"
+            raise InvalidExample(handle, problem) from None
+    return contents
+
+
+def load_pixels(
+    example: Example, schema: Schema, contents: Contents
+) -> tuple[LoadedImage, Example]:
+    """Gives the image, and the example with its mask files loaded. Their sizes must agree."""
+    handle = example["image"]
+    masks = {
+        name: _load_mask(mask, contents[mask], schema.features[name])
+        for name in schema.masks
+        if isinstance(mask := example.get(name), File | Blob)
+    }
+    sizes = {f"its {name}": mask.shape[:2] for name, mask in masks.items()}
+    if example.get("original_size") is not None:
+        sizes["the table says" if handle.table else "original_size says"] = example["original_size"]
+    annotated = next(iter(sizes.values()), None) if example[HAS_TRUTH] and schema.masks else None
+    image = _load_image(handle, contents[handle], schema, annotated and tuple(annotated))
+    if not _masks_share_its_tag(image, example, contents) and image.orientation:
+        image = _as_annotated(image, {**example, **masks}, schema, contents, list(sizes.values()))
+    sizes["_info declares"] = schema.features["image"].shape[:2]
+    size = image.pixels.shape[:2]
+    for whose, stated in sizes.items():
+        if any(side not in (None, found) for side, found in zip(stated, size, strict=True)):
+            raise InvalidExample(
+                handle,
+                f"the image is {size[1]} wide and {size[0]} high, but {whose}"
+                f"{' is' * whose.startswith('its')} {stated[1]} wide and {stated[0]} high",
+                "Restore the original image or correct the size.",
+            )
+    return image, {**example, **masks, "original_size": size}
+
+
+def complete(example: Example, schema: Schema, contents: Contents) -> Example:
+    """Computes what was deferred, and has each kind derive the rest."""
+    size: Size = example["original_size"]
+    whole = dict(example)
+    for name, value in example.items():
+        if isinstance(value, Deferred):
+            whole[name] = value.function(size, [contents[f] for f in value.files], *value.arguments)
+            if name in schema.masks:
+                whole[name] = _as_declared(whole[name], schema.features[name])
+    for kind in schema.kinds:
+        whole.update(kind.complete(whole, size))
+    return whole
+
+
+def _masks_share_its_tag(image: LoadedImage, example: Example, contents: Contents) -> bool:
+    """Refuses a mask file with another orientation tag, unless its size tells if that applies."""
+    tags = {mask: orientation_tag(contents[mask]) for mask in list(handles_of(example))[1:]}
+    height, width = image.pixels.shape[:2]
+    for mask, tag in tags.items():
+        if tag and tag != image.orientation and (image.orientation or tag < 5 or height == width):
+            problem = (
+                f"the mask has an EXIF orientation tag ({tag}) that its image has not, and "
+                "nothing tells which way round it fits"
+            )
+            raise InvalidExample(mask, problem, _REMOVE_TAG)
+    return set(tags.values()) == {image.orientation}
+
+
+def _as_annotated(
+    upright: LoadedImage, example: Example, schema: Schema, contents: Contents, sizes: list[Size]
+) -> LoadedImage:
+    """Some annotation tools apply an orientation tag and some do not. Only a size tells which."""
+    has_coordinates = any(
+        example.get(path.partition("/")[0]) is not None for path in geometric_features(schema)
+    )
+    if not example[HAS_TRUTH] or not (schema.masks or has_coordinates):
+        return upright
+    fitting = []
+    for image in (upright, upright.unturned()):
+        size = image.pixels.shape[:2]
+        if sizes and tuple(sizes[0]) != size:
+            continue
+        try:
+            whole = complete({**example, "original_size": size}, schema, contents)
+        except (ValueError, TypeError, KeyError):
+            continue
+        masks = (whole.get(name) for name in schema.masks)
+        fitting.append((image, has_coordinates or any(np.any(mask) for mask in masks)))
+    if len(fitting) == 2 and any(has_content for _, has_content in fitting):
+        problem = (
+            f"the image has an EXIF orientation tag ({upright.orientation}), and nothing tells "
+            "whether it was annotated before or after turning it"
+        )
+        raise InvalidExample(example["image"], problem, _REMOVE_TAG)
+    # Where neither fits, the checks that follow say why.
+    return fitting[0][0] if fitting else upright
+
+
+def _load_image(handle: Handle, data: bytes, schema: Schema, annotated: Any) -> LoadedImage:
+    try:
+        if (array := array_of(handle, data)) is None:
+            return load_image(data, schema.channels, annotated, schema.dtype.type)
+        pixels = np.atleast_3d(array)
+        if (pixels.dtype, pixels.shape[2:]) != (
+            schema.dtype,
+            (schema.channels,),
+        ) or not pixels.size:
+            raise ValueError(
+                f"the array is {pixels.dtype} {pixels.shape}, where _info declares "
+                f"{schema.dtype} (height, width, {schema.channels})"
+            )
+        return LoadedImage(np.ascontiguousarray(pixels), None)
+    except ValueError as error:
+        raise InvalidExample(handle, str(error), remedy_for(error, _REPLACE)) from None
+
+
+def _load_mask(handle: Handle, data: bytes, feature: Any) -> np.ndarray:
+    try:
+        if (array := array_of(handle, data)) is not None:
+            return _as_declared(array, feature)
+        mask = load_mask(data)
+        if mask.shape[2] == 1 and (feature.shape[-1] or 3) == 3:
+            mask = load_image(data, 3, None, feature.np_dtype).pixels  # A palette gives colours.
+        return _as_declared(mask, feature)
+    except ValueError as error:
+        remedy = remedy_for(error, "Correct the mask or its feature.")
+        raise InvalidExample(handle, str(error), remedy) from None
+
+
+def _as_declared(values: np.ndarray, feature: Any) -> np.ndarray:
+    """Gives a mask its feature's channels and dtype, where that changes no number."""
+    mask, channels = np.atleast_3d(values), feature.shape[-1] or 3
+    if channels == 1 and mask.shape[2] == 3 and (mask == mask[..., :1]).all():
+        mask = mask[..., :1]
+    if mask.shape[2:] != (channels,):
+        raise ValueError(f"the mask's shape is {mask.shape}, not (height, width, {channels})")
+    declared = mask.astype(feature.np_dtype, copy=False)
+    if declared is not mask and declared.dtype.kind != "f" and (declared != mask).any():
+        raise ValueError(
+            f"the mask holds values from {mask.min()} to {mask.max()}, "
+            f"which its feature's {declared.dtype} cannot hold"
+        )
+    return declared

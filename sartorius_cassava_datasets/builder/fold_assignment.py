@@ -1,0 +1,167 @@
+"""Gives each example its index, group and fold, and checks that the folds do not leak."""
+
+from __future__ import annotations
+
+import collections
+import itertools
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from sartorius_cassava_datasets.builder.earlier_folds import EarlierFolds
+from sartorius_cassava_datasets.builder.encoding import Receipt
+from sartorius_cassava_datasets.builder.listing import SPLIT, group_of
+from sartorius_cassava_datasets.errors import DataError, Fault, warn
+from sartorius_cassava_datasets.folds import stratified
+from sartorius_cassava_datasets.folds.duplicates import find_matches
+from sartorius_cassava_datasets.folds.duplicates.search import Search
+from sartorius_cassava_datasets.folds.kept_folds import keep_folds
+from sartorius_cassava_datasets.folds.multilabel import assign_folds_multilabel
+from sartorius_cassava_datasets.graphs import join_groups
+from sartorius_cassava_datasets.io.table_labels import group_key
+from sartorius_cassava_datasets.io.table_values import quoted
+from sartorius_cassava_datasets.store.configs import HOLDOUT, TRAIN
+from sartorius_cassava_datasets.store.manifest import ExampleRow, separated_groups
+from sartorius_cassava_datasets.tasks.schema import Schema
+from sartorius_cassava_datasets.tasks.task import Example
+from sartorius_cassava_datasets.wording import counted, listed, span
+
+
+def match_images(search: Search, receipts: Sequence[Receipt]) -> list[dict[str, Any]]:
+    """The pairs that belong together, by index. Unlabelled images take no part."""
+    indexes = [index for index, receipt in enumerate(receipts) if receipt.fingerprint]
+    matches = find_matches([receipts[index].fingerprint for index in indexes], **vars(search))
+    return [vars(m) | {"first": indexes[m.first], "second": indexes[m.second]} for m in matches]
+
+
+def group_images(
+    train: Sequence[Example], schema: Schema, matches: Sequence[Mapping[str, Any]]
+) -> list[int]:
+    """Joins matches and shared keys. A test image joins nothing, so it cannot change the folds."""
+    pairs = [(m["first"], m["second"]) for m in matches if m["second"] < len(train)]
+    by_key = collections.defaultdict(list)
+    for index, example in enumerate(train):
+        if key := group_key(group_of(example, schema)):
+            by_key[key].append(index)
+    for indexes in by_key.values():
+        pairs += itertools.pairwise(indexes)
+    return join_groups(len(train), pairs)
+
+
+def choose_folds(
+    train: Sequence[Example],
+    receipts: Sequence[Receipt],
+    schema: Schema,
+    groups: Sequence[int],
+    num_folds: int,
+    seed: int,
+    earlier: EarlierFolds | None,
+) -> list[int]:
+    """Stratifies by `STRATIFY`, or else by the target. What `earlier` has stays where it is."""
+    ids = [example["image_id"] for example in train]
+    strata = [receipt.stratum for receipt in receipts[: len(train)]]
+    balance = schema.target.BALANCE if schema.target else "class"
+    if name := schema.traits.stratify:
+        feature = schema.features[name]
+        strata = [np.asarray(feature.encode_example(example[name])).item() for example in train]
+        balance = "quantile" if np.dtype(feature.np_dtype).kind == "f" else "class"
+    if balance == "quantile":
+        strata = stratified.quantile_classes(strata, num_folds)
+    elif balance == "area":
+        strata = stratified.area_classes(strata, num_folds)
+    elif balance == "class":
+        numbers = {stratum: number for number, stratum in enumerate(sorted(set(strata)))}
+        strata = [numbers[stratum] for stratum in strata]
+    if earlier:
+        kept = [earlier.fold(i, receipt.digest) for i, receipt in zip(ids, receipts, strict=False)]
+        sets = strata if balance == "labels" else [(stratum,) for stratum in strata]
+        return keep_folds(ids, kept, sets, groups, num_folds, seed)
+    assign = assign_folds_multilabel if balance == "labels" else stratified.assign_folds
+    return assign(ids, strata, groups, num_folds, seed)
+
+
+def example_rows(
+    examples: Sequence[Example],
+    receipts: Sequence[Receipt],
+    schema: Schema,
+    groups: Sequence[int],
+    folds: Sequence[int],
+) -> list[ExampleRow]:
+    rows = []
+    for index, (example, receipt) in enumerate(zip(examples, receipts, strict=True)):
+        label = example[schema.label.feature] if schema.label else -1
+        class_name = schema.class_names[label] if label >= 0 else ""
+        split, group = example[SPLIT], -1
+        if split == TRAIN:
+            split, group = f"fold{folds[index]}", groups[index]
+        rows.append(ExampleRow(example["image_id"], index, split, group, class_name, *receipt.size))
+    return rows
+
+
+_MOST_LISTED = 20
+_LARGE_GROUP = 20
+_ALLOW = "--allow-leaks (allow_leaks=True)"
+
+
+def refuse_parted_groups(rows: Sequence[ExampleRow], cause: str, remedy: str) -> None:
+    """`cause` names where the folds come from."""
+    parted = separated_groups(rows)
+    if parted:
+        faults = [
+            Fault(cause, listed([f"{quoted(r.image_id)} is in {r.split}" for r in group]), remedy)
+            for group in parted[:_MOST_LISTED]
+        ]
+        raise DataError(
+            f"The folds would part {counted(len(parted), 'set')} of images that belong together, "
+            "as duplicates or by their group, so validation scores would be too high. Nothing was "
+            f"written. To keep these folds all the same, pass {_ALLOW}.",
+            faults,
+        )
+
+
+def refuse_leaky_holdout(
+    rows: Sequence[ExampleRow],
+    group_keys: Sequence[str],
+    pairs: Sequence[tuple[int, int]],
+    place: str,
+) -> None:
+    """`pairs` are the near-duplicates, by index. Every fold trains beside the holdout."""
+    first_with_key: dict[str, int] = {}
+    links = [(first_with_key.setdefault(key, n), n) for n, key in enumerate(group_keys) if key]
+    counts = [row.group >= 0 or row.split == HOLDOUT for row in rows]
+    groups = join_groups(
+        len(rows), [(a, b) for a, b in (*pairs, *links) if counts[a] and counts[b]]
+    )
+    held_out = {groups[r.index]: r for r in rows if r.split == HOLDOUT}
+    leaks = [row for row in rows if row.group >= 0 and groups[row.index] in held_out]
+    if leaks:
+        faults = [
+            Fault(
+                place,
+                f"the training image {quoted(row.image_id)} belongs with "
+                f"{quoted(held_out[groups[row.index]].image_id)} of the holdout",
+                "Remove either, or --exclude it.",
+                image_id=row.image_id,
+            )
+            for row in leaks
+        ]
+        raise DataError(
+            f"The builder's validation split shares duplicates or groups with "
+            f"{counted(len(leaks), 'training image')}, so its scores would be too high. Nothing "
+            f"was written. To keep the splits all the same, pass {_ALLOW}.",
+            faults,
+        )
+
+
+def warn_of_uneven_folds(rows: Sequence[ExampleRow]) -> None:
+    """Scores stay honest, but a fold's own then rests on few images, or on one group."""
+    in_folds = [row for row in rows if row.group >= 0]
+    sizes = sorted(collections.Counter(row.split for row in in_folds).values())
+    group, count = collections.Counter(row.group for row in in_folds).most_common(1)[0]
+    if count >= _LARGE_GROUP and count > 2 * sizes[0] and sizes[-1] > 2 * sizes[0]:
+        warn(
+            f"The folds have {span(sizes[0], sizes[-1])} images, because {count:,} belong "
+            f"together with {quoted(rows[group].image_id)}. `scd report` shows why. If they only "
+            "look alike, pass --no-near-duplicates, or set Search(near_duplicates=False)."
+        )

@@ -1,0 +1,142 @@
+"""A download's test images, read in place. Code competitions swap them in when a notebook
+reruns."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+from collections.abc import Collection
+from typing import Any
+
+import numpy as np
+
+from sartorius_cassava_datasets.builder.by_name import builder_class, make_builder
+from sartorius_cassava_datasets.builder.encoding import Pictures, scaled_size
+from sartorius_cassava_datasets.builder.example_loading import (
+    InvalidExample,
+    load_pixels,
+    read_contents,
+)
+from sartorius_cassava_datasets.builder.freshness import SourceComparison
+from sartorius_cassava_datasets.errors import DataError, SourceNotFound, warn
+from sartorius_cassava_datasets.geometry.placement import Size, join_tiles
+from sartorius_cassava_datasets.io.images import decode_stored, upright_size
+from sartorius_cassava_datasets.io.paths import PathLike
+from sartorius_cassava_datasets.io.problems import Problems
+from sartorius_cassava_datasets.parallel import ThreadRunner
+from sartorius_cassava_datasets.store.configs import TEST, Config
+from sartorius_cassava_datasets.store.dataset_folders import DatasetName
+from sartorius_cassava_datasets.store.manifest import ExampleRow
+from sartorius_cassava_datasets.store.prepared import Prepared
+from sartorius_cassava_datasets.tasks.schema import Schema
+from sartorius_cassava_datasets.tasks.task import Example
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class UnbuiltImages:
+    """What prediction and submissions ask of `Prepared`, for the test split of a download."""
+
+    full_name: str
+    schema: Schema
+    config: Config
+    examples: list[Example]
+    problems: Problems
+
+    @functools.cached_property
+    def rows(self) -> list[ExampleRow]:
+        """Raises one DataError for all the images whose size cannot be read, or be scaled."""
+        sizes = list(ThreadRunner().map(self._size_or_fault, self.examples))
+        if faults := [*self.problems.faults, *(s for s in sizes if not isinstance(s, tuple))]:
+            raise DataError(f"The test images of {self.problems.place} have faults:", faults)
+        label, names = self.schema.label, (*self.schema.class_names, "")
+        return [
+            ExampleRow(
+                e["image_id"], index, TEST, -1, names[e[label.feature] if label else -1], *size
+            )
+            for index, (e, size) in enumerate(zip(self.examples, sizes, strict=True))
+        ]
+
+    @property
+    def sample_submission(self) -> dict[str, Any] | None:
+        return self.problems.find_sample()
+
+    def stored_size(self, row: ExampleRow) -> Size:
+        return scaled_size(self.examples[row.index], self.config, (row.height, row.width))
+
+    def read(self, index: int, keys: Collection[str] = ("image",)) -> Example:
+        """The whole scaled image, with the very pixels that a build would store."""
+        example = self.examples[index]
+        try:
+            contents = read_contents(example)
+            image, loaded = load_pixels(example, self.schema, contents)
+        except InvalidExample as error:
+            raise DataError(
+                "A test image cannot be read:", [error.fault(example["image_id"])]
+            ) from None
+        pictures = Pictures(image, contents[example["image"]], self.schema)
+        scaled = scaled_size(loaded, self.config)
+        parts = [
+            part if isinstance(part, np.ndarray) else decode_stored(part, self.schema.channels)
+            for part in pictures.stored(self.config, scaled)
+        ]
+        whole = {**loaded, "image": join_tiles(parts, scaled) if self.config.tile else parts[0]}
+        return {key: whole[key] for key in keys}
+
+    def _size_or_fault(self, example: Example) -> Any:
+        try:
+            if (size := example.get("original_size")) is None:
+                contents = read_contents(example)
+                size = upright_size(contents[example["image"]])
+                size = size or load_pixels(example, self.schema, contents)[1]["original_size"]
+            scaled_size(example, self.config, size)
+            return int(size[0]), int(size[1])
+        except InvalidExample as error:
+            return error.fault(example["image_id"])
+        except ValueError as error:
+            invalid = InvalidExample(example["image"], str(error), "Choose another config.")
+            return invalid.fault(example["image_id"])
+
+
+def open_test_images(
+    name: str, source: PathLike, data_dir: PathLike | None = None
+) -> UnbuiltImages:
+    """Runs only the builder's test generator. Nothing is written, and nothing need be prepared."""
+    parsed = DatasetName.parse(name)
+    # Each version of a created dataset has a class of its own. Any other class serves them all.
+    found = builder_class(parsed.name, data_dir, parsed.version)
+    if found is None or not parsed.matches_version(str(found.VERSION)):
+        parsed = dataclasses.replace(parsed, version=None)
+    builder = make_builder(parsed, data_dir)
+    listing = builder.list_test_images(source)
+    if not listing.examples and not listing.problems.faults:
+        raise DataError(f"{listing.problems.place} has no test images for {builder.name}.")
+    for note in listing.problems.notes:
+        warn(note)
+    config = Config.parse(builder.builder_config.name)
+    return UnbuiltImages(
+        name, builder.definition.schema, config, listing.examples, listing.problems
+    )
+
+
+def check_test_is_current(prepared: Prepared) -> None:
+    """Raises DataError if a download in the usual places has other test images than are
+    prepared."""
+    data_dir = prepared.path.parents[2]
+    found = builder_class(prepared.name, data_dir, prepared.version) if prepared.schema else None
+    if found is None:
+        return
+    builder = found(data_dir=data_dir)
+    try:
+        listing = builder.list_test_images(None)
+    except (SourceNotFound, FileNotFoundError):
+        return
+    comparison = SourceComparison(listing, builder.definition.schema)
+    same_code = prepared.version == str(builder.VERSION)
+    differences = comparison.differences(prepared.path, prepared.manifest, TEST, values=same_code)
+    if listing.examples and differences:
+        lines = "".join(f"\n  {difference}" for difference in differences)
+        raise DataError(
+            f"The test images of {listing.problems.place} are not those that were prepared in "
+            f"{prepared.path}:{lines}\nA submission must cover the download's. Pass it as source= "
+            "to both predict and write_submission, and its images are read in place."
+        )

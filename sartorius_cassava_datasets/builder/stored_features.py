@@ -1,0 +1,129 @@
+"""The features that a config stores, and how their values become a record's entries."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import tensorflow_datasets as tfds
+
+from sartorius_cassava_datasets.errors import UsageError
+from sartorius_cassava_datasets.io.png import encode_png
+from sartorius_cassava_datasets.io.tf_example import encode_entries, example_prefix, sorted_entries
+from sartorius_cassava_datasets.store.configs import Config
+from sartorius_cassava_datasets.tasks.schema import Schema
+
+
+def added_features() -> dict[str, Any]:
+    """What every dataset has."""
+    return {
+        "image_id": tfds.features.Text(doc="The id, as the source spells it."),
+        "index": tfds.features.Scalar(
+            dtype=np.int32, doc="Unique in the dataset, and the same in every config."
+        ),
+        "fold": tfds.features.Scalar(dtype=np.int32, doc="The fold; -1 outside the folds."),
+        "original_size": tfds.features.Tensor(
+            shape=(2,), dtype=np.int32, doc="Height and width before any resizing."
+        ),
+    }
+
+
+def stored_features(schema: Schema, config: Config) -> Any:
+    if config.resolution.micrometres and "pixel_size" not in schema.features:
+        raise UsageError(
+            f"{config.name!r} scales each image by its pixel size, and this dataset has none. "
+            "Give it a number `pixel_size`, in micrometres, or choose a size in px."
+        )
+    pictures = {name: _picture(schema, name, config) for name in ("image", *schema.masks)}
+    if config.tile:
+        if "window" in schema.features:
+            raise UsageError("A tile has a feature 'window', and so has this dataset. Rename that.")
+        doc = "Top, left, height and width of the part of the scaled image that the tile shows."
+        pictures["window"] = tfds.features.Tensor(shape=(4,), dtype=np.int32, doc=doc)
+    return tfds.features.FeaturesDict({**schema.features, **added_features(), **pictures})
+
+
+def _picture(schema: Schema, name: str, config: Config) -> Any:
+    declared = schema.features[name]
+    sides = config.fixed_size or ((None, None) if config.is_scaled else declared.shape[:2])
+    shape, dtype, doc = (*sides, declared.shape[-1] or 3), declared.np_dtype, declared.doc
+    if config.raw:
+        return tfds.features.Tensor(shape=shape, dtype=dtype, encoding="bytes", doc=doc)
+    if name == "image":
+        encoding = declared.encoding_format or ("png" if dtype == np.uint16 else None)
+        return tfds.features.Image(shape=shape, dtype=dtype, encoding_format=encoding, doc=doc)
+    if shape[2] not in (1, 3) or dtype not in (np.uint8, np.uint16):  # More than a PNG holds.
+        return tfds.features.Tensor(shape=shape, dtype=dtype, encoding="zlib", doc=doc)
+    if isinstance(declared, tfds.features.LabeledImage):
+        return tfds.features.LabeledImage(
+            labels=declared.names or declared.num_classes,
+            shape=shape,
+            dtype=dtype,
+            encoding_format="png",
+            doc=doc,
+        )
+    return tfds.features.Image(
+        shape=shape, dtype=dtype, encoding_format="png", doc=doc, use_colormap=shape[2] == 1
+    )
+
+
+def encode_pictures(features: Any, pictures: Mapping[str, np.ndarray | bytes]) -> bytes:
+    """The entries of an image and its masks. Bytes are stored as they are."""
+    stored = {}
+    for name, pixels in pictures.items():
+        if isinstance(pixels, bytes):
+            stored[name] = pixels
+        elif isinstance(features[name], tfds.features.Image):
+            stored[name] = encode_png(pixels)
+        elif isinstance(encoded := features[name].encode_example(pixels), dict):
+            stored.update({f"{name}/{key}": part for key, part in encoded.items()})
+        else:
+            stored[name] = encoded
+    return b"".join(
+        _bytes_entry(key, value) if isinstance(value, bytes) else encode_entries({key: value})
+        for key, value in sorted(stored.items())
+    )
+
+
+def _bytes_entry(key: str, value: bytes) -> bytes:
+    """What `encode_entries` gives, without protobuf's copies of a large value."""
+    in_list = _head(1, len(value))
+    in_feature = _head(1, len(in_list) + len(value)) + in_list
+    name = key.encode()
+    in_entry = _head(1, len(name)) + name + _head(2, len(in_feature) + len(value)) + in_feature
+    return _head(1, len(in_entry) + len(value)) + in_entry + value
+
+
+def _head(field: int, length: int) -> bytes:
+    """The tag and length that go before a message's field of bytes."""
+    return bytes([field << 3 | 2]) + example_prefix(length)[1:]
+
+
+def encode_others(features: Any, example: Mapping[str, Any]) -> bytes:
+    """The entries of any other `features`, which TFDS checks and encodes in its own way."""
+    values = {name: example[name] for name in features}
+    flat: dict[str, Any] = {}
+    if all(_flatten(name, features[name], values[name], flat) for name in values):
+        return encode_entries(flat)
+    return sorted_entries(features.serialize_example(values))
+
+
+def _flatten(key: str, feature: Any, value: Any, flat: dict[str, Any]) -> bool:
+    """Adds a common kind of value to `flat`. TFDS's serializer would cost a small image's
+    decoding."""
+    kind = type(feature)
+    if kind is tfds.features.FeaturesDict and isinstance(value, dict):
+        return value.keys() == feature.keys() and all(
+            _flatten(f"{key}/{name}", part, value[name], flat) for name, part in feature.items()
+        )
+    if kind is tfds.features.Text:
+        flat[key] = value
+        return isinstance(value, str | bytes)
+    if kind is tfds.features.ClassLabel:
+        flat[key] = feature.encode_example(value)
+        return type(flat[key]) is int
+    if kind in (tfds.features.Tensor, tfds.features.Scalar) and value is not None:
+        flat[key] = feature.encode_example(value)
+        return feature.np_dtype in (np.int32, np.float32) and not isinstance(flat[key], dict)
+    return False

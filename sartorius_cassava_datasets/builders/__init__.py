@@ -1,1 +1,0 @@
-"""The TFDS builder that every dataset is, and datasets by name."""

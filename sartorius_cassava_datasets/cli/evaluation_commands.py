@@ -1,0 +1,108 @@
+"""`scd score` and `scd compare`."""
+
+from __future__ import annotations
+
+from typing import Annotated
+
+import typer
+
+from sartorius_cassava_datasets.cli.options import DataDir, Json, Name, print_json
+
+Split = Annotated[
+    str | None, typer.Option(help="Default: validation, or every fold when the config names none.")
+]
+MetricName = Annotated[
+    str | None,
+    typer.Option(
+        metavar="NAME",
+        help="accuracy, f1, f2, macro_f1, micro_f1, auc, quadratic_kappa, log_loss, rmse, mae, "
+        "dice, iou, precision or outline_precision. f1:CLASS names the positive class, and "
+        "quadratic_kappa:A,B,C the grades' order. Default: that of the dataset's kind of target.",
+    ),
+]
+Columns = Annotated[
+    str | None,
+    typer.Option(
+        "--columns",
+        "--column",
+        metavar="NAMES",
+        help="The predictions: one column, or one for each class with commas between. "
+        "Default: the columns' names decide.",
+    ),
+]
+Threshold = Annotated[float, typer.Option(help="Probabilities count above this.")]
+
+
+def score_command(
+    name: Name,
+    predictions: Annotated[
+        str,
+        typer.Argument(metavar="PREDICTIONS.csv", help="In the form of a Kaggle submission."),
+    ],
+    split: Split = None,
+    metric: MetricName = None,
+    columns: Columns = None,
+    threshold: Threshold = 0.5,
+    data_dir: DataDir = None,
+    json: Json = False,
+) -> None:
+    """Score predictions with the dataset's metric, or another.
+
+    A config with a fold is scored on its validation split, one without on all folds together
+    (the out-of-fold score). The truth is always that of the original images.
+    """
+    from sartorius_cassava_datasets.evaluation.score import score
+
+    result = score(
+        name,
+        predictions,
+        split=split,
+        data_dir=data_dir,
+        metric=metric,
+        threshold=threshold,
+        columns=columns,
+    )
+    if json:
+        print_json(result.to_dict())
+    else:
+        print(result)
+
+
+def compare_command(
+    name: Name,
+    a: Annotated[str, typer.Argument(metavar="A.csv", help="The predictions to beat.")],
+    b: Annotated[str, typer.Argument(metavar="B.csv", help="The new predictions.")],
+    metric: MetricName = None,
+    split: Split = None,
+    columns: Columns = None,
+    columns_b: Annotated[
+        str | None, typer.Option(metavar="NAMES", help="Those of B.csv. Default: --columns.")
+    ] = None,
+    threshold: Threshold = 0.5,
+    confidence: Annotated[float, typer.Option(help="That of the interval.")] = 0.95,
+    resamples: Annotated[int, typer.Option(help="How many times the groups are drawn.")] = 1000,
+    seed: Annotated[int, typer.Option(help="Decides the draws.")] = 0,
+    data_dir: DataDir = None,
+    json: Json = False,
+) -> None:
+    """Give B's score minus A's, with an interval that tells a gain from luck."""
+    from sartorius_cassava_datasets.evaluation.compare import compare
+
+    result = compare(
+        name,
+        a,
+        b,
+        metric=metric,
+        split=split,
+        data_dir=data_dir,
+        threshold=threshold,
+        columns=columns,
+        columns_b=columns_b,
+        confidence=confidence,
+        resamples=resamples,
+        seed=seed,
+    )
+    if json:
+        print_json(result.to_dict())
+    else:
+        print(result)

@@ -1,0 +1,168 @@
+"""`scd export`, `scd diff` and `scd croissant`."""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+from typing import Annotated, Any
+
+import typer
+
+from sartorius_cassava_datasets.cli.options import (
+    DataDir,
+    Json,
+    Name,
+    print_json,
+    print_text,
+    progress,
+)
+from sartorius_cassava_datasets.errors import UsageError
+from sartorius_cassava_datasets.exports.croissant import croissant
+from sartorius_cassava_datasets.exports.dataset_diff import diff
+from sartorius_cassava_datasets.io.paths import write_file
+from sartorius_cassava_datasets.pictures.picture_grid import output_path
+from sartorius_cassava_datasets.wording import counted, listed, quoted
+
+
+def export_command(
+    name: Name,
+    layout: Annotated[
+        str,
+        typer.Option(
+            "--layout",
+            metavar="LAYOUT",
+            help="Image files: coco, yolo or folders. Records: kaggle, raw, jpeg, dense or tensor.",
+        ),
+    ],
+    out: Annotated[str, typer.Option(metavar="DIR", help="The folder to write to.")],
+    split: Annotated[
+        str | None,
+        typer.Option(
+            "--split",
+            metavar="SPLIT",
+            help="One split, such as test; for image files also train+test, or all. "
+            "Default: the labelled images.",
+        ),
+    ] = None,
+    float_max: Annotated[
+        int, typer.Option(metavar="1|255", help="White, in the float images of dense and tensor.")
+    ] = 1,
+    allow_missing_classes: Annotated[
+        bool,
+        typer.Option(
+            "--allow-missing-classes", help="Write class folders though a split lacks a class."
+        ),
+    ] = False,
+    keep_16_bits: Annotated[
+        bool,
+        typer.Option("--keep-16-bits", help="Do not scale 16-bit image files to 8 bits."),
+    ] = False,
+    overwrite: Annotated[
+        bool, typer.Option("--overwrite", help="Replace an earlier export in the folder.")
+    ] = False,
+    data_dir: DataDir = None,
+    as_json: Json = False,
+) -> None:
+    """Write image files for other trainers, or TFRecord files for existing notebooks."""
+    from sartorius_cassava_datasets.exports import export_files as files
+    from sartorius_cassava_datasets.exports import export_records as records
+
+    as_files = layout in files.LAYOUTS
+    if not as_files and layout not in records.LAYOUTS:
+        raise UsageError(
+            f"There is no layout {layout!r}, only {listed(list(records.LAYOUTS))} for records, "
+            f"and {listed(list(files.LAYOUTS))} for image files."
+        )
+    if as_files and float_max != 1:
+        raise UsageError(f"The {layout} layout has no float images. Leave out --float-max.")
+    if keep_16_bits and not as_files:
+        raise UsageError(f"The {layout} layout has no 16-bit images. Leave out --keep-16-bits.")
+    options: dict[str, Any] = {"data_dir": data_dir, "split": split, "overwrite": overwrite}
+    with progress("Writing", " images" if as_files else " records") as bar:
+
+        def advance(total: int) -> None:
+            bar.total = total
+            bar.update()
+
+        if as_files:
+            export = files.export_files(
+                name,
+                layout,
+                out,
+                allow_missing_classes=allow_missing_classes,
+                keep_16_bits=keep_16_bits,
+                on_image=advance,
+                **options,
+            )
+            summary = dataclasses.asdict(export)
+            lines = [f"  {key}: {counted(count, 'image')}" for key, count in export.splits.items()]
+            lines += [f"{out} holds {listed(export.entries, most=12)}.", *export.notes]
+        else:
+            result = records.export_records(
+                name, layout, out, float_max=float_max, on_record=advance, **options
+            )
+            summary = {
+                "source": result.source,
+                "layout": layout,
+                "files": [{"path": str(path), "records": n} for path, n in result.files.items()],
+                "removed": [str(path) for path in result.removed],
+                "classes": result.classes,
+                "notes": result.notes,
+            }
+            lines = [f"  {path}: {counted(n, 'record')}" for path, n in result.files.items()]
+            if result.classes:
+                numbered = [f"{n} for {quoted(text)}" for n, text in result.classes.items()]
+                lines.append(f"The labels are {listed(numbered, most=12)}.")
+            lines += result.notes
+    if as_json:
+        print_json(summary)
+        return
+    lines += [
+        f"Removed {path}, which was left from an earlier export." for path in summary["removed"]
+    ]
+    title = f"Exported {summary['source']} in the {layout} layout:"
+    print_text("\n".join([title, *lines]))
+
+
+def diff_command(
+    first: Annotated[str, typer.Argument(metavar="A", help="Such as leaves/original:1.0.0.")],
+    second: Annotated[str, typer.Argument(metavar="B", help="Such as leaves/original:2.0.0.")],
+    data_dir: DataDir = None,
+    as_json: Json = False,
+) -> None:
+    """Say which images were added, removed, relabelled, repainted or moved from A to B."""
+    result = diff(first, second, data_dir)
+    if as_json:
+        print_json(result.to_dict())
+    else:
+        print(result)
+
+
+def croissant_command(
+    name: Name,
+    out: Annotated[str, typer.Option(metavar="FILE.json", help="The record to write.")],
+    url: Annotated[
+        str | None,
+        typer.Option("--url", metavar="URL", help="Where the folder is published. Default: here."),
+    ] = None,
+    creator: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="Who made the data. Default: its citation's authors."),
+    ] = None,
+    license: Annotated[
+        str | None,
+        typer.Option(metavar="TEXT", help="The licence's URL or name. Default: its terms."),
+    ] = None,
+    date_published: Annotated[
+        str | None,
+        typer.Option(metavar="YYYY-MM-DD", help="Default: the day the folder was written."),
+    ] = None,
+    data_dir: DataDir = None,
+) -> None:
+    """Write a release's Croissant record."""
+    path = output_path(out, (".json", ".jsonld"))
+    record = croissant(
+        name, data_dir, url=url, creator=creator, license=license, date_published=date_published
+    )
+    write_file(path, json.dumps(record, indent=1).encode())
+    print(path)

@@ -1,1 +1,0 @@
-"""Cassava Leaf Disease Classification."""

@@ -1,1 +1,0 @@
-"""HuBMAP + HPA: Hacking the Human Body."""

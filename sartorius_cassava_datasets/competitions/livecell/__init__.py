@@ -1,1 +1,0 @@
-"""LIVECell, which ships inside the Sartorius download."""

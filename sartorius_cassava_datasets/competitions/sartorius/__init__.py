@@ -1,1 +1,0 @@
-"""Sartorius Cell Instance Segmentation."""

@@ -1,1 +1,0 @@
-"""`scd.create`: a dataset from files and a few arguments, kept as plain data beside it."""

@@ -1,0 +1,1 @@
+"""`scd.create`: a dataset from any download, without a class."""

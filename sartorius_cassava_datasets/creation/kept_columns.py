@@ -1,0 +1,132 @@
+"""The columns of a user's own table that are kept as features."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+import re
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+import tensorflow_datasets as tfds
+
+from sartorius_cassava_datasets.creation.source_images import SourceImages
+from sartorius_cassava_datasets.errors import warn
+from sartorius_cassava_datasets.io.image_rows import ImageRows
+from sartorius_cassava_datasets.io.table_labels import class_name, is_blank
+from sartorius_cassava_datasets.io.table_values import decimal_mark, is_missing, parse_float, quoted
+
+_INTEGER = re.compile(r"-?(0|[1-9][0-9]*)")
+_CODE = re.compile(r"0[0-9]|[0-9]+[eE][0-9]+$|\+")
+_RESERVED = frozenset({
+    "image", "image_id", "index", "fold", "original_size", "label", "labels", "value", "mask",
+    "class_map", "instance_map", "instances", "runs", "pixel_size", "window", "split", "group",
+})  # fmt: skip
+_MOST_STRATA = 20
+
+
+def sorted_classes(names: Iterable[str]) -> list[str]:
+    ordered = sorted(set(names) - {""})
+    try:
+        return sorted(ordered, key=parse_float)
+    except ValueError:
+        return ordered
+
+
+def feature_name(column: str) -> str:
+    """The column's own name, unless every dataset uses that, or TFDS takes it for a path."""
+    name = column.replace("/", "_")
+    return f"source_{name}" if name in _RESERVED else name
+
+
+def column_type(texts: Iterable[str], *, is_stratum: bool = False, decimal: str = "") -> str:
+    """The first of "int", "float" and "text" that loses nothing. 007 and 1e5 are text."""
+    cells = set(texts)
+    filled = [text for text in cells if not is_missing(text)]
+    try:
+        numbers = [parse_float(text, decimal) for text in filled]
+    except ValueError:
+        return "text"
+    if not filled or any(map(_CODE.match, filled)):
+        return "text"
+    largest = max(map(abs, numbers))
+    if not all(map(_INTEGER.fullmatch, filled)):
+        return "float" if largest < 1e38 else "text"
+    if len(filled) == len(cells) and not (is_stratum and len(cells) > _MOST_STRATA):
+        return "int" if largest < 2**63 else "text"
+    return "float" if largest <= 2**24 else "text"
+
+
+@dataclasses.dataclass(frozen=True)
+class Kept:
+    """A column that is stored as a feature."""
+
+    column: str
+    type: str
+    decimal: str = ""
+    """The column's decimal mark, where a cell such as 1,200 needs it."""
+
+    @property
+    def name(self) -> str:
+        return feature_name(self.column)
+
+    @property
+    def unknown(self) -> Any:
+        return {"int": -1, "float": math.nan, "text": ""}[self.type]
+
+    def feature(self) -> Any:
+        unknown = {"int": "-1", "float": "NaN", "text": "empty"}[self.type]
+        doc = f"The table's column {self.column!r}; {unknown} if unknown."
+        if self.type == "text":
+            return tfds.features.Text(doc=doc)
+        return tfds.features.Scalar(dtype=np.int64 if self.type == "int" else np.float32, doc=doc)
+
+    def read(self, rows: ImageRows) -> Any:
+        if self.type == "text":
+            return rows.value(self.column, lambda text: None if is_blank(text) else text) or ""
+        if self.type == "int":
+            return rows.optional(self.column, _whole, self.unknown)
+        return rows.optional(
+            self.column, lambda text: parse_float(text, self.decimal), self.unknown
+        )
+
+
+def survey_column(inputs: SourceImages, column: str) -> Kept:
+    if column == inputs.arguments.group:  # A name, however much it looks like a number.
+        return Kept(column, "text")
+    cells = inputs.cells(column)
+    try:
+        decimal = decimal_mark(cells, inputs.table.delimiter)
+        cause = _odd_cell(cells, decimal)
+    except ValueError as error:
+        decimal, cause = "", str(error)
+    if cause:
+        warn(f"{inputs.describe(column)} is stored as text, not as numbers, because {cause}.")
+        return Kept(column, "text")
+    is_stratum = column == inputs.arguments.stratify
+    return Kept(column, column_type(cells, is_stratum=is_stratum, decimal=decimal), decimal)
+
+
+def _odd_cell(texts: Iterable[str], decimal: str) -> str | None:
+    """Why a column of mostly plain numbers is not one of numbers."""
+    numbers, causes = 0, []
+    for text in sorted(text for text in texts if not is_missing(text)):
+        try:
+            parse_float(text, decimal)
+            numbers += not _CODE.match(text)
+        except ValueError as error:
+            causes.append(str(error))
+    return causes[0] if 0 < len(causes) <= numbers else None
+
+
+def _whole(text: str) -> int:
+    if not _INTEGER.fullmatch(name := class_name(text)):
+        raise ValueError(f"{quoted(text)} is not a whole number")
+    return int(name)
+
+
+def parse_pixel_size(text: str) -> float:
+    if (size := parse_float(text)) <= 0:
+        raise ValueError(f"the pixel size {quoted(text)} is not above 0")
+    return size

@@ -1,0 +1,208 @@
+"""Where the user says that files are: a file, a folder, a zip or a pattern."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import os
+import re
+from collections.abc import Container, Iterator, Sequence
+
+from sartorius_cassava_datasets.errors import SourceNotFound
+from sartorius_cassava_datasets.io.buckets import no_such_bucket
+from sartorius_cassava_datasets.io.handles import File
+from sartorius_cassava_datasets.io.ids import id_stem
+from sartorius_cassava_datasets.io.paths import PathLike, is_local, to_path
+from sartorius_cassava_datasets.io.sample_submission import find_sample
+from sartorius_cassava_datasets.io.sources import FolderSource, Source, ZipSource
+
+_WILDCARDS = re.compile(r"(\{id\}|\*\*/|\*)")
+_LITTER = ("thumbs.db", "desktop.ini")
+
+
+def absolute(path: PathLike) -> str:
+    return os.fspath(to_path(path)).replace(os.sep, "/")
+
+
+def common_root(paths: Sequence[str]) -> str:
+    """The deepest folder or zip above all these absolute paths; empty if there is none.
+
+    It is one of the paths only where that holds the sample submission, and so is the download.
+    """
+    levels = zip(*(_split(path)[0].split("/") for path in paths), strict=False)
+    parts = [names[0] for names in itertools.takewhile(lambda names: len({*names}) == 1, levels)]
+    if "/".join(parts) in paths and not _has_sample("/".join(parts)):
+        parts.pop()
+    while len(parts) > 1 and not to_path("/".join(parts)).exists():  # It is inside a zip.
+        parts.pop()
+    return "/".join(parts) if parts and not parts[-1].endswith(":") and parts[-1] else ""
+
+
+def _has_sample(folder: str) -> bool:
+    source = whole_source(folder)
+    return source is not None and find_sample(source) is not None
+
+
+def relative(path: str, root: str) -> str:
+    if path == root:
+        return "."
+    return path.removeprefix(f"{root}/") if root else path
+
+
+def relocated(root: str, source: str, paths: Sequence[str]) -> str:
+    """Where `root` is in another source. That may be the whole download, and `root` part of it."""
+    if source == root:
+        return root
+    parts, tops = root.split("/"), {_unzipped(path.partition("/")[0]) for path in paths}
+    for start in range(len(parts), 0, -1):
+        place = "/".join([source, *parts[start:]])
+        opened, inner = open_source(place)
+        if tops.intersection(map(_unzipped, opened.files(inner) or ())):
+            return place
+    parent, _, name = source.rpartition("/")
+    # All that is read may lie in one folder of `root`, and `source` be that folder.
+    return parent if tops == {_unzipped(name)} else source
+
+
+def _split(path: str) -> tuple[str, str]:
+    """The folder before the first wildcard, and the pattern after it."""
+    if not (wildcard := _WILDCARDS.search(path)):
+        return path, ""
+    cut = path.rfind("/", 0, wildcard.start())
+    return path[:cut], path[cut + 1 :]
+
+
+def _unzipped(path: str) -> str:
+    return re.sub(r"\.zip(?=/|$)", "", path)
+
+
+def open_source(path: str) -> tuple[Source, str]:
+    """A source that holds an absolute path, which may lead into a zip, and the path in it."""
+    existing, rest = path, ""
+    while not to_path(existing).exists() and existing.count("/") > 1:
+        if not is_local(existing) and existing.count("/") == 2:
+            raise no_such_bucket(existing)
+        existing, _, name = existing.rpartition("/")
+        rest = f"{name}/{rest}".rstrip("/")
+    if to_path(existing).is_dir() or not to_path(existing).exists():
+        return FolderSource(existing), _unzipped(rest)
+    if rest or existing.lower().endswith(".zip"):
+        return ZipSource(existing), _unzipped(rest)
+    folder, _, name = existing.rpartition("/")
+    return FolderSource(folder or "/"), name
+
+
+def whole_source(root: str) -> Source | None:
+    """The top of a download, where its sample submission is."""
+    source, inner = open_source(root) if root else (None, "")
+    return None if inner else source
+
+
+def open_file(path: str) -> File:
+    """A table or a COCO file, which may be the one file of a zip."""
+    source, inner = open_source(path)
+    if not inner and len(names := [n for n in source.walk() if not _is_litter(n)]) == 1:
+        inner = names[0]
+    try:
+        source.stamp(inner)
+    except OSError:
+        raise SourceNotFound(f"There is no file {path}. Check the path.") from None
+    return File(source, inner)
+
+
+def _is_litter(path: str) -> bool:
+    """Hidden files include macOS's "._name.jpg" and Jupyter's ".ipynb_checkpoints"."""
+    return "/." in f"/{path}" or path.rpartition("/")[2].lower() in _LITTER
+
+
+class Place:
+    """The images in a folder or zip, at any depth, or those that a pattern matches.
+
+    Their names are their paths below `folder`. A pattern has `{id}`, `*` and `**/`; brackets are
+    plain text.
+    """
+
+    def __init__(self, path: str) -> None:
+        self.path = path.removesuffix("/.")
+        self.folder, self.pattern = _split(self.path)
+        self._start = _unzipped(self.folder) + "/"
+
+    @functools.cached_property
+    def _opened(self) -> tuple[Source, str]:
+        source, inner = open_source(self.folder)
+        if source.files(inner) is None:
+            what = "is not a folder or a zip" if to_path(self.folder).exists() else "does not exist"
+            raise SourceNotFound(f"{self.folder} {what}. Check the path, or unpack the download.")
+        return source, inner
+
+    @functools.cached_property
+    def _listed(self) -> list[str]:
+        source, inner = self._opened
+        names = (path.removeprefix(inner).lstrip("/") for path in source.walk(inner))
+        return [name for name in names if not _is_litter(name) and self._matches(name)]
+
+    @functools.cached_property
+    def names(self) -> list[str]:
+        return [name for name in self._listed if id_stem(name) != name]
+
+    @property
+    def other_names(self) -> list[str]:
+        """The files without an image's extension."""
+        return [name for name in self._listed if id_stem(name) == name]
+
+    def file(self, name: str, table: str | None = None, row: int | None = None) -> File:
+        source, inner = self._opened
+        return File(source, f"{inner}/{name}" if inner else name, table, row)
+
+    def same_as(self, other: Place) -> bool:
+        return (self._start, self.pattern) == (other._start, other.pattern)
+
+    def encloses(self, other: Place) -> bool:
+        """Whether the other is a part of this one: a folder inside it, or a pattern in it."""
+        if other._start == self._start:
+            return bool(other.pattern) and (not self.pattern or set(other.names) < set(self.names))
+        return other._start.startswith(self._start)
+
+    def without(self, names: Sequence[str], other: Place) -> list[str]:
+        """Leaves out the files of a pattern, or of a folder inside this one."""
+        if not other.pattern and not self.encloses(other):
+            return list(names)
+        return [name for name in names if not other._holds(self._start + name)]
+
+    def id_in(self, name: str, known: Container[str] | None = None) -> str:
+        """What `{id}` stands for, else the file's name. Of several readings, a known one wins."""
+        readings = self._readings(name)
+        first = next(readings, name.rpartition("/")[2])
+        if known is None or id_stem(first) in known:
+            return first
+        return next((text for text in readings if id_stem(text) in known), first)
+
+    @property
+    def has_several_files(self) -> bool:
+        """Whether the pattern lets an id have more than one file."""
+        return "*" in id_stem(self.pattern.partition("{id}")[2]).removesuffix(".*")
+
+    def _holds(self, path: str) -> bool:
+        return path.startswith(self._start) and self._matches(path[len(self._start) :])
+
+    def _matches(self, name: str) -> bool:
+        return not self.pattern or bool(_regex(self.pattern).fullmatch(name))
+
+    def _readings(self, name: str) -> Iterator[str]:
+        """In "{id}_*.png", the id of "a_1_2.png" may be "a_1" or "a"."""
+        longest = None
+        while "{id}" in self.pattern and longest != 0:
+            if not (match := _regex(self.pattern, longest).fullmatch(name)):
+                return
+            yield match["id"]
+            longest = len(match["id"]) - 1
+
+
+@functools.cache
+def _regex(pattern: str, longest_id: int | None = None) -> re.Pattern[str]:
+    meanings = {"{id}": "(?P=id)", "**/": "(?:.*/)?", "*": "[^/]*"}
+    pieces = _WILDCARDS.split(_unzipped(pattern))
+    text = "".join(meanings.get(piece) or re.escape(piece) for piece in pieces)
+    # Cameras write .JPG. A pattern that ends at a folder takes all that is in it.
+    text = text.replace("(?P=id)", f"(?P<id>[^/]{{1,{longest_id or ''}}})", 1) + "(?:/.*)?"
+    return re.compile(text, re.IGNORECASE)

@@ -1,0 +1,370 @@
+"""A source's training images, joined to their rows. Nothing is read until it is asked for."""
+
+from __future__ import annotations
+
+import collections
+import dataclasses
+import functools
+import unicodedata
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+from sartorius_cassava_datasets.creation.arguments import Arguments
+from sartorius_cassava_datasets.creation.places import Place, open_file, whole_source
+from sartorius_cassava_datasets.errors import DataError, Fault
+from sartorius_cassava_datasets.io.coco import CocoFile, CocoImage, read_coco
+from sartorius_cassava_datasets.io.handles import File
+from sartorius_cassava_datasets.io.ids import IdMatcher, UnknownId, id_stem, is_path
+from sartorius_cassava_datasets.io.image_rows import ImageRows, stray_rows
+from sartorius_cassava_datasets.io.problems import Problems
+from sartorius_cassava_datasets.io.sample_submission import find_sample
+from sartorius_cassava_datasets.io.table_values import quoted
+from sartorius_cassava_datasets.io.tables import Column, Row, Table, read_table, table_columns
+from sartorius_cassava_datasets.wording import counted, listed
+
+
+class SeveralFiles(ValueError):
+    def __init__(self, text: str, names: Sequence[str]) -> None:
+        files = listed([quoted(name, 200) for name in names], most=3)
+        super().__init__(f"the id {quoted(text)} has {len(names)} files: {files}")
+        self.names = names
+
+
+class Finder:
+    def __init__(self, place: Place, names: Sequence[str]) -> None:
+        self.names = names
+        self._by_id: dict[str, list[str]] = collections.defaultdict(list)
+        for name in names:
+            self._by_id[place.id_in(name)].append(name)
+        self._ids, self._paths = IdMatcher(self._by_id), IdMatcher(names)
+
+    def find(self, text: str) -> str:
+        """The file's name. Raises a ValueError that holds a clause, unless exactly one fits."""
+        found = (
+            self._paths.candidates(text) if is_path(text) else self._by_id[self._ids.match(text)]
+        )
+        if len(found) > 1:
+            raise SeveralFiles(text, found)
+        return found[0]
+
+    def find_or_none(self, text: str) -> str | None:
+        try:
+            return self.find(text)
+        except ValueError:
+            return None
+
+
+FRAME = "the DataFrame"
+_ROWS_TO_TRY = 200
+
+
+class Entry(ImageRows):
+    """An image, with its rows if there is a table. `image` is None if its file is not found."""
+
+    def __init__(
+        self,
+        file: str,
+        image_id: str,
+        rows: Sequence[Row],
+        name: str = "",
+        image: File | None = None,
+    ) -> None:
+        super().__init__(file, image_id, rows, image)
+        self.name = name
+        """The file's path below its place."""
+
+    @property
+    def folder(self) -> str:
+        return self.name.rpartition("/")[0]
+
+    def refuse_file(self, problem: str, remedy: str) -> None:
+        self.faults.append(Fault(str(self.image), problem, remedy, None, self.image_id))
+
+
+class SourceImages:
+    def __init__(self, arguments: Arguments[Any], root: str, id_column: str | None = None) -> None:
+        self.arguments, self.root = arguments, root
+        self.problems = Problems(root)
+        """What belongs to no one image."""
+        self.place = functools.cache(lambda path: Place(self.absolute(path)))
+        self.images: Place = self.place(arguments.images)
+        self._id_column = id_column or arguments.id
+
+    def with_arguments(self, **changes: Any) -> SourceImages:
+        """The same source, whose folders need not be listed again."""
+        other = SourceImages(
+            dataclasses.replace(self.arguments, **changes), self.root, self._id_column
+        )
+        other.place, other.images = self.place, self.images
+        return other
+
+    def with_column(self, column: str) -> SourceImages:
+        """The same source, with one more column in its rows."""
+        return self.with_arguments(keep=(*self.arguments.keep, column))
+
+    def absolute(self, path: str) -> str:
+        return f"{self.root}/{path}" if self.root else path
+
+    @functools.cached_property
+    def sample(self) -> dict[str, Any]:
+        return ((source := whole_source(self.root)) and find_sample(source)) or {}
+
+    def names_in(self, place: Place) -> list[str]:
+        """A place's images, but for masks and for other splits' folders inside it."""
+        said = self.arguments
+        names = place.names
+        for target in said.targets:
+            if target.mask_pattern:
+                names = place.without(names, self.place(target.mask_pattern))
+        for other in map(self.place, filter(None, (said.images, said.test, said.unlabeled))):
+            if place.encloses(other):
+                names = place.without(names, other)
+            elif place is self.images and not other.same_as(place):
+                # A pattern that starts higher up may still reach into this folder.
+                names = place.without(names, other) or names
+        return names
+
+    @functools.cached_property
+    def image_names(self) -> list[str]:
+        if names := self.names_in(self.images):
+            return names
+        seen = self.images.other_names or self.images.names
+        files = f", only {listed([quoted(name, 200) for name in seen], most=3)}" if seen else ""
+        files += " that count as masks" * bool(self.images.names and not self.images.other_names)
+        raise DataError(f"{self.images.path} holds no images{files}. Check the path or pattern.")
+
+    @functools.cached_property
+    def finder(self) -> Finder:
+        return Finder(self.images, self.image_names)
+
+    @functools.cached_property
+    def _table_file(self) -> tuple[bytes, str]:
+        if self.arguments.table is None:
+            return (self.arguments.frame or "").encode(), FRAME
+        file = open_file(self.absolute(self.arguments.table))
+        try:
+            return file.read_bytes(), str(file)
+        except OSError as error:
+            raise DataError(
+                f"{file} cannot be read: {error}. Check that it is the table."
+            ) from None
+
+    @functools.cached_property
+    def header(self) -> list[str]:
+        return table_columns(*self._table_file)
+
+    def read_columns(self, names: Iterable[str]) -> Table:
+        table = read_table(*self._table_file, list(map(Column, dict.fromkeys(names))))
+        if not table.rows:
+            raise DataError(
+                f"{table.file} has no valid rows. Check that it is whole.", table.faults
+            )
+        return table
+
+    @functools.cached_property
+    def id_column(self) -> str:
+        """The given one, or else the first of those that name the most images."""
+        if given := self._id_column or self.arguments.path:
+            return given
+        table = self.read_columns(self.header)
+        rows = table.rows[:: max(1, len(table.rows) // _ROWS_TO_TRY)]
+        hits = {
+            column: len({self.finder.find_or_none(row[column]) for row in rows} - {None})
+            for column in self.header
+        }
+        if not any(hits.values()):
+            raise DataError(
+                f"No column of {table.file} names one image each of {self.images.path}, such as "
+                f"{quoted(self.image_names[0], 200)}. Its columns are "
+                f"{listed([quoted(name) for name in self.header], most=12)}. Give --id; or, where "
+                "a file's name holds more than its id, a pattern such as 'train/{id}_green.png' as "
+                "--images; or add a column with each image's path, and give that as --path."
+            )
+        return max(hits, key=hits.__getitem__)
+
+    @functools.cached_property
+    def table(self) -> Table:
+        return self.read_columns([self.id_column, *self.arguments.columns])
+
+    def cells(self, column: str) -> set[str]:
+        return {row[column] for row in self.table.rows}
+
+    def describe(self, column: str) -> str:
+        return f"The column {column!r} of {self.table.file}"
+
+    @functools.cached_property
+    def coco(self) -> list[CocoFile]:
+        paths = [path for target in self.arguments.targets for path in target.coco_files]
+        files = [open_file(self.absolute(path)) for path in paths]
+        return [read_coco(file.source.pieces(file.path), str(file)) for file in files]
+
+    @functools.cached_property
+    def entries(self) -> list[Entry]:
+        """The training images, invalid ones too."""
+        if self.arguments.has_table:
+            entries, lister = self._table_entries(), self.table.file
+        elif self.coco:
+            entries, lister = list(self._coco_entries()), "the COCO data"
+        else:
+            return folder_entries(self.images, self.image_names, self.names_repeat)
+        if not any(entry.image for entry in entries):
+            raise DataError(
+                f"None of the images of {lister} is in {self.images.path}, which holds such files "
+                f"as {quoted(self.image_names[0], 200)}. Check the paths and the column of ids.",
+                [fault for entry in entries[:3] for fault in entry.faults],
+            )
+        if any(target.unlisted_images == "empty" for target in self.arguments.targets):
+            entries += self._entries_without_rows(entries)
+        return entries
+
+    def _entries_without_rows(self, with_rows: Sequence[Entry]) -> list[Entry]:
+        said = self.arguments
+        taken: set[str | None] = {entry.name for entry in with_rows}
+        places = {"test": said.test, "unlabeled": said.unlabeled}
+        sharing = [
+            s for s, path in places.items() if path and self.place(path).same_as(self.images)
+        ]
+        if "test" in sharing:
+            sampled = set(map(self.finder.find_or_none, self.sample.get("ids", ()))) - {None}
+            if sampled:
+                taken |= sampled
+                sharing.remove("test")
+        names = [name for name in self.image_names if name not in taken]
+        if names and sharing:
+            raise DataError(
+                f"{self.table.file} has no row for {counted(len(names), 'image')}, such as "
+                f"{quoted(names[0], 200)}, and nothing tells those with an empty mask from the "
+                f"{sharing[0]} images in the same folder. Give each empty one a row without runs, "
+                f"and leave out --unlisted (unlisted=); or give --{sharing[0]} a folder or a "
+                "pattern of its own."
+            )
+        if names and (said.group or len(said.targets) > 1):
+            raise DataError(
+                f"{self.table.file} has no row for {counted(len(names), 'image')}, such as "
+                f"{quoted(names[0], 200)}, so their group or other target is not known. Give each "
+                "a row without runs."
+            )
+        with_extension = id_stem(with_rows[0].image_id) != with_rows[0].image_id
+        return folder_entries(self.images, names, self.names_repeat, with_extension)
+
+    @functools.cached_property
+    def names_repeat(self) -> bool:
+        """Whether images are told apart by their folders. Beside a table, only `path` says so."""
+        if self.arguments.has_table:
+            return bool(self.arguments.path) or any(map(is_path, self.cells(self.id_column)))
+        folders: dict[str, str] = {}
+        return "{id}" not in self.images.pattern and any(
+            folders.setdefault(id_stem(file), folder) != folder
+            for folder, _, file in (name.rpartition("/") for name in self.image_names)
+        )
+
+    @functools.cached_property
+    def unlisted(self) -> list[str]:
+        """The images that no row or COCO record names."""
+        named = {entry.name for entry in self.entries}
+        return [name for name in self.image_names if name not in named]
+
+    def _lost(self, file: str, image_id: str, rows: Sequence[Row], error: ValueError) -> Entry:
+        entry = Entry(file, image_id, rows)
+        problem, remedy = str(error), f"Correct it, or restore its file in {self.images.path}."
+        if isinstance(error, SeveralFiles):
+            remedy = "Remove the copy, narrow --images, or give a column of paths as --path."
+        elif isinstance(error, UnknownId):
+            problem = f"the image is missing: {problem}"
+        entry.faults.append(Fault(file, problem, remedy, rows[0].line if rows else None, image_id))
+        return entry
+
+    def find_coco_image(self, image: CocoImage) -> str:
+        """Where file names repeat across folders, a COCO file means those beside it."""
+        try:
+            return self.finder.find(image.file_name)
+        except SeveralFiles as several:
+            folder = image.file.rpartition("/")[0] + "/"
+            beside = [n for n in several.names if str(self.images.file(n)).startswith(folder)]
+            if len(beside) != 1:
+                raise
+            return beside[0]
+
+    def _coco_entries(self) -> Iterator[Entry]:
+        names = set()
+        for image in (image for coco in self.coco for image in coco.images):
+            try:
+                names.add(self.find_coco_image(image))
+            except ValueError as error:
+                yield self._lost(image.file, id_stem(image.file_name), [], error)
+        yield from folder_entries(self.images, sorted(names), self.names_repeat)
+
+    def _table_entries(self) -> list[Entry]:
+        table, path = self.table, self.arguments.path
+        rows_by_id: dict[str, list[Row]] = collections.defaultdict(list)
+        for row in table.rows:
+            rows_by_id[row[self.id_column]].append(row)
+        lost, ids_by_name, owners = [], collections.defaultdict(list), {}
+        for text, rows in rows_by_id.items():
+            try:
+                if not text:
+                    raise ValueError("the id is empty")
+                owners[text] = self.finder.find(rows[0][path] if path else text)
+                ids_by_name[owners[text]].append(text)
+            except ValueError as error:
+                lost.append(self._lost(table.file, text, rows, error))
+        entries = {}
+        for name, ids in ids_by_name.items():
+            rows = sorted((row for text in ids for row in rows_by_id[text]), key=lambda r: r.line)
+            image = self.images.file(name, table.file, rows[0].line)
+            image_id = min(ids) if path else _spelling(min(ids), self.images.id_in(name))
+            entries[name] = entry = Entry(table.file, image_id, rows, name, image)
+            if path:
+                entry.value(path, self.finder.find)
+                entry.value(self.id_column, str)
+        nameless = []
+        for fault in table.faults:
+            text = fault.image_id or ""
+            if owner := entries.get(owners.get(text) or self.finder.find_or_none(text) or ""):
+                owner.faults.append(dataclasses.replace(fault, image_id=owner.image_id))
+            else:
+                nameless.append(fault)
+        self.problems.faults += nameless
+        if any(target.has_several_rows for target in self.arguments.targets) and (lost or nameless):
+            unsplit = [fault for fault in nameless if not fault.image_id]
+            for name, fault in stray_rows(table.file, rows_by_id, owners, unsplit):
+                entries[name].faults.append(
+                    dataclasses.replace(fault, image_id=entries[name].image_id)
+                )
+        return [*entries.values(), *lost]
+
+    def note_left_out(self, names: Sequence[str], what: str, place: Place) -> None:
+        if names:
+            self.problems.notes.append(
+                f"Left out {counted(len(names), 'file')} of {place.path}, such as "
+                f"{quoted(names[0], 200)}: {what}."
+            )
+
+
+def _spelling(text: str, file_name: str) -> str:
+    """The table's own, unless that is 123.0 for 123, or '007 for 007."""
+    stem = unicodedata.normalize("NFC", id_stem(file_name))
+    return text if is_path(text) or id_stem(text).casefold() == stem.casefold() else stem
+
+
+def folder_entries(
+    place: Place, names: Sequence[str], with_folders: bool, with_extension: bool = False
+) -> list[Entry]:
+    """Images whose ids come from their files. Two files of one id are both invalid."""
+
+    def spell(name: str, depth: int) -> str:
+        text = "/".join([*name.split("/")[-1 - depth : -1], place.id_in(name)])
+        return unicodedata.normalize("NFC", text if with_extension else id_stem(text))
+
+    # As few of the folders as tell the files apart, so that a doubled top folder changes no id.
+    depths = range(max((name.count("/") for name in names), default=0) + 1 if with_folders else 1)
+    depth = max(depths, key=lambda depth: len({spell(name, depth) for name in names}))
+    by_id = collections.defaultdict(list)
+    for name in names:
+        by_id[spell(name, depth)].append(name)
+    entries = []
+    for image_id, twins in by_id.items():
+        entries.append(entry := Entry(place.path, image_id, [], twins[0], place.file(twins[0])))
+        if twins[1:]:
+            entry.refuse_file(str(SeveralFiles(image_id, twins)), "Rename or remove one.")
+    return entries

@@ -1,1 +1,0 @@
-"""A prepared dataset as a table, as a Croissant record, and beside another."""

@@ -1,0 +1,148 @@
+"""Whether one set of predictions is better than another, or only luckier."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from typing import Any
+
+import numpy as np
+from tqdm import tqdm
+
+from sartorius_cassava_datasets import checks
+from sartorius_cassava_datasets.errors import DataError, UsageError
+from sartorius_cassava_datasets.evaluation.prediction_tables import describe
+from sartorius_cassava_datasets.evaluation.predictions import Columns, Predictions
+from sartorius_cassava_datasets.evaluation.score import Measured, measure
+from sartorius_cassava_datasets.evaluation.scored_split import ScoredSplit, Threshold
+from sartorius_cassava_datasets.io.paths import PathLike
+from sartorius_cassava_datasets.store.prepared import open_prepared
+from sartorius_cassava_datasets.tasks.scorers.scorer import Function
+from sartorius_cassava_datasets.wording import counted
+
+
+@dataclasses.dataclass(frozen=True)
+class Comparison:
+    dataset: str
+    split: str
+    metric: str
+    a: float
+    b: float
+    difference: float
+    """`b` minus `a`."""
+    low: float
+    high: float
+    confidence: float
+    images: int
+    groups: int
+    resamples: int
+    """Those in which the metric was defined."""
+    seed: int
+    columns_a: tuple[str, ...]
+    columns_b: tuple[str, ...]
+
+    def to_dict(self) -> dict[str, Any]:
+        return dataclasses.asdict(self)
+
+    def __str__(self) -> str:
+        sides = (("A", self.a, self.columns_a), ("B", self.b, self.columns_b))
+        verdict = "includes 0: the difference may be chance"
+        if self.low > 0 or self.high < 0:
+            verdict = f"excludes 0: B's {self.metric} is {'higher' if self.low > 0 else 'lower'}"
+        return "\n".join([
+            f"{self.dataset}, {self.split}, {counted(self.images, 'image')} in "
+            f"{counted(self.groups, 'group')}",
+            *(
+                f"{self.metric} of {side}: {value:.4f}" + f" (from {describe(read)})" * bool(read)
+                for side, value, read in sides
+            ),
+            f"B - A: {self.difference:+.4f}, from {self.low:+.4f} to {self.high:+.4f}",
+            f"This {100 * self.confidence:g}% interval {verdict}.",
+        ])  # fmt: skip
+
+
+def compare(
+    name: str,
+    a: Predictions,
+    b: Predictions,
+    *,
+    metric: str | Function | None = None,
+    split: str | None = None,
+    data_dir: PathLike | None = None,
+    threshold: Threshold = 0.5,
+    columns: Columns = None,
+    columns_b: Columns = None,
+    confidence: float = 0.95,
+    resamples: int = 1000,
+    seed: int = 0,
+) -> Comparison:
+    """The score of `b` minus that of `a`, with a paired bootstrap interval.
+
+    Whole groups are resampled, since images that belong together succeed and fail together.
+    The arguments that `score` has mean the same here.
+
+    Args:
+        columns_b: The columns of `b`, where they are not `columns`.
+        confidence: The share of such intervals that should hold the true difference.
+        resamples: How many times the groups are drawn.
+        seed: Decides the draws.
+    """
+    if checks.number("confidence", confidence, 1, positive=True) == 1:
+        raise UsageError("confidence must be below 1, such as 0.95.")
+    resamples = checks.whole_number("resamples", resamples, 100)
+    seed = checks.whole_number("seed", seed, 0)
+    prepared = open_prepared(name, data_dir)
+    task = ScoredSplit.of(prepared, split, threshold)
+    chosen = task.scorer.metric(metric)
+    first = measure(task, chosen, a, columns)
+    second = measure(task, chosen, b, columns if columns_b is None else columns_b)
+    score_a, score_b = first.whole(), second.whole()
+    groups = np.array([image.index if image.group < 0 else image.group for image in task.images])
+    low, high, defined = interval(first, second, groups, confidence, resamples, seed)
+    return Comparison(
+        dataset=prepared.full_name,
+        split=task.split,
+        metric=chosen.title,
+        a=score_a,
+        b=score_b,
+        difference=score_b - score_a,
+        low=low,
+        high=high,
+        confidence=confidence,
+        images=len(groups),
+        groups=len(np.unique(groups)),
+        resamples=defined,
+        seed=seed,
+        columns_a=first.columns,
+        columns_b=second.columns,
+    )
+
+
+def interval(
+    a: Measured, b: Measured, groups: np.ndarray, confidence: float, resamples: int, seed: int
+) -> tuple[float, float, int]:
+    """Its two ends, and the number of resamples behind it."""
+    import scipy.special
+
+    names, members = np.unique(groups, return_inverse=True)
+    if (count := len(names)) < 2:
+        raise DataError("These images are all one group, which gives no interval. Score more.")
+    random = np.random.default_rng(seed)
+    draws = (
+        np.bincount(random.integers(count, size=count), minlength=count) for _ in range(resamples)
+    )
+    if a.metric.combine is None and not a.void and not b.void:
+        gains, sizes = np.bincount(members, b.arrays[0] - a.arrays[0]), np.bincount(members)
+        differences = [(times * gains).sum() / (times * sizes).sum() for times in draws]
+    else:
+        shown = tqdm(draws, "Resampling", resamples, leave=False, disable=None)
+        chosen = (np.repeat(np.arange(len(members)), times[members]) for times in shown)
+        differences = [b.part(places) - a.part(places) for places in chosen]
+    defined = [difference for difference in differences if math.isfinite(difference)]
+    if 2 * len(defined) < resamples:
+        raise DataError(f"{a.metric.title} is not defined for most resamples. Score more images.")
+    # Plain percentiles are too narrow for few groups, so they are widened to Student's t.
+    reach = math.sqrt(count / (count - 1)) * scipy.special.stdtrit(count - 1, (1 - confidence) / 2)
+    tail = scipy.special.ndtr(reach)
+    low, high = np.quantile(defined, [tail, 1 - tail])
+    return float(low), float(high), len(defined)

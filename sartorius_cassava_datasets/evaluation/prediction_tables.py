@@ -1,0 +1,378 @@
+"""A table of predictions: its rows matched to images, and each image's prediction in its cells."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import math
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from sartorius_cassava_datasets.errors import DataError, Fault, UsageError
+from sartorius_cassava_datasets.evaluation.column_names import (
+    Role,
+    class_named,
+    class_of_probability,
+    counts_rows,
+    names_class_column,
+    renaming,
+    role_of,
+)
+from sartorius_cassava_datasets.evaluation.scored_split import ScoredSplit, size_of
+from sartorius_cassava_datasets.io.ids import ID_ALIASES, column_of_ids
+from sartorius_cassava_datasets.io.paths import PathLike
+from sartorius_cassava_datasets.io.table_labels import flag_in
+from sartorius_cassava_datasets.io.table_values import (
+    is_missing,
+    name_key,
+    number_in,
+    parse_float,
+    parse_int,
+    quoted,
+)
+from sartorius_cassava_datasets.io.tables import Column, read_table, table_bytes, table_columns
+from sartorius_cassava_datasets.store.manifest import ExampleRow
+from sartorius_cassava_datasets.tasks.arrays import check_probabilities
+from sartorius_cassava_datasets.tasks.classes import words_of
+from sartorius_cassava_datasets.tasks.scorers.plain import ClassScorer, LabelScorer
+from sartorius_cassava_datasets.tasks.scorers.scorer import ANY_CLASS, Part
+from sartorius_cassava_datasets.wording import listed
+
+_LOOKED_AT = 200
+
+
+@dataclasses.dataclass(frozen=True)
+class Cells:
+    file: str
+    columns: Mapping[str, Sequence[Any]]
+    """A file's cells are text. A DataFrame's may be numbers or arrays too."""
+    lines: Sequence[int]
+    faults: Sequence[Fault] = ()
+
+    def cell(self, column: str, row: int) -> Any:
+        """Text, unless it is a model's output."""
+        value = self.columns[column][row]
+        if isinstance(value, bytes):
+            return value.decode(errors="replace")
+        return str(value).strip() if isinstance(value, str | int | float | np.generic) else value
+
+    def refusal(self, problem: str, remedy: str) -> DataError:
+        return DataError("The predictions cannot be read.", [Fault(self.file, problem, remedy)])
+
+
+def existing_table(path: PathLike) -> bytes:
+    try:
+        return table_bytes(path)
+    except (FileNotFoundError, IsADirectoryError):
+        fault = Fault(os.fspath(path), "there is no such file", "Give the path of a CSV file.")
+        raise DataError("A table cannot be read.", [fault]) from None
+
+
+def read_cells(path: PathLike, task: ScoredSplit) -> Cells:
+    file, data = os.fspath(path), existing_table(path)
+    names = table_columns(data, file, column_of_ids(task.id_column))
+    # The reader takes the first column that it is asked for as the id.
+    id_first = dict.fromkeys([*_named_for_ids(names, task), *names])
+    table = read_table(data, file, [Column(name) for name in id_first])
+    columns = {name: [row[name] for row in table.rows] for name in names}
+    return Cells(file, columns, [row.line for row in table.rows], table.faults)
+
+
+def frame_cells(frame: Any) -> Cells:
+    """Of a pandas DataFrame or Series. Its rows count from 0, as `iloc` does."""
+    frame = frame if hasattr(frame, "columns") else frame.to_frame()
+    # An unnamed index of numbers may be mere positions, so it is not taken for ids.
+    keyed = any(frame.index.names) or frame.index.dtype.kind not in "iu"
+    if keyed and not set(frame.index.names) & set(frame.columns):
+        names = [name or f"row label {n}" for n, name in enumerate(frame.index.names)]
+        frame = frame.rename_axis(names).reset_index()
+    columns = {
+        str(name): column.astype(object).where(column.notna(), "").tolist()
+        if column.hasnans or column.dtype.kind not in "iuf"
+        else column.to_numpy()
+        for name, column in frame.items()
+    }
+    cells = Cells("the DataFrame", columns, range(len(frame)))
+    if len(columns) < frame.shape[1]:
+        raise cells.refusal("two columns have the same name", "Rename or drop one.")
+    return cells
+
+
+def _named_for_ids(columns: Iterable[str], task: ScoredSplit) -> list[str]:
+    """The likeliest first. `index` is not among them, since `reset_index` gives it to positions."""
+    keys = dict.fromkeys(map(name_key, (task.id_column, "image_id", task.columns[0], *ID_ALIASES)))
+    return [name for key in keys if key != "index" for name in columns if name_key(name) == key]
+
+
+def find_key(cells: Cells, task: ScoredSplit) -> str:
+    """The column that says which image a row is about: ids if there are any, else `index`."""
+    rows = range(0, len(cells.lines), len(cells.lines) // _LOOKED_AT + 1)
+
+    @functools.cache
+    def texts(column: str) -> list[str]:
+        found = (cells.cell(column, row) for row in rows)
+        return [text for text in found if isinstance(text, str)]
+
+    @functools.cache
+    def matches(column: str) -> int:
+        return sum(map(task.knows, set(texts(column))))
+
+    index = next(filter(_is_index, cells.columns), None)
+    named = _named_for_ids(cells.columns, task)
+    ids_are_index = index is not None and _is_index(task.id_column)
+    if named and (not ids_are_index or any(matches(name) for name in named)):
+        return max(named, key=matches)
+    others = [name for name in cells.columns if not counts_rows(name)][:_LOOKED_AT]
+    best = max(others, key=matches, default="")
+    if index and (ids_are_index or not best):
+        return index
+    if index and 2 * matches(best) <= len(set(texts(index))):
+        return index
+    if not best or 4 * matches(best) <= min(len(rows), len(task.images)):
+        # A DataFrame that is indexed by its ids saves them under no name.
+        for name in filter(counts_rows, cells.columns):
+            if matches(name) and not all(map(str.isdecimal, texts(name))):
+                return name
+        raise cells.refusal(
+            f"no column holds the images' ids, of {listed(list(map(quoted, cells.columns)))}",
+            f"Give the ids in a column {task.id_column!r}, under a header row; or give each "
+            "example's `index` in a column of that name.",
+        )
+    for name in others:
+        # Where ids are numbers, a column that counts the rows holds them all too.
+        is_rival = matches(name) == matches(best) and texts(name) != texts(best)
+        if is_rival and all(map(str.isdecimal, [*texts(name), *texts(best)])):
+            problem = f"the images' ids may be {quoted(best)} or {quoted(name)}"
+            raise cells.refusal(problem, "Call the right column 'image_id'.")
+    return best
+
+
+def _is_index(column: str) -> bool:
+    return name_key(column) == "index"
+
+
+def _holds_indexes(cells: Cells, key: str, task: ScoredSplit) -> bool:
+    """A column `index` holds ids where the dataset calls its ids so, or where it holds text."""
+    if not _is_index(key) or _is_index(task.id_column):
+        return False
+    return any(number_in(str(cell)) is not None for cell in cells.columns[key][:1])
+
+
+def match_rows(
+    cells: Cells, key: str, task: ScoredSplit
+) -> tuple[dict[ExampleRow, list[int]], list[Fault]]:
+    """The rows of each image that has any, in the task's order; and the ids that fit none."""
+    rows: dict[ExampleRow, list[int]] = {image: [] for image in task.images}
+    faults: dict[str, Fault] = {}
+    by_index = _holds_indexes(cells, key, task)
+    for row, line in enumerate(cells.lines):
+        # One fault for each id, because an image may have hundreds of rows.
+        if (text := str(cells.cell(key, row))) not in faults:
+            try:
+                rows[task.find(parse_int(text) if by_index else text)].append(row)
+            except ValueError as error:
+                remedy = "Check the id and the config's fold, or delete the row."
+                faults[text] = Fault(cells.file, str(error), remedy, line)
+    return {image: found for image, found in rows.items() if found}, list(faults.values())
+
+
+Reading = tuple[str, ...]
+"""One column, or one for each class."""
+
+_CELLS_LOOKED_AT = 100
+
+
+class CellError(ValueError):
+    def __init__(self, problem: str, row: int) -> None:
+        super().__init__(problem)
+        self.row = row
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Sheet:
+    """A table whose rows are matched to images."""
+
+    cells: Cells
+    key: str
+    rows: Mapping[ExampleRow, Sequence[int]]
+    task: ScoredSplit
+
+    def filled(self, column: str) -> list[tuple[Any, ExampleRow]]:
+        """Some of a column's cells that are not empty, from all over the table."""
+        for images in (self._some_images, self.rows):
+            cells = ((self.cells.cell(column, self.rows[image][0]), image) for image in images)
+            found = [(c, image) for c, image in cells if not self._is_empty(c)]
+            if found:
+                break
+        return found[:: len(found) // _CELLS_LOOKED_AT + 1]
+
+    @functools.cached_property
+    def _some_images(self) -> list[ExampleRow]:
+        return list(self.rows)[:: len(self.rows) // _CELLS_LOOKED_AT + 1]
+
+    def _is_empty(self, cell: Any) -> bool:
+        """A class may be called "none"."""
+        if not isinstance(cell, str):
+            return False
+        return is_missing(cell) and cell not in self.task.scorer.classes.names
+
+    @functools.cached_property
+    def class_column(self) -> str | None:
+        """Where masks or objects have classes, the column with each row's."""
+        scorer = self.task.scorer
+        if not scorer.RUNS or len(scorer.classes) < 2:
+            return None
+        roles = {name: role_of(name, ()) for name in self.cells.columns if name != self.key}
+        found = [
+            name
+            for name, role in roles.items()
+            if role in (Role.PREDICTION, Role.TARGET, Role.UNKNOWN)
+            and not counts_rows(name)
+            and self._holds_classes(name)
+        ]
+        predicted = [name for name in found if roles[name] is Role.PREDICTION]
+        found = predicted or list(filter(names_class_column, found)) or found
+        if len(found) > 1:
+            problem = f"{listed(list(map(quoted, found)))} may each hold the rows' classes"
+            raise self.cells.refusal(problem, "Call only the right one 'class'.")
+        return found[0] if found else None
+
+    def _holds_classes(self, column: str) -> bool:
+        texts = [str(cell) for cell, _ in self.filled(column)]
+        if names_class_column(column):  # A cell that is no class is then a fault of its row.
+            return True
+        return bool(texts) and None not in map(self.task.scorer.classes.find, texts)
+
+    def answer(self, reading: Reading, image: ExampleRow, *, strict: bool = True) -> Any:
+        """Raises CellError. Without `strict`, objects may overlap, as true ones do."""
+        scorer, rows, size = self.task.scorer, self.rows[image], size_of(image)
+        parts: list[Part] = []
+        places: list[int] = []
+        row = rows[0]
+        try:
+            for row in rows:
+                cells = [self.cells.cell(column, row) for column in reading]
+                if len(cells) > 1 and not scorer.RUNS:
+                    found: list[Part] = [(ANY_CLASS, _scores(cells))]
+                elif len(cells) > 1:
+                    found = list(enumerate(scorer.parse(str(cell), size) for cell in cells))
+                elif isinstance(cells[0], str):
+                    found = [(self._class_of(row), self.parse(reading[0], cells[0], image))]
+                elif len(rows) == 1:
+                    return self.task.accept(cells[0], image)
+                else:
+                    raise ValueError(f"the id {quoted(image.image_id)} is repeated")
+                if not scorer.SEVERAL_ROWS and found[0][0] in (seen := [n for n, _ in parts]):
+                    line = self.cells.lines[places[seen.index(found[0][0])]]
+                    raise ValueError(f"the id {quoted(image.image_id)} is repeated from row {line}")
+                parts += found
+                places += [row] * len(found)
+            if strict and (overlap := scorer.find_overlap(parts)):
+                first, row = (places[number] for number in overlap)
+                raise ValueError(
+                    f"this prediction for {quoted(image.image_id)} overlaps the one in row "
+                    f"{self.cells.lines[first]}, and a pixel may belong to one only"
+                )
+            return scorer.join(parts, size, self.task.thresholds(image))
+        except UsageError:
+            raise
+        except ValueError as error:
+            raise CellError(str(error), row) from None
+
+    def _class_of(self, row: int) -> int:
+        text = str(self.cells.cell(self.class_column, row)) if self.class_column else ""
+        classes = self.task.scorer.classes
+        return ANY_CLASS if is_missing(text) and classes.find(text) is None else classes.parse(text)
+
+    def answers(self, reading: Reading) -> Iterator[Any]:
+        """None for an image whose cells are malformed."""
+        for image in self.rows:
+            try:
+                yield self.answer(reading, image, strict=False)
+            except CellError:
+                yield None
+
+    def parse(self, column: str, text: str, image: ExampleRow) -> Any:
+        """A cell of a lone column, which may be named for the class whose probability it holds."""
+        if column not in self._owners:
+            self._owners[column] = self._owner(column)
+        if column in self._logit_columns:
+            text = str(0.5 + math.tanh(parse_float(text) / 2) / 2)  # The sigmoid.
+        if (owner := self._owners[column]) is None:
+            return self.task.scorer.parse(text, size_of(image))
+        flag = flag_in(text)
+        probability = parse_float(text) if flag is None else flag
+        scores = np.full(len(self.task.scorer.classes), 1.0 - probability)
+        scores[owner] = probability
+        check_probabilities(scores[owner : owner + 1])
+        return scores
+
+    def numbers(self, column: str) -> list[float]:
+        """Those among some of a column's cells, unless cells hold runs."""
+        if self.task.scorer.RUNS:
+            return []
+        numbers = (number_in(cell) for cell, _ in self.filled(column) if isinstance(cell, str))
+        return [number for number in numbers if number is not None]
+
+    @functools.cached_property
+    def _logit_columns(self) -> set[str]:
+        """Those with one logit for two classes, by their names and their numbers."""
+        if not isinstance(self.task.scorer, LabelScorer) or len(self.task.scorer.classes) != 2:
+            return set()
+        named = (name for name in self.cells.columns if {"logit", "logits"} & {*words_of(name)})
+        return {name for name in named if any(not 0 <= n <= 1 for n in self.numbers(name))}
+
+    def check_class_is_known(self, column: str) -> None:
+        """Refuses a lone probability that only the alphabet gives to a class such as "normal"."""
+        scorer = self.task.scorer
+        if not isinstance(scorer, LabelScorer) or len(scorer.classes) != 2 or scorer.positive:
+            return
+        has_fractions = any(0 < number < 1 for number in self.numbers(column))
+        if (has_fractions or column in self._logit_columns) and self._owner(column) is None:
+            names = listed(list(map(quoted, scorer.classes.names)), "or")
+            problem = f"the column {quoted(column)} may hold the probability of {names}"
+            raise self.cells.refusal(problem, renaming(scorer.classes))
+
+    @functools.cached_property
+    def _owners(self) -> dict[str, int | None]:
+        return {}
+
+    def _owner(self, column: str) -> int | None:
+        """The class whose probability a lone column holds, by its name."""
+        scorer, classes = self.task.scorer, self.task.scorer.classes
+        texts = [cell for cell, _ in self.filled(column) if isinstance(cell, str)]
+        numbers = [number_in(text) if flag_in(text) is None else flag_in(text) for text in texts]
+        if not isinstance(scorer, ClassScorer) or not numbers:
+            return None
+        are_probabilities = all(number is not None and 0 <= number <= 1 for number in numbers)
+        if not are_probabilities and column not in self._logit_columns:
+            return None
+        if all(text in classes.names for text in texts) and column in self.task.columns:
+            return None
+        if isinstance(scorer, LabelScorer) and len(classes) == 2:
+            try:
+                return class_of_probability(column, classes)
+            except ValueError as error:
+                raise self.cells.refusal(str(error), renaming(classes)) from None
+        owner = class_named(column, classes)
+        if owner is not None and len(classes) > 1:
+            problem = f"{quoted(column)} is about one of {len(classes)} classes only"
+            raise self.cells.refusal(problem, "Give a column for each class, or one of classes.")
+        return owner
+
+
+def _scores(cells: Sequence[Any]) -> np.ndarray:
+    try:
+        if np.isfinite(scores := np.array(cells, np.float64)).all():
+            return scores
+    except (ValueError, TypeError):
+        pass
+    texts = list(map(str, cells))
+    return np.array([parse_float(t) if flag_in(t) is None else flag_in(t) for t in texts], float)
+
+
+def describe(reading: Reading) -> str:
+    return " ... ".join(map(quoted, reading[:1] + reading[1:][-1:]))

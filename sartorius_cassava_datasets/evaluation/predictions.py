@@ -1,0 +1,142 @@
+"""Predictions in any form, held against the images that they must cover."""
+
+from __future__ import annotations
+
+import operator
+import os
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from typing import Any
+
+from sartorius_cassava_datasets.errors import DataError, Fault, UsageError
+from sartorius_cassava_datasets.evaluation.column_choice import choose_columns, named_columns
+from sartorius_cassava_datasets.evaluation.prediction_tables import (
+    CellError,
+    Cells,
+    Reading,
+    Sheet,
+    describe,
+    find_key,
+    frame_cells,
+    match_rows,
+    read_cells,
+)
+from sartorius_cassava_datasets.evaluation.scored_split import ScoredSplit, some_of
+from sartorius_cassava_datasets.io.table_values import quoted
+from sartorius_cassava_datasets.store.manifest import ExampleRow
+from sartorius_cassava_datasets.wording import counted
+
+Predictions = Any
+"""A file's path, a DataFrame, a dict, or pairs of an `index` or `image_id` and an output."""
+Columns = str | Sequence[str] | None
+Use = Callable[[ExampleRow, Any], Any]
+
+_MOST_FAULTS_SHOWN = 10
+_FORMS = (
+    "Predictions are a CSV file, a DataFrame, a dict, or pairs of an example's `index` or "
+    "`image_id` and the model's output for it, such as zip(batch['index'], outputs)."
+)
+
+
+def map_answers(
+    use: Use,
+    predictions: Predictions,
+    task: ScoredSplit,
+    columns: Columns = None,
+    needed: Collection[ExampleRow] | None = None,
+) -> tuple[dict[ExampleRow, Any], Reading]:
+    """Keeps `use(image, answer)` of each image, so only one answer is in memory at a time.
+
+    Also gives the columns that were read. By default, all the task's images are `needed`.
+    """
+    needed = task.images if needed is None else needed
+    if isinstance(predictions, str | os.PathLike):
+        return _map_table(use, read_cells(predictions, task), task, columns, needed)
+    if hasattr(predictions, "reset_index"):
+        return _map_table(use, frame_cells(predictions), task, columns, needed)
+    if columns is not None:
+        raise UsageError("columns is for a file or a DataFrame, and not for a dict or pairs.")
+    if not isinstance(predictions, Iterable):
+        raise UsageError(_FORMS)
+    pairs = predictions.items() if isinstance(predictions, Mapping) else predictions
+    return _map_pairs(use, pairs, task, needed), ()
+
+
+def _map_pairs(
+    use: Use, pairs: Iterable[Any], task: ScoredSplit, needed: Collection[ExampleRow]
+) -> dict[ExampleRow, Any]:
+    """Stops at the first fault, since the pairs may take hours to make."""
+    results: dict[ExampleRow, Any] = {}
+    for key, output in map(_unpack, pairs):
+        try:
+            image = task.find(key)
+        except ValueError as error:
+            raise DataError(f"A prediction cannot be matched to an image: {error}.") from None
+        name = f"{quoted(image.image_id)} (index {image.index})"
+        if image in results:
+            raise DataError(f"The prediction for {name} is repeated. Give each image one.")
+        try:
+            results[image] = use(image, task.accept(output, image))
+        except UsageError:
+            raise
+        except ValueError as error:
+            raise DataError(f"The prediction for {name} cannot be used: {error}.") from None
+        del output  # Or it would stay in memory while the next one is made.
+    if missing := [image.image_id for image in needed if image not in results]:
+        raise DataError(
+            f"{len(missing)} of the {len(needed)} images in the split {task.split!r} are missing: "
+            f"{some_of(missing)}. Give each a prediction; with several hosts, gather them first."
+        )
+    return results
+
+
+def _unpack(pair: Any) -> tuple[int | str, Any]:
+    try:
+        key, output = pair
+        key = key.numpy() if hasattr(key, "numpy") else key
+        if isinstance(pair, str):
+            raise TypeError
+        if isinstance(key, str | bytes):
+            return key if isinstance(key, str) else key.decode(), output
+        return operator.index(key), output
+    except (TypeError, ValueError):
+        raise UsageError(_FORMS) from None
+
+
+def _map_table(
+    use: Use, cells: Cells, task: ScoredSplit, columns: Columns, needed: Collection[ExampleRow]
+) -> tuple[dict[ExampleRow, Any], Reading]:
+    """Finds every fault in one pass."""
+    key = find_key(cells, task)
+    rows, faults = match_rows(cells, key, task)
+    sheet, results = Sheet(cells, key, rows, task), {}
+    if columns is not None:
+        reading = named_columns(sheet, columns)
+    else:
+        reading = choose_columns(sheet) if rows else ()
+    if len(reading) == 1:
+        sheet.check_class_is_known(reading[0])
+    for image in rows:
+        try:
+            results[image] = use(image, sheet.answer(reading, image))
+        except UsageError:
+            raise
+        except ValueError as error:
+            line = cells.lines[error.row if isinstance(error, CellError) else rows[image][0]]
+            remedy = f"Correct the prediction for {quoted(image.image_id)}."
+            faults.append(Fault(cells.file, str(error), remedy, line, image.image_id))
+    faults = sorted([*cells.faults, *faults], key=lambda fault: fault.row or 0)
+    ragged = {fault.image_id for fault in cells.faults}
+    if missing := [i.image_id for i in needed if i not in rows and i.image_id not in ragged]:
+        problem = f"{len(missing)} of the {len(needed)} images to score are missing"
+        empty = ", with an empty prediction if nothing was found in it" if task.scorer.RUNS else ""
+        remedy = f"Give every image a row{empty}, and check the config's fold."
+        faults.insert(0, Fault(cells.file, f"{problem}: {some_of(missing)}", remedy))
+    if faults:
+        count = counted(len(faults), "fault")
+        if len(faults) > _MOST_FAULTS_SHOWN:
+            count += f", of which these are the first {_MOST_FAULTS_SHOWN}"
+        where = f" in {describe(reading)}" if reading else ""
+        raise DataError(
+            f"The predictions{where} cannot be used: {count}.", faults[:_MOST_FAULTS_SHOWN]
+        )
+    return results, reading

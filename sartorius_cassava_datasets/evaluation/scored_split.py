@@ -1,0 +1,191 @@
+"""What predictions are held against: some images, their kind of target, and the thresholds."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from sartorius_cassava_datasets import checks
+from sartorius_cassava_datasets.errors import UsageError
+from sartorius_cassava_datasets.io.ids import IdMatcher, id_stem
+from sartorius_cassava_datasets.io.table_values import quoted
+from sartorius_cassava_datasets.store.configs import TEST, fold_of
+from sartorius_cassava_datasets.store.manifest import ExampleRow
+from sartorius_cassava_datasets.store.prepared import Prepared
+from sartorius_cassava_datasets.tasks.classes import Classes
+from sartorius_cassava_datasets.tasks.schema import Schema
+from sartorius_cassava_datasets.tasks.scorers.scorer import ANY_CLASS, Scorer
+from sartorius_cassava_datasets.tasks.task import Task
+from sartorius_cassava_datasets.wording import listed
+
+Threshold = float | Sequence[float] | Mapping[Any, float]
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class ScoredSplit:
+    schema: Schema
+    split: str
+    images: Sequence[ExampleRow]
+    threshold: Threshold = 0.5
+    prepared: Prepared | None = None
+    """None for test images that come straight from a download."""
+
+    def __post_init__(self) -> None:
+        if not self.images:
+            raise UsageError(f"The split {self.split!r} has no images.")
+        _ = self._thresholds  # A wrong one is refused before any prediction is made.
+
+    @classmethod
+    def of(cls, prepared: Prepared, split: str | None, threshold: Threshold) -> ScoredSplit:
+        """By default the validation split, or all folds if the config names none."""
+        _ = prepared.target  # Refuses a dataset without one.
+        assert prepared.schema is not None
+        if split is None and "validation" not in prepared.splits:
+            split, rows = "out-of-fold", [r for r in prepared.examples if fold_of(r.split) >= 0]
+        else:
+            rows = prepared.rows(split := "validation" if split is None else split)
+        images = sorted(set(rows), key=lambda image: image.index)
+        return cls(prepared.schema, split, images, threshold, prepared)
+
+    @functools.cached_property
+    def scorer(self) -> Scorer:
+        return self.target.scorer()
+
+    @property
+    def target(self) -> Task:
+        if self.schema.target is None:
+            raise UsageError("The dataset has no target, so it has no metric and no submissions.")
+        return self.schema.target
+
+    @property
+    def columns(self) -> Sequence[str]:
+        """Those of a submission, where there is no sample to follow."""
+        return self.schema.traits.submission_columns or self.scorer.COLUMNS
+
+    @property
+    def id_column(self) -> str:
+        """The dataset's own name for a column of ids."""
+        return self.schema.traits.id_column or self.columns[0]
+
+    def truth(self, image: ExampleRow) -> Any:
+        """None where it is not known."""
+        if self.prepared is None or not self.prepared.has_truth(image):
+            return None
+        keys = self.prepared.target.truth_features
+        stored = self.prepared.read(image.index, keys) if keys else {}
+        return self.scorer.truth(
+            {**stored, "original_size": size_of(image), "class_name": image.class_name}
+        )
+
+    def accept(self, output: Any, image: ExampleRow) -> Any:
+        """The answer from a model's output, or from the text of a submission's cell."""
+        size, thresholds = size_of(image), self.thresholds(image)
+        if isinstance(output, str):
+            parts = [(ANY_CLASS, self.scorer.parse(output.strip(), size))]
+            return self.scorer.join(parts, size, thresholds)
+        return self.scorer.accept(output, size, thresholds)
+
+    def thresholds(self, image: ExampleRow) -> np.ndarray:
+        """One for each class of the target, or just one."""
+        if (found := self._thresholds.get("", self._thresholds.get(image.class_name))) is None:
+            raise UsageError(
+                f"The thresholds go by class, and that of {quoted(image.image_id)} is not known. "
+                "Give one threshold."
+            )
+        return found
+
+    @functools.cached_property
+    def _thresholds(self) -> dict[str, np.ndarray]:
+        """By the name of an image's class, or under "" for all images."""
+        own, given, label = self.scorer.classes, self.threshold, self.schema.label
+        count = max(len(own), 1)
+        if not isinstance(given, Mapping) and not np.ndim(given):
+            return {"": np.full(count, checks.number("threshold", given, 1))}
+        of_images = Classes(label.names, label.titles) if label and self.scorer.RUNS else Classes()
+        if len(own) and (values := _for_each(given, own)) is not None:
+            return {"": np.array(values)}
+        if len(of_images) and (values := _for_each(given, of_images)) is not None:
+            return {n: np.full(count, v) for n, v in zip(of_images.names, values, strict=True)}
+        choices = [listed(classes.names) for classes in (own, of_images) if len(classes) > 1]
+        raise UsageError(
+            "threshold must be one number"
+            + "".join(f", or a dict or a list with one for each of {names}" for names in choices)
+            + f", not {given!r:.200}."
+        )
+
+    @functools.cached_property
+    def _by_key(self) -> dict[int | str, ExampleRow]:
+        return {key: image for image in self.images for key in (image.index, image.image_id)}
+
+    @functools.cached_property
+    def _indexes_are_ids(self) -> bool:
+        """Whether the ids are the numbers that the indexes are, but of other images."""
+        stems = [id_stem(image.image_id) for image in self.images]
+        if not all(stem.isdecimal() for stem in stems):
+            return False
+        numbers, indexes = list(map(int, stems)), [image.index for image in self.images]
+        return numbers != indexes and set(numbers) == set(indexes)
+
+    @functools.cached_property
+    def _elsewhere(self) -> tuple[IdMatcher, dict[str, str]]:
+        places = {}
+        if self.prepared:
+            places = {image.image_id: f"is in {image.split}" for image in self.prepared.examples}
+            places |= dict.fromkeys(self.prepared.manifest.excluded, "was excluded from the build")
+        return IdMatcher({*places, *(image.image_id for image in self.images)}), places
+
+    def knows(self, text: str) -> bool:
+        """Whether this is the id of an image of any split."""
+        try:
+            return bool(self._elsewhere[0].candidates(text))
+        except ValueError:
+            return False
+
+    def find(self, key: int | str) -> ExampleRow:
+        """The image with this `index` or `image_id`. A ValueError says why there is none."""
+        if not isinstance(key, str) and self._indexes_are_ids:
+            raise ValueError(
+                f"{key} may be an image's id or an example's index, which are the same numbers "
+                "here in another order; give each image_id as text, or in a column 'image_id'"
+            )
+        if key in self._by_key:
+            return self._by_key[key]
+        if not isinstance(key, str):
+            hint = "; give an image_id as text" if self.knows(str(key)) else ""
+            if key < 0:
+                hint = "; leave out the rows of a batch whose `valid` is false"
+            raise ValueError(f"the index {key} is not in the split {self.split!r}{hint}")
+        # Among all the dataset's ids, since cat/0.png is not the test image 0.png.
+        matcher, places = self._elsewhere
+        candidates = matcher.candidates(key)
+        here = [image_id for image_id in candidates if image_id in self._by_key]
+        # A test image may share its file's name with training images in class folders.
+        is_test = len(here) == 1 and self._by_key[here[0]].split == TEST
+        image_id = here[0] if is_test else matcher.match(key)
+        if image_id in self._by_key:
+            return self._by_key[image_id]
+        raise ValueError(
+            f"the image {quoted(key)} {places[image_id]}, and not in the split {self.split!r}"
+        )
+
+
+def _for_each(given: Any, classes: Classes) -> list[float] | None:
+    """A threshold for each class, if that is what is given. A dict may leave some at 0.5."""
+    values = list(given)
+    if isinstance(given, Mapping):
+        by_number = {classes.find(str(name)): value for name, value in given.items()}
+        values = [] if None in by_number else [by_number.get(n, 0.5) for n in range(len(classes))]
+    fits = len(values) == len(classes)
+    return [checks.number("threshold", value, 1) for value in values] if fits else None
+
+
+def size_of(image: ExampleRow) -> tuple[int, int]:
+    return image.height, image.width
+
+
+def some_of(ids: Sequence[str]) -> str:
+    return listed([quoted(image_id) for image_id in ids], most=5)

@@ -1,0 +1,237 @@
+"""From a model's outputs to the file that Kaggle and `score` take."""
+
+from __future__ import annotations
+
+import collections
+import csv
+import io
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, Literal, NamedTuple
+
+from sartorius_cassava_datasets.builder import hidden_test_images
+from sartorius_cassava_datasets.errors import DataError, UsageError, warn
+from sartorius_cassava_datasets.evaluation.prediction_tables import existing_table
+from sartorius_cassava_datasets.evaluation.predictions import Columns, Predictions, map_answers
+from sartorius_cassava_datasets.evaluation.scored_split import ScoredSplit, Threshold, some_of
+from sartorius_cassava_datasets.evaluation.submission_layouts import (
+    OTHER_SAMPLE,
+    SampleSubmission,
+    SubmissionLayout,
+    Wishes,
+    choose_layout,
+    default_sample,
+    named_for_score,
+)
+from sartorius_cassava_datasets.io.ids import IdMatcher, id_stem
+from sartorius_cassava_datasets.io.paths import PathLike, write_file
+from sartorius_cassava_datasets.io.sample_submission import read_sample
+from sartorius_cassava_datasets.io.table_values import quoted
+from sartorius_cassava_datasets.store.configs import TEST
+from sartorius_cassava_datasets.store.dataset_folders import find_any_config
+from sartorius_cassava_datasets.store.manifest import ExampleRow
+from sartorius_cassava_datasets.store.prepared import Prepared, open_prepared
+from sartorius_cassava_datasets.wording import counted
+
+
+class SubmissionImages(NamedTuple):
+    text: str
+    """The id as it is to be written."""
+    image: ExampleRow
+    class_number: int | None = None
+    """Where each class has a row."""
+
+
+def write_submission(
+    name: str,
+    predictions: Predictions,
+    path: PathLike,
+    *,
+    split: str | None = "test",
+    data_dir: PathLike | None = None,
+    source: PathLike | None = None,
+    sample: PathLike | Literal[False] | None = None,
+    threshold: Threshold = 0.5,
+    columns: Columns = None,
+    probabilities: bool | None = None,
+    positive: str | None = None,
+) -> None:
+    """Writes predictions with the sample submission's rows and columns, at the original size.
+
+    Nothing is written unless every image has exactly one valid prediction, and the file can have
+    the sample's shape, ids and spelling.
+
+    Args:
+        name: A dataset and its config, such as "hubmap_organs/512px_fold0".
+        predictions: As for `score`. A generator keeps only one output in memory.
+        path: The CSV file to write.
+        split: The images to cover. "validation" gives a file for `score`. So does None, which
+            covers all folds if the config names none.
+        data_dir: Where the dataset was prepared.
+        source: A download, whose test images are covered. Nothing needs to be prepared.
+        sample: A sample submission. By default that of `source`, or the one seen by the build.
+            False follows none, and gives the dataset's own columns.
+        threshold: As for `score`.
+        columns: As for `score`.
+        probabilities: Whether labels are written as probabilities. By default, as in the sample.
+        positive: Which of two classes a lone column of probabilities, or of 0 and 1, is about.
+            By default the one that its header names, or else the second.
+    """
+    left_out: Sequence[str] = ()
+    stored, is_current = None, True
+    if source is not None:
+        if split != TEST:
+            raise UsageError(f"source gives test images only, and not the split {split!r}.")
+        found = hidden_test_images.open_test_images(name, source, data_dir)
+        task = ScoredSplit(found.schema, TEST, found.rows, threshold)
+        if sample is None:
+            stored = _sample_of(found)
+            if stored is None:
+                stored, is_current = _sample_of_build(name, data_dir), False
+    else:
+        prepared = open_prepared(name, data_dir)
+        if split == TEST:
+            hidden_test_images.check_test_is_current(prepared)
+            left_out = prepared.manifest.summary["test_left_out"]
+        task = ScoredSplit.of(prepared, split, threshold)
+        if sample is None:
+            stored, is_current = prepared.manifest.summary.get("sample_submission"), split == TEST
+    if sample:
+        stored = read_sample(existing_table(sample), str(sample))
+    for_score = not sample and any(image.split != TEST for image in task.images)
+    wishes = Wishes(probabilities, positive, for_score)
+    form, layout = _form(task, stored, wishes)
+    if is_current and form.ids:
+        places = _follow(form, task, layout, left_out)
+    elif left_out:
+        raise _lacks_left_out(left_out)
+    else:
+        places = _own_places(form, task, wishes)
+    needed = dict.fromkeys(place.image for place in places)
+    rows, _ = map_answers(lambda _, answer: layout.fill(answer), predictions, task, columns, needed)
+    if unlisted := [image.image_id for image in task.images if image not in needed]:
+        warn(f"The sample submission, and so this one, has no row for {some_of(unlisted)}.")
+    lines = (
+        form.line(text, cells)
+        for text, image, number in places
+        for cells in (rows[image] if number is None else [rows[image][number]])
+    )
+    write_file(path, _csv(form.header(), lines, form.delimiter))
+
+
+def _csv(header: Sequence[str], lines: Iterable[Sequence[Any]], delimiter: str) -> bytes:
+    """A program reads it, so unlike `write_table` this escapes nothing for a spreadsheet."""
+    text = io.StringIO()
+    writer = csv.writer(text, delimiter=delimiter, lineterminator="\n")
+    writer.writerow(header)
+    writer.writerows(map(str, line) for line in lines)
+    return text.getvalue().encode()
+
+
+def _sample_of(found: hidden_test_images.UnbuiltImages) -> Mapping[str, Any] | None:
+    try:
+        return found.sample_submission
+    except DataError as error:
+        return {"error": str(error)}
+
+
+def _sample_of_build(name: str, data_dir: PathLike | None) -> Mapping[str, Any] | None:
+    """A hidden test set that comes without a sample still needs the form of the known one."""
+    try:
+        folder = find_any_config(name.partition("/")[0], data_dir)
+    except (DataError, UsageError):
+        return None
+    return Prepared.open(folder).manifest.summary.get("sample_submission")
+
+
+def _form(
+    task: ScoredSplit, stored: Mapping[str, Any] | None, wishes: Wishes
+) -> tuple[SampleSubmission, SubmissionLayout]:
+    # Only the test split is submitted, so others may hold probabilities whatever the sample wants.
+    if stored and not (wishes.for_score and wishes.probabilities):
+        try:
+            sample = SampleSubmission.of(stored)
+            is_class_masks = task.scorer.RUNS and not task.scorer.SEVERAL_ROWS
+            if is_class_masks and len(task.scorer.classes) > 1 and not wishes.for_score:
+                sample = sample.with_class_column(task.scorer.classes)
+            sample = named_for_score(task, sample, wishes)
+            return sample, choose_layout(task, sample, wishes)
+        except DataError:
+            if not wishes.for_score:
+                raise
+    sample = named_for_score(task, default_sample(task, wishes.probabilities), wishes)
+    return sample, choose_layout(task, sample, wishes)
+
+
+def _own_places(
+    sample: SampleSubmission, task: ScoredSplit, wishes: Wishes
+) -> list[SubmissionImages]:
+    """A row for each image. Test ids have an extension where those of the sample do."""
+    texts = [image.image_id for image in task.images]
+    if sample.ids and not wishes.for_score:
+        extension = sample.ids[0].removeprefix(id_stem(sample.ids[0]))
+        if not extension:
+            texts = list(map(id_stem, texts))
+        else:
+            texts = [text + extension if id_stem(text) == text else text for text in texts]
+    return list(map(SubmissionImages, texts, task.images))
+
+
+def _follow(
+    sample: SampleSubmission, task: ScoredSplit, layout: SubmissionLayout, left_out: Sequence[str]
+) -> list[SubmissionImages]:
+    """The sample's rows."""
+    if not sample.columns[0].isalpha() and task.knows(sample.columns[0]):
+        raise DataError(
+            f"The sample submission has no header: it starts with the image "
+            f"{quoted(sample.columns[0])}. {OTHER_SAMPLE}"
+        )
+    images, unknown = {}, []
+    for text in dict.fromkeys(sample.ids):
+        try:
+            images[text] = task.find(text)
+        except ValueError:
+            unknown.append(text)
+    if unknown:
+        raise _lacks_images(unknown, task, left_out)
+    numbers = _classes_of_rows(sample, task, layout)
+    places = [SubmissionImages(t, images[t], n) for t, n in zip(sample.ids, numbers, strict=True)]
+    if task.scorer.SEVERAL_ROWS or (layout.class_place is not None and None in numbers):
+        return list({place.image: place for place in places}.values())
+    counts = collections.Counter((place.image, place.class_number) for place in places)
+    if repeated := [place.text for place in places if counts[place.image, place.class_number] > 1]:
+        raise DataError(
+            f"The sample submission has several rows for {some_of(list(dict.fromkeys(repeated)))}, "
+            f"and this dataset's target fills one. {OTHER_SAMPLE}"
+        )
+    return places
+
+
+def _classes_of_rows(
+    sample: SampleSubmission, task: ScoredSplit, layout: SubmissionLayout
+) -> Sequence[int | None]:
+    if layout.class_place is None or layout.class_place not in sample.whole_columns:
+        return [None] * len(sample.ids)
+    try:
+        return list(map(task.scorer.classes.parse, sample.whole_columns[layout.class_place]))
+    except ValueError as error:
+        problem = f"The sample submission does not fit the dataset: {error}."
+        raise DataError(f"{problem} {OTHER_SAMPLE}") from None
+
+
+def _lacks_images(unknown: Sequence[str], task: ScoredSplit, left_out: Sequence[str]) -> DataError:
+    matcher = IdMatcher(left_out)
+    try:
+        return _lacks_left_out([matcher.match(text) for text in unknown])
+    except ValueError:
+        return DataError(
+            f"The sample submission lists {counted(len(unknown), 'image')} that the split "
+            f"{task.split!r} lacks: {some_of(unknown)}. {OTHER_SAMPLE}"
+        )
+
+
+def _lacks_left_out(ids: Sequence[str]) -> DataError:
+    return DataError(
+        f"The build left out {counted(len(ids), 'test image')}, so the submission would have no "
+        f"row for {some_of(ids)}. Replace any file that cannot be read, and give the download as "
+        "source= to both predict and write_submission."
+    )

@@ -1,0 +1,84 @@
+"""COCO's layout, for Detectron2 and MMDetection. Its run-length masks hold any object exactly."""
+
+from __future__ import annotations
+
+import itertools
+import json
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from sartorius_cassava_datasets.exports.exported_images import Counts, FileLayout, Files, Item
+from sartorius_cassava_datasets.exports.exported_objects import Object, object_classes
+from sartorius_cassava_datasets.geometry.placement import Size
+from sartorius_cassava_datasets.io import rle
+from sartorius_cassava_datasets.tasks.schema import Schema
+
+
+class CocoLayout(FileLayout):
+    def __init__(self, schema: Schema, source: str) -> None:
+        self.spatial = schema.spatial
+        self.classes = dict(enumerate(object_classes(schema), 1))
+        self._header = {
+            "info": {"description": source},
+            "licenses": [{"id": 1, "name": schema.traits.terms}] if schema.traits.terms else [],
+            "categories": [{"id": number, "name": name} for number, name in self.classes.items()],
+        }
+
+    def folders(self, splits: Sequence[str]) -> Sequence[str]:
+        return "images", "annotations"
+
+    def image_path(self, item: Item) -> str:
+        return f"images/{item.split}/{item.file_name}"
+
+    def add(self, item: Item, counts: Counts) -> tuple[Files, Any]:
+        height, width = item.size
+        image = {"id": item.number, "file_name": item.file_name, "height": height, "width": width}
+        annotations = []
+        for found in [*item.objects, item.void] if item.void else item.objects:
+            # A crowd excuses predictions of its own category only, so void is one of each.
+            categories = [found.label + 1] if found.label >= 0 else list(self.classes)
+            annotation = _annotation(found, item)
+            annotations += [annotation | {"category_id": number} for number in categories]
+        if item.void:
+            counts["void_as_crowds"] += item.void.area
+        return {}, (image, annotations)
+
+    def finish(self, parts: Mapping[str, Sequence[Any]]) -> Files:
+        files, ids = {}, itertools.count(1)  # COCOeval takes an id of 0 for "no match".
+        for split, entries in parts.items():
+            content = self._header | {
+                "images": [image for image, _ in entries],
+                "annotations": [{"id": next(ids), **one} for _, found in entries for one in found],
+            }
+            files[f"annotations/{split}.json"] = json.dumps(content, separators=(",", ":")).encode()
+        return files
+
+
+def _annotation(found: Object, item: Item) -> dict[str, Any]:
+    top, left, bottom, right = found.box
+    return {
+        "image_id": item.number,
+        "bbox": [left, top, right - left, bottom - top],
+        "area": found.area,
+        "iscrowd": int(found.is_crowd),
+        "segmentation": {"size": list(item.size), "counts": _compressed(found.runs, item.size)},
+    }
+
+
+def _compressed(runs: np.ndarray, size: Size) -> str:
+    """The lengths of background and object in turn, down the columns, in signed 5-bit digits.
+
+    From the fourth on, each is given as its difference from the last but one.
+    """
+    edges = (rle.reorder(runs, size, "C", "F").cumsum(axis=1) - 1).ravel()
+    lengths = np.trim_zeros(np.diff(edges, prepend=0, append=size[0] * size[1]), "b")
+    lengths[3:] -= lengths[1:-2].copy()
+    digits = bytearray()
+    for number in lengths.tolist():
+        while not -16 <= number < 16:
+            digits.append(48 + 32 + number % 32)
+            number //= 32
+        digits.append(48 + number % 32)
+    return digits.decode()

@@ -1,0 +1,98 @@
+"""What changed between two datasets, or two versions of one."""
+
+from __future__ import annotations
+
+import dataclasses
+from typing import Any
+
+from sartorius_cassava_datasets.errors import UsageError
+from sartorius_cassava_datasets.io.paths import PathLike
+from sartorius_cassava_datasets.store.configs import TRAIN
+from sartorius_cassava_datasets.store.dataset_folders import find_any_config
+from sartorius_cassava_datasets.store.manifest import ExampleRow, read_source_record
+from sartorius_cassava_datasets.store.prepared import Prepared
+from sartorius_cassava_datasets.tasks.task import Task
+from sartorius_cassava_datasets.wording import listed
+
+_MEANINGS = {
+    "added": "only in the second",
+    "removed": "only in the first",
+    "relabelled": "with another label or value",
+    "repainted": "with another mask or other objects",
+    "moved": "in another fold or split",
+    "replaced": "with another file, and the same masks",
+}
+
+
+@dataclasses.dataclass(frozen=True)
+class Diff:
+    """Sorted lists of ids. An image can be in several of the last four."""
+
+    first: str
+    second: str
+    added: list[str]
+    removed: list[str]
+    relabelled: list[str]
+    repainted: list[str]
+    moved: list[str]
+    replaced: list[str]
+
+    def to_dict(self) -> dict[str, Any]:
+        return dataclasses.asdict(self)
+
+    def __str__(self) -> str:
+        lines = [f"From {self.first} to {self.second}:"]
+        for key, meaning in _MEANINGS.items():
+            ids = getattr(self, key)
+            shown = f": {listed([ascii(i) if not i.isprintable() else i for i in ids])}" * bool(ids)
+            lines.append(f"{len(ids):>8,}  {key} ({meaning}){shown}")
+        return "\n".join(lines)
+
+
+class _Side:
+    def __init__(self, name: str, data_dir: PathLike | None) -> None:
+        self.prepared = prepared = Prepared.open(find_any_config(name, data_dir))
+        if prepared.schema is None:
+            raise UsageError(f"{name} was imported, so its records have no ids to compare by.")
+        self.kinds = prepared.schema.kinds
+        self.rows = {(TRAIN if r.group >= 0 else r.split, r.image_id): r for r in prepared.examples}
+        record = read_source_record(prepared.path, prepared.manifest)
+        self.digests = {key: record["/".join(key)][0] for key in self.rows}
+
+    def truth(self, row: ExampleRow, *, spatial: bool) -> list[Any]:
+        if not self.prepared.has_truth(row):  # Its blank value is NaN, which equals nothing.
+            return []
+        return [self._plain(kind, row) for kind in self.kinds if spatial == kind.SPATIAL]
+
+    def _plain(self, kind: Task, row: ExampleRow) -> Any:
+        stored = self.prepared.read(row.index, kind.truth_features) if kind.truth_features else {}
+        size = (row.height, row.width)
+        return kind.identity({**stored, "original_size": size, "class_name": row.class_name})
+
+
+def diff(first: str, second: str, data_dir: PathLike | None = None) -> Diff:
+    """Compares images by id. Classes are compared by name, and masks at their original size.
+
+    So the two may be at different resolutions, and a name without a config takes any prepared one.
+    """
+    a, b = _Side(first, data_dir), _Side(second, data_dir)
+    pairs = [(key, key) for key in a.rows if key in b.rows]
+    # What is left may have changed its split, as a test image does once it is labelled.
+    gone = {key[1]: key for key in a.rows if key not in b.rows}
+    new = {key[1]: key for key in b.rows if key not in a.rows}
+    pairs += [(gone.pop(i), new.pop(i)) for i in gone.keys() & new.keys()]
+    found: dict[str, set[str]] = {key: set() for key in _MEANINGS}
+    found |= {"added": set(new), "removed": set(gone)}
+    for key_a, key_b in pairs:
+        row_a, row_b = a.rows[key_a], b.rows[key_b]
+        repainted = a.truth(row_a, spatial=True) != b.truth(row_b, spatial=True)
+        changes = {
+            "relabelled": a.truth(row_a, spatial=False) != b.truth(row_b, spatial=False),
+            "repainted": repainted,
+            "moved": row_a.split != row_b.split,
+            "replaced": not repainted and a.digests[key_a] != b.digests[key_b],
+        }
+        for change in filter(changes.__getitem__, changes):
+            found[change].add(row_a.image_id)
+    names = a.prepared.manifest.full_name, b.prepared.manifest.full_name
+    return Diff(names[0], names[1], **{key: sorted(ids) for key, ids in found.items()})

@@ -1,0 +1,318 @@
+"""Writes a prepared dataset in a trainer's layout, whole or not at all, and says what is lost."""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+import dataclasses
+import json
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from etils import epath
+
+from sartorius_cassava_datasets.errors import DataError, UsageError
+from sartorius_cassava_datasets.exports.coco_layout import CocoLayout
+from sartorius_cassava_datasets.exports.exported_images import Counts, FileLayout, Item, read_items
+from sartorius_cassava_datasets.exports.folder_layout import FolderLayout
+from sartorius_cassava_datasets.exports.safe_names import file_names
+from sartorius_cassava_datasets.exports.yolo_layout import YoloLayout
+from sartorius_cassava_datasets.io.ids import id_stem
+from sartorius_cassava_datasets.io.paths import PathLike, is_local, open_durably, to_path
+from sartorius_cassava_datasets.io.tables import write_table
+from sartorius_cassava_datasets.parallel import ThreadRunner
+from sartorius_cassava_datasets.pipeline.leak_guard import left_out_of_training
+from sartorius_cassava_datasets.store.configs import TRAIN, fold_of
+from sartorius_cassava_datasets.store.manifest import ExampleRow
+from sartorius_cassava_datasets.store.prepared import Prepared, open_prepared
+from sartorius_cassava_datasets.store.transaction import Transaction, check_replaceable
+from sartorius_cassava_datasets.tasks.label import LabelTask
+from sartorius_cassava_datasets.tasks.mask import MaskTask
+from sartorius_cassava_datasets.tasks.multi_label import MultiLabelTask
+from sartorius_cassava_datasets.tasks.schema import Schema
+from sartorius_cassava_datasets.wording import counted, listed, printable, quoted
+
+_CAUSES = {
+    "empty_objects": ("object", "Left out for having no pixel at this size: {}."),
+    "overlapped_objects": ("object", "Partly or wholly under another, as a pixel has one id: {}."),
+    "hidden_objects": ("object", "Wholly under others, and so left out: {}."),
+    "joined_objects": ("object", "In pieces, which one polygon must join by thin lines: {}."),
+    "crowds_left_out": ("crowd", "Left out, as only the coco layout has crowds: {}."),
+    "void_left_out": ("void pixel", "In no object, as the layout cannot mark them: {}."),
+    "void_as_crowds": ("void pixel", "Written as a crowd of every class: {}."),
+    "left_out_of_training": ("image", "Kept out of training, as related to held-out ones: {}."),
+    "sparse_images": ("image", "With fewer than 5 objects, which Cellpose skips by default: {}."),
+    "empty_classes": ("class folder", "Empty, so give the trainer classes.txt: {}."),
+}
+
+
+def describe_losses(schema: Schema, layout: FileLayout, counts: Counts) -> Iterator[str]:
+    lost, added, pixels = counts["lost_pixels"], counts["added_pixels"], counts["pixels"]
+    if lost or added:
+        yield (
+            f"Drawn back, the objects lose {lost:,} of their {counted(pixels, 'pixel')} "
+            f"({100 * lost / pixels:.3g}%) and gain {added:,} ({100 * added / pixels:.3g}%)."
+        )
+    for key, (noun, sentence) in _CAUSES.items():
+        if counts[key]:
+            yield sentence.format(counted(counts[key], noun))
+    for kind in schema.kinds:
+        if kind.SPATIAL and kind is not layout.spatial:
+            yield f"Left out, as the layout holds one target: the feature {quoted(kind.feature)}."
+    if layout.HOLDS_MASKS and isinstance(layout.spatial, MaskTask) and layout.spatial.has_void:
+        yield f"In the masks, {layout.spatial.void} is void: have the trainer's loss ignore it."
+
+
+LAYOUTS: dict[str, type[FileLayout]] = {
+    "coco": CocoLayout,
+    "yolo": YoloLayout,
+    "folders": FolderLayout,
+}
+_RECEIPT, _TABLE = "export.json", "images.csv"
+_FOLD_0 = "No fold was named, so fold 0 validates. For another, end the config in _fold<k>."
+_SCALED_TO_8_BITS = (
+    "The images have 16 bits, and are written in 8: each from 0 to its own maximum, as in batches, "
+    "or from its minimum if that is above half the maximum. "
+    "--keep-16-bits keeps their values."
+)
+_KEPT_16_BITS = "The images keep their 16 bits, which trainers that read 8 show as white or dark."
+
+
+@dataclasses.dataclass(frozen=True)
+class FileExport:
+    """What export.json holds."""
+
+    source: str
+    """The config that was read, with its version."""
+    fingerprint: str
+    layout: str
+    splits: dict[str, int]
+    """The number of images, or of tiles, in each."""
+    classes: dict[int, str]
+    counts: dict[str, int]
+    """Of objects and their pixels, and of what was lost. A count of 0 is left out."""
+    notes: list[str]
+    """What was decided for the user, and the losses, in words."""
+    entries: list[str]
+    """The folders and files that it put in its folder."""
+    removed: list[str]
+    """Those of an earlier export that it has none in place of."""
+
+
+class _Written(NamedTuple):
+    split: str
+    paths: list[str]
+    """The image's first."""
+    line: list[Any]
+    part: Any
+
+
+def export_files(
+    name: str,
+    layout: str,
+    out: PathLike,
+    *,
+    data_dir: PathLike | None = None,
+    split: str | None = None,
+    allow_missing_classes: bool = False,
+    keep_16_bits: bool = False,
+    overwrite: bool = False,
+    on_image: Callable[[int], object] = lambda total: None,
+) -> FileExport:
+    """Writes the labelled splits, or those that `split` joins with "+", or "all".
+
+    A config without a fold is written as its fold 0, unless `split` names folds.
+    """
+    if layout not in LAYOUTS:
+        raise UsageError(f"There is no layout {layout!r}, only {listed(list(LAYOUTS))}.")
+    prepared, folder = open_prepared(name, data_dir), to_path(out)
+    notes = []
+    if prepared.config and _needs_fold(prepared, split):
+        config = dataclasses.replace(prepared.config, fold=0)
+        prepared = dataclasses.replace(prepared, config=config)
+        notes.append(_FOLD_0)
+    if (schema := prepared.schema) is None:
+        raise UsageError(f"{name} is imported. Only datasets with folds can be exported.")
+    if schema.spatial is None and not LAYOUTS[layout].HOLDS_MASKS:
+        raise UsageError(
+            f"The {layout} layout holds objects or masks, and {prepared.name} has neither. "
+            "Use --layout folders."
+        )
+    if folder.exists() and not folder.is_dir():
+        raise UsageError(f"--out must name a folder, and {printable(str(folder))} is a file.")
+    if schema.dtype.itemsize > 1:
+        notes.append(_KEPT_16_BITS if keep_16_bits else _SCALED_TO_8_BITS)
+    chosen, counts = LAYOUTS[layout](schema, prepared.full_name), Counts()
+    rows = _choose_rows(prepared, split, counts)
+    empty_folders = _empty_class_folders(prepared, chosen, rows, allow_missing_classes)
+    stems = file_names(id_stem(row.image_id) for row in prepared.examples)
+    tasks = [(part_of, row) for part_of in rows for row in rows[part_of]]
+
+    with Transaction() as transaction:
+        staging = transaction.staging_area(folder)
+        earlier = _earlier_entries(folder, overwrite)
+        _check_free(folder, [_TABLE, *chosen.folders(list(rows))], earlier, overwrite)
+
+        def write(task: tuple[str, ExampleRow]) -> tuple[list[_Written], Counts]:
+            (part_of, row), done, own = task, [], Counts()
+            for item in read_items(
+                prepared, chosen, row, part_of, stems[row.index], own, keep_16_bits=keep_16_bits
+            ):
+                files, part = chosen.add(item, own)
+                files = {chosen.image_path(item): item.image, **files}
+                _write(staging, files)
+                own.update(objects=len(item.objects), pixels=sum(o.area for o in item.objects))
+                done.append(_Written(part_of, list(files), list(_cells(schema, item)), part))
+            return done, own
+
+        written = []
+        # Closed at once after an error, so that no thread writes to a staging area that is gone.
+        with contextlib.closing(ThreadRunner().map(write, tasks)) as results:  # type: ignore[type-var]
+            for done, own in results:
+                written += done
+                counts.update(own)
+                on_image(len(tasks))
+
+        parts = collections.defaultdict(list)
+        for one in written:
+            parts[one.split].append(one.part)
+        table = write_table(
+            ["file", *(column for column, _ in written[0].line)],
+            ([one.paths[0], *(cell for _, cell in one.line)] for one in written),
+        )
+        files = chosen.finish(parts) | {_TABLE: table}
+        paths = [*(path for one in written for path in one.paths), *files, _RECEIPT]
+        for path in empty_folders:
+            (staging / path).mkdir(parents=True)
+            counts["empty_classes"] += 1
+
+        entries = sorted({path.partition("/")[0] for path in paths})
+        _check_free(folder, entries, earlier, overwrite)
+        export = FileExport(
+            prepared.full_name,
+            prepared.manifest.fingerprint,
+            layout,
+            {key: len(found) for key, found in parts.items()},
+            chosen.classes,
+            dict(sorted((+counts).items())),
+            [*describe_losses(schema, chosen, counts), *notes],
+            entries,
+            sorted(set(earlier) - set(entries)),
+        )
+        receipt = json.dumps(dataclasses.asdict(export), indent=2) + "\n"
+        _write(staging, files | {_RECEIPT: receipt.encode()})
+        for path in entries if is_local(folder) else paths:  # A bucket has no folders to move.
+            transaction.add(staging / path, folder / path)
+        for path in export.removed:
+            transaction.remove(folder / path)
+    return export
+
+
+def _needs_fold(prepared: Prepared, split: str | None) -> bool:
+    """timm, finding no folders `train` and `validation`, takes the whole export for both."""
+    if "validation" in prepared.splits:
+        return False
+    return split in (None, "all") or bool({TRAIN, "validation"} & set(str(split).split("+")))
+
+
+def _choose_rows(
+    prepared: Prepared, split: str | None, counts: Counts
+) -> dict[str, list[ExampleRow]]:
+    """Each image once, under its split."""
+    names = list(prepared.splits) if split in (None, "all") else str(split).split("+")
+    if unknown := [name for name in names if name not in prepared.splits]:
+        raise UsageError(
+            f"{prepared.full_name} has no split {unknown[0]!r}, only "
+            f"{listed(list(prepared.splits))}."
+        )
+    rows = {name: sorted(set(prepared.rows(name)), key=lambda row: row.index) for name in names}
+    rows = {k: v for k, v in rows.items() if v and (split or prepared.has_truth(v[0]))}
+    if not rows:
+        raise UsageError(f"{prepared.full_name} has no such images. Try --split all.")
+    for name in (name for name in rows if name == TRAIN or fold_of(name) >= 0):
+        left_out = left_out_of_training(prepared, name)
+        rows[name] = [row for row in rows[name] if row.index not in left_out]
+        counts["left_out_of_training"] += len(left_out)
+    return rows
+
+
+def _empty_class_folders(
+    prepared: Prepared, layout: FileLayout, rows: dict[str, list[ExampleRow]], allowed: bool
+) -> list[str]:
+    """timm passes over an empty folder, and so gives the later classes other numbers."""
+    empty: list[str] = []
+    for split in (split for split in rows if prepared.has_truth(rows[split][0])):
+        present = {row.class_name for row in rows[split]}
+        pairs = zip(layout.class_paths(split), layout.classes.values(), strict=False)
+        missing = {path: name for path, name in pairs if name not in present}
+        if missing and not allowed:
+            raise DataError(
+                f"The split {split!r} of {prepared.full_name} has no image of "
+                f"{listed(list(map(quoted, missing.values())), 'or')}, so trainers would number "
+                "its classes differently. Pass --allow-missing-classes, and give the trainer the "
+                "export's classes.txt, as with timm's --class-map."
+            )
+        empty += missing
+    return empty
+
+
+def _cells(schema: Schema, item: Item) -> Iterator[tuple[str, Any]]:
+    """An item's columns of the table. Without truth, the targets are blank."""
+    yield "image_id", item.row.image_id
+    yield "index", item.row.index
+    yield "split", item.split
+    yield "fold", fold_of(item.row.split)
+    yield from item.window._asdict().items() if item.window else ()
+    for kind in schema.kinds:
+        value: Any = item.values.get(kind.feature)
+        if isinstance(kind, LabelTask):
+            known = value is not None and value >= 0
+            yield kind.feature, int(value) if known else ""
+            yield f"{kind.feature}_name", kind.names[value] if known else ""
+        elif isinstance(kind, MultiLabelTask):
+            for number, name in enumerate(kind.names):
+                yield f"labels/{name}", "" if value is None else int(value[number])
+        elif not kind.SPATIAL:
+            yield kind.feature, "" if value is None or np.isnan(value) else value
+
+
+def _write(staging: epath.Path, files: dict[str, bytes]) -> None:
+    for path, data in files.items():
+        (staging / path).parent.mkdir(parents=True, exist_ok=True)
+        with open_durably(staging / path) as file:
+            file.write(data)
+
+
+def _earlier_entries(folder: epath.Path, overwrite: bool) -> list[str]:
+    """What an earlier export put there. Left in place, its splits would be read with ours."""
+    if not (folder / _RECEIPT).exists():
+        return []
+    check_replaceable(folder / _RECEIPT)
+    if not overwrite:
+        raise UsageError(
+            f"{printable(str(folder))} already holds an export. Choose another folder, or pass "
+            "--overwrite to replace all of it."
+        )
+    with contextlib.suppress(ValueError, TypeError, KeyError, IsADirectoryError):
+        receipt = json.loads((folder / _RECEIPT).read_bytes())
+        entries = set(receipt["entries"] if receipt["layout"] in LAYOUTS else ())
+        return [path.name for path in folder.iterdir() if path.name in entries]
+    return []
+
+
+def _check_free(
+    folder: epath.Path, entries: Sequence[str], earlier: Sequence[str], overwrite: bool
+) -> None:
+    """Even --overwrite spares a folder that no export made: it may be the dataset's source."""
+    for path in (folder / name for name in entries if name not in earlier):
+        if path.is_dir():
+            raise UsageError(
+                f"{printable(str(path))} is a folder that no export made, so it is not replaced. "
+                "Choose another --out, or move it away."
+            )
+        check_replaceable(path)
+        if path.exists() and not overwrite:
+            raise UsageError(
+                f"{printable(str(path))} exists. Choose another folder, or pass --overwrite."
+            )

@@ -1,0 +1,155 @@
+"""One exported image or tile, read from a prepared dataset, and what a layout does with it."""
+
+from __future__ import annotations
+
+import abc
+import collections
+import dataclasses
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, ClassVar
+
+from sartorius_cassava_datasets.errors import DataError
+from sartorius_cassava_datasets.exports.exported_objects import Object, regions, shown, void_region
+from sartorius_cassava_datasets.geometry.placement import (
+    MAX_TILES,
+    Size,
+    Window,
+    cut_tile,
+    tile_windows,
+)
+from sartorius_cassava_datasets.io import jpeg
+from sartorius_cassava_datasets.io.images import in_8_bits
+from sartorius_cassava_datasets.io.png import encode_png
+from sartorius_cassava_datasets.store.manifest import ExampleRow
+from sartorius_cassava_datasets.store.prepared import Prepared
+from sartorius_cassava_datasets.store.record_decoding import decode_record
+from sartorius_cassava_datasets.tasks.instances.instances_task import InstancesTask
+from sartorius_cassava_datasets.tasks.instances.tiling import tile_instances
+from sartorius_cassava_datasets.tasks.mask import MaskTask
+from sartorius_cassava_datasets.tasks.schema import Schema
+from sartorius_cassava_datasets.tasks.task import Example, Task
+from sartorius_cassava_datasets.wording import quoted
+
+Files = dict[str, bytes]
+"""By their paths in the export."""
+Counts = collections.Counter[str]
+
+
+@dataclasses.dataclass(frozen=True)
+class Item:
+    row: ExampleRow
+    split: str
+    number: int
+    """Unique in the dataset: the image's index, unless it is tiled."""
+    stem: str
+    image: bytes
+    size: Size
+    window: Window | None
+    has_truth: bool
+    values: Example
+    """Its stored targets, but for instances."""
+    objects: Sequence[Object]
+    void: Object | None
+    """The void pixels of a mask that is written as objects."""
+
+    @property
+    def file_name(self) -> str:
+        return self.stem + (".jpg" if self.image.startswith(jpeg.SIGNATURE) else ".png")
+
+
+class FileLayout(abc.ABC):
+    """`add` runs on several threads at once, so it keeps nothing."""
+
+    HOLDS_MASKS: ClassVar[bool] = False
+    """Whether it takes a mask as it is, and not as objects."""
+
+    spatial: Task | None
+    """The kind that it writes as objects or masks."""
+    classes: dict[int, str]
+    """The name of each number that its files give a class."""
+
+    @abc.abstractmethod
+    def __init__(self, schema: Schema, source: str) -> None: ...
+
+    @abc.abstractmethod
+    def image_path(self, item: Item) -> str: ...
+
+    @abc.abstractmethod
+    def add(self, item: Item, counts: Counts) -> tuple[Files, Any]:
+        """The files beside an item's image, and its part of those that `finish` gives."""
+
+    def finish(self, parts: Mapping[str, Sequence[Any]]) -> Files:
+        """The files that describe whole splits, from the parts of each."""
+        return {}
+
+    def folders(self, splits: Sequence[str]) -> Sequence[str]:
+        """Those at the top of the export, so that a clash is found before the work."""
+        return splits
+
+    def class_paths(self, split: str) -> list[str]:
+        """A folder for each class in turn, where trainers number the classes by their folders."""
+        return []
+
+
+def read_items(
+    prepared: Prepared,
+    layout: FileLayout,
+    row: ExampleRow,
+    split: str,
+    stem: str,
+    counts: Counts,
+    *,
+    keep_16_bits: bool,
+) -> Iterator[Item]:
+    """An image, or each of its tiles."""
+    assert prepared.schema and prepared.config
+    schema, side, kind = prepared.schema, prepared.config.tile, layout.spatial
+    scaled, has_truth = prepared.stored_size(row), prepared.has_truth(row)
+    windows = tile_windows(scaled, side) if side else [Window(0, 0, *scaled)]
+    size = (side, side) if side else scaled
+    keys = [
+        k.feature for k in schema.kinds if not k.SPATIAL or (k is kind and isinstance(k, MaskTask))
+    ]
+    cuts, seen, picture = None, set(), None
+    if schema.dtype.itemsize > 1 and not keep_16_bits:
+        picture = in_8_bits(prepared.read(row.index, ["image"])["image"])
+    if has_truth and isinstance(kind, InstancesTask):
+        whole = prepared.read(row.index, ["instances"])["instances"]
+        crowds = kind.crowds(whole)
+        cuts = tile_instances(whole, (row.height, row.width), scaled, windows, size[1])
+    for tile, window in enumerate(windows):
+        record = prepared.record(row.index, tile)
+        if picture is None:
+            image = decode_record(record, prepared.features, ["image"], decode=False)["image"]
+        else:
+            image = cut_tile(picture, window, side) if side else picture
+        values = decode_record(record, prepared.features, keys) if has_truth else {}
+        objects, void = [], None
+        if cuts:
+            instances = next(cuts)
+            seen.update(instances["area"].nonzero()[0].tolist())
+            image_class = int(values[schema.label.feature]) if schema.label else 0
+            objects = list(shown(instances, image_class, crowds))
+        elif isinstance(kind, MaskTask) and has_truth and not layout.HOLDS_MASKS:
+            objects = list(shown(regions(kind, values), 0))
+            void = void_region(kind, values)
+        if not layout.HOLDS_MASKS and any(one.label < 0 and not one.is_crowd for one in objects):
+            raise DataError(
+                f"The objects of {quoted(row.image_id)} have no class. Give the image one, or "
+                "leave its split out with --split."
+            )
+        yield Item(
+            row,
+            split,
+            row.index * MAX_TILES + tile if side else row.index,
+            f"{stem}_y{window.top}_x{window.left}" if side else stem,
+            image if isinstance(image, bytes) else encode_png(image),
+            size,
+            window if side else None,
+            has_truth,
+            values,
+            objects,
+            void,
+        )
+    if cuts:
+        counts["empty_objects"] += len(whole["area"]) - len(seen)

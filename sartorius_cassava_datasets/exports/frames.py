@@ -1,0 +1,53 @@
+"""A dataset as a DataFrame."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import tensorflow_datasets as tfds
+
+from sartorius_cassava_datasets.io.paths import PathLike
+from sartorius_cassava_datasets.store.configs import fold_of
+from sartorius_cassava_datasets.store.prepared import open_prepared
+
+
+def to_frame(name: str, data_dir: PathLike | None = None) -> Any:
+    """A row for each image, in the order of `index`. No pixel is decoded.
+
+    The columns are `image_id`, `index`, `split`, `fold`, `group`, `height`, `width`, and every
+    feature that holds one value; a class is its number. Several labels come as a tuple of names.
+    A feature with the name of one of these columns gets `_feature` after it.
+    """
+    import pandas as pd
+
+    prepared = open_prepared(name, data_dir)
+    rows, features = prepared.examples, prepared.features
+    splits = {part: split for split, parts in prepared.view.items() for part in parts}
+    columns: dict[str, list[Any]] = {
+        "image_id": [row.image_id for row in rows],
+        "index": [row.index for row in rows],
+        "split": [splits[row.split] for row in rows],
+        "fold": [fold_of(row.split) for row in rows],
+        "group": [row.group for row in rows],
+        "height": [row.height for row in rows],
+        "width": [row.width for row in rows],
+    }
+    if prepared.schema is None:  # Imported records have only what their features say.
+        columns = {key: columns[key] for key in ("index", "split")}
+    kinds = {kind.feature: kind for kind in prepared.schema.kinds} if prepared.schema else {}
+    added = ("image_id", "index", "fold") if prepared.schema else ()
+    keys = [
+        key
+        for key, feature in sorted(features.items())
+        if isinstance(feature, tfds.features.Tensor)
+        and key not in added
+        and (not feature.shape or (key in kinds and not kinds[key].SPATIAL))
+    ]
+    values: dict[str, list[Any]] = {key: [] for key in keys}
+    for row in rows if keys else ():
+        for key, value in prepared.read(row.index, keys).items():
+            if isinstance(value, bytes):
+                value = value.decode(errors="backslashreplace")
+            values[key].append(kinds[key].plain(value) if features[key].shape else value)
+    renamed = {key + "_feature" * (key in columns): column for key, column in values.items()}
+    return pd.DataFrame(columns | renamed)

@@ -1,0 +1,199 @@
+"""The five record layouts that notebooks expect: what each needs, holds and calls its files."""
+
+from __future__ import annotations
+
+import dataclasses
+import re
+from collections.abc import Callable, Collection, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from sartorius_cassava_datasets.errors import UsageError
+from sartorius_cassava_datasets.geometry.placement import Resolution
+from sartorius_cassava_datasets.io.images import in_8_bits, range_of
+from sartorius_cassava_datasets.io.jpeg import SIGNATURE, encode_jpeg
+from sartorius_cassava_datasets.io.serialized_tensors import serialize_tensor
+from sartorius_cassava_datasets.store.configs import Config
+from sartorius_cassava_datasets.store.manifest import ExampleRow
+from sartorius_cassava_datasets.store.prepared import Prepared
+from sartorius_cassava_datasets.tasks.instances.instance_runs import instance_masks
+from sartorius_cassava_datasets.tasks.instances.instances_task import InstancesTask
+from sartorius_cassava_datasets.tasks.mask import MaskTask
+from sartorius_cassava_datasets.tasks.task import Task
+
+SIZE_ANY = -1
+
+
+class ExportedDataset(NamedTuple):
+    """One example of a prepared dataset, on its way into a record."""
+
+    prepared: Prepared
+    row: ExampleRow
+    float_max: float
+    """What white becomes in a float image."""
+
+    def read(self, *keys: str, decode: bool = True) -> dict[str, Any]:
+        return self.prepared.read(self.row.index, keys, decode=decode)
+
+    @property
+    def kinds(self) -> Sequence[Task]:
+        return self.prepared.schema.kinds if self.prepared.schema else ()
+
+
+@dataclasses.dataclass(frozen=True)
+class RecordLayout:
+    name: str
+    needs: frozenset[str]
+    """The features that a dataset must have."""
+    size: int | None
+    """The side of the images; None for their original size, SIZE_ANY for any square."""
+    values: Callable[[ExportedDataset], dict[str, Any]]
+    file_name: str
+    """Its fields are `dataset`, `split`, `number`, `files` and `count`."""
+    files: str = "one a fold"
+    """How a split is cut: "one a fold", "four" of equal size, or "one"."""
+    whole_name: str = ""
+    """The name of the one file of a config without a fold, where the layout has one."""
+    compressed: bool = False
+    needs_jpeg_bytes: bool = False
+    floats: bool = False
+    array_bytes: Callable[[ExportedDataset], int] = lambda source: 0
+    """The size of a record's arrays, where they can outgrow the stored example."""
+
+    def nearest_config(self, config: Config, resolutions: Collection[str]) -> Config:
+        """The config most like this one that suits the layout; the same one if it does."""
+        size = self.size
+        if size == SIZE_ANY:
+            squares = (Config.parse(name).size for name in resolutions)
+            size = config.size or next(filter(None, squares), 512)
+        raw = config.raw and size == config.size and not self.needs_jpeg_bytes
+        return Config(Resolution((size, size) if size else None), raw, config.fold)
+
+    def name_pattern(self, dataset: str, splits: Collection[str]) -> re.Pattern[str]:
+        """Matches the names that this layout gives to these splits, whatever their sizes."""
+        fields = {"dataset": re.escape(dataset), "split": f"({'|'.join(splits)})"}
+        parts = re.split(r"\{(\w+)[^}]*\}", self.file_name)
+        pieces = (fields.get(p, "[0-9]+") if n % 2 else re.escape(p) for n, p in enumerate(parts))
+        whole = f"|{re.escape(self.whole_name.format(dataset=dataset))}" * ("train" in splits)
+        return re.compile("".join(pieces) + whole)
+
+
+def _labelled(key: str, example: dict[str, Any]) -> dict[str, int]:
+    """Kaggle's test records have no label at all, and their readers expect none."""
+    return {key: int(example["label"])} if example["label"] >= 0 else {}
+
+
+def _jpeg_bytes(source: ExportedDataset, stored: bytes | np.ndarray) -> bytes:
+    if isinstance(stored, bytes) and stored.startswith(SIGNATURE):
+        return stored
+    return encode_jpeg(in_8_bits(source.read("image")["image"]))
+
+
+def _rgb(image: np.ndarray) -> np.ndarray:
+    """A grey image has its one channel three times."""
+    return np.broadcast_to(image, (*image.shape[:2], 3))
+
+
+def _floats(source: ExportedDataset, image: np.ndarray) -> np.ndarray:
+    black, white = range_of(image)
+    floats = _rgb(image - black).astype(np.float32, order="C")
+    # Rounding could take white past the top of the range.
+    return np.minimum(floats / np.float32((white - black) / source.float_max), source.float_max)
+
+
+def _class_name(source: ExportedDataset, key: str, number: int) -> str:
+    return source.prepared.features[key].names[number] if number >= 0 else ""
+
+
+def _kaggle(source: ExportedDataset) -> dict[str, Any]:
+    example = source.read("image", "label", "image_id", decode=False)
+    image = _jpeg_bytes(source, example["image"])
+    return {"image": image, "image_name": example["image_id"], **_labelled("target", example)}
+
+
+def _raw(source: ExportedDataset) -> dict[str, Any]:
+    example = source.read("image", "label", "image_id")
+    image = _rgb(in_8_bits(example["image"])).tobytes()
+    return {"image": image, "image_name": example["image_id"], **_labelled("target", example)}
+
+
+def _jpeg(source: ExportedDataset) -> dict[str, Any]:
+    example = source.read("image", "label", decode=False)
+    size = {"height": source.row.height, "width": source.row.width}
+    depth = source.prepared.features["image"].shape[-1]
+    image = _jpeg_bytes(source, example["image"])
+    return {"image": image, **size, "depth": depth, **_labelled("label", example)}
+
+
+def _dense(source: ExportedDataset) -> dict[str, Any]:
+    example = source.read("image", "instances", "original_size")
+    image = _floats(source, example["image"])
+    masks = instance_masks(example)
+    for kind in source.kinds:
+        if isinstance(kind, InstancesTask) and kind.has_void:
+            masks = masks[..., ~kind.crowds(example["instances"])]
+    return {"image": image.tobytes(), "label": masks.tobytes()}
+
+
+def _dense_bytes(source: ExportedDataset) -> int:
+    cells = len(source.read("instances")["instances"]["area"])
+    return source.row.height * source.row.width * (3 * np.float32().nbytes + cells)
+
+
+def _tensor(source: ExportedDataset) -> dict[str, Any]:
+    example = source.read("image", "mask", "organ", "sex", "age")
+    mask = example["mask"]
+    for kind in source.kinds:
+        if isinstance(kind, InstancesTask) and kind.has_void:
+            mask = kind.without_void(source.read(*kind.void_features)) != 0
+        elif isinstance(kind, MaskTask) and kind.feature == "mask":
+            if kind.has_void:
+                raise UsageError("The tensor layout cannot mark void. Use --layout folders.")
+            mask = mask != 0 if kind.is_binary else mask
+    return {
+        "image": serialize_tensor(_floats(source, example["image"])),
+        "mask": serialize_tensor(mask.astype(np.float32)),
+        "organ": _class_name(source, "organ", example["organ"]),
+        "sex": _class_name(source, "sex", example["sex"]).capitalize(),  # As Kaggle's table has it.
+        "age": float(example["age"]),
+    }
+
+
+_LABEL = frozenset({"label"})
+LAYOUTS = {
+    layout.name: layout
+    for layout in (
+        RecordLayout("kaggle", _LABEL, 512, _kaggle, "ld_{split}{number:02}-{count}.tfrec"),
+        RecordLayout("raw", _LABEL, SIZE_ANY, _raw, "{split}{number:02}-{count}.tfrec"),
+        RecordLayout(
+            "jpeg",
+            _LABEL,
+            None,
+            _jpeg,
+            "{split}-{number:05}-of-{files:05}.tfrec",
+            files="four",
+            needs_jpeg_bytes=True,
+        ),
+        RecordLayout(
+            "dense",
+            frozenset({"instances"}),
+            None,
+            _dense,
+            "{dataset}_{split}.tfrec",
+            files="one",
+            whole_name="{dataset}.tfrec",
+            compressed=True,
+            array_bytes=_dense_bytes,
+            floats=True,
+        ),
+        RecordLayout(
+            "tensor",
+            frozenset({"mask", "organ", "sex", "age"}),
+            640,
+            _tensor,
+            "{split}{number:02}-{count}.tfrecords",
+            floats=True,
+        ),
+    )
+}

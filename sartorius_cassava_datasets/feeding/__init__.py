@@ -1,1 +1,0 @@
-"""Batches for training and evaluation: hosts, order, preprocessing and padding."""

@@ -1,0 +1,162 @@
+"""Splits a crowd: so many look-alikes, chained into one group, that the folds cannot be even.
+
+A fixed camera's pictures share everything but a few small things, so their thumbnails match. Within
+a crowd, images stay joined only if their close-ups differ nowhere.
+"""
+
+from __future__ import annotations
+
+import collections
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+
+from sartorius_cassava_datasets.folds.duplicates.arithmetic import UNIT, blur, correlation
+from sartorius_cassava_datasets.folds.duplicates.differences import TOLERATED, compare
+from sartorius_cassava_datasets.folds.duplicates.neighbours import Reach, candidate_pairs
+from sartorius_cassava_datasets.folds.duplicates.registration import Images, in_batches
+from sartorius_cassava_datasets.folds.duplicates.scenes import MOST_COPIES, Scene, find_scenes
+from sartorius_cassava_datasets.graphs import join_groups
+
+Pair = tuple[int, int]
+
+_CROWD_SHARE = 10  # Groups up to a tenth of the images, such as short videos, fill five folds.
+_REACH = Reach(ways=1, cost=1, divisions=8, runner_up=UNIT**2 * 6 // 10)
+_CLEARLY_OTHER = TOLERATED * 3 // 2
+_SALIENT = 2 * TOLERATED  # A picture that differs less from the background may be empty.
+_MOST_UNSURE = 6  # Of such pictures in one group.
+
+
+class _Comparison(NamedTuple):
+    difference: int
+    error: int
+    score: int
+    """The correlation of the two images' detail, in thousandths."""
+
+
+def crowd_members(count: int, matches: Iterable[Pair]) -> np.ndarray:
+    """For each of `count` images, whether its group is a crowd."""
+    groups = np.array(join_groups(count, matches))
+    return np.bincount(groups)[groups] > max(MOST_COPIES, count // _CROWD_SHARE)
+
+
+def split_crowds(images: Images, matches: dict[Pair, int]) -> dict[Pair, int]:
+    """`matches` with only the true copies among each crowd and the other pictures of its scene."""
+    count = len(images.sizes)
+    scenes = find_scenes(images, crowd_members(count, matches))
+    groups = np.array(join_groups(count, matches))
+    salience = np.full(count, -1)
+    for scene in scenes:
+        np.maximum.at(salience, scene.images, scene.salience)
+    doubted = np.isin(groups, groups[salience >= 0])
+
+    joiner = _Joiner(images, doubted, unsure=(salience >= 0) & (salience <= _SALIENT))
+    pairs = _best_of_each({pair: score for pair, score in matches.items() if doubted[pair[0]]})
+    searching = doubted
+    while searching.any():
+        for scene in scenes:
+            pairs += _candidates(scene, searching, joiner.groups)
+        # An image with many copies may have met only its closest, so grown groups search again.
+        searching, pairs = joiner.join(pairs), []
+    return {pair: score for pair, score in matches.items() if not doubted[pair[0]]} | joiner.copies
+
+
+def _best_of_each(matches: dict[Pair, int]) -> list[Pair]:
+    """The best two pairs of each image. In a crowd, the rest are not worth a closer look."""
+    pairs, met = [], collections.Counter[int]()
+    for pair in sorted(matches, key=lambda pair: -matches[pair]):
+        if min(met[image] for image in pair) < 2:
+            pairs.append(pair)
+            met.update(pair)
+    return pairs
+
+
+def _candidates(scene: Scene, searching: np.ndarray, groups: np.ndarray) -> list[Pair]:
+    pairs = []
+    for descriptors, wanted in ((scene.objects, True), (scene.grain, scene.salience <= _SALIENT)):
+        rows = np.flatnonzero(wanted & searching[scene.images] & descriptors.any(axis=1))
+        images = scene.images[rows]
+        if len(np.unique(groups[images])) > 1:
+            rows = rows[candidate_pairs(descriptors[rows], groups[images], _REACH)[:, :2]]
+            likeness = (descriptors[rows[:, 0]] * descriptors[rows[:, 1]]).sum(axis=1).tolist()
+            found = [(first, second) for first, second in scene.images[rows].tolist()]
+            pairs += _best_of_each(dict(sorted(zip(found, likeness, strict=True))))
+    return pairs
+
+
+class _Joiner:
+    """Joins copies, the closest first, but never two groups whose originals clearly differ.
+
+    A rough copy can fit several pictures, and a slow object makes each frame fit the next. Either
+    would chain the crowd together again.
+    """
+
+    def __init__(self, images: Images, doubted: np.ndarray, unsure: np.ndarray) -> None:
+        self._images, self._unsure = images, unsure
+        self._compared: dict[Pair, _Comparison] = {}
+        self._members = {image: [image] for image in np.flatnonzero(doubted).tolist()}
+        sizes = [(height, width) for height, width in images.sizes.tolist()]
+        frequency = collections.Counter(sizes[image] for image in self._members)
+        # The size that most pictures have is the camera's own, and others are those of copies.
+        self._originality = [(frequency[size], size[0] * size[1]) for size in sizes]
+        self.groups = np.arange(len(sizes))
+        """For each image, the likeliest original in its group."""
+
+    @property
+    def copies(self) -> dict[Pair, int]:
+        """The joined pairs, with their scores."""
+        return {
+            pair: found.score
+            for pair, found in self._compared.items()
+            if self._fits(pair) and self.groups[pair[0]] == self.groups[pair[1]]
+        }
+
+    def join(self, pairs: list[Pair]) -> np.ndarray:
+        """Joins those that are copies. Returns for each image whether its group grew."""
+        self._compare(pairs)
+        grown = []
+        for pair in sorted(filter(self._fits, pairs), key=lambda p: (self._compared[p].error, p)):
+            one, other = self.groups[list(pair)].tolist()
+            if one != other and self._may_join(pair):
+                if self._originality[one] < self._originality[other]:
+                    one, other = other, one
+                self.groups[self._members[other]] = one
+                self._members[one] += self._members.pop(other)
+                grown.append(one)
+        return np.isin(self.groups, grown)
+
+    def _fits(self, pair: Pair) -> bool:
+        """An image of another size is no frame of the camera, so it gets the benefit of doubt."""
+        same_size = self._originality[pair[0]] == self._originality[pair[1]]
+        return self._compared[pair].difference <= (TOLERATED if same_size else _CLEARLY_OTHER)
+
+    def _may_join(self, pair: Pair) -> bool:
+        copy, source = sorted(pair, key=self._originality.__getitem__)
+        is_edited = self._originality[copy] < self._originality[source]
+        if is_edited and len(self._members[self.groups[copy]]) == 1:
+            return True
+        one, other = sorted(self.groups[list(pair)].tolist())
+        if self._unsure[one] or self._unsure[other]:
+            # Frames that show little or nothing all fit one another, and must not gather.
+            size = max(self._originality[one], self._originality[other])
+            members = self._members[one] + self._members[other]
+            if sum(self._originality[image] == size for image in members) > _MOST_UNSURE:
+                return False
+        self._compare([(one, other)])
+        return self._compared[one, other].difference <= _CLEARLY_OTHER
+
+    def _compare(self, pairs: list[Pair]) -> None:
+        new = sorted({pair for pair in pairs if pair not in self._compared})
+        if not new:
+            return
+        overlays = self._images.overlays(np.array(new))
+        results = map(_Comparison._make, in_batches(self._measure, overlays[:, 1:]).tolist())
+        for row, result in zip(overlays[:, 0].tolist(), results, strict=True):
+            self._compared[new[row]] = min(result, self._compared.get(new[row], result))
+
+    def _measure(self, firsts: np.ndarray, seconds: np.ndarray, ways: np.ndarray) -> np.ndarray:
+        first, second = self._images.overlay(firsts, seconds, ways)
+        a, b = ((m.grey - blur(m.grey, 4)) * second.shown.astype(float) for m in (first, second))
+        score = correlation(*(product.sum(axis=(1, 2)) for product in (a * b, a * a, b * b)))
+        return np.column_stack([compare(first, second), score])

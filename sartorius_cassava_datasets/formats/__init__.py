@@ -1,1 +1,0 @@
-"""File formats: run-length masks, images, tables and TFRecord framing."""

@@ -1,0 +1,1 @@
+"""Files, zips, buckets, tables, images, run lengths and TFRecord framing."""

@@ -1,0 +1,189 @@
+"""What an example holds in place of pixels: a file to read, or a value to compute, on a worker."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import functools
+import hashlib
+import io
+import math
+import os
+import tempfile
+import threading
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from sartorius_cassava_datasets.errors import UsageError
+from sartorius_cassava_datasets.io.paths import is_local
+from sartorius_cassava_datasets.io.sources import FolderSource, Source
+
+
+def file_digest(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()[:32]
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class File:
+    """A file of a folder or a zip, and the row of a table that names it."""
+
+    source: Source
+    path: str
+    table: str | None = None
+    row: int | None = None
+
+    def __fspath__(self) -> str:
+        return self.source.describe(self.path)
+
+    __str__ = __fspath__
+
+    @property
+    def name(self) -> str:
+        return self.path.rpartition("/")[2]
+
+    def stamp(self) -> str:
+        return self.source.stamp(self.path)
+
+    def read_bytes(self) -> bytes:
+        return self.source.read(self.path)
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class Blob:
+    """Bytes or an array that a generator yielded. They wait in a spool, not in memory."""
+
+    path: str
+    """What to call it in a message."""
+    digest: str
+    array: tuple[np.dtype, tuple[int, ...]] | None
+    """The dtype and the shape, if it is an array."""
+    read_bytes: Callable[[], bytes]
+    table = row = None
+
+    def __str__(self) -> str:
+        return self.path
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # A Beam worker cannot reach the driver's spool.
+        read = functools.partial(bytes, self.read_bytes())
+        return Blob, (self.path, self.digest, self.array, read)
+
+    def stamp(self) -> str:
+        return self.digest
+
+
+Handle = File | Blob
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class Deferred:
+    """A feature's value that needs the image's size, or that is too slow to compute while listing.
+
+    A worker calls `function(size, contents, *arguments)`, with the bytes of `files` as contents.
+    It may raise a ValueError that holds a clause. Changed `arguments` or `files` make data stale.
+    """
+
+    function: Callable[..., Any]
+    arguments: tuple[Any, ...] = ()
+    files: tuple[File, ...] = ()
+
+
+def array_of(handle: Handle, data: bytes) -> np.ndarray | None:
+    """The array that a generator yielded, from its handle's bytes; None for a file."""
+    if not isinstance(handle, Blob) or handle.array is None:
+        return None
+    # `np.load` parses its header with `ast`, which fails at random on threads in Python 3.11.
+    dtype, shape = handle.array
+    return np.ndarray(shape, dtype, data, len(data) - dtype.itemsize * math.prod(shape))
+
+
+def handles_of(example: Mapping[str, Any]) -> Iterator[Handle]:
+    """Everything that must be read for an example, its image first."""
+    for name in sorted(example, key=lambda name: (name != "image", name)):
+        if isinstance(value := example[name], File | Blob):
+            yield value
+        elif isinstance(value, Deferred):
+            yield from value.files
+
+
+def joined_digest(digests: Sequence[str]) -> str:
+    return digests[0] if len(digests) == 1 else file_digest(";".join(digests).encode())
+
+
+def stamp_of(example: Mapping[str, Any]) -> str:
+    """Text that is quick to get, and changes whenever one of the example's files may have."""
+    try:
+        return joined_digest([handle.stamp() for handle in handles_of(example)])
+    except OSError:
+        return ""
+
+
+class Spool:
+    """Turns whatever TFDS takes for an image into a handle. Its file goes with its last blob."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._folder = functools.cache(FolderSource)
+        self._stamps: dict[str, tuple[int, int]] = {}
+
+    @functools.cached_property
+    def _file(self) -> Any:
+        return tempfile.TemporaryFile()
+
+    def handle(self, value: Any, description: str) -> Handle | Deferred:
+        """A file object is read at once, since an archive's members close as the next is opened."""
+        if isinstance(value, File | Blob | Deferred):
+            return value
+        if isinstance(value, str | os.PathLike):
+            path = os.fspath(value)
+            if is_local(path):
+                self._refuse_rewritten(path := os.path.abspath(path))
+            folder, name = os.path.split(path)
+            return File(self._folder(folder), name)
+        if isinstance(value, Image.Image) and value.mode in ("L", "LA", "P", "RGBA"):
+            # As a file, it keeps its palette and is converted to the declared channels.
+            value.save(file := io.BytesIO(), "PNG", compress_level=1)
+            value = file.getvalue()
+        elif isinstance(value, Image.Image):
+            value = np.asarray(value)
+        if isinstance(value, np.ndarray):
+            np.save(buffer := io.BytesIO(), np.asarray(value, order="C"), allow_pickle=False)
+            return self._add(buffer.getvalue(), description, (value.dtype, value.shape))
+        if read := getattr(value, "read_bytes", None) or getattr(value, "read", None):
+            value = read()
+        if not isinstance(value, bytes | bytearray | memoryview):
+            raise ValueError(
+                f"{description} is {type(value).__name__}, not a path, bytes, a binary file "
+                "or an array"
+            )
+        return self._add(bytes(value), description)
+
+    def _refuse_rewritten(self, path: str) -> None:
+        """Files are read later, so every example would get a scratch file's last content."""
+        with contextlib.suppress(OSError):  # A missing file is reported when it is read.
+            status = os.stat(path)
+            stamp = status.st_size, status.st_mtime_ns
+            if self._stamps.setdefault(path, stamp) != stamp:
+                raise UsageError(
+                    f"_generate_examples yields {path} again after rewriting it. Files are read "
+                    "once the generators have finished, so yield its bytes instead."
+                )
+
+    def _add(self, data: bytes, description: str, array: Any = None) -> Blob:
+        with self._lock:
+            offset = self._file.seek(0, os.SEEK_END)
+            self._file.write(data)
+        read = functools.partial(self._read, offset, len(data))
+        return Blob(description, file_digest(data), array, read)
+
+    def _read(self, offset: int, length: int) -> bytes:
+        with self._lock:
+            self._file.seek(offset)
+            return self._file.read(length)
+
+    def __del__(self) -> None:
+        if "_file" in vars(self):
+            self._file.close()

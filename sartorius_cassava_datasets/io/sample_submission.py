@@ -1,0 +1,80 @@
+"""A download's sample_submission.csv, which shows the form that a submission must have."""
+
+from __future__ import annotations
+
+import itertools
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from sartorius_cassava_datasets.errors import DataError
+from sartorius_cassava_datasets.io.ids import ID_ALIASES
+from sartorius_cassava_datasets.io.sources import Source
+from sartorius_cassava_datasets.io.table_parsing import decode_lines, guess_header
+from sartorius_cassava_datasets.io.table_values import name_key
+from sartorius_cassava_datasets.io.tables import Column, Row, read_table, table_columns
+from sartorius_cassava_datasets.wording import listed
+
+# From the likeliest name to the least.
+_NAMES = (
+    r"sample_submission",
+    r"([^.].*[_ -])?sample[_ -]?submission([_ -].*)?",
+    r"example[_ -]?submission|submission[_ -]?(format|sample|example)",
+)
+_MOST_ROWS_KEPT = 50
+_LONGEST_ROW_KEPT = 300
+
+
+def find_sample(source: Source) -> dict[str, Any] | None:
+    """The sample at the top of a download, as plain data; only an `error` if there are several."""
+    files = sorted({name.removesuffix(".zip") for name in source.files("") or ()})
+    for pattern in _NAMES:
+        names = [name for name in files if re.fullmatch(rf"({pattern})\.csv", name, re.IGNORECASE)]
+        if len(names) > 1:
+            return {"error": f"The download has several sample submissions: {listed(names)}."}
+        if names:
+            return read_sample(source.read(names[0]), source.describe(names[0]))
+    return None
+
+
+def read_sample(data: bytes, file: str) -> dict[str, Any]:
+    """Its `columns`, `ids` and `first_row`, with the column of ids moved to the front.
+
+    Where they say more, it also has `id_place`, from where that column was moved; some
+    `other_rows` that differ from the first; and the `second_column` and `third_column`, which may
+    hold the classes of an id's rows; and a `delimiter` that is not a comma.
+    """
+    header = table_columns(data, file)
+    table = read_table(data, file, [Column(name) for name in header])
+    if table.faults:
+        raise DataError("The sample submission cannot be read:", table.faults)
+    spelt = guess_header(decode_lines(data, file))
+    if spelt and "" in spelt.cells[: spelt.cells.index(header[-1])]:
+        problem = f"The sample submission {file} has a column without a name, such as row numbers"
+        return {"error": f"{problem}. Delete that column in a copy, or name it if it has the ids."}
+    key = _id_column(header, table.rows)
+    columns = [key, *(name for name in header if name != key)]
+    ids = [row[key] for row in table.rows]
+    first = [table.rows[0][name] for name in columns] if ids else []
+    sample: dict[str, Any] = {"columns": columns, "ids": ids, "first_row": first}
+    if key != header[0]:
+        sample["id_place"] = header.index(key)
+    if table.delimiter != ",":
+        sample["delimiter"] = table.delimiter
+    if len(columns) not in (2, 3):
+        return sample
+    distinct = dict.fromkeys(tuple(row[name] for name in columns[1:]) for row in table.rows)
+    others = (row for row in list(distinct)[1:] if sum(map(len, row)) <= _LONGEST_ROW_KEPT)
+    if kept := list(map(list, itertools.islice(others, _MOST_ROWS_KEPT))):
+        sample["other_rows"] = kept
+    if len(columns) == 3 and len(set(ids)) < len(ids):
+        sample["second_column"] = [row[columns[1]] for row in table.rows]
+        sample["third_column"] = [row[columns[2]] for row in table.rows]
+    return sample
+
+
+def _id_column(header: Sequence[str], rows: Sequence[Row]) -> str:
+    """The first, unless one that is named for ids tells more rows apart: `Id` may be a whale's."""
+    keys = set(map(name_key, ("image_id", *ID_ALIASES)))
+    named = [name for name in header[1:] if name_key(name) in keys]
+    return max([header[0], *named], key=lambda name: len({row[name] for row in rows}))

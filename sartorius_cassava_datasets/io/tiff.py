@@ -1,0 +1,118 @@
+"""Checks for the TIFF files that Pillow would misread without a word."""
+
+from __future__ import annotations
+
+import io
+import logging
+import zlib
+from typing import Any
+
+from PIL.ExifTags import Base as Tag
+
+from sartorius_cassava_datasets.io.refusals import CHOOSE_BANDS, Unsupported
+
+_UNCOMPRESSED, _DEFLATE = 1, (8, 32946)
+_COMMON_COMPRESSIONS = (1, 2, 3, 4, 5, 7, 8, 32773, 32946)
+_GREY = (0, 1)
+_NOT_COLOURS = "the TIFF has {} bands but does not say that they are colours"
+_INFLATE_STEP = 1 << 20
+
+
+def check_tiff(image: Any, data: bytes) -> None:
+    """Takes an image that Pillow has opened but not loaded. Raises ValueError with the cause."""
+    tags = image.tag_v2
+    offsets = tags.get(Tag.StripOffsets) or tags.get(Tag.TileOffsets) or ()
+    counts = tags.get(Tag.StripByteCounts) or tags.get(Tag.TileByteCounts) or ()
+    blocks = list(zip(offsets, counts, strict=False))
+    if any(offset + count > len(data) for offset, count in blocks):
+        raise ValueError("the TIFF is truncated")
+    _check_layout(image)
+    if tags.get(Tag.Compression) in _DEFLATE:
+        # Tiles may reach past the image, but not to many times the size of its pixels.
+        room = 32 * max(image.width, 1024) * max(image.height, 1024)
+        for offset, count in blocks:
+            room -= _inflated_size(data[offset : offset + count], room) if count else 0
+    if image.is_animated:
+        size = image.size
+        image.seek(1)
+        # Smaller pages are a pyramid or a thumbnail of the first.
+        if image.size == size:
+            raise Unsupported(
+                "the TIFF has several pages of one size, and any could be the image",
+                "Save the page that you need as a file of its own.",
+            )
+        image.seek(0)
+
+
+def why_unsupported(data: bytes, *, opened: bool) -> Unsupported | None:
+    """The cause, if Pillow failed on a whole TIFF for its layout or its compression."""
+    if data.startswith(b"MM\0+"):
+        return Unsupported("the file is a big-endian BigTIFF, which Pillow cannot read")
+    tags = _first_page_tags(data)
+    if (compression := tags.get("Compression", _UNCOMPRESSED)) not in _COMMON_COMPRESSIONS:
+        return Unsupported(
+            f"the TIFF has a compression (number {compression}) that Pillow cannot read"
+        )
+    if opened or not ("StripByteCounts" in tags or "TileByteCounts" in tags):
+        return None
+    if (samples := tags.get("SamplesPerPixel", 1)) not in (1, 3):
+        return Unsupported(f"the TIFF has {samples} bands", CHOOSE_BANDS)
+    if samples == 3 and tags.get("PhotometricInterpretation") in _GREY:
+        return Unsupported(_NOT_COLOURS.format(samples), CHOOSE_BANDS)
+    return Unsupported(
+        f"the TIFF's channels have {tags.get('BitsPerSample')} bits, "
+        "in a layout that Pillow cannot read"
+    )
+
+
+def _first_page_tags(data: bytes) -> dict[str, object]:
+    """By name, of a file that Pillow may be unable to open. Empty if it is damaged or no TIFF."""
+    import tifffile  # Only a file that is refused needs it.
+
+    log = logging.getLogger("tifffile")  # It would log the damage that our error names.
+    was_disabled, log.disabled = log.disabled, True
+    try:
+        with tifffile.TiffFile(io.BytesIO(data)) as file:
+            return {tag.name: tag.value for tag in file.pages.first.tags}
+    except Exception:  # Damaged tags fail in it with errors of many types.
+        return {}
+    finally:
+        log.disabled = was_disabled
+
+
+def check_unsigned(image: Any) -> None:
+    if set(image.tag_v2.get(Tag.SampleFormat, ())) - {1}:
+        raise Unsupported("the image holds signed or floating-point values of unknown range")
+
+
+def has_planes(image: Any) -> bool:
+    """Whether an image is a TIFF that stores each channel apart."""
+    tags = getattr(image, "tag_v2", {})
+    return tags.get(Tag.SamplesPerPixel, 1) > 1 and tags.get(Tag.PlanarConfiguration) == 2
+
+
+def _check_layout(image: Any) -> None:
+    tags, bands = image.tag_v2, len(image.getbands())
+    samples, deep = tags.get(Tag.SamplesPerPixel, 1), max(tags.get(Tag.BitsPerSample, (8,))) > 8
+    if samples > 2 and bands < 3:
+        raise Unsupported(_NOT_COLOURS.format(samples), CHOOSE_BANDS)
+    if samples > bands:  # Pillow drops those that the file does not call alpha.
+        raise Unsupported(f"the TIFF has {samples} bands", CHOOSE_BANDS)
+    if deep and has_planes(image) and tags.get(Tag.Compression, _UNCOMPRESSED) == _UNCOMPRESSED:
+        raise Unsupported("the TIFF has uncompressed 16-bit planes, which Pillow misreads")
+    if deep and tags.get(Tag.PhotometricInterpretation) == 0:
+        raise Unsupported("the TIFF is 16-bit with 0 for white, which Pillow misreads")
+
+
+def _inflated_size(block: bytes, most: int) -> int:
+    """libtiff stops when it has enough pixels, before the checksum that ends each block."""
+    inflate, size = zlib.decompressobj(), 0
+    try:
+        while not inflate.eof:
+            step = len(inflate.decompress(block, _INFLATE_STEP))
+            block, size = inflate.unconsumed_tail, size + step
+            if size > most or not (step or inflate.eof):
+                raise zlib.error("a block does not end where it should")
+    except zlib.error as error:
+        raise ValueError(f"the TIFF is damaged ({error})") from error
+    return size

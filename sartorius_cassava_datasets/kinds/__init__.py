@@ -1,1 +1,0 @@
-"""The kinds of target. Each knows how it is stored, batched, drawn, scored and submitted."""

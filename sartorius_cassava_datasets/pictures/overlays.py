@@ -1,0 +1,96 @@
+"""Images and masks as RGB pictures."""
+
+from __future__ import annotations
+
+import colorsys
+
+import numpy as np
+from PIL import Image
+
+from sartorius_cassava_datasets.geometry.resizing import resize_mask
+from sartorius_cassava_datasets.tasks.arrays import to_ids
+
+Pixels = np.ndarray | Image.Image
+
+_FILL_OPACITY = 0.3
+_GOLDEN_RATIO = 0.618033988749895
+# Steps of the golden ratio keep the hues of neighbouring ids far apart.
+_COLOURS = np.array(
+    [
+        colorsys.hsv_to_rgb((0.42 + step * _GOLDEN_RATIO) % 1, (0.9, 0.65, 0.8)[step % 3], 255)
+        for step in range(233)
+    ]
+).astype(np.uint8)
+
+
+def to_picture(image: Pixels, side: int | None = None) -> Image.Image:
+    """An RGB picture of a (height, width[, channels]) array, whose longer side is `side` if given.
+
+    uint8 is shown as it is, and uint16 from 0 to its own maximum, as in batches. Other types are
+    taken to run from 0 to 1 or from 0 to 255 where their values allow it, and are otherwise
+    stretched from their least value to their greatest.
+    """
+    if not isinstance(image, Image.Image):
+        pixels = _to_bytes(np.atleast_3d(np.asarray(image)))
+        image = Image.fromarray(pixels[..., :3] if pixels.shape[2] >= 3 else pixels[..., 0])
+    if side is not None:
+        height, width = fitted(image.height, image.width, side)
+        image = image.resize((width, height), Image.Resampling.BICUBIC, reducing_gap=3)
+    return image.convert("RGB")
+
+
+def fitted(height: int, width: int, side: int) -> tuple[int, int]:
+    """The same shape with `side` as its longer side."""
+    scale = side / max(height, width)
+    return max(1, round(height * scale)), max(1, round(width * scale))
+
+
+def _to_bytes(pixels: np.ndarray) -> np.ndarray:
+    if pixels.dtype == np.uint8:
+        return pixels
+    values = np.nan_to_num(pixels.astype(np.float32), posinf=0, neginf=0)
+    low, high = float(values.min()), float(values.max())
+    if pixels.dtype == np.uint16:
+        low = 0
+    elif low >= 0 and high <= 255:
+        low, high = 0, 1 if high <= 1 else 255
+    return np.rint((values - low) * (255 / (high - low or 1))).astype(np.uint8)
+
+
+def stretch_contrast(picture: Image.Image) -> Image.Image:
+    """Spreads a grey picture over the whole range: phase-contrast images use a sliver of it."""
+    grey = np.asarray(picture.convert("L"))
+    low, high = np.percentile(grey, [0.1, 99.9])
+    # The gain is capped, so that an empty field does not turn into loud noise.
+    gain = min(255 / max(high - low, 1), 4)
+    levels = np.clip((np.arange(256) - (low + high) / 2) * gain + 127.5, 0, 255)
+    return Image.fromarray(levels.astype(np.uint8)[grey]).convert("RGB")
+
+
+def mask_picture(labels: np.ndarray, side: int | None = None) -> Image.Image:
+    """A mask in white, or an instance map with a colour for each id, on black."""
+    ids = to_ids(labels)
+    binary = ids.max() <= 1
+    if side is not None:
+        ids = resize_mask(ids, *fitted(ids.shape[0], ids.shape[1], side))
+    colours = np.full(3, 255, np.uint8) if binary else _colours(ids)
+    return Image.fromarray(colours * (ids > 0)[..., None])
+
+
+def overlay(image: Pixels, labels: np.ndarray, side: int | None = None) -> Image.Image:
+    """Tints and outlines each id of a mask or an instance map in a colour of its own.
+
+    Outlines are drawn after the picture is fitted to `side`, so they stay one pixel wide.
+    """
+    pixels = np.asarray(to_picture(image, side))
+    ids = resize_mask(to_ids(labels), pixels.shape[0], pixels.shape[1])
+    around = np.pad(ids, 1, mode="edge")
+    neighbours = (around[:-2, 1:-1], around[2:, 1:-1], around[1:-1, :-2], around[1:-1, 2:])
+    edge = np.any([neighbour != ids for neighbour in neighbours], axis=0)
+    opacity = (np.where(edge, 1, _FILL_OPACITY) * (ids > 0)).astype(np.float32)[..., None]
+    blended = pixels * (1 - opacity) + _colours(ids) * opacity
+    return Image.fromarray(np.rint(blended).astype(np.uint8))
+
+
+def _colours(ids: np.ndarray) -> np.ndarray:
+    return _COLOURS[(ids.astype(np.int32) - 1) % len(_COLOURS)]

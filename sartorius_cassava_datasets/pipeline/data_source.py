@@ -1,0 +1,155 @@
+"""Random access to a dataset, or to its mixture with extra data and given labels."""
+
+from __future__ import annotations
+
+import operator
+import re
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from sartorius_cassava_datasets.builder.by_name import open_dataset
+from sartorius_cassava_datasets.checks import one_of
+from sartorius_cassava_datasets.errors import UsageError
+from sartorius_cassava_datasets.io.paths import PathLike
+from sartorius_cassava_datasets.pipeline import leak_guard
+from sartorius_cassava_datasets.pipeline.fitting import fit_masks
+from sartorius_cassava_datasets.pipeline.mixture import PERIOD, Mixture, Part, make_mixture
+from sartorius_cassava_datasets.store.random_access import DataSource
+from sartorius_cassava_datasets.tasks.task import Example, Task
+
+
+def data_source(
+    name: str,
+    *,
+    split: Any,
+    data_dir: PathLike | None = None,
+    extra: Mapping[str, Any] | None = None,
+    labels: Any = None,
+    training: bool | None = None,
+) -> Sequence[Any]:
+    """A split's examples with `len()` and `[i]`, as NumPy values, without TensorFlow.
+
+    It checks each record's checksum and pickles, so PyTorch's and Grain's workers can use it.
+    `extra` and `labels` are those of `train_dataset`.
+
+    With `training`, it leaves out what `train_dataset` does: images without truth, and those
+    related to a validation or holdout image. That is the default for a split that names `train`
+    or joins a fold to another split. Any other split gives every stored example.
+    """
+    prepared = open_dataset(name, data_dir)
+    one_of("training", training, (None, True, False))
+    if not extra and labels is None:
+        guarded = _is_for_training(split, prepared.splits) if training is None else training
+        left_out = leak_guard.left_out_of_training(prepared, split) if guarded else frozenset()
+        return DataSource(prepared, split, left_out=left_out)
+    if training is False:
+        raise UsageError("extra and labels are for training, and training is False.")
+    kinds = prepared.schema.usual_kinds if prepared.schema else []
+    return MixedSource(make_mixture(prepared, split, extra, labels, kinds, data_dir), kinds)
+
+
+def _is_for_training(split: Any, splits: Collection[str]) -> bool:
+    names = set(re.findall(r"\w+", str(split))).intersection(splits)
+    has_fold = any(re.fullmatch("fold[0-9]+", name) for name in names)
+    return "train" in names or (has_fold and len(names) > 1)
+
+
+class MixedSource(Sequence[Any]):
+    """Each dataset has its share of the items, and there are enough to hold every image once.
+
+    So the others repeat. An item has the features that all the datasets have.
+    """
+
+    def __init__(self, mixture: Mixture, kinds: Sequence[Task]) -> None:
+        self._mixture, (main, *extras) = mixture, mixture.parts
+        targets = [target for kind in kinds for target in kind.default_targets]
+        if all(map(_objects_have_classes, mixture.parts)):
+            targets.append("instances")  # Items hold the objects' classes, so these must agree.
+        self._fits = [None, *(fit_masks(part, main.schema, kinds, targets) for part in extras)]
+        self._mask = main.schema.spatial.feature if main.schema.spatial else ""
+        for part in extras:
+            if (part.schema.channels, part.schema.dtype) > (
+                main.schema.channels,
+                main.schema.dtype,
+            ) or part.schema.dtype != main.schema.dtype:
+                raise UsageError(
+                    f"{part.prepared.name} does not fit: its images have other channels or depth."
+                )
+        shared = set.intersection(*(set(part.prepared.features.keys()) for part in mixture.parts))
+        # Equal names may number their classes differently.
+        keys = [
+            key
+            for key in sorted(shared - main.values.keys())
+            if len(
+                {
+                    _outline(part.prepared.features[key], key in main.schema.masks)
+                    for part in mixture.parts
+                }
+            )
+            == 1
+            or key == "image"
+        ]
+        _refuse_lost_void(mixture, keys)
+        self._sources = [DataSource(part.prepared, part.split, keys=keys) for part in mixture.parts]
+        self._positions = [part.positions for part in mixture.parts]
+        self._length = mixture.length
+
+    def __len__(self) -> int:
+        return self._length
+
+    def __getitem__(self, position: Any) -> Any:
+        if isinstance(position, slice):
+            return [self[number] for number in range(len(self))[position]]
+        return self._item(range(len(self))[operator.index(position)], operator.getitem)
+
+    def __getitems__(self, positions: Sequence[int]) -> list[Any]:
+        """What PyTorch's `DataLoader` calls, as for `DataSource`."""
+        return [self._item(at, lambda source, n: source.__getitems__([n])[0]) for at in positions]
+
+    def _item(self, position: int, read: Any) -> Example:
+        mixture, number = self._mixture, int(self._mixture.pattern[position % PERIOD])
+        part, own = mixture.parts[number], self._positions[number]
+        example = read(self._sources[number], own[mixture.taken(number, position) % len(own)])
+        index = example["index"]
+        example |= {name: values[index] for name, values in part.values.items()}
+        if part.soft is not None:
+            example[next(iter(part.values))] = part.soft[index]
+        if fit := self._fits[number]:
+            repeats = mixture.parts[0].schema.channels // part.schema.channels
+            example["image"] = example["image"].repeat(repeats, axis=2)
+            example |= {"index": np.int32(mixture.index(part, index)), "fold": np.int32(-1)}
+            if fit.channels is not None:
+                example[self._mask] = ((example[self._mask] != 0) @ fit.channels).astype(np.uint8)
+            if fit.object_classes is not None and "label" in example.get("instances", ()):
+                example["instances"]["label"] = fit.object_classes[example["instances"]["label"]]
+        return example
+
+    def __repr__(self) -> str:
+        # Grain compares this text to see whether a checkpoint belongs to the data.
+        return f"MixedSource({self._sources!r}, {len(self)})"
+
+
+def _refuse_lost_void(mixture: Mixture, keys: Sequence[str]) -> None:
+    """Items are stored values, which a loss reads as the main dataset's: void must still show."""
+    main_has_void = any(kind.has_void for kind in mixture.parts[0].schema.kinds)
+    for part in mixture.parts:
+        for kind in (kind for kind in part.schema.kinds if kind.has_void):
+            needed = {name.partition("/")[0] for name in kind.void_features}
+            if not main_has_void or not needed.issubset(keys):
+                raise UsageError(
+                    f"{part.prepared.name} has void pixels or crowds, which would pass for truth "
+                    "in this mixture. Use train_dataset(extra=), whose batches have `valid_pixels`."
+                )
+
+
+def _objects_have_classes(part: Part) -> bool:
+    features = part.schema.features
+    return "instances" in features and "label" in features["instances"]
+
+
+def _outline(feature: Any, is_mask: bool) -> str:
+    if is_mask:
+        return ""
+    return repr((getattr(feature, "names", None), feature.get_tensor_info()))

@@ -1,0 +1,230 @@
+"""A user's `Preprocess`, with every open choice settled for one dataset and one purpose."""
+
+from __future__ import annotations
+
+import dataclasses
+
+import numpy as np
+
+from sartorius_cassava_datasets import checks
+from sartorius_cassava_datasets.errors import UsageError
+from sartorius_cassava_datasets.pipeline.contents import Contents
+from sartorius_cassava_datasets.pipeline.preprocess import Flips, Preprocess
+from sartorius_cassava_datasets.tasks.schema import Schema
+from sartorius_cassava_datasets.tasks.task import Size, Task
+from sartorius_cassava_datasets.wording import listed
+
+
+@dataclasses.dataclass(frozen=True)
+class Feed:
+    options: Preprocess
+    schema: Schema
+    training: bool
+    image_formats: tuple[str, ...]
+    """Empty for raw pixels."""
+    targets: tuple[str, ...]
+    tile: int | None
+    stored_size: Size | None
+    """None where the stored images differ in size."""
+    resize_to: Size | None
+    """None where each image keeps its stored size until it is cropped."""
+    crop_to: Size | None
+    output_size: Size
+    inception_crop: bool
+    flips: Flips
+    quarter_turns: bool
+    scale_jitter: float
+    foreground_chance: float = 1.0
+    """With `foreground`, how often a record that holds some mask is cropped around it."""
+    mixed_with_void: bool = False
+    """Whether any dataset in the same batches has void pixels. All then need `valid_pixels`."""
+
+    @property
+    def mixes(self) -> bool:
+        return bool(self.options.mixup or self.options.cutmix)
+
+    @property
+    def kinds(self) -> list[Task]:
+        """Those of which a batch holds something."""
+        return [kind for kind in self.schema.kinds if set(kind.targets) & set(self.targets)]
+
+    @property
+    def crops_while_decoding(self) -> bool:
+        return self.inception_crop and self.image_formats == ("jpeg",)
+
+    @property
+    def resizes_unevenly(self) -> bool:
+        """Whether the size that an image is resized to differs from record to record."""
+        as_stored = self.resize_to == self.stored_size and self.options.central_crop == 1
+        fits = self.options.fit == "pad" and self.resize_to and not as_stored
+        return bool(fits or self.scale_jitter)
+
+    @property
+    def has_void(self) -> bool:
+        """Whether the targets in a batch may have pixels that are neither truth nor error."""
+        return any(kind.has_void or self.mixed_with_void for kind in self.kinds if kind.SPATIAL)
+
+    @property
+    def has_valid_pixels(self) -> bool:
+        pads = self.tile or self.options.fit == "pad" or self.scale_jitter
+        return (bool(pads) and any(kind.SPATIAL for kind in self.kinds)) or self.has_void
+
+    @property
+    def needs_image_maximum(self) -> bool:
+        """A deep image is scaled by its brightest pixel, which may lie in another tile."""
+        return bool(self.tile) and self.schema.dtype != np.uint8
+
+    @property
+    def foreground_kind(self) -> Task | None:
+        """That whose mask `foreground` looks at."""
+        wanted = self.training and self.options.foreground is not None
+        kinds = [kind for kind in (*self.kinds, *self.schema.kinds) if kind.SPATIAL]
+        return kinds[0] if wanted and kinds else None
+
+    @property
+    def foreground_feature(self) -> str | None:
+        return self.foreground_kind.drawn_feature if self.foreground_kind else None
+
+    @property
+    def balanced(self) -> Task | None:
+        """The kind whose classes or values `balance` evens out."""
+        if not self.training or self.options.balance == "none":
+            return None
+        kinds = (*self.kinds, *self.schema.kinds)
+        return next((kind for kind in kinds if kind.WEIGHS or kind is self.schema.label), None)
+
+    @property
+    def features(self) -> set[str]:
+        """The only features that have to be parsed."""
+        names = {"image", "index"}.union(
+            *(kind.batch_features(self.targets) for kind in self.kinds)
+        )
+        names.update(*(kind.void_features for kind in self.kinds if kind.has_void))
+        if self.balanced:
+            names.add(self.balanced.feature)
+        if self.foreground_kind and (self.crop_to or self.scale_jitter):
+            names.update(self.foreground_kind.void_features)
+        if self.tile:
+            names.add("window")
+        return names if self.training else names | {"original_size"}
+
+
+def as_preprocess(options: Preprocess | None) -> Preprocess:
+    if not isinstance(options, Preprocess | None):
+        raise UsageError(
+            f"preprocess must be a Preprocess, not {options!r}. "
+            "A function of your own goes in Preprocess(hook=...)."
+        )
+    return options or Preprocess()
+
+
+def make_feed(contents: Contents, options: Preprocess | None, *, training: bool) -> Feed:
+    options, schema, sizes = as_preprocess(options), contents.schema, contents.sizes
+    targets = _targets(contents.name, schema, options)
+    defaults = Preprocess(**schema.traits.augmentation) if options.augment else Preprocess()
+    spatial = any(kind.SPATIAL and set(kind.targets) & set(targets) for kind in schema.kinds)
+    if training and options.stain_jitter and schema.channels != 3:
+        raise UsageError(f"stain_jitter needs colour, and the images of {contents.name} have none.")
+    needs_colour = options.scaling == "imagenet" or (training and options.color_jitter)
+    if needs_colour and schema.channels not in (1, 3):
+        raise UsageError(
+            f"color_jitter and scaling='imagenet' need 1 or 3 channels, and the images of "
+            f"{contents.name} have {schema.channels}."
+        )
+    if training and options.foreground is not None and schema.spatial is None:
+        raise UsageError(f"foreground needs masks, and {contents.name} has none.")
+
+    crop = None
+    if training and options.crop_size is not None:
+        crop = checks.height_and_width("crop_size", options.crop_size)
+    size = None if crop and options.image_size is None else whole_size(contents, options)
+    output_size = crop or size
+    if output_size is None:
+        raise UsageError(
+            f"The images of {contents.name} differ in size. Give Preprocess(image_size=...)."
+        )
+
+    inception = options.inception_crop
+    if inception is None:
+        other_geometry = options.fit == "pad" or options.scale_jitter or contents.config.tile
+        inception = defaults.inception_crop and not other_geometry
+    turns = defaults.quarter_turns if options.quarter_turns is None else options.quarter_turns
+    return Feed(
+        options=options,
+        schema=schema,
+        training=training,
+        image_formats=contents.image_formats,
+        targets=targets,
+        tile=contents.config.tile,
+        stored_size=next(iter(sizes)) if len(sizes) == 1 else None,
+        resize_to=size,
+        crop_to=crop,
+        output_size=output_size,
+        inception_crop=bool(training and inception and crop is None and not spatial),
+        flips=(options.flips or defaults.flips or "none") if training else "none",
+        quarter_turns=bool(training and turns),
+        scale_jitter=options.scale_jitter if training else 0,
+    )
+
+
+def check_declared_target(feed: Feed, supervised_keys: object) -> None:
+    """Refuses default batches that would lack what the builder declares as its target."""
+    if feed.options.asked_targets or not isinstance(supervised_keys, tuple | list):
+        return
+    fed = {"image", *(name for kind in feed.kinds for name in kind.owned)}
+    offered = [target for kind in feed.schema.kinds for target in kind.targets]
+    for name in _leaves(supervised_keys[1:2]):
+        if name not in fed:
+            others = f", or choose among {listed(offered)} with Preprocess(targets=...)"
+            raise UsageError(
+                f"The dataset's target {name!r} would not be in the batches. They hold one label, "
+                "several labels, a float32 value, masks of whole numbers, or instances. "
+                f"Read it with tfds.load or scd.data_source{others if offered else ''}."
+            )
+
+
+def _leaves(keys: object) -> list[str]:
+    """The names in `supervised_keys`, which TFDS lets nest."""
+    if isinstance(keys, dict):
+        keys = list(keys.values())
+    if isinstance(keys, tuple | list):
+        return [name for part in keys for name in _leaves(part)]
+    return [] if keys is None else [str(keys)]
+
+
+def whole_size(contents: Contents, options: Preprocess) -> Size | None:
+    """The size of an uncropped image in a batch; None if it would take sizes that are unknown."""
+    config, sizes = contents.config, contents.sizes
+    if options.image_size is not None:
+        return checks.height_and_width("image_size", options.image_size)
+    if config.fixed_size:
+        return config.fixed_size
+    if options.fit == "stretch":
+        return max(sizes, key=lambda size: (sizes[size], size), default=None)
+    if longest := config.resolution.longest:
+        return longest, longest
+    return (max(size[0] for size in sizes), max(size[1] for size in sizes)) if sizes else None
+
+
+def _targets(name: str, schema: Schema, options: Preprocess) -> tuple[str, ...]:
+    targets = options.asked_targets or tuple(
+        t for kind in schema.usual_kinds for t in kind.default_targets
+    )
+    offered = {target: kind for kind in schema.kinds for target in kind.targets}
+    for target in targets:
+        checks.one_of(f"A target of {name}", target, offered)
+    if any(offered[target].SPATIAL for target in targets):
+        labels_only = {
+            "inception_crop": options.inception_crop,
+            "central_crop": options.central_crop < 1,
+            "mixup": options.mixup,
+            "cutmix": options.cutmix,
+        }
+        for option in (option for option, asked in labels_only.items() if asked):
+            raise UsageError(
+                f"{option} works only with targets='label', 'labels' or 'value', and the targets "
+                f"are {targets}. To crop masks with the image, use crop_size."
+            )
+    if options.one_hot and "label" not in targets:
+        raise UsageError(f"one_hot applies to the 'label' target, and the targets are {targets}.")
+    return targets

@@ -1,0 +1,253 @@
+"""What a model trains on once there is extra data or a table of labels."""
+
+from __future__ import annotations
+
+import collections
+import dataclasses
+from collections.abc import Container, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from sartorius_cassava_datasets import checks
+from sartorius_cassava_datasets.builder.by_name import open_dataset
+from sartorius_cassava_datasets.errors import DataError, UsageError
+from sartorius_cassava_datasets.io.table_values import quoted
+from sartorius_cassava_datasets.pipeline import leak_guard
+from sartorius_cassava_datasets.pipeline.given_labels import GivenLabels, read_labels
+from sartorius_cassava_datasets.store.manifest import ExampleRow
+from sartorius_cassava_datasets.store.prepared import Prepared
+from sartorius_cassava_datasets.tasks.label import LabelTask
+from sartorius_cassava_datasets.tasks.schema import Schema
+from sartorius_cassava_datasets.tasks.task import Task
+from sartorius_cassava_datasets.wording import listed
+
+PERIOD = 1000
+"""Shares are exact over this many rows."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Extra:
+    """A dataset to mix in, where its share alone does not say enough."""
+
+    share: float
+    classes: Mapping[Any, Any] | None = None
+    """From its classes to the main dataset's, by name or number. None leaves those images out."""
+    split: Any = None
+    """By default `train` of a fold view, and else every image that has a target."""
+
+
+@dataclasses.dataclass
+class Part:
+    """One dataset of a mixture."""
+
+    prepared: Prepared
+    schema: Schema
+    split: Any
+    rows: Sequence[ExampleRow]
+    """One for each record of the split."""
+    classes: Mapping[Any, Any]
+    first: int
+    """The number of images in the parts before it."""
+    left_out: set[int] = dataclasses.field(default_factory=set)
+    values: dict[str, np.ndarray] = dataclasses.field(default_factory=dict)
+    """For each of the main dataset's features that is replaced, a value for each `index`."""
+    soft: np.ndarray | None = None
+
+    @property
+    def positions(self) -> list[int]:
+        return [at for at, row in enumerate(self.rows) if row.index not in self.left_out]
+
+    def class_numbers(self, own: Sequence[str], main: Task) -> list[int]:
+        """For each of its classes the main dataset's number; -1 for one that is left out."""
+        wanted, numbers = main.scorer().classes, []
+        given = {name: to for name in own for key, to in self.classes.items() if str(key) == name}
+        for key in self.classes.keys() - given.keys():
+            if str(key) not in own and not (isinstance(key, int) and 0 <= key < len(own)):
+                raise UsageError(f"{self.prepared.name} has no class {key!r}, only {listed(own)}.")
+            given.setdefault(str(key) if str(key) in own else own[key], self.classes[key])
+        for name in own:
+            to = given.get(name, name)
+            # A class that is named by a number says nothing of another dataset's numbering.
+            unsafe = name not in given and name.isdigit() and name not in wanted.names
+            number = -1 if to is None else None if unsafe else wanted.find(str(to))
+            if number is None:
+                raise UsageError(
+                    f"The class {quoted(str(to))} for {self.prepared.name} is not one of "
+                    f"{listed(wanted.names)}. Map each of its classes, to None to leave it out: "
+                    f"scd.Extra(share, classes={{{name!r}: {wanted.names[0]!r}, ...}})."
+                )
+            numbers.append(number)
+        return numbers
+
+
+@dataclasses.dataclass(frozen=True)
+class Mixture:
+    parts: Sequence[Part]
+    """The main dataset first."""
+    pattern: np.ndarray
+    """The part that each row of a period comes from."""
+
+    def taken(self, part: int, rows: int) -> int:
+        """How many of the first `rows` rows come from this part."""
+        periods, rest = divmod(rows, PERIOD)
+        own = self.pattern == part
+        return periods * int(own.sum()) + int(own[:rest].sum())
+
+    @property
+    def length(self) -> int:
+        """The fewest rows that hold every record of every part."""
+        lengths = []
+        for number, part in enumerate(self.parts):
+            places = np.flatnonzero(self.pattern == number)
+            periods, rest = divmod(len(part.positions) - 1, len(places))
+            lengths.append(periods * PERIOD + int(places[rest]) + 1)
+        return max(lengths)
+
+    def class_shares(self, label: LabelTask) -> list[float]:
+        """How many rows of a period each class has, on average."""
+        shares = np.zeros(len(label.names))
+        for number, part in enumerate(self.parts):
+            classes = part.values[label.feature][[part.rows[at].index for at in part.positions]]
+            counts = np.bincount(classes, minlength=len(shares))
+            shares += counts / len(classes) * self.taken(number, PERIOD)
+        return shares.tolist()
+
+    def index(self, part: Part, own_index: Any) -> Any:
+        """Extra images count down from -2, one dataset after another; -1 is padding."""
+        extra_before = part.first - len(self.parts[0].prepared.examples)
+        return -2 - extra_before - own_index if part.first else own_index
+
+
+def make_mixture(
+    main: Prepared, split: Any, extra: Any, labels: Any, needed: Sequence[Task], data_dir: Any
+) -> Mixture:
+    """`needed` has the main dataset's kinds that every example must have."""
+    if not isinstance(extra, Mapping | None):
+        raise UsageError(f"extra must be a dict from names to shares, not {extra!r}.")
+    extras = {name: _as_extra(name, value) for name, value in (extra or {}).items()}
+    extras = {name: each for name, each in extras.items() if each.share}
+    parts = [_part(main, Extra(1, None, split), 0)]
+    for name, each in extras.items():
+        first = parts[-1].first + len(parts[-1].prepared.examples)
+        parts.append(_part(open_dataset(name, data_dir), each, first))
+    pattern = _pattern([each.share for each in extras.values()])
+    plain = [kind for kind in needed if not kind.SPATIAL]
+    given = GivenLabels({}, False)
+    if labels is not None:
+        if not plain:
+            raise UsageError(f"labels replaces a label or a value, and none of {main.name} is fed.")
+        given = read_labels(
+            labels, plain[0], [r.image_id for p in parts for r in p.prepared.examples]
+        )
+    own_ids = {row.image_id for row in main.examples}
+    for part in parts:
+        # An id that both have means the main dataset's image.
+        by_id = {i: v for i, v in given.by_id.items() if not part.first or i not in own_ids}
+        _refuse_shared_ids(part, by_id)
+        _set_targets(part, needed, plain, GivenLabels(by_id, given.soft))
+        if not part.positions:
+            raise UsageError(
+                f"No image in the split {str(part.split)!r} of {part.prepared.full_name} has truth "
+                "to train on. Choose another split, or list its images in `labels`."
+            )
+    leak_guard.warn_of_missing_truth(main, parts[0].left_out)
+    candidates = [{row.index for row in part.rows} - part.left_out for part in parts]
+    leaks = leak_guard.find_leaks([part.prepared for part in parts], candidates, given.groups)
+    for part, found in zip(parts, leaks, strict=True):
+        part.left_out |= found
+    return Mixture(parts, pattern)
+
+
+def _as_extra(name: str, value: Any) -> Extra:
+    each = (
+        value
+        if isinstance(value, Extra)
+        else Extra(*value)
+        if isinstance(value, tuple)
+        else Extra(value)
+    )
+    checks.number(f"The share of {name}", each.share, 1)
+    return each
+
+
+def _part(prepared: Prepared, extra: Extra, first: int) -> Part:
+    if prepared.schema is None:
+        raise UsageError(f"{prepared.name} was imported, so it has no ids or folds to guard by.")
+    split = extra.split or ("train" if "validation" in prepared.splits else "all")
+    return Part(prepared, prepared.schema, split, prepared.rows(split), extra.classes or {}, first)
+
+
+def _pattern(shares: Sequence[float]) -> np.ndarray:
+    """Spreads each part's rows evenly, so that every batch has its share to within a row or so."""
+    counts = [round(share * PERIOD) for share in shares]
+    counts.insert(0, PERIOD - sum(counts))
+    if min(counts) < 1:
+        raise UsageError(f"Each share is at least {1 / PERIOD}, and together they are under 1.")
+    places = [((k + 0.5) / count, part) for part, count in enumerate(counts) for k in range(count)]
+    return np.array([part for _, part in sorted(places)])
+
+
+def _refuse_shared_ids(part: Part, labelled: Container[str]) -> None:
+    """A download may have both train/1.jpg and test/1.jpg, and a row cannot say which it means."""
+    counts = collections.Counter(row.image_id for row in part.prepared.examples)
+    for row in part.rows:
+        if row.group < 0 and row.image_id in labelled and counts[row.image_id] > 1:
+            raise DataError(
+                f"labels lists {quoted(row.image_id)}, which is the id of an image in "
+                f"{row.split!r} of {part.prepared.name} and of one in another split. Rename the "
+                f"files of {row.split!r} and build again, or leave it out of the split."
+            )
+
+
+def _set_targets(
+    part: Part, needed: Sequence[Task], plain: Sequence[Task], given: GivenLabels
+) -> None:
+    """Fills in the targets that are not masks, and leaves out the images that lack one."""
+    prepared, images = part.prepared, {row.index: row for row in part.rows}
+    lacking = {i for i, row in images.items() if not prepared.has_truth(row)}
+    without = lacking if len(plain) < len(needed) else set()
+    for kind in plain:
+        shape, dtype = (
+            kind.features[kind.feature].shape,
+            np.int64 if isinstance(kind, LabelTask) else np.float32,
+        )
+        values = part.values[kind.feature] = np.zeros((len(prepared.examples), *shape), dtype)
+        by_id = given.by_id if kind is plain[0] else {}
+        stored = _stored(part, kind, [row for row in images.values() if row.image_id not in by_id])
+        if given.soft and kind is plain[0]:
+            part.soft = np.zeros((len(values), len(kind.scorer().classes)), np.float32)
+        for index, row in images.items():
+            value = by_id.get(row.image_id, stored.get(index))
+            if value is None:
+                without.add(index)
+            elif part.soft is not None and kind is plain[0]:
+                part.soft[index] = (
+                    value if np.ndim(value) else np.arange(part.soft.shape[1]) == value
+                )
+                values[index] = part.soft[index].argmax()
+            else:
+                values[index] = value
+    part.left_out |= without
+
+
+def _stored(part: Part, kind: Task, rows: Sequence[ExampleRow]) -> dict[int, Any]:
+    """The stored targets of these images, in the main dataset's classes."""
+    own = next((other for other in part.schema.kinds if type(other) is type(kind)), None)
+    rows = [row for row in rows if leak_guard.has_truth(part.prepared, row, own)]
+    if own is None:
+        if rows and part.schema.target:
+            raise UsageError(
+                f"{part.prepared.name} does not fit: it has no target of the kind {kind.NAME!r}."
+            )
+        return {}
+    names = list(own.scorer().classes.names)
+    numbers = part.class_numbers(names, kind) if part.first else list(range(len(names)))
+    if isinstance(own, LabelTask):
+        by_name = dict(zip(names, numbers, strict=True))
+        return {row.index: by_name[row.class_name] for row in rows if by_name[row.class_name] >= 0}
+    values = {row.index: part.prepared.read(row.index, [own.feature])[own.feature] for row in rows}
+    if not names:
+        return values
+    wanted = range(len(kind.scorer().classes))
+    return {i: np.isin(wanted, np.compress(value, numbers)) for i, value in values.items()}

@@ -1,1 +1,0 @@
-"""From a model to an output for each image, at its original size."""

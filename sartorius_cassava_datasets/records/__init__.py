@@ -1,1 +1,0 @@
-"""Other people's TFRecords: inspecting, reading, importing, and writing their layouts."""

@@ -1,0 +1,103 @@
+"""What a set of predictions says about the model, and about the labels."""
+
+from __future__ import annotations
+
+import dataclasses
+import heapq
+from typing import Any
+
+from sartorius_cassava_datasets.evaluation.predictions import Columns, Predictions
+from sartorius_cassava_datasets.evaluation.score import score_split
+from sartorius_cassava_datasets.evaluation.scored_split import ScoredSplit
+from sartorius_cassava_datasets.io.tables import write_table
+from sartorius_cassava_datasets.reports.prediction_checks import Judge, Verdict, judge_for
+from sartorius_cassava_datasets.reports.related_groups import Json
+from sartorius_cassava_datasets.store.manifest import ExampleRow
+from sartorius_cassava_datasets.tasks.scorers.scorer import Function
+
+WORST_PICTURED = 24
+
+
+@dataclasses.dataclass(frozen=True)
+class Review:
+    findings: Json
+    task: ScoredSplit
+    judge: Judge
+    worst_answers: dict[int, Any]
+    """The predictions for the worst images, by index."""
+
+    def doubtful_table(self) -> bytes:
+        """For `--exclude`, and for `train_dataset(labels=)` unless the targets are masks."""
+        labels = () if self.task.scorer.RUNS else ("label", "stored_label")
+        keys, rows = ("image_id", *labels, "error"), self.findings["doubtful_labels"]
+        header = (*keys[:-1], "prediction_error")  # A target may itself be called "error".
+        return write_table(header, ([row[key] for key in keys] for row in rows))
+
+
+def review(
+    task: ScoredSplit, predictions: Predictions, metric: str | Function | None, columns: Columns
+) -> Review:
+    """Goes through the predictions once, since they may come straight from a model."""
+    judge = judge_for(task.scorer)
+    # Nothing says whether a user's function is better high or low.
+    image_score = task.scorer.metric(None if callable(metric) else metric).measure
+    verdicts: dict[ExampleRow, Verdict] = {}
+    worst: list[tuple[float, int, Any]] = []
+
+    def watch(image: ExampleRow, truth: Any, answer: Any) -> None:
+        verdict = verdicts[image] = judge.judge(truth, answer, image_score)
+        if verdict.wrong:
+            keep = heapq.heappush if len(worst) < WORST_PICTURED else heapq.heappushpop
+            keep(worst, (verdict.error, -image.index, answer))
+
+    score = score_split(task, predictions, metric, columns, watch)
+    ranked = sorted(verdicts, key=lambda image: (-verdicts[image].error, image.index))
+    doubts = dict(judge.doubts(verdicts))
+
+    def entry(image: ExampleRow) -> Json:
+        verdict = verdicts[image]
+        return {
+            "image_id": image.image_id,
+            "index": image.index,
+            "split": image.split,
+            "class": image.class_name or None,
+            "truth": verdict.truth,
+            "predicted": verdict.predicted,
+            "error": verdict.error,
+        }
+
+    def labels(image: ExampleRow) -> Json:
+        if not (both := verdicts[image].labels):
+            return {}
+        return {"label": judge.cell(doubts[image]), "stored_label": judge.cell(both[0])}
+
+    findings = {
+        **score.to_dict(),
+        "columns": list(score.columns),
+        "counted": judge.UNIT,
+        "classes": _class_counts(judge),
+        "confusion": [
+            {"truth": judge.names[true], "predicted": judge.names[chosen], "images": count}
+            for (true, chosen), count in sorted(judge.confusion.items())
+        ],
+        "worst": [entry(image) for image in ranked if verdicts[image].wrong],
+        "doubtful_labels": [entry(image) | labels(image) for image in ranked if image in doubts],
+    }
+    return Review(findings, task, judge, {-index: answer for _, index, answer in worst})
+
+
+def _class_counts(judge: Judge) -> Json:
+    """Each class that is true or predicted somewhere."""
+    names = judge.names if len(judge.names) > 1 else ["all"]
+    return {
+        name: {
+            "true": true,
+            "predicted": predicted,
+            "found": found,
+            "precision": found / predicted if predicted else None,
+            "recall": found / true if true else None,
+            "f1": 2 * found / (true + predicted),
+        }
+        for name, (found, true, predicted) in zip(names, judge.counts.T.tolist(), strict=True)
+        if true or predicted
+    }

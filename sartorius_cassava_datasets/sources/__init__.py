@@ -1,1 +1,0 @@
-"""Downloads: folders, zips, and the tables that describe their images."""

@@ -1,0 +1,147 @@
+"""Decodes a prepared record to NumPy.
+
+TFDS's own NumPy decoder needs OpenCV for 16-bit images, and copies every buffer several times.
+"""
+
+from __future__ import annotations
+
+import zlib
+from collections.abc import Callable, Collection, Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow_datasets as tfds
+
+from sartorius_cassava_datasets.errors import UsageError
+from sartorius_cassava_datasets.geometry.placement import join_tiles, tile_windows
+from sartorius_cassava_datasets.io.images import decode_stored
+from sartorius_cassava_datasets.io.tf_example import Example
+from sartorius_cassava_datasets.tasks.task import ORIGINAL, Size
+
+Decoder = Callable[[Sequence[bytes]], list[dict[str, Any]]]
+_Reader = Callable[[Any], Any]
+"""Takes one feature's value from the entries of a parsed record."""
+
+
+def decode_record(
+    record: bytes, features: Any, keys: Collection[str] | None = None, *, decode: bool = True
+) -> dict[str, Any]:
+    """Gives the values of `keys`, or of all features. Without `decode`, images stay encoded."""
+    names = list(features.keys() if keys is None else keys)
+    return make_decoder(features, names, encoded=() if decode else names)([record])[0]
+
+
+def make_decoder(features: Any, keys: Collection[str], encoded: Collection[str] = ()) -> Decoder:
+    """`decode_record` for many records. The images under the `encoded` keys stay bytes."""
+    if unknown := [key for key in keys if key not in features]:
+        raise UsageError(f"There is no feature {unknown[0]!r}, only {', '.join(features.keys())}.")
+    readers = {key: _reader(key, features[key], key not in encoded) for key in keys}
+
+    def decode(records: Sequence[bytes]) -> list[dict[str, Any]]:
+        parsed = [Example.FromString(record).features.feature for record in records]
+        examples: list[dict[str, Any]] = [{} for _ in records]
+        # A feature at a time: each image would push the others' code out of the processor's cache.
+        for key, read in readers.items():
+            for example, stored in zip(examples, parsed, strict=True):
+                example[key] = read(stored)
+        return examples
+
+    return decode
+
+
+def decode_original(record: bytes, features: Any, key: str, size: Size) -> np.ndarray:
+    """A mask at its original size. Only a resized record holds it apart, outside the features."""
+    stored, name = Example.FromString(record).features.feature, key.removeprefix(ORIGINAL)
+    if key not in stored:
+        return _reader(name, features[name])(stored)
+    pixels = np.frombuffer(
+        zlib.decompress(stored[key].bytes_list.value[0]), features[name].np_dtype
+    )
+    return pixels.reshape(*size, -1)
+
+
+def decode_tiles(
+    records: Callable[[int], bytes],
+    features: Any,
+    keys: Collection[str],
+    masks: Collection[str],
+    size: Size,
+) -> dict[str, Any]:
+    """A tiled image as if it were one record: pictures joined to `size`, and runs as they were."""
+    first = Example.FromString(records(0)).features.feature
+    pictures = [key for key in keys if key == "image" or key in masks]
+    count = len(tile_windows(size, features["image"].shape[0])) if pictures else 0
+    tiles = [decode_record(records(tile), features, pictures) for tile in range(count)]
+    whole = {key: join_tiles([tile[key] for tile in tiles], size) for key in pictures}
+    for key in set(keys) - {"window", *pictures}:
+        uncut = any(f"{name}/".startswith(f"{ORIGINAL}{key}/") for name in first)
+        whole[key] = _reader(ORIGINAL * uncut + key, features[key])(first)
+    return whole
+
+
+def _decode_with_tfds(stored: Any, key: str, feature: Any) -> Any:
+    own = {name: stored[name] for name in stored if f"{name}/".startswith(f"{key}/")}
+    record = Example(features={"feature": own}).SerializeToString()
+    return tfds.features.FeaturesDict({key: feature}).deserialize_example_np(record)[key]
+
+
+def _reader(key: str, feature: Any, decode: bool = True) -> _Reader:
+    """Asks the feature its questions once, as they take longer than reading a small value."""
+    if isinstance(feature, tfds.features.FeaturesDict):
+        parts = {n: _reader(f"{key}/{n}", part, decode) for n, part in feature.items()}
+        return lambda stored: {name: read(stored) for name, read in parts.items()}
+    if isinstance(feature, tfds.features.Image) and feature.np_dtype != np.float32:
+        return _image_reader(key, feature, decode)
+    if isinstance(feature, tfds.features.Tensor) and not feature.get_tensor_info().optional:
+        return _tensor_reader(key, feature)
+    return lambda stored: _decode_with_tfds(stored, key, feature)
+
+
+def _image_reader(key: str, feature: Any, decode: bool) -> _Reader:
+    channels, dtype = feature.shape[-1] or 3, feature.np_dtype
+
+    def read(stored: Any) -> Any:
+        data = stored[key].bytes_list.value[0]
+        return decode_stored(data, channels).astype(dtype, copy=False) if decode else data
+
+    return read
+
+
+def _scalar_reader(key: str, dtype: np.dtype, otherwise: _Reader) -> _Reader:
+    """An id or a label, several times sooner than by way of an array."""
+    is_text = dtype.kind in "OSU"
+
+    def read(stored: Any) -> Any:
+        entry = stored[key]
+        values = (entry.bytes_list if is_text else entry.int64_list).value
+        if len(values) != 1:
+            return otherwise(stored)
+        return values[0] if is_text else dtype.type(values[0])
+
+    return read
+
+
+def _tensor_reader(key: str, feature: Any) -> _Reader:
+    info = feature.get_tensor_info()
+    dtype = np.dtype(info.np_dtype)
+    declared = [-1 if side is None else side for side in info.shape]
+    has_shape = declared.count(-1) > 1
+    encoding = ""  # Slow to look up, and most tensors have none.
+
+    def read(stored: Any) -> Any:
+        nonlocal encoding
+        entry = stored[f"{key}/value" if has_shape else key]
+        shape = list(stored[f"{key}/shape"].int64_list.value) if has_shape else declared
+        kind = entry.WhichOneof("kind")
+        values = getattr(entry, kind).value[:] if kind else []
+        if dtype.kind in "OSU":
+            array = np.array(values, dtype=object)
+        elif kind == "bytes_list":
+            encoding = encoding or feature.to_json_content().encoding
+            buffer = bytearray(zlib.decompress(values[0]) if encoding == "zlib" else values[0])
+            array = np.frombuffer(buffer, dtype)
+        else:
+            array = np.array(values).astype(dtype)
+        return array.reshape(shape)[()]
+
+    return read if declared or dtype.kind not in "iOSU" else _scalar_reader(key, dtype, read)

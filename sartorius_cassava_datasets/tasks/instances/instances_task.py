@@ -1,0 +1,296 @@
+"""The kind whose target is every object's own mask."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import tensorflow_datasets as tfds
+
+from sartorius_cassava_datasets.geometry.placement import Window
+from sartorius_cassava_datasets.io import rle
+from sartorius_cassava_datasets.tasks.auditing import Audit
+from sartorius_cassava_datasets.tasks.classes import Classes
+from sartorius_cassava_datasets.tasks.instances.audit import make_audit
+from sartorius_cassava_datasets.tasks.instances.instance_runs import (
+    MAX_INSTANCES,
+    crowd_flags,
+    instance_map,
+    join_runs,
+    make_instances,
+    map_to_runs,
+    split_runs,
+)
+from sartorius_cassava_datasets.tasks.instances.tiling import tile_instances
+from sartorius_cassava_datasets.tasks.label import LabelTask
+from sartorius_cassava_datasets.tasks.scorers.objects import ObjectScorer
+from sartorius_cassava_datasets.tasks.task import Example, RecordView, Size, Task
+
+_BOX_KEYS = ("boxes", "box_masks", "box_labels", "box_ids", "num_instances", "num_dropped")
+
+
+def packed_int32(shape: tuple[int | None, ...], doc: str) -> Any:
+    """An int32 tensor stored as one buffer, which is far quicker to write and parse than a list."""
+    return tfds.features.Tensor(shape=shape, dtype=np.int32, encoding="bytes", doc=doc)
+
+
+def instance_features(noun: str = "instance", *, labelled: bool = False) -> dict[str, Any]:
+    """`mask`, `instance_map` and `instances`; with `instances/label` if objects have classes."""
+    parts = {
+        "runs": packed_int32(
+            (None, 2),
+            f"Start and length, {noun} after {noun}. Pixels count from 1, along the rows.",
+        ),
+        "run_count": packed_int32((None,), f"How many of the runs each {noun} has."),
+        "box": packed_int32((None, 4), "Top, left, bottom and right; the last two are exclusive."),
+        "area": packed_int32((None,), f"Each {noun}'s number of pixels."),
+    }
+    if labelled:
+        parts["label"] = packed_int32((None,), f"Each {noun}'s class.")
+    return {
+        "mask": tfds.features.Image(shape=(None, None, 1), doc=f"1 in any {noun}, else 0."),
+        "instance_map": tfds.features.Image(
+            shape=(None, None, 1),
+            dtype=np.uint16,
+            doc=f"0 is background; n is {noun} n - 1 of instances. "
+            f"The smaller {noun} wins an overlap.",
+        ),
+        "instances": tfds.features.FeaturesDict(
+            parts, doc=f"Every {noun} at the original size, in the table's order, overlaps kept."
+        ),
+    }
+
+
+class Facts(NamedTuple):
+    """Of one image's objects."""
+
+    objects: int
+    crowds: int
+    labels: frozenset[int]
+    overlap: bool
+
+
+class InstancesTask(Task):
+    """An example gives `instances` with its `runs` and `run_count`, or else an `instance_map`."""
+
+    NAME = "instances"
+    SPATIAL = True
+    BALANCE = "area"
+    PADDING = dict.fromkeys(("boxes", "box_labels", "box_ids"), -1)
+
+    @classmethod
+    def find(
+        cls, features: Mapping[str, Any], masks: Sequence[str], named: Sequence[str]
+    ) -> list[str]:
+        # A builder may use either name for something else, which is then left as it is.
+        if "instances" in features:
+            parts = features["instances"]
+            ours = isinstance(parts, tfds.features.FeaturesDict) and "run_count" in parts
+        else:
+            ours = "instance_map" in masks and "mask" not in features
+        return ["instances"] if ours else []
+
+    @property
+    def owned(self) -> tuple[str, ...]:
+        return "instances", "instance_map", "mask"
+
+    def added_features(self) -> dict[str, Any]:
+        added = instance_features(self.traits.object_name)
+        return added | {
+            name: self.features[name] for name in ["instances"] if name in self.features
+        }
+
+    def normalise(self, example: Example) -> Example:
+        if self.has_truth(example):
+            return {}
+        nothing = make_instances(*join_runs([]), 1)
+        return {"instances": dict.fromkeys(self.features["instances"], nothing["area"]) | nothing}
+
+    def complete(self, example: Example, size: Size) -> Example:
+        instances = example.get("instances")
+        if instances is None:
+            if example.get("instance_map") is None:
+                raise ValueError("it has a mask, but neither instances nor an instance_map")
+            runs, run_count = join_runs(map_to_runs(example["instance_map"][..., 0]))
+            instances = {"runs": runs, "run_count": run_count}
+        instances = {**instances, **_checked(instances, size)}
+        ids = instance_map(instances, size)[..., None]
+        return {"instances": instances, "instance_map": ids, "mask": (ids > 0).view(np.uint8)}
+
+    @property
+    def cut_features(self) -> tuple[str, ...]:
+        return ("instances",)
+
+    def cut(
+        self, example: Example, scaled: Size, windows: Sequence[Window], side: int
+    ) -> Iterator[Example]:
+        tiles = tile_instances(
+            example["instances"], example["original_size"], scaled, windows, side
+        )
+        return ({"instances": instances} for instances in tiles)
+
+    def stratum(self, example: Example, size: Size) -> float:
+        return np.count_nonzero(self.without_void(example)) / example["instance_map"].size
+
+    def facts(self, example: Example) -> Facts:
+        instances = example["instances"]
+        runs = instances["runs"][np.argsort(instances["runs"][:, 0])]
+        return Facts(
+            objects=len(instances["area"]),
+            crowds=int(crowd_flags(instances).sum()),
+            labels=frozenset(map(int, instances.get("label", ()))),
+            overlap=bool((runs[1:, 0] < runs[:-1].sum(axis=1)).any()),
+        )
+
+    def summarise(self, facts: Sequence[Facts]) -> dict[str, Any]:
+        summary: dict[str, Any] = {
+            "instances": sum(image.objects for image in facts),
+            "max_instances": max(image.objects for image in facts),
+            "crowds": sum(image.crowds for image in facts),
+            "objects_overlap": any(image.overlap for image in facts),
+        }
+        if labels := sorted({label for image in facts for label in image.labels}):
+            summary |= {"object_classes": labels[-1] + 1, "object_labels": labels}
+        return summary
+
+    @functools.cached_property
+    def _truth_summary(self) -> Mapping[str, Any]:
+        """`summary`, or the same from the records if an older build left out part of it."""
+        if "crowds" in self.summary or self.read_truths is None:
+            return self.summary
+        return self.summarise([self.facts(truth) for truth in self.read_truths(["instances"])])
+
+    @property
+    def has_void(self) -> bool:
+        """Crowds are void, unless every object is one: CVAT marks its brush masks so."""
+        if "is_crowd" not in self.features["instances"]:
+            return False
+        summary = self._truth_summary
+        return "crowds" not in summary or 0 < summary["crowds"] < summary["instances"]
+
+    def crowds(self, instances: Mapping[str, np.ndarray]) -> np.ndarray:
+        """Whether each of an image's instances is a crowd, and so no object."""
+        return crowd_flags(instances) & self.has_void
+
+    @property
+    def void_features(self) -> tuple[str, ...]:
+        return ("instance_map", "instances") if self.has_void else ("instance_map",)
+
+    def void_pixels(self, example: Example) -> np.ndarray:
+        if not self.has_void:
+            return super().void_pixels(example)
+        return np.append(False, crowd_flags(example["instances"]))[example["instance_map"]]
+
+    def void_tensor(self, record: Example) -> Any:
+        import tensorflow as tf
+
+        is_void = tf.concat([[False], tf.cast(record["instances"]["is_crowd"], tf.bool)], 0)
+        return tf.gather(is_void, tf.cast(record["instance_map"], tf.int32))
+
+    @property
+    def targets(self) -> tuple[str, ...]:
+        return "mask", "instance_map", "instances"
+
+    @property
+    def default_targets(self) -> tuple[str, ...]:
+        return "mask", "instance_map"
+
+    @property
+    def _image_class(self) -> list[str]:
+        """The feature that gives objects their class, where they have none of their own."""
+        return LabelTask.find(self.features, (), ["", self.traits.stratify or ""])
+
+    def batch_features(self, targets: Collection[str]) -> set[str]:
+        # A mask comes free with an instance map.
+        names = set([name for name in ("instance_map", "mask") if name in targets][:1])
+        names = {"instance_map"} if self.has_void else names
+        if "instances" in targets:
+            names |= {"instances", "original_size", *self._image_class}
+        return names
+
+    def batch(self, view: RecordView, targets: Collection[str]) -> Example:
+        import tensorflow as tf
+
+        from sartorius_cassava_datasets.tasks.instances import boxes
+
+        batch = {}
+        if "instance_map" in targets:
+            # Accelerators do not all take uint16.
+            batch["instance_map"] = tf.cast(view.mask("instance_map"), tf.int32)
+            if "mask" in targets:
+                batch["mask"] = tf.cast(batch["instance_map"] > 0, tf.uint8)
+        elif "mask" in targets and self.has_void:  # The stored mask holds the crowds.
+            batch["mask"] = tf.cast(tf.cast(view.mask("instance_map"), tf.bool), tf.uint8)
+        elif "mask" in targets:
+            batch["mask"] = view.mask("mask")
+        if "instances" in targets:
+            labels = view.record["instances"].get("label")
+            if labels is None:
+                label = view.record[self._image_class[0]] if self._image_class else 0
+                labels = tf.fill(tf.shape(view.record["instances"]["area"]), label)
+            limit = boxes.instance_limit(view.options, self.summary.get("max_instances", 1))
+            labels = tf.cast(labels, tf.int32)
+            batch |= boxes.instance_targets(view, labels, limit, self.PADDING, self.has_void)
+        return batch
+
+    def supervised(self, batch: Example, target: str) -> Any:
+        return {key: batch[key] for key in _BOX_KEYS} if target == "instances" else batch[target]
+
+    def identity(self, truth: Example) -> Any:
+        """The objects' order does not count, nor how their runs are cut."""
+        pixels = [rle.pixel_indices(runs).tobytes() for runs in split_runs(truth["instances"])]
+        labels = truth["instances"].get("label", [-1] * len(pixels))
+        names = dict(enumerate(self.traits.classes))
+        classes = (str(names.get(n, n)) for n in labels)
+        return sorted(zip(pixels, classes, self.crowds(truth["instances"]).tolist(), strict=True))
+
+    @property
+    def drawn_feature(self) -> str:
+        return "instance_map"
+
+    def overlay(self, value: np.ndarray) -> np.ndarray:
+        return value[..., 0]
+
+    @functools.cached_property
+    def audit(self) -> Audit:
+        return make_audit(self.traits.object_name, self.crowds)
+
+    def scorer(self) -> ObjectScorer:
+        labelled = "label" in self.features["instances"]
+        names = self.traits.classes or self.names_of(self.summary.get("object_classes", 0))
+        may_overlap = self._truth_summary.get("objects_overlap", labelled)
+        # Kaggle's competitions on objects without classes refuse a submission with an overlap.
+        for_kaggle = "sample_submission" in self.summary and not labelled
+        return ObjectScorer(
+            self.traits.order,
+            Classes(names if labelled else ()),
+            classes_in_use=self._truth_summary.get("object_labels", ()),
+            has_crowds=self.has_void,
+            may_overlap=may_overlap,
+            rows_may_overlap=may_overlap and not (for_kaggle or self.traits.disjoint_submissions),
+            empty_mask=self.traits.empty_mask,
+        )
+
+
+def _checked(instances: Mapping[str, Any], size: Size) -> dict[str, np.ndarray]:
+    """Boxes and areas always come from the runs, so that a subclass need only change those."""
+    if not {"runs", "run_count"} <= instances.keys():
+        raise ValueError("its instances lack 'runs' or 'run_count'")
+    runs = np.asarray(instances["runs"], np.int32).reshape(-1, 2)
+    run_count = np.asarray(instances["run_count"], np.int32)
+    if len(run_count) > MAX_INSTANCES:
+        raise ValueError(f"it has {len(run_count)} objects, and the limit is {MAX_INSTANCES}")
+    if run_count.sum() != len(runs) or len(instances.get("label", run_count)) != len(run_count):
+        raise ValueError("its instances' runs, run_count and label do not agree in length")
+    if len(instances.get("is_crowd", run_count)) != len(run_count):
+        raise ValueError("its instances' run_count and is_crowd do not agree in length")
+    ends = runs[:, 0] + runs[:, 1]
+    goes_back = np.append(False, np.append(runs[1:, 0] < ends[:-1], False))
+    goes_back[np.cumsum(run_count)] = False  # The next object starts there.
+    if len(runs) and (runs.min() < 1 or ends.max() > size[0] * size[1] + 1):
+        raise ValueError(f"its runs reach outside the image's {size[0] * size[1]} pixels")
+    if goes_back.any():
+        raise ValueError("an object's runs overlap or are not in order")
+    return make_instances(runs, run_count, size[1])

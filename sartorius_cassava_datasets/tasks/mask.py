@@ -1,0 +1,232 @@
+"""A mask: 0 or 1 in a channel for each class, or a class's number at each pixel."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from sartorius_cassava_datasets.errors import UsageError
+from sartorius_cassava_datasets.geometry.placement import Window, cut_tile
+from sartorius_cassava_datasets.geometry.resizing import resize_mask
+from sartorius_cassava_datasets.io import rle
+from sartorius_cassava_datasets.tasks import arrays
+from sartorius_cassava_datasets.tasks.auditing import Audit, Measure, Suspect
+from sartorius_cassava_datasets.tasks.classes import Classes
+from sartorius_cassava_datasets.tasks.scorers.masks import MaskScorer, dice
+from sartorius_cassava_datasets.tasks.task import ORIGINAL, Example, RecordView, Size, Task
+
+TINY_PERCENT = 0.05
+FULL_PERCENT = 99
+_CHECKS = {
+    "empty": "A mask with no pixels, unless such masks are common in the dataset.",
+    "tiny": f"A mask over less than {TINY_PERCENT}% of the image.",
+    "full": f"A mask over more than {FULL_PERCENT}% of the image.",
+    "lost to resizing": "A mask that has pixels at the original size and none at this one.",
+}
+
+
+class MaskTask(Task):
+    NAME = "mask"
+    SPATIAL = True
+    BALANCE = "area"
+
+    @classmethod
+    def find(
+        cls, features: Mapping[str, Any], masks: Sequence[str], named: Sequence[str]
+    ) -> list[str]:
+        return [name for name in masks if np.dtype(features[name].np_dtype).kind in "biu"]
+
+    @property
+    def channels(self) -> int:
+        return self.features[self.feature].shape[-1]
+
+    @property
+    def has_runs(self) -> bool:
+        """A feature `runs` holds `mask` at its original size, and is all an example must give."""
+        return self.feature == "mask" and self.channels == 1 and "runs" in self.features
+
+    @property
+    def values(self) -> list[int]:
+        """The numbers beside 0 and void that the dataset's masks hold."""
+        return [n for n in self.summary.get(f"{self.feature}_values", [1]) if n != self.void]
+
+    @property
+    def void(self) -> int | None:
+        """The value of void pixels. Beside a class map, another mask may say "on" with it."""
+        applies = self.feature == "class_map" or "class_map" not in self.features
+        return self.traits.void if applies else None
+
+    @property
+    def has_void(self) -> bool:
+        return self.void is not None and not self.has_runs
+
+    def void_pixels(self, example: Example) -> np.ndarray:
+        return (example[self.feature] == self.void).any(axis=2, keepdims=True)
+
+    def void_tensor(self, record: Example) -> Any:
+        import tensorflow as tf
+
+        return tf.reduce_any(record[self.feature] == self.void, axis=-1, keepdims=True)
+
+    @property
+    def is_binary(self) -> bool:
+        """Whether it is on or off. Mask files usually say "on" with 255."""
+        return self.feature != "class_map" and self.values in ([], [1], [255], [65535])
+
+    @property
+    def owned(self) -> tuple[str, ...]:
+        return (self.feature, "runs") if self.has_runs else (self.feature,)
+
+    def normalise(self, example: Example) -> Example:
+        return {"runs": rle.NO_RUNS} if self.has_runs and not self.has_truth(example) else {}
+
+    def complete(self, example: Example, size: Size) -> Example:
+        mask = example.get(self.feature)
+        if self.has_runs and mask is None:
+            runs = rle.checked(example["runs"], size[0] * size[1])
+            return {"runs": runs, "mask": rle.decode(runs, size, self.traits.order)[..., None]}
+        if self.has_runs and self.void is not None and self.void_pixels(example).any():
+            raise ValueError("its mask has void pixels, which runs cannot hold; use a class_map")
+        if self.has_runs:
+            return {"runs": rle.encode(example["mask"][..., 0], self.traits.order)}
+        dtype = self.features[self.feature].np_dtype
+        return {self.feature: np.zeros((*size, self.channels), dtype)} if mask is None else {}
+
+    @property
+    def keeps_original(self) -> bool:
+        return not self.has_runs
+
+    @property
+    def cut_features(self) -> tuple[str, ...]:
+        return ("runs",) * self.has_runs
+
+    def cut(
+        self, example: Example, scaled: Size, windows: Sequence[Window], side: int
+    ) -> Iterator[Example]:
+        mask = resize_mask(example["mask"], *scaled)
+        for window in windows:
+            yield {"runs": rle.encode(cut_tile(mask, window, side)[..., 0], self.traits.order)}
+
+    def stratum(self, example: Example, size: Size) -> float:
+        return np.count_nonzero(self.without_void(example)) / example[self.feature].size
+
+    def facts(self, example: Example) -> frozenset[int]:
+        if example[self.feature].max() <= 1:
+            return frozenset([1] if example[self.feature].any() else [])
+        flat = example[self.feature].ravel()
+        return frozenset(np.unique(flat[np.append(True, flat[1:] != flat[:-1])]).tolist())
+
+    def summarise(self, facts: Sequence[frozenset[int]]) -> dict[str, Any]:
+        return {f"{self.feature}_values": sorted(frozenset().union(*facts) - {0, self.void})}
+
+    def batch(self, view: RecordView, targets: Collection[str]) -> Example:
+        import tensorflow as tf
+
+        mask = view.mask(self.feature)
+        if self.is_binary and (self.values != [1] or mask.dtype != tf.uint8):
+            mask = tf.cast(tf.cast(mask, tf.bool), tf.uint8)
+        # Accelerators do not all take uint16.
+        return {self.feature: mask if mask.dtype == tf.uint8 else tf.cast(mask, tf.int32)}
+
+    def identity(self, truth: Example) -> Any:
+        mask = self.truth(truth)
+        on_or_off = self.is_binary and not self.has_void
+        return mask.shape, (mask != 0 if on_or_off else mask.astype(np.int32)).tobytes()
+
+    def overlay(self, value: np.ndarray) -> np.ndarray:
+        if self.is_binary:
+            return arrays.to_ids((value != 0).view(np.uint8))
+        return arrays.painted_ids(value, lossy=False)[..., 0]
+
+    @functools.cached_property
+    def audit(self) -> Audit:
+        return Audit(
+            keys=self.truth_features,
+            resized_keys=(self.feature,),
+            measures=(Measure("mask_percent", "Share of the image under the mask, in percent"),),
+            checks=_CHECKS,
+            measure=lambda example: {"mask_percent": [self._percent_covered(example)]},
+            find_suspects=self._find_suspects,
+            draw_suspect=lambda example, instance: self._covered(example),
+            normal_if_common=("empty",),
+        )
+
+    def _covered(self, example: Example) -> np.ndarray:
+        return self.without_void({self.feature: self.truth(example)}).max(axis=2) > 0
+
+    def _percent_covered(self, example: Example) -> float:
+        height, width = map(int, example["original_size"])
+        if self.has_runs:
+            return 100 * int(example["runs"][:, 1].sum()) / (height * width)
+        return 100 * int(np.count_nonzero(self._covered(example))) / (height * width)
+
+    def _find_suspects(self, example: Example) -> list[Suspect]:
+        percent = self._percent_covered(example)
+        if not percent:
+            return [Suspect("empty", "no pixels")]
+        lost = self.feature in example and not self.without_void(example).any()
+        checks = (
+            ("tiny", percent < TINY_PERCENT, TINY_PERCENT - percent),
+            ("full", percent > FULL_PERCENT, percent),
+            ("lost to resizing", lost, percent),
+        )
+        detail = f"{percent:.3g}% of the image"
+        return [Suspect(kind, detail, None, severity) for kind, met, severity in checks if met]
+
+    @property
+    def truth_features(self) -> tuple[str, ...]:
+        return ("runs",) if self.has_runs else (ORIGINAL + self.feature,)
+
+    def truth(self, example: Example) -> np.ndarray:
+        """The (height, width, channels) mask at its original size, from `truth_features`."""
+        if not self.has_runs:
+            return example[ORIGINAL + self.feature]
+        height, width = example["original_size"]
+        return rle.decode(example["runs"], (height, width), self.traits.order)[..., None]
+
+    def scorer(self) -> MaskScorer:
+        names, numbers = self._classes()
+        return MaskScorer(
+            self.truth_features[0],
+            self.traits.order,
+            Classes(names),
+            numbers,
+            void=self.void,
+            empty_mask=self.traits.empty_mask,
+        )
+
+    def _classes(self) -> tuple[Sequence[str], Sequence[int]]:
+        """Their names and, unless each has a channel, their numbers in the map."""
+        if self.is_binary or self.has_runs:
+            return self.names_of(self.channels), ()
+        if self.channels > 1:
+            raise UsageError(
+                f"The {self.feature} is painted in colours, which do not say what its classes are. "
+                "To score it, store it as a class_map, or with 0 and 1 in a channel for each class."
+            )
+        names, numbers = list(self.traits.classes[: self.void or None]), self.values or [1]
+        # Names that only count up say nothing: a map of 0, 128 and 255 has two classes.
+        if len(names) < max(numbers) or names == list(map(str, range(len(names)))):
+            return list(map(str, numbers)), numbers
+        names = names[len(names) > max(numbers) :]  # With a name to spare, the first is 0's.
+        return names, range(1, len(names) + 1)
+
+
+def mean_dice(truths: Iterable[Any], predictions: Iterable[Any]) -> float:
+    """The mean over images of 2 |truth and prediction| / (|truth| + |prediction|).
+
+    Each item is one image's (height, width) or (height, width, 1) mask. Floats are probabilities
+    and count above 0.5. A prediction of another size is resized to its truth's. Two empty masks
+    score 1.
+    """
+
+    def score_masks(truth: Any, prediction: Any) -> float:
+        truth = arrays.to_mask(truth)
+        guess = arrays.to_mask(prediction, truth.shape)
+        return dice(int(np.count_nonzero(truth & guess)), int(np.count_nonzero(truth | guess)))
+
+    arrays.refuse_single_image(truths)
+    return arrays.mean_over_images(score_masks, truths, predictions)

@@ -1,0 +1,1 @@
+"""Other people's TFRecords: inspect, read and import them."""

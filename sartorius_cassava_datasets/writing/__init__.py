@@ -1,1 +1,0 @@
-"""The build: examples in, shards out, on threads or on Beam."""
