@@ -30,8 +30,8 @@ from sartorius_cassava_datasets.folds.duplicates import (
     near_duplicates,
     same_field,
 )
-from sartorius_cassava_datasets.folds.duplicates.matches import FIELD, thumbnails_of
 from sartorius_cassava_datasets.folds.duplicates.neighbours import candidate_pairs
+from sartorius_cassava_datasets.folds.duplicates.search import FIELD, thumbnails_of
 from sartorius_cassava_datasets.folds.duplicates.thumbnails import describe, unpack
 
 REAL = Path(os.environ["SCD_REAL_DATA"]) if os.environ.get("SCD_REAL_DATA") else None

@@ -18,7 +18,11 @@ from PIL import Image
 
 from benchmarks import similarity_images as images
 from benchmarks.similarity import groups_of, photos
-from sartorius_cassava_datasets.folds.duplicates import find_matches, find_twins, fingerprint
+from sartorius_cassava_datasets.folds.duplicates import (
+    find_duplicates_between,
+    find_matches,
+    fingerprint,
+)
 
 COLLECTIONS = {
     "photographs": ("cassava*", "other/coco", "other/plant-*", "other/imet-2021"),
@@ -61,7 +65,7 @@ def joins(prints: list[bytes]) -> list[tuple[int, int]]:
 
 
 def recall(real: Path, rng: images.Rng) -> None:
-    """All originals against one kind of copy of each. Blank images have no twins, by design."""
+    """All originals against one kind of copy of each. Blank images match nothing, by design."""
     names, originals = [], []
     copies: dict[str, list[bytes]] = {title: [] for title in images.WIDE_EDITS}
     for name in COLLECTIONS:
@@ -73,10 +77,10 @@ def recall(real: Path, rng: images.Rng) -> None:
                     copies[title] += fingerprints([edit(in_8_bits(image), rng)])
     print(f"{'originals':30} {dict(Counter(names))}")
     for title, prints in copies.items():
-        twins = find_twins(originals, prints)
-        found = Counter(names[a] for a, b in twins if a == b)
-        others = Counter(names[a] for a, b in twins if a != b)
-        print(f"{title:30} {dict(found)}; twins of other originals: {dict(others)}")
+        duplicates = find_duplicates_between(originals, prints)
+        found = Counter(names[a] for a, b in duplicates if a == b)
+        others = Counter(names[a] for a, b in duplicates if a != b)
+        print(f"{title:30} {dict(found)}; duplicates of other originals: {dict(others)}")
 
 
 def false_joins(real: Path, rng: images.Rng) -> None:
@@ -120,17 +124,17 @@ def scale(rng: images.Rng) -> None:
     for count_a, count_b in ((27_000, 21_000), (50_000, 50_000)):
         a, b = firsts + rest[: count_a - planted], copies + rest[planted - count_b :]
         start = time.process_time()
-        twins = find_twins(a, b)
+        duplicates = find_duplicates_between(a, b)
         seconds = time.process_time() - start
         tracemalloc.start()
-        find_twins(a, b)
+        find_duplicates_between(a, b)
         peak = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
-        found = sum(first == second < planted for first, second in twins)
+        found = sum(first == second < planted for first, second in duplicates)
         print(
             f"{count_a} against {count_b}: {seconds:.1f} s, {peak / 1e6:.0f} MB beside "
             f"{sum(map(len, a + b)) / 1e6:.0f} MB of fingerprints; {found} of {planted} found, "
-            f"{len(twins) - found} false"
+            f"{len(duplicates) - found} false"
         )
 
 

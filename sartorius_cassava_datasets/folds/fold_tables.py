@@ -34,7 +34,7 @@ def excluded_ids(
         return []
     named: list[tuple[str, str, int | None]] = []
     faults: list[Fault] = []
-    matcher, found = IdMatcher(known_ids), set()
+    matcher, excluded = IdMatcher(known_ids), set()
     for entry in exclude:
         if _names_a_file(entry, matcher):
             table = _read(entry, "exclude", [column_of_ids(id_column)], header_optional=True)
@@ -48,14 +48,14 @@ def excluded_ids(
             ]
     for text, file, line in named:
         try:
-            found.add(matcher.match(text))
+            excluded.add(matcher.match(text))
         except ValueError as error:
             may_be_file = line is None and "/" in text and isinstance(error, UnknownId)
             problem = f"{error}, and is no file of ids" if may_be_file else str(error)
             faults.append(Fault(file, problem, "Correct the id or take it off the list.", line))
     if faults:
         raise DataError("The images to exclude cannot all be found:", faults)
-    return sorted(found)
+    return sorted(excluded)
 
 
 def _names_a_file(entry: str, matcher: IdMatcher) -> bool:

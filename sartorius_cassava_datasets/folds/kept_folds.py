@@ -22,12 +22,12 @@ def keep_folds(
     strata are scarcest, large groups first.
     """
     folds, new_groups = [0] * len(ids), []
-    held: list[Counter[int]] = [Counter() for _ in range(num_folds)]
+    stratum_counts: list[Counter[int]] = [Counter() for _ in range(num_folds)]
     sizes = [0] * num_folds
 
     def place(image: int, fold: int) -> None:
         folds[image] = fold
-        held[fold].update(strata[image])
+        stratum_counts[fold].update(strata[image])
         sizes[fold] += 1
 
     for group in shuffled_groups(ids, groups, num_folds, seed):
@@ -38,11 +38,14 @@ def keep_folds(
         usual = min(votes, key=lambda fold: (-votes[fold], fold))
         for image in group:
             place(image, usual if (fold := kept[image]) is None else fold)
-    totals = Counter(stratum for own in strata for stratum in own)
+    totals = Counter(stratum for own_strata in strata for stratum in own_strata)
     order = shuffled_folds(num_folds, seed)
     for group in sorted(new_groups, key=len, reverse=True):
-        own = [stratum for image in group for stratum in strata[image]]
-        costs = [sum((held[f][s] << 40) // totals[s] ** 2 for s in own) for f in range(num_folds)]
+        own_strata = [stratum for image in group for stratum in strata[image]]
+        costs = [
+            sum((stratum_counts[f][s] << 40) // totals[s] ** 2 for s in own_strata)
+            for f in range(num_folds)
+        ]
         fold = min(order, key=lambda fold: (costs[fold], sizes[fold]))
         for image in group:
             place(image, fold)

@@ -42,7 +42,7 @@ def assign_folds_multilabel(
     looks = _LOOKS
     results = []
     for attempt in range(_ATTEMPTS):
-        places, counts = _deal(table, num_folds, seeded_hash(seed, f"attempt {attempt}"))
+        places, counts = _assign_greedily(table, num_folds, seeded_hash(seed, f"attempt {attempt}"))
         looks -= _trade_until_settled(table, places, counts, looks)
         results.append((int((counts**2 @ table.weights).sum()), attempt, places))
         if np.ptp(counts, axis=0).max() <= 1 or looks <= 0 or len(members) > _LOOKS:
@@ -91,7 +91,9 @@ class _LabelCounts:
         return rows, self.labels[entries], self.counts[entries]
 
 
-def _deal(table: _LabelCounts, num_folds: int, shuffle: bytes) -> tuple[np.ndarray, np.ndarray]:
+def _assign_greedily(
+    table: _LabelCounts, num_folds: int, shuffle: bytes
+) -> tuple[np.ndarray, np.ndarray]:
     """Gives each group, large ones and rare labels first, to the fold with least of its labels.
 
     Returns each group's fold, and each fold's count of each label.

@@ -28,7 +28,7 @@ _LEAST_SQUARE = 48
 """The same for an image's centre square, of which stretching leaves less."""
 _METHOD = "wide-2"
 _IMAGES_A_TASK = 64
-_found: dict[str, list[Any]] = {}
+_remembered: dict[str, list[Any]] = {}
 T = TypeVar("T")
 
 
@@ -88,16 +88,16 @@ def remembered(
     prints = [prepared.manifest.fingerprint for prepared in datasets]
     key = hashlib.sha256(" ".join([method, *prints]).encode()).hexdigest()[:24]
     cache, computed = datasets[0].path.parents[1] / ".twins" / f"{key}.json", False
-    if key not in _found:
+    if key not in _remembered:
         try:
-            _found[key] = list(json.loads(cache.read_bytes()))
+            _remembered[key] = list(json.loads(cache.read_bytes()))
         except (OSError, ValueError, TypeError):
-            _found[key], computed = compute(), True
+            _remembered[key], computed = compute(), True
     if save:
         with contextlib.suppress(OSError):
             if computed or not cache.exists():
-                write_file(cache, json.dumps(_found[key]).encode())
-    return _found[key]
+                write_file(cache, json.dumps(_remembered[key]).encode())
+    return _remembered[key]
 
 
 def is_too_small(prepared: Prepared) -> bool:
@@ -127,12 +127,12 @@ def _fingerprints(prepared: Prepared, near_duplicates: bool) -> list[bytes]:
 
     rows = prepared.examples
     tasks = [rows[start : start + _IMAGES_A_TASK] for start in range(0, len(rows), _IMAGES_A_TASK)]
-    found: list[bytes] = []
+    fingerprints: list[bytes] = []
     with progress_bar(f"Looking for copies in {prepared.name}", len(rows), "images") as bar:
         for values in ThreadRunner().map(of_rows, tasks):
-            found += values
+            fingerprints += values
             bar.update(len(values))
-    return found
+    return fingerprints
 
 
 def _fingerprint(prepared: Prepared, row: ExampleRow, near_duplicates: bool) -> bytes:

@@ -100,13 +100,13 @@ def _class_counts(groups: Counter[ClassMix], num_classes: int) -> list[int]:
 def _best_contents(
     stock: Counter[ClassMix], num_classes: int, num_folds: int, seed: int
 ) -> list[FoldContents]:
-    """Deals and trades, several times over if the classes cannot be spread perfectly."""
+    """Assigns and trades, several times over if the classes cannot be spread perfectly."""
     totals = _class_counts(stock, num_classes)
     trades = _TRADES
     results = []
     for attempt in range(_ATTEMPTS):
         shuffle = seeded_hash(seed, f"attempt {attempt}") if attempt else None
-        contents = _deal(stock, totals, num_folds, shuffle)
+        contents = _assign_greedily(stock, totals, num_folds, shuffle)
         counts = np.array([_class_counts(fold, num_classes) for fold in contents], np.int64)
         trades -= _trade_until_settled(contents, counts, trades)
         results.append((_imbalance(counts), attempt, contents))
@@ -115,7 +115,7 @@ def _best_contents(
     return min(results)[2]
 
 
-def _deal(
+def _assign_greedily(
     stock: Counter[ClassMix], totals: list[int], num_folds: int, shuffle: bytes | None
 ) -> list[FoldContents]:
     """Gives each group, large ones first, to the fold that has least of its classes."""

@@ -125,10 +125,10 @@ class _S3Backend(backend._FileSystemSpecBackend):
         with _s3(path) as files:
             # Web consoles mark a folder with an empty object of its own name, and some servers
             # go on listing a folder whose last object is gone.
-            own = os.fspath(path).removeprefix("s3://").rstrip("/")
+            folder = os.fspath(path).removeprefix("s3://").rstrip("/")
             listed = files.ls(path, detail=True)
             names = {e["name"] for e in listed if e["type"] == "file" or files.isdir(e["name"])}
-            return sorted(n.rpartition("/")[2] for n in {n.rstrip("/") for n in names} - {own})
+            return sorted(n.rpartition("/")[2] for n in {n.rstrip("/") for n in names} - {folder})
 
     def makedirs(self, path: Any, **_: Any) -> None:
         """A bucket has no folders. s3fs would create the bucket, however it was misspelt."""

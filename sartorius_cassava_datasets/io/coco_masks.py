@@ -144,14 +144,14 @@ def _along_rows(spans: np.ndarray, size: tuple[int, int]) -> tuple[np.ndarray, n
     spans = spans[np.argsort(spans[:, 0], kind="stable")]
     lengths = spans[:, 2] - spans[:, 1]
     # Whole objects, a few at a time: a large image's objects would fill the memory as pixels.
-    share = np.bincount(spans[:, 0], lengths).cumsum()[spans[:, 0]] // _PIXELS_AT_ONCE
-    found = []
-    for part in np.split(np.arange(len(spans)), np.flatnonzero(np.diff(share)) + 1):
+    batch = np.bincount(spans[:, 0], lengths).cumsum()[spans[:, 0]] // _PIXELS_AT_ONCE
+    batches = []
+    for part in np.split(np.arange(len(spans)), np.flatnonzero(np.diff(batch)) + 1):
         counts = lengths[part]
         column, row = np.divmod(np.repeat(spans[part, 1], counts) + _steps(counts), height)
         pixels = np.sort(np.repeat(spans[part, 0] * stride, counts) + row * width + column)
         firsts = pixels[np.diff(pixels, prepend=-2) > 1]
         lasts = pixels[np.diff(pixels, append=pixels[-1:] + 2) > 1]
-        found.append(np.column_stack([firsts // stride, firsts % stride + 1, lasts - firsts + 1]))
-    runs = np.concatenate(found)
+        batches.append(np.column_stack([firsts // stride, firsts % stride + 1, lasts - firsts + 1]))
+    runs = np.concatenate(batches)
     return runs[:, 1:].astype(np.int32), runs[:, 0]

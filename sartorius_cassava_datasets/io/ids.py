@@ -73,14 +73,14 @@ def check_id(text: str) -> None:
 
 def _by_number(stems: Iterable[str]) -> dict[str, list[str]]:
     """The ids that a spreadsheet takes for numbers, by the digits that it would show."""
-    found = collections.defaultdict(list)
+    by_number = collections.defaultdict(list)
     for stem in stems:
         if stem.isdigit():
-            found[stem.lstrip("0")].append(stem)
+            by_number[stem.lstrip("0")].append(stem)
         elif _EXPONENT_ID.fullmatch(stem):
             number = float(stem)
-            found[f"{number:.0f}".lstrip("0")].append(stem)
-    return dict(found)
+            by_number[f"{number:.0f}".lstrip("0")].append(stem)
+    return dict(by_number)
 
 
 def _explain(text: str, by_number: dict[str, list[str]]) -> str | None:
@@ -137,11 +137,11 @@ class IdMatcher:
             UnknownId: No id fits.
             ValueError: The id is damaged, or several fit. The text names the cause.
         """
-        found = self.candidates(text)
-        if len(found) > 1:
-            names = " or ".join(map(quoted, found[:3]))
+        ids = self.candidates(text)
+        if len(ids) > 1:
+            names = " or ".join(map(quoted, ids[:3]))
             raise ValueError(f"the id {quoted(text)} is ambiguous: it may mean {names}")
-        return found[0]
+        return ids[0]
 
     def candidates(self, text: str) -> list[str]:
         """The ids that fit best: in any case, with or without extension and folders, or as 123.0.
@@ -153,19 +153,19 @@ class IdMatcher:
         if text in self._known:
             return [text]
         if is_path(text):
-            if found := self._ending_alike(text):
-                return found
+            if ids := self._ending_alike(text):
+                return ids
             raise UnknownId(f"the path {quoted(text, 200)} matches no image")
         check_id(text)
         # The apostrophe is how people tell a spreadsheet that 0030 is text.
-        found = self._ending_alike(text) or self._ending_alike(text.lstrip("'"))
+        ids = self._ending_alike(text) or self._ending_alike(text.lstrip("'"))
         digits = _without_fraction(text)
-        if not found and digits != text and self._ending_alike(digits):
+        if not ids and digits != text and self._ending_alike(digits):
             # A number has no leading zeros, so 30.0 may stand for 0030 as well as for 30.
             stems = self._numbers[digits.lstrip("0")]
-            found = sorted({known for stem in stems for known in self._ending_alike(stem)})
-        if found:
-            return found
+            ids = sorted({known for stem in stems for known in self._ending_alike(stem)})
+        if ids:
+            return ids
         if cause := _explain(text, self._numbers):
             raise ValueError(cause)
         raise UnknownId(f"the id {quoted(text)} matches no image")
@@ -174,10 +174,10 @@ class IdMatcher:
         """A table may spell fewer of the folders above a file than its id does, or more."""
         parts = _parts(_loose(text))
         for start in range(len(parts)):
-            found = self._endings.get(parts[start:], [])
-            whole = [known for known in found if len(_parts(known)) == len(parts) - start]
-            if found := whole if start or whole else found:
-                return _closest(found, _parts(text)[start:])
+            ids = self._endings.get(parts[start:], [])
+            whole = [known for known in ids if len(_parts(known)) == len(parts) - start]
+            if ids := whole if start or whole else ids:
+                return _closest(ids, _parts(text)[start:])
         return []
 
     @functools.cached_property

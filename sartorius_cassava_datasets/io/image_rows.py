@@ -115,7 +115,7 @@ def stray_rows(
         if text not in owners
         for row in rows
     ]
-    found: dict[str, int] = {}
+    stray_lines: dict[str, int] = {}
     for line, text, alone in sorted(strays):
         place = bisect.bisect(valid, (line, ""))
         beside = [other for _, other in valid[max(place - 1, 0) : place + 1]]
@@ -123,7 +123,7 @@ def stray_rows(
         for other in beside:
             slip = alone and difflib.SequenceMatcher(None, text, other).ratio() >= 0.8
             if within or slip or not text:
-                found.setdefault(owners[other], line)
-    for name, line in found.items():
+                stray_lines.setdefault(owners[other], line)
+    for name, line in stray_lines.items():
         problem = f"this row has no valid id, and may belong to {quoted(name)} beside it"
         yield name, Fault(file, problem, "Correct or delete the row.", line)

@@ -103,8 +103,8 @@ def _is_padding(message: str) -> bool:
 def _header_segments(data: bytes | memoryview) -> Iterator[tuple[int, int, int]]:
     """Yields (marker, start, end) up to the first scan's header, passing over any padding."""
     end = 2
-    while found := _MARKER.search(data, end):
-        start, marker = found.start(), data[found.start() + 1]
+    while match := _MARKER.search(data, end):
+        start, marker = match.start(), data[match.start() + 1]
         end = start + 2 + int.from_bytes(data[start + 2 : start + 4], "big")
         yield marker, start, end
         if marker == _START_OF_SCAN:

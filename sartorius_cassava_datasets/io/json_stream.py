@@ -86,10 +86,10 @@ class _Text:
         return ValueError(f"the JSON is truncated or invalid after character {place:,} ({cause})")
 
     def _take(self, wanted: str) -> str:
-        if not (found := self.peek()) or found not in wanted:
+        if not (character := self.peek()) or character not in wanted:
             raise self.invalid(f"expected {' or '.join(wanted)}")
         self._place += 1
-        return found
+        return character
 
     def _read_more(self) -> bool:
         if more := next(self._pieces, ""):

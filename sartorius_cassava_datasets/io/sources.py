@@ -72,15 +72,15 @@ class Source(abc.ABC):
 
     def walk(self, folder: str = "") -> list[str]:
         """The files at any depth under a folder, sorted, as the paths that `read` takes."""
-        found = []
+        paths = []
         for name in self.files(folder) or ():
             path = _join(folder, name)
             # Asking whether each image is a folder would cost a request in a bucket.
             if (id_stem(name) != name and "://" in self._root) or self.files(path) is None:
-                found.append(path)
+                paths.append(path)
             elif name != "__MACOSX":
-                found += self.walk(path)
-        return sorted(found)
+                paths += self.walk(path)
+        return sorted(paths)
 
     def stamp(self, path: str) -> str:
         """Text that is quick to get and changes whenever the file's content may have."""
@@ -200,8 +200,8 @@ class ZipSource(Source):
         paths = [path.removesuffix(".zip") for path in self._members]
         if not any(f"/{path}".endswith(f"/{name}") for path in paths):
             paths = self._under("").walk()
-        found = {path.removesuffix(name) for path in paths if f"/{path}".endswith(f"/{name}")}
-        return [self._under(folder) for folder in sorted(found)]
+        folders = {path.removesuffix(name) for path in paths if f"/{path}".endswith(f"/{name}")}
+        return [self._under(folder) for folder in sorted(folders)]
 
     def members(self) -> list[str]:
         """The paths of all its files, inner zips as they are."""

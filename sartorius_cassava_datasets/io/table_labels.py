@@ -102,9 +102,9 @@ def listed_items(text: str, separator: str = " ") -> list[str] | None:
     """The items of a list, tuple or set as Python, NumPy, JSON or SQL write it; else None."""
     if text == "set()":
         return []
-    if not (found := _BRACKETS.fullmatch(text)):
+    if not (match := _BRACKETS.fullmatch(text)):
         return None
-    inside = "".join(filter(None, found.groups()))
+    inside = "".join(filter(None, match.groups()))
     if not _QUOTED_ITEM.sub("", inside):
         try:
             return [ast.literal_eval(item) for item in _QUOTED_ITEM.findall(inside)]

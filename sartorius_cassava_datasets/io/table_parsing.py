@@ -26,6 +26,13 @@ _REMEDIES = {
 }
 _FIELD_LIMIT_LOCK = threading.Lock()
 
+DELIMITERS = ",;\t|"
+SEARCHED_LINES = 100
+"""The header must be among this many of the first lines that are not blank."""
+
+_DIGIT = re.compile("[0-9]")
+_DELIMITER_HINT = re.compile(r'"?sep=([^"])"?[,;\s]*', re.IGNORECASE)
+
 
 def refusal(file: str, problem: str, remedy: str, row: int | None = None) -> DataError:
     """The error for a problem with the whole table."""
@@ -99,14 +106,6 @@ def split_rows(
     return rows
 
 
-DELIMITERS = ",;\t|"
-SEARCHED_LINES = 100
-"""The header must be among this many of the first lines that are not blank."""
-
-_DIGIT = re.compile("[0-9]")
-_DELIMITER_HINT = re.compile(r'"?sep=([^"])"?[,;\s]*', re.IGNORECASE)
-
-
 @dataclasses.dataclass(frozen=True)
 class Column:
     """A column to read. Case, spaces and punctuation in a header do not matter.
@@ -151,8 +150,8 @@ def find_header(lines: Sequence[str], columns: Sequence[Column]) -> Header | Non
         return len(header.places), sum(map(bool, header.cells))
 
     best = None
-    for readings in _readings(lines, columns):
-        header = max(readings, key=lambda header: (*merit(header), len(header.cells)))
+    for candidates in _candidate_headers(lines, columns):
+        header = max(candidates, key=lambda header: (*merit(header), len(header.cells)))
         if header.places and not header.missing(columns):
             return header
         if best is None or merit(header) > merit(best):
@@ -162,7 +161,7 @@ def find_header(lines: Sequence[str], columns: Sequence[Column]) -> Header | Non
 
 def guess_header(lines: Sequence[str]) -> Header | None:
     """For unknown columns: the first line that is as wide as most, which titles are not."""
-    rows = list(_readings(lines, ()))
+    rows = list(_candidate_headers(lines, ()))
     splits = collections.defaultdict(list)
     for header in itertools.chain.from_iterable(rows):
         if header.named_width > 1:
@@ -189,7 +188,7 @@ def _is_group_headings(first: Header, below: Sequence[Header]) -> bool:
     return any(not _DIGIT.search(name) and all(map(_DIGIT.search, cells)) for name, cells in pairs)
 
 
-def _readings(lines: Sequence[str], columns: Sequence[Column]) -> Iterator[list[Header]]:
+def _candidate_headers(lines: Sequence[str], columns: Sequence[Column]) -> Iterator[list[Header]]:
     """For each line that might be the header, its cells under each delimiter."""
     delimiters = DELIMITERS
     filled = (number for number, line in enumerate(lines) if line.strip(DELIMITERS + " "))
@@ -197,7 +196,7 @@ def _readings(lines: Sequence[str], columns: Sequence[Column]) -> Iterator[list[
         if hint := _DELIMITER_HINT.fullmatch(lines[number]):
             delimiters = hint[1] + DELIMITERS
             continue
-        readings = []
+        candidates = []
         for delimiter in delimiters:
             try:
                 ((first, last, cells),) = split_rows(lines, "", delimiter, number, most=1)
@@ -205,8 +204,8 @@ def _readings(lines: Sequence[str], columns: Sequence[Column]) -> Iterator[list[
                 first = last = number + 1
                 cells = lines[number].split(delimiter)
             cells = [cell.strip() for cell in cells]
-            readings.append(Header(first, last, delimiter, cells, locate(cells, columns)))
-        yield readings
+            candidates.append(Header(first, last, delimiter, cells, locate(cells, columns)))
+        yield candidates
 
 
 def locate(cells: Sequence[str], columns: Sequence[Column]) -> dict[str, list[int]]:
@@ -220,9 +219,11 @@ def locate(cells: Sequence[str], columns: Sequence[Column]) -> dict[str, list[in
         others = spellings - {column.name}
         preferred = {_key(column.preferred)} if column.preferred else set()
         for wanted in (preferred, {_key(column.name)}, set(map(_key, column.aliases)) - names):
-            found = [n for n, key in enumerate(keys) if key in wanted and cells[n] not in others]
-            if found:
-                places[column.name] = found
+            positions = [
+                n for n, key in enumerate(keys) if key in wanted and cells[n] not in others
+            ]
+            if positions:
+                places[column.name] = positions
                 break
     return places
 

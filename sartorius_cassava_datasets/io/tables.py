@@ -179,7 +179,7 @@ def _check_title_rows(
 
 def _read_rows(lines: Sequence[str], file: str, header: Header, columns: Sequence[Column]) -> Table:
     places: dict[str, int | None] = dict.fromkeys(column.name for column in columns)
-    places.update({name: found[0] for name, found in header.places.items()})
+    places.update({name: positions[0] for name, positions in header.places.items()})
     width, named_width = len(header.cells), header.named_width
     key = next(iter(header.places.values()))[0]
     # Only a row whose id is blank, a comment or a column's name needs a closer look.
@@ -188,7 +188,7 @@ def _read_rows(lines: Sequence[str], file: str, header: Header, columns: Sequenc
         *(name for column in columns for name in (column.name, *column.aliases)),
     ]
     unusual = {name.lower() for name in names} | {""}
-    doubled = [found for found in header.places.values() if len(found) > 1]
+    doubled = [positions for positions in header.places.values() if len(positions) > 1]
     rows, faults = [], []
     for line, last_line, cells in split_rows(lines, file, header.delimiter, header.last_line):
         if last_line > line:
@@ -202,8 +202,8 @@ def _read_rows(lines: Sequence[str], file: str, header: Header, columns: Sequenc
                     problem = f"the file ends in the middle of a row: {faults[-1].problem}"
                     raise refusal(file, problem, "It may be truncated: copy it again.", line)
                 continue
-        for found in doubled:
-            _check_doubled_column(cells, found, line, file, header)
+        for positions in doubled:
+            _check_doubled_column(cells, positions, line, file, header)
         rows.append(Row(line, cells, places))
     return Table(file, frozenset(header.places), rows, faults, header.delimiter)
 

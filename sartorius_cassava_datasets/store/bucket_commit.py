@@ -1,4 +1,4 @@
-"""Landing in a bucket, which has no rename and no lock: things are added there, never replaced."""
+"""Commits to a bucket, which has no rename and no lock: things are added there, never replaced."""
 
 from __future__ import annotations
 
@@ -25,9 +25,9 @@ def check_absent(final: epath.Path) -> None:
         )
 
 
-def check_unclaimed(folder: epath.Path, own: epath.Path | None = None) -> None:
+def check_unclaimed(folder: epath.Path, own_claim: epath.Path | None = None) -> None:
     for path in folder.iterdir() if folder.is_dir() else ():
-        if path.name.startswith(_CLAIM) and path != own:
+        if path.name.startswith(_CLAIM) and path != own_claim:
             raise DataError(
                 f"Another command is putting its files in {folder}, or was killed doing so. Wait "
                 f"for it to end. If none is running, delete {path}."

@@ -110,9 +110,9 @@ def data_root(
         return roots[0]
     holders = collections.defaultdict(list)
     for root in roots:
-        for found in prepared_versions(root / name / (config or "")):
-            if DatasetName(name, config, version).matches_version(found):
-                holders[found].append(root)
+        for prepared_version in prepared_versions(root / name / (config or "")):
+            if DatasetName(name, config, version).matches_version(prepared_version):
+                holders[prepared_version].append(root)
     if not holders:
         return next((root for root in roots if not config and (root / name).is_dir()), roots[0])
     first, *others = holders[newest := max(holders, key=tfds.core.Version)]
@@ -136,8 +136,8 @@ def dataset_folder(root: epath.Path, name: str, config: str | None, version: str
 def prepared_versions(folder: epath.Path) -> list[str]:
     """The versions prepared in a config's folder, oldest first."""
     children = folder.iterdir() if folder.is_dir() else ()
-    found = [c.name for c in children if _VERSION.fullmatch(c.name) and (c / MANIFEST).exists()]
-    return sorted(found, key=tfds.core.Version)
+    versions = [c.name for c in children if _VERSION.fullmatch(c.name) and (c / MANIFEST).exists()]
+    return sorted(versions, key=tfds.core.Version)
 
 
 def prepared_folders(dataset_dir: epath.Path) -> Iterator[epath.Path]:
@@ -209,8 +209,10 @@ def find_any_config(name: str, data_dir: PathLike | None = None) -> epath.Path:
     """Like `find_prepared`, for what all configs share: a name without one takes any there is."""
     parsed = DatasetName.parse(name)
     folders = prepared_folders(data_root(data_dir, parsed.name) / parsed.name)
-    if not parsed.config_name and (found := [f for f in folders if parsed.matches_version(f.name)]):
-        return max(found, key=lambda folder: tfds.core.Version(folder.name))
+    if not parsed.config_name and (
+        matching := [f for f in folders if parsed.matches_version(f.name)]
+    ):
+        return max(matching, key=lambda folder: tfds.core.Version(folder.name))
     return find_prepared(name, data_dir)[0]
 
 
@@ -224,7 +226,7 @@ def warn_of_newer_code(name: str, prepared: str, code: str) -> None:
 
 def list_prepared(root: epath.Path) -> list[tuple[epath.Path, Manifest]]:
     """Everything that this package has prepared or imported in a `data_dir`."""
-    found = []
+    datasets = []
     for dataset_dir in sorted(root.iterdir(), key=os.fspath) if root.is_dir() else ():
         if dataset_dir.name in ("downloads", TRIALS):
             continue
@@ -232,7 +234,7 @@ def list_prepared(root: epath.Path) -> list[tuple[epath.Path, Manifest]]:
             clear_remains(dataset_dir)
             for folder in prepared_folders(dataset_dir):
                 if manifest := read_manifest(folder):
-                    found.append((folder, manifest))
+                    datasets.append((folder, manifest))
         except (DataError, PermissionError) as error:
             warn(str(error))
-    return found
+    return datasets

@@ -80,9 +80,9 @@ def _verify(prepared: Prepared) -> Verification:
     records: dict[str, list[tuple[int, int, int]]] = collections.defaultdict(list)
     results = ThreadRunner().map(functools.partial(_check_shard, prepared), entries)
     with progress_bar("Verifying", len(entries), "shards") as bar:
-        for (split, _), (found, wrong) in zip(entries, results, strict=True):
-            records[split] += found
-            problems += wrong
+        for (split, _), (shard_records, shard_problems) in zip(entries, results, strict=True):
+            records[split] += shard_records
+            problems += shard_problems
             bar.update()
     problems += _check_folds(prepared)
     fingerprints = (
@@ -125,7 +125,7 @@ def _check_shard(
     path = prepared.path / shard.file
     if not path.exists():
         return [], [f"{path}: the shard is missing. {_REMEDY}"]
-    digest, found, problems = hashlib.sha256(), [], []
+    digest, records, problems = hashlib.sha256(), [], []
     with path.open("rb") as file:
         for number, (offset, index) in enumerate(zip(shard.offsets, shard.indexes, strict=True)):
             place = f"{path}, record {number} (byte {offset})"
@@ -142,7 +142,7 @@ def _check_shard(
             header, footer = tfrecord.frame(record)
             for part in (header, record, footer):
                 digest.update(part)
-            found.append((index, len(record), int.from_bytes(footer, "little")))
+            records.append((index, len(record), int.from_bytes(footer, "little")))
             if prepared.manifest.has_folds and (
                 wrong := _misplaced(prepared, record, index, split)
             ):
@@ -151,24 +151,24 @@ def _check_shard(
     if size != entry["bytes"] or len(shard.offsets) != entry["records"]:
         problems.append(
             f"{path}: it should hold {entry['records']} records in {entry['bytes']} bytes, "
-            f"and holds {len(found)} intact ones in {size} bytes. {_REMEDY}"
+            f"and holds {len(records)} intact ones in {size} bytes. {_REMEDY}"
         )
     elif not problems and digest.hexdigest() != shard.sha256:
         problems.append(f"{path}: its SHA-256 differs from the manifest's. {_REMEDY}")
-    return found, problems
+    return records, problems
 
 
 def _misplaced(prepared: Prepared, record: bytes, index: int, split: str) -> str | None:
     try:
         stored = Example.FromString(record).features.feature
         image_id = stored["image_id"].bytes_list.value[0].decode()
-        found = image_id, stored["index"].int64_list.value[0], stored["fold"].int64_list.value[0]
+        actual = image_id, stored["index"].int64_list.value[0], stored["fold"].int64_list.value[0]
     except (DecodeError, IndexError, UnicodeError):
         return "it is not one of this dataset's examples"
     row = prepared.examples[index]
     expected = row.image_id, index, fold_of(split)
-    if found != expected or row.split != split:
-        return f"its id, index and fold are {found}, where {expected} belongs"
+    if actual != expected or row.split != split:
+        return f"its id, index and fold are {actual}, where {expected} belongs"
     return None
 
 

@@ -20,7 +20,7 @@ from sartorius_cassava_datasets.tfrecord_tools import (
 from sartorius_cassava_datasets.tfrecord_tools.fields import ARRAY_ENCODINGS, STORED_DTYPES, Field
 from sartorius_cassava_datasets.tfrecord_tools.hints import Hint
 from sartorius_cassava_datasets.tfrecord_tools.key_survey import KeySurvey, RecordSurvey, ValueType
-from sartorius_cassava_datasets.tfrecord_tools.raw_shapes import Context, from_size_keys
+from sartorius_cassava_datasets.tfrecord_tools.raw_shapes import OtherKeys, from_size_keys
 from sartorius_cassava_datasets.wording import quoted, span
 
 _FAMILIES = {"JPEG": "image", "PNG": "image", "tensor": "tensor"}
@@ -35,7 +35,7 @@ def infer_fields(
     plain = [name for name, key in keys.items() if len(key.kinds.seen) == len(key.counts.seen) == 1]
     pictures: list[Field] = []
     decided: dict[str, Field] = {}
-    context = Context(frozenset(survey.keys), frozenset(plain), pictures, decided.values())
+    context = OtherKeys(frozenset(survey.keys), frozenset(plain), pictures, decided.values())
     # Whatever states its own shape comes first and masks last, so that they can borrow one.
     for name in sorted(keys, key=lambda n: (not keys[n].shapes, fields.named_like_mask(n), n)):
         hint = given.get(name, Hint(source=""))
@@ -69,7 +69,7 @@ def _family(kind: ValueType) -> tuple[str, str]:
     return _FAMILIES.get(kind.content, "other"), kind.dtype
 
 
-def _infer(name: str, key: KeySurvey, hint: Hint, context: Context) -> Field:
+def _infer(name: str, key: KeySurvey, hint: Hint, context: OtherKeys) -> Field:
     storages: collections.Counter[str] = collections.Counter()
     for kind, tally in key.kinds.seen.items():
         storages[kind.storage] += tally.count
@@ -118,7 +118,7 @@ def _holds(dtype: str, field: Field, key: KeySurvey) -> bool:
     return field.storage == "int64" and bounds[0] <= low and high <= bounds[1]
 
 
-def _bytes(field: Field, key: KeySurvey, hint: Hint, context: Context) -> Field:
+def _bytes(field: Field, key: KeySurvey, hint: Hint, context: OtherKeys) -> Field:
     kinds = {
         kind: tally.count
         for kind, tally in key.kinds.ranked()
@@ -138,19 +138,19 @@ def _bytes(field: Field, key: KeySurvey, hint: Hint, context: Context) -> Field:
         families[_family(kind)] += count
     usual = families.most_common(1)[0][0] if kinds else ("other", "")
     if usual[0] != "other":
-        found = _described(field, key, [kind for kind in kinds if _family(kind) == usual], hint)
+        decoded = _described(field, key, [kind for kind in kinds if _family(kind) == usual], hint)
     elif hinted:
-        found = _hinted_raw(field, key, hint, context)
+        decoded = _hinted_raw(field, key, hint, context)
     elif contents <= {"text"} and not _may_be_pixels(field, key):
         return text
     elif contents <= {"text"}:
         raw = raw_shapes.guess_raw(field, key, context, "uint8")
         return _checked(raw, key) if raw and len(raw.shape or ()) > 1 else text
     elif "binary" in contents and (raw := raw_shapes.guess_raw(field, key, context, None)):
-        found = _checked(raw, key)
+        decoded = _checked(raw, key)
     else:
         return field
-    return replace(found, disagreement="content") if len(families) > 1 else found
+    return replace(decoded, disagreement="content") if len(families) > 1 else decoded
 
 
 def _may_be_pixels(field: Field, key: KeySurvey) -> bool:
@@ -171,13 +171,13 @@ def _described(field: Field, key: KeySurvey, kinds: list[ValueType], hint: Hint)
     if encoding != "tensor" and seen:
         # The decoders convert between grey and colour.
         channels = hint.shape[2] if hint.shape and hint.shape[2] in (1, 3) else None
-        most = min(max(found[2] for found in seen), 4 if encoding == "PNG" else 3)
+        most = min(max(observed[2] for observed in seen), 4 if encoding == "PNG" else 3)
         if any(kind.palette for kind in kinds):
             field = _with_palette(field, key, kinds, channels)
             most = 1 if field.palette_indexes else most
         shape = (*shape[:2], channels or most)
-        seen = [(*found[:2], shape[2] or 0) for found in seen]
-    fitting = [hint.shape is None or fields.fits(found, hint.shape) for found in seen]
+        seen = [(*observed[:2], shape[2] or 0) for observed in seen]
+    fitting = [hint.shape is None or fields.fits(observed, hint.shape) for observed in seen]
     if not any(fitting) or hint.dtype not in (None, kinds[0].dtype):
         example = next(iter(key.shapes[kinds[0]].seen))
         raise UsageError(
@@ -199,7 +199,7 @@ def _described(field: Field, key: KeySurvey, kinds: list[ValueType], hint: Hint)
         dtype=kinds[0].dtype,
         shape=shape,
         optional=optional and rank > 0,
-        disagreement=next((name for name, found in disagreements.items() if found), ""),
+        disagreement=next((name for name, observed in disagreements.items() if observed), ""),
     )
 
 
@@ -220,7 +220,7 @@ def _with_palette(
     return replace(field, palette_indexes=indexes, guessed=True, basis=basis)
 
 
-def _hinted_raw(field: Field, key: KeySurvey, hint: Hint, context: Context) -> Field:
+def _hinted_raw(field: Field, key: KeySurvey, hint: Hint, context: OtherKeys) -> Field:
     if hint.shape is None:
         return _checked(raw_shapes.guess_raw(field, key, context, hint.dtype) or field, key)
     dtype = hint.dtype or _dtype_for(key, hint.shape)
@@ -231,11 +231,11 @@ def _hinted_raw(field: Field, key: KeySurvey, hint: Hint, context: Context) -> F
     )
     if hint.shape.count(None) > 1:
         stated = from_size_keys(raw, key, context, dtype, fixed_dtype=True)
-        for found in _both_orders(stated) if stated else ():
-            pairs = zip(hint.shape, found.shape or (), strict=False)
-            same_rank = len(found.shape or ()) == len(hint.shape)
+        for candidate in _both_orders(stated) if stated else ():
+            pairs = zip(hint.shape, candidate.shape or (), strict=False)
+            same_rank = len(candidate.shape or ()) == len(hint.shape)
             if same_rank and all(wanted in (None, size) for wanted, size in pairs):
-                return _checked(replace(found, guessed=guessed, basis=basis), key)
+                return _checked(replace(candidate, guessed=guessed, basis=basis), key)
     elif any(
         fields.fills(size / np.dtype(dtype).itemsize, hint.shape) for size in key.lengths.seen
     ):

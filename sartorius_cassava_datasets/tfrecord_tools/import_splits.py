@@ -25,7 +25,7 @@ _FILLER = re.compile(
 
 def assign_splits(paths: Sequence[str], asked: Sequence[str]) -> dict[str, list[str]]:
     """Follows each `NAME=PATH` in `asked`. The rest go to a bare `NAME`, else by their names."""
-    chosen: dict[str | None, str] = {}
+    split_of: dict[str | None, str] = {}
     known = {os.path.realpath(path): path for path in paths}
     for option in asked:
         name, equals, pattern = option.partition("=")
@@ -36,13 +36,13 @@ def assign_splits(paths: Sequence[str], asked: Sequence[str]) -> dict[str, list[
         for file in find_files(pattern).records if equals else [None]:
             if file and not (file := known.get(os.path.realpath(file))):
                 raise UsageError(f"--split {option!r} names files that are not being imported.")
-            if chosen.setdefault(file, name) != name:
+            if split_of.setdefault(file, name) != name:
                 raise UsageError(f"--split gives {printable(file or 'the files')} two splits.")
-    rest = [path for path in paths if path not in chosen]
-    splits = {chosen.pop(None): rest} if None in chosen else splits_by_name(rest)
+    rest = [path for path in paths if path not in split_of]
+    splits = {split_of.pop(None): rest} if None in split_of else splits_by_name(rest)
     for path in paths:
-        if path in chosen:
-            splits.setdefault(chosen[path], []).append(path)
+        if path in split_of:
+            splits.setdefault(split_of[path], []).append(path)
     return {name: files for name, files in splits.items() if files}
 
 
@@ -50,7 +50,7 @@ def splits_by_name(paths: Sequence[str]) -> dict[str, list[str]]:
     """Sorts files by the last split word in their path, or refuses if train would be a guess."""
     names = _names(paths) if paths else {}
     words = {path: list(_WORD.finditer(name)) for path, name in names.items()}
-    named = {path: [word.lastgroup for word in found] for path, found in words.items()}
+    named = {path: [word.lastgroup for word in matches] for path, matches in words.items()}
     folds = {path: int(fold[1]) for path, name in names.items() if (fold := _FOLD.search(name))}
     validating = [p for p in paths if named[p][-1:] in (["validation"], ["eval"], ["holdout"])]
     splits: dict[str, list[str]] = {}

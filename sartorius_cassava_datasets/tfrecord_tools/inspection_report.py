@@ -12,13 +12,16 @@ import numpy as np
 
 from sartorius_cassava_datasets.tfrecord_tools import fields, hints
 from sartorius_cassava_datasets.tfrecord_tools.fields import Field, whole_values
-from sartorius_cassava_datasets.tfrecord_tools.inspection import Inspection, ask
+from sartorius_cassava_datasets.tfrecord_tools.inspection import Finding, Inspection, shape_question
 from sartorius_cassava_datasets.tfrecord_tools.key_survey import VALUE_BYTES, KeySurvey
 from sartorius_cassava_datasets.tfrecord_tools.parser_source import parser_source
-from sartorius_cassava_datasets.tfrecord_tools.record_findings import Finding
 from sartorius_cassava_datasets.wording import counted, listed, printable, shortened, span
 
 _EXAMPLES = 3
+
+_FILES_SHOWN = 8
+_FINDINGS_SHOWN = 20
+_COUNTS_SHOWN = 12
 
 
 def summarise(inspection: Inspection) -> dict[str, Any]:
@@ -123,11 +126,6 @@ def _finding(finding: Finding) -> dict[str, Any]:
     }
 
 
-_FILES_SHOWN = 8
-_FINDINGS_SHOWN = 20
-_COUNTS_SHOWN = 12
-
-
 def text_report(inspection: Inspection) -> str:
     summary = summarise(inspection)
     lines = list(_files(summary))
@@ -186,7 +184,7 @@ def _key_line(field: Field, key: dict[str, Any], records: int) -> Iterator[str]:
     if content := _content(field, key):
         yield content
     if field.choices:
-        yield f"{ask(field)} Say which, as in: {how_to_choose(field)}"
+        yield f"{shape_question(field)} Say which, as in: {how_to_choose(field)}"
     elif field.guessed:
         yield f"a guess, from {field.basis}; --shape and --dtype override it"
     counts = key["value_counts"]

@@ -27,6 +27,20 @@ Value = TypeVar("Value", bound=Hashable)
 
 _PLACES_KEPT = 3
 
+MAX_KEYS = 10_000
+_DISTINCT_VALUES = 1024
+VALUE_BYTES = 100
+"""Longer text is counted by its start."""
+_NUMBER_BYTES = 8
+_UNREADABLE_KEPT = 1000
+_SAMPLES = 3
+_SAMPLE_BYTES = 1 << 20
+_SAMPLE_BUDGET = 32 << 20
+_SAMPLE_RECORDS = 200
+"""How long to look for values that are not blank."""
+_SPELLED_BYTES = re.compile(rb"(data:\S+,)?[\w+/\r\n-]++=*\s*|[\d\s,.e\[\]-]+")
+"""Base64 of any dialect, hexadecimal, or a list of numbers."""
+
 
 @dataclasses.dataclass
 class Tally:
@@ -100,21 +114,6 @@ class ShapeTally(Histogram[tuple[int, ...]]):
     def common(self) -> tuple[int | None, ...]:
         """The shape with None wherever the records differ."""
         return tuple(a if a == b else None for a, b in zip(self.low, self.high, strict=True))
-
-
-MAX_KEYS = 10_000
-_DISTINCT_VALUES = 1024
-VALUE_BYTES = 100
-"""Longer text is counted by its start."""
-_NUMBER_BYTES = 8
-_UNREADABLE_KEPT = 1000
-_SAMPLES = 3
-_SAMPLE_BYTES = 1 << 20
-_SAMPLE_BUDGET = 32 << 20
-_SAMPLE_RECORDS = 200
-"""How long to look for values that are not blank."""
-_SPELLED_BYTES = re.compile(rb"(data:\S+,)?[\w+/\r\n-]++=*\s*|[\d\s,.e\[\]-]+")
-"""Base64 of any dialect, hexadecimal, or a list of numbers."""
 
 
 class ValueType(NamedTuple):

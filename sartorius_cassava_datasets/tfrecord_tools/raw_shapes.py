@@ -21,8 +21,17 @@ from sartorius_cassava_datasets.tfrecord_tools.key_survey import KeySurvey
 from sartorius_cassava_datasets.tfrecord_tools.size_keys import SizeKeys
 from sartorius_cassava_datasets.wording import listed, quoted
 
+_MIN_IMAGE_BYTES = 48
+_MAX_VECTOR = 4096
+_CHOICES_SHOWN = 4
+_DENSE_IMAGE = Form("float32", (520, 704, 3))
+_BY_ROWS, _BY_VALUES = "how the pixels line up in rows", "the values"
+_INTEGERS = {1: "uint8", 2: "int16", 4: "int32", 8: "int64"}
+_FLOATS = {4: "float32", 8: "float64"}
+_LARGEST = 1 << 20
 
-class Context(NamedTuple):
+
+class OtherKeys(NamedTuple):
     """What the other keys offer."""
 
     keys: frozenset[str]
@@ -33,7 +42,7 @@ class Context(NamedTuple):
 
 
 def from_size_keys(
-    field: Field, key: KeySurvey, context: Context, dtype: str | None, *, fixed_dtype: bool
+    field: Field, key: KeySurvey, context: OtherKeys, dtype: str | None, *, fixed_dtype: bool
 ) -> Field | None:
     """Takes the shape from keys such as `height` and `width`, if the lengths follow them."""
     filled = sum(tally.count for kind, tally in key.kinds.seen.items() if kind.content != "empty")
@@ -72,7 +81,7 @@ def from_size_keys(
     return None
 
 
-def from_picture(field: Field, key: KeySurvey, context: Context) -> Field | None:
+def from_picture(field: Field, key: KeySurvey, context: OtherKeys) -> Field | None:
     """A mask has the height and width of its image, and perhaps a plane for each object."""
     mask, lengths = fields.named_like_mask(field.key), key.lengths
     for picture in context.pictures:
@@ -113,7 +122,7 @@ def _order_planes(field: Field, key: KeySurvey, sampled: dict[int, tuple[int, ..
     return replace(field, planes_first=True, shape=(shape[2], *shape[:2]), basis=basis)
 
 
-def _width_first(field: Field, key: KeySurvey, keys: SizeKeys, context: Context) -> bool:
+def _width_first(field: Field, key: KeySurvey, keys: SizeKeys, context: OtherKeys) -> bool:
     """Whether the rows are as long as the first size says. Lengths fit either way round."""
     turned = set()
     for number, (first, second, *_) in key.fits[keys].sampled.items():
@@ -168,32 +177,22 @@ def _stated_form(
     return Form(dtype, (*stated, channels))
 
 
-_MIN_IMAGE_BYTES = 48
-_MAX_VECTOR = 4096
-_CHOICES_SHOWN = 4
-_DENSE_IMAGE = Form("float32", (520, 704, 3))
-_BY_ROWS, _BY_VALUES = "how the pixels line up in rows", "the values"
-_INTEGERS = {1: "uint8", 2: "int16", 4: "int32", 8: "int64"}
-_FLOATS = {4: "float32", 8: "float64"}
-_LARGEST = 1 << 20
-
-
-def guess_raw(field: Field, key: KeySurvey, context: Context, dtype: str | None) -> Field | None:
+def guess_raw(field: Field, key: KeySurvey, context: OtherKeys, dtype: str | None) -> Field | None:
     """Completes `field` as a raw buffer, of `dtype` if that is given; None if it is not one."""
     samples = [sample for _, sample in key.samples]
     seen = dtype or raw_pixels.guess_dtype(samples, key.lengths.usual or key.lengths.divisor)
-    found = _guess(field, key, context, dtype, seen)
-    if dtype or not samples or (found and found.shape == ()):
-        return found
+    guess = _guess(field, key, context, dtype, seen)
+    if dtype or not samples or (guess and guess.shape == ()):
+        return guess
     # In a stack of masks a sample may show one object only, whose bytes then pass for wide ones.
-    if found and seen != "uint8" and raw_pixels.is_binary(samples):
+    if guess and seen != "uint8" and raw_pixels.is_binary(samples):
         forms = [(picture.dtype, picture.shape) for picture in context.pictures]
         dense = field.key == "label" and _DENSE_IMAGE in forms
-        if dense or (not found.planes_first and (found.shape or ())[2:] not in ((), (1,))):
+        if dense or (not guess.planes_first and (guess.shape or ())[2:] not in ((), (1,))):
             return _guess(field, key, context, None, "uint8")
-    if seen == "uint8" and _is_stretched_to_16_bits(found, samples):
+    if seen == "uint8" and _is_stretched_to_16_bits(guess, samples):
         return _guess(field, key, context, None, "uint16")
-    return found
+    return guess
 
 
 def _is_stretched_to_16_bits(as_bytes: Field | None, samples: Sequence[bytes]) -> bool:
@@ -212,7 +211,7 @@ def _is_stretched_to_16_bits(as_bytes: Field | None, samples: Sequence[bytes]) -
 
 
 def _guess(
-    field: Field, key: KeySurvey, context: Context, dtype: str | None, seen: str | None
+    field: Field, key: KeySurvey, context: OtherKeys, dtype: str | None, seen: str | None
 ) -> Field | None:
     field = replace(field, encoding="raw", dtype=seen or "uint8", guessed=True)
     stated = from_size_keys(field, key, context, seen, fixed_dtype=dtype is not None)
@@ -228,9 +227,9 @@ def _guess(
         _contradicts(by_rows, stated) and by_rows[0][2:] != (stated.shape or ())[2:]
     ):
         return stated
-    for found in (from_picture(field, key, context), _from_layout(field, context, length or 0)):
-        if found and dtype in (None, found.dtype) and not _contradicts(by_rows, found):
-            return found
+    for candidate in (from_picture(field, key, context), _from_layout(field, context, length or 0)):
+        if candidate and dtype in (None, candidate.dtype) and not _contradicts(by_rows, candidate):
+            return candidate
     if len(by_rows) == 1:
         return replace(field, shape=by_rows[0], basis=_BY_ROWS)
     return _from_length(field, length, seen, by_rows, is_array=dtype is not None)
@@ -261,7 +260,7 @@ def _number_dtype(name: str, key: KeySurvey, given: str | None) -> str | None:
     return None
 
 
-def _from_layout(field: Field, context: Context, length: int) -> Field | None:
+def _from_layout(field: Field, context: OtherKeys, length: int) -> Field | None:
     side = math.isqrt(length // 3)
     if field.key != "image" or not length:
         return None

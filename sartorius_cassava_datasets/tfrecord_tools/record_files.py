@@ -9,7 +9,7 @@ import os
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import IO, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from etils import epath
@@ -31,6 +31,11 @@ _RECORD_NAME = re.compile(
 )
 
 _SHARD = re.compile(r"(?P<start>.*\D)(?P<number>\d+)-of-(?P<total>\d{1,5})(?P<end>(\.[a-z]+)*)")
+
+Features = Mapping[str, Any]
+"""A parsed example: each key's `tf.train.Feature`."""
+
+_COPY_AGAIN = "Copy or write the file again, or import the intact records with --skip-bad."
 
 
 class Gap(NamedTuple):
@@ -90,10 +95,6 @@ def _gaps(paths: Sequence[str]) -> Iterator[Gap]:
             yield Gap(absent, [name for name in names if name in given], int(total))
 
 
-def open_file(path: str) -> IO[bytes]:
-    return open_to_read(path)
-
-
 def _remote_files(name: str) -> list[str]:
     path = to_path(name)
     if glob.has_magic(path.name):
@@ -127,8 +128,8 @@ def _local_files(name: str) -> list[str]:
 
 def _matches(pattern: str) -> list[str]:
     """Brackets stand for themselves where that finds something, and are a set of letters if not."""
-    if found := glob.glob(pattern.replace("[", "[[]"), recursive=True):
-        return sorted(found)
+    if paths := glob.glob(pattern.replace("[", "[[]"), recursive=True):
+        return sorted(paths)
     root = next((parent for parent in Path(pattern).parents if os.path.isdir(parent)), None)
     if root is None:
         return []
@@ -157,15 +158,9 @@ def _may_hold_records(path: str) -> bool:
     name = os.path.basename(path)
     if _RECORD_NAME.search(name):
         return True
-    with open_file(path) as file:
+    with open_to_read(path) as file:
         identity = identify(file)
     return identity.starts_with_record or ("." not in name and not identity.other)
-
-
-Features = Mapping[str, Any]
-"""A parsed example: each key's `tf.train.Feature`."""
-
-_COPY_AGAIN = "Copy or write the file again, or import the intact records with --skip-bad."
 
 
 class RecordPlace(NamedTuple):
@@ -228,14 +223,14 @@ def read_examples(file: RecordFile) -> Iterator[StoredExample | Unreadable]:
 def identify_unread(file: RecordFile) -> None:
     """Finds out how a file would be read, if a limit kept it from being read."""
     if not (file.examples or file.unreadable):
-        with open_file(file.path) as handle:
+        with open_to_read(file.path) as handle:
             identity = record_scanning.identify(handle)
         file.compression = identity.compression
         file.intact_start = None if identity.starts_with_record else 0
 
 
 def _items(file: RecordFile) -> Iterator[StoredExample | Unreadable]:
-    with open_file(file.path) as handle:
+    with open_to_read(file.path) as handle:
         identity = record_scanning.identify(handle)
         file.compression = identity.compression
         if identity.other:

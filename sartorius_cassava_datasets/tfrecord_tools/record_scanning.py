@@ -25,6 +25,12 @@ from sartorius_cassava_datasets.io.tfrecord import (
 _WINDOW_BITS = {"GZIP": 16 + zlib.MAX_WBITS, "ZLIB": zlib.MAX_WBITS}
 _INPUT_BYTES = 1 << 16
 
+_TRUSTED_BYTES = 8 << 20
+"""A longer record is checked piece by piece before any memory is spent on it."""
+_PIECE_BYTES = 1 << 20
+_SEARCH_BYTES = 1 << 16
+_CUT_SHORT = "the file ends inside the record"
+
 
 def announced_compression(start: bytes) -> str:
     """The compression that a file's first bytes announce, as TensorFlow names it; else ""."""
@@ -84,13 +90,6 @@ class Inflater:
             self._stream, self._input, self.problem = state
 
         return rewind
-
-
-_TRUSTED_BYTES = 8 << 20
-"""A longer record is checked piece by piece before any memory is spent on it."""
-_PIECE_BYTES = 1 << 20
-_SEARCH_BYTES = 1 << 16
-_CUT_SHORT = "the file ends inside the record"
 
 
 class Record(NamedTuple):

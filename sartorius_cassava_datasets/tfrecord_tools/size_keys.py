@@ -25,9 +25,9 @@ def candidate_sets(keys: Iterable[str]) -> list[SizeKeys]:
     sets: list[SizeKeys] = []
     for lower, key in by_lower_case.items():
         for down, across in _AXES:
-            before, found, after = lower.rpartition(down)
+            before, height_word, after = lower.rpartition(down)
             width = by_lower_case.get(before + across + after)
-            if found and width and (len(down) > 1 or not (before[-1:] + after[:1]).isalpha()):
+            if height_word and width and (len(down) > 1 or not (before[-1:] + after[:1]).isalpha()):
                 names = [before + depth + after for depth in _DEPTHS] + list(_DEPTHS)
                 depth = next((by_lower_case[name] for name in names if name in by_lower_case), None)
                 sets += [(key, width, depth), (key, width)] if depth else [(key, width)]

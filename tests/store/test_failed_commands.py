@@ -10,9 +10,8 @@ import tensorflow_datasets as tfds
 import sartorius_cassava_datasets as scd
 from sartorius_cassava_datasets.exports.export_records import export_records
 from sartorius_cassava_datasets.io import tfrecord
-from sartorius_cassava_datasets.store import transaction as landing
 from sartorius_cassava_datasets.store import verify
-from sartorius_cassava_datasets.store.transaction import Transaction
+from sartorius_cassava_datasets.store.transaction import Transaction, exchange
 from tests.helpers import CASSAVA
 from tests.store.faults import contents, files, snapshots
 
@@ -35,13 +34,13 @@ def rebuild(dummy_data, data_dir):
 
 
 def test_a_copy_that_cannot_be_replaced_stops_every_swap(rebuild, data_dir, monkeypatch):
-    def refuse(first, second, exchange=landing.exchange):
+    def refuse(first, second, exchange=exchange):
         if second.name == "1.0.0":
             raise PermissionError(errno.EACCES, "Permission denied")
         exchange(first, second)
 
     before = contents(data_dir)
-    monkeypatch.setattr(landing, "exchange", refuse)
+    monkeypatch.setattr("sartorius_cassava_datasets.store.transaction.exchange", refuse)
     with pytest.raises(PermissionError, match="Nothing there has changed"):
         rebuild(*NAMES)
     assert contents(data_dir) == before
@@ -78,11 +77,11 @@ def test_after_a_kill_all_resolutions_have_the_same_folds(rebuild, data_dir, tmp
     def folds(root, name):
         return tuple(tfds.builder(name, data_dir=root).prepared.rows("fold0"))
 
-    def land(transaction, original=Transaction._land):
+    def commit(transaction, original=Transaction._commit):
         kills.extend(snapshots(lambda: original(transaction), data_dir, tmp_path, monkeypatch))
 
     old, kills = folds(data_dir, NAMES[0]), []
-    monkeypatch.setattr(Transaction, "_land", land)
+    monkeypatch.setattr(Transaction, "_commit", commit)
     rebuild(*NAMES)
     assert folds(data_dir, NAMES[0]) != old
     assert any(not (killed / NAMES[1] / "1.0.0").exists() for killed in kills)

@@ -1,4 +1,4 @@
-"""A failure or a kill at each step of a transaction lands all of it or none."""
+"""A failure or a kill at each step of a transaction commits all of it or none."""
 
 import concurrent.futures
 import errno
@@ -10,8 +10,7 @@ import time
 import filelock
 import pytest
 
-from sartorius_cassava_datasets.store import transaction as landing
-from sartorius_cassava_datasets.store.transaction import Transaction, clear_remains
+from sartorius_cassava_datasets.store.transaction import Transaction, _can_exchange, clear_remains
 from tests.store.faults import FailAt, before_each_change, contents, files, snapshots
 
 OLD = ["a/16px/1.0.0", "a/32px/1.0.0", "b/16px/1.0.0"]
@@ -37,7 +36,9 @@ def recover(root, order="ab"):
 def states(request, tmp_path, monkeypatch):
     """The contents before and after. The folder `old` holds the first."""
     if request.param == "cannot swap":
-        monkeypatch.setattr(landing, "_can_exchange", lambda folder: False)
+        monkeypatch.setattr(
+            "sartorius_cassava_datasets.store.transaction._can_exchange", lambda folder: False
+        )
     write(tmp_path / "old", OLD, "old")
     write(tmp_path / "new", NEW, "new")
     assert sorted(files(tmp_path / "new")) == sorted(
@@ -104,7 +105,7 @@ def test_a_kill_while_undoing_is_undone_too(states, tmp_path, monkeypatch):
 
 
 def test_one_folder_is_replaced_without_a_gap(tmp_path, monkeypatch):
-    if not landing._can_exchange(tmp_path):
+    if not _can_exchange(tmp_path):
         pytest.skip("this file system cannot exchange two folders")
     root, seen = tmp_path / "data", []
     write(root, OLD[:1], "old")

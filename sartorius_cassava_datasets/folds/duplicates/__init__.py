@@ -1,11 +1,16 @@
-"""Finds the images that belong in one fold, from their pixels alone."""
+"""Finds the images that belong in one fold, from their pixels alone.
 
-from sartorius_cassava_datasets.folds.duplicates.matches import (
+Start at `search`, which runs three searches: `near_duplicates` compares `thumbnails`, `crowds`
+compares `close_ups`, and `same_field` compares maps of contrast. All take their candidates from
+`neighbours`, and keep to the rules of `arithmetic`, so that every machine gives the same folds.
+"""
+
+from sartorius_cassava_datasets.folds.duplicates.search import (
     Match,
+    find_duplicates_between,
     find_matches,
-    find_twins,
     fingerprint,
 )
 from sartorius_cassava_datasets.graphs import join_groups
 
-__all__ = ["Match", "find_matches", "find_twins", "fingerprint", "join_groups"]
+__all__ = ["Match", "find_duplicates_between", "find_matches", "fingerprint", "join_groups"]

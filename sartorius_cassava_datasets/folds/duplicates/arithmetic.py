@@ -88,9 +88,11 @@ def least_squares(terms: np.ndarray, values: np.ndarray, weights: np.ndarray) ->
     """
     weighted = terms * weights[:, None]
     system = np.concatenate([weighted @ terms.mT, weighted @ values[..., None]], axis=2)
-    each = np.arange(terms.shape[1])
-    system[:, each, each] += 256 * terms.shape[2]  # A term that is nearly flat gets no weight.
-    for k in each:
+    diagonal = np.arange(terms.shape[1])
+    system[:, diagonal, diagonal] += (
+        256 * terms.shape[2]
+    )  # A term that is nearly flat gets no weight.
+    for k in diagonal:
         row = system[:, k] / system[:, k, k, None]
         system -= system[:, :, k, None] * row[:, None]
         system[:, k] = row

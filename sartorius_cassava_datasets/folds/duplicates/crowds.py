@@ -1,22 +1,33 @@
 """Splits a crowd: so many look-alikes, chained into one group, that the folds cannot be even.
 
-A fixed camera's pictures share everything but a few small things, so their thumbnails match. Within
-a crowd, images stay joined only if their close-ups differ nowhere.
+A fixed camera's pictures share everything but a few small things, so their thumbnails match. The
+backgrounds that a crowd shares are its scenes, and what a picture adds to its scene describes it.
+Within a crowd, images stay joined only if their close-ups differ nowhere.
 """
 
 from __future__ import annotations
 
 import collections
+import functools
+import hashlib
 from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
 
-from sartorius_cassava_datasets.folds.duplicates.arithmetic import UNIT, blur, correlation
-from sartorius_cassava_datasets.folds.duplicates.differences import TOLERATED, compare
+from sartorius_cassava_datasets.folds.duplicates.arithmetic import UNIT, blur, correlation, to_unit
+from sartorius_cassava_datasets.folds.duplicates.close_ups import (
+    AS_GOOD,
+    SIDE,
+    TOLERATED,
+    VIEWS,
+    Images,
+    Maps,
+    compare,
+    differences,
+    in_batches,
+)
 from sartorius_cassava_datasets.folds.duplicates.neighbours import Reach, candidate_pairs
-from sartorius_cassava_datasets.folds.duplicates.registration import Images, in_batches
-from sartorius_cassava_datasets.folds.duplicates.scenes import MOST_COPIES, Scene, find_scenes
 from sartorius_cassava_datasets.graphs import join_groups
 
 Pair = tuple[int, int]
@@ -26,6 +37,25 @@ _REACH = Reach(ways=1, cost=1, divisions=8, runner_up=UNIT**2 * 6 // 10)
 _CLEARLY_OTHER = TOLERATED * 3 // 2
 _SALIENT = 2 * TOLERATED  # A picture that differs less from the background may be empty.
 _MOST_UNSURE = 6  # Of such pictures in one group.
+
+MOST_COPIES = 8
+"""A picture has this many mirrors and turns. More look-alikes may be a camera's."""
+
+_MOST_SCENES = 24  # Nine crowds, each with its centre squares, and some odd views.
+_SAME_SCENE, _WELL_COVERED = UNIT**2 * 5 // 10, UNIT**2 * 7 // 10
+_SAMPLE = 63
+
+
+class Scene(NamedTuple):
+    """What each picture of one scene shows in front of their common background."""
+
+    images: np.ndarray
+    objects: np.ndarray
+    """Descriptors of what stands out."""
+    grain: np.ndarray
+    """Descriptors of the noise, which is all that an empty frame has of its own."""
+    salience: np.ndarray
+    """The greatest difference from the background."""
 
 
 class _Comparison(NamedTuple):
@@ -80,8 +110,8 @@ def _candidates(scene: Scene, searching: np.ndarray, groups: np.ndarray) -> list
         if len(np.unique(groups[images])) > 1:
             rows = rows[candidate_pairs(descriptors[rows], groups[images], _REACH)[:, :2]]
             likeness = (descriptors[rows[:, 0]] * descriptors[rows[:, 1]]).sum(axis=1).tolist()
-            found = [(first, second) for first, second in scene.images[rows].tolist()]
-            pairs += _best_of_each(dict(sorted(zip(found, likeness, strict=True))))
+            image_pairs = [(first, second) for first, second in scene.images[rows].tolist()]
+            pairs += _best_of_each(dict(sorted(zip(image_pairs, likeness, strict=True))))
     return pairs
 
 
@@ -107,8 +137,8 @@ class _Joiner:
     def copies(self) -> dict[Pair, int]:
         """The joined pairs, with their scores."""
         return {
-            pair: found.score
-            for pair, found in self._compared.items()
+            pair: comparison.score
+            for pair, comparison in self._compared.items()
             if self._fits(pair) and self.groups[pair[0]] == self.groups[pair[1]]
         }
 
@@ -160,3 +190,98 @@ class _Joiner:
         a, b = ((m.grey - blur(m.grey, 4)) * second.shown.astype(float) for m in (first, second))
         score = correlation(*(product.sum(axis=(1, 2)) for product in (a * b, a * a, b * b)))
         return np.column_stack([compare(first, second), score])
+
+
+def find_scenes(images: Images, crowded: np.ndarray) -> list[Scene]:
+    """The scenes of the `crowded` images that are a camera's. Their centre squares are one too."""
+    left = np.flatnonzero(images.descriptors.any(axis=1) & crowded.repeat(VIEWS))
+    scenes, in_camera = [], np.zeros_like(crowded)
+    # Each scene costs a pass over the crowd, which a few odd views are not worth.
+    fewest = max(MOST_COPIES, crowded.sum() // _MOST_SCENES)
+    for _ in range(_MOST_SCENES):
+        wholes, squares = left[left % VIEWS == 0], left[left % VIEWS > 0]
+        pool = wholes if len(wholes) > fewest else squares
+        if len(pool) <= fewest:
+            break
+        typical = _most_typical(images, pool[:_SAMPLE])
+        likeness = _likeness_to(images, typical)
+        covered = np.union1d(left[likeness[left].max(axis=1) >= _WELL_COVERED], [typical])
+        left = np.setdiff1d(left, covered)
+        if len(covered) > fewest:
+            scene = _describe_scene(images, typical, likeness, covered)
+            if in_camera[typical // VIEWS] or _is_camera(scene, images.sizes.prod(axis=1)):
+                scenes.append(scene)
+                in_camera[scene.images] = True
+    return scenes
+
+
+def _most_typical(images: Images, views: np.ndarray) -> int:
+    descriptors = images.descriptors[views]
+    return int(views[(descriptors @ descriptors.T).sum(axis=1, dtype=np.float64).argmax()])
+
+
+def _likeness_to(images: Images, typical: int) -> np.ndarray:
+    """Of each view in each orientation; but 0 for the less like of an image's two views."""
+    views = np.arange(len(images.descriptors))
+    likeness = images.likeness(np.full(len(views), typical), views)
+    better = likeness.max(axis=1).reshape(-1, VIEWS).argmax(axis=1)
+    likeness[views % VIEWS != better.repeat(VIEWS)] = 0
+    return likeness
+
+
+def _describe_scene(
+    images: Images, typical: int, likeness: np.ndarray, covered: np.ndarray
+) -> Scene:
+    """The background is the median of some of the `covered` views."""
+    best = likeness.max(axis=1)
+    closest_first = covered[np.argsort(-best[covered], kind="stable")]
+    sample = np.sort(closest_first[: len(covered) * 3 // 4])[:_SAMPLE]
+    cut = bool(typical % VIEWS or (sample % VIEWS).any())
+    laid = images.in_frame(typical, sample, likeness[sample].argmax(axis=1), cut=cut)
+    background = Maps(*(np.sort(part, axis=0)[None, len(sample) // 2] for part in laid))
+
+    def describe(views: np.ndarray, ways: np.ndarray) -> np.ndarray:
+        laid = images.in_frame(typical, views, ways, cut=cut)
+        difference = differences(laid, background.take(np.zeros_like(views)))
+        differing = (np.abs(difference) > TOLERATED).sum(axis=(1, 2))
+        salience = np.abs(difference).max(axis=(1, 2))
+        # What all bright pictures lose to clipping is no object.
+        difference[(laid.clipped != background.clipped) & (np.abs(difference) < TOLERATED)] = 0
+        difference = difference.clip(-8 * TOLERATED, 8 * TOLERATED)
+        # Squaring lets an object outweigh the noise.
+        objects = _project(np.rint(difference * np.abs(difference) / 64))
+        return np.column_stack([differing, salience, objects, _project(difference)])
+
+    views = np.argwhere((likeness >= _SAME_SCENE) & (likeness > best[:, None] - AS_GOOD))
+    described = in_batches(describe, views)
+    # A full board differs from the median in many places, but is of the crowd and of its size.
+    of_its_size = (images.sizes[views[:, 0] // VIEWS] == images.sizes[typical // VIEWS]).all(axis=1)
+    same_background = (described[:, 0] < SIDE**2 // 8) | of_its_size & np.isin(views[:, 0], covered)
+    views, described = views[same_background], described[same_background]
+    objects, grain = np.split(described[:, 2:].astype(np.float32), 2, axis=1)
+    return Scene(views[:, 0] // VIEWS, objects, grain, described[:, 1].astype(int))
+
+
+def _project(maps: np.ndarray) -> np.ndarray:
+    # The blur lets a copy be a little out of place.
+    cells = blur(maps, 2)[:, ::2, ::2].reshape(len(maps), -1)
+    return to_unit(cells.astype(np.float64) @ _projection())
+
+
+def _is_camera(scene: Scene, areas: np.ndarray) -> bool:
+    """False if hardly any image shows a thing of its own: they are copies of one picture."""
+    bare = np.unique(scene.images[scene.salience <= TOLERATED])
+    others = np.setdiff1d(scene.images, bare)
+    if not len(others):
+        return False
+    # A much shrunken copy can differ anywhere.
+    large = 3 * areas[others] >= 2 * np.median(areas[scene.images])
+    return bool(large.sum() > max(MOST_COPIES, len(bare) // 20))
+
+
+@functools.cache
+def _projection() -> np.ndarray:
+    """Fixed random signs. They keep the angles between maps, wherever in them the objects are."""
+    cells = (SIDE // 2) ** 2
+    bits = np.unpackbits(np.frombuffer(hashlib.shake_128(b"crowds").digest(cells * 8), np.uint8))
+    return bits.reshape(cells, 64) * 2.0 - 1

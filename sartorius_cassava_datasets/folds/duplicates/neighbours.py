@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from sartorius_cassava_datasets.folds.duplicates.arithmetic import UNIT
-from sartorius_cassava_datasets.folds.duplicates.orientations import (
+from sartorius_cassava_datasets.folds.duplicates.thumbnails import (
     COMPOSED,
     INVERSE,
     orient_descriptors,
@@ -52,18 +52,18 @@ class Neighbours(NamedTuple):
 def best_columns(scores: np.ndarray, count: int, least: int) -> Neighbours:
     """Each row's `count` highest scores from `least` up; the first on a tie. Changes `scores`."""
     rows = np.arange(len(scores))
-    found = []
+    ranks = []
     for rank in range(count):
         columns = scores.argmax(axis=1)
         best = scores[np.arange(len(rows)), columns]
         keep = best >= least
         rows, columns = rows[keep], columns[keep]
-        found.append((rows, columns, best[keep]))
+        ranks.append((rows, columns, best[keep]))
         if not len(rows) or rank == count - 1:
             break
         scores = scores[keep]
         scores[np.arange(len(rows)), columns] = -np.inf
-    return Neighbours(*map(np.concatenate, zip(*found, strict=True)))
+    return Neighbours(*map(np.concatenate, zip(*ranks, strict=True)))
 
 
 def candidate_pairs(vectors: np.ndarray, groups: np.ndarray, reach: Reach) -> np.ndarray:
@@ -98,16 +98,16 @@ def _nearest(
     """`others` holds the same number of views of each vector, one after another."""
     _, group, sizes = np.unique(groups, return_inverse=True, return_counts=True)
     in_company = np.flatnonzero(sizes[group] > 1)
-    found = []
+    batches = []
     for start, scores in _products(vectors, others):
         rows = np.arange(len(scores))
         by_vector = scores.reshape(len(rows), len(vectors), -1)
         by_vector[rows, start + rows] = 0
-        own_rows, own = np.nonzero(groups[start + rows, None] == groups[in_company])
-        by_vector[own_rows, in_company[own]] = 0
+        group_rows, group_columns = np.nonzero(groups[start + rows, None] == groups[in_company])
+        by_vector[group_rows, in_company[group_columns]] = 0
         best = best_columns(scores, *effort)
-        found.append(best._replace(rows=best.rows + start))
-    return Neighbours(*map(np.concatenate, zip(*found, strict=True)))
+        batches.append(best._replace(rows=best.rows + start))
+    return Neighbours(*map(np.concatenate, zip(*batches, strict=True)))
 
 
 def _compare_all(vectors: np.ndarray, groups: np.ndarray, reach: Reach) -> tuple[np.ndarray, ...]:
@@ -131,19 +131,19 @@ def _compare_within_buckets(
     leaders = math.isqrt(count) // 2
 
     def divide(division: int) -> tuple[np.ndarray, ...]:
-        found = []
-        chosen = (
+        by_bucket = []
+        leader_rows = (
             (np.arange(leaders) * reach.divisions + division) * count // (leaders * reach.divisions)
         )
-        choices = _products(vectors, _in_every_way(vectors[chosen], ways))
+        choices = _products(vectors, _in_every_way(vectors[leader_rows], ways))
         leader, way = np.divmod(np.concatenate([s.argmax(axis=1) for _, s in choices]), ways)
         for bucket in _buckets(leader, largest=8 * count // leaders):
             turned = orient_descriptors(vectors[bucket], INVERSE[way[bucket]])
             rows, columns, scores = _nearest(turned, groups[bucket], turned, closest)
             first, second = bucket[rows], bucket[columns]
             between = COMPOSED[way[first], INVERSE[way[second]]]
-            found.append(((first * count + second) * ways + between, scores))
-        return tuple(map(np.concatenate, zip(*found, strict=True)))
+            by_bucket.append(((first * count + second) * ways + between, scores))
+        return tuple(map(np.concatenate, zip(*by_bucket, strict=True)))
 
     divisions = ThreadRunner().map(divide, range(reach.divisions))
     keys, scores = map(np.concatenate, zip(*divisions, strict=True))

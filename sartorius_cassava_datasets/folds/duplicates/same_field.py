@@ -2,9 +2,15 @@
 
 Cells move and grow between visits, but debris and most cell bodies stay. So the places of high
 contrast still coincide, all over the image, once the drift of the stage is undone.
+
+In a large set, only maps whose spectra have similar magnitudes are compared. A drift changes only
+the phases, so one comparison of spectra stands for all the shifts.
 """
 
 from __future__ import annotations
+
+import functools
+from collections.abc import Iterator
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -17,7 +23,6 @@ from sartorius_cassava_datasets.folds.duplicates.arithmetic import (
     to_unit,
 )
 from sartorius_cassava_datasets.folds.duplicates.neighbours import best_columns
-from sartorius_cassava_datasets.folds.duplicates.spectra import shortlists
 
 HEIGHT, WIDTH = 64, 88
 """The map's size. A cell of it is 8 x 8 pixels of a 704 x 520 image."""
@@ -35,6 +40,14 @@ _NEIGHBOURS = 12
 _PARTS = 4  # The image is judged in 4 x 4 parts,
 _PARTS_EXCUSED = 4  # of which this many may have changed beyond recognition.
 _BATCH = 512
+
+_WAVES_DOWN, _WAVES_ACROSS = (
+    range(-24, 24),
+    range(1, 33),
+)  # In waves a map. Finer ones are mostly noise.
+_AMPLITUDE = 32  # Small enough to keep the sums exact in float32.
+_SHORTLIST = 32
+_SPECTRA_AT_ONCE = 256
 
 
 def local_contrast(pixels: np.ndarray) -> np.ndarray:
@@ -102,8 +115,8 @@ def candidate_pairs(
             best_shift[scores > best] = number
             np.maximum(best, scores, out=best)
         best[~np.tri(*best.shape, start, dtype=bool)] = -np.inf
-        found = best_columns(best, count, least)
-        for row, first in zip(found.rows.tolist(), found.columns.tolist(), strict=True):
+        nearest = best_columns(best, count, least)
+        for row, first in zip(nearest.rows.tolist(), nearest.columns.tolist(), strict=True):
             pairs[first, start + 1 + row] = _SHIFTS[best_shift[row, first]]
     return pairs
 
@@ -114,8 +127,8 @@ def shortlisted_pairs(maps: np.ndarray) -> dict[tuple[int, int], tuple[int, int]
     pairs = {}
     for second, firsts in shortlists(maps):
         scores = vectors[firsts] @ shifted[second].reshape(len(_SHIFTS), -1).T
-        found = best_columns(scores.max(axis=1)[None], _NEIGHBOURS, _LEAST_SIMILARITY)
-        for column in found.columns.tolist():
+        nearest = best_columns(scores.max(axis=1)[None], _NEIGHBOURS, _LEAST_SIMILARITY)
+        for column in nearest.columns.tolist():
             pairs[int(firsts[column]), second] = _SHIFTS[scores[column].argmax()]
     return pairs
 
@@ -130,3 +143,45 @@ def agreement(first: np.ndarray, second: np.ndarray, shift: tuple[int, int]) -> 
     products = np.stack([a * b, a * a, b * b])
     parts = products.reshape(3, _PARTS, HEIGHT // _PARTS, _PARTS, -1).sum(axis=2).sum(axis=-1)
     return int(np.sort(correlation(*parts), axis=None)[_PARTS_EXCUSED])
+
+
+def shortlists(maps: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
+    """For each int8 map but the first: its position, and those of the likeliest earlier maps."""
+    starts = range(0, len(maps), _SPECTRA_AT_ONCE)
+    vectors = np.concatenate(
+        [_describe_spectra(maps[start : start + _SPECTRA_AT_ONCE]) for start in starts]
+    )
+    for start in starts:
+        scores = vectors[start : start + _SPECTRA_AT_ONCE] @ vectors[: start + _SPECTRA_AT_ONCE].T
+        for second, row in enumerate(scores, start):
+            if second:
+                yield second, _highest(row[:second])
+
+
+def _highest(scores: np.ndarray) -> np.ndarray:
+    """Positions in rising order. Unlike `argpartition`, it settles ties alike on every machine."""
+    rank = max(len(scores) - _SHORTLIST, 0)
+    return np.flatnonzero(scores >= np.partition(scores, rank)[rank])[: 2 * _SHORTLIST]
+
+
+@functools.cache
+def _waves(frequencies: range, length: int) -> np.ndarray:
+    """A Fourier matrix in whole numbers: the cosines above the sines."""
+    angles = 2 * np.pi / length * np.outer(frequencies, np.arange(length))
+    return np.rint(_AMPLITUDE * np.vstack([np.cos(angles), np.sin(angles)])).astype(np.float32)
+
+
+def _describe_spectra(maps: np.ndarray) -> np.ndarray:
+    """How each magnitude stands out from those around it, as unit vectors."""
+    count, height, width = maps.shape
+    rows = np.rint(maps.astype(np.float32) @ _waves(_WAVES_ACROSS, width).T / _AMPLITUDE)
+    parts = (_waves(_WAVES_DOWN, height) @ rows).reshape(
+        count, 2, len(_WAVES_DOWN), 2, len(_WAVES_ACROSS)
+    )
+    real = parts[:, 0, :, 0] - parts[:, 1, :, 1]
+    imaginary = parts[:, 0, :, 1] + parts[:, 1, :, 0]
+    magnitudes = np.rint(np.sqrt(real * real + imaginary * imaginary) / _AMPLITUDE)
+    magnitudes = magnitudes.clip(max=2**16 - 1)
+    # Images of one kind of cell share the spectrum's broad shape, so that is taken out.
+    broad = blur(magnitudes, 8)
+    return to_unit(np.rint(64 * (magnitudes - broad) / (broad + 1)).reshape(count, -1))

@@ -1,4 +1,8 @@
-"""The 32 x 32 grey thumbnail by which near-duplicates are found, and its short descriptor."""
+"""The 32 x 32 grey thumbnail of an image, its short descriptor, and their eight orientations.
+
+An orientation is a way to mirror and turn a square. Its bit 2 swaps rows and columns. After that,
+bit 0 mirrors left and right, and bit 1 top and bottom.
+"""
 
 from __future__ import annotations
 
@@ -40,6 +44,12 @@ _WAVES = np.hstack([_HALF_WAVES, _HALF_WAVES[:, ::-1] * _ODD[:, None]])
 _BLANK = bytes(THUMBNAIL.itemsize)
 _FAINT = 32 * LEVEL
 _MOST_CELLS = 1024  # Along the longer side. Past 16 to 1, the centre square is left out.
+
+MIRRORS = 4
+MIRRORS_AND_TURNS = 8
+
+_EVEN = np.ones(8, np.float32)
+_SIGNS = np.array([np.outer(down, across) for down in (_EVEN, _ODD) for across in (_EVEN, _ODD)])
 
 
 def make_thumbnail(pixels: np.ndarray) -> bytes:
@@ -124,3 +134,32 @@ def describe(records: np.ndarray) -> np.ndarray:
     """The broadest shapes, which a crop changes least, as (N, 64) unit vectors."""
     waves = _WAVES @ outlines(grey_levels(records)) @ _WAVES.T
     return to_unit(waves.reshape(len(records), -1))
+
+
+def orient(maps: np.ndarray, orientations: np.ndarray) -> np.ndarray:
+    """Each of (N, side, side) maps in its own orientation."""
+    maps = maps.copy()
+    swapped, across, down = (orientations & bit > 0 for bit in (4, 1, 2))
+    maps[swapped] = maps[swapped].mT
+    maps[across] = maps[across, :, ::-1]
+    maps[down] = maps[down, ::-1]
+    return maps
+
+
+def orient_descriptors(vectors: np.ndarray, orientations: np.ndarray) -> np.ndarray:
+    """The same for (N, 64) descriptors, in which a mirror negates the odd waves."""
+    waves = vectors.reshape(-1, 8, 8)
+    waves = np.where(orientations[:, None, None] & 4, waves.mT, waves)
+    return (waves * _SIGNS[orientations & 3]).reshape(vectors.shape)
+
+
+def _compositions() -> np.ndarray:
+    ways = np.arange(MIRRORS_AND_TURNS)
+    once = orient(np.tile(np.arange(4).reshape(2, 2), (len(ways), 1, 1)), ways)
+    twice = np.stack([orient(once, np.full(len(ways), last)) for last in ways])
+    return (twice[:, :, None] == once).all(axis=(-2, -1)).argmax(axis=-1)
+
+
+COMPOSED = _compositions()
+"""`COMPOSED[last, first]` does what `first` and then `last` do."""
+INVERSE = COMPOSED.argmin(axis=1)

@@ -38,11 +38,11 @@ def test_images_that_share_three_tiles_of_four_stay_apart(rng):
 
 
 def test_a_crowd_of_copies_is_one_group(rng):
-    """Each copy has more close twins than the search keeps neighbours."""
+    """Each copy has more close duplicates than the search keeps neighbours."""
     scene = images.scene(rng)
     crops = [np.asarray(images.crop(scene, rng)) for _ in range(4)]
-    twins = [crop ^ rng.integers(2, size=crop.shape, dtype=np.uint8) for crop in crops * 12]
-    assert set(groups_of(fingerprints(map(Image.fromarray, twins)))) == {0}
+    duplicates = [crop ^ rng.integers(2, size=crop.shape, dtype=np.uint8) for crop in crops * 12]
+    assert set(groups_of(fingerprints(map(Image.fromarray, duplicates)))) == {0}
 
 
 def test_a_grey_copy_of_a_colour_image_is_found(rng):

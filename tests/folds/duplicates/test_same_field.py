@@ -8,7 +8,7 @@ from PIL import Image
 
 from benchmarks import similarity_images as images
 from benchmarks.similarity import fields, fingerprints, maps_of
-from sartorius_cassava_datasets.folds.duplicates import join_groups, same_field, spectra
+from sartorius_cassava_datasets.folds.duplicates import join_groups, same_field
 from tests.folds.duplicates.searching import copies_found, matches_among
 
 
@@ -25,21 +25,21 @@ def test_pairs_are_found_across_batches_and_form_no_chains(monkeypatch):
 
 
 def test_a_shortlist_finds_the_pairs_and_shifts_of_comparing_all(monkeypatch):
-    monkeypatch.setattr(spectra, "_BATCH", 7)
-    monkeypatch.setattr(spectra, "_SHORTLIST", 2)
+    monkeypatch.setattr(same_field, "_SPECTRA_AT_ONCE", 7)
+    monkeypatch.setattr(same_field, "_SHORTLIST", 2)
     drifts = np.random.default_rng(0).integers(-16, 17, (25, 2))
     visits = [images.field(layout, 0) for layout in range(25)]
     visits += [images.field(layout, 1, drift) for layout, drift in enumerate(drifts)]
     maps = maps_of(fingerprints(visits, True))
     maps = np.concatenate([maps, np.zeros_like(maps[:9])])
-    assert max(len(firsts) for _, firsts in spectra.shortlists(maps)) <= 4
+    assert max(len(firsts) for _, firsts in same_field.shortlists(maps)) <= 4
     found = same_field.shortlisted_pairs(maps)
     assert list(found) == [(n, 25 + n) for n in range(25)]
     assert found.items() <= same_field.candidate_pairs(maps).items()
 
 
 def test_a_shortlist_finds_the_real_pairs(real_data, monkeypatch):
-    monkeypatch.setattr(spectra, "_SHORTLIST", 4)
+    monkeypatch.setattr(same_field, "_SHORTLIST", 4)
     maps = maps_of(fingerprints(fields()[0].values(), True))
     assert same_field.shortlisted_pairs(maps) == same_field.candidate_pairs(maps) != {}
 
@@ -54,7 +54,7 @@ def test_all_pairs_of_the_download_are_compared(count, is_shortlisted, monkeypat
 
 def test_spectra_are_the_same_on_every_machine():
     maps = np.random.default_rng(0).integers(-60, 61, (3, 64, 88), dtype=np.int8)
-    assert zlib.crc32(spectra._describe(maps).astype("<i2")) == 1611066090
+    assert zlib.crc32(same_field._describe_spectra(maps).astype("<i2")) == 1611066090
 
 
 def test_a_smear_on_the_lens_does_not_join_fields():

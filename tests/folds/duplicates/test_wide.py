@@ -9,8 +9,8 @@ from benchmarks.similarity_wide import COLLECTIONS, fingerprints, in_8_bits, joi
 from sartorius_cassava_datasets.errors import UsageError
 from sartorius_cassava_datasets.folds.duplicates import (
     Match,
+    find_duplicates_between,
     find_matches,
-    find_twins,
     fingerprint,
     neighbours,
 )
@@ -50,22 +50,22 @@ def test_fingerprints_and_scores_are_pinned(either_search):
 
 
 @pytest.mark.parametrize("edit", images.WIDE_EDITS.values(), ids=images.WIDE_EDITS)
-def test_every_kind_of_copy_is_a_twin_of_its_original_only(edit, either_search):
+def test_every_kind_of_copy_is_a_duplicate_of_its_original_only(edit, either_search):
     rng = np.random.default_rng(0)
     originals = [images.scene(rng, size) for size in [(200, 150), (150, 267), (160, 160)] * 8]
     copies = fingerprints(edit(each, rng) for each in originals)
-    assert find_twins(fingerprints(originals), copies) == each_with_its_own(24)
+    assert find_duplicates_between(fingerprints(originals), copies) == each_with_its_own(24)
 
 
 def test_all_eight_orientations_are_found(either_search):
     originals = [blocks(name) for name in range(64)]
     copies = [np.rot90(pixels[:: 1 if n & 4 else -1], n % 4) for n, pixels in enumerate(originals)]
-    assert find_twins(wide(originals), wide(copies)) == each_with_its_own(64)
+    assert find_duplicates_between(wide(originals), wide(copies)) == each_with_its_own(64)
 
 
-def test_two_crops_of_one_picture_are_twins_by_their_centre_square():
+def test_two_crops_of_one_picture_are_duplicates_by_their_centre_square():
     picture = images.pixels_of(images.scene(np.random.default_rng(0), (356, 200)))
-    assert find_twins(wide([picture]), wide([picture[:, 45:-45]])) == [(0, 0)]
+    assert find_duplicates_between(wide([picture]), wide([picture[:, 45:-45]])) == [(0, 0)]
 
 
 def test_faint_microscope_images_are_found_by_their_contrast():
@@ -74,7 +74,9 @@ def test_faint_microscope_images_are_found_by_their_contrast():
     copies = (
         images.turn(images.centre_square(each, rng), rng).resize((200, 200)) for each in fields
     )
-    assert find_twins(fingerprints(fields), fingerprints(copies)) == each_with_its_own(12)
+    assert find_duplicates_between(fingerprints(fields), fingerprints(copies)) == each_with_its_own(
+        12
+    )
 
 
 @pytest.mark.parametrize(("offset", "gain"), [(0, 1), (0, 3), (32768, 2), (0, 257)])
@@ -104,7 +106,7 @@ def test_blank_images_match_nothing_but_nearly_blank_ones_can_be_identical():
     dotted = black.copy()
     dotted[3, 3] = 1
     assert search([black, black, red, red, dotted, dotted]) == [Match(4, 5, "identical", 1.0)]
-    assert find_twins(wide([black, red]), wide([black, red])) == []
+    assert find_duplicates_between(wide([black, red]), wide([black, red])) == []
 
 
 def test_plain_shapes_and_gradients_stay_apart():
@@ -136,17 +138,26 @@ def test_matches_do_not_depend_on_the_order_of_the_images(either_search):
     assert joins(prints) == sorted((29 - b, 29 - a) for a, b in joins(prints[::-1]))
 
 
-def test_every_copy_on_one_side_is_a_twin_of_every_copy_on_the_other():
+def test_every_copy_on_one_side_is_a_duplicate_of_every_copy_on_the_other():
     one, other, third = map(blocks, range(3))
     a, b = wide([one, other, one, one[::-1]]), wide([third, one, np.rot90(one), third])
-    assert find_twins(a, b) == [(first, second) for first in (0, 2, 3) for second in (1, 2)]
-    assert find_twins(a, []) == find_twins([], b) == find_twins([], []) == []
+    assert find_duplicates_between(a, b) == [
+        (first, second) for first in (0, 2, 3) for second in (1, 2)
+    ]
+    assert (
+        find_duplicates_between(a, [])
+        == find_duplicates_between([], b)
+        == find_duplicates_between([], [])
+        == []
+    )
 
 
-def test_twins_are_found_whether_or_not_a_side_was_made_for_same_fields():
+def test_duplicates_are_found_whether_or_not_a_side_was_made_for_same_fields():
     arrays = [blocks(0), blocks(1) // 16]
     for first, second in ((True, False), (False, True), (True, True)):
-        assert find_twins(wide(arrays, first), wide(arrays, second)) == each_with_its_own(2)
+        assert find_duplicates_between(
+            wide(arrays, first), wide(arrays, second)
+        ) == each_with_its_own(2)
 
 
 @pytest.mark.parametrize("same_field", [False, True])
@@ -154,7 +165,7 @@ def test_twins_are_found_whether_or_not_a_side_was_made_for_same_fields():
 def test_fingerprints_of_the_other_search_are_refused(same_field, divisor):
     pixels = blocks(0) // divisor
     with pytest.raises(UsageError, match="wide=True"):
-        find_twins([fingerprint(pixels, same_field=same_field)], wide([pixels]))
+        find_duplicates_between([fingerprint(pixels, same_field=same_field)], wide([pixels]))
     with pytest.raises(UsageError, match="wide=False"):
         find_matches(wide([pixels], same_field), same_field=same_field)
 
@@ -168,4 +179,4 @@ def test_real_images_are_distinct_and_their_turned_copies_are_found(real_data):
             originals += fingerprints([image])
             copies += fingerprints([images.turn(images.centre_square(in_8_bits(image), rng), rng)])
     assert len(originals) > 250
-    assert find_twins(originals, copies) == each_with_its_own(len(originals))
+    assert find_duplicates_between(originals, copies) == each_with_its_own(len(originals))
