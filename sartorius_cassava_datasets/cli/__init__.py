@@ -6,6 +6,7 @@ import logging
 import os
 import sys
 import warnings
+from collections.abc import Callable
 from typing import Any
 
 import typer
@@ -21,7 +22,7 @@ from sartorius_cassava_datasets.cli import (
 )
 from sartorius_cassava_datasets.errors import DataError, DataWarning, UsageError
 
-_COMMANDS: dict[str, Any] = {
+_COMMANDS: dict[str, Callable[..., None]] = {
     "demo": build_commands.demo_command,
     "create": create_command.create_command,
     "build": build_commands.build_command,
@@ -40,8 +41,9 @@ _COMMANDS: dict[str, Any] = {
 
 
 class _Command(TyperCommand):
+    """A command that refuses an option given twice, of which Typer would keep the last."""
+
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        """Of an option given twice, the parser would silently keep the last."""
         _, _, given = self.make_parser(ctx).parse_args(list(args))
         for option in given:
             repeatable = option.multiple or getattr(option, "is_flag", False)
@@ -75,5 +77,5 @@ def main(arguments: list[str] | None = None) -> None:
         sys.exit(2 if isinstance(error, UsageError) else 1)
 
 
-def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
+def _show_warning(message: Warning | str, *_: object, **__: object) -> None:
     print(f"warning: {message}", file=sys.stderr)

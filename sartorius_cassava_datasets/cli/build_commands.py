@@ -12,14 +12,17 @@ import typer
 
 from sartorius_cassava_datasets import tfds_internals
 from sartorius_cassava_datasets.builder.by_name import build, builder_class
-from sartorius_cassava_datasets.cli import options as options
+from sartorius_cassava_datasets.cli import options
 from sartorius_cassava_datasets.cli.options import (
     DataDir,
     Json,
     Name,
+)
+from sartorius_cassava_datasets.cli.printing import (
     describe,
     import_tensorflow_quietly,
     print_json,
+    print_results,
     summary,
 )
 from sartorius_cassava_datasets.errors import DataError
@@ -109,7 +112,7 @@ def build_command(
         allow_leaks=allow_leaks or None,
         allow_edits=allow_edits,
     )
-    options.print_results(results, as_json)
+    print_results(results, as_json)
 
 
 def _run_file(file: str) -> None:
@@ -123,9 +126,10 @@ def _run_file(file: str) -> None:
 
 def list_command(data_dir: DataDir = None, as_json: Json = False) -> None:
     """List the datasets, their configs, and what is prepared."""
-    found = {place: list_prepared(place) for place in data_roots(data_dir)}
-    root = next(iter(found))
-    names = sorted({manifest.name for each in found.values() for _, manifest in each})
+    by_root = {place: list_prepared(place) for place in data_roots(data_dir)}
+    root = next(iter(by_root))
+    everything = [pair for prepared in by_root.values() for pair in prepared]
+    names = sorted({manifest.name for _, manifest in everything})
     created = {name: made for name in names if (made := builder_class(name, data_dir))}
     builders = tfds_internals.our_builders() | created
     if as_json:
@@ -138,7 +142,7 @@ def list_command(data_dir: DataDir = None, as_json: Json = False) -> None:
             }
             for name, builder in builders.items()
         ]
-        listed = [summary(m, str(path)) for each in found.values() for path, m in each]
+        listed = [summary(manifest, str(path)) for path, manifest in everything]
         print_json({"data_dir": str(root), "datasets": datasets, "prepared": listed})
         return
     width = max(map(len, builders))
@@ -147,7 +151,7 @@ def list_command(data_dir: DataDir = None, as_json: Json = False) -> None:
         print(f"  {name:{width}}  {' '.join(builder.RESOLUTIONS)}")
     print("A config is <resolution>[_tile<N>][_raw][_fold<k>], as in 256px_fold0.")
     print("Any of <N>px, <H>x<W>px, max<N>px and <S>um is a resolution, listed or not.")
-    for place, prepared in found.items():
+    for place, prepared in by_root.items():
         print(f"\nPrepared in {place}:" if prepared else f"\nNothing is prepared in {place}.")
         for _, manifest in prepared:
             print(f"  {describe(manifest)}")

@@ -2,18 +2,27 @@
 
 from __future__ import annotations
 
+import dataclasses
+import functools
 import itertools
 import shlex
 from collections.abc import Sequence
-from typing import Annotated, Any
+from typing import Annotated, Literal
 
 import typer
 
-from sartorius_cassava_datasets.cli import options as options
-from sartorius_cassava_datasets.cli.options import DataDir, Json
+from sartorius_cassava_datasets.cli import options
+from sartorius_cassava_datasets.cli.options import (
+    DataDir,
+    Json,
+)
+from sartorius_cassava_datasets.cli.printing import (
+    print_results,
+)
 from sartorius_cassava_datasets.creation.advice import advise
-from sartorius_cassava_datasets.creation.create import create, rooted_arguments
-from sartorius_cassava_datasets.creation.readers import runs_reader
+from sartorius_cassava_datasets.creation.argument_checks import rooted_arguments
+from sartorius_cassava_datasets.creation.create import create
+from sartorius_cassava_datasets.creation.readers import run_order
 from sartorius_cassava_datasets.creation.readers.coco_reader import Coco
 from sartorius_cassava_datasets.creation.readers.label_readers import Label, MultiLabel, Value
 from sartorius_cassava_datasets.creation.readers.mask_reader import MaskFiles
@@ -26,13 +35,12 @@ from sartorius_cassava_datasets.wording import printable
 _TARGETS = "--label, --label-folders, --multi-label, --value, --mask-files, --runs or --coco"
 _PICTURED = 6
 
-
-def _option(metavar: str, text: str, *names: str) -> Any:
-    return typer.Option(*names, metavar=metavar, help=text)
-
-
 Text = str | None
 Texts = list[str] | None
+
+
+def _option(metavar: str, text: str, *names: str) -> typer.models.OptionInfo:
+    return typer.Option(*names, metavar=metavar, help=text)
 
 
 def create_command(
@@ -124,107 +132,176 @@ def create_command(
     """Make a dataset of any images. Without a target, say what the table seems to hold."""
     if group and no_group:
         raise UsageError("Give --group or --no-group, not both.")
-    source: Any = {
-        "images": images, "table": table, "id": id, "path": path, "test": test,
-        "unlabeled": unlabeled, "group": False if no_group else group,
-        "near_duplicates": near_duplicates,
-    }  # fmt: skip
-    settings: Any = {
-        "resolutions": [
-            part for text in resolutions or ["original"] for part in text.replace(",", " ").split()
-        ],
-        "version": version,
-        "data_dir": data_dir,
-        "overwrite": overwrite,
-        "workers": workers,
-        "beam_options": options.beam_flags(beam_options),
-        "num_folds": num_folds,
-        "seed": seed,
-        "folds": folds,
-        "exclude": exclude or None,
-        "skip_bad": skip_bad or None,
-        "num_shards": num_shards,
-        "like": like,
-        "allow_leaks": allow_leaks or None,
-        "source": download,
-    }
-    if images is None:
-        described = [
-            label,
-            label_folders,
-            multi_label,
-            value,
-            mask_files,
-            runs,
-            coco,
-            stratify,
-            keep,
-            pixel_size,
-        ]
-        if any(described):
-            raise UsageError("A target and its columns need --images.")
-        return options.print_results(create(name, **source, **settings), as_json)
-    root, arguments = rooted_arguments(**source)
-    inputs = SourceImages(arguments, root)
-    for flag, given, needed, has_it in (
-        ("--run-order", order, "--runs", runs),
-        ("--run-classes", run_classes, "--runs", runs),
-        ("--show-run-orders", show_run_orders, "--runs", runs),
-        ("--no-check-order", no_check_order, "--runs", runs),
-        ("--unlisted", unlisted, "--runs", runs),
-        ("--ignore", ignore, "--mask-files", mask_files),
-        ("--background", background, "--mask-files", mask_files),
-        ("--crowds or --no-crowds", crowds is not None, "--coco", coco),
-        ("--repeats", repeats, "--coco", coco),
-        ("--runs", runs, "--table", table),
-        ("--instances", instances, "--runs or --mask-files", runs or mask_files),
-        ("--separator", separator, "--multi-label", multi_label),
-        ("--classes", classes, "a label", label or label_folders or multi_label),
-    ):
-        if given and not has_it:
-            raise UsageError(f"{flag} needs {needed}.")
-    if runs and show_run_orders:
-        return _draw_run_orders(inputs.with_column(runs), runs, show_run_orders)
-    if runs and not order:
-        raise _no_run_order(inputs.with_column(runs), runs)
-
-    # The first is the dataset's target, so a mask comes before the image's class.
-    targets: list[TargetReader] = [Coco(coco, crowds, repeats)] if coco else []
-    if mask_files:
-        targets.append(MaskFiles(mask_files, instances, ignore=ignore, background=background))
-    if runs and order:
-        targets.append(Runs(runs, order, run_classes, instances, unlisted, not no_check_order))
-    if multi_label:
-        columns = _columns(multi_label, inputs)
-        column = columns if columns[1:] else columns[0]
-        targets.append(MultiLabel(column, separator or " ", classes))
-    targets += [Value(value)] if value else []
-    for column_names in [_columns(label, inputs)] if label else []:
-        targets.append(Label(column_names, None if multi_label else classes))
-    targets += [Label(None, classes)] if label_folders else []
-    if not targets:
-        return _print_advice(inputs, context)
-    results = create(
-        name,
-        **source,
-        target=targets,
-        stratify=stratify,
-        keep=_columns(keep or [], inputs),
-        pixel_size=_number_or_column(pixel_size),
-        **settings,
+    group_column: str | Literal[False] | None = False if no_group else group
+    flags = _TargetFlags(
+        label=label,
+        label_folders=label_folders,
+        multi_label=multi_label,
+        separator=separator,
+        classes=classes,
+        value=value,
+        mask_files=mask_files,
+        ignore=ignore,
+        background=background,
+        runs=runs,
+        order=order,
+        run_classes=run_classes,
+        no_check_order=no_check_order,
+        unlisted=unlisted,
+        show_run_orders=show_run_orders,
+        instances=instances,
+        coco=coco,
+        crowds=crowds,
+        repeats=repeats,
     )
-    options.print_results(results, as_json)
+    create_dataset = functools.partial(
+        create,
+        name,
+        images=images,
+        table=table,
+        id=id,
+        path=path,
+        test=test,
+        unlabeled=unlabeled,
+        group=group_column,
+        near_duplicates=near_duplicates,
+        resolutions=" ".join(resolutions or ["original"]).replace(",", " ").split(),
+        version=version,
+        like=like,
+        source=download,
+        data_dir=data_dir,
+        overwrite=overwrite,
+        workers=workers,
+        beam_options=options.beam_flags(beam_options),
+        num_folds=num_folds,
+        seed=seed,
+        folds=folds,
+        exclude=exclude or None,
+        skip_bad=skip_bad or None,
+        num_shards=num_shards,
+        allow_leaks=allow_leaks or None,
+    )
+    if images is None:
+        if flags.name_a_target() or stratify or keep or pixel_size:
+            raise UsageError("A target and its columns need --images.")
+        print_results(create_dataset(), as_json)
+        return
+
+    root, arguments = rooted_arguments(
+        images=images,
+        table=table,
+        id=id,
+        path=path,
+        test=test,
+        unlabeled=unlabeled,
+        group=group_column,
+    )
+    inputs = SourceImages(arguments, root)
+    flags.check(has_table=bool(table))
+    if runs and show_run_orders:
+        _draw_run_orders(inputs.with_column(runs), runs, show_run_orders)
+    elif not flags.name_a_target():
+        _print_advice(inputs, context)
+    else:
+        results = create_dataset(
+            target=flags.readers(inputs),
+            stratify=stratify,
+            keep=_columns(keep or [], inputs),
+            pixel_size=_number_or_column(pixel_size),
+        )
+        print_results(results, as_json)
+
+
+@dataclasses.dataclass(frozen=True)
+class _TargetFlags:
+    """The flags that describe the targets."""
+
+    label: Texts
+    label_folders: bool
+    multi_label: Texts
+    separator: Text
+    classes: Text
+    value: Text
+    mask_files: Text
+    ignore: Text
+    background: Text
+    runs: Text
+    order: Text
+    run_classes: Text
+    no_check_order: bool
+    unlisted: Text
+    show_run_orders: Text
+    instances: bool
+    coco: Texts
+    crowds: bool | None
+    repeats: Text
+
+    def name_a_label(self) -> bool:
+        return bool(self.label or self.label_folders or self.multi_label)
+
+    def name_a_target(self) -> bool:
+        return self.name_a_label() or bool(self.value or self.mask_files or self.runs or self.coco)
+
+    def check(self, has_table: bool) -> None:
+        """Refuses a flag that means nothing without another."""
+        for flag, is_given, needed, has_needed in (
+            ("--run-order", self.order, "--runs", self.runs),
+            ("--run-classes", self.run_classes, "--runs", self.runs),
+            ("--show-run-orders", self.show_run_orders, "--runs", self.runs),
+            ("--no-check-order", self.no_check_order, "--runs", self.runs),
+            ("--unlisted", self.unlisted, "--runs", self.runs),
+            ("--ignore", self.ignore, "--mask-files", self.mask_files),
+            ("--background", self.background, "--mask-files", self.mask_files),
+            ("--crowds or --no-crowds", self.crowds is not None, "--coco", self.coco),
+            ("--repeats", self.repeats, "--coco", self.coco),
+            ("--runs", self.runs, "--table", has_table),
+            ("--instances", self.instances, "--runs or --mask-files", self.runs or self.mask_files),
+            ("--separator", self.separator, "--multi-label", self.multi_label),
+            ("--classes", self.classes, "a label", self.name_a_label()),
+        ):
+            if is_given and not has_needed:
+                raise UsageError(f"{flag} needs {needed}.")
+
+    def readers(self, inputs: SourceImages) -> list[TargetReader]:
+        """The targets' readers. The first is the dataset's target, so masks come before labels."""
+        if self.runs and not self.order:
+            raise _no_run_order(inputs.with_column(self.runs), self.runs)
+        readers: list[TargetReader] = []
+        if self.coco:
+            readers.append(Coco(self.coco, self.crowds, self.repeats))
+        if self.mask_files:
+            readers.append(MaskFiles(self.mask_files, self.instances, self.ignore, self.background))
+        if self.runs and self.order:
+            runs = Runs(
+                self.runs,
+                self.order,
+                classes=self.run_classes,
+                instances=self.instances,
+                unlisted=self.unlisted,
+                check_order=not self.no_check_order,
+            )
+            readers.append(runs)
+        if self.multi_label:
+            columns = _columns(self.multi_label, inputs)
+            column = columns if len(columns) > 1 else columns[0]
+            readers.append(MultiLabel(column, self.separator or " ", self.classes))
+        if self.value:
+            readers.append(Value(self.value))
+        if self.label:
+            classes = None if self.multi_label else self.classes
+            readers.append(Label(_columns(self.label, inputs), classes))
+        if self.label_folders:
+            readers.append(Label(None, self.classes))
+        return readers
 
 
 def _columns(texts: Sequence[str], inputs: SourceImages) -> list[str]:
-    """Commas separate names, unless the table has a column of that very name."""
-
-    def is_one(text: str) -> bool:
-        return "," not in text or (inputs.arguments.has_table and text in inputs.header)
-
-    return [
-        name.strip() for text in texts for name in ([text] if is_one(text) else text.split(","))
-    ]
+    """The columns that flags name. Commas separate them, unless one has that very name."""
+    names = []
+    for text in texts:
+        is_one = "," not in text or (inputs.arguments.has_table and text in inputs.header)
+        names += [text] if is_one else text.split(",")
+    return [name.strip() for name in names]
 
 
 def _number_or_column(text: str | None) -> str | float | None:
@@ -243,9 +320,11 @@ def _typed_arguments(context: typer.Context, replaced: Sequence[str]) -> list[st
             continue
         if isinstance(given, bool):
             words.append(flag if given else option.secondary_opts[0])
+        elif isinstance(given, list | tuple):
+            for value in given:
+                words += [flag, str(value)]
         else:
-            for each in given if isinstance(given, list | tuple) else [given]:
-                words += [flag, str(each)]
+            words += [flag, str(given)]
     return words
 
 
@@ -266,7 +345,7 @@ def _print_advice(inputs: SourceImages, context: typer.Context) -> None:
 
 
 def _no_run_order(inputs: SourceImages, column: str) -> UsageError:
-    likelier = runs_reader.likelier_order(inputs, column)
+    likelier = run_order.likelier_order(inputs, column)
     hint = f" It seems to be {likelier[0]}: {likelier[1]}." if likelier else ""
     return UsageError(
         f"--runs needs --run-order rows or --run-order columns.{hint} "
@@ -279,7 +358,7 @@ def _draw_run_orders(inputs: SourceImages, column: str, out: str) -> None:
     from sartorius_cassava_datasets.pictures.picture_grid import picture_path
 
     path, tiles = picture_path(out), []
-    for sample in itertools.islice(runs_reader.run_samples(inputs, column), _PICTURED):
+    for sample in itertools.islice(run_order.run_samples(inputs, column), _PICTURED):
         picture = sample.pixels / max(int(sample.pixels.max()), 1)
         for order, mask in sample.masks.items():
             caption = f"--run-order {order}\n{sample.image_id}"

@@ -28,14 +28,16 @@ _SIDE = 256
 
 
 @dataclasses.dataclass(frozen=True)
-class Loaded:
+class LoadedDataset:
+    """What `tfds.load` gave for one dataset."""
+
     name: str
     examples: dict[str, int]
     batch: dict[str, tuple[int, ...]]
     """The shape of each supervised feature in a batch."""
 
 
-def build_and_load(downloads: Path, data_dir: str) -> Iterator[Loaded]:
+def build_and_load(downloads: Path, data_dir: str) -> Iterator[LoadedDataset]:
     """Builds each dataset from a synthetic download, and reads one batch with `tfds.load`."""
     for competition in COMPETITIONS.values():
         name = f"{competition.name}/{CONFIG}"
@@ -45,7 +47,7 @@ def build_and_load(downloads: Path, data_dir: str) -> Iterator[Loaded]:
             name, split="train", data_dir=data_dir, as_supervised=True, with_info=True
         )
         batch = next(iter(train.batch(_BATCH)))
-        yield Loaded(
+        yield LoadedDataset(
             name,
             {split: part.num_examples for split, part in info.splits.items()},
             {key: tuple(part.shape) for key, part in zip(info.supervised_keys, batch, strict=True)},
@@ -53,6 +55,7 @@ def build_and_load(downloads: Path, data_dir: str) -> Iterator[Loaded]:
 
 
 def _download(competition: Competition, parent: Path) -> Path:
+    """A competition's synthetic download, which is made unless it is there."""
     folder = parent / competition.slug
     if not folder.exists():
         parent.mkdir(parents=True, exist_ok=True)

@@ -6,31 +6,18 @@ from typing import Annotated
 
 import typer
 
-from sartorius_cassava_datasets.cli.options import DataDir, Json, Name, print_json
-
-Split = Annotated[
-    str | None, typer.Option(help="Default: validation, or every fold when the config names none.")
-]
-MetricName = Annotated[
-    str | None,
-    typer.Option(
-        metavar="NAME",
-        help="accuracy, f1, f2, macro_f1, micro_f1, auc, quadratic_kappa, log_loss, rmse, mae, "
-        "dice, iou, precision or outline_precision. f1:CLASS names the positive class, and "
-        "quadratic_kappa:A,B,C the grades' order. Default: that of the dataset's kind of target.",
-    ),
-]
-Columns = Annotated[
-    str | None,
-    typer.Option(
-        "--columns",
-        "--column",
-        metavar="NAMES",
-        help="The predictions: one column, or one for each class with commas between. "
-        "Default: the columns' names decide.",
-    ),
-]
-Threshold = Annotated[float, typer.Option(help="Probabilities count above this.")]
+from sartorius_cassava_datasets.cli.options import (
+    Columns,
+    DataDir,
+    Json,
+    MetricName,
+    Name,
+    Split,
+    Threshold,
+)
+from sartorius_cassava_datasets.cli.printing import (
+    print_json,
+)
 
 
 def score_command(
@@ -44,7 +31,7 @@ def score_command(
     columns: Columns = None,
     threshold: Threshold = 0.5,
     data_dir: DataDir = None,
-    json: Json = False,
+    as_json: Json = False,
 ) -> None:
     """Score predictions with the dataset's metric, or another.
 
@@ -62,7 +49,7 @@ def score_command(
         threshold=threshold,
         columns=columns,
     )
-    if json:
+    if as_json:
         print_json(result.to_dict())
     else:
         print(result)
@@ -83,7 +70,7 @@ def compare_command(
     resamples: Annotated[int, typer.Option(help="How many times the groups are drawn.")] = 1000,
     seed: Annotated[int, typer.Option(help="Decides the draws.")] = 0,
     data_dir: DataDir = None,
-    json: Json = False,
+    as_json: Json = False,
 ) -> None:
     """Give B's score minus A's, with an interval that tells a gain from luck."""
     from sartorius_cassava_datasets.evaluation.compare import compare
@@ -102,7 +89,7 @@ def compare_command(
         resamples=resamples,
         seed=seed,
     )
-    if json:
+    if as_json:
         print_json(result.to_dict())
     else:
         print(result)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import json
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
@@ -12,6 +12,8 @@ from sartorius_cassava_datasets.cli.options import (
     DataDir,
     Json,
     Name,
+)
+from sartorius_cassava_datasets.cli.printing import (
     print_json,
     print_text,
     progress,
@@ -77,7 +79,6 @@ def export_command(
         raise UsageError(f"The {layout} layout has no float images. Leave out --float-max.")
     if keep_16_bits and not as_files:
         raise UsageError(f"The {layout} layout has no 16-bit images. Leave out --keep-16-bits.")
-    options: dict[str, Any] = {"data_dir": data_dir, "split": split, "overwrite": overwrite}
     with progress("Writing", " images" if as_files else " records") as bar:
 
         def advance(total: int) -> None:
@@ -85,27 +86,38 @@ def export_command(
             bar.update()
 
         if as_files:
-            export = files.export_files(
+            written = files.export_files(
                 name,
                 layout,
                 out,
+                data_dir=data_dir,
+                split=split,
+                overwrite=overwrite,
                 allow_missing_classes=allow_missing_classes,
                 keep_16_bits=keep_16_bits,
                 on_image=advance,
-                **options,
             )
-            summary = dataclasses.asdict(export)
-            lines = [f"  {key}: {counted(count, 'image')}" for key, count in export.splits.items()]
-            lines += [f"{out} holds {listed(export.entries, most=12)}.", *export.notes]
+            source, removed = written.source, written.removed
+            as_dict = dataclasses.asdict(written)
+            lines = [f"  {key}: {counted(count, 'image')}" for key, count in written.splits.items()]
+            lines += [f"{out} holds {listed(written.entries, most=12)}.", *written.notes]
         else:
             result = records.export_records(
-                name, layout, out, float_max=float_max, on_record=advance, **options
+                name,
+                layout,
+                out,
+                data_dir=data_dir,
+                split=split,
+                overwrite=overwrite,
+                float_max=float_max,
+                on_record=advance,
             )
-            summary = {
-                "source": result.source,
+            source, removed = result.source, [str(path) for path in result.removed]
+            as_dict = {
+                "source": source,
                 "layout": layout,
                 "files": [{"path": str(path), "records": n} for path, n in result.files.items()],
-                "removed": [str(path) for path in result.removed],
+                "removed": removed,
                 "classes": result.classes,
                 "notes": result.notes,
             }
@@ -115,13 +127,10 @@ def export_command(
                 lines.append(f"The labels are {listed(numbered, most=12)}.")
             lines += result.notes
     if as_json:
-        print_json(summary)
+        print_json(as_dict)
         return
-    lines += [
-        f"Removed {path}, which was left from an earlier export." for path in summary["removed"]
-    ]
-    title = f"Exported {summary['source']} in the {layout} layout:"
-    print_text("\n".join([title, *lines]))
+    lines += [f"Removed {path}, which was left from an earlier export." for path in removed]
+    print_text("\n".join([f"Exported {source} in the {layout} layout:", *lines]))
 
 
 def diff_command(

@@ -1,21 +1,12 @@
-"""The options and the output that several commands share."""
+"""The options that several commands share."""
 
 from __future__ import annotations
 
-import json
-import os
 import re
 import shlex
-import sys
-import tempfile
-from collections.abc import Sequence
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
-from tqdm import tqdm
-
-from sartorius_cassava_datasets.builder.by_name import BuildResult
-from sartorius_cassava_datasets.store.manifest import Manifest
 
 Name = Annotated[
     str,
@@ -31,47 +22,7 @@ DataDir = Annotated[
 Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 
 
-def print_json(result: Any) -> None:
-    print(json.dumps(result, indent=2, allow_nan=False))
-
-
-def summary(manifest: Manifest, path: str) -> dict[str, Any]:
-    """A prepared dataset, for `--json`."""
-    return {
-        "name": manifest.name,
-        "config": manifest.config,
-        "version": manifest.version,
-        "path": path,
-        "examples": manifest.counts,
-        "bytes": manifest.num_bytes,
-        "fingerprint": manifest.fingerprint,
-        "settings": manifest.settings,
-        "skipped": len(manifest.skipped),
-    }
-
-
-def describe(manifest: Manifest) -> str:
-    """A prepared dataset in one line."""
-    splits = ", ".join(f"{split} {count:,}" for split, count in manifest.counts.items())
-    size = tqdm.format_sizeof(manifest.num_bytes, "B")
-    trial = " (a trial)" if manifest.is_trial else ""
-    return f"{manifest.full_name}{trial}: {splits}; {size}; fingerprint {manifest.fingerprint}"
-
-
-def import_tensorflow_quietly() -> None:
-    """Its native code logs before it reads any log level, so the descriptor itself is diverted."""
-    with tempfile.TemporaryFile() as log:
-        saved = os.dup(2)
-        os.dup2(log.fileno(), 2)
-        try:
-            import tensorflow as tf
-
-            tf.constant(0)  # The first operation looks for GPUs, and logs about that too.
-        finally:
-            os.dup2(saved, 2)
-            os.close(saved)
-
-
+# Of the commands that build.
 Workers = Annotated[int | None, typer.Option(min=1, help="Default: one a core.")]
 Overwrite = Annotated[
     bool, typer.Option("--overwrite", help="Rebuild, and swap with the prepared copy.")
@@ -101,6 +52,31 @@ BeamOptions = Annotated[
     typer.Option(metavar="FLAGS", help="Build on Apache Beam: '--runner=NAME --flag=VALUE'."),
 ]
 
+# Of the commands that score.
+Split = Annotated[
+    str | None, typer.Option(help="Default: validation, or every fold when the config names none.")
+]
+MetricName = Annotated[
+    str | None,
+    typer.Option(
+        metavar="NAME",
+        help="accuracy, f1, f2, macro_f1, micro_f1, auc, quadratic_kappa, log_loss, rmse, mae, "
+        "dice, iou, precision or outline_precision. f1:CLASS names the positive class, and "
+        "quadratic_kappa:A,B,C the grades' order. Default: that of the dataset's task.",
+    ),
+]
+Columns = Annotated[
+    str | None,
+    typer.Option(
+        "--columns",
+        "--column",
+        metavar="NAMES",
+        help="The predictions: one column, or one for each class with commas between. "
+        "Default: the columns' names decide.",
+    ),
+]
+Threshold = Annotated[float, typer.Option(help="Probabilities count above this.")]
+
 
 def beam_flags(text: str | None) -> list[str] | None:
     """Takes Beam's own "--a=1 --b=2", and "a=1,b=2" as `tfds build` writes it."""
@@ -112,48 +88,3 @@ def beam_flags(text: str | None) -> list[str] | None:
         except ValueError as error:
             raise typer.BadParameter(str(error), param_hint="--beam-options") from error
     return [f"--{option}" for option in re.split(r",(?=\w+=)", text) if option]
-
-
-def print_results(results: Sequence[BuildResult], as_json: bool) -> None:
-    if as_json:
-        print_json([{**summary(r.manifest, r.path), "built": r.built} for r in results])
-        return
-    for result in results:
-        print(f"{'Built' if result.built else 'Already prepared:'} {describe(result.manifest)}")
-        print(f"  {result.path}")
-
-
-Paths = Annotated[
-    list[str],
-    typer.Argument(metavar="PATH...", help="TFRecord files, folders of them, or glob patterns."),
-]
-Shapes = Annotated[
-    list[str] | None,
-    typer.Option(
-        "--shape",
-        metavar="KEY=H,W,C",
-        help="A key's shape, in place of a guess; -1 for a size that varies. May repeat.",
-    ),
-]
-Dtypes = Annotated[
-    list[str] | None,
-    typer.Option(
-        "--dtype",
-        metavar="KEY=DTYPE",
-        help="A key's dtype, such as float32; `bytes` leaves it undecoded. May repeat.",
-    ),
-]
-Drop = Annotated[
-    list[str] | None, typer.Option("--drop", metavar="KEY", help="A key to leave out. May repeat.")
-]
-
-
-def progress(description: str, unit: str) -> tqdm:
-    """A bar on stderr, shown only on a terminal and for work that lasts."""
-    return tqdm(desc=description, unit=unit, unit_scale=True, delay=1, disable=None, leave=False)
-
-
-def print_text(text: str) -> None:
-    """Prints a stranger's keys and file names, even where the terminal cannot encode them."""
-    encoding = sys.stdout.encoding or "utf-8"
-    print(text.encode(encoding, "backslashreplace").decode(encoding))

@@ -6,8 +6,18 @@ from typing import Annotated
 
 import typer
 
-from sartorius_cassava_datasets.cli.evaluation_commands import Columns, MetricName, Split, Threshold
-from sartorius_cassava_datasets.cli.options import DataDir, Json, Name, print_json
+from sartorius_cassava_datasets.cli.options import (
+    Columns,
+    DataDir,
+    Json,
+    MetricName,
+    Name,
+    Split,
+    Threshold,
+)
+from sartorius_cassava_datasets.cli.printing import (
+    print_json,
+)
 
 
 def show_command(

@@ -7,18 +7,43 @@ from typing import Annotated
 
 import typer
 
-from sartorius_cassava_datasets.cli import options
 from sartorius_cassava_datasets.cli.options import (
     DataDir,
-    Drop,
-    Dtypes,
     Json,
-    Paths,
-    Shapes,
+)
+from sartorius_cassava_datasets.cli.printing import (
     describe,
     print_json,
+    print_text,
+    progress,
     summary,
 )
+
+_SKIPPED_SHOWN = 10
+
+Paths = Annotated[
+    list[str],
+    typer.Argument(metavar="PATH...", help="TFRecord files, folders of them, or glob patterns."),
+]
+Shapes = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--shape",
+        metavar="KEY=H,W,C",
+        help="A key's shape, in place of a guess; -1 for a size that varies. May repeat.",
+    ),
+]
+Dtypes = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--dtype",
+        metavar="KEY=DTYPE",
+        help="A key's dtype, such as float32; `bytes` leaves it undecoded. May repeat.",
+    ),
+]
+Drop = Annotated[
+    list[str] | None, typer.Option("--drop", metavar="KEY", help="A key to leave out. May repeat.")
+]
 
 
 def inspect_command(
@@ -52,21 +77,18 @@ def inspect_command(
 
     picture = picture_path(out) if out else None
     overrides = Overrides.from_options(shape or (), dtype or (), drop or ())
-    with options.progress("Reading", "B") as bar:
+    with progress("Reading", "B") as bar:
         inspection = inspect_records(paths, limit=limit, overrides=overrides, on_record=bar.update)
     if as_json:
         print_json(summarise(inspection))
     else:
-        options.print_text(text_report(inspection))
+        print_text(text_report(inspection))
     sys.stdout.flush()
     if picture and inspection.survey.examples.count:
         save_picture(draw_records(inspection, count), picture)
         print(f"Drew {picture}", file=sys.stderr)
     if faults := inspection.faults:
         raise DataError(f"{counted(len(faults), 'fault')} found. The first:\n  {faults[0]}")
-
-
-_SKIPPED_SHOWN = 10
 
 
 def import_command(
@@ -105,7 +127,7 @@ def import_command(
     from sartorius_cassava_datasets.wording import printable, shortened
 
     overrides = Overrides.from_options(shape or (), dtype or (), drop or ())
-    with options.progress("Reading twice", "B") as bar:
+    with progress("Reading twice", "B") as bar:
         result = import_records(
             paths,
             name,
@@ -144,4 +166,4 @@ def import_command(
         lines.append(f"Skipped {len(manifest.skipped):,}; manifest.json lists them.")
     where = f", data_dir={data_dir!r}" if data_dir else ""
     lines.append(f"Load it with: tfds.load({manifest.full_name!r}{where})")
-    options.print_text("\n".join(lines))
+    print_text("\n".join(lines))

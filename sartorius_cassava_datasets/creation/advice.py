@@ -3,22 +3,23 @@
 from __future__ import annotations
 
 import dataclasses
+import enum
 import re
 from collections.abc import Sequence
 
 from sartorius_cassava_datasets.builder.settings import DEFAULT_FOLDS
 from sartorius_cassava_datasets.creation.group_columns import likely_group_columns
-from sartorius_cassava_datasets.creation.kept_columns import column_type, sorted_classes
+from sartorius_cassava_datasets.creation.kept_columns import column_type
 from sartorius_cassava_datasets.creation.other_splits import unused_names
+from sartorius_cassava_datasets.creation.readers.class_names import sorted_classes
 from sartorius_cassava_datasets.creation.readers.label_readers import Label
-from sartorius_cassava_datasets.creation.readers.runs_reader import likelier_order
+from sartorius_cassava_datasets.creation.readers.run_order import likelier_order
 from sartorius_cassava_datasets.creation.source_images import SourceImages
 from sartorius_cassava_datasets.errors import DataError
 from sartorius_cassava_datasets.io.table_labels import class_name
 from sartorius_cassava_datasets.io.table_values import parse_float
 from sartorius_cassava_datasets.wording import counted, listed, shortened, span
 
-IDS, RUNS, LISTS, FLAGS, CLASSES, NUMBERS, GROUPS, TEXT = range(8)
 _RUNS = re.compile(r"-1|[0-9]+ +[0-9]+( +[0-9]+ +[0-9]+)*")
 _MASK_FOLDER = re.compile(
     r"(.*[_ -])?(masks?|labels?|annotations?|segmentations?|gt|ground_?truths?)", re.I
@@ -28,15 +29,32 @@ _LIST_NAME = re.compile(r"(label|tag|id|classe|attribute)s$", re.I)
 _MOST_NUMBERED_CLASSES = 20
 
 
+class ColumnContent(enum.Enum):
+    """What a column holds."""
+
+    IDS = enum.auto()
+    RUNS = enum.auto()
+    LISTS = enum.auto()
+    FLAGS = enum.auto()
+    CLASSES = enum.auto()
+    NUMBERS = enum.auto()
+    GROUPS = enum.auto()
+    TEXT = enum.auto()
+
+
 @dataclasses.dataclass(frozen=True)
 class ColumnGuess:
+    """What one column seems to hold."""
+
     column: str
-    kind: int
+    content: ColumnContent
     description: str
 
 
 @dataclasses.dataclass(frozen=True)
 class Advice:
+    """What `scd create` prints when it is given no target."""
+
     columns: Sequence[ColumnGuess]
     commands: Sequence[Sequence[str]]
     """The flags to add or replace: none if nothing looks like a target, two sets if in doubt."""
@@ -44,6 +62,7 @@ class Advice:
 
 
 def advise(inputs: SourceImages) -> Advice:
+    """Guesses what each column holds, and which flags would make a dataset of the source."""
     if not inputs.arguments.has_table:
         return _advise_on_folders(inputs)
     rows = inputs.read_columns(inputs.header).rows
@@ -54,15 +73,18 @@ def advise(inputs: SourceImages) -> Advice:
         return Advice([_guess(column, texts) for column, texts in cells.items()], [], [str(error)])
     ids = [row[id_column] for row in inputs.read_columns([id_column]).rows]
     groups, guesses = likely_group_columns(inputs), []
-    remarks: list[str] = []
     for column, texts in cells.items():
         if column == id_column:
             guesses.append(
-                ColumnGuess(column, IDS, f"the ids of {counted(len(set(ids)), 'image')}")
+                ColumnGuess(
+                    column, ColumnContent.IDS, f"the ids of {counted(len(set(ids)), 'image')}"
+                )
             )
         elif column in groups:
             guesses.append(
-                ColumnGuess(column, GROUPS, f"{counted(len(set(texts)), 'group')} of images")
+                ColumnGuess(
+                    column, ColumnContent.GROUPS, f"{counted(len(set(texts)), 'group')} of images"
+                )
             )
         else:
             guesses.append(_guess(column, texts))
@@ -74,31 +96,45 @@ def advise(inputs: SourceImages) -> Advice:
         flags += ["--group", groups[0]]
         if (count := len(set(cells[groups[0]]))) < DEFAULT_FOLDS:
             flags += ["--num-folds", str(count)]
-    if not (runs := _of_kind(guesses, RUNS)):
-        target = _label_flags(guesses, cells, inputs.sample.get("columns", ()))
-        return Advice(guesses, [[*flags, *target]] if target else [], remarks)
-    likelier = likelier_order(inputs.with_column(runs[0]), runs[0])
-    remarks.append(
-        f"The run order seems to be {likelier[0]}: {likelier[1]}."
-        if likelier
-        else "The data does not tell the run order. Add --show-run-orders FILE.png to see both."
-    )
+    if runs := _holding(guesses, ColumnContent.RUNS):
+        flags_of_rows = _run_flags(guesses, cells, ids)
+        commands, remarks = _advise_on_runs(inputs, runs[0], cells[runs[0]], flags, flags_of_rows)
+        return Advice(guesses, commands, remarks)
+    target = _label_flags(guesses, cells, inputs.sample_columns)
+    return Advice(guesses, [[*flags, *target]] if target else [], [])
+
+
+def _advise_on_runs(
+    inputs: SourceImages,
+    column: str,
+    texts: Sequence[str],
+    table_flags: Sequence[str],
+    flags_of_rows: Sequence[str],
+) -> tuple[list[list[str]], list[str]]:
+    """A command for each run order that may be right, and the remarks."""
+    if likelier := likelier_order(inputs.with_column(column), column):
+        order, reason = likelier
+        orders, remarks = [order], [f"The run order seems to be {order}: {reason}."]
+    else:
+        orders = ["columns", "rows"]
+        remarks = [
+            "The data does not tell the run order. Add --show-run-orders FILE.png to see both."
+        ]
+    flags = list(table_flags)
     if unused := unused_names(inputs):
-        lists_empty_masks = any(not _RUNS.fullmatch(t) or t == "-1" for t in cells[runs[0]])
-        choice = (
-            "skip" if lists_empty_masks or "--group" in flags or inputs.arguments.group else "empty"
-        )
+        lists_empty_masks = any(not _RUNS.fullmatch(text) or text == "-1" for text in texts)
+        has_groups = "--group" in flags or inputs.arguments.group
+        flags += ["--unlisted", "skip" if lists_empty_masks or has_groups else "empty"]
         remarks.append(
             f"There is no row for {counted(len(unused), 'image')}. --unlisted empty gives them "
             "empty masks; --unlisted skip leaves them out."
         )
-        flags += ["--unlisted", choice]
-    flags += ["--runs", runs[0], *_run_flags(guesses, cells, ids), "--run-order"]
-    orders = likelier[:1] if likelier else ("columns", "rows")
-    return Advice(guesses, [[*flags, order] for order in orders], remarks)
+    flags += ["--runs", column, *flags_of_rows]
+    return [[*flags, "--run-order", order] for order in orders], remarks
 
 
 def _advise_on_folders(inputs: SourceImages) -> Advice:
+    """Without a table: a folder of masks, or a folder for each class."""
     tops = {name.partition("/")[0] for name in inputs.image_names if "/" in name}
     if masks := sorted(filter(_MASK_FOLDER.fullmatch, tops)):
         remark = f"The files are in {_some(tops)}, and {masks[0]} seems to hold masks."
@@ -116,8 +152,8 @@ def _advise_on_folders(inputs: SourceImages) -> Advice:
     return Advice([], [["--label-folders"]], [remark])
 
 
-def _of_kind(guesses: Sequence[ColumnGuess], *kinds: int) -> list[str]:
-    return [guess.column for guess in guesses if guess.kind in kinds]
+def _holding(guesses: Sequence[ColumnGuess], *contents: ColumnContent) -> list[str]:
+    return [guess.column for guess in guesses if guess.content in contents]
 
 
 def _some(names: set[str]) -> str:
@@ -126,41 +162,44 @@ def _some(names: set[str]) -> str:
 
 def _guess(column: str, texts: Sequence[str]) -> ColumnGuess:
     filled = [name for text in texts if (name := class_name(text))]
-    kind, description = _kind(column, filled)
+    content, description = _content(column, filled)
     blanks = len(texts) - len(filled)
-    return ColumnGuess(column, kind, description + f"; {blanks:,} blank" * bool(blanks))
+    if blanks:
+        description += f"; {blanks:,} blank"
+    return ColumnGuess(column, content, description)
 
 
-def _kind(column: str, filled: Sequence[str]) -> tuple[int, str]:
+def _content(column: str, filled: Sequence[str]) -> tuple[ColumnContent, str]:
     values = set(filled)
     if not values:
-        return TEXT, "nothing"
+        return ColumnContent.TEXT, "nothing"
     if values != {"-1"} and all(map(_RUNS.fullmatch, values)) and _seem_runs(column, values):
-        return RUNS, "run-length masks"
+        return ColumnContent.RUNS, "run-length masks"
     if {value.lower() for value in values} <= {"0", "1", "true", "false"}:
         ones = sum(value.lower() in ("1", "true") for value in filled)
-        return FLAGS, f"0 or 1, with 1 in {counted(ones, 'row')}"
+        return ColumnContent.FLAGS, f"0 or 1, with 1 in {counted(ones, 'row')}"
     words = {word for value in values for word in value.split()}
     # Names such as "upper extremity" have spaces too, but their words never stand alone.
     joined = {word for value in values if " " in value for word in value.split()}
     if joined and (joined & values or _LIST_NAME.search(column)):
-        return LISTS, f"several labels, of {len(words):,} classes: {_some(words)}"
-    if (kind := column_type(values)) != "text":
+        return ColumnContent.LISTS, f"several labels, of {len(words):,} classes: {_some(words)}"
+    if (stored_type := column_type(values)) != "text":
         numbers = list(map(parse_float, values))
-        whole = kind == "int" and (
+        whole = stored_type == "int" and (
             _TARGET_NAME.search(column) or max(numbers) < _MOST_NUMBERED_CLASSES
         )
         if not whole:
-            return NUMBERS, f"numbers, {span(min(numbers), max(numbers))}"
+            return ColumnContent.NUMBERS, f"numbers, {span(min(numbers), max(numbers))}"
     elif len(values) == len(filled) > _MOST_NUMBERED_CLASSES:
-        return TEXT, "text, different in every row"
-    return CLASSES, f"{len(values):,} class{'es' * (len(values) > 1)}: {_some(values)}"
+        return ColumnContent.TEXT, "text, different in every row"
+    noun = "classes" if len(values) > 1 else "class"
+    return ColumnContent.CLASSES, f"{len(values):,} {noun}: {_some(values)}"
 
 
 def _seem_runs(column: str, values: set[str]) -> bool:
-    """Class numbers in a cell can come in pairs too, but not always with rising starts."""
+    """Whether pairs of numbers are runs. Class numbers do not always have rising starts."""
     starts = [list(map(int, value.split()[::2])) for value in list(values)[:200]]
-    rising = all(each == sorted(each) for each in starts)
+    rising = all(numbers == sorted(numbers) for numbers in starts)
     if _LIST_NAME.search(column):
         return False
     return rising and (max(map(len, starts)) > 2 or not _TARGET_NAME.search(column))
@@ -169,34 +208,42 @@ def _seem_runs(column: str, values: set[str]) -> bool:
 def _run_flags(
     guesses: Sequence[ColumnGuess], cells: dict[str, list[str]], ids: list[str]
 ) -> list[str]:
-    """A row for each class of an image, or one for each object."""
+    """The flags that say what a row is: one class of an image, or one object."""
     varying = [
         column
-        for column in _of_kind(guesses, CLASSES)
+        for column in _holding(guesses, ColumnContent.CLASSES)
         if len(set(zip(ids, cells[column], strict=False))) > len(set(ids))
         or _TARGET_NAME.search(column)
     ]
-    keys = set(zip(ids, *(cells[column] for column in varying[:1]), strict=False))
-    return ["--run-classes", *varying[:1]] * bool(varying) + ["--instances"] * (
-        len(keys) < len(ids)
-    )
+    if varying:
+        flags = ["--run-classes", varying[0]]
+        distinct_rows = len(set(zip(ids, cells[varying[0]], strict=False)))
+    else:
+        flags, distinct_rows = [], len(set(ids))
+    if distinct_rows < len(ids):
+        flags.append("--instances")
+    return flags
 
 
 def _label_flags(
     guesses: Sequence[ColumnGuess], cells: dict[str, list[str]], submitted: Sequence[str]
 ) -> list[str]:
-    """The target is what the sample submission asks for, or has a target's name, or comes last."""
-    usable = [guess for guess in guesses if guess.kind in (LISTS, FLAGS, CLASSES, NUMBERS)]
+    """The flags of the likeliest target: the sample's, one that is named so, or the last."""
+    usable = [
+        guess
+        for guess in guesses
+        if guess.content
+        in (ColumnContent.LISTS, ColumnContent.FLAGS, ColumnContent.CLASSES, ColumnContent.NUMBERS)
+    ]
     asked = [guess for guess in usable if guess.column in submitted]
     named = [guess for guess in usable if _TARGET_NAME.search(guess.column)]
     if not (candidates := asked or named or usable):
         return []
-    last, flags = candidates[-1], _of_kind(candidates, FLAGS)
-    if last.kind == FLAGS and flags[1:]:
-        ones = zip(
-            *([class_name(t).lower() in ("1", "true") for t in cells[c]] for c in flags),
-            strict=True,
-        )
+    last, flags = candidates[-1], _holding(candidates, ColumnContent.FLAGS)
+    if last.content == ColumnContent.FLAGS and len(flags) > 1:
+        is_set = [[class_name(text).lower() in ("1", "true") for text in cells[c]] for c in flags]
+        ones = zip(*is_set, strict=True)
         option = "--label" if all(sum(row) == 1 for row in ones) else "--multi-label"
         return [part for column in flags for part in (option, column)]
-    return [{LISTS: "--multi-label", NUMBERS: "--value"}.get(last.kind, "--label"), last.column]
+    options = {ColumnContent.LISTS: "--multi-label", ColumnContent.NUMBERS: "--value"}
+    return [options.get(last.content, "--label"), last.column]

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Callable, Sequence
-from typing import Any, Generic, Literal, Self, TypeVar
+from typing import Generic, Literal, Self, TypeVar
 
-PLACES = ("images", "test", "unlabeled", "table")
+_LONGEST_SHOWN = 300
 
 
-class Needs:
+class SourceNeeds:
     """The parts of a source that a target reads."""
 
     @property
@@ -23,6 +23,7 @@ class Needs:
         return ()
 
     def with_paths(self, change: Callable[[str], str]) -> Self:
+        """A copy in which `change` has been applied to each of `paths`."""
         return self
 
     @property
@@ -32,6 +33,7 @@ class Needs:
 
     @property
     def coco_files(self) -> Sequence[str]:
+        """The COCO files, which list the images where there is no table."""
         return ()
 
     @property
@@ -45,15 +47,16 @@ class Needs:
         return False
 
 
-T = TypeVar("T", bound=Needs)
+Reader_co = TypeVar("Reader_co", bound=SourceNeeds, covariant=True)
+"""A `TargetReader`, which this file cannot name: readers depend on the arguments."""
 
 
 @dataclasses.dataclass(frozen=True)
-class Arguments(Generic[T]):
-    """What the user said. Paths are relative to the source's root."""
+class SourceArguments(Generic[Reader_co]):
+    """How a source is read, as the user gave it. Paths are relative to the source's root."""
 
     images: str
-    targets: Sequence[T] = ()
+    targets: Sequence[Reader_co] = ()
     test: str | None = None
     unlabeled: str | None = None
     table: str | None = None
@@ -74,6 +77,7 @@ class Arguments(Generic[T]):
 
     @property
     def kept_columns(self) -> list[str]:
+        """The columns that are stored as features."""
         return list(dict.fromkeys(name for name in (self.group, self.stratify, *self.keep) if name))
 
     @property
@@ -84,20 +88,30 @@ class Arguments(Generic[T]):
 
     @property
     def columns(self) -> list[str]:
+        """Every column that is read, but for the ids."""
         return [*(name for target in self.targets for name in target.columns), *self.other_columns]
 
     @property
     def paths(self) -> list[str]:
-        own = filter(None, (getattr(self, name) for name in PLACES))
-        return [*own, *(path for target in self.targets for path in target.paths)]
+        places = [path for path in (self.images, self.test, self.unlabeled, self.table) if path]
+        return [*places, *(path for target in self.targets for path in target.paths)]
 
     def with_paths(self, change: Callable[[str], str]) -> Self:
-        own: Any = {name: change(path) for name in PLACES if (path := getattr(self, name))}
-        targets = tuple(target.with_paths(change) for target in self.targets)
-        return dataclasses.replace(self, targets=targets, **own)
+        """A copy in which `change` has been applied to every path, the targets' too."""
+        return dataclasses.replace(
+            self,
+            images=change(self.images),
+            test=change(self.test) if self.test else None,
+            unlabeled=change(self.unlabeled) if self.unlabeled else None,
+            table=change(self.table) if self.table else None,
+            targets=tuple(target.with_paths(change) for target in self.targets),
+        )
 
     def differences(self, before: Self) -> list[str]:
-        """A DataFrame's content is compared as a source is, image by image."""
+        """Each argument that has changed, in words.
+
+        A DataFrame is left out: its content is compared as a source is, image by image.
+        """
         old, new = vars(before), vars(self)
         return [
             f"{name.replace('targets', 'target')} is {_shown(new[name])}; it was {_shown(value)}"
@@ -106,7 +120,8 @@ class Arguments(Generic[T]):
         ]
 
 
-def _shown(value: Any) -> str:
-    parts = value if isinstance(value, tuple) else [value] * (value is not None)
-    text = ", ".join(map(repr, parts)) or "not given"
-    return text if len(text) < 300 else text[:300] + "..."
+def _shown(value: object) -> str:
+    if value is None or value == ():
+        return "not given"
+    text = ", ".join(map(repr, value)) if isinstance(value, tuple) else repr(value)
+    return text if len(text) < _LONGEST_SHOWN else text[:_LONGEST_SHOWN] + "..."

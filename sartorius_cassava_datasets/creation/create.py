@@ -1,18 +1,14 @@
-"""`scd.create`."""
+"""`scd.create`: settles a recipe for a source, and builds the dataset from it."""
 
 from __future__ import annotations
 
 import dataclasses
 import functools
-import json
-import math
-import numbers
-import os
 import posixpath
 import re
 import sys
-from collections.abc import Callable, Iterable, Sequence
-from typing import Any, Literal
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Literal, TypeVar
 
 import tensorflow_datasets as tfds
 from etils import epath
@@ -24,21 +20,28 @@ from sartorius_cassava_datasets.builder.earlier_folds import read_earlier_folds
 from sartorius_cassava_datasets.builder.image_builder import ImageBuilder
 from sartorius_cassava_datasets.builder.settings import DEFAULT_FOLDS, Settings
 from sartorius_cassava_datasets.creation import places
-from sartorius_cassava_datasets.creation.arguments import Arguments
+from sartorius_cassava_datasets.creation.argument_checks import (
+    as_texts,
+    check_arguments,
+    rooted_arguments,
+    with_mask_patterns,
+)
+from sartorius_cassava_datasets.creation.arguments import SourceArguments
 from sartorius_cassava_datasets.creation.created_builder import (
     CreatedBuilder,
-    Revision,
     builder_class,
     created_folders,
-    find_class,
+    find_created,
+)
+from sartorius_cassava_datasets.creation.decisions import survey_source
+from sartorius_cassava_datasets.creation.group_columns import choose_group
+from sartorius_cassava_datasets.creation.readers.target_reader import TargetReader
+from sartorius_cassava_datasets.creation.recipe import Recipe
+from sartorius_cassava_datasets.creation.revision_builder import (
+    Revision,
     find_revision,
     revision_class,
 )
-from sartorius_cassava_datasets.creation.decisions import survey, with_group
-from sartorius_cassava_datasets.creation.readers.label_readers import MultiLabel
-from sartorius_cassava_datasets.creation.readers.mask_reader import MaskFiles
-from sartorius_cassava_datasets.creation.readers.target_reader import TargetReader
-from sartorius_cassava_datasets.creation.recipe import FORMAT, Recipe
 from sartorius_cassava_datasets.creation.source_images import SourceImages
 from sartorius_cassava_datasets.errors import DataError, UsageError, warn
 from sartorius_cassava_datasets.io.paths import PathLike
@@ -46,7 +49,13 @@ from sartorius_cassava_datasets.store import dataset_folders
 from sartorius_cassava_datasets.store.configs import Config
 from sartorius_cassava_datasets.store.manifest import read_manifest
 from sartorius_cassava_datasets.store.transaction import Transaction, clear_remains
-from sartorius_cassava_datasets.wording import listed
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+Builder = TypeVar("Builder", bound=ImageBuilder)
+
+_VERSION = re.compile(r"(0|[1-9][0-9]*)(\.(0|[1-9][0-9]*)){2}")
 
 
 def create(
@@ -54,7 +63,7 @@ def create(
     *,
     images: PathLike | None = None,
     target: TargetReader | Sequence[TargetReader] | None = None,
-    table: Any = None,
+    table: PathLike | pd.DataFrame | None = None,
     id: str | None = None,
     path: str | None = None,
     test: PathLike | None = None,
@@ -72,7 +81,13 @@ def create(
     overwrite: bool = False,
     workers: int | None = None,
     beam_options: Sequence[str] | None = None,
-    **settings: Any,
+    num_folds: int | None = None,
+    seed: int | None = None,
+    folds: PathLike | None = None,
+    exclude: PathLike | Sequence[PathLike] | None = None,
+    skip_bad: bool | None = None,
+    num_shards: int | None = None,
+    allow_leaks: bool | None = None,
 ) -> list[BuildResult]:
     """Builds a dataset from files, and makes it known by its name wherever `data_dir` is used.
 
@@ -103,83 +118,173 @@ def create(
         overwrite: Rebuild this version, in every resolution that is prepared.
         workers: Threads; one for each core if None.
         beam_options: Beam's flags, to build on Beam.
-        **settings: `num_folds`, `seed`, `folds`, `exclude`, `skip_bad`, `num_shards` and
-            `allow_leaks`.
+        num_folds: How many folds; 5 by default.
+        seed: The seed of the folds.
+        folds: Your own table of id and fold.
+        exclude: Ids to leave out, or a file of them.
+        skip_bad: Leave out images with faults, and record them.
+        num_shards: Shards in each split; by default it goes by size.
+        allow_leaks: Keep given folds though they part duplicates or groups.
     """
-    # With its config and version, so that a later resolution finds the same folds.
-    like = like and read_earlier_folds(like, data_dir).name
-    chosen, version = Settings(like=like, **settings), str(version)
-    wanted = [Config.parse(text).stored for text in _texts(resolutions)]
-    if not wanted or not re.fullmatch(r"(0|[1-9][0-9]*)(\.(0|[1-9][0-9]*)){2}", version):
-        raise UsageError("Give at least one resolution, and a version of the form 1.0.0.")
-    dataset_dir = dataset_folders.data_root(data_dir, name) / name
-    _check_name(name, dataset_dir)
-    given: dict[str, Any] = {
-        "images": images, "target": target, "table": table, "id": id, "path": path, "test": test,
-        "unlabeled": unlabeled, "group": group, "stratify": stratify, "keep": keep or None,
-        "pixel_size": pixel_size,
-    }  # fmt: skip
-    options: dict[str, Any] = {
-        "data_dir": dataset_dir.parent,
-        "overwrite": overwrite,
-        "workers": workers,
-        **vars(chosen),
-    }
+    if like:  # With its config and version, so that a later resolution finds the same folds.
+        like = read_earlier_folds(like, data_dir).name
+    settings = Settings(
+        num_folds=num_folds,
+        seed=seed,
+        folds=folds,
+        exclude=exclude,
+        skip_bad=skip_bad,
+        num_shards=num_shards,
+        like=like,
+        allow_leaks=allow_leaks,
+    )
+    stored = [Config.parse(text).stored for text in as_texts(resolutions)]
+    job = _Job(name, str(version), stored, data_dir, overwrite, workers, beam_options, settings)
+    _check_job(job)
     earlier = _recipe_of(like, data_dir) if like else None
+
     if source is None and images is not None:
-        root, arguments = rooted_arguments(**given, near_duplicates=near_duplicates)
-    elif source is None or not like or any(value is not None for value in given.values()):
+        root, arguments = rooted_arguments(
+            images=images,
+            target=target,
+            table=table,
+            id=id,
+            path=path,
+            test=test,
+            unlabeled=unlabeled,
+            group=group,
+            stratify=stratify,
+            keep=keep or None,
+            pixel_size=pixel_size,
+            near_duplicates=near_duplicates,
+        )
+        return _create_from_arguments(job, root, arguments, earlier)
+
+    described = (images, target, table, id, path, test, unlabeled, group, stratify, pixel_size)
+    if source is None or not like or keep or any(value is not None for value in described):
         raise UsageError("Give `images` and what describes them, or else only `like` and `source`.")
-    elif earlier:
-        arguments = earlier.arguments
-        if not earlier.root or arguments.frame is not None:
-            raise UsageError(
-                f"{like} was not read from one folder. Give `like` with `images` and the rest."
-            )
-        root = places.relocated(earlier.root, places.absolute(source), arguments.paths)
-        if near_duplicates is not None:
-            arguments = dataclasses.replace(arguments, near_duplicates=bool(near_duplicates))
-    elif near_duplicates is not None:
+    if earlier:
+        root, arguments = _arguments_like(like, earlier, source, near_duplicates)
+        return _create_from_arguments(job, root, arguments, earlier)
+    if near_duplicates is not None:
         raise UsageError(
             f"The builder of {like} decides on near-duplicates. Give only `like` and `source`."
         )
-    else:
-        model = _class_of(like, data_dir)
-        parent = model.REVISION.parent if hasattr(model, "REVISION") else model.name
-        revision = Revision(name, version, parent, places.absolute(source))
-        return _build(
-            revision_class(revision, wanted)(source=source, **options), wanted, beam_options
+    return _create_revision(job, like, source)
+
+
+@dataclasses.dataclass(frozen=True)
+class _Job:
+    """What `create` is to build, where and how: all its arguments but those about the source."""
+
+    name: str
+    version: str
+    resolutions: Sequence[str]
+    data_dir: PathLike | None
+    overwrite: bool
+    workers: int | None
+    beam_options: Sequence[str] | None
+    settings: Settings
+
+    @functools.cached_property
+    def dataset_dir(self) -> epath.Path:
+        return dataset_folders.data_root(self.data_dir, self.name) / self.name
+
+    def prepared_class(self) -> type[CreatedBuilder] | None:
+        """The builder of this version, if that is prepared and is not to be overwritten."""
+        versions = [folder.name for folder in created_folders(self.dataset_dir)]
+        if self.overwrite or self.version not in versions:
+            return None
+        return find_created(self.name, self.data_dir, self.version)
+
+    def new_builder(self, builder_type: type[Builder], source: PathLike) -> Builder:
+        return builder_type(
+            source=source,
+            data_dir=self.dataset_dir.parent,
+            overwrite=self.overwrite,
+            workers=self.workers,
+            **vars(self.settings),
         )
-    arguments = _with_mask_patterns(arguments, root)
-    _check_arguments(arguments)
 
-    def stored_class() -> type[CreatedBuilder] | None:
-        is_prepared = any(folder.name == version for folder in created_folders(dataset_dir))
-        return find_class(name, data_dir, version) if is_prepared and not overwrite else None
 
-    if before := stored_class():
-        if arguments.group is None:
-            arguments = dataclasses.replace(arguments, group=before.RECIPE.arguments.group)
-        root, arguments = _rooted_as(before.RECIPE, root, arguments)
-        _refuse_other_arguments(before.RECIPE, arguments, dataset_dir)
-        inputs = SourceImages(arguments, root, before.RECIPE.survey.id_column)
-        recipe = dataclasses.replace(before.RECIPE, root=root, arguments=arguments)
+def _create_from_arguments(
+    job: _Job, root: str, arguments: SourceArguments[TargetReader], earlier: Recipe | None
+) -> list[BuildResult]:
+    """Settles the recipe, or takes the prepared one, and builds what is missing."""
+    arguments = with_mask_patterns(arguments, root)
+    check_arguments(arguments)
+    if prepared := job.prepared_class():
+        recipe, inputs = _prepared_recipe(job, prepared.RECIPE, root, arguments)
+        resolutions = [prepared.RESOLUTIONS[0], *job.resolutions]  # The default stays.
     else:
-        num_folds = chosen.num_folds or (2 if chosen.folds or like else DEFAULT_FOLDS)
-        inputs = with_group(SourceImages(arguments, root), num_folds, earlier)
-        decided = earlier if earlier and earlier.format == FORMAT else None
-        recipe = Recipe(name, version, root, inputs.arguments, survey(inputs, decided))
+        recipe, inputs = _new_recipe(job, root, arguments, earlier)
+        resolutions = list(job.resolutions)
     _print_decisions(recipe)
 
     def check_rival() -> None:
-        """Another `create` may have landed while this one read its source or waited."""
-        if not before and (rival := stored_class()):
-            _refuse_other_arguments(rival.RECIPE, recipe.arguments, dataset_dir)
+        """Another `create` may have committed while this one read its source or waited."""
+        if not prepared and (rival := job.prepared_class()):
+            _refuse_other_arguments(rival.RECIPE, recipe.arguments, job.dataset_dir)
 
-    configs = list(dict.fromkeys([*(before.RESOLUTIONS[:1] if before else ()), *wanted]))
-    builder = builder_class(recipe, configs)(source=root or inputs.images.folder, **options)
+    created = builder_class(recipe, list(dict.fromkeys(resolutions)))
+    builder = job.new_builder(created, recipe.root or inputs.images.folder)
     builder.surveyed = inputs
-    return _build(builder, wanted, beam_options, check_rival)
+    return _build(job, builder, check_rival)
+
+
+def _create_revision(job: _Job, like: str, source: PathLike) -> list[BuildResult]:
+    """Reads a source with the builder of `like`, which is a class and not a recipe."""
+    parsed = dataset_folders.DatasetName.parse(like)
+    model = by_name.builder_class(parsed.name, job.data_dir, parsed.version)
+    if model is None:
+        raise UsageError(
+            f"To read a source as {parsed.name} does, import the module that defines it."
+        )
+    parent = model.REVISION.parent if hasattr(model, "REVISION") else model.name
+    revision = Revision(job.name, job.version, parent, places.absolute(source))
+    return _build(job, job.new_builder(revision_class(revision, job.resolutions), source))
+
+
+def _arguments_like(
+    like: str, earlier: Recipe, source: PathLike, near_duplicates: bool | None
+) -> tuple[str, SourceArguments[TargetReader]]:
+    """The root and the arguments that read `source` as `like` reads its own."""
+    arguments = earlier.arguments
+    if not earlier.root or arguments.frame is not None:
+        raise UsageError(
+            f"{like} was not read from one folder. Give `like` with `images` and the rest."
+        )
+    if near_duplicates is not None:
+        arguments = dataclasses.replace(arguments, near_duplicates=bool(near_duplicates))
+    return places.relocated(earlier.root, places.absolute(source), arguments.paths), arguments
+
+
+def _new_recipe(
+    job: _Job, root: str, arguments: SourceArguments[TargetReader], earlier: Recipe | None
+) -> tuple[Recipe, SourceImages]:
+    """Surveys the source. It is returned too, so that the build need not read it again."""
+    settings = job.settings
+    least_folds = settings.num_folds or (2 if settings.folds or settings.like else DEFAULT_FOLDS)
+    inputs = SourceImages(arguments, root)
+    group = choose_group(inputs, least_folds, earlier)
+    if group != arguments.group:
+        arguments = dataclasses.replace(arguments, group=group)
+        inputs = inputs.with_arguments(arguments)
+    followed = None if earlier is None or earlier.unconfirmed else earlier
+    survey = survey_source(inputs, arguments.targets, followed)
+    return Recipe(job.name, job.version, root, arguments, survey), inputs
+
+
+def _prepared_recipe(
+    job: _Job, before: Recipe, root: str, arguments: SourceArguments[TargetReader]
+) -> tuple[Recipe, SourceImages]:
+    """The prepared version's recipe at this root, if the arguments are the same."""
+    if arguments.group is None:
+        arguments = dataclasses.replace(arguments, group=before.arguments.group)
+    root, arguments = _rooted_as(before, root, arguments)
+    _refuse_other_arguments(before, arguments, job.dataset_dir)
+    inputs = SourceImages(arguments, root, before.survey.id_column)
+    return dataclasses.replace(before, root=root, arguments=arguments), inputs
 
 
 def _print_decisions(recipe: Recipe) -> None:
@@ -190,27 +295,20 @@ def _print_decisions(recipe: Recipe) -> None:
 
 def _recipe_of(like: str, data_dir: PathLike | None) -> Recipe | None:
     parsed = dataset_folders.DatasetName.parse(like)
-    found = find_class(parsed.name, data_dir, parsed.version)
-    return found.RECIPE if found else None
-
-
-def _class_of(like: str, data_dir: PathLike | None) -> Any:
-    parsed = dataset_folders.DatasetName.parse(like)
-    if found := by_name.builder_class(parsed.name, data_dir, parsed.version):
-        return found
-    raise UsageError(f"To read a source as {parsed.name} does, import the module that defines it.")
+    created = find_created(parsed.name, data_dir, parsed.version)
+    return created.RECIPE if created else None
 
 
 def _build(
+    job: _Job,
     builder: ImageBuilder,
-    names: Sequence[str],
-    beam_options: Sequence[str] | None,
     check_under_lock: Callable[[], None] = lambda: None,
 ) -> list[BuildResult]:
-    beam = None if beam_options is None else list(beam_options)
+    """Builds the resolutions that are missing, in one transaction."""
+    beam = None if job.beam_options is None else list(job.beam_options)
     preparation = builder.preparation(tfds.download.DownloadConfig(beam_options=beam))
     preparation = dataclasses.replace(preparation, source_may_be_gone=False, keeps_settings=False)
-    configs = list(map(Config.parse, dict.fromkeys(names)))
+    configs = list(map(Config.parse, dict.fromkeys(job.resolutions)))
     if preparation.overwrite:  # Each folder holds the recipe, so none may keep the old one.
         folders = dataset_folders.prepared_folders(preparation.dataset_dir)
         version = preparation.definition.version
@@ -231,103 +329,21 @@ def _build(
     ]
 
 
-def rooted_arguments(
-    *,
-    target: Any = None,
-    table: Any = None,
-    keep: Any = (),
-    pixel_size: Any = None,
-    near_duplicates: bool | None = None,
-    **others: Any,
-) -> tuple[str, Arguments]:
-    """The folder above all the given paths, and the arguments as plain data relative to it."""
-    targets = tuple(target if isinstance(target, list | tuple) else [target] * (target is not None))
-    if not all(isinstance(each, TargetReader) for each in targets):
-        raise UsageError(f"A target is such as scd.Label('column'), and not {target!r}.")
-    if not isinstance(pixel_size, str | None):
-        if not isinstance(pixel_size, numbers.Real) or not 0 < float(pixel_size) < math.inf:
-            raise UsageError(f"pixel_size must be a column or a number above 0, not {pixel_size}.")
-        pixel_size = float(pixel_size)
-    for name, value in others.items():
-        if name == "group" and value is False:
-            continue
-        if not isinstance(value, str | os.PathLike | None) or value == "":
-            raise UsageError(f"{name} must be one name or path, not {value!r}.")
-    is_file = isinstance(table, str | os.PathLike | None)
-    others |= {"table": table} if is_file else {"frame": _as_csv(table, targets)}
-    said = Arguments(
-        targets=targets,
-        keep=tuple(_texts(keep)),
-        pixel_size=pixel_size,
-        near_duplicates=near_duplicates is None or bool(near_duplicates),
-        **others,
-    )
-    said = said.with_paths(places.absolute)
-    root = places.common_root(said.paths)
-    return root, said.with_paths(functools.partial(places.relative, root=root))
-
-
-def _texts(value: Any) -> list[str]:
-    return [value] if isinstance(value, str) else list(map(str, () if value is None else value))
-
-
-def _as_csv(frame: Any, targets: Sequence[TargetReader]) -> str:
-    if not hasattr(frame, "to_csv") or not hasattr(frame, "columns"):
-        raise UsageError(f"table must be a path or a DataFrame, not {type(frame).__name__}.")
-    for target in targets:
-        if isinstance(target, MultiLabel) and target.column in list(frame.columns):
-            cells = frame[target.column].map(_as_json_list)
-            frame = frame.assign(**{str(target.column): cells})
-    has_index = any(name is not None and name not in frame.columns for name in frame.index.names)
-    return frame.to_csv(index=has_index, lineterminator="\n")
-
-
-def _as_json_list(cell: Any) -> Any:
-    if isinstance(cell, str) or not isinstance(cell, Iterable):
-        return cell
-    return json.dumps([str(name) for name in cell])
-
-
-def _with_mask_patterns(said: Arguments, root: str) -> Arguments:
-    """Masks that lie among the images are told from them by their names."""
-    targets = []
-    for target in said.targets:
-        if isinstance(target, MaskFiles) and target.pattern == said.images:
-            pattern = target.suggested_pattern(SourceImages(said, root))
-            if pattern is None:
-                raise UsageError(
-                    "Masks that lie among the images need a pattern, such as "
-                    f"'{SourceImages(said, root).images.folder}/{{id}}_mask.png'."
-                )
-            target = dataclasses.replace(target, pattern=pattern)
-        targets.append(target)
-    return dataclasses.replace(said, targets=tuple(targets))
-
-
-def _check_arguments(said: Arguments) -> None:
-    if not said.targets:
-        raise UsageError(
-            "Give a target: scd.Label, MultiLabel, Value, MaskFiles, Runs or Coco. "
-            "`scd create NAME --images DIR --table FILE` suggests one."
-        )
-    if not said.has_table and (columns := [*filter(None, [said.id]), *said.columns]):
-        raise UsageError(f"There is no table to read {listed(list(map(repr, columns)))} from.")
-    lists_images = said.has_table or any(target.coco_files for target in said.targets)
-    if said.images in (said.test, said.unlabeled) and not lists_images:
-        raise UsageError(
-            "Only a table or a COCO file tells the splits of one folder apart. Give one, or a "
-            "pattern for each split, such as 'images/test_*.jpg'."
-        )
+def _check_job(job: _Job) -> None:
+    if not job.resolutions or not _VERSION.fullmatch(job.version):
+        raise UsageError("Give at least one resolution, and a version of the form 1.0.0.")
+    _check_name(job.name, job.dataset_dir)
 
 
 def _check_name(name: str, dataset_dir: epath.Path) -> None:
+    """Refuses a name that is not valid, or that another dataset has."""
     if not re.fullmatch(r"[a-z][a-z0-9_]*", name):
         raise UsageError(
             f"{name!r} is not a valid name. It has small letters, digits and _, a letter first. "
             "Resolutions and the version are arguments of their own."
         )
     clear_remains(dataset_dir)
-    # Looked at before the recipes, since another `create` of this name may land at any moment.
+    # Looked at before the recipes, since another `create` of this name may commit at any moment.
     is_in_tfds, is_in_use = tfds_internals.has_builder(name), _holds_files(dataset_dir)
     if name in tfds_internals.our_builders() or name in ("downloads", dataset_folders.TRIALS):
         owner = "this package or one of your builders"
@@ -343,14 +359,19 @@ def _check_name(name: str, dataset_dir: epath.Path) -> None:
 
 
 def _holds_files(path: epath.Path) -> bool:
-    """Hidden files and empty folders are those of another `create` that is still running."""
+    """Whether a folder is in use. Hidden files and empty folders are a running `create`'s."""
     if not path.is_dir():
         return path.exists()
     return any(_holds_files(child) for child in path.iterdir() if not child.name.startswith("."))
 
 
-def _rooted_as(before: Recipe, root: str, arguments: Arguments) -> tuple[str, Arguments]:
-    """The same files may have had another root, since a sample submission bears on it."""
+def _rooted_as(
+    before: Recipe, root: str, arguments: SourceArguments[TargetReader]
+) -> tuple[str, SourceArguments[TargetReader]]:
+    """Spells the paths as `before` does, if they name the same files.
+
+    Those may have had another root, since a sample submission bears on it.
+    """
 
     def whole(top: str, paths: Sequence[str]) -> list[str]:
         return [posixpath.normpath(posixpath.join(top, path)) for path in paths]
@@ -361,7 +382,9 @@ def _rooted_as(before: Recipe, root: str, arguments: Arguments) -> tuple[str, Ar
     return before.root, arguments.with_paths(spellings.__getitem__)
 
 
-def _refuse_other_arguments(before: Recipe, arguments: Arguments, dataset_dir: epath.Path) -> None:
+def _refuse_other_arguments(
+    before: Recipe, arguments: SourceArguments[TargetReader], dataset_dir: epath.Path
+) -> None:
     if differences := arguments.differences(before.arguments):
         lines = "".join(f"\n  {difference}" for difference in differences)
         raise DataError(

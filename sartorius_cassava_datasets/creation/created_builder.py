@@ -1,29 +1,26 @@
-"""The builders that `create` makes, from a recipe or as a revision, and how a name finds them."""
+"""The builder that follows a recipe, and how a dataset's name finds it."""
 
 from __future__ import annotations
 
 import dataclasses
 import functools
-import json
 import types
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 import tensorflow_datasets as tfds
 from etils import epath
 
-from sartorius_cassava_datasets import tfds_internals
 from sartorius_cassava_datasets.builder import by_name
 from sartorius_cassava_datasets.builder.definition import Definition
 from sartorius_cassava_datasets.builder.download_manager import Downloads
 from sartorius_cassava_datasets.builder.image_builder import ImageBuilder
-from sartorius_cassava_datasets.builder.listing import Listing
 from sartorius_cassava_datasets.creation import other_splits
-from sartorius_cassava_datasets.creation.decisions import check_decisions_stand
+from sartorius_cassava_datasets.creation.decisions import confirm_decisions
 from sartorius_cassava_datasets.creation.kept_columns import feature_name, parse_pixel_size
 from sartorius_cassava_datasets.creation.places import absolute, relocated, whole_source
-from sartorius_cassava_datasets.creation.recipe import FORMAT, Recipe
+from sartorius_cassava_datasets.creation.recipe import Recipe
 from sartorius_cassava_datasets.creation.source_images import Entry, SourceImages, folder_entries
 from sartorius_cassava_datasets.errors import DataError, SourceNotFound
 from sartorius_cassava_datasets.folds.duplicates.search import Search
@@ -35,6 +32,8 @@ from sartorius_cassava_datasets.store.manifest import RECIPE
 from sartorius_cassava_datasets.tasks.task import Example
 from sartorius_cassava_datasets.wording import counted
 
+_NOT_IMAGES = "they do not have an image's extension"
+
 CREATE_AGAIN = (
     "Run `scd create` again with --overwrite (overwrite=True) to rebuild every resolution, or "
     "with a new --version to keep both."
@@ -42,7 +41,10 @@ CREATE_AGAIN = (
 
 
 class CreatedBuilder(ImageBuilder, skip_registration=True):  # type: ignore[call-arg]
-    """Its subclasses are not in TFDS's registry: two data_dirs may each have one of a name."""
+    """The builder of a dataset that `create` made. It follows its class's `RECIPE`.
+
+    Its subclasses are not in TFDS's registry: two data_dirs may each have one of a name.
+    """
 
     MANUAL_DOWNLOAD_INSTRUCTIONS = (
         "Give a folder that is laid out like the one it was created from."
@@ -51,7 +53,7 @@ class CreatedBuilder(ImageBuilder, skip_registration=True):  # type: ignore[call
     surveyed: SourceImages | None = None
     """The source as `create` has just read it, which saves reading it again."""
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return _new_builder, (self.RECIPE, self.RESOLUTIONS), self.__getstate__()
 
     @functools.cached_property
@@ -59,14 +61,14 @@ class CreatedBuilder(ImageBuilder, skip_registration=True):  # type: ignore[call
         files = {RECIPE: self.RECIPE.to_json()}
         return dataclasses.replace(super().definition, files=files, rebuild=CREATE_AGAIN)
 
-    def _info(self) -> Any:
-        said, survey = self.RECIPE.arguments, self.RECIPE.survey
+    def _info(self) -> tfds.core.DatasetInfo:
+        arguments, survey = self.RECIPE.arguments, self.RECIPE.survey
         shape, dtype = (None, None, survey.channels), np.dtype(survey.dtype).type
         features = {"image": tfds.features.Image(shape=shape, dtype=dtype, doc="The whole image.")}
-        for target, found in zip(said.targets, survey.targets, strict=True):
-            features |= target.features(found)
+        for reader, target in zip(arguments.targets, survey.targets, strict=True):
+            features |= reader.features(target)
         features |= {kept.name: kept.feature() for kept in survey.kept}
-        if said.pixel_size is not None:
+        if arguments.pixel_size is not None:
             doc = "Micrometres a pixel, at the original size; -1 if unknown."
             features["pixel_size"] = tfds.features.Scalar(dtype=np.float32, doc=doc)
         first = survey.targets[0].feature
@@ -78,7 +80,7 @@ class CreatedBuilder(ImageBuilder, skip_registration=True):  # type: ignore[call
         )
 
     def _as_manual_dir(self, downloads: Downloads) -> epath.Path:
-        """Zips are read in place."""
+        """The given source, or else the one that it was created from. Zips are read in place."""
         if downloads.is_given or not self.RECIPE.root:
             return downloads.place
         if not to_path(self.RECIPE.root).exists():
@@ -88,31 +90,35 @@ class CreatedBuilder(ImageBuilder, skip_registration=True):  # type: ignore[call
             )
         return to_path(self.RECIPE.root)
 
-    def _split_generators(self, dl_manager: Any) -> dict[str, Any]:
+    def _split_generators(self, dl_manager: Downloads) -> dict[str, Iterator[tuple[str, Example]]]:
         recipe = self.RECIPE
         # Paths that share no folder are remembered whole, and cannot move.
-        top = recipe.root and absolute(dl_manager.manual_dir)
+        top = absolute(dl_manager.manual_dir) if recipe.root else ""
         root = relocated(recipe.root, top, recipe.arguments.paths)
         inputs = self.surveyed or SourceImages(recipe.arguments, root, recipe.survey.id_column)
         self.surveyed = None
         self.problems.place, self.problems.source = root or inputs.images.path, whole_source(top)
-        places = {TRAIN: True, TEST: recipe.arguments.test, UNLABELED: recipe.arguments.unlabeled}
-        return {split: self._generate_examples(inputs, split) for split in places if places[split]}
+        splits = [TRAIN]
+        if recipe.arguments.test:
+            splits.append(TEST)
+        if recipe.arguments.unlabeled:
+            splits.append(UNLABELED)
+        return {split: self._generate_examples(inputs, split) for split in splits}
 
     def _generate_examples(self, inputs: SourceImages, split: str) -> Iterator[tuple[str, Example]]:
-        said, survey = self.RECIPE.arguments, self.RECIPE.survey
-        if split == TRAIN and self.RECIPE.format < FORMAT:
-            check_decisions_stand(inputs, self.RECIPE, CREATE_AGAIN)
-        readers: list[Callable[[Entry], Example]] = [self._read_columns]
+        arguments, survey = self.RECIPE.arguments, self.RECIPE.survey
+        if split == TRAIN and self.RECIPE.unconfirmed:
+            confirm_decisions(inputs, self.RECIPE, CREATE_AGAIN)
+        parts: list[Callable[[Entry], Example]] = [self._read_columns]
         entries = self._entries(inputs, split)
-        for target, found in zip(said.targets, survey.targets, strict=True):
+        for reader, target in zip(arguments.targets, survey.targets, strict=True):
             if split == TRAIN:
-                readers.append(target.reader(inputs, found))
+                parts.append(reader.reader(inputs, target))
             elif split == TEST:
-                readers.append(target.test_reader(entries, found))
+                parts.append(reader.test_reader(entries, target))
         for entry in entries:
             example: Example = {"image": entry.image}
-            for read in readers:
+            for read in parts:
                 example |= read(entry)
             if entry.is_valid:
                 yield entry.image_id, example
@@ -124,17 +130,22 @@ class CreatedBuilder(ImageBuilder, skip_registration=True):  # type: ignore[call
         inputs.problems.faults, inputs.problems.notes = [], []
 
     def _entries(self, inputs: SourceImages, split: str) -> list[Entry]:
-        said, survey = self.RECIPE.arguments, self.RECIPE.survey
+        """A split's images. What it leaves out is noted."""
+        arguments, survey = self.RECIPE.arguments, self.RECIPE.survey
         if split == TRAIN:
             _note_unused_files(inputs)
             return inputs.entries
-        place = inputs.place(said.test if split == TEST else said.unlabeled)
+        path = arguments.test if split == TEST else arguments.unlabeled
+        assert path is not None
+        place = inputs.place(path)
         if split == TEST:
             entries = other_splits.test_entries(inputs, place, survey)
         else:
             names = other_splits.unlabeled_names(inputs)
-            entries = folder_entries(place, names, True, survey.ids_have_extension)
-        if self.RECIPE.format == FORMAT:  # An older dataset's resolutions must stay alike.
+            entries = folder_entries(
+                place, names, with_folders=True, with_extension=survey.ids_have_extension
+            )
+        if not self.RECIPE.unconfirmed:  # Its resolutions were built without, and must stay alike.
             other_splits.add_groups(inputs, place, entries, survey)
         if not entries:
             self.problems.notes.append(
@@ -145,13 +156,11 @@ class CreatedBuilder(ImageBuilder, skip_registration=True):  # type: ignore[call
         return entries
 
     def _read_columns(self, entry: Entry) -> Example:
-        example = {kept.name: kept.read(entry) for kept in self.RECIPE.survey.kept}
+        """An image's kept columns and pixel size."""
+        example: Example = {kept.name: kept.read(entry) for kept in self.RECIPE.survey.kept}
         if isinstance(size := self.RECIPE.arguments.pixel_size, str):
             size = entry.optional(size, parse_pixel_size, -1.0)
         return example if size is None else example | {"pixel_size": size}
-
-
-_NOT_IMAGES = "they do not have an image's extension"
 
 
 def _maybe_images(names: Sequence[str]) -> list[str]:
@@ -159,16 +168,17 @@ def _maybe_images(names: Sequence[str]) -> list[str]:
 
 
 def _note_unused_files(inputs: SourceImages) -> None:
-    said, images = inputs.arguments, inputs.images
+    """Notes the files that no split has, and refuses them where they may have empty masks."""
+    arguments, images = inputs.arguments, inputs.images
     inputs.note_left_out(_maybe_images(images.other_names), _NOT_IMAGES, images)
-    if inputs.names_repeat and not said.has_table and "/" in inputs.entries[-1].image_id:
+    if inputs.names_repeat and not arguments.has_table and "/" in inputs.entries[-1].image_id:
         inputs.problems.notes.append(
             f"File names repeat across the folders of {images.path}, so ids hold the folder too, "
             f"as in {inputs.entries[-1].image_id!r}. If one folder is a copy, narrow --images."
         )
     unused = other_splits.unused_names(inputs)
-    lister = inputs.table.file if said.has_table else "the COCO data"
-    if unused and any(target.unlisted_images is None for target in said.targets):
+    lister = inputs.table.file if arguments.has_table else "the COCO data"
+    if unused and any(reader.unlisted_images is None for reader in arguments.targets):
         raise DataError(
             f"{lister} has no row for {counted(len(unused), 'image')} of {images.path}, such as "
             f"{quoted(unused[0], 200)}. If it lists only the images that have a mask, pass "
@@ -180,98 +190,39 @@ def _note_unused_files(inputs: SourceImages) -> None:
 
 
 def builder_class(recipe: Recipe, resolutions: Sequence[str]) -> type[CreatedBuilder]:
-    said, survey = recipe.arguments, recipe.survey
-    with_classes = [found for found in survey.targets if found.classes]
-    own_classes = [found for found in with_classes if found.feature != "label"]
-    attributes: dict[str, Any] = {
+    """The subclass of `CreatedBuilder` that follows a recipe."""
+    arguments, survey = recipe.arguments, recipe.survey
+    with_classes = [target for target in survey.targets if target.classes]
+    mask_classes = [target for target in with_classes if target.feature != "label"]
+    attributes: dict[str, object] = {
         "__module__": __name__,
         "name": recipe.name,
         "RECIPE": recipe,
         "VERSION": tfds.core.Version(recipe.version),
         "RESOLUTIONS": tuple(resolutions),
-        "GROUP": feature_name(said.group) if said.group else None,
-        "STRATIFY": said.stratify and feature_name(said.stratify),
-        "CLASSES": own_classes[0].classes if own_classes else (),
+        "GROUP": feature_name(arguments.group) if arguments.group else None,
+        "STRATIFY": feature_name(arguments.stratify) if arguments.stratify else None,
+        "CLASSES": mask_classes[0].classes if mask_classes else (),
         "CLASS_TITLES": with_classes[0].titles if with_classes else (),
-        "SEARCH": Search(near_duplicates=said.near_duplicates),
+        "SEARCH": Search(near_duplicates=arguments.near_duplicates),
         "SUBMISSION_COLUMNS": survey.submission_columns,
         "ID_COLUMN": survey.id_column,
     }
     # Backwards, so that the dataset's first target has the last word.
-    for target, found in reversed(list(zip(said.targets, survey.targets, strict=True))):
-        attributes |= target.attributes(found)
+    for reader, target in reversed(list(zip(arguments.targets, survey.targets, strict=True))):
+        attributes |= reader.attributes(target)
     return types.new_class(
         "Created", (CreatedBuilder,), {"skip_registration": True}, lambda ns: ns.update(attributes)
     )
 
 
 def _new_builder(recipe: Recipe, resolutions: Sequence[str]) -> CreatedBuilder:
+    """Unpickles a builder, whose class no module holds."""
     return object.__new__(builder_class(recipe, resolutions))
 
 
-REVISION = "revision.json"
-
-
-@dataclasses.dataclass(frozen=True)
-class Revision:
-    """What is remembered, in each prepared folder."""
-
-    name: str
-    version: str
-    parent: str
-    source: str
-
-
-def revision_class(revision: Revision, resolutions: Sequence[str]) -> type[ImageBuilder]:
-    parent = tfds_internals.our_builders()[revision.parent]
-
-    def definition(self: Any) -> Definition:
-        files = {REVISION: json.dumps(dataclasses.asdict(revision), indent=1).encode()}
-        inherited = parent.definition.func(self)
-        return dataclasses.replace(inherited, files=files)
-
-    def list_examples(self: Any, source: PathLike | None, *arguments: Any) -> Listing:
-        return parent._list_examples(self, source or revision.source, *arguments)
-
-    attributes = {
-        "__module__": __name__,
-        "__reduce__": lambda self: (
-            _new_revision_builder,
-            (revision, resolutions),
-            self.__getstate__(),
-        ),
-        "name": revision.name,
-        "VERSION": tfds.core.Version(revision.version),
-        "RESOLUTIONS": tuple(resolutions),
-        "REVISION": revision,
-        "definition": functools.cached_property(definition),
-        "_list_examples": list_examples,
-    }
-    options = {"skip_registration": True}
-    return types.new_class("Revised", (parent,), options, lambda space: space.update(attributes))
-
-
-def _new_revision_builder(revision: Revision, resolutions: Sequence[str]) -> ImageBuilder:
-    return object.__new__(revision_class(revision, resolutions))
-
-
-def find_revision(name: str, data_dir: PathLike | None, version: str | None = None) -> Any:
-    """The builder of that version, or else of the newest; None without its parent's class."""
-    dataset_dir = dataset_folders.data_root(data_dir, name) / name
-    folders = [f for f in dataset_folders.prepared_folders(dataset_dir) if (f / REVISION).exists()]
-    wanted = dataset_folders.DatasetName(name, None, str(version) if "." in str(version) else None)
-    folders.sort(key=lambda f: (wanted.matches_version(f.name), tfds.core.Version(f.name)))
-    if not folders:
-        return None
-    stored = json.loads((folders[-1] / REVISION).read_bytes())
-    revision = Revision(*(stored[field.name] for field in dataclasses.fields(Revision)))
-    default = dataset_folders.DatasetName(name).config(data_dir)
-    if revision.name != name or revision.parent not in tfds_internals.our_builders() or not default:
-        return None
-    return revision_class(revision, [default.stored])
-
-
 def created_folders(dataset_dir: epath.Path) -> list[epath.Path]:
+    """A dataset's prepared folders that hold a recipe."""
     return [
         folder
         for folder in dataset_folders.prepared_folders(dataset_dir)
@@ -279,7 +230,7 @@ def created_folders(dataset_dir: epath.Path) -> list[epath.Path]:
     ]
 
 
-def find_class(
+def find_created(
     name: str, data_dir: PathLike | None, version: str | None = None
 ) -> type[CreatedBuilder] | None:
     """The builder of that version if there is one, and else of the newest."""
@@ -288,16 +239,18 @@ def find_class(
         return None
     wanted = dataset_folders.DatasetName(name, None, str(version) if "." in str(version) else None)
     versions = sorted({folder.name for folder in folders}, key=tfds.core.Version, reverse=True)
-    chosen = next(filter(wanted.matches_version, versions), versions[0])
-    folders = [folder for folder in folders if folder.name == chosen]
+    best_version = next(filter(wanted.matches_version, versions), versions[0])
+    folders = [folder for folder in folders if folder.name == best_version]
     default = dataset_folders.DatasetName(name).config(data_dir)
-    resolutions = [*([default.stored] if default else []), *(f.parent.name for f in folders)]
+    resolutions = [folder.parent.name for folder in folders]
+    if default:
+        resolutions.insert(0, default.stored)
     for file in (folder / RECIPE for folder in folders):
-        found = _class_of(file.read_bytes(), str(file), tuple(dict.fromkeys(resolutions)))
+        created = _class_of(file.read_bytes(), str(file), tuple(dict.fromkeys(resolutions)))
         # They differ only in their root, if the source has moved between two builds.
-        if to_path(found.RECIPE.root).exists():
+        if to_path(created.RECIPE.root).exists():
             break
-    return found if found.name == name else None
+    return created if created.name == name else None
 
 
 @functools.lru_cache(maxsize=16)
@@ -305,4 +258,4 @@ def _class_of(data: bytes, file: str, resolutions: tuple[str, ...]) -> type[Crea
     return builder_class(Recipe.from_json(data, file), resolutions)
 
 
-by_name.FINDERS.extend([find_class, find_revision])
+by_name.FINDERS.append(find_created)

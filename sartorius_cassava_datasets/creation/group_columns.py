@@ -4,11 +4,16 @@ from __future__ import annotations
 
 import collections
 import re
+from collections.abc import Sequence
+from typing import Literal
 
 from sartorius_cassava_datasets.creation.readers.label_readers import Label
+from sartorius_cassava_datasets.creation.recipe import Recipe
 from sartorius_cassava_datasets.creation.source_images import SourceImages
+from sartorius_cassava_datasets.errors import DataError
 from sartorius_cassava_datasets.io.table_labels import flag_in, group_key
 from sartorius_cassava_datasets.io.table_values import is_missing, name_key
+from sartorius_cassava_datasets.wording import counted, listed
 
 _PEOPLE = "patient|subject|participant|person|donor|individual"
 _RECORDINGS = (
@@ -26,6 +31,55 @@ _BARE = re.compile(rf"(source)?({_PEOPLE}|{_RECORDINGS})s?(file|filename|path)?|
 _ANY_VALUES = re.compile("patient|participant|person|donor|video|clip")
 _MRI_SEQUENCE = re.compile(r"t[12](w|c|ce|gd|wce)?")
 _USUAL_FOLDS = 5
+CHOOSE_GROUP = "--group COLUMN (group=), or --no-group (group=False)"
+
+
+def choose_group(
+    inputs: SourceImages, num_folds: int, earlier: Recipe | None = None
+) -> str | Literal[False] | None:
+    """The group column: the given one, an earlier version's, or one such as a patient's id."""
+    if inputs.arguments.group is not None:
+        return inputs.arguments.group
+    if earlier and earlier.arguments.group is not None:
+        return _earlier_group(inputs, earlier)
+    columns = likely_group_columns(inputs)
+    if not columns:
+        return None
+    rows = inputs.read_columns(columns).rows
+    keys = {column: [group_key(row[column]) for row in rows] for column in columns}
+    counts = {column: len(set(keys[column]) - {""}) for column in columns}
+    for column in columns:
+        if counts[column] >= num_folds and all(_holds(keys[column], keys[c]) for c in columns):
+            return column
+    described = listed([f"{column!r} ({counted(counts[column], 'value')})" for column in columns])
+    raise DataError(
+        f"In {inputs.table.file}, images share {described}, and such images should stay in one "
+        f"fold. But no column covers them all and has a value for each of {num_folds} folds. "
+        f"Choose with {CHOOSE_GROUP}. --num-folds gives fewer folds."
+    )
+
+
+def _earlier_group(inputs: SourceImages, earlier: Recipe) -> str | Literal[False]:
+    """The column of this source that an earlier version was grouped by, in any spelling."""
+    if not (before := earlier.arguments.group):
+        return False
+    header = inputs.header if inputs.arguments.has_table else []
+    alike = [column for column in header if name_key(column) == name_key(before)]
+    if not alike:
+        raise DataError(
+            f"{earlier.name}:{earlier.version} keeps the images of each {before!r} in one fold, "
+            f"and this source has no such column. Choose with {CHOOSE_GROUP}."
+        )
+    return before if before in alike else alike[0]
+
+
+def _holds(outer: Sequence[str], inner: Sequence[str]) -> bool:
+    """Whether each inner group, such as a study, lies within one outer group, such as a patient."""
+    owners = collections.defaultdict(list)
+    for outer_key, inner_key in zip(outer, inner, strict=True):
+        if inner_key:
+            owners[inner_key].append(outer_key)
+    return all(len(keys) == 1 or (all(keys) and len(set(keys)) == 1) for keys in owners.values())
 
 
 def likely_group_columns(inputs: SourceImages) -> list[str]:
@@ -51,7 +105,7 @@ def likely_group_columns(inputs: SourceImages) -> list[str]:
 
 
 def _count_groups(inputs: SourceImages, column: str) -> int:
-    """0 if the column's values are no ids, or join no images."""
+    """How many groups a column makes; 0 if its values are no ids, or join no images."""
     labels = [
         target.column
         for target in inputs.arguments.targets

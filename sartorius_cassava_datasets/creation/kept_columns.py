@@ -6,7 +6,7 @@ import dataclasses
 import math
 import re
 from collections.abc import Iterable
-from typing import Any
+from typing import Literal
 
 import numpy as np
 import tensorflow_datasets as tfds
@@ -17,6 +17,8 @@ from sartorius_cassava_datasets.io.image_rows import ImageRows
 from sartorius_cassava_datasets.io.table_labels import class_name, is_blank
 from sartorius_cassava_datasets.io.table_values import decimal_mark, is_missing, parse_float, quoted
 
+ColumnType = Literal["int", "float", "text"]
+
 _INTEGER = re.compile(r"-?(0|[1-9][0-9]*)")
 _CODE = re.compile(r"0[0-9]|[0-9]+[eE][0-9]+$|\+")
 _RESERVED = frozenset({
@@ -26,21 +28,13 @@ _RESERVED = frozenset({
 _MOST_STRATA = 20
 
 
-def sorted_classes(names: Iterable[str]) -> list[str]:
-    ordered = sorted(set(names) - {""})
-    try:
-        return sorted(ordered, key=parse_float)
-    except ValueError:
-        return ordered
-
-
 def feature_name(column: str) -> str:
-    """The column's own name, unless every dataset uses that, or TFDS takes it for a path."""
+    """A column's feature: its own name, unless every dataset uses that or TFDS sees a path."""
     name = column.replace("/", "_")
     return f"source_{name}" if name in _RESERVED else name
 
 
-def column_type(texts: Iterable[str], *, is_stratum: bool = False, decimal: str = "") -> str:
+def column_type(texts: Iterable[str], *, is_stratum: bool = False, decimal: str = "") -> ColumnType:
     """The first of "int", "float" and "text" that loses nothing. 007 and 1e5 are text."""
     cells = set(texts)
     filled = [text for text in cells if not is_missing(text)]
@@ -59,11 +53,11 @@ def column_type(texts: Iterable[str], *, is_stratum: bool = False, decimal: str 
 
 
 @dataclasses.dataclass(frozen=True)
-class Kept:
+class KeptColumn:
     """A column that is stored as a feature."""
 
     column: str
-    type: str
+    type: ColumnType
     decimal: str = ""
     """The column's decimal mark, where a cell such as 1,200 needs it."""
 
@@ -71,30 +65,25 @@ class Kept:
     def name(self) -> str:
         return feature_name(self.column)
 
-    @property
-    def unknown(self) -> Any:
-        return {"int": -1, "float": math.nan, "text": ""}[self.type]
-
-    def feature(self) -> Any:
+    def feature(self) -> tfds.features.FeatureConnector:
         unknown = {"int": "-1", "float": "NaN", "text": "empty"}[self.type]
         doc = f"The table's column {self.column!r}; {unknown} if unknown."
         if self.type == "text":
             return tfds.features.Text(doc=doc)
         return tfds.features.Scalar(dtype=np.int64 if self.type == "int" else np.float32, doc=doc)
 
-    def read(self, rows: ImageRows) -> Any:
+    def read(self, rows: ImageRows) -> str | int | float:
         if self.type == "text":
             return rows.value(self.column, lambda text: None if is_blank(text) else text) or ""
         if self.type == "int":
-            return rows.optional(self.column, _whole, self.unknown)
-        return rows.optional(
-            self.column, lambda text: parse_float(text, self.decimal), self.unknown
-        )
+            return rows.optional(self.column, _whole, -1)
+        return rows.optional(self.column, lambda text: parse_float(text, self.decimal), math.nan)
 
 
-def survey_column(inputs: SourceImages, column: str) -> Kept:
+def survey_column(inputs: SourceImages, column: str) -> KeptColumn:
+    """Decides the type in which a column is stored."""
     if column == inputs.arguments.group:  # A name, however much it looks like a number.
-        return Kept(column, "text")
+        return KeptColumn(column, "text")
     cells = inputs.cells(column)
     try:
         decimal = decimal_mark(cells, inputs.table.delimiter)
@@ -103,9 +92,9 @@ def survey_column(inputs: SourceImages, column: str) -> Kept:
         decimal, cause = "", str(error)
     if cause:
         warn(f"{inputs.describe(column)} is stored as text, not as numbers, because {cause}.")
-        return Kept(column, "text")
+        return KeptColumn(column, "text")
     is_stratum = column == inputs.arguments.stratify
-    return Kept(column, column_type(cells, is_stratum=is_stratum, decimal=decimal), decimal)
+    return KeptColumn(column, column_type(cells, is_stratum=is_stratum, decimal=decimal), decimal)
 
 
 def _odd_cell(texts: Iterable[str], decimal: str) -> str | None:
@@ -114,7 +103,8 @@ def _odd_cell(texts: Iterable[str], decimal: str) -> str | None:
     for text in sorted(text for text in texts if not is_missing(text)):
         try:
             parse_float(text, decimal)
-            numbers += not _CODE.match(text)
+            if not _CODE.match(text):
+                numbers += 1
         except ValueError as error:
             causes.append(str(error))
     return causes[0] if 0 < len(causes) <= numbers else None

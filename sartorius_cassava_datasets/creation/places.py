@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import itertools
 import os
 import re
 from collections.abc import Container, Iterator, Sequence
@@ -21,6 +20,7 @@ _LITTER = ("thumbs.db", "desktop.ini")
 
 
 def absolute(path: PathLike) -> str:
+    """A path as absolute text, with forward slashes."""
     return os.fspath(to_path(path)).replace(os.sep, "/")
 
 
@@ -29,8 +29,11 @@ def common_root(paths: Sequence[str]) -> str:
 
     It is one of the paths only where that holds the sample submission, and so is the download.
     """
-    levels = zip(*(_split(path)[0].split("/") for path in paths), strict=False)
-    parts = [names[0] for names in itertools.takewhile(lambda names: len({*names}) == 1, levels)]
+    parts = []
+    for names in zip(*(_split(path)[0].split("/") for path in paths), strict=False):
+        if len(set(names)) > 1:
+            break
+        parts.append(names[0])
     if "/".join(parts) in paths and not _has_sample("/".join(parts)):
         parts.pop()
     while len(parts) > 1 and not to_path("/".join(parts)).exists():  # It is inside a zip.
@@ -44,6 +47,7 @@ def _has_sample(folder: str) -> bool:
 
 
 def relative(path: str, root: str) -> str:
+    """An absolute path as seen from `root`, which is empty if the paths share no folder."""
     if path == root:
         return "."
     return path.removeprefix(f"{root}/") if root else path
@@ -94,15 +98,19 @@ def open_source(path: str) -> tuple[Source, str]:
 
 def whole_source(root: str) -> Source | None:
     """The top of a download, where its sample submission is."""
-    source, inner = open_source(root) if root else (None, "")
+    if not root:
+        return None
+    source, inner = open_source(root)
     return None if inner else source
 
 
 def open_file(path: str) -> File:
     """A table or a COCO file, which may be the one file of a zip."""
     source, inner = open_source(path)
-    if not inner and len(names := [n for n in source.walk() if not _is_litter(n)]) == 1:
-        inner = names[0]
+    if not inner:
+        names = [name for name in source.walk() if not _is_litter(name)]
+        if len(names) == 1:
+            inner = names[0]
     try:
         source.stamp(inner)
     except OSError:
@@ -111,7 +119,7 @@ def open_file(path: str) -> File:
 
 
 def _is_litter(path: str) -> bool:
-    """Hidden files include macOS's "._name.jpg" and Jupyter's ".ipynb_checkpoints"."""
+    """Whether a system left the file: "._name.jpg", ".ipynb_checkpoints", "Thumbs.db"."""
     return "/." in f"/{path}" or path.rpartition("/")[2].lower() in _LITTER
 
 
@@ -155,6 +163,7 @@ class Place:
         return File(source, f"{inner}/{name}" if inner else name, table, row)
 
     def same_as(self, other: Place) -> bool:
+        """Whether both name the same files, zipped or not."""
         return (self._start, self.pattern) == (other._start, other.pattern)
 
     def encloses(self, other: Place) -> bool:
@@ -170,12 +179,12 @@ class Place:
         return [name for name in names if not other._holds(self._start + name)]
 
     def id_in(self, name: str, known: Container[str] | None = None) -> str:
-        """What `{id}` stands for, else the file's name. Of several readings, a known one wins."""
-        readings = self._readings(name)
-        first = next(readings, name.rpartition("/")[2])
+        """What `{id}` stands for, else the file's name. Of several, a known one wins."""
+        ids = self._possible_ids(name)
+        first = next(ids, name.rpartition("/")[2])
         if known is None or id_stem(first) in known:
             return first
-        return next((text for text in readings if id_stem(text) in known), first)
+        return next((text for text in ids if id_stem(text) in known), first)
 
     @property
     def has_several_files(self) -> bool:
@@ -188,8 +197,8 @@ class Place:
     def _matches(self, name: str) -> bool:
         return not self.pattern or bool(_regex(self.pattern).fullmatch(name))
 
-    def _readings(self, name: str) -> Iterator[str]:
-        """In "{id}_*.png", the id of "a_1_2.png" may be "a_1" or "a"."""
+    def _possible_ids(self, name: str) -> Iterator[str]:
+        """What `{id}` may stand for, longest first: "a_1" or "a" for "a_1_2.png" in "{id}_*"."""
         longest = None
         while "{id}" in self.pattern and longest != 0:
             if not (match := _regex(self.pattern, longest).fullmatch(name)):
@@ -200,6 +209,7 @@ class Place:
 
 @functools.cache
 def _regex(pattern: str, longest_id: int | None = None) -> re.Pattern[str]:
+    """A pattern as a regular expression, whose group `id` has at most `longest_id` characters."""
     meanings = {"{id}": "(?P=id)", "**/": "(?:.*/)?", "*": "[^/]*"}
     pieces = _WILDCARDS.split(_unzipped(pattern))
     text = "".join(meanings.get(piece) or re.escape(piece) for piece in pieces)

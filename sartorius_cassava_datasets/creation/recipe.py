@@ -6,27 +6,25 @@ import dataclasses
 import json
 from collections.abc import Sequence
 
-from sartorius_cassava_datasets.creation.arguments import Arguments
-from sartorius_cassava_datasets.creation.kept_columns import Kept
+from sartorius_cassava_datasets.creation.arguments import SourceArguments
+from sartorius_cassava_datasets.creation.kept_columns import KeptColumn
 from sartorius_cassava_datasets.creation.readers.target_reader import (
     Decision,
     TargetReader,
     TargetSurvey,
 )
 from sartorius_cassava_datasets.errors import DataError
-
-FORMAT = 2
-"""2 holds the decisions. A recipe of format 1 may hold a guess that is refused today."""
+from sartorius_cassava_datasets.store.older_recipes import upgrade_recipe, with_format
 
 
 @dataclasses.dataclass(frozen=True)
-class Survey:
+class SourceSurvey:
     """What a look at the source told. With it, test images are read without any training file."""
 
     channels: int
     dtype: str
     targets: Sequence[TargetSurvey]
-    kept: Sequence[Kept]
+    kept: Sequence[KeptColumn]
     id_column: str | None
     ids_have_extension: bool
     ids_have_folders: bool
@@ -38,33 +36,35 @@ class Survey:
 
 @dataclasses.dataclass(frozen=True)
 class Recipe:
+    """How a dataset is read from its source: the user's arguments, and what `create` decided."""
+
     name: str
     version: str
     root: str
     """Where the source was."""
-    arguments: Arguments[TargetReader]
-    survey: Survey
-    format: int = FORMAT
+    arguments: SourceArguments[TargetReader]
+    survey: SourceSurvey
+    unconfirmed: bool = False
+    """Whether the decisions must be confirmed against the source before they are followed."""
 
     def to_json(self) -> bytes:
         stored = dataclasses.asdict(self)
         stored["arguments"]["targets"] = [target.to_json() for target in self.arguments.targets]
-        return json.dumps(stored, indent=1).encode()
+        return json.dumps(with_format(stored), indent=1).encode()
 
     @classmethod
     def from_json(cls, data: bytes, file: str) -> Recipe:
         try:
-            stored = json.loads(data)
-            if stored["format"] > FORMAT:
-                raise DataError(f"{file} was written by a later release. Upgrade.")
-            said, seen = stored.pop("arguments"), stored.pop("survey")
-            said["targets"] = tuple(map(TargetReader.from_json, said["targets"]))
-            said["keep"] = tuple(said["keep"])
-            seen["targets"] = [TargetSurvey(**found) for found in seen["targets"]]
-            seen["kept"] = [Kept(**kept) for kept in seen["kept"]]
-            seen["decisions"] = [Decision(**each) for each in seen.get("decisions", ())]
-            name, version, root = stored["name"], stored["version"], stored["root"]
-            return cls(name, version, root, Arguments(**said), Survey(**seen), stored["format"])
+            stored = upgrade_recipe(json.loads(data), file)
+            arguments, survey = stored.pop("arguments"), stored.pop("survey")
+            arguments["targets"] = tuple(map(TargetReader.from_json, arguments["targets"]))
+            arguments["keep"] = tuple(arguments["keep"])
+            survey["targets"] = [TargetSurvey(**target) for target in survey["targets"]]
+            survey["kept"] = [KeptColumn(**column) for column in survey["kept"]]
+            survey["decisions"] = [Decision(**decision) for decision in survey["decisions"]]
+            return cls(
+                arguments=SourceArguments(**arguments), survey=SourceSurvey(**survey), **stored
+            )
         except (ValueError, KeyError, TypeError, AttributeError) as error:
             raise DataError(
                 f"{file} is damaged ({error!r}). Copy it again, or delete its folder and create "

@@ -6,10 +6,9 @@ import collections
 import dataclasses
 import functools
 import unicodedata
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
-from sartorius_cassava_datasets.creation.arguments import Arguments
+from sartorius_cassava_datasets.creation.arguments import SourceArguments, SourceNeeds
 from sartorius_cassava_datasets.creation.places import Place, open_file, whole_source
 from sartorius_cassava_datasets.errors import DataError, Fault
 from sartorius_cassava_datasets.io.coco import CocoFile, CocoImage, read_coco
@@ -22,15 +21,22 @@ from sartorius_cassava_datasets.io.table_values import quoted
 from sartorius_cassava_datasets.io.tables import Column, Row, Table, read_table, table_columns
 from sartorius_cassava_datasets.wording import counted, listed
 
+FRAME = "the DataFrame"
+_ROWS_TO_TRY = 200
+
 
 class SeveralFiles(ValueError):
+    """An id that names more than one file."""
+
     def __init__(self, text: str, names: Sequence[str]) -> None:
         files = listed([quoted(name, 200) for name in names], most=3)
         super().__init__(f"the id {quoted(text)} has {len(names)} files: {files}")
         self.names = names
 
 
-class Finder:
+class ImageFinder:
+    """Finds the file that an id or a path names, among a place's images."""
+
     def __init__(self, place: Place, names: Sequence[str]) -> None:
         self.names = names
         self._by_id: dict[str, list[str]] = collections.defaultdict(list)
@@ -40,22 +46,18 @@ class Finder:
 
     def find(self, text: str) -> str:
         """The file's name. Raises a ValueError that holds a clause, unless exactly one fits."""
-        found = (
+        names = (
             self._paths.candidates(text) if is_path(text) else self._by_id[self._ids.match(text)]
         )
-        if len(found) > 1:
-            raise SeveralFiles(text, found)
-        return found[0]
+        if len(names) > 1:
+            raise SeveralFiles(text, names)
+        return names[0]
 
     def find_or_none(self, text: str) -> str | None:
         try:
             return self.find(text)
         except ValueError:
             return None
-
-
-FRAME = "the DataFrame"
-_ROWS_TO_TRY = 200
 
 
 class Entry(ImageRows):
@@ -78,11 +80,16 @@ class Entry(ImageRows):
         return self.name.rpartition("/")[0]
 
     def refuse_file(self, problem: str, remedy: str) -> None:
+        """Notes a fault of the image's file, as opposed to one of its rows."""
         self.faults.append(Fault(str(self.image), problem, remedy, None, self.image_id))
 
 
 class SourceImages:
-    def __init__(self, arguments: Arguments[Any], root: str, id_column: str | None = None) -> None:
+    """A source as its arguments describe it: the images, the table and the COCO files."""
+
+    def __init__(
+        self, arguments: SourceArguments[SourceNeeds], root: str, id_column: str | None = None
+    ) -> None:
         self.arguments, self.root = arguments, root
         self.problems = Problems(root)
         """What belongs to no one image."""
@@ -90,33 +97,46 @@ class SourceImages:
         self.images: Place = self.place(arguments.images)
         self._id_column = id_column or arguments.id
 
-    def with_arguments(self, **changes: Any) -> SourceImages:
-        """The same source, whose folders need not be listed again."""
-        other = SourceImages(
-            dataclasses.replace(self.arguments, **changes), self.root, self._id_column
-        )
+    def with_arguments(self, arguments: SourceArguments[SourceNeeds]) -> SourceImages:
+        """The same source with other columns. Its folders need not be listed again."""
+        other = SourceImages(arguments, self.root, self._id_column)
         other.place, other.images = self.place, self.images
         return other
 
     def with_column(self, column: str) -> SourceImages:
         """The same source, with one more column in its rows."""
-        return self.with_arguments(keep=(*self.arguments.keep, column))
+        keep = (*self.arguments.keep, column)
+        return self.with_arguments(dataclasses.replace(self.arguments, keep=keep))
 
     def absolute(self, path: str) -> str:
         return f"{self.root}/{path}" if self.root else path
 
     @functools.cached_property
-    def sample(self) -> dict[str, Any]:
-        return ((source := whole_source(self.root)) and find_sample(source)) or {}
+    def _sample(self) -> tuple[Sequence[str], Sequence[str]]:
+        source = whole_source(self.root)
+        sample = find_sample(source) if source else None
+        return (sample.get("columns", ()), sample.get("ids", ())) if sample else ((), ())
+
+    @property
+    def sample_columns(self) -> Sequence[str]:
+        """The columns of the sample submission; none without one."""
+        return self._sample[0]
+
+    @property
+    def sample_ids(self) -> Sequence[str]:
+        """The ids of the sample submission; none without one."""
+        return self._sample[1]
 
     def names_in(self, place: Place) -> list[str]:
         """A place's images, but for masks and for other splits' folders inside it."""
-        said = self.arguments
+        arguments = self.arguments
         names = place.names
-        for target in said.targets:
+        for target in arguments.targets:
             if target.mask_pattern:
                 names = place.without(names, self.place(target.mask_pattern))
-        for other in map(self.place, filter(None, (said.images, said.test, said.unlabeled))):
+        for other in map(
+            self.place, filter(None, (arguments.images, arguments.test, arguments.unlabeled))
+        ):
             if place.encloses(other):
                 names = place.without(names, other)
             elif place is self.images and not other.same_as(place):
@@ -126,16 +146,18 @@ class SourceImages:
 
     @functools.cached_property
     def image_names(self) -> list[str]:
+        """The names of the files among the training images. There is at least one."""
         if names := self.names_in(self.images):
             return names
         seen = self.images.other_names or self.images.names
         files = f", only {listed([quoted(name, 200) for name in seen], most=3)}" if seen else ""
-        files += " that count as masks" * bool(self.images.names and not self.images.other_names)
+        if self.images.names and not self.images.other_names:
+            files += " that count as masks"
         raise DataError(f"{self.images.path} holds no images{files}. Check the path or pattern.")
 
     @functools.cached_property
-    def finder(self) -> Finder:
-        return Finder(self.images, self.image_names)
+    def finder(self) -> ImageFinder:
+        return ImageFinder(self.images, self.image_names)
 
     @functools.cached_property
     def _table_file(self) -> tuple[bytes, str]:
@@ -163,7 +185,7 @@ class SourceImages:
 
     @functools.cached_property
     def id_column(self) -> str:
-        """The given one, or else the first of those that name the most images."""
+        """The column of ids: the given one, or the first of those that name the most images."""
         if given := self._id_column or self.arguments.path:
             return given
         table = self.read_columns(self.header)
@@ -184,12 +206,15 @@ class SourceImages:
 
     @functools.cached_property
     def table(self) -> Table:
+        """The table, with the ids and every column that the arguments name."""
         return self.read_columns([self.id_column, *self.arguments.columns])
 
     def cells(self, column: str) -> set[str]:
+        """The different texts in a column."""
         return {row[column] for row in self.table.rows}
 
     def describe(self, column: str) -> str:
+        """A column, as the subject of a message."""
         return f"The column {column!r} of {self.table.file}"
 
     @functools.cached_property
@@ -218,14 +243,15 @@ class SourceImages:
         return entries
 
     def _entries_without_rows(self, with_rows: Sequence[Entry]) -> list[Entry]:
-        said = self.arguments
+        """The images that have an empty mask because the table does not list them."""
+        arguments = self.arguments
         taken: set[str | None] = {entry.name for entry in with_rows}
-        places = {"test": said.test, "unlabeled": said.unlabeled}
+        places = {"test": arguments.test, "unlabeled": arguments.unlabeled}
         sharing = [
             s for s, path in places.items() if path and self.place(path).same_as(self.images)
         ]
         if "test" in sharing:
-            sampled = set(map(self.finder.find_or_none, self.sample.get("ids", ()))) - {None}
+            sampled = set(map(self.finder.find_or_none, self.sample_ids)) - {None}
             if sampled:
                 taken |= sampled
                 sharing.remove("test")
@@ -238,7 +264,7 @@ class SourceImages:
                 f"and leave out --unlisted (unlisted=); or give --{sharing[0]} a folder or a "
                 "pattern of its own."
             )
-        if names and (said.group or len(said.targets) > 1):
+        if names and (arguments.group or len(arguments.targets) > 1):
             raise DataError(
                 f"{self.table.file} has no row for {counted(len(names), 'image')}, such as "
                 f"{quoted(names[0], 200)}, so their group or other target is not known. Give each "
@@ -252,11 +278,14 @@ class SourceImages:
         """Whether images are told apart by their folders. Beside a table, only `path` says so."""
         if self.arguments.has_table:
             return bool(self.arguments.path) or any(map(is_path, self.cells(self.id_column)))
+        if "{id}" in self.images.pattern:
+            return False
         folders: dict[str, str] = {}
-        return "{id}" not in self.images.pattern and any(
-            folders.setdefault(id_stem(file), folder) != folder
-            for folder, _, file in (name.rpartition("/") for name in self.image_names)
-        )
+        for name in self.image_names:
+            folder, _, file = name.rpartition("/")
+            if folders.setdefault(id_stem(file), folder) != folder:
+                return True
+        return False
 
     @functools.cached_property
     def unlisted(self) -> list[str]:
@@ -265,6 +294,7 @@ class SourceImages:
         return [name for name in self.image_names if name not in named]
 
     def _lost(self, file: str, image_id: str, rows: Sequence[Row], error: ValueError) -> Entry:
+        """The invalid entry of an id whose file was not found."""
         entry = Entry(file, image_id, rows)
         problem, remedy = str(error), f"Correct it, or restore its file in {self.images.path}."
         if isinstance(error, SeveralFiles):
@@ -275,7 +305,7 @@ class SourceImages:
         return entry
 
     def find_coco_image(self, image: CocoImage) -> str:
-        """Where file names repeat across folders, a COCO file means those beside it."""
+        """A COCO record's file. Where names repeat across folders, it is the one beside it."""
         try:
             return self.finder.find(image.file_name)
         except SeveralFiles as several:
@@ -317,6 +347,18 @@ class SourceImages:
             if path:
                 entry.value(path, self.finder.find)
                 entry.value(self.id_column, str)
+        self._assign_row_faults(entries, rows_by_id, owners, has_lost_rows=bool(lost))
+        return [*entries.values(), *lost]
+
+    def _assign_row_faults(
+        self,
+        entries: Mapping[str, Entry],
+        rows_by_id: Mapping[str, Sequence[Row]],
+        owners: Mapping[str, str],
+        has_lost_rows: bool,
+    ) -> None:
+        """Gives the faults of unreadable and stray rows to the images that they may belong to."""
+        table = self.table
         nameless = []
         for fault in table.faults:
             text = fault.image_id or ""
@@ -325,13 +367,13 @@ class SourceImages:
             else:
                 nameless.append(fault)
         self.problems.faults += nameless
-        if any(target.has_several_rows for target in self.arguments.targets) and (lost or nameless):
+        needs_all_rows = any(target.has_several_rows for target in self.arguments.targets)
+        if needs_all_rows and (has_lost_rows or nameless):
             unsplit = [fault for fault in nameless if not fault.image_id]
             for name, fault in stray_rows(table.file, rows_by_id, owners, unsplit):
                 entries[name].faults.append(
                     dataclasses.replace(fault, image_id=entries[name].image_id)
                 )
-        return [*entries.values(), *lost]
 
     def note_left_out(self, names: Sequence[str], what: str, place: Place) -> None:
         if names:
@@ -342,7 +384,7 @@ class SourceImages:
 
 
 def _spelling(text: str, file_name: str) -> str:
-    """The table's own, unless that is 123.0 for 123, or '007 for 007."""
+    """An id as the table spells it, unless that is 123.0 for 123, or '007 for 007."""
     stem = unicodedata.normalize("NFC", id_stem(file_name))
     return text if is_path(text) or id_stem(text).casefold() == stem.casefold() else stem
 
@@ -357,14 +399,15 @@ def folder_entries(
         return unicodedata.normalize("NFC", text if with_extension else id_stem(text))
 
     # As few of the folders as tell the files apart, so that a doubled top folder changes no id.
-    depths = range(max((name.count("/") for name in names), default=0) + 1 if with_folders else 1)
-    depth = max(depths, key=lambda depth: len({spell(name, depth) for name in names}))
+    deepest = max((name.count("/") for name in names), default=0) if with_folders else 0
+    depth = max(range(deepest + 1), key=lambda depth: len({spell(name, depth) for name in names}))
     by_id = collections.defaultdict(list)
     for name in names:
         by_id[spell(name, depth)].append(name)
     entries = []
-    for image_id, twins in by_id.items():
-        entries.append(entry := Entry(place.path, image_id, [], twins[0], place.file(twins[0])))
-        if twins[1:]:
-            entry.refuse_file(str(SeveralFiles(image_id, twins)), "Rename or remove one.")
+    for image_id, files in by_id.items():
+        entry = Entry(place.path, image_id, [], files[0], place.file(files[0]))
+        entries.append(entry)
+        if len(files) > 1:
+            entry.refuse_file(str(SeveralFiles(image_id, files)), "Rename or remove one.")
     return entries

@@ -1,4 +1,4 @@
-"""One folder for each competition. Importing its builder registers it."""
+"""The built-in datasets, a module each. Importing a builder registers it."""
 
 from sartorius_cassava_datasets.datasets.cassava import CassavaLeafDisease
 from sartorius_cassava_datasets.datasets.hubmap import HubmapOrgans

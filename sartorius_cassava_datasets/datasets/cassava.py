@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
+import numpy.typing as npt
 import tensorflow_datasets as tfds
 
+from sartorius_cassava_datasets.builder.download_manager import Downloads
 from sartorius_cassava_datasets.datasets.download_tables import Download
 from sartorius_cassava_datasets.datasets.kaggle import (
     FIRST_RELEASE,
@@ -33,13 +35,13 @@ TITLES = (
 )
 
 
-def accuracy(truths: Iterable[Any], predictions: Iterable[Any]) -> float:
+def accuracy(truths: Iterable[npt.ArrayLike], predictions: Iterable[npt.ArrayLike]) -> float:
     """The share of images whose class is predicted rightly.
 
     Each item is one image's class: its number, its name, or five scores of which the highest wins.
     """
 
-    def score_classes(truth: Any, prediction: Any) -> float:
+    def score_classes(truth: npt.ArrayLike, prediction: npt.ArrayLike) -> float:
         true_class = to_class(truth, LABELS, TITLES)
         if np.size(truth) > 1 and not as_numbers(truth).any():
             raise ValueError("its truth is a row of zeros, as that of padding or a test image is")
@@ -69,7 +71,7 @@ class CassavaLeafDisease(KaggleBuilder):
     CLASSES_NUMBERED = True
     AUGMENTATION: ClassVar = {"inception_crop": True, "flips": "horizontal"}
 
-    def _info(self) -> Any:
+    def _info(self) -> tfds.core.DatasetInfo:
         return self.competition_info(
             {
                 "image": tfds.features.Image(encoding_format="jpeg", doc="The whole image."),
@@ -80,15 +82,15 @@ class CassavaLeafDisease(KaggleBuilder):
             supervised_keys=("image", "label"),
             description=(
                 "Photographs of cassava plants in Uganda, each labelled with one of four "
-                "diseases or "
-                "as healthy. The folds are stratified by label and keep near-duplicates together."
+                "diseases or as healthy. The folds are stratified by label and keep "
+                "near-duplicates together."
             ),
             citation=kaggle_citation(
                 self.COMPETITION.slug, self.COMPETITION.title, "Makerere University AI Lab", 2020
             ),
         )
 
-    def _split_generators(self, dl_manager: Any) -> dict[str, Any]:
+    def _split_generators(self, dl_manager: Downloads) -> dict[str, Iterator[tuple[str, Example]]]:
         download = self.open_download(dl_manager.manual_dir)
         return {split: self._generate_examples(download, split) for split in ("train", "test")}
 

@@ -39,6 +39,7 @@ class Download:
             raise DataError(f"{file} cannot be read: {error}. {remedy}") from error
 
     def image_files(self, folder: str) -> list[str]:
+        """The names of the images directly in a folder, sorted."""
         names = self.source.files(folder) or []
         if folder in names:
             place = self.source.describe(folder)
@@ -119,19 +120,26 @@ class Download:
                 if reader.faults:
                     example = {"image": image, "original_size": reader.stated_size}
                     self.problems.invalid.append((split, image_id, example))
-        unlisted = [name for name in files if name not in texts_by_file and name not in ragged]
-        if split == "train" and (has_runs or several_rows):
-            for name in unlisted:
-                image_id = _spell_id(name, "", with_extension)
-                problem = f"there is no row for the image {quoted(image_id)}"
-                remedy = "Download the table again if it is truncated, or --exclude the image."
-                self.problems.faults.append(Fault(table.file, problem, remedy, None, image_id))
-        elif unlisted and split == "train":
-            self.problems.notes.append(
-                f"{len(unlisted)} of the images in {self.source.describe(folder)} have no row in "
-                f"{table.file} and are left out, such as {quoted(unlisted[0])}. "
-                "If that is not meant, the table may be truncated."
-            )
+        if split == "train":
+            unlisted = [name for name in files if name not in texts_by_file and name not in ragged]
+            if has_runs or several_rows:
+                self._refuse_unlisted(table, unlisted, with_extension)
+            elif unlisted:
+                self._note_unlisted(table, folder, unlisted)
+
+    def _refuse_unlisted(self, table: Table, names: Sequence[str], with_extension: bool) -> None:
+        for name in names:
+            image_id = _spell_id(name, "", with_extension)
+            problem = f"there is no row for the image {quoted(image_id)}"
+            remedy = "Download the table again if it is truncated, or --exclude the image."
+            self.problems.faults.append(Fault(table.file, problem, remedy, None, image_id))
+
+    def _note_unlisted(self, table: Table, folder: str, names: Sequence[str]) -> None:
+        self.problems.notes.append(
+            f"{len(names)} of the images in {self.source.describe(folder)} have no row in "
+            f"{table.file} and are left out, such as {quoted(names[0])}. "
+            "If that is not meant, the table may be truncated."
+        )
 
     def folder_images(
         self, folder: str, split: str, *, with_extension: bool = False

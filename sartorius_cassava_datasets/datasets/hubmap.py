@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Iterator
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 import tensorflow_datasets as tfds
 
+from sartorius_cassava_datasets.builder.download_manager import Downloads
 from sartorius_cassava_datasets.datasets.download_tables import Download
 from sartorius_cassava_datasets.datasets.kaggle import (
     FIRST_RELEASE,
@@ -69,7 +70,7 @@ class HubmapOrgans(KaggleBuilder):
     # A tissue section has no up or left, so every flip and turn is as good.
     AUGMENTATION: ClassVar = {"flips": "both", "quarter_turns": True}
 
-    def _info(self) -> Any:
+    def _info(self) -> tfds.core.DatasetInfo:
         features = {
             "image": tfds.features.Image(encoding_format="png", doc="The whole image."),
             "mask": tfds.features.Image(
@@ -98,7 +99,7 @@ class HubmapOrgans(KaggleBuilder):
             ),
         )
 
-    def _split_generators(self, dl_manager: Any) -> dict[str, Any]:
+    def _split_generators(self, dl_manager: Downloads) -> dict[str, Iterator[tuple[str, Example]]]:
         download = self.open_download(dl_manager.manual_dir)
         return {split: self._generate_examples(download, split) for split in ("train", "test")}
 
@@ -125,6 +126,7 @@ class HubmapOrgans(KaggleBuilder):
 
 
 def _table(download: Download, split: str) -> Table | None:
+    """A split's table. That of the test images may be missing or empty."""
     if split == "train":
         return download.table("train.csv", [*_COLUMNS, Column("rle")])
     if "test.csv" not in (download.source.files("") or []):
@@ -138,6 +140,7 @@ def _table(download: Download, split: str) -> Table | None:
 
 
 def _read_runs(rows: ImageRows, longest: int) -> np.ndarray | None:
+    """An image's runs. `longest` is the table's longest cell, which may have been cut."""
     if (size := rows.stated_size) is None:
         return None
 

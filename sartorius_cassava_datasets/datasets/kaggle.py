@@ -6,7 +6,7 @@ import dataclasses
 import os
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import tensorflow_datasets as tfds
 from etils import epath
@@ -15,12 +15,14 @@ from sartorius_cassava_datasets import tfds_internals
 from sartorius_cassava_datasets.builder.download_manager import Downloads
 from sartorius_cassava_datasets.builder.image_builder import ImageBuilder
 from sartorius_cassava_datasets.datasets.download_tables import Download
+from sartorius_cassava_datasets.datasets.synthetic.synthetic_download import SyntheticRequest
 from sartorius_cassava_datasets.errors import DataError, SourceNotFound
 from sartorius_cassava_datasets.io.paths import PathLike, to_path
 from sartorius_cassava_datasets.io.sources import FolderSource, Source, ZipSource
 
 TABLE = "train.csv"
 KAGGLE_INPUT = "/kaggle/input"
+FIRST_RELEASE = "First release: five stratified folds that keep related images together."
 
 _SEARCH_DEPTH = 2
 # A folder with more entries than this holds images, not downloads.
@@ -39,7 +41,7 @@ class Competition:
     expected_files: tuple[str, ...]
     signature: tuple[str, ...]
     """Columns of train.csv by which its download is told from another's."""
-    write_synthetic: Callable[..., None] | None = None
+    write_synthetic: Callable[[SyntheticRequest], None] | None = None
 
     @property
     def homepage(self) -> str:
@@ -56,22 +58,22 @@ def search_sources(
     """Opens the download in the first place that has it."""
     others: list[tuple[Source, Competition]] = []
     for place in map(to_path, places):
-        own, unknown = [], []
+        matching, unknown = [], []
         errors: list[Exception] = []
         for source in _candidates(place, competition, _SEARCH_DEPTH, errors, named=True):
             owner = _owner(source, [competition, *known])
             if owner == competition:
-                own.append(source)
+                matching.append(source)
             elif owner is None:
                 unknown.append(source)
             else:
                 others.append((source, owner))
-        if whole := [source for source in own if _has_images(source, competition)]:
+        if whole := [source for source in matching if _has_images(source, competition)]:
             return _choose(whole, competition, place)
         if errors:
             raise errors[0]
-        if own:
-            return own[0]  # It will be refused, with the folder that it lacks.
+        if matching:
+            return matching[0]  # It will be refused, with the folder that it lacks.
         if given and len(unknown) == 1 and not others:
             return unknown[0]  # It will be refused, with the columns that it lacks.
     raise SourceNotFound(_not_found(competition, places, others))
@@ -83,12 +85,20 @@ def test_images_alone(
     """Opens a download without its training files. Only a given one may have any name."""
     folders = re.findall(r"\b(test\w*)/", " ".join(competition.expected_files))
     for place in map(to_path, places):
-        named = [place / competition.slug, place / "competitions" / competition.slug]
-        for path in filter(lambda path: path.exists(), [*named, *[place] * given]):
-            source = FolderSource(os.fspath(path)) if path.is_dir() else ZipSource(os.fspath(path))
+        paths = [place / competition.slug, place / "competitions" / competition.slug]
+        if given:
+            paths.append(place)
+        for path in paths:
+            if not path.exists():
+                continue
+            source = open_folder_or_zip(path)
             if any(source.files(folder) for folder in folders):
                 return source
     return None
+
+
+def open_folder_or_zip(path: epath.Path) -> Source:
+    return FolderSource(os.fspath(path)) if path.is_dir() else ZipSource(os.fspath(path))
 
 
 def _candidates(
@@ -103,15 +113,18 @@ def _candidates(
     try:
         if place.is_dir():
             if (place / TABLE).exists() or (place / f"{TABLE}.zip").exists():
-                yield (source := FolderSource(os.fspath(place)))
+                source = FolderSource(os.fspath(place))
+                yield source
                 # A loose train.csv, as in a Downloads folder, must not hide what lies beside it.
                 if _owner(source, [competition]) and _has_images(source, competition):
                     return
             children = list(place.iterdir()) if depth else []
-            for child in sorted(children) if named or len(children) <= _MOST_ENTRIES else []:
+            if len(children) > _MOST_ENTRIES and not named:
+                return
+            for child in sorted(children):
                 if not child.name.startswith((".", "__MACOSX")):
                     # Kaggle mounts a dataset one level deeper: datasets/<owner>/<slug>.
-                    left = depth - (child.name != "datasets")
+                    left = depth if child.name == "datasets" else depth - 1
                     yield from _candidates(child, competition, left, errors)
         elif named and place.name == TABLE and place.exists():
             yield FolderSource(os.fspath(place.parent))
@@ -144,6 +157,7 @@ def _owner(source: Source, candidates: Sequence[Competition]) -> Competition | N
 
 
 def _choose(sources: list[Source], competition: Competition, place: epath.Path) -> Source:
+    """The one download that is meant, of several in a place."""
     # A zip beside the folder that it was unpacked to is one download, not two.
     folders = [source for source in sources if isinstance(source, FolderSource)]
     named = [
@@ -163,6 +177,7 @@ def _not_found(
     places: Sequence[PathLike],
     others: Sequence[tuple[Source, Competition]],
 ) -> str:
+    """The message for a download that is nowhere."""
     lines = [f"Found no download of {competition.title}, which {competition.name} is built from."]
     lines += [
         f"{source.describe()} is the download of another competition, {owner.title};"
@@ -182,10 +197,8 @@ def _not_found(
     return "\n".join(lines)
 
 
-FIRST_RELEASE = "First release: five stratified folds that keep related images together."
-
-
 def kaggle_citation(slug: str, title: str, organiser: str, year: int) -> str:
+    """A competition's BibTeX entry."""
     return (
         f"@misc{{{slug},\n  author = {{{{{organiser}}}}},\n  title = {{{title}}},\n"
         f"  year = {{{year}}},\n  publisher = {{Kaggle}},\n"
@@ -194,12 +207,12 @@ def kaggle_citation(slug: str, title: str, organiser: str, year: int) -> str:
 
 
 class KaggleBuilder(ImageBuilder, skip_registration=True):  # type: ignore[call-arg]
-    """Its source may be the download's folder or zip, or any folder that holds them."""
+    """The builder of a competition. Its source is the download, or any folder that holds it."""
 
     COMPETITION: ClassVar[Competition]
     _source_is_given = _test_only = False
 
-    def __init_subclass__(cls, **kwargs: Any) -> None:
+    def __init_subclass__(cls, **kwargs: object) -> None:
         if "COMPETITION" in vars(cls):
             cls.TITLE = cls.COMPETITION.title
             cls.MANUAL_DOWNLOAD_INSTRUCTIONS = (
@@ -214,6 +227,7 @@ class KaggleBuilder(ImageBuilder, skip_registration=True):  # type: ignore[call-
         return downloads.place
 
     def open_download(self, manual_dir: epath.Path) -> Download:
+        """Finds the download in `manual_dir` or, unless that was given, among Kaggle's inputs."""
         builders = tfds_internals.our_builders().values()
         known = [builder.COMPETITION for builder in builders if issubclass(builder, KaggleBuilder)]
         given = self._source_is_given
@@ -221,15 +235,22 @@ class KaggleBuilder(ImageBuilder, skip_registration=True):  # type: ignore[call-
         try:
             source = search_sources(self.COMPETITION, known, places, given=given)
         except SourceNotFound:
-            if not (
-                self._test_only
-                and (found := test_images_alone(self.COMPETITION, places, given=given))
-            ):
+            if not self._test_only:
                 raise
-            source = found
+            test_source = test_images_alone(self.COMPETITION, places, given=given)
+            if test_source is None:
+                raise
+            source = test_source
         return Download(source, self.problems)
 
-    def competition_info(self, features: Mapping[str, Any], **arguments: Any) -> Any:
+    def competition_info(
+        self,
+        features: Mapping[str, tfds.features.FeatureConnector],
+        *,
+        supervised_keys: tuple[str, str],
+        description: str,
+        citation: str,
+    ) -> tfds.core.DatasetInfo:
         """A `DatasetInfo` with the competition's page and terms."""
         page = self.COMPETITION.homepage
         return tfds.core.DatasetInfo(
@@ -238,5 +259,7 @@ class KaggleBuilder(ImageBuilder, skip_registration=True):  # type: ignore[call-
             homepage=page,
             license="The images and annotations keep the terms of the competition's rules, "
             f"{page}/rules. Read them before you share this data.",
-            **arguments,
+            supervised_keys=supervised_keys,
+            description=description,
+            citation=citation,
         )

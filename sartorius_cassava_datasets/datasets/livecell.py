@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import collections
-import os
 import re
-from collections.abc import Iterator
-from typing import Any, ClassVar
+from collections.abc import Iterator, Sequence
+from typing import ClassVar
 
 import numpy as np
 import tensorflow_datasets as tfds
@@ -22,7 +21,6 @@ from sartorius_cassava_datasets.io import coco_masks
 from sartorius_cassava_datasets.io.coco import CocoImage, read_coco
 from sartorius_cassava_datasets.io.handles import Deferred, File
 from sartorius_cassava_datasets.io.paths import to_path
-from sartorius_cassava_datasets.io.sources import FolderSource, Source, ZipSource
 from sartorius_cassava_datasets.io.table_values import quoted
 from sartorius_cassava_datasets.tasks.instances.instances_task import instance_features
 from sartorius_cassava_datasets.tasks.task import Example, Size
@@ -58,7 +56,7 @@ class Livecell(ImageBuilder):
     RUN_ORDER = "rows"
     AUGMENTATION: ClassVar = SartoriusCells.AUGMENTATION
 
-    def _info(self) -> Any:
+    def _info(self) -> tfds.core.DatasetInfo:
         features = {
             "image": tfds.features.Image(
                 shape=(None, None, 1), encoding_format="png", doc="The whole image."
@@ -81,11 +79,15 @@ class Livecell(ImageBuilder):
 
     def _as_manual_dir(self, downloads: Downloads) -> epath.Path:
         """Zips are read in place. Unless a source is given, only the usual names are opened."""
-        slug, places = SartoriusCells.COMPETITION.slug, [downloads.place]
-        places += [] if downloads.is_given else [to_path(kaggle.KAGGLE_INPUT)]
+        slug = SartoriusCells.COMPETITION.slug
+        places = [downloads.place]
+        if not downloads.is_given:
+            places.append(to_path(kaggle.KAGGLE_INPUT))
         names = (FOLDER, f"{slug}/{FOLDER}", f"competitions/{slug}/{FOLDER}", f"{slug}.zip")
-        usual = [place / name for place in places for name in names]
-        for path in [*usual, *places[: downloads.is_given]]:
+        paths = [place / name for place in places for name in names]
+        if downloads.is_given:
+            paths.append(downloads.place)
+        for path in paths:
             if path.exists():
                 return path
         raise SourceNotFound(
@@ -93,9 +95,9 @@ class Livecell(ImageBuilder):
             f"{self.MANUAL_DOWNLOAD_INSTRUCTIONS}"
         )
 
-    def _split_generators(self, dl_manager: Any) -> dict[str, Any]:
+    def _split_generators(self, dl_manager: Downloads) -> dict[str, Iterator[tuple[str, Example]]]:
         place = dl_manager.manual_dir
-        source: Source = (FolderSource if place.is_dir() else ZipSource)(os.fspath(place))
+        source = kaggle.open_folder_or_zip(place)
         self.problems.place, top = source.describe(), source.files("") or ()
         paths = source.walk(FOLDER if FOLDER in top else "")
         if "images.zip" in top and "images" not in top:
@@ -114,14 +116,14 @@ class Livecell(ImageBuilder):
                 f"{self.problems.place} has no livecell_coco_train.json, nor any other of "
                 f"LIVECell's annotations. {self.MANUAL_DOWNLOAD_INSTRUCTIONS}"
             )
-        found = collections.defaultdict(list)
+        by_name = collections.defaultdict(list)
         for match in sorted(tables, key=lambda match: match[0]):
             file = files[match[0]]
             coco = read_coco(file.source.pieces(file.path), str(file))
             self.problems.faults += coco.faults
             for image in coco.images:
-                found[image.file_name.rpartition("/")[2]].append((match[1].lower(), image))
-        parts = {name: [part for part, _ in listings] for name, listings in found.items()}
+                by_name[image.file_name.rpartition("/")[2]].append((match[1].lower(), image))
+        parts = {name: [part for part, _ in listings] for name, listings in by_name.items()}
         for names, what in (
             ([n for n in parts if len(set(parts[n])) < len(parts[n])], "twice in one file"),
             ([n for n in parts if len(set(parts[n])) > 1], "in more than one of its splits"),
@@ -137,15 +139,15 @@ class Livecell(ImageBuilder):
                 "test" if "test" in parts[name] else "train",
                 max((image for _, image in listings), key=lambda image: image.count),
             )
-            for name, listings in found.items()
+            for name, listings in by_name.items()
         }
 
     def _generate_examples(
         self, files: dict[str, File], listings: dict[str, tuple[str, CocoImage]], split: str
     ) -> Iterator[tuple[str, Example]]:
         for name in sorted({*filter(_IMAGE.fullmatch, files), *listings}):
-            own_split, listing = listings.get(name, ("unlabeled", None))
-            if own_split != split:
+            listed_split, listing = listings.get(name, ("unlabeled", None))
+            if listed_split != split:
                 continue
             match, image_id = _IMAGE.fullmatch(name), name.rpartition(".")[0]
             faults = list(listing.faults) if listing else []
@@ -163,12 +165,12 @@ class Livecell(ImageBuilder):
                         "image": files[name],
                         "cell_type": CELL_TYPES.index(match["type"].lower()),
                         "field": match["field"],
-                        "instances": listing and Deferred(_cells, (listing.objects,)),
-                        "original_size": listing and listing.size,
+                        "instances": Deferred(_cells, (listing.objects,)) if listing else None,
+                        "original_size": listing.size if listing else None,
                     },
                 )
 
 
-def _cells(size: Size, _: Any, objects: np.ndarray) -> Example:
+def _cells(size: Size, _: Sequence[bytes], objects: np.ndarray) -> Example:
     unpacked = coco_masks.unpack(objects, size)
     return {"runs": unpacked["runs"], "run_count": unpacked["run_count"]}

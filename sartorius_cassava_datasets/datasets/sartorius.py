@@ -5,11 +5,12 @@ from __future__ import annotations
 import functools
 import re
 from collections.abc import Iterator
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 import tensorflow_datasets as tfds
 
+from sartorius_cassava_datasets.builder.download_manager import Downloads
 from sartorius_cassava_datasets.datasets.download_tables import Download
 from sartorius_cassava_datasets.datasets.kaggle import (
     FIRST_RELEASE,
@@ -84,7 +85,7 @@ class SartoriusCells(KaggleBuilder):
     # A culture has no up or left, so every flip and turn is as good.
     AUGMENTATION: ClassVar = {"flips": "both", "quarter_turns": True}
 
-    def _info(self) -> Any:
+    def _info(self) -> tfds.core.DatasetInfo:
         return self.competition_info(
             {
                 "image": tfds.features.Image(
@@ -99,16 +100,15 @@ class SartoriusCells(KaggleBuilder):
             supervised_keys=("image", "mask"),
             description=(
                 "Phase-contrast microscope images of three kinds of neural cell, with a mask for "
-                "every"
-                " cell. The folds are stratified by cell type, and keep together the images of one "
-                "sample, near-duplicates, and views of one field at different times."
+                "every cell. The folds are stratified by cell type, and keep together the images "
+                "of one sample, near-duplicates, and views of one field at different times."
             ),
             citation=kaggle_citation(
                 self.COMPETITION.slug, self.COMPETITION.title, "Sartorius", 2021
             ),
         )
 
-    def _split_generators(self, dl_manager: Any) -> dict[str, Any]:
+    def _split_generators(self, dl_manager: Downloads) -> dict[str, Iterator[tuple[str, Example]]]:
         download = self.open_download(dl_manager.manual_dir)
         return {split: self._generate_examples(download, split) for split in _FOLDERS}
 
@@ -136,11 +136,15 @@ class SartoriusCells(KaggleBuilder):
 
 
 def _named_cell_type(file_name: str) -> int:
-    """The name starts with the cell type, as in "astro[hippo]_..." or "astros[cereb]_..."."""
-    return next((n for n, name in enumerate(CELL_TYPES) if file_name.lower().startswith(name)), -1)
+    """The cell type that starts a name such as "astro[hippo]_..." or "astros[cereb]_..."."""
+    for number, name in enumerate(CELL_TYPES):
+        if file_name.lower().startswith(name):
+            return number
+    return -1
 
 
 def _read_cells(rows: ImageRows) -> dict[str, np.ndarray] | None:
+    """An image's cells, one from each row; None if its size is not known."""
     if rows.stated_size is None:
         return None
     height, width = rows.stated_size
@@ -168,6 +172,7 @@ def _refuse_pasted_rows(table: Table) -> None:
 
 
 def _signs_of_editing(table: Table) -> Iterator[str]:
+    """Notes on a table that a spreadsheet seems to have rewritten."""
     dates = {row["sample_date"] for row in table.rows}
     if respelled := sorted(d for d in dates if not is_missing(d) and not _ISO_DATE.fullmatch(d)):
         yield (

@@ -4,7 +4,7 @@ import pandas as pd
 import pytest
 
 import sartorius_cassava_datasets as scd
-from sartorius_cassava_datasets.creation.arguments import Arguments
+from sartorius_cassava_datasets.creation.arguments import SourceArguments
 from sartorius_cassava_datasets.creation.group_columns import likely_group_columns
 from sartorius_cassava_datasets.creation.source_images import SourceImages
 
@@ -19,12 +19,14 @@ def table(source, target, ids=None, **columns):
     frame = pd.DataFrame(columns)
     frame.insert(0, "id", ids or [f"i{number}" for number in frame.index])
     touch(source, [f"train/{image_id}.png" for image_id in frame["id"]])
-    return SourceImages(Arguments("train", (target,), frame=frame.to_csv(index=False)), str(source))
+    return SourceImages(
+        SourceArguments("train", (target,), frame=frame.to_csv(index=False)), str(source)
+    )
 
 
 def folders(source, names, top="train"):
     touch(source, [f"{top}/{name}/i{number}.png" for number, name in enumerate(names)])
-    return SourceImages(Arguments(top), str(source))
+    return SourceImages(SourceArguments(top), str(source))
 
 
 def read(reader, entries):
@@ -191,7 +193,7 @@ def test_doubtful_folders_are_refused_until_the_classes_are_given(source, names,
 )
 def test_a_folder_that_is_no_class_can_be_left_out(source, names, arguments):
     folders(source, names.split())
-    assert survey(scd.Label(), SourceImages(Arguments(**arguments), str(source)))[1] == [
+    assert survey(scd.Label(), SourceImages(SourceArguments(**arguments), str(source)))[1] == [
         "cat",
         "dog",
     ]

@@ -93,11 +93,11 @@ def test_a_skipped_row_that_is_filled_in_is_a_change(create, source, leaves):
 def test_of_two_creates_at_once_the_second_agrees_or_is_refused(
     create, leaves, data_dir, monkeypatch, same
 ):
-    def let_the_other_land(recipe):
+    def let_the_other_commit(recipe):
         monkeypatch.setattr(creation, "_print_decisions", lambda recipe: None)
         create(STATE, table="train.csv", resolutions="8px", keep=() if same else "id")
 
-    monkeypatch.setattr(creation, "_print_decisions", let_the_other_land)
+    monkeypatch.setattr(creation, "_print_decisions", let_the_other_commit)
     if same:
         create(STATE, table="train.csv")
     else:

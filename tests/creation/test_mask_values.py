@@ -11,12 +11,13 @@ import pytest
 from PIL import Image, ImageDraw, ImageFilter
 
 import sartorius_cassava_datasets as scd
-from sartorius_cassava_datasets.creation.create import rooted_arguments
+from sartorius_cassava_datasets.creation.argument_checks import rooted_arguments
 from sartorius_cassava_datasets.creation.decisions import _agree
 from sartorius_cassava_datasets.creation.readers.target_reader import TargetSurvey
 from sartorius_cassava_datasets.creation.source_images import SourceImages
 from sartorius_cassava_datasets.io.refusals import remedy_for
 from sartorius_cassava_datasets.store.older_formats import _are_shades_of_classes
+from sartorius_cassava_datasets.store.older_recipes import upgrade_recipe, with_format
 from tests.creation.making import save
 
 SIZE = (48, 64)
@@ -467,5 +468,12 @@ def test_an_older_class_map_of_shades_stands(shades, is_right):
 
 def test_older_jpeg_masks_are_read_as_they_were(read):
     today, _ = read(painted([0, 255, 255]), "jpg")
-    assert _agree(TargetSurvey("mask"), today)
-    assert np.array_equal(read(painted([0, 255, 255]), "jpg", TargetSurvey("mask"))[1], BINARY)
+    stored = {"format": 1, "name": "a", "version": "1.0.0", "root": "", "settings": {}}
+    stored["arguments"] = {"targets": [{"reader": "MaskFiles"}]}
+    stored["survey"] = {"targets": [{"feature": "mask", "encoding": ""}]}
+    recipe = upgrade_recipe(stored)
+    assert recipe["unconfirmed"]
+    assert with_format(recipe)["format"] == 1
+    older = TargetSurvey(**recipe["survey"]["targets"][0])
+    assert _agree(older, today)
+    assert np.array_equal(read(painted([0, 255, 255]), "jpg", older)[1], BINARY)

@@ -8,8 +8,11 @@ import re
 import unicodedata
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
-from sartorius_cassava_datasets.creation.kept_columns import sorted_classes
-from sartorius_cassava_datasets.creation.readers.class_names import CLASSES_ARGUMENT, ClassIndex
+from sartorius_cassava_datasets.creation.readers.class_names import (
+    CLASSES_ARGUMENT,
+    ClassIndex,
+    sorted_classes,
+)
 from sartorius_cassava_datasets.creation.source_images import Entry
 from sartorius_cassava_datasets.errors import DataError
 from sartorius_cassava_datasets.io.table_labels import class_key
@@ -83,19 +86,21 @@ def classes_of_folders(folders: Collection[str], classes: Collection[str]) -> di
         best = telling if any(telling.values()) else whole
         return {folder: levels for folder, levels in best.items() if levels}
 
-    found = named(_below_top(folders)) or named({folder: _parts(folder) for folder in folders})
+    levels_by_folder = named(_below_top(folders)) or named(
+        {folder: _parts(folder) for folder in folders}
+    )
     at_level = collections.defaultdict(set)
-    for levels in found.values():
+    for levels in levels_by_folder.values():
         for level, name in levels.items():
             at_level[level].add(name)
-    chosen = {}
-    for folder, levels in found.items():
+    class_by_folder = {}
+    for folder, levels in levels_by_folder.items():
         # In 1/0, the class is at the level that has the most classes.
         most = max(len(at_level[level]) for level in levels)
         names = {name for level, name in levels.items() if len(at_level[level]) == most}
         if len(names) == 1:
-            chosen[folder] = names.pop()
-    return chosen
+            class_by_folder[folder] = names.pop()
+    return class_by_folder
 
 
 def unsorted_folders(folders: Collection[str]) -> set[str]:
@@ -116,6 +121,7 @@ def _above(folder: str) -> list[str]:
 
 
 def _below_top(folders: Collection[str]) -> dict[str, Parts]:
+    """Each folder's parts below the one that holds them all."""
     top = _parts(posixpath.commonpath(list(folders))) if len(folders) > 1 else ()
     return {folder: _parts(folder)[len(top) :] for folder in folders}
 
@@ -140,7 +146,7 @@ def _without(names: re.Pattern[str], parts: Parts) -> Parts:
 
 
 def _without_shared_ends(paths: dict[str, Parts]) -> dict[str, Parts]:
-    """In cat/rgb and dog/rgb, the last folder tells nothing."""
+    """The paths without a first or last part that all share, as in cat/rgb and dog/rgb."""
     while paths and min(map(len, paths.values())) > 1:
         if len({parts[-1] for parts in paths.values()}) == 1:
             paths = {folder: parts[:-1] for folder, parts in paths.items()}
@@ -152,6 +158,7 @@ def _without_shared_ends(paths: dict[str, Parts]) -> dict[str, Parts]:
 
 
 def _refuse_masks(paths: Mapping[str, Parts], place: str) -> None:
+    """Refuses a folder of masks inside a class's folder."""
     names = {parts[0] for parts in paths.values() if len(parts) == 1}
     for folder, parts in sorted(paths.items()):
         if len(parts) > 1 and parts[0] in names and _MASKS.fullmatch(name_key(parts[-1])):
@@ -163,6 +170,7 @@ def _refuse_masks(paths: Mapping[str, Parts], place: str) -> None:
 
 
 def _refuse_splits(names: Mapping[str, str], place: str) -> None:
+    """Refuses a class that is named as a split."""
     keys = {folder: name_key(name) for folder, name in sorted(names.items())}
     # A train stands beside a bus, and what is valid beside what is not.
     has_invalid = not {"invalid", "notvalid", "nonvalid"}.isdisjoint(keys.values())
@@ -179,7 +187,7 @@ def _refuse_splits(names: Mapping[str, str], place: str) -> None:
 def _refuse_unsorted_splits(
     names: Mapping[str, str], paths: Mapping[str, Parts], place: str
 ) -> None:
-    """Beside train/cat and train/dog, such folders as test/0 and pred hold images of any class."""
+    """Refuses such folders as test/0 and pred beside train/cat: they hold images of any class."""
     trained, plain = set(), set()
     others: dict[Parts, list[str]] = collections.defaultdict(list)
     for folder in sorted(names):
@@ -192,7 +200,9 @@ def _refuse_unsorted_splits(
             plain.add(folder)
         others[paths[folder][: (level or 0) + 1]].append(folder)
     known = trained if len(trained) > 1 else trained | {class_key(names[f]) for f in plain}
-    for top, folders in others.items() if len(known) > 1 else ():
+    if len(known) < 2:
+        return
+    for top, folders in others.items():
         new = [folder for folder in folders if class_key(names[folder]) not in known]
         # A split may have a class of its own, among others that are known.
         odd = new if new == folders else [f for f in new if _NO_CLASS.fullmatch(name_key(names[f]))]

@@ -7,7 +7,6 @@ import json
 import re
 from collections.abc import Collection, Iterable, Sequence
 
-from sartorius_cassava_datasets.creation.kept_columns import sorted_classes
 from sartorius_cassava_datasets.creation.readers.target_reader import Decision, TargetSurvey
 from sartorius_cassava_datasets.errors import DataError
 from sartorius_cassava_datasets.io.table_labels import class_key, class_name, is_blank
@@ -17,9 +16,18 @@ from sartorius_cassava_datasets.io.table_parsing import (
     refusal,
     split_rows,
 )
-from sartorius_cassava_datasets.io.table_values import is_missing, name_key, number_in, quoted
+from sartorius_cassava_datasets.io.table_values import (
+    is_missing,
+    name_key,
+    number_in,
+    parse_float,
+    quoted,
+)
 from sartorius_cassava_datasets.io.tables import COMMENTS
 from sartorius_cassava_datasets.wording import listed, shortened
+
+CLASSES_ARGUMENT = "--classes (classes=)"
+_PAIRS_IN_AN_ALPHABET = 3
 
 _HEADER_WORDS = re.compile(
     "(class(es)?|labels?|names?|titles?|categor(y|ies)|ids?|index|number|code|key|value|tags?"
@@ -63,7 +71,11 @@ def _starts_with_header(rows: Sequence[tuple[str, str]], column: str | None) -> 
     name, title = rows[0]
     if number_in(name) is not None:
         return False
-    if name != title and rows[1:] and all(number_in(other) is not None for other, _ in rows[1:]):
+    if (
+        name != title
+        and len(rows) > 1
+        and all(number_in(other) is not None for other, _ in rows[1:])
+    ):
         return True
     keys = {name_key(name), name_key(title)}
     return name_key(column or "label") in keys or any(map(_HEADER_WORDS.fullmatch, keys))
@@ -82,11 +94,16 @@ def _from_json(text: str, file: str) -> list[tuple[str, str]]:
     raise refusal(file, "it does not list classes", remedy)
 
 
-CLASSES_ARGUMENT = "--classes (classes=)"
-_PAIRS_IN_AN_ALPHABET = 3
+def sorted_classes(names: Iterable[str]) -> list[str]:
+    """The different names, in the order of their numbers if all are numbers."""
+    ordered = sorted(set(names) - {""})
+    try:
+        return sorted(ordered, key=parse_float)
+    except ValueError:
+        return ordered
 
 
-def found_classes(
+def survey_classes(
     feature: str, names: Iterable[str], place: str, given: Sequence[tuple[str, str]] | None = None
 ) -> TargetSurvey:
     """The `given` names and titles, or else `names` in order, each in its commonest spelling."""
@@ -98,11 +115,16 @@ def found_classes(
     if not classes:
         raise DataError(f"{place} holds no class. Check that it is the right one.")
     index = ClassIndex(classes)
-    merged = {name: own for name in sorted(counts) if (own := index.find(name)) and own != name}
+    merged = {}
+    for spelling in sorted(counts):
+        name = index.find(spelling)
+        if name and name != spelling:
+            merged[spelling] = name
     return TargetSurvey(feature, classes, titles, details={"spellings": merged} if merged else {})
 
 
 def _one_spelling_each(feature: str, counts: collections.Counter[str], place: str) -> list[str]:
+    """The commonest spelling of each class. Refuses two that may be different classes."""
     names = sorted(counts, key=lambda name: (-counts[name], name))
     filled = [name for name in names if not is_missing(name) and name not in ("?", ".")]
     if filled and all(number_in(class_key(name)) is not None for name in filled):
@@ -110,13 +132,13 @@ def _one_spelling_each(feature: str, counts: collections.Counter[str], place: st
     by_key, by_value = collections.defaultdict(list), collections.defaultdict(list)
     for name in names:
         by_key[class_key(name)].append(name)
-    short = [each for key, each in by_key.items() if len(each) > 1 and _is_symbol(key)]
+    short = [group for key, group in by_key.items() if len(group) > 1 and _is_symbol(key)]
     if len(short) >= _PAIRS_IN_AN_ALPHABET:
         return names
     for key, spellings in by_key.items():
         if (value := number_in(key)) is not None:
             by_value[value].append(spellings[0])
-    if doubtful := short + [each for each in by_value.values() if len(each) > 1]:
+    if doubtful := short + [group for group in by_value.values() if len(group) > 1]:
         both = listed([quoted(name) for name in doubtful[0]])
         remedy = "Spell one class one way, and give different classes clearly different names."
         if feature in ("label", "labels"):
@@ -126,7 +148,7 @@ def _one_spelling_each(feature: str, counts: collections.Counter[str], place: st
 
 
 def _is_symbol(key: str) -> bool:
-    """Case tells letters, chess pieces and genotypes apart (a and A; Aa and AA), but not words."""
+    """Whether case matters in a name: in letters and genotypes (a, A; Aa, AA), not in words."""
     return 0 < sum(map(str.isalpha, key)) <= 2 and key not in ("no", "ok")
 
 
@@ -147,6 +169,7 @@ class ClassIndex:
         return self._by_key.get(class_key(name)) if name else None
 
     def number(self, text: str) -> int:
+        """A class's number. Raises ValueError, with a clause, if the text names none."""
         if (name := self.find(text)) is not None:
             return self._numbers[name]
         if not text:
@@ -160,10 +183,11 @@ class ClassIndex:
         raise ValueError(f"{quoted(text)} is not one of the dataset's classes, {classes}")
 
 
-def class_decisions(found: TargetSurvey, override: str = CLASSES_ARGUMENT) -> list[Decision]:
-    names = listed([shortened(name) for name in found.classes], most=12)
-    decisions = [Decision("classes", f"{len(found.classes):,}, in this order: {names}", override)]
-    if spellings := found.details.get("spellings"):
+def class_decisions(survey: TargetSurvey, override: str = CLASSES_ARGUMENT) -> list[Decision]:
+    """A target's classes and merged spellings, in words."""
+    names = listed([shortened(name) for name in survey.classes], most=12)
+    decisions = [Decision("classes", f"{len(survey.classes):,}, in this order: {names}", override)]
+    if spellings := survey.details.get("spellings"):
         merged = [f"{quoted(text)} is {quoted(name)}" for text, name in spellings.items()]
         decisions.append(Decision("spellings", listed(merged), override))
     return decisions

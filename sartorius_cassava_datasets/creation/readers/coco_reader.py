@@ -8,7 +8,7 @@ import dataclasses
 import functools
 import os
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 import tensorflow_datasets as tfds
@@ -16,6 +16,7 @@ import tensorflow_datasets as tfds
 from sartorius_cassava_datasets import checks
 from sartorius_cassava_datasets.creation.readers.target_reader import (
     Decision,
+    TargetDetails,
     TargetReader,
     TargetSurvey,
 )
@@ -24,6 +25,7 @@ from sartorius_cassava_datasets.errors import DataError, Fault, UsageError
 from sartorius_cassava_datasets.io import coco_masks
 from sartorius_cassava_datasets.io.coco import CocoFile, CocoImage
 from sartorius_cassava_datasets.io.handles import Deferred
+from sartorius_cassava_datasets.io.paths import PathLike
 from sartorius_cassava_datasets.io.table_values import quoted
 from sartorius_cassava_datasets.tasks.instances.instances_task import (
     instance_features,
@@ -33,7 +35,7 @@ from sartorius_cassava_datasets.tasks.task import Example, Size
 from sartorius_cassava_datasets.wording import counted, listed
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, init=False)
 class Coco(TargetReader):
     """The objects of a COCO file, or of a list of them: polygons, both kinds of RLE, and crowds.
 
@@ -42,17 +44,22 @@ class Coco(TargetReader):
     the same ones again, of which the "largest" listing is kept.
     """
 
-    path: Any
-    crowds: bool | None = None
-    repeats: str | None = None
+    path: tuple[str, ...]
+    crowds: bool | None
+    repeats: str | None
 
-    def __post_init__(self) -> None:
-        checks.one_of("crowds", self.crowds, (None, True, False))
-        checks.one_of("repeats", self.repeats, (None, "merge", "largest"))
-        paths = [self.path] if isinstance(self.path, str | os.PathLike) else self.path
+    def __init__(
+        self,
+        path: PathLike | Sequence[PathLike],
+        crowds: bool | None = None,
+        repeats: str | None = None,
+    ) -> None:
+        checks.one_of("crowds", crowds, (None, True, False))
+        checks.one_of("repeats", repeats, (None, "merge", "largest"))
+        paths = [path] if isinstance(path, str | os.PathLike) else path
         if not paths:
             raise UsageError("Coco takes the path of a COCO file, or a list of such paths.")
-        self._set(path=tuple(map(os.fspath, paths)))
+        self._set(path=tuple(os.fspath(file) for file in paths), crowds=crowds, repeats=repeats)
 
     @property
     def paths(self) -> Sequence[str]:
@@ -61,10 +68,10 @@ class Coco(TargetReader):
     coco_files = paths
 
     def with_paths(self, change: Callable[[str], str]) -> Self:
-        return dataclasses.replace(self, path=list(map(change, self.path)))
+        return dataclasses.replace(self, path=tuple(map(change, self.path)))
 
     def survey(self, inputs: SourceImages) -> TargetSurvey:
-        details: dict[str, Any] = {}
+        details: TargetDetails = {}
         if not self._has_crowds(inputs.coco):
             details["crowds"] = False
         if boxes := sum(coco.boxes for coco in inputs.coco):
@@ -91,33 +98,33 @@ class Coco(TargetReader):
             TargetSurvey("instances", list(_categories(inputs).values()))
         )
 
-    def decisions(self, found: TargetSurvey) -> list[Decision]:
-        crowds = "neither truth nor error" if found.details.get("crowds", True) else "objects"
+    def decisions(self, survey: TargetSurvey) -> list[Decision]:
+        crowds = "neither truth nor error" if survey.details.get("crowds", True) else "objects"
         decisions = [
-            Decision("classes", listed([quoted(name) for name in found.classes], most=12)),
+            Decision("classes", listed([quoted(name) for name in survey.classes], most=12)),
             Decision("crowds", crowds, "--crowds, --no-crowds (crowds=)"),
         ]
-        if boxes := found.details.get("boxes"):
+        if boxes := survey.details.get("boxes"):
             choice = f"the filled box, for {counted(boxes, 'object')} without a segmentation"
             decisions.append(Decision("mask", choice))
         return decisions
 
-    def features(self, found: TargetSurvey) -> dict[str, Any]:
+    def features(self, survey: TargetSurvey) -> dict[str, tfds.features.FeatureConnector]:
         features = instance_features(labelled=True)
         crowd = packed_int32((None,), "1 for a region that holds a crowd of objects, else 0.")
         parts = dict(features["instances"].items(), is_crowd=crowd)
         doc = "Every object at the original size, in the file's order, overlaps kept."
         return features | {"instances": tfds.features.FeaturesDict(parts, doc=doc)}
 
-    def reader(self, inputs: SourceImages, found: TargetSurvey) -> Callable[[Entry], Example]:
+    def reader(self, inputs: SourceImages, survey: TargetSurvey) -> Callable[[Entry], Example]:
         categories = _categories(inputs)
-        if new := [name for name in categories.values() if name not in found.classes]:
+        if new := [name for name in categories.values() if name not in survey.classes]:
             raise DataError(
                 f"{inputs.coco[0].file} has gained the category {quoted(new[0])} since the dataset "
                 "was created. Run `scd create` again, with --overwrite or a new --version."
             )
-        numbers = {category: found.classes.index(name) for category, name in categories.items()}
-        draw = functools.partial(_instances, numbers, found.details.get("crowds", True))
+        numbers = {category: survey.classes.index(name) for category, name in categories.items()}
+        draw = functools.partial(_instances, numbers, survey.details.get("crowds", True))
         listings = _listings(inputs)
 
         def read(entry: Entry) -> Example:
@@ -131,15 +138,15 @@ class Coco(TargetReader):
                     entry.faults.append(
                         Fault(fault.file, problem, fault.remedy, None, entry.image_id)
                     )
-            chosen = self._listings_that_count(entry, listings[entry.name])
-            objects = np.concatenate([listing.objects for listing in chosen])
-            size = next((listing.size for listing in chosen if listing.size), None)
+            kept = self._listings_that_count(entry, listings[entry.name])
+            objects = np.concatenate([listing.objects for listing in kept])
+            size = next((listing.size for listing in kept if listing.size), None)
             return {"instances": Deferred(draw, (objects,)), "original_size": size}
 
         return read
 
     def _listings_that_count(self, entry: Entry, listings: list[CocoImage]) -> list[CocoImage]:
-        """Listings of different categories add up. A mere copy adds nothing."""
+        """The listings of an image that are stored. Different categories add up; copies do not."""
         distinct = list(
             {listing.packed.tobytes(): listing for listing in listings if listing.count}.values()
         )
@@ -161,7 +168,7 @@ class Coco(TargetReader):
 
 
 def _categories(inputs: SourceImages) -> dict[int, str]:
-    """In the order of their ids. Two of one name are told apart by the id."""
+    """The categories' names, in the order of their ids. Two of one name get the id added."""
     names: dict[int, str] = {}
     for coco in inputs.coco:
         for number, name in coco.categories.items():
@@ -187,8 +194,13 @@ def _listings(inputs: SourceImages) -> Mapping[str, list[CocoImage]]:
 
 
 def _instances(
-    numbers: Mapping[int, int], has_crowds: bool, size: Size, _: Any, objects: np.ndarray
+    numbers: Mapping[int, int],
+    has_crowds: bool,
+    size: Size,
+    _: Sequence[bytes],
+    objects: np.ndarray,
 ) -> Example:
+    """An image's objects as runs, computed on a worker."""
     instances = coco_masks.unpack(objects, size)
     instances["label"] = np.array([numbers[category] for category in instances["label"]], np.int32)
     if not has_crowds:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import collections
 import dataclasses
 import functools
-import itertools
 import re
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
@@ -17,11 +16,9 @@ from sartorius_cassava_datasets.io.ids import id_stem
 from sartorius_cassava_datasets.io.table_values import quoted
 
 _MASK_WORD = r"(?:mask|seg|label|gt|ann|truth)[a-z]*"
-_MARKED = (
-    re.compile(rf"().+?([-_. ]{_MASK_WORD})", re.I),
-    re.compile(rf"({_MASK_WORD}[-_. ]).+()", re.I),
-)
-"""A mask's name, with its prefix and its suffix as groups."""
+# A mask's name, with its prefix and its suffix as groups.
+_MASK_SUFFIX = re.compile(rf"().+?([-_. ]{_MASK_WORD})", re.I)
+_MASK_PREFIX = re.compile(rf"({_MASK_WORD}[-_. ]).+()", re.I)
 _WORDS = re.compile(r"\d+|[^\W\d_]+|.")
 _MOST_AFFIX_WORDS = 8
 
@@ -45,13 +42,16 @@ SAME_NAMES: Naming = (Affixes(), Affixes())
 
 
 @dataclasses.dataclass(frozen=True)
-class Matches:
+class MaskMatches:
+    """Which mask files belong to which image, and those that belong to none."""
+
     by_image: dict[str, list[str]]
     """The names of each image's masks, by its name."""
     orphans: list[str]
 
 
-def match(inputs: SourceImages, place: Place, naming: Naming) -> Matches:
+def match(inputs: SourceImages, place: Place, naming: Naming) -> MaskMatches:
+    """Gives each mask of a place to its image."""
     of_images, of_masks = naming
     owners: dict[str, list[str]] = collections.defaultdict(list)
     for stem, names in _images_by_stem(inputs).items():
@@ -67,10 +67,11 @@ def match(inputs: SourceImages, place: Place, naming: Naming) -> Matches:
             by_image[image].append(name)
         else:
             orphans.append(name)
-    return Matches(dict(by_image), orphans)
+    return MaskMatches(dict(by_image), orphans)
 
 
-def require_any(inputs: SourceImages, place: Place, matches: Matches) -> None:
+def require_any(inputs: SourceImages, place: Place, matches: MaskMatches) -> None:
+    """Refuses a source in which no image has a mask."""
     if not matches.by_image:
         seen = f"holds {quoted(place.names[0], 200)}" if place.names else "matches no image file"
         raise DataError(
@@ -89,7 +90,9 @@ def find_naming(inputs: SourceImages, place: Place) -> Naming:
     if not masks:
         return SAME_NAMES
     sample = masks[:: max(1, len(masks) // 200)]
-    mask_keys = {each: set(map(each.strip, sample)) - {""} for each in _usual_affixes(sample)}
+    mask_keys = {
+        affixes: set(map(affixes.strip, sample)) - {""} for affixes in _usual_affixes(sample)
+    }
     scores = {}
     for of_images in _usual_affixes(images[:: max(1, len(images) // 200)]):
         keys = set(map(of_images.strip, images))
@@ -107,7 +110,8 @@ def pattern_among_images(place: Place) -> str | None:
     extensions = collections.defaultdict(set)
     for name in place.names:
         file = name.rpartition("/")[2]
-        if marked := next(filter(None, (each.fullmatch(id_stem(file)) for each in _MARKED)), None):
+        stem = id_stem(file)
+        if marked := _MASK_SUFFIX.fullmatch(stem) or _MASK_PREFIX.fullmatch(stem):
             patterns[marked[1], marked[2]] += 1
             extensions[marked[1], marked[2]].add(file.rpartition(".")[2].lower())
     folders = "**/" if any("/" in name for name in place.names) else ""
@@ -135,7 +139,7 @@ def _mask_names(inputs: SourceImages, place: Place) -> list[str]:
 
 
 def _usual_affixes(stems: Sequence[str]) -> list[Affixes]:
-    """Those of more than half the names. They end between words, so that no number is cut."""
+    """The affixes of more than half the names. They end between words, so no number is cut."""
     prefixes: collections.Counter[str] = collections.Counter()
     suffixes: collections.Counter[str] = collections.Counter()
     for stem in stems:
@@ -143,14 +147,13 @@ def _usual_affixes(stems: Sequence[str]) -> list[Affixes]:
         for count in range(min(len(words), _MOST_AFFIX_WORDS + 1)):
             prefixes["".join(words[:count])] += 1
             suffixes["".join(words[len(words) - count :])] += 1
-    usual = (
-        [t for t, n in counts.items() if 2 * n > len(stems)] for counts in (prefixes, suffixes)
-    )
-    return list(itertools.starmap(Affixes, itertools.product(*usual)))
+    usual_prefixes = [text for text, count in prefixes.items() if 2 * count > len(stems)]
+    usual_suffixes = [text for text, count in suffixes.items() if 2 * count > len(stems)]
+    return [Affixes(prefix, suffix) for prefix in usual_prefixes for suffix in usual_suffixes]
 
 
 def _may_pair(of_images: Affixes, of_masks: Affixes) -> bool:
-    """test_1 is not the mask of train_1, nor is a_2020 that of a_2019."""
+    """Whether such names can be an image's and its mask's: train_1 and test_1 cannot."""
     if of_images.prefix and of_masks.prefix and not re.search(_MASK_WORD, of_masks.prefix):
         return False
     both_have_suffixes = of_images.suffix and of_masks.suffix

@@ -45,6 +45,7 @@ def spelled(given: object) -> str | None:
 
 
 def value_of(name: str) -> int:
+    """The value of a name such as "255" or "#ff0000". A grey is its number."""
     if not name.startswith("#"):
         return int(name)
     packed = int(name[1:], 16)
@@ -52,6 +53,7 @@ def value_of(name: str) -> int:
 
 
 def name_of(value: int, as_colour: bool = False) -> str:
+    """The inverse of `value_of`. With `as_colour`, a grey is spelt as a colour."""
     if value >= COLOUR:
         return f"#{value - COLOUR:06x}"
     return f"#{value * _GREY:06x}" if as_colour and 0 <= value <= WHITE else str(value)
@@ -65,6 +67,8 @@ def rgb(values: np.ndarray | Sequence[int] | int) -> np.ndarray:
 
 @dataclasses.dataclass(frozen=True)
 class Plane:
+    """A mask file's pixels, as one value each."""
+
     values: np.ndarray
     """(height, width)."""
     is_lossy: bool = False
@@ -76,8 +80,10 @@ class Plane:
     def read(
         cls, data: bytes, size: Size | None = None, *, colours: bool, cut_alpha: bool = True
     ) -> Plane:
-        """Transparent is 0. With `colours` a palette gives those, and with `cut_alpha` an alpha
-        that fades out ends at half."""
+        """Decodes a file, in which transparent is 0.
+
+        With `colours` a palette gives those, and with `cut_alpha` a fading alpha ends at half.
+        """
         mask = load_mask(data, size, colours=colours, fractions=True)
         if mask.dtype.kind == "f":
             shades = np.rint(mask[..., 0].clip(0, 1) * WHITE).astype(np.uint8)
@@ -106,6 +112,7 @@ class Plane:
 
 
 def is_deep(largest: int) -> bool:
+    """Whether a file with this largest value has 16 bits."""
     return WHITE < largest < 1 << 16
 
 
@@ -135,9 +142,9 @@ class ValueTally:
     def add(self, other: ValueTally, shift: int = 0) -> None:
         """Adds another's counts, with its values shifted right."""
         for name, counts in vars(other).items():
-            own = getattr(self, name)
+            totals = getattr(self, name)
             for value, count in counts.items():
-                own[value >> shift] += count
+                totals[value >> shift] += count
 
     def without(self, values: Iterable[int]) -> ValueTally:
         rest = ValueTally(*(counts.copy() for counts in vars(self).values()))
@@ -152,7 +159,7 @@ class ValueTally:
 
 
 def count_values(values: np.ndarray) -> collections.Counter[int]:
-    """Goes by runs, of which a mask has far fewer than pixels."""
+    """How many pixels have each value. It goes by runs, which are far fewer than pixels."""
     flat = values.ravel()
     if not flat.size:
         return collections.Counter()
@@ -202,7 +209,7 @@ def distinct(values: Sequence[int]) -> list[int]:
 
 
 def line_colour(strongest: int) -> int:
-    """A thin white line, once smoothed, may be white nowhere."""
+    """The true value of thin lines: a white one, once smoothed, may be white nowhere."""
     return WHITE if WHITE // 2 < strongest < WHITE else strongest
 
 

@@ -6,7 +6,6 @@ import collections
 import dataclasses
 import functools
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
@@ -20,7 +19,7 @@ from sartorius_cassava_datasets.creation.readers.mask_planes import (
     value_of,
 )
 from sartorius_cassava_datasets.creation.readers.soft_edges import LOSSLESS
-from sartorius_cassava_datasets.creation.readers.target_reader import TargetSurvey
+from sartorius_cassava_datasets.creation.readers.target_reader import TargetDetails, TargetSurvey
 from sartorius_cassava_datasets.errors import DataError
 from sartorius_cassava_datasets.io.handles import File
 from sartorius_cassava_datasets.io.images import Palette, are_spread_out, palette_of
@@ -39,7 +38,7 @@ _SURROUNDS = 0.9
 
 
 @dataclasses.dataclass
-class Evidence:
+class MaskEvidence:
     """What all the files hold."""
 
     by_colour: bool
@@ -60,7 +59,8 @@ class Evidence:
     soft_alpha: bool = False
 
     @classmethod
-    def gather(cls, files: Sequence[File], by_colour: bool = False) -> Evidence:
+    def gather(cls, files: Sequence[File], by_colour: bool = False) -> MaskEvidence:
+        """Reads all the files, and again by colour if their palettes' indexes mean nothing."""
         evidence = cls(by_colour)
         with progress_bar("masks", len(files), "files") as bar:
             for part in ThreadRunner().map(functools.partial(cls._of_file, by_colour), files):
@@ -71,29 +71,29 @@ class Evidence:
         return evidence
 
     @classmethod
-    def _of_file(cls, by_colour: bool, file: File) -> Evidence:
+    def _of_file(cls, by_colour: bool, file: File) -> MaskEvidence:
         try:
             data = file.read_bytes()
             plane = Plane.read(data, colours=by_colour)
             palette = Palette({}) if by_colour else palette_of(data)
         except (OSError, ValueError):  # An invalid file is the build's to report.
             return cls(by_colour)
-        own = cls(by_colour, ValueTally.of(plane), bilevel=palette.is_bilevel)
-        own.lossy = file if plane.is_lossy else None
-        own.fractions, own.soft_alpha = plane.has_fractions, plane.has_soft_alpha
-        values = set(own.tally.pixels)
+        evidence = cls(by_colour, ValueTally.of(plane), bilevel=palette.is_bilevel)
+        evidence.lossy = file if plane.is_lossy else None
+        evidence.fractions, evidence.soft_alpha = plane.has_fractions, plane.has_soft_alpha
+        values = set(evidence.tally.pixels)
         if max(values) != 1:
-            own.shades.add(own.tally, 8 if planes.is_deep(max(values)) else 0)
+            evidence.shades.add(evidence.tally, 8 if planes.is_deep(max(values)) else 0)
         if len(values - {0}) > 1:
-            own.mixed = values
+            evidence.mixed = values
         if palette.indexes and not palette.is_bilevel:
-            own.indexes = {colour: {index} for colour, index in palette.indexes.items()}
-            own.trimmed_palettes = palette.is_trimmed
+            evidence.indexes = {colour: {index} for colour, index in palette.indexes.items()}
+            evidence.trimmed_palettes = palette.is_trimmed
         else:
-            own.unindexed = values
-        return own
+            evidence.unindexed = values
+        return evidence
 
-    def _add(self, other: Evidence) -> None:
+    def _add(self, other: MaskEvidence) -> None:
         self.tally.add(other.tally)
         self.shades.add(other.shades)
         self.mixed |= other.mixed
@@ -107,7 +107,7 @@ class Evidence:
         self.soft_alpha |= other.soft_alpha
 
     def _colours_are_meant(self) -> bool:
-        """Editors and PNG optimisers number each file's colours anew."""
+        """Whether palettes must be read by colour: editors number each file's colours anew."""
         if any(len(indexes) > 1 for indexes in self.indexes.values()):
             return True
         index_of = {value_of(colour): min(indexes) for colour, indexes in self.indexes.items()}
@@ -120,26 +120,29 @@ class Evidence:
         return is_black_elsewhere and share >= _SURROUNDS
 
     def value(self, name: str) -> int:
-        """Of a user's number or colour."""
+        """The value in the files of a user's number or colour."""
         return min(self.indexes[name]) if name in self.indexes else value_of(name)
 
 
 def _outermost(tally: ValueTally) -> tuple[int, float]:
     """The commonest value in the files' outermost rows and columns, and its share of them."""
-    (value, count), *_ = tally.frame.most_common(1) or [(0, 0)]
+    if not tally.frame:
+        return 0, 0.0
+    value, count = tally.frame.most_common(1)[0]
     return value, count / max(tally.frame.total(), 1)
 
 
 @dataclasses.dataclass(frozen=True)
-class Interpreter:
-    evidence: Evidence
+class MaskInterpreter:
+    """Decides from the evidence, and from the user's `ignore` and `background`."""
+
+    evidence: MaskEvidence
     place: str
     instances: bool
     ignore: str | None
     background: str | None
 
-    def found(self) -> TargetSurvey:
-        """`mask_reading.Reading` says what the details mean."""
+    def survey(self) -> TargetSurvey:
         void = self._given_void()
         levels = self._levels(self.evidence.shades.without(void))
         if levels:
@@ -156,23 +159,36 @@ class Interpreter:
                 f"The masks of {self.place} hold only the background and {self._names(void)}, "
                 "which is to be ignored. Leave out --ignore (ignore=)."
             )
-        details: dict[str, Any] = {
-            "void": self._name(void[0]) if void else None,
-            "background": self._name(background) if background else None,
-            "palettes": "colours" if self.evidence.by_colour else None,
-            "alpha": "half" if self.evidence.soft_alpha else None,
-        }
+        details = self._details(void, background)
         if self.instances:
-            found = TargetSurvey("instances", encoding="soft" if levels else "")
+            survey = TargetSurvey("instances", encoding="soft" if levels else "")
         elif not void and background is not None and self._is_two_valued(values):
-            found = TargetSurvey("mask", encoding="soft" if levels else "binary")
+            survey = TargetSurvey("mask", encoding="soft" if levels else "binary")
         else:
-            found = self._class_map(values, background, bool(void))
+            survey = self._class_map(values, background, bool(void))
         is_usual = set(values) <= ({WHITE} if levels else set(ON)) and background == 0
-        if (levels or found.feature == "mask") and not (is_usual and found.feature != "class_map"):
+        if (levels or survey.feature == "mask") and not (
+            is_usual and survey.feature != "class_map"
+        ):
             ordered = values if background is None else [background, *values]
-            details["levels" if levels else "values"] = list(map(self._name, ordered))
-        return dataclasses.replace(found, details={k: v for k, v in details.items() if v})
+            names = list(map(self._name, ordered))
+            if names and levels:
+                details["levels"] = names
+            elif names:
+                details["values"] = names
+        return dataclasses.replace(survey, details=details)
+
+    def _details(self, void: Sequence[int], background: int | None) -> TargetDetails:
+        details: TargetDetails = {}
+        if void:
+            details["void"] = self._name(void[0])
+        if background:
+            details["background"] = self._name(background)
+        if self.evidence.by_colour:
+            details["palettes"] = "colours"
+        if self.evidence.soft_alpha:
+            details["alpha"] = "half"
+        return details
 
     def _name(self, value: int) -> str:
         return planes.name_of(value, self._has_colours)
@@ -235,7 +251,7 @@ class Interpreter:
         if _VOC_VOID in others:
             return [_VOC_VOID]
         if others[0] < 0 < others[1]:
-            return others[:1]
+            return [others[0]]
         *rest, top = others
         if top not in ON[1:]:
             return []
@@ -254,12 +270,12 @@ class Interpreter:
         return [] if self._is_two_valued(others) else [top]
 
     def _is_two_valued(self, values: Sequence[int]) -> bool:
-        """Files of 0 and 1 may lie among files of 0 and 255."""
+        """Whether the values all mean the mask: files of 0 and 1 may lie among 0 and 255."""
         is_respelled = set(values) <= set(ON) and not self.evidence.mixed.intersection(values)
         return len(values) < 2 or (is_respelled and self.ignore != NONE)
 
     def _background(self, tally: ValueTally) -> int | None:
-        """None if every value is a class, 0 too."""
+        """The background's value; None if every value is a class, 0 too."""
         values = sorted(tally.pixels)
         if self.background == NONE:
             return None if 0 in values and not self.instances else 0
@@ -308,7 +324,7 @@ class Interpreter:
     def _class_map(
         self, values: Sequence[int], background: int | None, has_void: bool
     ) -> TargetSurvey:
-        most = _MOST_CLASSES - 1 - has_void
+        most = _MOST_CLASSES - 2 if has_void else _MOST_CLASSES - 1
         if len(values) > most:
             raise DataError(
                 f"The masks of {self.place} hold {len(values):,} values beside the background, and "
@@ -329,7 +345,7 @@ def _for_shell(name: str) -> str:
 
 
 def _are_class_numbers(values: Sequence[int]) -> bool:
-    """As opposed to shades, which were spread out to be seen. `values` are sorted."""
+    """Whether sorted values are class numbers, and not shades spread out to be seen."""
     if not values:
         return True
     counting = int(np.count_nonzero(np.diff(values) == 1))

@@ -19,6 +19,7 @@ LOSSLESS = "Export the masks again as PNG, without smoothing; resize them by nea
 LEAST_CONTRAST = 32
 """Between values that are closer, shades cannot be told from classes."""
 _MOST_LEVELS = 64
+_NOISE = 24
 _REACH = 6
 """How many pixels a shade may lie from the classes that it mixes."""
 
@@ -58,14 +59,18 @@ def contrast(levels: Sequence[int]) -> int:
 
 
 def rounded(levels: Sequence[int]) -> list[int]:
-    """Noise moves black and white a little."""
+    """Two levels with nearly black and nearly white made exact, since noise moves them."""
     if len(levels) > 2:
         return list(levels)
-    lightness = planes.rgb(levels)
-    return [
-        0 if colour.max() < 24 else WHITE if colour.min() > WHITE - 24 else level
-        for level, colour in zip(levels, lightness, strict=True)
-    ]
+    result = []
+    for level, colour in zip(levels, planes.rgb(levels), strict=True):
+        if colour.max() < _NOISE:
+            result.append(0)
+        elif colour.min() > WHITE - _NOISE:
+            result.append(WHITE)
+        else:
+            result.append(level)
+    return result
 
 
 def _levels(tally: ValueTally, values: Sequence[int]) -> list[int]:
@@ -137,12 +142,12 @@ def nearest_level(plane: Plane, levels: Sequence[int]) -> np.ndarray:
         lowest, highest = planes.neighbourhood(values, 1)
         is_known &= (values == lowest) | (values == highest)
     colours = np.broadcast_to(channels, (*values.shape, 3))[~is_known]
-    chosen, best = np.full(len(colours), levels[0]), np.full(len(colours), np.inf)
+    nearest, best = np.full(len(colours), levels[0]), np.full(len(colours), np.inf)
     darkest, brightest = np.full(colours.shape, np.inf), np.full(colours.shape, -np.inf)
     for level, colour in zip(levels, planes.rgb(levels), strict=True):
         is_near = planes.neighbourhood(is_known & (values == level), _REACH)[1][~is_known]
         distance = np.where(is_near, np.square(colours - colour).sum(axis=1), np.inf)
-        chosen[distance < best] = level
+        nearest[distance < best] = level
         best = np.minimum(best, distance)
         darkest[is_near] = np.minimum(darkest[is_near], colour)
         brightest[is_near] = np.maximum(brightest[is_near], colour)
@@ -150,5 +155,5 @@ def nearest_level(plane: Plane, levels: Sequence[int]) -> np.ndarray:
     if is_strange.sum() > max(8, len(colours) / 50):
         name = planes.name_of(int(values[~is_known][is_strange][0]))
         raise ValueError(f"{name}, which is no class, and no shade between the classes around it")
-    values[~is_known] = chosen
+    values[~is_known] = nearest
     return values

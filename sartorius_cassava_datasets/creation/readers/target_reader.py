@@ -5,14 +5,14 @@ from __future__ import annotations
 import abc
 import dataclasses
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, ClassVar
+from typing import ClassVar, TypedDict
 
-from sartorius_cassava_datasets.creation.arguments import Needs
+import tensorflow_datasets as tfds
+
+from sartorius_cassava_datasets.creation.arguments import SourceNeeds
 from sartorius_cassava_datasets.creation.source_images import Entry, SourceImages
 from sartorius_cassava_datasets.io.table_labels import class_key
 from sartorius_cassava_datasets.tasks.task import Example
-
-_WORDING = ("empty_mask", "boxes")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -28,6 +28,37 @@ class Decision:
         return f"{self.subject}: {self.choice}" + (f"  [{self.override}]" if self.override else "")
 
 
+class TargetDetails(TypedDict, total=False):
+    """What else a reader decided, as it is stored in the recipe. A plain source has no key."""
+
+    spellings: dict[str, str]
+    """The class that each other spelling of a name stands for."""
+    separator: str
+    """What stands between a cell's labels, where that is not the given separator."""
+    decimal: str
+    """The decimal mark of values, where a cell such as 1,200 needs it."""
+    empty_mask: str
+    """What the table of runs writes for an empty mask."""
+    crowds: bool
+    """False where COCO's `iscrowd` marks ordinary objects."""
+    boxes: int
+    """How many COCO objects have only a box."""
+    void: str
+    """The value of void pixels in mask files, such as "255" or "#e0e0c0"."""
+    background: str
+    """The value of their background, unless that is 0."""
+    palettes: str
+    """Is "colours" where palettes are read by their colours, and not by their indexes."""
+    alpha: str
+    """Is "half" where an alpha channel fades out, and is cut at half."""
+    levels: list[str]
+    """The true values of masks with soft edges, the background first."""
+    values: list[str]
+    """The values of two-valued masks, the background first, unless they are the usual ones."""
+    names: list[list[str]]
+    """The prefix and the suffix of the images' names, and those of their masks'."""
+
+
 @dataclasses.dataclass(frozen=True)
 class TargetSurvey:
     """What a look at the source told of a target. It is remembered, so `_info` reads no file."""
@@ -36,17 +67,11 @@ class TargetSurvey:
     classes: Sequence[str] = ()
     titles: Sequence[str] = ()
     encoding: str = ""
-    """How mask files hold their classes."""
-    details: Mapping[str, Any] = dataclasses.field(default_factory=dict)
-    """What else its reader decided, as JSON. Empty for a plain source."""
-
-    @property
-    def reading(self) -> dict[str, Any]:
-        """The details that decide the stored truth, as opposed to how it is told or submitted."""
-        return {key: value for key, value in self.details.items() if key not in _WORDING}
+    """How mask files hold their classes: "binary", "soft", "colours", or "" for plain numbers."""
+    details: TargetDetails = dataclasses.field(default_factory=lambda: TargetDetails())
 
     def with_classes_of(self, later: TargetSurvey) -> TargetSurvey:
-        """New classes come last, so that the others keep their numbers."""
+        """Adds a later survey's new classes. They come last, so the others keep their numbers."""
         known = set(map(class_key, self.classes))
         new = [name for name in later.classes if class_key(name) not in known]
         titles = [*self.titles, *new] if self.titles else ()
@@ -54,25 +79,25 @@ class TargetSurvey:
 
 
 @dataclasses.dataclass(frozen=True)
-class TargetReader(Needs, abc.ABC):
-    """Its fields are plain data, since they are remembered as JSON."""
+class TargetReader(SourceNeeds, abc.ABC):
+    """Reads one target from a source. Its fields are plain data, since they are stored as JSON."""
 
     READERS: ClassVar[dict[str, type[TargetReader]]] = {}
 
     def __init_subclass__(cls) -> None:
         TargetReader.READERS[cls.__name__] = cls
 
-    def to_json(self) -> dict[str, Any]:
+    def to_json(self) -> dict[str, object]:
         return {"reader": type(self).__name__, **dataclasses.asdict(self)}
 
     @staticmethod
-    def from_json(stored: Mapping[str, Any]) -> TargetReader:
-        return TargetReader.READERS[stored["reader"]](
-            **{k: stored[k] for k in stored if k != "reader"}
-        )
+    def from_json(stored: Mapping[str, object]) -> TargetReader:
+        fields = dict(stored)
+        return TargetReader.READERS[str(fields.pop("reader"))](**fields)
 
     @abc.abstractmethod
-    def survey(self, inputs: SourceImages) -> TargetSurvey: ...
+    def survey(self, inputs: SourceImages) -> TargetSurvey:
+        """Looks at the source, and decides all that the reader's arguments leave open."""
 
     @property
     def sorts_classes(self) -> bool:
@@ -83,27 +108,29 @@ class TargetReader(Needs, abc.ABC):
         """What holds for a revision of the source, in which the earlier decisions stand."""
         return earlier
 
-    def decisions(self, found: TargetSurvey) -> list[Decision]:
+    def decisions(self, survey: TargetSurvey) -> list[Decision]:
         """What `survey` settled, in words."""
         return []
 
-    def attributes(self, found: TargetSurvey) -> dict[str, Any]:
+    def attributes(self, survey: TargetSurvey) -> dict[str, object]:
         """The attributes of `ImageBuilder` that it sets, such as SEPARATOR."""
         return {}
 
     @abc.abstractmethod
-    def features(self, found: TargetSurvey) -> dict[str, Any]: ...
+    def features(self, survey: TargetSurvey) -> dict[str, tfds.features.FeatureConnector]:
+        """The features in which the target is stored."""
 
     @abc.abstractmethod
-    def reader(self, inputs: SourceImages, found: TargetSurvey) -> Callable[[Entry], Example]:
+    def reader(self, inputs: SourceImages, survey: TargetSurvey) -> Callable[[Entry], Example]:
         """A function that gives an image's light values, and notes its faults in the entry."""
 
     def test_reader(
-        self, entries: Sequence[Entry], found: TargetSurvey
+        self, entries: Sequence[Entry], survey: TargetSurvey
     ) -> Callable[[Entry], Example]:
         """The same for test images, which seldom have a target."""
         return lambda entry: {}
 
-    def _set(self, **fields: Any) -> None:
+    def _set(self, **fields: object) -> None:
+        """Sets the fields of a frozen reader, from its `__init__`."""
         for name, value in fields.items():
             object.__setattr__(self, name, value)

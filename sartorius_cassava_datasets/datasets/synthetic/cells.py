@@ -9,8 +9,8 @@ from PIL import Image, ImageDraw, ImageFilter
 
 from sartorius_cassava_datasets.datasets.synthetic import drawing
 from sartorius_cassava_datasets.datasets.synthetic.synthetic_download import (
-    Request,
-    deal_classes,
+    SyntheticRequest,
+    assign_classes,
     distinct_numbers,
 )
 from sartorius_cassava_datasets.io import rle
@@ -48,14 +48,14 @@ _CULTURES = (
 _UNLABELLED = (*_CULTURES, dataclasses.replace(_CULTURES[0], treatment="astros[cereb]"))
 
 
-def write_download(request: Request) -> None:
+def write_download(request: SyntheticRequest) -> None:
     random = request.random()
     height, width = size = request.size or _REAL_SIZE
     named = request.count + request.test_count
     ids = [f"{number:012x}" for number in distinct_numbers(random, named, 16**12)]
     weights = [culture.real_count for culture in _CULTURES]
-    classes = sorted(deal_classes(random, request.count, weights))
-    classes += deal_classes(random, request.test_count, weights)
+    classes = sorted(assign_classes(random, request.count, weights))
+    classes += assign_classes(random, request.test_count, weights)
 
     def write_image(number: int, random: np.random.Generator) -> list[tuple[object, ...]]:
         if number < named:

@@ -10,8 +10,8 @@ from PIL import Image, ImageDraw
 
 from sartorius_cassava_datasets.datasets.synthetic import drawing
 from sartorius_cassava_datasets.datasets.synthetic.synthetic_download import (
-    Request,
-    deal_classes,
+    SyntheticRequest,
+    assign_classes,
     distinct_numbers,
 )
 
@@ -43,13 +43,13 @@ _DISEASES = (
 )
 
 
-def write_download(request: Request) -> None:
+def write_download(request: SyntheticRequest) -> None:
     random = request.random()
     total = request.count + request.test_count
     ids = [f"{number}.jpg" for number in distinct_numbers(random, total, 2**32)]
     weights = [disease.real_count for disease in _DISEASES]
-    labels = deal_classes(random, request.count, weights)
-    labels += deal_classes(random, request.test_count, weights)
+    labels = assign_classes(random, request.count, weights)
+    labels += assign_classes(random, request.test_count, weights)
 
     def write_image(number: int, random: np.random.Generator) -> None:
         folder = "train_images" if number < request.count else "test_images"

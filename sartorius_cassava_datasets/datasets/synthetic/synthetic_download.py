@@ -22,15 +22,17 @@ _MOST_THREADS = 8
 
 
 class Imitable(Protocol):
+    """A competition, as far as a synthetic download needs it."""
+
     @property
     def slug(self) -> str: ...
 
     @property
-    def write_synthetic(self) -> Callable[[Request], None] | None: ...
+    def write_synthetic(self) -> Callable[[SyntheticRequest], None] | None: ...
 
 
 @dataclasses.dataclass(frozen=True)
-class Request:
+class SyntheticRequest:
     """What a competition's `synthetic.write_download` is asked to write."""
 
     folder: Path
@@ -95,7 +97,7 @@ def make_download(
     if folder.is_dir() and any(folder.iterdir()):
         # It may be the real download, which has the same name.
         raise UsageError(f"{folder} is not empty. Remove it, or choose another parent folder.")
-    competition.write_synthetic(Request(folder, count, test_count, seed, size))
+    competition.write_synthetic(SyntheticRequest(folder, count, test_count, seed, size))
     return folder
 
 
@@ -104,7 +106,7 @@ def distinct_numbers(random: np.random.Generator, count: int, below: int) -> lis
     return (random.choice(max(below - 1, count), count, replace=False) + 1).tolist()
 
 
-def deal_classes(random: np.random.Generator, count: int, weights: Sequence[int]) -> list[int]:
+def assign_classes(random: np.random.Generator, count: int, weights: Sequence[int]) -> list[int]:
     """Draws classes as unevenly as `weights`, after three of each so that none is missing."""
     even = np.arange(min(count, 3 * len(weights))) % len(weights)
     rest = random.choice(len(weights), count - len(even), p=np.divide(weights, sum(weights)))

@@ -10,8 +10,8 @@ from PIL import Image, ImageDraw
 
 from sartorius_cassava_datasets.datasets.synthetic import drawing
 from sartorius_cassava_datasets.datasets.synthetic.synthetic_download import (
-    Request,
-    deal_classes,
+    SyntheticRequest,
+    assign_classes,
     distinct_numbers,
 )
 from sartorius_cassava_datasets.io import rle
@@ -42,13 +42,13 @@ _ORGANS = (
 )
 
 
-def write_download(request: Request) -> None:
+def write_download(request: SyntheticRequest) -> None:
     random = request.random()
     total = request.count + request.test_count
     ids = distinct_numbers(random, total, 33000)
     weights = [organ.real_count for organ in _ORGANS]
-    classes = deal_classes(random, request.count, weights)
-    classes += deal_classes(random, request.test_count, weights)
+    classes = assign_classes(random, request.count, weights)
+    classes += assign_classes(random, request.test_count, weights)
 
     def write_image(number: int, random: np.random.Generator) -> tuple[object, ...]:
         image_id, organ = ids[number], _ORGANS[classes[number]]
