@@ -46,4 +46,5 @@ class DataWarning(UserWarning):
 
 
 def warn(message: str) -> None:
+    """Gives a `DataWarning`, which points at whoever called the function that warns."""
     warnings.warn(message, DataWarning, stacklevel=3)

@@ -10,7 +10,7 @@ import math
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, Protocol, TypeVar
+from typing import Protocol, TypeVar
 
 import numpy as np
 from tqdm.auto import tqdm
@@ -25,6 +25,8 @@ _CGROUPS = Path("/sys/fs/cgroup")
 
 
 class Runner(Protocol):
+    """Something that calls a function on many tasks at once."""
+
     def map(
         self, function: Callable[[Task], Result], tasks: Sequence[Task], scratch: str
     ) -> Iterator[Result]:
@@ -39,7 +41,9 @@ def usable_cores() -> int:
 
 def _quotas() -> Iterator[int]:
     """The quota of this process's cgroup and of each one above it, in cgroup versions 2 and 1."""
-    for line in _OWN_CGROUPS.read_text().splitlines() if _OWN_CGROUPS.exists() else ():
+    if not _OWN_CGROUPS.exists():
+        return
+    for line in _OWN_CGROUPS.read_text().splitlines():
         _, controllers, name = line.split(":", 2)
         files = ("cpu.cfs_quota_us", "cpu.cfs_period_us") if controllers else ("cpu.max",)
         group = Path(name.lstrip("/"))
@@ -52,12 +56,16 @@ def _quotas() -> Iterator[int]:
 
 
 def default_workers() -> int:
+    """The number of threads to use where the user has not said."""
     return min(usable_cores(), _MOST_THREADS)
 
 
 class ThreadRunner:
-    """Threads suffice, since the codecs release the interpreter's lock. Unlike processes, they
-    start at once, work in notebooks and need no `__main__` guard in the user's script."""
+    """A `Runner` on threads, which suffice since the codecs release the interpreter's lock.
+
+    Unlike processes, they start at once, work in notebooks and need no `__main__` guard in the
+    user's script.
+    """
 
     def __init__(self, workers: int | None = None) -> None:
         self._workers = workers or default_workers()
@@ -76,11 +84,14 @@ class ThreadRunner:
 
 @functools.cache
 def keep_image_buffers_mapped() -> None:
-    """glibc unmaps each image-sized buffer until it has once freed a larger one. Touching fresh
-    pages for every image then takes a quarter of a build's time."""
+    """Makes the allocator reuse the memory of large arrays.
+
+    glibc unmaps each image-sized buffer until it has once freed a larger one. Touching fresh pages
+    for every image then takes a quarter of a build's time.
+    """
     np.empty(30 << 20, np.uint8)
 
 
-def progress_bar(description: str, total: int, unit: str) -> Any:
+def progress_bar(description: str, total: int, unit: str) -> tqdm:
     """A bar on stderr, shown only to a terminal or a notebook."""
     return tqdm(desc=description, total=total, unit=f" {unit}", disable=None, leave=False)

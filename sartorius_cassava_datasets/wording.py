@@ -13,14 +13,17 @@ def printable(text: str) -> str:
 
 
 def shortened(text: str) -> str:
+    """As `printable`, but cut to a length that suits a message."""
     return printable(text if len(text) <= _LONGEST else text[: _LONGEST - 3] + "...")
 
 
 def quoted(key: str) -> str:
+    """A key or a file's name in backticks, made safe to print."""
     return f"`{shortened(key)}`"
 
 
 def counted(count: int, noun: str) -> str:
+    """Writes "1 file" or "2,000 files"."""
     return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"
 
 
@@ -28,7 +31,9 @@ def listed(items: Sequence[str], conjunction: str = "and", *, most: int = 6) -> 
     """Joins items as "a, b and c", naming at most `most` of them."""
     if len(items) > most:
         items = [*items[:most], f"{len(items) - most:,} more"]
-    return f"{', '.join(items[:-1])} {conjunction} {items[-1]}" if items[1:] else "".join(items)
+    if len(items) < 2:
+        return "".join(items)
+    return f"{', '.join(items[:-1])} {conjunction} {items[-1]}"
 
 
 def span(low: float, high: float) -> str:

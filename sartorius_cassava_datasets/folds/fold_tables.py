@@ -59,11 +59,11 @@ def excluded_ids(
 
 
 def _names_a_file(entry: str, matcher: IdMatcher) -> bool:
+    """Whether an entry of `--exclude` is a file of ids, and not ids itself."""
     if id_stem(entry) != entry:
         return False
-    if entry.lower().endswith((".csv", ".tsv", ".txt")) or os.path.isfile(
-        os.path.expanduser(entry)
-    ):
+    is_named_like_table = entry.lower().endswith((".csv", ".tsv", ".txt"))
+    if is_named_like_table or os.path.isfile(os.path.expanduser(entry)):
         return True
     return "://" in entry and not _is_id(entry, matcher)
 
@@ -96,11 +96,13 @@ class FoldTable:
         return max(self.folds.values()) + 1
 
     def folds_of(self, ids: Sequence[str]) -> list[int]:
+        """The fold of each id. Raises DataError if any has none."""
         if absent := [image_id for image_id in ids if image_id not in self.folds]:
             raise DataError(_UNUSABLE, [_no_fold(self.file, absent), *self.unknown])
         return [self.folds[image_id] for image_id in ids]
 
     def digest(self, ids: Iterable[str]) -> str:
+        """Sums up the folds of these ids, so that a changed table is noticed."""
         pairs = json.dumps([(image_id, self.folds[image_id]) for image_id in sorted(ids)])
         return hashlib.sha256(pairs.encode()).hexdigest()
 
@@ -162,6 +164,7 @@ def _no_fold(file: str, ids: Sequence[str]) -> Fault:
 
 
 def check_folds_filled(file: str, folds: Iterable[int], num_folds: int = 2) -> None:
+    """Refuses folds that leave a number out, or are fewer than `num_folds`."""
     used = set(folds)
     empty = next(fold for fold in range(len(used) + 1) if fold not in used)
     if empty < max(num_folds, max(used, default=0) + 1):

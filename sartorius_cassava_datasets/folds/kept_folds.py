@@ -37,7 +37,8 @@ def keep_folds(
             continue
         usual = min(votes, key=lambda fold: (-votes[fold], fold))
         for image in group:
-            place(image, usual if (fold := kept[image]) is None else fold)
+            fold = kept[image]
+            place(image, usual if fold is None else fold)
     totals = Counter(stratum for own_strata in strata for stratum in own_strata)
     order = shuffled_folds(num_folds, seed)
     for group in sorted(new_groups, key=len, reverse=True):

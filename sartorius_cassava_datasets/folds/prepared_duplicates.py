@@ -27,6 +27,7 @@ LEAST_SIDE = 64
 _LEAST_SQUARE = 48
 """The same for an image's centre square, of which stretching leaves less."""
 _METHOD = "wide-2"
+_CACHE_FOLDER = ".twins"  # Prepared datasets already hold their results under this name.
 _IMAGES_A_TASK = 64
 _remembered: dict[str, list[Any]] = {}
 T = TypeVar("T")
@@ -39,17 +40,20 @@ def find_copies(datasets: Sequence[Prepared], *, save: bool = True) -> list[Matc
     """
     near = finds_near_duplicates(datasets[0])
 
-    def search() -> list[list[Any]]:
+    def search() -> list[tuple[int, int, str, float]]:
         fingerprints = [value for prepared in datasets for value in _fingerprints(prepared, near)]
         matches = find_matches(fingerprints, same_field=False, wide=True, near_duplicates=near)
-        return [list(vars(match).values()) for match in matches]
+        return [(match.first, match.second, match.kind, match.score) for match in matches]
 
     method = _METHOD if near else "identical-1"
     return [Match(*values) for values in remembered(datasets, method, search, save=save)]
 
 
 def finds_near_duplicates(prepared: Prepared) -> bool:
-    """False for a dataset that was built to join identical images only, as its own look alike."""
+    """Whether the search in this dataset looks beyond identical images.
+
+    False for a dataset that was built to join identical images only, as its own look alike.
+    """
     declared = prepared.manifest.definition.get("declared", {}).get("SEARCH")
     if declared is None:
         return True
@@ -87,7 +91,8 @@ def remembered(
     """
     prints = [prepared.manifest.fingerprint for prepared in datasets]
     key = hashlib.sha256(" ".join([method, *prints]).encode()).hexdigest()[:24]
-    cache, computed = datasets[0].path.parents[1] / ".twins" / f"{key}.json", False
+    cache = datasets[0].path.parents[1] / _CACHE_FOLDER / f"{key}.json"
+    computed = False
     if key not in _remembered:
         try:
             _remembered[key] = list(json.loads(cache.read_bytes()))
@@ -111,6 +116,7 @@ def is_too_small(prepared: Prepared) -> bool:
 
 
 def _digests(prepared: Prepared) -> list[str]:
+    """The digest of each image's source files, in the order of the examples."""
     record = read_source_record(prepared.path, prepared.manifest)
     keys = (f"{TRAIN if row.group >= 0 else row.split}/{row.image_id}" for row in prepared.examples)
     return [record[key][0] for key in keys]
@@ -136,7 +142,10 @@ def _fingerprints(prepared: Prepared, near_duplicates: bool) -> list[bytes]:
 
 
 def _fingerprint(prepared: Prepared, row: ExampleRow, near_duplicates: bool) -> bytes:
-    """A stretched image gets its shape back first, since that says where its centre square is."""
+    """A stored image's fingerprint for the wide search.
+
+    A stretched image gets its shape back first, since that says where its centre square is.
+    """
     pixels = prepared.read(row.index, ["image"])["image"]
     if prepared.config and prepared.config.resolution.size:
         scale = min(1, (pixels.shape[0] * pixels.shape[1] / (row.height * row.width)) ** 0.5)

@@ -10,6 +10,7 @@ from sartorius_cassava_datasets.errors import DataError, UsageError
 
 
 def seeded_hash(seed: int, text: str) -> bytes:
+    """A key that sorts texts in the seed's order."""
     return hashlib.sha256(f"{seed}:{text}".encode(errors="surrogatepass")).digest()
 
 
@@ -37,4 +38,5 @@ def shuffled_groups(
 
 
 def shuffled_folds(num_folds: int, seed: int) -> list[int]:
+    """The numbers of the folds, in the seed's order."""
     return sorted(range(num_folds), key=lambda fold: seeded_hash(seed, f"fold {fold}"))

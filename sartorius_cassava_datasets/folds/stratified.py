@@ -79,6 +79,7 @@ def area_classes(shares: Sequence[float], num_folds: int) -> list[int]:
 
 
 def _merge(parts: Iterable[tuple[int, int]]) -> ClassMix:
+    """Adds up (class, count) pairs into one mix."""
     counts: dict[int, int] = {}
     for label, count in parts:
         counts[label] = counts.get(label, 0) + count
@@ -143,6 +144,7 @@ def _assign_greedily(
 
 
 def _is_even(counts: np.ndarray) -> bool:
+    """Whether no class, and no fold's size, differs by more than one between the folds."""
     return bool(np.ptp(counts, axis=0).max() <= 1 and np.ptp(counts.sum(axis=1)) <= 1)
 
 
@@ -156,7 +158,7 @@ def _deviations(squares: np.ndarray, totals: np.ndarray, num_folds: int) -> np.n
 
 
 def _imbalance(counts: np.ndarray) -> tuple[int, int]:
-    """Of the classes, then of the sizes."""
+    """How uneven the folds are: in their classes, and then in their sizes."""
     by_class = _deviations((counts**2).sum(axis=0), counts.sum(axis=0), len(counts))
     return int(by_class.sum()), int((counts.sum(axis=1) ** 2).sum())
 
@@ -189,7 +191,10 @@ def _trade_until_settled(contents: list[FoldContents], counts: np.ndarray, limit
 def _best_trade(
     counts: np.ndarray, gap: np.ndarray, gives: _Offers, takes: _Offers
 ) -> tuple[int, int]:
-    """`gap` is the taking fold less the giving one. Trade (0, 0) moves nothing and wins a tie."""
+    """The two offers whose exchange evens the folds most.
+
+    `gap` is the taking fold less the giving one. Trade (0, 0) moves nothing and wins a tie.
+    """
     squares, totals = (counts**2).sum(axis=0), counts.sum(axis=0)
     before = _deviations(squares, totals, len(counts))
 

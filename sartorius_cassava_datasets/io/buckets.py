@@ -13,17 +13,21 @@ import os
 import sys
 import threading
 from collections.abc import Iterator
-from typing import Any
+from typing import IO, TYPE_CHECKING, Any
 
 from etils import epath
 from etils.epath import backend, gpath, stat_utils
 
 from sartorius_cassava_datasets.errors import UsageError
 
+if TYPE_CHECKING:
+    import tensorflow as tf
+    from s3fs import S3FileSystem
+
 # s3fs would read 50 MB ahead of every seek.
 _READ_AHEAD_BYTES = 1 << 20
 # A forked worker keeps its parent's client, since dropping it would close it, with a traceback.
-_CLIENTS: dict[int, Any] = {}
+_CLIENTS: dict[int, S3FileSystem] = {}
 _KNOWN_BUCKETS: set[str] = set()
 
 
@@ -35,7 +39,10 @@ def _tensorflow_reads(path: str | os.PathLike[str]) -> bool:
 
 
 def require_tensorflow_reads(path: str | os.PathLike[str], instead: str = "") -> None:
-    """Call it before `tf.data` is given files: it would fail at the first batch."""
+    """Refuses a path for which TensorFlow has no file system.
+
+    Call it before `tf.data` is given files: it would fail at the first batch.
+    """
     if not _tensorflow_reads(path):
         raise UsageError(
             f"TensorFlow cannot read {path}, for it has no file system of that kind. Copy the "
@@ -44,7 +51,7 @@ def require_tensorflow_reads(path: str | os.PathLike[str], instead: str = "") ->
 
 
 @contextlib.contextmanager
-def _s3(path: Any) -> Iterator[Any]:
+def _s3(path: epath.PathLike) -> Iterator[S3FileSystem]:
     """The S3 file system. Its failures become OSErrors that name the path."""
     import botocore.exceptions
     import s3fs
@@ -62,35 +69,37 @@ def _s3(path: Any) -> Iterator[Any]:
 
 
 def no_such_bucket(path: str | os.PathLike[str]) -> FileNotFoundError:
+    """The error for a path whose bucket does not exist."""
     bucket = "/".join(os.fspath(path).split("/")[:3])
     return FileNotFoundError(errno.ENOENT, "There is no such bucket. Check its spelling", bucket)
 
 
-def _first_key(files: Any, path: Any, suffix: str) -> str | None:
+def _first_key(files: S3FileSystem, path: epath.PathLike, suffix: str) -> str | None:
     """The first key that starts with the path's and `suffix`. A right to that prefix is enough."""
     bucket, key, _ = files.split_path(os.fspath(path).rstrip("/"))
+    prefix = key + suffix if key else ""
     try:
-        listing = files.call_s3(
-            "list_objects_v2", Bucket=bucket, Prefix=key and key + suffix, MaxKeys=1
-        )
+        listing = files.call_s3("list_objects_v2", Bucket=bucket, Prefix=prefix, MaxKeys=1)
     except FileNotFoundError:
         raise no_such_bucket(path) from None
     _KNOWN_BUCKETS.add(bucket)
     return next((f"s3://{bucket}/{entry['Key']}" for entry in listing.get("Contents", ())), None)
 
 
-def _require_bucket(files: Any, path: Any) -> None:
-    """s3fs reports a misspelt bucket as it does an absent key."""
+def _require_bucket(files: S3FileSystem, path: epath.PathLike) -> None:
+    """Raises if the bucket does not exist. s3fs would report that as an absent key."""
     if files.split_path(os.fspath(path))[0] not in _KNOWN_BUCKETS:
         _first_key(files, path, "/")
 
 
 class _S3Backend(backend._FileSystemSpecBackend):
-    def fs(self, path: Any) -> Any:
+    """epath's file operations on S3, through s3fs."""
+
+    def fs(self, path: epath.PathLike) -> S3FileSystem:
         with _s3(path) as files:
             return files
 
-    def open(self, path: Any, mode: str) -> Any:
+    def open(self, path: epath.PathLike, mode: str) -> IO[Any]:
         with _s3(path) as files:
             if "r" not in mode:
                 return files.open(path, mode)
@@ -100,7 +109,7 @@ class _S3Backend(backend._FileSystemSpecBackend):
                 _require_bucket(files, path)
                 raise
 
-    def exists(self, path: Any) -> bool:
+    def exists(self, path: epath.PathLike) -> bool:
         with _s3(path) as files:
             try:
                 if files.exists(path):
@@ -114,14 +123,14 @@ class _S3Backend(backend._FileSystemSpecBackend):
             _require_bucket(files, path)
             return False
 
-    def isdir(self, path: Any) -> bool:
+    def isdir(self, path: epath.PathLike) -> bool:
         with _s3(path) as files:
             if files.isdir(path):
                 return True
             _require_bucket(files, path)
             return False
 
-    def listdir(self, path: Any) -> list[str]:
+    def listdir(self, path: epath.PathLike) -> list[str]:
         with _s3(path) as files:
             # Web consoles mark a folder with an empty object of its own name, and some servers
             # go on listing a folder whose last object is gone.
@@ -130,35 +139,35 @@ class _S3Backend(backend._FileSystemSpecBackend):
             names = {e["name"] for e in listed if e["type"] == "file" or files.isdir(e["name"])}
             return sorted(n.rpartition("/")[2] for n in {n.rstrip("/") for n in names} - {folder})
 
-    def makedirs(self, path: Any, **_: Any) -> None:
+    def makedirs(self, path: epath.PathLike, **_: object) -> None:
         """A bucket has no folders. s3fs would create the bucket, however it was misspelt."""
         with _s3(path) as files:
             _require_bucket(files, path)
 
-    def mkdir(self, path: Any, **_: Any) -> None:
+    def mkdir(self, path: epath.PathLike, **_: object) -> None:
         pass
 
     # s3fs's own `copy`, `mv` and `rm` take brackets in a name for a pattern.
-    def copy(self, path: Any, dst: Any, overwrite: bool) -> None:
+    def copy(self, path: epath.PathLike, dst: epath.PathLike, overwrite: bool) -> None:
         if not overwrite or not all(os.fspath(p).startswith("s3://") for p in (path, dst)):
             return super().copy(path, dst, overwrite)
         with _s3(dst) as files:
             files.cp_file(path, dst)
 
-    def replace(self, path: Any, dst: Any) -> None:
+    def replace(self, path: epath.PathLike, dst: epath.PathLike) -> None:
         self.copy(path, dst, overwrite=True)
         self.remove(path)
 
-    def remove(self, path: Any) -> None:
+    def remove(self, path: epath.PathLike) -> None:
         with _s3(path) as files:
             files.rm_file(path)
 
-    def rmtree(self, path: Any) -> None:
+    def rmtree(self, path: epath.PathLike) -> None:
         with _s3(path) as files:
             for name in files.find(path):
                 files.rm_file(name)
 
-    def stat(self, path: Any) -> stat_utils.StatResult:
+    def stat(self, path: epath.PathLike) -> stat_utils.StatResult:
         with _s3(path) as files:
             info = files.info(path)
         changed = int(info["LastModified"].timestamp()) if "LastModified" in info else 0
@@ -171,6 +180,8 @@ _S3_BACKEND = _S3Backend()
 
 @epath.register_path_cls("s3://")
 class S3Path(gpath.PosixGPath):
+    """The class of `epath.Path("s3://...")`."""
+
     @property
     def _backend(self) -> backend.Backend:
         if "s3fs" in sys.modules or importlib.util.find_spec("s3fs"):
@@ -180,7 +191,8 @@ class S3Path(gpath.PosixGPath):
         raise UsageError(f"{self} needs s3fs: pip install 'sartorius-cassava-datasets[s3]'")
 
 
-def open_to_read(path: epath.Path) -> Any:
+def open_to_read(path: epath.Path) -> IO[bytes] | tf.io.gfile.GFile:
+    """An object in a bucket, as a file that may be kept open."""
     if not (isinstance(path, gpath.PosixGPath) and isinstance(path._backend, backend._TfBackend)):
         return path.open("rb")
     import tensorflow as tf
@@ -207,6 +219,6 @@ def read_range(path: epath.Path, start: int, length: int) -> bytes:
 
 
 @functools.lru_cache(maxsize=256)
-def _kept_open(path: str, process: int, thread: int) -> Any:
-    """A handle has a position, so each thread of each process has its own."""
+def _kept_open(path: str, process: int, thread: int) -> IO[bytes]:
+    """An open object. It has a position, so each thread of each process has its own."""
     return open_to_read(epath.Path(path))

@@ -20,6 +20,8 @@ _REMEDY = "Correct or delete it."
 
 @dataclasses.dataclass(slots=True)
 class CocoImage:
+    """One image of a COCO file, with its objects packed by `coco_masks.pack`."""
+
     file: str
     """The COCO file that lists it."""
     file_name: str = ""
@@ -39,6 +41,8 @@ class CocoImage:
 
 @dataclasses.dataclass
 class CocoFile:
+    """What a COCO file lists, and what is wrong with it."""
+
     file: str
     images: list[CocoImage] = dataclasses.field(default_factory=list)
     categories: dict[int, str] = dataclasses.field(default_factory=dict)
@@ -53,7 +57,10 @@ class CocoFile:
 
 
 def read_coco(pieces: Iterable[bytes], file: str) -> CocoFile:
-    """The sections may come in any order, each as a list or as a dict of its records."""
+    """Reads a COCO file from the pieces of its bytes.
+
+    The sections may come in any order, each as a list or as a dict of its records.
+    """
     reader = _Reader(file)
     try:
         for section, record in json_stream.records(pieces):
@@ -67,6 +74,8 @@ def read_coco(pieces: Iterable[bytes], file: str) -> CocoFile:
 
 
 class _Reader:
+    """Gathers a `CocoFile` record by record. A bad record becomes a fault."""
+
     def __init__(self, file: str) -> None:
         self.coco = CocoFile(file)
         self.sections = {
@@ -125,8 +134,10 @@ class _Reader:
         image.count += 1
         image.categories.add(category)
         self.coco.objects += 1
-        self.coco.crowds += is_crowd
-        self.coco.brushed += is_crowd and "attributes" in record
+        if is_crowd:
+            self.coco.crowds += 1
+            if "attributes" in record:
+                self.coco.brushed += 1
 
     def finish(self) -> CocoFile:
         coco = self.coco
@@ -144,18 +155,21 @@ class _Reader:
         return coco
 
 
-def _is_blank(segmentation: list[Any]) -> bool:
+def _is_blank(segmentation: list[object]) -> bool:
     return all(polygon == [] for polygon in segmentation)
 
 
-def _is_list_of_points(segmentation: Any) -> bool:
+def _is_list_of_points(segmentation: object) -> bool:
     if not isinstance(segmentation, list) or len(segmentation) < 3:
         return False
     return all(isinstance(point, list) and len(point) == 2 for point in segmentation)
 
 
 def _box_outline(record: Mapping[str, Any]) -> list[float]:
-    """CVAT's `rotation` turns the box clockwise about its centre, in degrees."""
+    """An object's box as a polygon.
+
+    CVAT's `rotation` turns the box clockwise about its centre, in degrees.
+    """
     left, top, width, height = map(float, record["bbox"])
     right, bottom = left + width, top + height
     corners = np.array([[left, top], [left, bottom], [right, bottom], [right, top]])
@@ -167,11 +181,14 @@ def _box_outline(record: Mapping[str, Any]) -> list[float]:
     return corners.ravel().tolist()
 
 
-def _why_hollow(segmentation: Any, box: Any) -> str | None:
-    """A sliver whose box is a sliver too draws nothing in pycocotools either, and may stay."""
+def _why_hollow(segmentation: coco_masks.Segmentation, box: object) -> str | None:
+    """Why a segmentation would draw nothing, as a clause; None if it is sound.
+
+    A sliver whose box is a sliver too draws nothing in pycocotools either, and may stay.
+    """
     if isinstance(segmentation, Mapping):
         return None
-    polygons = segmentation if isinstance(segmentation[0], list) else [segmentation]
+    polygons = coco_masks.polygons_of(segmentation)
     if all(float(number) <= 1 for polygon in polygons for number in polygon):
         has_fractions = any(float(number) % 1 for polygon in polygons for number in polygon)
         if has_fractions or _is_proper_box(box):
@@ -181,5 +198,5 @@ def _why_hollow(segmentation: Any, box: Any) -> str | None:
     return None
 
 
-def _is_proper_box(box: Any) -> bool:
+def _is_proper_box(box: object) -> bool:
     return isinstance(box, list) and len(box) == 4 and min(map(float, box[2:])) >= 2

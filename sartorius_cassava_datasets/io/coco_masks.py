@@ -7,12 +7,15 @@ Each part is its kind, its length and its numbers. An OBJECT part opens each obj
 from __future__ import annotations
 
 import array
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from sartorius_cassava_datasets.io.images import MAX_PIXELS
+
+Segmentation = Mapping[str, Any] | Sequence[Any]
+"""Unchecked JSON: a mask's `size` and `counts`, a list of polygons, or one bare polygon."""
 
 OBJECT, POLYGON, COUNTS = range(3)
 MAX_COORDINATE = 100_000
@@ -21,20 +24,27 @@ _FINE = 5
 _PIXELS_AT_ONCE = 1 << 22
 
 
-def pack(packed: array.array[int], segmentation: Any, category: int, is_crowd: bool) -> None:
+def pack(
+    packed: array.array[int], segmentation: Segmentation, category: int, is_crowd: bool
+) -> None:
     """Appends an object. Raises a ValueError that holds a clause, and then appends nothing."""
     if isinstance(segmentation, Mapping):
         parts = [(COUNTS, _counts(segmentation))]
     else:
-        polygons = segmentation if isinstance(segmentation[0], list) else [segmentation]
-        parts = [(POLYGON, _corners(polygon)) for polygon in polygons if polygon]
+        parts = [(POLYGON, _corners(polygon)) for polygon in polygons_of(segmentation) if polygon]
     packed.extend((OBJECT, 2, category, is_crowd))
     for kind, numbers in parts:
         packed.extend((kind, len(numbers)))
         packed.frombytes(numbers.astype(np.int32).tobytes())
 
 
-def _corners(polygon: Any) -> np.ndarray:
+def polygons_of(segmentation: Sequence[Any]) -> Sequence[Sequence[float]]:
+    """An object's polygons. Some writers give a single one without the list around it."""
+    return segmentation if isinstance(segmentation[0], list) else [segmentation]
+
+
+def _corners(polygon: Sequence[float]) -> np.ndarray:
+    """A polygon's x and y in turn, on the fine grid."""
     numbers = np.array(polygon, np.float64)
     if numbers.ndim != 1 or len(numbers) % 2:
         raise ValueError("a polygon is not a flat list of x and y in turn")

@@ -12,7 +12,7 @@ import os
 import tempfile
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 from PIL import Image
@@ -23,6 +23,7 @@ from sartorius_cassava_datasets.io.sources import FolderSource, Source
 
 
 def file_digest(data: bytes) -> str:
+    """The digest by which a change in a file's content is noticed."""
     return hashlib.sha256(data).hexdigest()[:32]
 
 
@@ -66,7 +67,7 @@ class Blob:
     def __str__(self) -> str:
         return self.path
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[type[Blob], tuple[object, ...]]:
         # A Beam worker cannot reach the driver's spool.
         read = functools.partial(bytes, self.read_bytes())
         return Blob, (self.path, self.digest, self.array, read)
@@ -87,7 +88,7 @@ class Deferred:
     """
 
     function: Callable[..., Any]
-    arguments: tuple[Any, ...] = ()
+    arguments: tuple[object, ...] = ()
     files: tuple[File, ...] = ()
 
 
@@ -100,7 +101,7 @@ def array_of(handle: Handle, data: bytes) -> np.ndarray | None:
     return np.ndarray(shape, dtype, data, len(data) - dtype.itemsize * math.prod(shape))
 
 
-def handles_of(example: Mapping[str, Any]) -> Iterator[Handle]:
+def handles_of(example: Mapping[str, object]) -> Iterator[Handle]:
     """Everything that must be read for an example, its image first."""
     for name in sorted(example, key=lambda name: (name != "image", name)):
         if isinstance(value := example[name], File | Blob):
@@ -110,10 +111,11 @@ def handles_of(example: Mapping[str, Any]) -> Iterator[Handle]:
 
 
 def joined_digest(digests: Sequence[str]) -> str:
+    """One digest for all of an example's files."""
     return digests[0] if len(digests) == 1 else file_digest(";".join(digests).encode())
 
 
-def stamp_of(example: Mapping[str, Any]) -> str:
+def stamp_of(example: Mapping[str, object]) -> str:
     """Text that is quick to get, and changes whenever one of the example's files may have."""
     try:
         return joined_digest([handle.stamp() for handle in handles_of(example)])
@@ -130,27 +132,33 @@ class Spool:
         self._stamps: dict[str, tuple[int, int]] = {}
 
     @functools.cached_property
-    def _file(self) -> Any:
+    def _file(self) -> IO[bytes]:
         return tempfile.TemporaryFile()
 
-    def handle(self, value: Any, description: str) -> Handle | Deferred:
-        """A file object is read at once, since an archive's members close as the next is opened."""
+    def handle(self, value: object, description: str) -> Handle | Deferred:
+        """The handle of a path, bytes, a binary file, an array or a Pillow image.
+
+        A file object is read at once, since an archive's members close as the next is opened.
+        """
         if isinstance(value, File | Blob | Deferred):
             return value
         if isinstance(value, str | os.PathLike):
             path = os.fspath(value)
             if is_local(path):
-                self._refuse_rewritten(path := os.path.abspath(path))
+                path = os.path.abspath(path)
+                self._refuse_rewritten(path)
             folder, name = os.path.split(path)
             return File(self._folder(folder), name)
         if isinstance(value, Image.Image) and value.mode in ("L", "LA", "P", "RGBA"):
             # As a file, it keeps its palette and is converted to the declared channels.
-            value.save(file := io.BytesIO(), "PNG", compress_level=1)
+            file = io.BytesIO()
+            value.save(file, "PNG", compress_level=1)
             value = file.getvalue()
         elif isinstance(value, Image.Image):
             value = np.asarray(value)
         if isinstance(value, np.ndarray):
-            np.save(buffer := io.BytesIO(), np.asarray(value, order="C"), allow_pickle=False)
+            buffer = io.BytesIO()
+            np.save(buffer, np.asarray(value, order="C"), allow_pickle=False)
             return self._add(buffer.getvalue(), description, (value.dtype, value.shape))
         if read := getattr(value, "read_bytes", None) or getattr(value, "read", None):
             value = read()
@@ -162,7 +170,10 @@ class Spool:
         return self._add(bytes(value), description)
 
     def _refuse_rewritten(self, path: str) -> None:
-        """Files are read later, so every example would get a scratch file's last content."""
+        """Refuses a file that has changed since it was last yielded.
+
+        Files are read later, so every example would get a scratch file's last content.
+        """
         with contextlib.suppress(OSError):  # A missing file is reported when it is read.
             status = os.stat(path)
             stamp = status.st_size, status.st_mtime_ns
@@ -172,7 +183,9 @@ class Spool:
                     "once the generators have finished, so yield its bytes instead."
                 )
 
-    def _add(self, data: bytes, description: str, array: Any = None) -> Blob:
+    def _add(
+        self, data: bytes, description: str, array: tuple[np.dtype, tuple[int, ...]] | None = None
+    ) -> Blob:
         with self._lock:
             offset = self._file.seek(0, os.SEEK_END)
             self._file.write(data)

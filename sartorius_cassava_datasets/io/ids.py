@@ -11,11 +11,31 @@ from collections.abc import Iterable
 from sartorius_cassava_datasets.io.table_parsing import Column
 from sartorius_cassava_datasets.io.table_values import name_key, quoted
 
-IMAGE_EXTENSIONS = frozenset({
-    "jpg", "jpeg", "jpe", "jfif", "jif", "pjpeg", "png", "tif", "tiff", "bmp", "webp", "gif",
-    # These are not decoded. They count, so that each is refused by name and none is passed over.
-    "heic", "heif", "avif", "jp2", "j2k", "jxl", "dcm", "dicom",
-})  # fmt: skip
+IMAGE_EXTENSIONS = frozenset(
+    {
+        "jpg",
+        "jpeg",
+        "jpe",
+        "jfif",
+        "jif",
+        "pjpeg",
+        "png",
+        "tif",
+        "tiff",
+        "bmp",
+        "webp",
+        "gif",
+        # These are not decoded. They count, so that each is refused by name, not passed over.
+        "heic",
+        "heif",
+        "avif",
+        "jp2",
+        "j2k",
+        "jxl",
+        "dcm",
+        "dicom",
+    }
+)
 MAX_ID_LENGTH = 255
 ID_ALIASES = ("id", "image", "image_name", "filename", "file_name", "file")
 
@@ -43,6 +63,7 @@ def column_of_ids(id_column: str | None) -> Column:
 
 
 def is_path(text: str) -> bool:
+    """Whether an id has folders in it, as either Unix or Windows writes them."""
     return "/" in text or "\\" in text
 
 
@@ -84,6 +105,7 @@ def _by_number(stems: Iterable[str]) -> dict[str, list[str]]:
 
 
 def _explain(text: str, by_number: dict[str, list[str]]) -> str | None:
+    """How a spreadsheet seems to have damaged an id, as a clause; None if it has not."""
     stem = id_stem(text)
     if _SCIENTIFIC.fullmatch(stem):
         return (
@@ -112,7 +134,9 @@ def _explain(text: str, by_number: dict[str, list[str]]) -> str | None:
 def _without_fraction(text: str) -> str:
     """123 for the 123.0 that pandas writes once a column holds a gap."""
     match = _FLOAT.fullmatch(text)
-    return match[1] or match[2] if match else text
+    if not match:
+        return text
+    return match[1] or match[2]
 
 
 def _loose(text: str) -> str:
@@ -171,12 +195,17 @@ class IdMatcher:
         raise UnknownId(f"the id {quoted(text)} matches no image")
 
     def _ending_alike(self, text: str) -> list[str]:
-        """A table may spell fewer of the folders above a file than its id does, or more."""
+        """The known ids whose paths end as `text` does.
+
+        A table may spell fewer of the folders above a file than its id does, or more.
+        """
         parts = _parts(_loose(text))
         for start in range(len(parts)):
             ids = self._endings.get(parts[start:], [])
             whole = [known for known in ids if len(_parts(known)) == len(parts) - start]
-            if ids := whole if start or whole else ids:
+            if start or whole:
+                ids = whole
+            if ids:
                 return _closest(ids, _parts(text)[start:])
         return []
 

@@ -5,7 +5,9 @@ from __future__ import annotations
 import bisect
 import difflib
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, TypeVar
+from typing import TypeVar
+
+import numpy as np
 
 from sartorius_cassava_datasets.errors import Fault
 from sartorius_cassava_datasets.io.handles import File
@@ -35,9 +37,11 @@ class ImageRows:
         return not self.faults
 
     def refuse(self, row: Row, problem: str, remedy: str = "Correct the row.") -> None:
+        """Notes a fault in one of the rows."""
         self.faults.append(Fault(self.file, problem, remedy, row.line, self.image_id))
 
     def parse(self, row: Row, column: str, parser: Callable[[str], T]) -> T | None:
+        """One cell's value; None after a fault."""
         try:
             return parser(row[column])
         except ValueError as error:
@@ -55,6 +59,7 @@ class ImageRows:
         return default if value is None else value
 
     def size(self, height_column: str, width_column: str) -> tuple[int, int] | None:
+        """The (height, width) that the rows state; None after a fault."""
         height, width = self.value(height_column, parse_int), self.value(width_column, parse_int)
         if height is None or width is None:
             return None
@@ -90,8 +95,10 @@ class ImageRows:
         return None if first is None else first[1]
 
 
-def _same(first: Any, second: Any) -> bool:
-    return first.tolist() == second.tolist() if hasattr(first, "tolist") else first == second
+def _same(first: object, second: object) -> bool:
+    if isinstance(first, np.ndarray) and isinstance(second, np.ndarray):
+        return first.tolist() == second.tolist()
+    return first == second
 
 
 def stray_rows(

@@ -18,6 +18,7 @@ from typing import Any
 import numpy as np
 import numpy.typing as npt
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
+from PIL.TiffImagePlugin import TiffImageFile
 
 from sartorius_cassava_datasets.io import jpeg, png, tiff
 from sartorius_cassava_datasets.io.refusals import CHOOSE_BANDS, Unsupported
@@ -36,6 +37,8 @@ _SAME_COLOUR = 16
 
 @dataclasses.dataclass(frozen=True)
 class LoadedImage:
+    """A decoded image, turned upright."""
+
     pixels: np.ndarray
     """uint8 or uint16 (height, width, channels)."""
     keep_as: str | None
@@ -52,6 +55,8 @@ class LoadedImage:
 
 @dataclasses.dataclass(frozen=True)
 class Palette:
+    """The colours that a mask file's indexes stand for."""
+
     indexes: dict[str, int]
     """The index of each colour that the file shows, such as "#ff0000"."""
     is_trimmed: bool = False
@@ -87,8 +92,10 @@ def load_image(
         elif image.format == "PNG":
             checked = png.check_png(data)
             if checked.is_plain(channels, 16 if deep else 8):
-                pixels, keep_as = None if deep else checked.plain_pixels(channels), "png"
-        elif image.format == "TIFF":
+                keep_as = "png"
+                if not deep:
+                    pixels = checked.plain_pixels(channels)
+        elif isinstance(image, TiffImageFile):
             tiff.check_tiff(image, data)
             tiff.check_unsigned(image)
         # Pillow turns a TIFF and forgets the tag as it loads, so the tag is read first.
@@ -105,7 +112,7 @@ def load_image(
 
 
 def orientation_tag(data: bytes) -> int | None:
-    """None for an upright file, and for one that is no valid image."""
+    """The tag by which an image is turned; None if it is upright, or no valid image."""
     is_png = data.startswith(png.SIGNATURE)
     if is_png and b"eXIf" not in data:
         return None
@@ -118,7 +125,9 @@ def channels_and_bits(data: bytes) -> tuple[int, int]:
     """1 or 3, and 8 or 16, from a file's header. Raises ValueError if `data` does not hold that."""
     with _opened(data) as image:
         is_grey = Image.getmodebase(image.mode) == "L"
-        return 1 if is_grey or _raw_mode(image) == "LA;16B" else 3, 16 if _has_16_bits(image) else 8
+        channels = 1 if is_grey or _raw_mode(image) == "LA;16B" else 3
+        bits = 16 if _has_16_bits(image) else 8
+        return channels, bits
 
 
 def load_mask(
@@ -130,8 +139,8 @@ def load_mask(
 ) -> np.ndarray:
     """Gives a mask file's own integers as (height, width, channels), upright and never converted.
 
-    A palette gives its indexes, but a grey GIF its shades. One bit gives 0
-    and 1, and alpha is dropped where it is opaque.
+    A palette gives its indexes, but a grey GIF its shades. One bit gives 0 and 1, and alpha is
+    dropped where it is opaque.
 
     Args:
         data: The file's bytes.
@@ -146,7 +155,7 @@ def load_mask(
         checked = png.check_png(data) if image.format == "PNG" else None
         if data.startswith(jpeg.SIGNATURE):
             jpeg.decode_jpeg(data, 1)
-        if image.format == "TIFF":
+        if isinstance(image, TiffImageFile):
             tiff.check_tiff(image, data)
         elif getattr(image, "is_animated", False):
             problem = "the file has several frames, and any could be the mask"
@@ -158,28 +167,39 @@ def load_mask(
         mask = _values(image, data)
         if image.format == "GIF" and image.mode == "P":
             mask = _gif_shades(image, mask)
-    if image.mode == "1":
-        mask = (mask ^ raw_mode.startswith("1;I")).astype(np.uint8)
-    elif image.mode == "L" and (packed := re.match("L;([24]?)(I?)", raw_mode)):
-        # Pillow stretches 2 and 4 bits to 255, and inverts a TIFF that has 0 for white.
-        mask = (~mask if packed[2] else mask) // (255 // (2 ** int(packed[1] or 8) - 1))
-    elif raw_mode == "I;32N":
-        mask = mask.view(np.uint32)
-    elif image.mode == "F":
-        if np.all((mask == np.round(mask)) & (np.abs(mask) < 2**31)):
-            mask = mask.astype(np.int32)
-        elif not (fractions and np.all(np.abs(mask - 0.5) < 0.75)):  # Resampling overshoots.
-            raise Unsupported("the mask holds floating-point values that are not whole numbers")
-    if image.mode.endswith("A") and mask[..., -1].min() == np.iinfo(mask.dtype).max:
-        mask = mask[..., :-1]
+    mask = _as_written(mask, image.mode, raw_mode, fractions)
     if orientation is None:
         return mask
     upright = mask if is_turned else _turn(mask, orientation)
     return _turn_back(upright, orientation) if size and upright.shape[:2] != size else upright
 
 
+def _as_written(mask: np.ndarray, mode: str, raw_mode: str, fractions: bool) -> np.ndarray:
+    """From the values that Pillow gives for a mask, those that its writer meant."""
+    if mode == "1":
+        mask = (mask ^ raw_mode.startswith("1;I")).astype(np.uint8)
+    elif mode == "L" and (packed := re.match("L;([24]?)(I?)", raw_mode)):
+        # Pillow stretches 2 and 4 bits to 255, and inverts a TIFF that has 0 for white.
+        bits, is_inverted = int(packed[1] or 8), bool(packed[2])
+        if is_inverted:
+            mask = ~mask
+        mask = mask // (255 // (2**bits - 1))
+    elif raw_mode == "I;32N":
+        mask = mask.view(np.uint32)
+    elif mode == "F":
+        if np.all((mask == np.round(mask)) & (np.abs(mask) < 2**31)):
+            mask = mask.astype(np.int32)
+        elif not (fractions and np.all(np.abs(mask - 0.5) < 0.75)):  # Resampling overshoots.
+            raise Unsupported("the mask holds floating-point values that are not whole numbers")
+    if mode.endswith("A") and mask[..., -1].min() == np.iinfo(mask.dtype).max:
+        mask = mask[..., :-1]
+    return mask
+
+
 def palette_of(data: bytes) -> Palette:
-    """Empty unless `load_mask` gives the file's indexes, or black and white as 0 and 1.
+    """A mask file's palette.
+
+    Empty unless `load_mask` gives the file's indexes, or black and white as 0 and 1.
 
     Empty too where two of its indexes look alike, since its colours cannot then be what it means.
     """
@@ -197,7 +217,10 @@ def palette_of(data: bytes) -> Palette:
 
 
 def _gif_shades(image: Image.Image, indexes: np.ndarray) -> np.ndarray:
-    """GIF has no grey mode, and writers number each file's shades anew: white may be 0 or 1."""
+    """A grey GIF's shades in place of its indexes.
+
+    GIF has no grey mode, and writers number each file's shades anew: white may be 0 or 1.
+    """
     palette = np.reshape(image.getpalette() or (), (-1, 3))
     shades = np.zeros(256, np.uint8)
     shades[: len(palette)] = palette[:, 0]
@@ -212,7 +235,10 @@ def upright_size(data: bytes) -> tuple[int, int] | None:
     """The (height, width) that `load_image` gives, if the header alone can tell."""
     try:
         image = Image.open(io.BytesIO(data), formats=("JPEG", "PNG", "TIFF"))
-        turnable = b"eXIf" in data if image.format == "PNG" else image.getexif().get(274, 1) != 1
+        if image.format == "PNG":
+            turnable = b"eXIf" in data
+        else:
+            turnable = image.getexif().get(ExifTags.Base.Orientation, 1) != 1
     except (ValueError, Image.DecompressionBombError, *_PILLOW_ERRORS):
         return None
     return None if turnable else (image.height, image.width)
@@ -237,7 +263,8 @@ def decode_stored(data: bytes, channels: int) -> np.ndarray:
 def _opened(data: bytes) -> Iterator[Image.Image]:
     """Opens an image within the limit, and turns whatever Pillow raises into a cause."""
     try:
-        image: Any = Image.open(file := io.BytesIO(data), formats=_FORMATS)
+        file = io.BytesIO(data)
+        image: Any = Image.open(file, formats=_FORMATS)  # Pillow's types lack `load_read`.
         if image.format in ("BMP", "GIF"):  # The others have checks of their own.
             image.load_read = functools.partial(_read_more, file)
         if image.width * image.height > MAX_PIXELS:
@@ -254,13 +281,17 @@ def _opened(data: bytes) -> Iterator[Image.Image]:
 
 
 def _read_more(file: io.BytesIO, count: int) -> bytes:
-    """TFDS, like many notebooks, sets LOAD_TRUNCATED_IMAGES, and Pillow then pads with zeros."""
+    """Reads on, and raises at the end of the file.
+
+    TFDS, like many notebooks, sets LOAD_TRUNCATED_IMAGES, and Pillow then pads with zeros.
+    """
     if not (more := file.read(count)):
         raise OSError("it ends before its last pixel")
     return more
 
 
 def _cause(data: bytes, error: Exception) -> ValueError:
+    """The error that says why Pillow failed on a file."""
     opened = not isinstance(error, UnidentifiedImageError)
     if unsupported := tiff.why_unsupported(data, opened=opened):
         return unsupported
@@ -279,7 +310,10 @@ def _cause(data: bytes, error: Exception) -> ValueError:
 
 
 def _check_alpha(data: bytes) -> None:
-    """Alpha is dropped. That suits a cut-out photograph, but not a band or a drawing in alpha."""
+    """Refuses an image whose alpha channel holds more than transparency.
+
+    Alpha is dropped. That suits a cut-out photograph, but not a band or a drawing in alpha.
+    """
     with _opened(data) as image:
         has_alpha = image.mode in ("LA", "RGBA")
         values = _values(image, data) if has_alpha else np.asarray(image.convert("RGBA"))
@@ -307,7 +341,10 @@ def _turn_back(upright: np.ndarray, orientation: int) -> np.ndarray:
 
 
 def _turn(pixels: np.ndarray, orientation: int) -> np.ndarray:
-    """Goes channel by channel, because Pillow has no mode for 16-bit colour."""
+    """Turns pixels upright by an orientation tag.
+
+    Goes channel by channel, because Pillow has no mode for 16-bit colour.
+    """
     planes = [Image.fromarray(plane) for plane in np.moveaxis(pixels, 2, 0)]
     for plane in planes:
         plane.getexif()[ExifTags.Base.Orientation] = orientation
@@ -315,7 +352,10 @@ def _turn(pixels: np.ndarray, orientation: int) -> np.ndarray:
 
 
 def _orientation(image: Image.Image, checked: png.CheckedPng | None) -> int | None:
-    """None for an upright image. Invalid EXIF data turns nothing in any viewer, so not here."""
+    """The orientation tag of an opened image.
+
+    None for an upright image. Invalid EXIF data turns nothing in any viewer, so not here.
+    """
     try:
         # Asking Pillow for a PNG's would decode the image again.
         exif = Image.Exif() if checked else image.getexif()
@@ -327,9 +367,10 @@ def _orientation(image: Image.Image, checked: png.CheckedPng | None) -> int | No
     return orientation if orientation in range(2, 9) else None
 
 
-def _raw_mode(image: Any) -> str:
+def _raw_mode(image: Image.Image) -> str:
     """Pillow's name for the layout in the file, such as "RGB;16B". Loading forgets it."""
-    args = image.tile[0].args if getattr(image, "tile", None) else ""
+    tiles = getattr(image, "tile", None)
+    args = tiles[0].args if tiles else ""
     return str(args[0] if isinstance(args, tuple) else args)
 
 
@@ -354,6 +395,7 @@ def _values(image: Image.Image, data: bytes) -> np.ndarray:
 
 
 def _decode_as(data: bytes, raw_mode: str) -> np.ndarray:
+    """Decodes a file as if its pixels had another of Pillow's layouts."""
     image = Image.open(io.BytesIO(data))
     image.tile = [
         tile._replace(args=(raw_mode, *tile.args[1:]) if isinstance(tile.args, tuple) else raw_mode)
@@ -392,6 +434,7 @@ def _to_uint8(image: Image.Image, channels: int) -> np.ndarray:
 
 
 def _check_range(brightest: int) -> None:
+    """Refuses a 16-bit image that 8 bits would show as nearly black."""
     if 0 < brightest < 1 << 12:
         raise Unsupported(
             "the image is 16-bit but no value passes 4095, so it is unclear which value is white",
@@ -431,11 +474,12 @@ def range_of(image: np.ndarray) -> tuple[int, int]:
     if image.dtype == np.uint8:
         return 0, 255
     low, high = int(image.min()), max(int(image.max()), 1)
-    return low if high / 2 < low < high else 0, high
+    black = low if high / 2 < low < high else 0
+    return black, high
 
 
 def in_8_bits(image: np.ndarray) -> np.ndarray:
-    """Give it a whole image, since each tile has another range."""
+    """An image as uint8, to be shown. Give it a whole one: each tile has another range."""
     if image.dtype == np.uint8:
         return image
     black, white = range_of(image)

@@ -33,11 +33,17 @@ def is_jpeg(data: memoryview) -> bool:
 def encode_jpeg(pixels: np.ndarray, quality: int = QUALITY) -> bytes:
     """Encodes uint8 (height, width, 1 or 3) pixels. From `BEST_QUALITY`, colour is not halved."""
     grey = pixels.shape[2] == 1
+    if grey:
+        subsampling = "Gray"
+    elif quality >= BEST_QUALITY:
+        subsampling = "444"
+    else:
+        subsampling = "420"
     return simplejpeg.encode_jpeg(
         np.ascontiguousarray(pixels),
         quality=quality,
         colorspace="GRAY" if grey else "RGB",
-        colorsubsampling="Gray" if grey else "444" if quality >= BEST_QUALITY else "420",
+        colorsubsampling=subsampling,
         fastdct=False,
     )
 
@@ -91,7 +97,10 @@ def _decode_strictly(data: bytes, channels: int) -> np.ndarray | None:
 
 
 def _is_padding(message: str) -> bool:
-    """Spare bytes between headers are harmless. Within the scan, the decoder has lost its place."""
+    """Whether the decoder complains only of harmless spare bytes.
+
+    Spare bytes between headers are harmless. Within the scan, the decoder has lost its place.
+    """
     if "extraneous bytes" not in message:
         return False
     count = int(message.split(" extraneous")[0].split()[-1])
@@ -113,6 +122,7 @@ def _header_segments(data: bytes | memoryview) -> Iterator[tuple[int, int, int]]
 
 
 def check_precision(data: bytes) -> None:
+    """Refuses a JPEG of 12 or 16 bits a channel."""
     for marker, start, _ in _header_segments(data):
         if marker in _FRAMES and data[start + 4 : start + 5] in (b"\x0c", b"\x10"):
             raise Unsupported(f"the JPEG has {data[start + 4]} bits a channel, and only 8 are read")

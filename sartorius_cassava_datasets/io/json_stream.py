@@ -37,6 +37,8 @@ def records(pieces: Iterable[bytes]) -> Iterator[tuple[str, Any]]:
 
 
 class _Text:
+    """JSON text that is read a piece at a time, with a position in it."""
+
     def __init__(self, pieces: Iterable[bytes]) -> None:
         rest = iter(pieces)
         first = next(rest, b"")
@@ -53,6 +55,7 @@ class _Text:
                 return self._text[self._place : self._place + 1]
 
     def value(self) -> Any:
+        """Parses the next value."""
         self.peek()
         while True:
             try:
@@ -86,7 +89,8 @@ class _Text:
         return ValueError(f"the JSON is truncated or invalid after character {place:,} ({cause})")
 
     def _take(self, wanted: str) -> str:
-        if not (character := self.peek()) or character not in wanted:
+        character = self.peek()
+        if not character or character not in wanted:
             raise self.invalid(f"expected {' or '.join(wanted)}")
         self._place += 1
         return character

@@ -10,7 +10,7 @@ import secrets
 import stat
 from collections.abc import Iterator
 from pathlib import Path
-from typing import IO, Any
+from typing import IO
 
 from etils import epath
 
@@ -21,6 +21,7 @@ PathLike = str | os.PathLike[str]
 
 
 def is_local(path: PathLike) -> bool:
+    """Whether a path is on this machine, and not in a bucket."""
     return "://" not in os.fspath(path)
 
 
@@ -36,7 +37,10 @@ def to_path(path: PathLike) -> epath.Path:
 
 
 def file_size(path: PathLike) -> int:
-    """epath's `stat` looks up the owner's name, which a container's user may not have."""
+    """A file's size in bytes.
+
+    epath's `stat` looks up the owner's name, which a container's user may not have.
+    """
     return os.path.getsize(path) if is_local(path) else to_path(path).stat().length
 
 
@@ -62,7 +66,7 @@ def read_range(path: PathLike, start: int, length: int) -> bytes:
 
 
 @contextlib.contextmanager
-def open_durably(path: PathLike) -> Iterator[IO[Any]]:
+def open_durably(path: PathLike) -> Iterator[IO[bytes]]:
     """Opens a staged file for writing. What a swap publishes must survive a power cut."""
     with to_path(path).open("wb") as file:
         yield file
@@ -104,12 +108,16 @@ def write_file(path: PathLike, data: bytes) -> None:
 
 
 def _is_stream(path: epath.Path) -> bool:
-    """A pipe or a device cannot be replaced, nor can the file that /dev/stdout was sent to."""
+    """Whether a path must be written in place.
+
+    A pipe or a device cannot be replaced, nor can the file that /dev/stdout was sent to.
+    """
     names_descriptor = os.fspath(path).startswith(("/dev/std", "/dev/fd/", "/proc/"))
     return names_descriptor or (path.exists() and not os.path.isfile(path))
 
 
 def _replace(path: Path, data: bytes) -> None:
+    """Replaces a file in one step, and clears what killed writers left beside it."""
     if path.exists():
         open(path, "ab").close()  # A rename would ignore that the file is read-only.
     prefix = f".{path.name[:40]}."
@@ -123,7 +131,7 @@ def _replace(path: Path, data: bytes) -> None:
 
 
 def _write_and_rename(partial: Path, path: Path, data: bytes) -> bool:
-    """False if another writer, having finished, removed the partial file."""
+    """Writes `partial` and renames it. False if another writer has removed it."""
     opened = False
     try:
         with open(partial, "xb") as file:

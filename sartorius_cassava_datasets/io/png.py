@@ -15,9 +15,14 @@ _COLOUR_TYPE = {1: 0, 3: 2}
 _SAMPLES = {2: 3, 4: 2, 6: 4}
 FILTER_UP = 2
 _INTERLACE_PASSES = [
-    (0, 0, 8, 8), (4, 0, 8, 8), (0, 4, 4, 8), (2, 0, 4, 4),
-    (0, 2, 2, 4), (1, 0, 2, 2), (0, 1, 1, 2),
-]  # fmt: skip
+    (0, 0, 8, 8),
+    (4, 0, 8, 8),
+    (0, 4, 4, 8),
+    (2, 0, 4, 4),
+    (0, 2, 2, 4),
+    (1, 0, 2, 2),
+    (0, 1, 1, 2),
+]
 
 
 def encode_png(pixels: np.ndarray) -> bytes:
@@ -40,6 +45,7 @@ def encode_png(pixels: np.ndarray) -> bytes:
 
 
 def assemble(header: bytes, data: bytes | bytearray) -> bytes:
+    """A PNG file from its header's content and its deflated rows."""
     parts: list[bytes | bytearray] = [SIGNATURE]
     for kind, content in ((b"IHDR", header), (b"IDAT", data), (b"IEND", b"")):
         crc = deflate.crc32(content, zlib.crc32(kind))
@@ -76,7 +82,7 @@ class CheckedPng:
 
 
 def check_png(data: bytes) -> CheckedPng:
-    """Pillow skips the pixels' checksums, and fills in rows that are missing.
+    """Checks a whole PNG. Pillow skips the pixels' checksums, and fills in missing rows.
 
     Raises:
         ValueError: The file is cut short or damaged.
@@ -111,9 +117,11 @@ def _read_chunks(data: bytes) -> list[tuple[bytes, bytes]]:
 
 
 def _inflated_size(header: bytes) -> int:
+    """The number of bytes that the rows take, with their filters."""
     width, height, depth, colour_type, _, _, interlaced = struct.unpack(">II5B", header)
     bits, size = depth * _SAMPLES.get(colour_type, 1), 0
     for left, top, across, down in _INTERLACE_PASSES if interlaced else [(0, 0, 1, 1)]:
         columns, rows = len(range(left, width, across)), len(range(top, height, down))
-        size += rows * (1 + (columns * bits + 7) // 8) if columns else 0
+        if columns:
+            size += rows * (1 + (columns * bits + 7) // 8)
     return size

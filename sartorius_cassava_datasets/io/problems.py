@@ -12,6 +12,8 @@ from sartorius_cassava_datasets.io.sources import Source
 
 @dataclasses.dataclass
 class Problems:
+    """The faults and the notes that a builder's generators gather while they list a source."""
+
     place: str = ""
     """The source, for messages."""
     source: Source | None = None

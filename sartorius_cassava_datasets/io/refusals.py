@@ -7,7 +7,7 @@ CHOOSE_BANDS = "Images are stored as grey or RGB: save the one or three bands th
 
 
 class Unsupported(ValueError):
-    """Its text is a clause that names the cause."""
+    """A whole file of a kind that is not read. Its text is a clause that names the cause."""
 
     def __init__(self, problem: str, remedy: str = CONVERT) -> None:
         super().__init__(problem)
@@ -15,4 +15,5 @@ class Unsupported(ValueError):
 
 
 def remedy_for(error: Exception, otherwise: str) -> str:
+    """The error's own remedy if it has one, or else `otherwise`."""
     return error.remedy if isinstance(error, Unsupported) else otherwise

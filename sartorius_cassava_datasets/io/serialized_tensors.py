@@ -12,22 +12,44 @@ from typing import NamedTuple
 import numpy as np
 
 _DTYPES = {
-    1: "float32", 2: "float64", 3: "int32", 4: "uint8", 5: "int16", 6: "int8", 7: "string",
-    8: "complex64", 9: "int64", 10: "bool", 14: "bfloat16", 17: "uint16", 18: "complex128",
-    19: "float16", 22: "uint32", 23: "uint64",
-}  # fmt: skip
+    1: "float32",
+    2: "float64",
+    3: "int32",
+    4: "uint8",
+    5: "int16",
+    6: "int8",
+    7: "string",
+    8: "complex64",
+    9: "int64",
+    10: "bool",
+    14: "bfloat16",
+    17: "uint16",
+    18: "complex128",
+    19: "float16",
+    22: "uint32",
+    23: "uint64",
+}
 _DTYPE, _SHAPE, _CONTENT, _STRINGS = 1, 2, 4, 8
 _DIMENSION, _SIZE = 2, 1
 # `tf.make_tensor_proto` puts numbers in a field for their type, in place of the content field.
 _PACKED_FIELDS = {"float32": 5, "float64": 6, "complex64": 9, "complex128": 12}
 _VARINT_FIELDS = {
-    "int32": 7, "uint8": 7, "int16": 7, "int8": 7, "uint16": 7, "int64": 10, "bool": 11,
-    "uint32": 16, "uint64": 17,
-}  # fmt: skip
+    "int32": 7,
+    "uint8": 7,
+    "int16": 7,
+    "int8": 7,
+    "uint16": 7,
+    "int64": 10,
+    "bool": 11,
+    "uint32": 16,
+    "uint64": 17,
+}
 _MAX_RANK = 32
 
 
 class SerializedTensor(NamedTuple):
+    """A parsed tensor, whose values are still bytes."""
+
     dtype: str
     shape: tuple[int, ...]
     content: memoryview | list[bytes]

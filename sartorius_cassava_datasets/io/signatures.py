@@ -54,6 +54,8 @@ _PNG_CHANNELS = {0: 1, 2: 3, 3: 3, 4: 4, 6: 4}
 
 
 class ImageHeader(NamedTuple):
+    """What a JPEG or PNG says of itself."""
+
     format: str
     dtype: str
     shape: tuple[int, int, int]

@@ -18,7 +18,7 @@ import weakref
 import zipfile
 import zlib
 from collections.abc import Collection, Iterator
-from typing import IO, Any
+from typing import IO
 
 from sartorius_cassava_datasets.errors import DataError
 from sartorius_cassava_datasets.io.ids import id_stem
@@ -54,7 +54,7 @@ class Source(abc.ABC):
         self._inner: dict[str, ZipSource] = {}
         self._lock = threading.Lock()
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[type[Source], tuple[str, str]]:
         return type(self), (self._root, self._prefix)
 
     def describe(self, path: str = "") -> str:
@@ -65,8 +65,10 @@ class Source(abc.ABC):
         """The names in a folder, or None if there is no such folder."""
         source, folder = self._find(folder)
         names = source._names(folder)
-        if names is None or source._depth >= MAX_ZIP_DEPTH:
-            return None if names is None else list(names)
+        if names is None:
+            return None
+        if source._depth >= MAX_ZIP_DEPTH:
+            return list(names)
         stems = {name: name.removesuffix(".zip") or name for name in names}
         return [name if stem in stems else stem for name, stem in stems.items()]
 
@@ -119,10 +121,13 @@ class Source(abc.ABC):
                     self._inner[absent] = self._open_zip(f"{absent}.zip")._inside(parts[count - 1])
             inner, rest = self._inner[absent], parts[count:]
             # A path may spell the folder train inside train.zip, or leave it out.
-            spelled = rest[:1] == [inner._prefix] and not inner._exists(_join(*rest[:1] * 2))
-            return inner._find(_join(*rest[spelled:]))
-        for archive in filter(self._exists, (absent + suffix for suffix in _OTHER_ARCHIVES)):
-            raise DataError(f"{_join(self._root, archive)} is not a zip. Unpack it where it is.")
+            if rest and rest[0] == inner._prefix and not inner._exists(_join(rest[0], rest[0])):
+                rest = rest[1:]
+            return inner._find(_join(*rest))
+        for suffix in _OTHER_ARCHIVES:
+            if self._exists(absent + suffix):
+                archive = _join(self._root, absent + suffix)
+                raise DataError(f"{archive} is not a zip. Unpack it where it is.")
         return self, path
 
     @abc.abstractmethod
@@ -146,6 +151,8 @@ class Source(abc.ABC):
 
 
 class FolderSource(Source):
+    """The files under `prefix` in a folder, on this machine or in a bucket."""
+
     def __init__(self, root: str, prefix: str = "") -> None:
         super().__init__(root, prefix)
         if not is_local(root):
@@ -208,13 +215,16 @@ class ZipSource(Source):
         return list(self._members)
 
     def _under(self, prefix: str) -> ZipSource:
-        """Shares the open file, its index and the inner zips."""
+        """A source for one of its folders, which shares the open file, index and inner zips."""
         source = ZipSource(self._root)
         vars(source).update(vars(self), _prefix=prefix.rstrip("/"))
         return source
 
     def _inside(self, name: str) -> ZipSource:
-        """A train.zip holds either the folder train or that folder's files."""
+        """The source that a zip of this name stands for.
+
+        A train.zip holds either the folder train or that folder's files.
+        """
         visible = {entry for entry in self._names("") or () if not entry.startswith(".")}
         return self._under(name) if visible == {name} else self
 

@@ -31,9 +31,8 @@ def decode_png(data: memoryview, channels: int) -> np.ndarray:
     # libpng undoes the other filters, in a file that it need not inflate.
     file = png.assemble(header, deflate.zlib_compress(inflated, 0))
     flags = cv2.IMREAD_ANYDEPTH | (cv2.IMREAD_COLOR_RGB if channels == 3 else cv2.IMREAD_GRAYSCALE)
-    return np.asarray(cv2.imdecode(np.frombuffer(file, np.uint8), flags)).reshape(
-        height, width, channels
-    )
+    pixels = cv2.imdecode(np.frombuffer(file, np.uint8), flags)
+    return np.asarray(pixels).reshape(height, width, channels)
 
 
 def _undo_filter_up(lines: np.ndarray, bits: int) -> np.ndarray:

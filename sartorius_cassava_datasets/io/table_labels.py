@@ -15,11 +15,31 @@ SEPARATORS = "|;,"
 _FORMULA_ERRORS = frozenset({"#REF!", "#VALUE!", "#DIV/0!", "#NAME?", "#NUM!", "#NULL!", "#ERROR!"})
 # Fewer than `is_missing` takes, and in their own case: a class may be called "none" or "Na".
 _BLANKS = _FORMULA_ERRORS | {
-    "", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "\\N",
-}  # fmt: skip
-_NO_GROUP = frozenset({
-    "-1", "-", "?", "none", "unknown", "unk", "missing", "unspecified", "notavailable",
-})  # fmt: skip
+    "",
+    "NA",
+    "N/A",
+    "n/a",
+    "#N/A",
+    "<NA>",
+    "NaN",
+    "nan",
+    "NULL",
+    "null",
+    "\\N",
+}
+_NO_GROUP = frozenset(
+    {
+        "-1",
+        "-",
+        "?",
+        "none",
+        "unknown",
+        "unk",
+        "missing",
+        "unspecified",
+        "notavailable",
+    }
+)
 _BOOLEANS = {"false": "0", "true": "1"}
 _FLAG_WORDS = {"false": 0, "f": 0, "no": 0, "n": 0, "true": 1, "t": 1, "yes": 1, "y": 1}
 # Three zeros may be a thousand.
@@ -81,6 +101,7 @@ def flag_in(text: str) -> int | None:
 
 
 def parse_flag(text: str) -> int:
+    """As `flag_in`, but raises ValueError for anything else."""
     if (flag := flag_in(text)) is None:
         raise ValueError(f"{quoted(text)} is neither 0 nor 1")
     return flag
@@ -114,5 +135,10 @@ def listed_items(text: str, separator: str = " ") -> list[str] | None:
         return None
     inside = _NUMPY_NUMBER.sub(r"\1", inside)
     is_array = all(number_in(word) is not None for word in inside.split())
-    mark = "," if "," in inside else " " if is_array else separator
+    if "," in inside:
+        mark = ","
+    elif is_array:
+        mark = " "
+    else:
+        mark = separator
     return [item.strip().strip("'\"") for item in inside.split(None if mark == " " else mark)]

@@ -80,7 +80,9 @@ def split_rows(
     Raises:
         DataError: A quote is never closed, or text follows it.
     """
-    edge, padding = f"[^{re.escape(delimiter)}]", "[{}]*+".format(" \t".replace(delimiter, ""))
+    edge = f"[^{re.escape(delimiter)}]"
+    blanks = " \t".replace(delimiter, "")
+    padding = f"[{blanks}]*+"
     padded = re.compile(f'(?<!{edge}){padding}("(?:[^"]++|"")*+"?)(?:{padding}(?!{edge}))?')
 
     def unpadded(line: str) -> str:
@@ -96,7 +98,8 @@ def split_rows(
         limit = csv.field_size_limit(2**31 - 1)
         try:
             for cells in itertools.islice(reader, most):
-                rows.append((last + 1, last := start + reader.line_num, cells or [""]))
+                first, last = last + 1, start + reader.line_num
+                rows.append((first, last, cells or [""]))
         except csv.Error as error:
             end = "never closed" if "end of data" in str(error) else "not closed at its cell's end"
             remedy = 'Close or remove it, and write a quote inside a quoted cell as "".'
@@ -181,7 +184,7 @@ def _is_group_headings(first: Header, below: Sequence[Header]) -> bool:
     names, rows = below[0].cells, [header.cells for header in below[1:]]
     if len(set(first.cells[1:]) - {"", first.cells[0]}) >= len(set(names[1:]) - {""}):
         return False
-    columns = [[row[place] for row in rows if row[place:]] for place in range(len(names))]
+    columns = [[row[place] for row in rows if place < len(row)] for place in range(len(names))]
     pairs = [(name, cells) for name, cells in zip(names, columns, strict=True) if name and cells]
     if any(name in cells or number_in(name) is not None for name, cells in pairs):
         return False

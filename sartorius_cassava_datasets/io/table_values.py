@@ -65,6 +65,7 @@ def parse_float(text: str, decimal: str = "") -> float:
 
 
 def number_in(text: str) -> float | None:
+    """What `parse_float` reads, or None where it refuses."""
     try:
         return parse_float(text)
     except ValueError:

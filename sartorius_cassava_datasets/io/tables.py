@@ -56,6 +56,8 @@ class Row:
 
 @dataclasses.dataclass(frozen=True)
 class Table:
+    """The rows of a table, as `read_table` gives them."""
+
     file: str
     columns: frozenset[str]
     """The names of the wanted columns that the file has."""
@@ -145,7 +147,9 @@ def _list_header(closest: Header | None, columns: Sequence[Column]) -> Header | 
 def _missing_columns(file: str, header: Header, columns: Sequence[Column]) -> DataError:
     missing = header.missing(columns) or columns
     wanted = " and no column ".join(map(_all_names, missing))
-    seen = ", ".join(map(quoted, header.cells[:12])) + (", ..." if header.cells[12:] else "")
+    seen = ", ".join(map(quoted, header.cells[:12]))
+    if len(header.cells) > 12:
+        seen += ", ..."
     example = ",".join(column.name for column in columns if column.required)
     remedy = f"Check that this is the right file, and that it has a header row such as: {example}"
     problem = f"there is no column {wanted}; this row holds {seen}"
@@ -170,7 +174,10 @@ def _id_of(cells: Sequence[str], header: Header, columns: Sequence[Column]) -> s
 def _check_title_rows(
     lines: Sequence[str], file: str, header: Header, columns: Sequence[Column]
 ) -> None:
-    """Sorting a file moves its header down. The rows above it must not pass for titles."""
+    """Refuses data above the header.
+
+    Sorting a file moves its header down. The rows above it must not pass for titles.
+    """
     for number, line in enumerate(lines[: max(header.first_line - 1, 0)], 1):
         if _looks_like_data(line, header, columns):
             problem = f"this looks like data, but the header is below it in row {header.first_line}"
@@ -246,7 +253,10 @@ def _check_swallowed_rows(
     header: Header,
     columns: Sequence[Column],
 ) -> None:
-    """Two stray quotes make one valid cell of all the rows between them."""
+    """Refuses a quoted cell that holds what look like rows.
+
+    Two stray quotes make one valid cell of all the rows between them.
+    """
     if sum(_looks_like_data(line, header, columns) for line in lines[first - 1 : last]) > 1:
         problem = f"a quote opens here and takes in the rows down to {last}, which look like data"
         raise refusal(file, problem, "Close or remove the quote.", first)
@@ -255,6 +265,7 @@ def _check_swallowed_rows(
 def _check_doubled_column(
     cells: list[str], places: list[int], line: int, file: str, header: Header
 ) -> None:
+    """Refuses a row whose cells differ under two headings for one column."""
     if len({cells[place].strip() for place in places}) > 1:
         names = " and ".join(f"{place + 1} ({quoted(header.cells[place])})" for place in places)
         problem = f"columns {names} name the same thing but hold different values"

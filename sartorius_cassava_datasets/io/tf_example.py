@@ -8,19 +8,20 @@ from typing import Any
 import numpy as np
 from tensorflow_datasets.proto import tf_example_pb2, tf_feature_pb2
 
+# Protobuf makes these classes when it is imported, so a type checker cannot see into them.
 Example: Any = tf_example_pb2.Example
 SequenceExample: Any = tf_example_pb2.SequenceExample
 Feature: Any = tf_feature_pb2.Feature
 _Features: Any = tf_feature_pb2.Features
 
 
-def encode_example(values: Mapping[str, Any]) -> bytes:
+def encode_example(values: Mapping[str, object]) -> bytes:
     """Serializes bytes, text, numbers, and lists or arrays of one of these, by key."""
     entries = encode_entries(values)
     return example_prefix(len(entries)) + entries
 
 
-def encode_entries(values: Mapping[str, Any]) -> bytes:
+def encode_entries(values: Mapping[str, object]) -> bytes:
     """Serializes an example's body. Bodies with different keys can be joined end to end."""
     # One message a key: protobuf orders a map differently from one release to the next.
     return b"".join(_entry(key, values[key]) for key in sorted(values))
@@ -50,7 +51,8 @@ def entry_spans(record: memoryview) -> dict[bytes, tuple[int, int]]:
     while at < stop:
         start, end = _content(record, at)
         key_start, key_end = _content(record, start)
-        spans[bytes(record[key_start:key_end])], at = (at, end), end
+        spans[bytes(record[key_start:key_end])] = at, end
+        at = end
     return spans
 
 
@@ -73,7 +75,7 @@ def _content(message: memoryview, tag: int) -> tuple[int, int]:
         shift += 7
 
 
-def _entry(key: str, value: Any) -> bytes:
+def _entry(key: str, value: object) -> bytes:
     message = _Features()
     feature = message.feature[key]
     if isinstance(value, np.ndarray) and value.dtype.kind in "OSU":

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import io
 import struct
-from typing import IO, Any
+from typing import IO, TypeVar
 
 import google_crc32c
 import numpy as np
 
 from sartorius_cassava_datasets.errors import DataError
+
+Crc = TypeVar("Crc", int, np.ndarray)
 
 HEADER_BYTES = 12
 FOOTER_BYTES = 4
@@ -20,12 +22,13 @@ MAX_RECORD_BYTES = 1 << 30
 _FOOTER = struct.Struct("<I")
 
 
-def mask_crc(crc: Any) -> Any:
+def mask_crc(crc: Crc) -> Crc:
     """What TFRecord files store in place of a CRC32C. Takes an int, or an array of uint32."""
     return (((crc >> 15) | (crc << 17)) + 0xA282EAD8) & 0xFFFFFFFF
 
 
 def checksum(data: bytes | np.ndarray) -> int:
+    """The masked CRC32C of a record or of its length."""
     return mask_crc(google_crc32c.value(data))
 
 
@@ -36,6 +39,7 @@ def stated_length(header: bytes) -> int | None:
 
 
 def header_problem(header: bytes) -> str:
+    """Why `stated_length` gave None, as a clause."""
     if len(header) < HEADER_BYTES:
         return "the file ends inside the record's header"
     return "the checksum of the record's length is wrong"

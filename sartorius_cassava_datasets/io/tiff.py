@@ -5,9 +5,10 @@ from __future__ import annotations
 import io
 import logging
 import zlib
-from typing import Any
 
+from PIL import Image
 from PIL.ExifTags import Base as Tag
+from PIL.TiffImagePlugin import TiffImageFile
 
 from sartorius_cassava_datasets.io.refusals import CHOOSE_BANDS, Unsupported
 
@@ -18,8 +19,8 @@ _NOT_COLOURS = "the TIFF has {} bands but does not say that they are colours"
 _INFLATE_STEP = 1 << 20
 
 
-def check_tiff(image: Any, data: bytes) -> None:
-    """Takes an image that Pillow has opened but not loaded. Raises ValueError with the cause."""
+def check_tiff(image: TiffImageFile, data: bytes) -> None:
+    """Raises ValueError for a damaged or ambiguous TIFF, opened by Pillow but not loaded."""
     tags = image.tag_v2
     offsets = tags.get(Tag.StripOffsets) or tags.get(Tag.TileOffsets) or ()
     counts = tags.get(Tag.StripByteCounts) or tags.get(Tag.TileByteCounts) or ()
@@ -31,7 +32,8 @@ def check_tiff(image: Any, data: bytes) -> None:
         # Tiles may reach past the image, but not to many times the size of its pixels.
         room = 32 * max(image.width, 1024) * max(image.height, 1024)
         for offset, count in blocks:
-            room -= _inflated_size(data[offset : offset + count], room) if count else 0
+            if count:
+                room -= _inflated_size(data[offset : offset + count], room)
     if image.is_animated:
         size = image.size
         image.seek(1)
@@ -80,18 +82,19 @@ def _first_page_tags(data: bytes) -> dict[str, object]:
         log.disabled = was_disabled
 
 
-def check_unsigned(image: Any) -> None:
+def check_unsigned(image: TiffImageFile) -> None:
+    """Refuses signed and floating-point pixels."""
     if set(image.tag_v2.get(Tag.SampleFormat, ())) - {1}:
         raise Unsupported("the image holds signed or floating-point values of unknown range")
 
 
-def has_planes(image: Any) -> bool:
+def has_planes(image: Image.Image) -> bool:
     """Whether an image is a TIFF that stores each channel apart."""
     tags = getattr(image, "tag_v2", {})
     return tags.get(Tag.SamplesPerPixel, 1) > 1 and tags.get(Tag.PlanarConfiguration) == 2
 
 
-def _check_layout(image: Any) -> None:
+def _check_layout(image: TiffImageFile) -> None:
     tags, bands = image.tag_v2, len(image.getbands())
     samples, deep = tags.get(Tag.SamplesPerPixel, 1), max(tags.get(Tag.BitsPerSample, (8,))) > 8
     if samples > 2 and bands < 3:
@@ -105,7 +108,10 @@ def _check_layout(image: Any) -> None:
 
 
 def _inflated_size(block: bytes, most: int) -> int:
-    """libtiff stops when it has enough pixels, before the checksum that ends each block."""
+    """Inflates a block to its end, and gives its size.
+
+    libtiff stops when it has enough pixels, before the checksum that ends each block.
+    """
     inflate, size = zlib.decompressobj(), 0
     try:
         while not inflate.eof:

@@ -11,13 +11,13 @@ from etils import epath
 from sartorius_cassava_datasets.errors import DataError, UsageError
 from sartorius_cassava_datasets.store.manifest import MANIFEST
 
-_CLAIM = ".landing-"
+_CLAIM = ".landing-"  # Other releases that share the bucket look for this name.
 # Readers find the shards through these, so they go last.
 _ENTRY_FILES = ("dataset_info.json", MANIFEST)
 
 
 def check_absent(final: epath.Path) -> None:
-    """A folder counts once it has a manifest."""
+    """Refuses to replace a file, or a folder that has a manifest."""
     if (final / MANIFEST).exists() or (final.exists() and not final.is_dir()):
         raise UsageError(
             f"{final} cannot be replaced safely: a bucket has no rename, so an interruption would "
@@ -26,7 +26,10 @@ def check_absent(final: epath.Path) -> None:
 
 
 def check_unclaimed(folder: epath.Path, own_claim: epath.Path | None = None) -> None:
-    for path in folder.iterdir() if folder.is_dir() else ():
+    """Refuses a folder that another command has claimed."""
+    if not folder.is_dir():
+        return
+    for path in folder.iterdir():
         if path.name.startswith(_CLAIM) and path != own_claim:
             raise DataError(
                 f"Another command is putting its files in {folder}, or was killed doing so. Wait "
@@ -36,7 +39,10 @@ def check_unclaimed(folder: epath.Path, own_claim: epath.Path | None = None) -> 
 
 @contextlib.contextmanager
 def claimed(folder: epath.Path) -> Iterator[None]:
-    """Of two commands that each write a claim and then look, at least one sees the other's."""
+    """Claims a folder for the length of a commit, or raises DataError.
+
+    Of two commands that each write a claim and then look, at least one sees the other's.
+    """
     claim = folder / f"{_CLAIM}{secrets.token_hex(4)}"
     try:
         claim.write_bytes(b"\n")
@@ -56,7 +62,8 @@ def upload(
         check_absent(final)
         if staged and staged.is_dir():
             files |= {final / path.name: path for path in staged.iterdir()}
-            stale += list(final.iterdir()) if final.is_dir() else []
+            if final.is_dir():
+                stale += final.iterdir()
         elif staged:
             files[final] = staged
     for path in stale:  # Of a killed upload.

@@ -21,6 +21,8 @@ _NAME = re.compile(
 
 @dataclasses.dataclass(frozen=True)
 class Config:
+    """What a config's name says: how images are scaled and stored, and which fold validates."""
+
     resolution: Resolution = dataclasses.field(default_factory=Resolution)
     raw: bool = False
     fold: int | None = None
@@ -29,6 +31,7 @@ class Config:
 
     @classmethod
     def parse(cls, name: str) -> Config:
+        """Reads a name such as `256px_fold0`, or raises UsageError."""
         match = _NAME.fullmatch(name)
         if not match:
             raise UsageError(
@@ -64,7 +67,9 @@ class Config:
     @property
     def stored(self) -> str:
         """The name of the config whose shards this one reads."""
-        return self.resolution.name + f"_tile{self.tile}" * bool(self.tile) + "_raw" * self.raw
+        tiles = f"_tile{self.tile}" if self.tile else ""
+        raw = "_raw" if self.raw else ""
+        return self.resolution.name + tiles + raw
 
     @property
     def name(self) -> str:
@@ -72,7 +77,9 @@ class Config:
 
     @property
     def description(self) -> str:
-        size = self.resolution.description + f", in tiles of {self.tile}" * bool(self.tile)
+        size = self.resolution.description
+        if self.tile:
+            size += f", in tiles of {self.tile}"
         storage = ", uncompressed" if self.raw else ""
         splits = "a split for each fold" if self.fold is None else f"fold {self.fold} validates"
         return f"Images at {size}{storage}; {splits}."
@@ -94,6 +101,7 @@ class Config:
         }
 
     def check_fold(self, num_folds: int) -> None:
+        """Refuses a fold that a dataset of `num_folds` does not have."""
         if self.fold is not None and self.fold >= num_folds:
             raise UsageError(
                 f"{self.name!r} names fold {self.fold}, but the folds are 0 to {num_folds - 1}."
@@ -101,5 +109,5 @@ class Config:
 
 
 def fold_of(split: str) -> int:
-    """3 for "fold3"; -1 for a split outside the folds."""
+    """A split's fold: 3 for "fold3", and -1 for a split outside the folds."""
     return int(split[4:]) if re.fullmatch(r"fold[0-9]+", split) else -1

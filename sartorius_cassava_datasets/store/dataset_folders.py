@@ -11,7 +11,7 @@ import os
 import re
 import shlex
 from collections.abc import Iterator
-from typing import Any, Protocol
+from typing import Protocol
 
 import tensorflow_datasets as tfds
 from etils import epath
@@ -41,13 +41,14 @@ _VERSION = re.compile(r"[0-9]+\.[0-9]+\.[0-9]+")
 class KnownBuilder(Protocol):
     """What the store asks of a dataset's class, where the program has defined one."""
 
-    VERSION: Any
+    VERSION: tfds.core.Version
     RESOLUTIONS: tuple[str, ...]
 
     def traits(self) -> Traits: ...
 
 
 def known_builder(name: str) -> KnownBuilder | None:
+    """The class of the dataset of this name, if the program has defined one."""
     return tfds_internals.our_builders().get(name)
 
 
@@ -79,6 +80,7 @@ class DatasetName:
         return Config.parse(configs[0]) if configs else None
 
     def unknown(self, data_dir: PathLike | None = None) -> UsageError:
+        """The error for a name that no dataset has, with the names that exist."""
         root = data_root(data_dir)
         prepared = [manifest.name for _, manifest in list_prepared(root)]
         known = list(dict.fromkeys([*tfds_internals.our_builders(), *prepared]))
@@ -90,6 +92,7 @@ class DatasetName:
         )
 
     def matches_version(self, version: str) -> bool:
+        """Whether a version fits this name's, in which `*` stands for any number."""
         wanted = (self.version or "*.*.*").split(".")
         return all(w in ("*", v) for w, v in zip(wanted, version.split("."), strict=True))
 
@@ -104,9 +107,11 @@ def data_root(
 ) -> epath.Path:
     """Of `data_roots`, the one with the dataset's newest matching version, or else the first."""
     roots = data_roots(data_dir)
-    for root in roots if name else ():
+    if not name:
+        return roots[0]
+    for root in roots:
         clear_remains(root / name)
-    if not name or len(roots) == 1:
+    if len(roots) == 1:
         return roots[0]
     holders = collections.defaultdict(list)
     for root in roots:
@@ -114,8 +119,13 @@ def data_root(
             if DatasetName(name, config, version).matches_version(prepared_version):
                 holders[prepared_version].append(root)
     if not holders:
-        return next((root for root in roots if not config and (root / name).is_dir()), roots[0])
-    first, *others = holders[newest := max(holders, key=tfds.core.Version)]
+        if not config:
+            for root in roots:
+                if (root / name).is_dir():
+                    return root
+        return roots[0]
+    newest = max(holders, key=tfds.core.Version)
+    first, *others = holders[newest]
     copies = (read_manifest(dataset_folder(r, name, config, newest)) for r in (first, *others))
     if len({manifest and manifest.fingerprint for manifest in copies}) > 1:
         raise UsageError(
@@ -126,10 +136,12 @@ def data_root(
 
 
 def default_config_content(config: str) -> bytes:
+    """The content of `DEFAULT_CONFIG`."""
     return json.dumps({_DEFAULT_KEY: config}).encode()
 
 
 def dataset_folder(root: epath.Path, name: str, config: str | None, version: str) -> epath.Path:
+    """Where one version of one config lies under a `data_dir`."""
     return root / name / config / version if config else root / name / version
 
 
@@ -171,14 +183,20 @@ def find_prepared(name: str, data_dir: PathLike | None = None) -> tuple[epath.Pa
 
 
 def _absence(root: epath.Path) -> str:
-    """Not every kind of bucket tells a misspelt name from an empty folder."""
+    """A hint for a message, if `root` is a bucket with nothing in it.
+
+    Not every kind of bucket tells a misspelt name from an empty folder.
+    """
     return "" if is_local(root) or root.is_dir() else " Nothing is there: check the bucket's name."
 
 
 def _how_to_build(
     name: DatasetName, config: str | None, root: epath.Path, data_dir: PathLike | None
 ) -> str:
-    """Ends in a command that runs as it stands, but for what only the user knows."""
+    """The remedy for a dataset that is not prepared.
+
+    Ends in a command that runs as it stands, but for what only the user knows.
+    """
     folders = [f for f in prepared_folders(root / name.name) if name.matches_version(f.name)]
     manifests = [manifest for manifest in map(read_manifest, folders) if manifest]
     builder = known_builder(name.name)
@@ -200,7 +218,7 @@ def _how_to_build(
 
 
 def _defining_file(builder: object) -> str | None:
-    """None for a class from a notebook or a prompt."""
+    """The file of a builder's class; None for a class from a notebook or a prompt."""
     file = getattr(builder and inspect.getmodule(builder), "__file__", None)
     return os.path.abspath(file) if file else None
 
@@ -209,14 +227,15 @@ def find_any_config(name: str, data_dir: PathLike | None = None) -> epath.Path:
     """Like `find_prepared`, for what all configs share: a name without one takes any there is."""
     parsed = DatasetName.parse(name)
     folders = prepared_folders(data_root(data_dir, parsed.name) / parsed.name)
-    if not parsed.config_name and (
-        matching := [f for f in folders if parsed.matches_version(f.name)]
-    ):
-        return max(matching, key=lambda folder: tfds.core.Version(folder.name))
+    if not parsed.config_name:
+        matching = [folder for folder in folders if parsed.matches_version(folder.name)]
+        if matching:
+            return max(matching, key=lambda folder: tfds.core.Version(folder.name))
     return find_prepared(name, data_dir)[0]
 
 
 def warn_of_newer_code(name: str, prepared: str, code: str) -> None:
+    """Warns if the prepared version is older than its builder's."""
     if tfds.core.Version(prepared) < tfds.core.Version(code):
         warn(
             f"Opening {name} at version {prepared}, the newest that is prepared; its builder is at "
@@ -226,8 +245,10 @@ def warn_of_newer_code(name: str, prepared: str, code: str) -> None:
 
 def list_prepared(root: epath.Path) -> list[tuple[epath.Path, Manifest]]:
     """Everything that this package has prepared or imported in a `data_dir`."""
+    if not root.is_dir():
+        return []
     datasets = []
-    for dataset_dir in sorted(root.iterdir(), key=os.fspath) if root.is_dir() else ():
+    for dataset_dir in sorted(root.iterdir(), key=os.fspath):
         if dataset_dir.name in ("downloads", TRIALS):
             continue
         try:

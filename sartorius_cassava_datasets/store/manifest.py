@@ -39,6 +39,8 @@ SourceRecord = Mapping[str, Sequence[str]]
 
 
 class ExampleRow(NamedTuple):
+    """One image of a prepared dataset, as `records.json` lists it."""
+
     image_id: str
     index: int  # type: ignore[assignment]
     split: str
@@ -51,6 +53,8 @@ class ExampleRow(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Manifest:
+    """The content of `manifest.json`: what a prepared folder holds, and how it was built."""
+
     name: str
     config: str | None
     version: str
@@ -63,7 +67,7 @@ class Manifest:
     libraries: dict[str, str] = dataclasses.field(default_factory=dict)
     summary: dict[str, Any] = dataclasses.field(default_factory=dict)
     schema: dict[str, Any] = dataclasses.field(default_factory=dict)
-    """The kinds of target. Empty for imported records, and in folders of the first release."""
+    """The tasks and the traits. Empty for imported records."""
     definition: dict[str, dict[str, str]] = dataclasses.field(default_factory=dict)
     """Digests of the builder's declarations and code, by which an edited builder is noticed."""
     excluded: list[str] = dataclasses.field(default_factory=list)
@@ -89,7 +93,7 @@ class Manifest:
 
     @property
     def has_folds(self) -> bool:
-        """False for imported records."""
+        """Whether it was built from a source. Imported records have no folds."""
         return bool(self.source_fingerprint)
 
     @property
@@ -105,7 +109,7 @@ class Manifest:
 
 
 def read_manifest(folder: epath.Path) -> Manifest | None:
-    """None if nothing is prepared in the folder."""
+    """Reads and checks a folder's manifest; None if nothing is prepared there."""
     path = folder / MANIFEST
     if not path.exists():
         return None
@@ -130,6 +134,7 @@ def read_manifest(folder: epath.Path) -> Manifest | None:
 
 
 def read_source_record(folder: epath.Path, manifest: Manifest) -> SourceRecord:
+    """Reads `source.json`, and checks it against the manifest's fingerprint."""
     try:
         record = json.loads((folder / SOURCE).read_bytes())
         if source_fingerprint(record) == manifest.source_fingerprint:
@@ -173,13 +178,15 @@ def declared_digest(value: object) -> str:
 
 
 def folds_fingerprint(rows: Iterable[ExampleRow]) -> str:
+    """Sums up which id has which index and split."""
     return _short_digest([(row.image_id, row.index, row.split) for row in rows])
 
 
 def source_fingerprint(record: SourceRecord) -> str:
+    """Sums up each example's files and values, but not the files' stamps."""
     content = sorted((key, entry[0], entry[1]) for key, entry in record.items())
     return hashlib.sha256(json.dumps(content).encode()).hexdigest()
 
 
-def _short_digest(value: Any) -> str:
+def _short_digest(value: object) -> str:
     return hashlib.sha256(json.dumps(value).encode()).hexdigest()[:12]

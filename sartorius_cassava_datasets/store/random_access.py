@@ -22,7 +22,7 @@ class DataSource(Sequence[Any]):
     def __init__(
         self,
         prepared: Prepared,
-        split: Any,
+        split: str | tfds.core.ReadInstruction,
         *,
         keys: Collection[str] | None = None,
         encoded: Collection[str] = (),
@@ -49,13 +49,13 @@ class DataSource(Sequence[Any]):
         keys = [*self._decoded, *self._encoded]
         return make_decoder(self._prepared.features, keys, self._encoded)
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         return {name: value for name, value in vars(self).items() if name != "_decode"}
 
     def __len__(self) -> int:
         return len(self._records)
 
-    def __getitem__(self, position: Any) -> Any:
+    def __getitem__(self, position: int | slice) -> Any:
         if isinstance(position, slice):
             return [self[number] for number in range(len(self))[position]]
         return self._items([position])[0]
@@ -81,13 +81,20 @@ class DataSource(Sequence[Any]):
         return f"DataSource({text})"
 
 
-def _widened(value: Any) -> Any:
+def _widened(value: object) -> object:
     if isinstance(value, dict):
         return {key: _widened(part) for key, part in value.items()}
-    return value.astype(np.int32) if getattr(value, "dtype", None) == np.uint16 else value
+    if isinstance(value, np.ndarray | np.generic) and value.dtype == np.uint16:
+        return value.astype(np.int32)
+    return value
 
 
-def tfds_data_sources(prepared: Prepared, split: Any, decoders: Any, deserialize: Any) -> Any:
+def tfds_data_sources(
+    prepared: Prepared,
+    split: tfds.typing.Tree,
+    decoders: tfds.typing.TreeDict,
+    deserialize: tfds.decode.DeserializeMethod | None,
+) -> Any:
     """Serves `tfds.data_source`: its trees of splits, and the decoders that make sense here."""
     if split is None:
         split = {name: name for name in prepared.splits}

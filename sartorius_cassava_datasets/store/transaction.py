@@ -16,7 +16,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple, TypedDict, TypeVar
 
 import filelock
 from etils import epath
@@ -42,6 +42,14 @@ _CANNOT_WRITE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.EAC
 _REMAINS = re.compile(r"\.?\.building(-[0-9a-f]{8}(\.landed)?|\.json)?(\.[0-9a-f]{8}\.part)?")
 
 
+class _Journal(TypedDict):
+    """The content of a folder's `_JOURNAL`."""
+
+    steps: list[Step]
+    receipt: str
+    """The file whose presence shows that the commit was completed, relative to the folder."""
+
+
 @dataclasses.dataclass
 class _Destination:
     """A folder that a transaction changes."""
@@ -52,7 +60,10 @@ class _Destination:
 
 
 class Transaction:
-    """On a clean exit everything added is committed. Otherwise nothing is, then or later."""
+    """Stages folders and files, and puts them in place together.
+
+    On a clean exit everything added is committed. Otherwise nothing is, then or later.
+    """
 
     def __init__(self) -> None:
         self._places: dict[str, _Destination] = {}
@@ -93,7 +104,8 @@ class Transaction:
     def remove(self, final: PathLike) -> None:
         """Will delete a file that lies directly in a folder with a staging area."""
         path = to_path(final)
-        next(p for p in self._places.values() if p.folder == path.parent).moves.append((None, path))
+        place = next(place for place in self._places.values() if place.folder == path.parent)
+        place.moves.append((None, path))
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         try:
@@ -107,6 +119,7 @@ class Transaction:
             self._explain(error)
 
     def _explain(self, error: OSError) -> None:
+        """Raises a clearer error in place of one that says that a folder cannot be written."""
         if error.errno in _CANNOT_WRITE and self._places:
             folders = ", ".join(os.fspath(place.folder) for place in self._places.values())
             raise OSError(
@@ -154,7 +167,10 @@ def clear_remains(dataset_dir: PathLike) -> None:
 
 
 def look_settled(dataset_dir: PathLike, look: Callable[[], Result]) -> Result:
-    """Looks again if it finds nothing: a commit takes old folders out before new ones come."""
+    """Calls `look`, and again after any running commit if it finds nothing.
+
+    A commit takes old folders out before the new ones come.
+    """
     if result := look():
         return result
     clear_remains(dataset_dir)
@@ -173,7 +189,7 @@ def _commit_locally(places: list[_Destination]) -> None:
         (root / name).mkdir()
         moves = [(staged and Path(staged), Path(final)) for staged, final in place.moves]
         plans.append(plan_steps(root, root / name, moves))
-        journal = {"steps": plans[-1], "receipt": os.path.relpath(receipt, root)}
+        journal = _Journal(steps=plans[-1], receipt=os.path.relpath(receipt, root))
         write_file(root / _JOURNAL, json.dumps(journal).encode())
     for root, steps in zip(roots, plans, strict=True):
         take_steps(root, steps)
@@ -198,6 +214,7 @@ def _held(folder: Path) -> Iterator[None]:
 
 @contextlib.contextmanager
 def _locked(folder: Path, *, wait: bool) -> Iterator[None]:
+    """Holds a folder's lock. Without `wait`, raises `filelock.Timeout` if another has it."""
     lock: filelock.BaseFileLock = filelock.FileLock(folder / _LOCK, fallback_to_soft=False)
     announced, tries = False, _TRIES
     while not lock.is_locked:
@@ -206,7 +223,8 @@ def _locked(folder: Path, *, wait: bool) -> Iterator[None]:
             lock.acquire(timeout=0.1 if wait else 0)
         except (FileNotFoundError, FileExistsError):
             # Others remove and make the folder at any moment, so only a lasting error is one.
-            if not (tries := tries - 1):
+            tries -= 1
+            if not tries:
                 raise
         except filelock.Timeout:
             if not wait:
@@ -234,7 +252,10 @@ def _announce_wait(folder: Path) -> None:
 
 
 def _try_to_tidy(tidy: Callable[[], object]) -> None:
-    """What cannot be tidied now is left to the next command, and is not this one's failure."""
+    """Calls `tidy`, and ignores an OSError.
+
+    What cannot be tidied now is left to the next command, and is not this one's failure.
+    """
     with contextlib.suppress(OSError):
         tidy()
 
@@ -249,7 +270,8 @@ def _recover(folder: Path) -> None:
     for path in _remains(folder):
         if path.suffix == ".landed":
             for other in json.loads(path.read_bytes()):
-                if _read_journal(folder / other).get("receipt", "").endswith(path.name):
+                journal = _read_journal(folder / other)
+                if journal and journal["receipt"].endswith(path.name):
                     (folder / other / _JOURNAL).unlink(missing_ok=True)
         if path.is_dir():
             shutil.rmtree(path, ignore_errors=True)
@@ -257,14 +279,15 @@ def _recover(folder: Path) -> None:
             path.unlink()
 
 
-def _read_journal(folder: Path) -> dict[str, Any]:
+def _read_journal(folder: Path) -> _Journal | None:
     try:
         return json.loads((folder / _JOURNAL).read_bytes())
     except FileNotFoundError:
-        return {}
+        return None
 
 
 def _remains(folder: Path) -> list[Path]:
+    """What commands have staged or journalled in a folder."""
     return [path for path in folder.iterdir() if _REMAINS.fullmatch(path.name)]
 
 
@@ -299,6 +322,7 @@ def plan_steps(root: Path, aside: Path, moves: Sequence[tuple[Path | None, Path]
 
 
 def take_steps(root: Path, steps: Sequence[Step]) -> None:
+    """Renames and swaps as planned."""
     for step in steps:
         source, target = root / step.source, root / step.target
         if step.swapped:
@@ -324,14 +348,17 @@ def undo_steps(root: Path, steps: Sequence[Step]) -> None:
 
 
 def _signature(folder: Path) -> str:
-    """The manifest holds the other files' hashes; the sizes tell a damaged copy from its repair."""
+    """A digest that tells a staged folder from the one that it replaces.
+
+    The manifest holds the other files' hashes; the sizes tell a damaged copy from its repair.
+    """
     sizes = sorted((path.name, path.lstat().st_size) for path in folder.iterdir())
     manifest = (folder / MANIFEST).read_bytes() if (folder / MANIFEST).exists() else b""
     return hashlib.sha256(repr(sizes).encode() + manifest).hexdigest()
 
 
 def _can_exchange(folder: Path) -> bool:
-    """Windows and NFS cannot."""
+    """Whether the file system can swap two folders. Windows and NFS cannot."""
     for name in "ab":
         (folder / name).mkdir(exist_ok=True)
     try:

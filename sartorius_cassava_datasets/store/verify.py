@@ -30,6 +30,8 @@ _TRIES = 5
 
 @dataclasses.dataclass(frozen=True)
 class Verification:
+    """What `verify` found: the dataset's fingerprints and counts, or its problems."""
+
     name: str
     path: str
     fingerprint: str | None
@@ -63,7 +65,7 @@ def verify(name: str, data_dir: PathLike | None = None) -> Verification:
 
 
 def _identity(folder: epath.Path) -> object:
-    """Changes when a rebuild swaps the folder, which none does in a bucket."""
+    """A value that changes when a rebuild swaps the folder, which none does in a bucket."""
     if not is_local(folder):
         return folder
     try:
@@ -100,6 +102,7 @@ def _verify(prepared: Prepared) -> Verification:
 
 
 def _check_other_files(prepared: Prepared) -> Iterator[str]:
+    """The problems of the files beside the shards, and any shard that is not listed."""
     for name, digest in prepared.manifest.files.items():
         path = prepared.path / name
         if not path.exists():
@@ -143,10 +146,10 @@ def _check_shard(
             for part in (header, record, footer):
                 digest.update(part)
             records.append((index, len(record), int.from_bytes(footer, "little")))
-            if prepared.manifest.has_folds and (
-                wrong := _misplaced(prepared, record, index, split)
-            ):
-                problems.append(f"{place}: {wrong}. {_REMEDY}")
+            if not prepared.manifest.has_folds:
+                continue
+            if problem := _misplaced(prepared, record, index, split):
+                problems.append(f"{place}: {problem}. {_REMEDY}")
     size = file_size(path)
     if size != entry["bytes"] or len(shard.offsets) != entry["records"]:
         problems.append(
@@ -159,6 +162,7 @@ def _check_shard(
 
 
 def _misplaced(prepared: Prepared, record: bytes, index: int, split: str) -> str | None:
+    """What is wrong with a record's id, index or fold, as a clause; None if nothing is."""
     try:
         stored = Example.FromString(record).features.feature
         image_id = stored["image_id"].bytes_list.value[0].decode()
@@ -173,11 +177,13 @@ def _misplaced(prepared: Prepared, record: bytes, index: int, split: str) -> str
 
 
 def _check_folds(prepared: Prepared) -> Iterator[str]:
+    """The images that are stored too often or too seldom, and the groups that span folds."""
     place = prepared.path / files.RECORDS
     seen = collections.Counter(i for shard in prepared.shards.values() for i in shard.indexes)
+    tile = prepared.config.tile if prepared.config else None
     for row in prepared.examples:
-        side = prepared.config and prepared.config.tile
-        if seen[row.index] != (len(tile_windows(prepared.stored_size(row), side)) if side else 1):
+        expected = len(tile_windows(prepared.stored_size(row), tile)) if tile else 1
+        if seen[row.index] != expected:
             yield f"{place}: image {row.image_id!r} is in {seen[row.index]} records. {_REMEDY}"
     if not prepared.manifest.has_folds:
         return
@@ -185,7 +191,8 @@ def _check_folds(prepared: Prepared) -> Iterator[str]:
     for image_id in (image_id for image_id, count in ids.items() if count > 1):
         yield f"{place}: the folds are not disjoint; {image_id!r} repeats. {_REMEDY}"
     # A user's own table, or kept folds, may separate a group, and the build has warned of that.
-    given = any(map(prepared.manifest.settings.get, ("folds", "like")))
-    if not given and not prepared.manifest.is_trial:
+    settings = prepared.manifest.settings
+    were_given = settings.get("folds") or settings.get("like")
+    if not were_given and not prepared.manifest.is_trial:
         for group in files.separated_groups(prepared.examples):
             yield f"{place}: the group of {group[0].image_id!r} spans folds. {_REMEDY}"

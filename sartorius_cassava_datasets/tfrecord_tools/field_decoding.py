@@ -27,8 +27,10 @@ _NUMPY_DTYPES = {"string": "object", "bfloat16": "float32"}
 
 
 class Decoded(NamedTuple):
+    """A record that fits the schema, with its values."""
+
     example: StoredExample
-    values: dict[str, Any]
+    values: dict[str, np.ndarray | bytes]
     """Arrays by key; but a JPEG or PNG is still its bytes, as `decode_image` takes them."""
 
 
@@ -66,16 +68,8 @@ def decode_image(field: Field, data: bytes) -> np.ndarray:
     return pixels.reshape(*pixels.shape[:2], -1)
 
 
-def _decode(field: Field, features: Features) -> Any:
-    feature = features[field.key] if field.key in features else None  # noqa: SIM401 (it would insert)
-    storage = feature and record_files.storage_of(feature)
-    if storage and storage != field.storage:
-        raise ValueError(f"is {storage}, not {field.storage}")
-    values: Any = [FILLERS[field.storage]] if field.count == 1 else []
-    if feature and storage:
-        values = (
-            feature.bytes_list.value if storage == "bytes" else record_files.numbers_of(feature)
-        )
+def _decode(field: Field, features: Features) -> np.ndarray | bytes:
+    values = _stored_values(field, features)
     if field.count not in (None, len(values)):
         raise ValueError(f"has {len(values)} values, not {field.count}")
     if field.encoding in ARRAY_ENCODINGS:
@@ -85,6 +79,19 @@ def _decode(field: Field, features: Features) -> Any:
     if not fields.fills(len(values), field.shape or ()):
         raise ValueError(f"has {len(values)} values, which do not make {field.shape}")
     return np.asarray(values).astype(field.dtype, copy=False).reshape(field.dimensions())
+
+
+def _stored_values(field: Field, features: Features) -> Sequence[Any] | np.ndarray:
+    """The list that a record holds under the field's key, or what stands in for an absent one."""
+    # Indexing a protobuf map with an absent key would insert it.
+    storage = record_files.storage_of(features[field.key]) if field.key in features else None
+    if not storage:
+        return [FILLERS[field.storage]] if field.count == 1 else []
+    if storage != field.storage:
+        raise ValueError(f"is {storage}, not {field.storage}")
+    if storage == "bytes":
+        return features[field.key].bytes_list.value
+    return record_files.numbers_of(features[field.key])
 
 
 def _decode_array(field: Field, data: bytes, features: Features) -> np.ndarray | bytes:

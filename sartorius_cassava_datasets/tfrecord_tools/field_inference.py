@@ -40,7 +40,8 @@ def infer_fields(
     for name in sorted(keys, key=lambda n: (not keys[n].shapes, fields.named_like_mask(n), n)):
         hint = given.get(name, Hint(source=""))
         hint = replace(hint, dtype=hint.dtype or _stated_dtype(name, survey))
-        field = decided[name] = _infer(name, keys[name], hint, context)
+        field = _infer(name, keys[name], hint, context)
+        decided[name] = field
         shape = field.shape or ()
         if field.encoding in ARRAY_ENCODINGS and len(shape) == 3 and all(shape[:2]):
             pictures.append(field)
@@ -70,6 +71,7 @@ def _family(kind: ValueType) -> tuple[str, str]:
 
 
 def _infer(name: str, key: KeySurvey, hint: Hint, context: OtherKeys) -> Field:
+    """Decides how to decode one key."""
     storages: collections.Counter[str] = collections.Counter()
     for kind, tally in key.kinds.seen.items():
         storages[kind.storage] += tally.count
@@ -93,6 +95,7 @@ def _infer(name: str, key: KeySurvey, hint: Hint, context: OtherKeys) -> Field:
 
 
 def _numbers(field: Field, key: KeySurvey, hint: Hint) -> Field:
+    """Gives a key of numbers the dtype and the shape that the user asks for."""
     if hint.dtype and hint.dtype != field.dtype:
         if hint.dtype == hints.UNDECODED or not _holds(hint.dtype, field, key):
             raise UsageError(
@@ -101,7 +104,9 @@ def _numbers(field: Field, key: KeySurvey, hint: Hint) -> Field:
         field = replace(field, dtype=hint.dtype)
     if hint.shape is None:
         return field
-    counts = [*key.counts.seen, *([0] if field.sometimes_absent and field.count is None else [])]
+    counts = list(key.counts.seen)
+    if field.sometimes_absent and field.count is None:
+        counts.append(0)
     fitting = [fields.fills(count, hint.shape) for count in counts]
     if not any(fitting) or hint.shape.count(None) > 1:
         held = span(key.counts.low, key.counts.high)
@@ -111,6 +116,7 @@ def _numbers(field: Field, key: KeySurvey, hint: Hint) -> Field:
 
 
 def _holds(dtype: str, field: Field, key: KeySurvey) -> bool:
+    """Whether a dtype can hold all of a key's numbers."""
     low, high = min(key.low, -1 if field.sometimes_absent else 0), max(key.high, 0)
     if dtype.startswith("float"):
         return max(-low, high) <= float(np.finfo(dtype).max)
@@ -119,6 +125,7 @@ def _holds(dtype: str, field: Field, key: KeySurvey) -> bool:
 
 
 def _bytes(field: Field, key: KeySurvey, hint: Hint, context: OtherKeys) -> Field:
+    """Decides what a key of bytes is: text, an image, a tensor, a raw buffer or unknown."""
     kinds = {
         kind: tally.count
         for kind, tally in key.kinds.ranked()
@@ -154,7 +161,10 @@ def _bytes(field: Field, key: KeySurvey, hint: Hint, context: OtherKeys) -> Fiel
 
 
 def _may_be_pixels(field: Field, key: KeySurvey) -> bool:
-    """Pixels between 32 and 126 are printable, but change more smoothly than letters."""
+    """Whether what looks like text may be a raw image.
+
+    Pixels between 32 and 126 are printable, but change more smoothly than letters.
+    """
     named = field.key.lower() in ("image", "img", "pixels", "image_raw")
     if not named or key.lengths.low <= _LONG_TEXT or key.spells_bytes:
         return False
@@ -174,7 +184,8 @@ def _described(field: Field, key: KeySurvey, kinds: list[ValueType], hint: Hint)
         most = min(max(observed[2] for observed in seen), 4 if encoding == "PNG" else 3)
         if any(kind.palette for kind in kinds):
             field = _with_palette(field, key, kinds, channels)
-            most = 1 if field.palette_indexes else most
+            if field.palette_indexes:
+                most = 1
         shape = (*shape[:2], channels or most)
         seen = [(*observed[:2], shape[2] or 0) for observed in seen]
     fitting = [hint.shape is None or fields.fits(observed, hint.shape) for observed in seen]
@@ -199,14 +210,17 @@ def _described(field: Field, key: KeySurvey, kinds: list[ValueType], hint: Hint)
         dtype=kinds[0].dtype,
         shape=shape,
         optional=optional and rank > 0,
-        disagreement=next((name for name, observed in disagreements.items() if observed), ""),
+        disagreement=next((name for name, holds in disagreements.items() if holds), ""),
     )
 
 
 def _with_palette(
     field: Field, key: KeySurvey, kinds: list[ValueType], channels: int | None
 ) -> Field:
-    """A palette's indexes are a mask's classes, and mean nothing in a photograph."""
+    """Decides whether a palette PNG is read as indexes or as colours.
+
+    A palette's indexes are a mask's classes, and mean nothing in a photograph.
+    """
     only_png = all(kind.content == "PNG" for kind in kinds)
     if channels:
         return replace(field, palette_indexes=only_png and channels == 1)
@@ -221,6 +235,7 @@ def _with_palette(
 
 
 def _hinted_raw(field: Field, key: KeySurvey, hint: Hint, context: OtherKeys) -> Field:
+    """A raw buffer of which the dtype, the shape or both were given."""
     if hint.shape is None:
         return _checked(raw_shapes.guess_raw(field, key, context, hint.dtype) or field, key)
     dtype = hint.dtype or _dtype_for(key, hint.shape)
@@ -265,8 +280,10 @@ def _dtype_for(key: KeySurvey, shape: fields.Shape) -> str:
     dtype = raw_pixels.guess_dtype(samples, room) or "uint8"
     # Bytes that look like bytes are more likely given a wrong shape than a wide type.
     like_bytes = key.spells_bytes or (samples and dtype == "uint8" and room != 2)
-    if like_bytes or None in shape or np.dtype(dtype).itemsize == room:
-        return "uint8" if like_bytes else dtype
+    if like_bytes:
+        return "uint8"
+    if None in shape or np.dtype(dtype).itemsize == room:
+        return dtype
     return raw_pixels.dtype_of_size(samples, room) or dtype
 
 

@@ -40,7 +40,10 @@ class Form(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Field:
-    """Where the records disagree, this describes the majority, and `disagreement` says so."""
+    """How one key is decoded.
+
+    Where the records disagree, this describes the majority, and `disagreement` says so.
+    """
 
     key: str
     storage: str
@@ -116,6 +119,7 @@ class Field:
 
 
 def fits(shape: tuple[int, ...], pattern: Shape) -> bool:
+    """Whether a shape agrees with a pattern, in which None stands for any size."""
     return len(shape) == len(pattern) and all(
         wanted in (None, size) for size, wanted in zip(shape, pattern, strict=True)
     )
@@ -137,7 +141,7 @@ def whole_values(data: bytes, dtype: str) -> np.ndarray:
 
 
 def named_like_label(key: str) -> bool:
-    """`num_classes` and `class_weight` are about labels, but are none."""
+    """Whether a key is named as a label is. `num_classes` and `class_weight` are not."""
     return bool(_LABEL.search(key)) and not _QUANTITY.search(key)
 
 
@@ -154,6 +158,8 @@ def named_like_picture(key: str) -> bool:
 
 
 class Roles(NamedTuple):
+    """The fields that are drawn as the image, its masks, its labels and its captions."""
+
     image: Field | None
     masks: list[Field]
     labels: list[Field]
@@ -162,6 +168,7 @@ class Roles(NamedTuple):
 
 
 def find_roles(schema: Sequence[Field]) -> Roles:
+    """Guesses each field's role from its name and its shape."""
     pictures = [field for field in schema if _is_picture(field)]
     pictures.sort(key=lambda field: (named_like_mask(field.key), "image" not in field.key))
     masks = [field for field in pictures[1:] if named_like_mask(field.key)]
@@ -181,7 +188,8 @@ def _is_picture(field: Field) -> bool:
     if field.encoding not in (*ARRAY_ENCODINGS, "numbers"):
         return False
     # Boxes and points are (N, 4) and (N, 2).
-    return (shape[1] or 5) > 4 or (len(shape) == 3 and named_like_picture(field.key))
+    is_wide = not shape[1] or shape[1] > 4
+    return is_wide or (len(shape) == 3 and named_like_picture(field.key))
 
 
 def _names_the_image(key: str) -> bool:

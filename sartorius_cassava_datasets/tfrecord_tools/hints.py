@@ -18,8 +18,17 @@ from sartorius_cassava_datasets.tfrecord_tools.fields import Shape
 from sartorius_cassava_datasets.wording import listed, quoted
 
 DTYPES = (
-    "uint8", "int8", "uint16", "int16", "int32", "int64", "float16", "float32", "float64", "bool",
-)  # fmt: skip
+    "uint8",
+    "int8",
+    "uint16",
+    "int16",
+    "int32",
+    "int64",
+    "float16",
+    "float32",
+    "float64",
+    "bool",
+)
 """What `tf.io.decode_raw` can give."""
 UNDECODED = "bytes"
 USER, SIDECAR = "you", "features.json"
@@ -27,6 +36,8 @@ USER, SIDECAR = "you", "features.json"
 
 @dataclasses.dataclass(frozen=True)
 class Hint:
+    """A key's dtype and shape, as far as they are given, and who gave them."""
+
     dtype: str | None = None
     shape: Shape | None = None
     source: str = USER
@@ -37,7 +48,7 @@ class Overrides:
     """What the user says about some keys, in place of any guess."""
 
     shapes: Mapping[str, Sequence[int | None]] = dataclasses.field(default_factory=dict)
-    dtypes: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    dtypes: Mapping[str, object] = dataclasses.field(default_factory=dict)
     drop: Sequence[str] = ()
 
     @classmethod
@@ -92,13 +103,13 @@ def _shape(key: str, sizes: Sequence[int | None]) -> Shape:
     )
 
 
-def _dtype_name(key: str, dtype: Any) -> str:
+def _dtype_name(key: str, dtype: object) -> str:
     name = getattr(dtype, "name", dtype)  # That of a NumPy or TensorFlow dtype.
     if isinstance(dtype, type):
         name = UNDECODED if dtype is bytes else np.dtype(dtype).name
     if name in (UNDECODED, "string"):
         return UNDECODED
-    if name not in DTYPES:
+    if not isinstance(name, str) or name not in DTYPES:
         raise UsageError(
             f"{dtype!r} is not a valid dtype for {quoted(key)}. Give one of {', '.join(DTYPES)}, "
             f"or {UNDECODED} to leave the value undecoded."
@@ -129,4 +140,5 @@ def _described(key: str, feature: Mapping[str, Any]) -> Iterator[tuple[str, Hint
         sizes = [int(size) for size in tensor["shape"].get("dimensions", [])]
         shape = tuple(None if size < 0 else size for size in sizes)
         hint = Hint(tensor["dtype"], shape, SIDECAR)
-        yield f"{key}/value" if shape.count(None) > 1 else key, hint
+        stored_key = f"{key}/value" if shape.count(None) > 1 else key
+        yield stored_key, hint

@@ -50,6 +50,8 @@ _VERSION = re.compile(r"(0|[1-9][0-9]*)(\.(0|[1-9][0-9]*)){2}")
 
 @dataclasses.dataclass(frozen=True)
 class Imported:
+    """An imported dataset, and the inspection that decided its features."""
+
     prepared: Prepared
     inspection: Inspection
 
@@ -72,7 +74,8 @@ def import_records(
     target = _target(name, data_dir, overwrite)
     paths = [paths] if isinstance(paths, str | os.PathLike) else list(paths)
     files = find_files(paths).records
-    splits = assign_splits(files, [split] if isinstance(split, str) else split or ())
+    split_options = [split] if isinstance(split, str) else list(split or ())
+    splits = assign_splits(files, split_options)
     inspection = inspect_records(paths, overrides=overrides, on_record=on_record)
     inspection.require_examples()
     if inspection.faults and not skip_bad:
@@ -146,7 +149,7 @@ def _converted(
             yield item
             continue
         on_record(len(item.example.serialized))
-        entries: dict[str, Any] = {}
+        entries: dict[str, object] = {}
         for key in keys:
             try:
                 entries |= key.entries(item.values[key.field.key])
@@ -183,7 +186,7 @@ class TypedKey:
         self.states_shape = self._shape.count(None) > 1
         self.feature = self._feature(key)
 
-    def _feature(self, key: KeySurvey) -> Any:
+    def _feature(self, key: KeySurvey) -> tfds.features.FeatureConnector:
         field, shape, features = self.field, self._shape, tfds.features
         doc = _doc(field)
         wide_colour = field.dtype == "uint16" and shape[2:] > (1,)
@@ -210,10 +213,15 @@ class TypedKey:
         if is_label and not self._packed and key.low >= -1 and 0 <= key.high < _MOST_CLASSES:
             return features.ClassLabel(num_classes=int(key.high) + 1, doc=doc)
         dtype = np.dtype(self._dtype).type
-        encoding = "zlib" if self._deflated else "bytes" if self._packed else "none"
+        if self._deflated:
+            encoding = "zlib"
+        elif self._packed:
+            encoding = "bytes"
+        else:
+            encoding = "none"
         return features.Tensor(shape=shape, dtype=dtype, encoding=encoding, doc=doc)
 
-    def entries(self, value: Any) -> dict[str, Any]:
+    def entries(self, value: np.ndarray | bytes) -> dict[str, object]:
         """What to store for one decoded value. Raises ValueError for an image that is damaged."""
         key = self.field.key
         if isinstance(value, bytes):
@@ -233,7 +241,10 @@ class TypedKey:
 
 
 def typed_keys(schema: Sequence[Field], survey: RecordSurvey) -> list[TypedKey]:
-    """Raises UsageError for a key that TFDS would confuse with the way it stores another."""
+    """Each field as a TFDS feature.
+
+    Raises UsageError for a key that TFDS would confuse with the way it stores another.
+    """
     typed = [TypedKey(field, survey.keys[field.key]) for field in schema]
     names = {field.key for field in schema}
     for one in typed:
@@ -248,7 +259,10 @@ def typed_keys(schema: Sequence[Field], survey: RecordSurvey) -> list[TypedKey]:
 
 
 def _compresses(key: KeySurvey) -> bool:
-    """Masks and float pixels shrink several times over; uint8 photographs hardly do."""
+    """Whether a key's values are worth deflating.
+
+    Masks and float pixels shrink several times over; uint8 photographs hardly do.
+    """
     samples = [sample for _, sample in key.samples]
     packed = sum(len(zlib.compress(sample, 1)) for sample in samples)
     return 3 * packed <= sum(map(len, samples))

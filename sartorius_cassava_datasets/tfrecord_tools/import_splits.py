@@ -33,8 +33,11 @@ def assign_splits(paths: Sequence[str], asked: Sequence[str]) -> dict[str, list[
             raise UsageError(
                 f"{name!r} is not a valid split name. Use letters, digits and _, but not 'all'."
             )
-        for file in find_files(pattern).records if equals else [None]:
-            if file and not (file := known.get(os.path.realpath(file))):
+        files: list[str | None] = [None]  # A bare name is for all the other files.
+        if equals:
+            files = [known.get(os.path.realpath(file)) for file in find_files(pattern).records]
+        for file in files:
+            if equals and not file:
                 raise UsageError(f"--split {option!r} names files that are not being imported.")
             if split_of.setdefault(file, name) != name:
                 raise UsageError(f"--split gives {printable(file or 'the files')} two splits.")
@@ -52,10 +55,11 @@ def splits_by_name(paths: Sequence[str]) -> dict[str, list[str]]:
     words = {path: list(_WORD.finditer(name)) for path, name in names.items()}
     named = {path: [word.lastgroup for word in matches] for path, matches in words.items()}
     folds = {path: int(fold[1]) for path, name in names.items() if (fold := _FOLD.search(name))}
-    validating = [p for p in paths if named[p][-1:] in (["validation"], ["eval"], ["holdout"])]
+    last_word = {path: kinds[-1] for path, kinds in named.items() if kinds}
+    validating = [p for p in paths if last_word.get(p) in ("validation", "eval", "holdout")]
     splits: dict[str, list[str]] = {}
     for path in paths:
-        split = (named[path] or [None])[-1] or "train"
+        split = last_word.get(path) or "train"
         # In `fold0_train` and `fold0_valid` the fold only says which split of the data this is.
         if split == "train" and path in folds and not validating:
             split = f"fold{folds[path]}"

@@ -42,6 +42,8 @@ _PLACES_SHOWN = 3
 
 @dataclasses.dataclass(frozen=True)
 class Finding:
+    """One thing that is wrong or odd in the records."""
+
     kind: str
     fault: bool
     """True if some records cannot be read like the rest; False for what is only worth knowing."""
@@ -62,6 +64,8 @@ class Finding:
 
 @dataclasses.dataclass(frozen=True)
 class Inspection:
+    """What the records hold, how to decode each key, and what is wrong with them."""
+
     survey: RecordSurvey
     fields: list[Field]
     findings: list[Finding]
@@ -72,6 +76,7 @@ class Inspection:
         return [finding for finding in self.findings if finding.fault]
 
     def require_examples(self) -> None:
+        """Raises DataError if there is nothing to read."""
         if not self.survey.examples.count:
             raise refusal("The files hold no tf.train.Example.", self.faults)
         if not self.fields:
@@ -107,6 +112,7 @@ def inspect_records(
 
 
 def shape_question(field: Field) -> str:
+    """Says that a raw buffer's shape is unknown, and what it could be."""
     start = f"{quoted(field.key)} is a raw buffer"
     if field.choices[0].shape == (None,):
         return f"{start} whose length varies, and no key gives its shape."
@@ -115,6 +121,7 @@ def shape_question(field: Field) -> str:
 
 
 def refusal(headline: str, faults: list[Finding]) -> DataError:
+    """The error that lists the first few faults."""
     lines = [headline, *map(str, faults[:_FAULTS_SHOWN])]
     if len(faults) > _FAULTS_SHOWN:
         lines.append(f"... and {counted(len(faults) - _FAULTS_SHOWN, 'more fault')}.")
@@ -153,7 +160,10 @@ def _unreadable(survey: RecordSurvey) -> Iterator[Finding]:
 
 
 def _absent(gap: Gap) -> Finding:
-    """A few shards of many are a sample, and many with a few missing are a failed copy."""
+    """The finding for shards that are not there.
+
+    A few shards of many are a sample, and many with a few missing are a failed copy.
+    """
     problem = f"the shard is not there ({len(gap.absent):,} of {gap.total:,} absent)"
     remedy = "For the whole set, copy what is absent; or name the files that you want one by one."
     is_fault = 2 * len(gap.absent) <= gap.total
@@ -161,7 +171,10 @@ def _absent(gap: Gap) -> Finding:
 
 
 def _miscounted(survey: RecordSurvey) -> Iterator[Finding]:
-    """A file that ends between two records looks whole, but for the count in its name."""
+    """Finds the files that hold another number of records than their names say.
+
+    A file that ends between two records looks whole, but for the count in its name.
+    """
     promises = [
         (file, int(stated[1]))
         for file in survey.files
@@ -206,10 +219,12 @@ def _shapes(key: KeySurvey) -> list[tuple[str, Tally]]:
 
 
 def _disagreements(field: Field, key: KeySurvey) -> Iterator[Finding]:
+    """The fault of a key whose records cannot all be decoded alike."""
     name = quoted(field.key)
     if field.disagreement in ("storage", "content"):
         groups = [(_name_type(kind), tally) for kind, tally in key.kinds.seen.items()]
-        groups += [("missing", key.missing)] if key.missing.count else []
+        if key.missing.count:
+            groups.append(("missing", key.missing))
         yield _split(field, "type", groups, "is")
     elif field.disagreement == "cut short":
         problem = f"{name} is an image cut short in {counted(key.cut_short.count, 'record')}"
@@ -236,7 +251,8 @@ def _disagreements(field: Field, key: KeySurvey) -> Iterator[Finding]:
 def _lengths(field: Field, key: KeySurvey) -> Finding:
     raw = field.storage == "bytes"
     sizes, unit = (key.lengths, "byte") if raw else (key.counts, "value")
-    item, shape = np.dtype(field.dtype).itemsize if raw else 1, field.shape or ()
+    item = np.dtype(field.dtype).itemsize if raw else 1
+    shape = field.shape or ()
     groups = [
         (str(shape) if fields.fills(size / item, shape) else counted(size, unit), tally)
         for size, tally in sizes.seen.items()
@@ -247,6 +263,8 @@ def _lengths(field: Field, key: KeySurvey) -> Finding:
 
 
 def _oddities(field: Field, key: KeySurvey, schema: Sequence[Field]) -> Iterator[Finding]:
+    """The notes on a key: what can be read, but may surprise."""
+
     def note(kind: str, problem: str, remedy: str, places: Iterable[RecordPlace] = ()) -> Finding:
         return Finding(kind, False, f"{quoted(field.key)} {problem}", remedy, (*places,), field.key)
 
@@ -273,7 +291,10 @@ def _oddities(field: Field, key: KeySurvey, schema: Sequence[Field]) -> Iterator
 
 
 def _variations(field: Field, key: KeySurvey) -> Iterator[Finding]:
-    """Sizes may well vary; it is pointed out where one is the rule and the others are few."""
+    """The notes on a key whose shape, length or format varies.
+
+    Sizes may well vary; it is pointed out where one is the rule and the others are few.
+    """
     lengths = [(counted(count, "value"), tally) for count, tally in key.counts.seen.items()]
     contents = {kind.content for kind in key.kinds.seen}
     changes = [
@@ -296,7 +317,10 @@ def _variations(field: Field, key: KeySurvey) -> Iterator[Finding]:
 
 
 def _is_one_row(field: Field, schema: Sequence[Field]) -> bool:
-    """(640, 3) could be 640 points, so the key's name or a neighbour's shape must agree."""
+    """Whether a tensor looks like one row of an image.
+
+    (640, 3) could be 640 points, so the key's name or a neighbour's shape must agree.
+    """
     shape = field.shape or ()
     if field.encoding != "tensor" or field.disagreement == "rank" or len(shape) not in (1, 2):
         return False

@@ -6,7 +6,7 @@ import collections
 import math
 import shlex
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import TypedDict
 
 import numpy as np
 
@@ -24,7 +24,51 @@ _FINDINGS_SHOWN = 20
 _COUNTS_SHOWN = 12
 
 
-def summarise(inspection: Inspection) -> dict[str, Any]:
+class _FileSummary(TypedDict):
+    path: str
+    compression: str | None
+    records: int
+    unreadable: int
+    bytes: int
+    complete: bool
+
+
+class _KeySummary(TypedDict):
+    """What one key holds. Each range is a list of its least and its greatest."""
+
+    type: str
+    records: int
+    values_per_record: list[int]
+    bytes_per_value: list[int] | None
+    contents: dict[str, int]
+    encoding: str
+    dtype: str
+    shape: list[int | None]
+    shape_range: list[list[int]] | None
+    guess: bool
+    basis: str | None
+    choices: list[dict[str, object]]
+    range: list[float] | None
+    sample_range: list[float] | None
+    value_counts: dict[str, int] | None
+    examples: list[str]
+
+
+class InspectionSummary(TypedDict):
+    """What `scd inspect --json` prints."""
+
+    records: int
+    unreadable: int
+    complete: bool
+    files: list[_FileSummary]
+    passed_over: list[str]
+    keys: dict[str, _KeySummary]
+    findings: list[dict[str, object]]
+    parser: str | None
+
+
+def summarise(inspection: Inspection) -> InspectionSummary:
+    """An inspection as plain data."""
     survey = inspection.survey
     return {
         "records": survey.examples.count,
@@ -48,11 +92,11 @@ def summarise(inspection: Inspection) -> dict[str, Any]:
     }
 
 
-def _key(field: Field, key: KeySurvey) -> dict[str, Any]:
+def _key(field: Field, key: KeySurvey) -> _KeySummary:
     contents: collections.Counter[str] = collections.Counter()
     for kind, tally in key.kinds.ranked():
         contents[kind.content if kind.storage == "bytes" else kind.storage] += tally.count
-    spreads = [s for kind, s in key.shapes.items() if kind.rank == len(field.shape or ())]
+    value_counts, examples = _values(field, key)
     return {
         "type": field.storage,
         "records": key.present,
@@ -62,23 +106,31 @@ def _key(field: Field, key: KeySurvey) -> dict[str, Any]:
         "encoding": field.encoding,
         "dtype": field.dtype,
         "shape": list(field.shape or ()),
-        "shape_range": [
-            [min(sizes) for sizes in zip(*(spread.low for spread in spreads), strict=True)],
-            [max(sizes) for sizes in zip(*(spread.high for spread in spreads), strict=True)],
-        ]
-        if spreads
-        else None,
+        "shape_range": _shape_range(field, key),
         "guess": field.guessed,
         "basis": field.basis or None,
         "choices": [{"dtype": form.dtype, "shape": list(form.shape)} for form in field.choices],
         "range": [key.low, key.high] if math.isfinite(key.low) else None,
         "sample_range": _sample_range(field, key),
-        **_values(field, key),
+        "value_counts": value_counts,
+        "examples": examples,
     }
 
 
+def _shape_range(field: Field, key: KeySurvey) -> list[list[int]] | None:
+    """The least and the greatest size along each axis, among the values that state a shape."""
+    rank = len(field.shape or ())
+    spreads = [spread for kind, spread in key.shapes.items() if kind.rank == rank]
+    if not spreads:
+        return None
+    return [
+        [min(sizes) for sizes in zip(*(spread.low for spread in spreads), strict=True)],
+        [max(sizes) for sizes in zip(*(spread.high for spread in spreads), strict=True)],
+    ]
+
+
 def _sample_range(field: Field, key: KeySurvey) -> list[float] | None:
-    """Enough to tell pixels of 0 to 1 from pixels of 0 to 255."""
+    """The range of some values: enough to tell pixels of 0 to 1 from those of 0 to 255."""
     if field.encoding not in ("raw", "tensor") or not field.dtype.startswith(("u", "i", "f")):
         return None
     if field.shape == ():  # Samples are few and never zero, so a label's range would be wrong.
@@ -88,7 +140,7 @@ def _sample_range(field: Field, key: KeySurvey) -> list[float] | None:
     return [values.min().item(), values.max().item()] if len(values) else None
 
 
-def _values(field: Field, key: KeySurvey) -> dict[str, Any]:
+def _values(field: Field, key: KeySurvey) -> tuple[dict[str, int] | None, list[str]]:
     """Counts for what repeats like a label; a few examples of any other text."""
     wanted = {"text": bytes, "numbers": int}.get(field.encoding)
     seen = {value: tally.count for value, tally in key.values.seen.items() if type(value) is wanted}
@@ -108,13 +160,12 @@ def _values(field: Field, key: KeySurvey) -> dict[str, Any]:
     countable = countable and key.counts.high == 1
     repeats = len(seen) < key.values.total or wanted is int
     counts = {names[value]: seen[value] for value in sorted(seen)}
-    return {
-        "value_counts": counts if countable and repeats else None,
-        "examples": list(names.values())[:_EXAMPLES] if wanted is bytes else [],
-    }
+    value_counts = counts if countable and repeats else None
+    examples = list(names.values())[:_EXAMPLES] if wanted is bytes else []
+    return value_counts, examples
 
 
-def _finding(finding: Finding) -> dict[str, Any]:
+def _finding(finding: Finding) -> dict[str, object]:
     return {
         "kind": finding.kind,
         "fault": finding.fault,
@@ -127,6 +178,7 @@ def _finding(finding: Finding) -> dict[str, Any]:
 
 
 def text_report(inspection: Inspection) -> str:
+    """An inspection in words: the files, the keys, the findings and a parser."""
     summary = summarise(inspection)
     lines = list(_files(summary))
     if inspection.fields:
@@ -144,25 +196,31 @@ def text_report(inspection: Inspection) -> str:
 
 
 def how_to_choose(field: Field) -> str:
+    """The flags that give a raw buffer its likeliest shape."""
     form, key = field.choices[0], field.key
     sizes = ",".join(str(size or -1) for size in form.shape)
     shape, dtype = (printable(shlex.quote(f"{key}={value}")) for value in (sizes, form.dtype))
     return f"--shape {shape} --dtype {dtype}"
 
 
-def _files(summary: dict[str, Any]) -> Iterator[str]:
+def _files(summary: InspectionSummary) -> Iterator[str]:
     files = summary["files"]
     size = sum(file["bytes"] for file in files)
     records = counted(summary["records"], "record")
     total = f"{size / 1e6:,.1f} MB" if size >= 100_000 else counted(size, "byte")
     line = f"{records} ({total}) in {counted(len(files), 'file')}"
-    line += f", {summary['unreadable']:,} more unreadable" if summary["unreadable"] else ""
-    yield line + ("" if summary["complete"] else "; stopped at the limit")
+    if summary["unreadable"]:
+        line += f", {summary['unreadable']:,} more unreadable"
+    if not summary["complete"]:
+        line += "; stopped at the limit"
+    yield line
     for file in files[:_FILES_SHOWN]:
-        facts = [counted(file["records"], "record"), file["compression"]]
+        facts = counted(file["records"], "record")
         if not file["complete"]:
-            facts[0] += " so far"
-        yield f"  {printable(file['path'])}: {', '.join(filter(None, facts))}"
+            facts += " so far"
+        if file["compression"]:
+            facts += f", {file['compression']}"
+        yield f"  {printable(file['path'])}: {facts}"
     if len(files) > _FILES_SHOWN:
         yield f"  and {counted(len(files) - _FILES_SHOWN, 'more file')}"
     if others := summary["passed_over"]:
@@ -170,16 +228,17 @@ def _files(summary: dict[str, Any]) -> Iterator[str]:
         yield f"  passed over, as they hold no records: {names}"
 
 
-def _key_line(field: Field, key: dict[str, Any], records: int) -> Iterator[str]:
+def _key_line(field: Field, key: _KeySummary, records: int) -> Iterator[str]:
     facts = [f"in {key['records']:,} of {counted(records, 'record')}"]
     if key["values_per_record"] != [1, 1]:
         facts.append(f"{span(*key['values_per_record'])} values each")
     if key["bytes_per_value"]:
         low, high = key["bytes_per_value"]
-        facts.append(f"{low:,} to " * (low < high) + counted(high, "byte"))
+        longest = counted(high, "byte")
+        facts.append(f"{low:,} to {longest}" if low < high else longest)
     if key["range"]:
-        low, high = key["range"]
-        facts.append(f"{'always' if low == high else 'range'} {span(low, high)}")
+        least, greatest = key["range"]
+        facts.append(f"{'always' if least == greatest else 'range'} {span(least, greatest)}")
     yield f"{key['type']:5}  {', '.join(facts)}"
     if content := _content(field, key):
         yield content
@@ -187,9 +246,9 @@ def _key_line(field: Field, key: dict[str, Any], records: int) -> Iterator[str]:
         yield f"{shape_question(field)} Say which, as in: {how_to_choose(field)}"
     elif field.guessed:
         yield f"a guess, from {field.basis}; --shape and --dtype override it"
-    counts = key["value_counts"]
+    counts = key["value_counts"] or {}
     fewest = 1 if field.encoding == "text" else 2
-    repeating = counts and fewest <= len(counts) <= min(_COUNTS_SHOWN, key["records"] - 1)
+    repeating = fewest <= len(counts) <= min(_COUNTS_SHOWN, key["records"] - 1)
     if repeating or (counts and fields.named_like_label(field.key)):
         quote = repr if field.encoding == "text" else str
         pairs = [f"{quote(value)}: {count:,}" for value, count in counts.items()]
@@ -197,7 +256,7 @@ def _key_line(field: Field, key: dict[str, Any], records: int) -> Iterator[str]:
         yield f"counts: {', '.join(pairs[:_COUNTS_SHOWN])}{more}"
 
 
-def _content(field: Field, key: dict[str, Any]) -> str:
+def _content(field: Field, key: _KeySummary) -> str:
     if field.encoding == "numbers":
         return ""
     if field.encoding == "text":

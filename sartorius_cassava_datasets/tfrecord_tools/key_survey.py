@@ -7,13 +7,14 @@ import dataclasses
 import math
 import re
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 
 from sartorius_cassava_datasets.errors import DataError
 from sartorius_cassava_datasets.io import signatures
 from sartorius_cassava_datasets.io.serialized_tensors import parse_tensor
+from sartorius_cassava_datasets.io.tf_example import Feature
 from sartorius_cassava_datasets.tfrecord_tools import record_files, size_keys
 from sartorius_cassava_datasets.tfrecord_tools.record_files import (
     RecordFile,
@@ -191,9 +192,10 @@ class RecordSurvey:
 
     def add(self, example: StoredExample) -> None:
         place, features = example.place, example.features
-        storages = {
-            key: found for key in features if (found := record_files.storage_of(features[key]))
-        }
+        storages = {}
+        for key, feature in features.items():
+            if storage := record_files.storage_of(feature):
+                storages[key] = storage
         if storages.keys() != self.keys.keys():
             self._note_keys(storages, place)
         for key, storage in storages.items():
@@ -279,17 +281,18 @@ def _name_content(data: bytes) -> str:
     return "binary" if name in ("", "text", "a JPEG image", "a PNG image") else name
 
 
-def _add_numbers(key: KeySurvey, storage: str, feature: Any, place: RecordPlace) -> None:
+def _add_numbers(key: KeySurvey, storage: str, feature: Feature, place: RecordPlace) -> None:
     key.kinds.add(ValueType(storage), place)
     values = feature.int64_list.value if storage == "int64" else feature.float_list.value
     key.counts.add(len(values), place)
-    if len(values) == 1 and math.isfinite(low := values[0]):
-        high = low
+    if len(values) == 1 and math.isfinite(values[0]):
+        low = high = values[0]
         if storage == "int64":
             key.values.add(low, place)
     else:
         numbers = record_files.numbers_of(feature)
-        if not (finite := np.isfinite(numbers)).all():
+        finite = np.isfinite(numbers)
+        if not finite.all():
             key.not_finite.add(place)
             numbers = numbers[finite]
         if not len(numbers):

@@ -34,9 +34,8 @@ def parser_source(inspection: Inspection) -> str | None:
     if not fields:
         return None
     lines = ["import glob"] if any("glob.glob(" in source for source in sources) else []
-    lines += ["import tensorflow as tf", ""]
-    if any(field.palette_indexes for field in fields):
-        lines[-1:] = [_PALETTE_DECODER]
+    lines.append("import tensorflow as tf")
+    lines.append(_PALETTE_DECODER if any(field.palette_indexes for field in fields) else "")
     lines.append("FEATURES = {")
     for field in inspection.fields:
         loose = field.loosened()
@@ -106,7 +105,7 @@ def _decoder(field: Field, value: str) -> str:
         return f"tf.io.parse_tensor({value}, tf.{field.dtype})"
     if field.encoding == "raw":
         sizes = [f"example[{_literal(key)}]" for key in field.size_keys]
-        if len(sizes) == 1 < field.stated_rank:
+        if len(sizes) == 1 and field.stated_rank > 1:
             sizes = [f"{sizes[0]}[{axis}]" for axis in range(field.stated_rank)]
         shape = ", ".join(map(str, field.dimensions(sizes)))
         return f"tf.reshape(tf.io.decode_raw({value}, tf.{field.dtype}), [{shape}])"
@@ -116,7 +115,9 @@ def _decoder(field: Field, value: str) -> str:
     if field.encoding == "JPEG":
         return f'tf.io.decode_jpeg({arguments}, dct_method="INTEGER_ACCURATE")'
     if field.encoding == "PNG":
-        return f"tf.io.decode_png({arguments}{', dtype=tf.uint16' * (field.dtype == 'uint16')})"
+        if field.dtype == "uint16":
+            arguments += ", dtype=tf.uint16"
+        return f"tf.io.decode_png({arguments})"
     return f"tf.io.decode_image({arguments}, expand_animations=False)"
 
 

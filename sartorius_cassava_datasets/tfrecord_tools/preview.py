@@ -5,7 +5,6 @@ from __future__ import annotations
 import itertools
 import os
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 from PIL import Image
@@ -41,15 +40,20 @@ def draw_records(inspection: Inspection, count: int | None = None) -> Image.Imag
         raise DataError(f"No record has an {quoted(roles.image.key)} that can be drawn.")
     tiles = [tile for row in rows for tile in row]
     title = printable(os.path.basename(inspection.survey.files[0].path))
-    title += " and others" * (len(inspection.survey.files) > 1)
+    if len(inspection.survey.files) > 1:
+        title += " and others"
     return pictures.grid(tiles, columns=6 if roles.masks else 5, side=_SIDE, title=title)
 
 
 def _drawn(inspection: Inspection, roles: Roles, image: Field) -> Iterator[list[Tile]]:
-    """Tiles are made small at once, since one record's arrays can be hundreds of megabytes."""
+    """Yields the tiles of each record that can be drawn.
+
+    Tiles are made small at once, since one record's arrays can be hundreds of megabytes.
+    """
     mask = roles.masks[0] if roles.masks else None
     texts = [*roles.labels[:2], *roles.captions][:3]
-    wanted = [image, *([mask] if mask else []), *(text for text in texts if not text.disagreement)]
+    wanted = [image, mask] if mask else [image]
+    wanted += [text for text in texts if not text.disagreement]
     for file in inspection.survey.files:
         for item in field_decoding.decode_file(file.path, wanted):
             if not isinstance(item, field_decoding.Decoded):
@@ -77,14 +81,14 @@ def _drawn(inspection: Inspection, roles: Roles, image: Field) -> Iterator[list[
             yield tiles
 
 
-def _pixels(field: Field, values: dict[str, Any]) -> np.ndarray:
+def _pixels(field: Field, values: dict[str, np.ndarray | bytes]) -> np.ndarray:
     value = values[field.key]
     array = field_decoding.decode_image(field, value) if isinstance(value, bytes) else value
     channels_first = array.ndim == 3 and array.shape[0] in (1, 3) and array.shape[2] > 4
     return np.moveaxis(array, 0, 2) if channels_first or field.planes_first else array
 
 
-def _caption(key: str, value: np.ndarray) -> str:
-    item = value.item()
+def _caption(key: str, value: np.ndarray | bytes) -> str:
+    item = value if isinstance(value, bytes) else value.item()
     text = item.decode(errors="replace") if isinstance(item, bytes) else f"{item:.10g}"
     return f"{shortened(key)}: {shortened(text)}"

@@ -107,9 +107,8 @@ def image_shapes(elements: int) -> list[tuple[int, int, int]]:
     shapes = []
     for channels in (3, 1, 4):
         pixels = elements // channels if elements % channels == 0 else 0
-        for side in range(
-            max(math.isqrt(pixels // _MAX_ASPECT), _MIN_SIDE), math.isqrt(pixels) + 1
-        ):
+        shortest = max(math.isqrt(pixels // _MAX_ASPECT), _MIN_SIDE)
+        for side in range(shortest, math.isqrt(pixels) + 1):
             if pixels % side == 0:
                 shapes += [(side, pixels // side, channels), (pixels // side, side, channels)]
     return sorted(dict.fromkeys(shapes), key=lambda shape: max(shape[:2]) / min(shape[:2]))

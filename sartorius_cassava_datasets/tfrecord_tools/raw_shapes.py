@@ -32,7 +32,7 @@ _LARGEST = 1 << 20
 
 
 class OtherKeys(NamedTuple):
-    """What the other keys offer."""
+    """What the other keys offer as evidence for a buffer's shape."""
 
     keys: frozenset[str]
     usable_size_keys: frozenset[str]
@@ -82,7 +82,10 @@ def from_size_keys(
 
 
 def from_picture(field: Field, key: KeySurvey, context: OtherKeys) -> Field | None:
-    """A mask has the height and width of its image, and perhaps a plane for each object."""
+    """Takes the shape from another key's picture, if the lengths fit it.
+
+    A mask has the height and width of its image, and perhaps a plane for each object.
+    """
     mask, lengths = fields.named_like_mask(field.key), key.lengths
     for picture in context.pictures:
         sizes = [int(size or 0) for size in picture.shape or ()]
@@ -92,10 +95,9 @@ def from_picture(field: Field, key: KeySurvey, context: OtherKeys) -> Field | No
         if not pixels:
             continue
         if mask and lengths.low != lengths.high and lengths.divisor % pixels == 0:
-            dtype, planes = (
-                dtype if lengths.divisor // pixels % item_size(dtype) == 0 else "uint8",
-                None,
-            )
+            planes = None
+            if lengths.divisor // pixels % item_size(dtype):
+                dtype = "uint8"
         else:
             planes, rest = divmod(lengths.usual or 0, pixels * item_size(dtype))
             if rest or not planes or (planes > 4 and not mask):
@@ -143,6 +145,7 @@ def _width_first(field: Field, key: KeySurvey, keys: SizeKeys, context: OtherKey
 def _stated_form(
     name: str, key: KeySurvey, keys: SizeKeys, dtype: str | None, fixed_dtype: bool
 ) -> Form | None:
+    """The dtype and the shape that one set of size keys gives, if the lengths follow it."""
     stated, ratios = key.fits[keys].shapes.common, key.fits[keys].ratios
     mask, whole_shape = fields.named_like_mask(name), size_keys.state_whole_shape(keys)
     if len(stated) == 1 and not size_keys.describes(keys[0], name):
@@ -196,7 +199,10 @@ def guess_raw(field: Field, key: KeySurvey, context: OtherKeys, dtype: str | Non
 
 
 def _is_stretched_to_16_bits(as_bytes: Field | None, samples: Sequence[bytes]) -> bool:
-    """Multiplying by 257 makes both bytes of a value equal. So does doubling a picture's size."""
+    """Whether bytes that come in equal pairs are 16-bit values.
+
+    Multiplying by 257 makes both bytes of a value equal. So does doubling a picture's size.
+    """
     arrays = [whole_values(sample, "uint8") for sample in samples]
     if not all(raw_pixels.comes_in_runs(array, 2) for array in arrays):
         return False
@@ -213,6 +219,7 @@ def _is_stretched_to_16_bits(as_bytes: Field | None, samples: Sequence[bytes]) -
 def _guess(
     field: Field, key: KeySurvey, context: OtherKeys, dtype: str | None, seen: str | None
 ) -> Field | None:
+    """Tries each kind of evidence for a buffer's shape, the strongest first."""
     field = replace(field, encoding="raw", dtype=seen or "uint8", guessed=True)
     stated = from_size_keys(field, key, context, seen, fixed_dtype=dtype is not None)
     if stated and stated.stated_rank == len(stated.shape or ()):
@@ -223,10 +230,10 @@ def _guess(
     arrays = [whole_values(sample, field.dtype) for size, sample in key.samples if size == length]
     by_rows = raw_pixels.shapes_by_rows(arrays, (length or 0) // item_size(field.dtype))
     # Only the channels are guessed: if the rows show others, the sizes are those of something else.
-    if stated and not (
-        _contradicts(by_rows, stated) and by_rows[0][2:] != (stated.shape or ())[2:]
-    ):
-        return stated
+    if stated:
+        channels = (stated.shape or ())[2:]
+        if not _contradicts(by_rows, stated) or by_rows[0][2:] == channels:
+            return stated
     for candidate in (from_picture(field, key, context), _from_layout(field, context, length or 0)):
         if candidate and dtype in (None, candidate.dtype) and not _contradicts(by_rows, candidate):
             return candidate
@@ -261,6 +268,7 @@ def _number_dtype(name: str, key: KeySurvey, given: str | None) -> str | None:
 
 
 def _from_layout(field: Field, context: OtherKeys, length: int) -> Field | None:
+    """Recognises the image of the `dense` or the `raw` layout by its keys and its length."""
     side = math.isqrt(length // 3)
     if field.key != "image" or not length:
         return None
@@ -289,7 +297,10 @@ def _from_length(
     *,
     is_array: bool,
 ) -> Field | None:
-    """A length alone settles no image's shape: 32 x 32 x 3 is also 48 x 64. The user is asked."""
+    """A flat buffer, with the shapes that its length allows as choices.
+
+    A length alone settles no image's shape: 32 x 32 x 3 is also 48 x 64. The user is asked.
+    """
     pictorial = fields.named_like_picture(field.key)
     if not (is_array or pictorial or (length and dtype not in (None, "uint8"))):
         if not length or length <= _MAX_VECTOR:

@@ -7,7 +7,6 @@ import itertools
 import os
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
 
 import tensorflow as tf
 
@@ -43,11 +42,11 @@ def read_tfrecords(
     pattern: Paths,
     *,
     shapes: Mapping[str, Sequence[int | None]] | None = None,
-    dtypes: Mapping[str, Any] | None = None,
+    dtypes: Mapping[str, object] | None = None,
     drop: Sequence[str] = (),
     skip_bad: bool = False,
     inspect_limit: int | None = None,
-) -> Any:
+) -> tf.data.Dataset:
     """Reads TFRecords of unknown schema as a dataset of dicts under the files' own keys.
 
     The files are read through once, now, so that a shape is static only where all records agree.
@@ -67,9 +66,10 @@ def read_tfrecords(
         UsageError: A raw buffer could as well have one shape as another. Give it in `shapes`.
     """
     overrides = Overrides(shapes or {}, dtypes or {}, [drop] if isinstance(drop, str) else drop)
-    for path in [pattern] if isinstance(pattern, str | os.PathLike) else (pattern := list(pattern)):
+    paths = [pattern] if isinstance(pattern, str | os.PathLike) else list(pattern)
+    for path in paths:
         require_tensorflow_reads(path)
-    inspection = inspect_records(pattern, limit=inspect_limit, overrides=overrides)
+    inspection = inspect_records(paths, limit=inspect_limit, overrides=overrides)
     inspection.require_examples()
     inspection.require_shapes(_how_to_choose)
     # An empty file and a tensor of another rank are suspicious, but can be read as they are.
@@ -104,7 +104,7 @@ def _how_to_choose(field: Field) -> str:
     return f"shapes={ {field.key: form.shape} }, dtypes={ {field.key: form.dtype} }"
 
 
-def _all_records(inspection: Inspection) -> Any:
+def _all_records(inspection: Inspection) -> tf.data.Dataset:
     files = [file for file in inspection.survey.files if file.examples or not file.finished]
     parts = [
         tf.data.TFRecordDataset([file.path for file in run], compression_type=compression)
@@ -116,8 +116,11 @@ def _all_records(inspection: Inspection) -> Any:
     return records.apply(tf.data.experimental.assert_cardinality(inspection.survey.examples.count))
 
 
-def _fitting_records(inspection: Inspection) -> Any:
-    """TensorFlow's reader gives up on a file at its first damage, so ours feeds it."""
+def _fitting_records(inspection: Inspection) -> tf.data.Dataset:
+    """The records that fit the schema.
+
+    TensorFlow's reader gives up on a file at its first damage, so ours feeds it.
+    """
 
     def records() -> Iterator[bytes]:
         for file in inspection.survey.files:
@@ -128,12 +131,12 @@ def _fitting_records(inspection: Inspection) -> Any:
     return tf.data.Dataset.from_generator(records, output_signature=tf.TensorSpec((), tf.string))
 
 
-def _parse(fields: Sequence[Field], record: Any) -> dict[str, Any]:
+def _parse(fields: Sequence[Field], record: tf.Tensor) -> dict[str, tf.Tensor]:
     stored = tf.io.parse_single_example(record, {f.key: _specification(f) for f in fields})
     return {field.key: _decode(field, stored) for field in fields}
 
 
-def _specification(field: Field) -> Any:
+def _specification(field: Field) -> tf.io.FixedLenFeature | tf.io.FixedLenSequenceFeature:
     dtype = tf.as_dtype(STORED_DTYPES[field.storage])
     if field.count is None:
         return tf.io.FixedLenSequenceFeature([], dtype, allow_missing=True)
@@ -141,14 +144,14 @@ def _specification(field: Field) -> Any:
     return tf.io.FixedLenFeature([] if field.count == 1 else [field.count], dtype, default)
 
 
-def _decode(field: Field, stored: Mapping[str, Any]) -> Any:
+def _decode(field: Field, stored: Mapping[str, tf.Tensor]) -> tf.Tensor:
     value, dtype = stored[field.key], tf.as_dtype(field.dtype)
     if field.encoding == "numbers":
         return tf.cast(tf.reshape(value, field.dimensions()), dtype)
     if field.encoding not in ARRAY_ENCODINGS:
         return value
 
-    def array() -> Any:
+    def array() -> tf.Tensor:
         if field.encoding == "tensor":
             return tf.io.parse_tensor(value, dtype)
         if field.palette_indexes:  # TensorFlow's decoder gives only colours.
@@ -160,7 +163,7 @@ def _decode(field: Field, stored: Mapping[str, Any]) -> Any:
         if field.encoding != "raw":
             return tf.io.decode_image(value, field.blank_shape[-1], dtype, expand_animations=False)
         sizes = [stored[key] for key in field.size_keys]
-        if len(sizes) == 1 < field.stated_rank:
+        if len(sizes) == 1 and field.stated_rank > 1:
             sizes = tf.unstack(sizes[0], field.stated_rank)
         return tf.reshape(tf.io.decode_raw(value, dtype), field.dimensions(sizes))
 

@@ -9,7 +9,7 @@ import os
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from etils import epath
@@ -19,7 +19,7 @@ from sartorius_cassava_datasets.errors import DataError, UsageError
 from sartorius_cassava_datasets.io import signatures
 from sartorius_cassava_datasets.io.paths import PathLike, is_local, open_to_read, to_path
 from sartorius_cassava_datasets.io.serialized_tensors import delimited_fields, parse_tensor
-from sartorius_cassava_datasets.io.tf_example import SequenceExample
+from sartorius_cassava_datasets.io.tf_example import Feature, SequenceExample
 from sartorius_cassava_datasets.tfrecord_tools import record_scanning
 from sartorius_cassava_datasets.tfrecord_tools.record_scanning import identify
 from sartorius_cassava_datasets.wording import counted, listed, printable, quoted
@@ -32,13 +32,15 @@ _RECORD_NAME = re.compile(
 
 _SHARD = re.compile(r"(?P<start>.*\D)(?P<number>\d+)-of-(?P<total>\d{1,5})(?P<end>(\.[a-z]+)*)")
 
-Features = Mapping[str, Any]
+Features = Mapping[str, Feature]
 """A parsed example: each key's `tf.train.Feature`."""
 
 _COPY_AGAIN = "Copy or write the file again, or import the intact records with --skip-bad."
 
 
 class Gap(NamedTuple):
+    """The shards of one set that are absent, and those that are there."""
+
     absent: list[str]
     found: list[str]
     total: int
@@ -46,6 +48,8 @@ class Gap(NamedTuple):
 
 
 class FoundFiles(NamedTuple):
+    """What `find_files` found."""
+
     records: list[str]
     passed_over: list[str]
     """Files of other kinds that a folder or a pattern brought along."""
@@ -164,6 +168,8 @@ def _may_hold_records(path: str) -> bool:
 
 
 class RecordPlace(NamedTuple):
+    """Where a record is: its file, its number there, and its first byte."""
+
     file: str
     record: int
     offset: int
@@ -173,6 +179,8 @@ class RecordPlace(NamedTuple):
 
 
 class StoredExample(NamedTuple):
+    """A record that holds a `tf.train.Example`."""
+
     place: RecordPlace
     features: Features
     serialized: bytes
@@ -268,6 +276,7 @@ def _other_file(path: str, name: str, compression: str = "") -> Unreadable:
 
 
 def _parse(place: RecordPlace, data: bytes) -> StoredExample | Unreadable:
+    """A record as an example, or else what it holds instead."""
     # On the wire an Example is a SequenceExample's context, so one parse serves for both.
     try:
         message = SequenceExample.FromString(data)
@@ -308,13 +317,13 @@ def _examples_within(data: bytes) -> int:
     return len(parts) if any(storage_of(f) for part in parts for f in part.values()) else 0
 
 
-def storage_of(feature: Any) -> str | None:
+def storage_of(feature: Feature) -> str | None:
     """The list that a feature uses: bytes, int64 or float. One without a list counts as absent."""
     kind = feature.WhichOneof("kind")
     return kind and kind.removesuffix("_list")
 
 
-def numbers_of(feature: Any) -> np.ndarray:
+def numbers_of(feature: Feature) -> np.ndarray:
     """A feature's numbers. Long lists are taken from their packed form, which is far faster."""
     if feature.HasField("float_list"):
         floats = feature.float_list

@@ -93,6 +93,8 @@ class Inflater:
 
 
 class Record(NamedTuple):
+    """A record whose checksums hold."""
+
     number: int
     """Counted from 0. A damaged stretch counts as one record."""
     offset: int
@@ -101,6 +103,8 @@ class Record(NamedTuple):
 
 
 class Damage(NamedTuple):
+    """A stretch of a file that holds no intact record."""
+
     number: int
     offset: int
     problem: str
@@ -109,6 +113,8 @@ class Damage(NamedTuple):
 
 
 class Identity(NamedTuple):
+    """What a file is, as its content shows."""
+
     compression: str
     """GZIP, ZLIB or empty, as `tf.data.TFRecordDataset` takes it."""
     starts_with_record: bool

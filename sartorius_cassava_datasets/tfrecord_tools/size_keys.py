@@ -33,9 +33,9 @@ def candidate_sets(keys: Iterable[str]) -> list[SizeKeys]:
                 sets += [(key, width, depth), (key, width)] if depth else [(key, width)]
         if _SHAPE_NAME.search(key):
             sets.append((key,))
-    return sorted(sets, key=lambda keys: len(keys) == 1 and not state_whole_shape(keys))[
-        :_MOST_SETS
-    ]
+    # A bare `size` or `length` is the weakest evidence, so it is the first to be left out.
+    sets.sort(key=lambda keys: len(keys) == 1 and not state_whole_shape(keys))
+    return sets[:_MOST_SETS]
 
 
 def stated_sizes(features: Features, keys: SizeKeys) -> tuple[int, ...]:

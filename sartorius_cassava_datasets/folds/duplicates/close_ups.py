@@ -129,7 +129,7 @@ def _clipped(pixels: np.ndarray) -> np.ndarray:
 
 
 def clipped_cells(records: np.ndarray) -> np.ndarray:
-    """As float32 (N, SIDE, SIDE) of 0 and 1."""
+    """Which cells of CLOSE_UP records are clipped, as float32 (N, SIDE, SIDE) of 0 and 1."""
     return np.unpackbits(records["clipped"], axis=2).astype(np.float32)
 
 
@@ -164,7 +164,7 @@ class Images:
         )
 
     def likeness(self, firsts: np.ndarray, seconds: np.ndarray) -> np.ndarray:
-        """Of pairs of views, with the second in each orientation: (N, MIRRORS_AND_TURNS)."""
+        """The similarity of pairs of views, the second in each way: (N, MIRRORS_AND_TURNS)."""
         ones, others = self.descriptors[firsts], self.descriptors[seconds]
         ways = (np.full(len(others), way) for way in range(MIRRORS_AND_TURNS))
         return np.stack([(ones * orient_descriptors(others, way)).sum(axis=1) for way in ways], 1)
@@ -221,6 +221,7 @@ class Images:
         return first, second, moved
 
     def _lay(self, views: np.ndarray, ways: np.ndarray, crops: np.ndarray) -> Maps:
+        """The close-ups of views, each resampled in an orientation and with a crop undone."""
         images, is_square = np.divmod(views, VIEWS)
         records = np.frombuffer(b"".join(self._close_ups[i] for i in images.tolist()), CLOSE_UP)
         sizes = self.sizes[images]
@@ -333,7 +334,10 @@ def _edges(grey: np.ndarray) -> np.ndarray:
 
 
 def _weights(first: Maps, second: Maps) -> np.ndarray:
-    """Clipped cells decide only where there are hardly any others, as on a white page."""
+    """How much each cell counts in a fit.
+
+    Clipped cells decide only where there are hardly any others, as on a white page.
+    """
     return (first.shown & second.shown) * np.where(first.clipped | second.clipped, 1 / 32, 1)
 
 
@@ -366,13 +370,15 @@ def _fit(first: Maps, second: Maps) -> tuple[np.ndarray, np.ndarray]:
     weights = _weights(first, second)
     factors = least_squares(terms, change, weights.reshape(count, -1))
     left_over = change - np.rint(factors[:, None] @ terms)[:, 0]
-    return factors, left_over.clip(-255 * LEVEL, 255 * LEVEL).astype(np.float32).reshape(
-        grey.shape
-    ) * (weights > 0)
+    residual = left_over.clip(-255 * LEVEL, 255 * LEVEL).astype(np.float32).reshape(grey.shape)
+    return factors, residual * (weights > 0)
 
 
 def _lost_to_clipping(residual: np.ndarray, first: Maps, second: Maps) -> np.ndarray:
-    """A brightened copy falls short where it clips, by up to as much as it was brightened."""
+    """How much of the difference at each cell clipping could explain.
+
+    A brightened copy falls short where it clips, by up to as much as it was brightened.
+    """
     one, other = (_mean(m.grey, _weights(first, second))[:, None, None] for m in (first, second))
     gain = np.abs(one - other) / np.minimum(one, other).clip(1)
     clipped = np.where(one > other, first.clipped, second.clipped)

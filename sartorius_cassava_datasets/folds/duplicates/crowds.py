@@ -103,6 +103,7 @@ def _best_of_each(matches: dict[Pair, int]) -> list[Pair]:
 
 
 def _candidates(scene: Scene, searching: np.ndarray, groups: np.ndarray) -> list[Pair]:
+    """The pairs of a scene's `searching` images whose objects or grain look most alike."""
     pairs = []
     for descriptors, wanted in ((scene.objects, True), (scene.grain, scene.salience <= _SALIENT)):
         rows = np.flatnonzero(wanted & searching[scene.images] & descriptors.any(axis=1))
@@ -157,11 +158,15 @@ class _Joiner:
         return np.isin(self.groups, grown)
 
     def _fits(self, pair: Pair) -> bool:
-        """An image of another size is no frame of the camera, so it gets the benefit of doubt."""
+        """Whether a compared pair differs little enough to be copies.
+
+        An image of another size is no frame of the camera, so it gets the benefit of doubt.
+        """
         same_size = self._originality[pair[0]] == self._originality[pair[1]]
         return self._compared[pair].difference <= (TOLERATED if same_size else _CLEARLY_OTHER)
 
     def _may_join(self, pair: Pair) -> bool:
+        """Whether joining a pair's groups would keep unlike pictures apart."""
         copy, source = sorted(pair, key=self._originality.__getitem__)
         is_edited = self._originality[copy] < self._originality[source]
         if is_edited and len(self._members[self.groups[copy]]) == 1:
@@ -221,7 +226,7 @@ def _most_typical(images: Images, views: np.ndarray) -> int:
 
 
 def _likeness_to(images: Images, typical: int) -> np.ndarray:
-    """Of each view in each orientation; but 0 for the less like of an image's two views."""
+    """The likeness of each view in each way; but 0 for the less like of an image's views."""
     views = np.arange(len(images.descriptors))
     likeness = images.likeness(np.full(len(views), typical), views)
     better = likeness.max(axis=1).reshape(-1, VIEWS).argmax(axis=1)
@@ -232,7 +237,7 @@ def _likeness_to(images: Images, typical: int) -> np.ndarray:
 def _describe_scene(
     images: Images, typical: int, likeness: np.ndarray, covered: np.ndarray
 ) -> Scene:
-    """The background is the median of some of the `covered` views."""
+    """Compares a scene's views with its background, the median of some `covered` ones."""
     best = likeness.max(axis=1)
     closest_first = covered[np.argsort(-best[covered], kind="stable")]
     sample = np.sort(closest_first[: len(covered) * 3 // 4])[:_SAMPLE]
@@ -269,7 +274,10 @@ def _project(maps: np.ndarray) -> np.ndarray:
 
 
 def _is_camera(scene: Scene, areas: np.ndarray) -> bool:
-    """False if hardly any image shows a thing of its own: they are copies of one picture."""
+    """Whether a scene is a fixed camera's.
+
+    False if hardly any image shows a thing of its own: they are copies of one picture.
+    """
     bare = np.unique(scene.images[scene.salience <= TOLERATED])
     others = np.setdiff1d(scene.images, bare)
     if not len(others):

@@ -55,6 +55,8 @@ _CLOSE_FIT, _PERFECT_FIT = 990, 999  # Thousandths, over the whole thumbnail, wi
 
 
 class Method(NamedTuple):
+    """The settings of the narrow or of the wide search."""
+
     views: int
     """Thumbnails an image."""
     reach: Reach
@@ -79,9 +81,8 @@ def find_near_duplicates(
         matched = scores >= LEAST_AGREEMENT
         if not matched.any():
             break
-        for first, second, score in np.column_stack([owners[pairs[:, :2]], scores])[
-            matched
-        ].tolist():
+        scored_pairs = np.column_stack([owners[pairs[:, :2]], scores])
+        for first, second, score in scored_pairs[matched].tolist():
             matches[first, second] = max(score, matches.get((first, second), 0))
         # An image with many copies may have met only its closest, so grown groups search again.
         groups = np.array(join_groups(count, matches))[owners]
@@ -90,6 +91,7 @@ def find_near_duplicates(
 
 
 def describe_all(thumbnail: Thumbnails, count: int) -> np.ndarray:
+    """The descriptors of the first `count` views, computed on threads."""
     batches = [range(count)[start : start + _BATCH] for start in range(0, count, _BATCH)]
     vectors = ThreadRunner().map(lambda batch: describe(unpack(map(thumbnail, batch))), batches)
     return np.concatenate(list(vectors))
@@ -131,7 +133,8 @@ def strict_agreement(first: np.ndarray, second: np.ndarray, noise: np.ndarray) -
     worst = _worst_window(a, b, noise[close])
     area = _area(a, b)
     scores = np.zeros(len(first), np.int32)
-    scores[close] = worst * (area >= _PLAIN_SHAPE) * (worst >= (950 - area // 2).clip(700))
+    is_convincing = (area >= _PLAIN_SHAPE) & (worst >= (950 - area // 2).clip(700))
+    scores[close] = np.where(is_convincing, worst, 0)
 
     a, b = _inner(_detail(first)), _inner(_detail(second))
     ab, aa, bb = _sums(a, b)

@@ -44,6 +44,8 @@ class Reach(NamedTuple):
 
 
 class Neighbours(NamedTuple):
+    """Entries of a table of scores, as three parallel arrays."""
+
     rows: np.ndarray
     columns: np.ndarray
     scores: np.ndarray
@@ -87,6 +89,7 @@ def _in_every_way(vectors: np.ndarray, ways: int) -> np.ndarray:
 
 
 def _products(vectors: np.ndarray, others: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
+    """The similarity of `vectors` to `others`, a few rows at a time, each with its start."""
     step = max(_SCORES_AT_ONCE // len(others), 64)
     for start in range(0, len(vectors), step):
         yield start, vectors[start : start + step] @ others.T
@@ -95,7 +98,10 @@ def _products(vectors: np.ndarray, others: np.ndarray) -> Iterator[tuple[int, np
 def _nearest(
     vectors: np.ndarray, groups: np.ndarray, others: np.ndarray, effort: _Effort
 ) -> Neighbours:
-    """`others` holds the same number of views of each vector, one after another."""
+    """Each vector's most similar `others` outside its own group.
+
+    `others` holds the same number of views of each vector, one after another.
+    """
     _, group, sizes = np.unique(groups, return_inverse=True, return_counts=True)
     in_company = np.flatnonzero(sizes[group] > 1)
     batches = []
@@ -111,6 +117,7 @@ def _nearest(
 
 
 def _compare_all(vectors: np.ndarray, groups: np.ndarray, reach: Reach) -> tuple[np.ndarray, ...]:
+    """Finds candidates by comparing every pair: columns of first, second and orientation."""
     others = _in_every_way(vectors, reach.ways)
     rows, columns, scores = _nearest(vectors, groups, others, _AMONG_FEW)
     best = scores >= reach.runner_up
@@ -121,7 +128,7 @@ def _compare_all(vectors: np.ndarray, groups: np.ndarray, reach: Reach) -> tuple
 def _compare_within_buckets(
     vectors: np.ndarray, groups: np.ndarray, reach: Reach
 ) -> tuple[np.ndarray, ...]:
-    """Takes time in proportion to N**1.5, and misses a rare pair of low similarity.
+    """As `_compare_all`, in time in proportion to N**1.5. It misses a rare, weak pair.
 
     The images are divided several times, each time among other leaders, and are compared only with
     those that chose the same leader. As leaders are images, a crowd of like images gets many.
@@ -156,6 +163,7 @@ def _compare_within_buckets(
 
 
 def _buckets(leader: np.ndarray, largest: int) -> Iterator[np.ndarray]:
+    """The images that chose each leader, cut into parts of at most `largest`."""
     order = np.argsort(leader, kind="stable")
     for bucket in np.split(order, np.flatnonzero(np.diff(leader[order])) + 1):
         yield from np.array_split(bucket, -(-len(bucket) // largest))

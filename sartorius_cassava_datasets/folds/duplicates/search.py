@@ -105,7 +105,9 @@ def fingerprint(
     if same_field or (wide and is_faint(parts[1][: THUMBNAIL.itemsize])):
         # A cell's dark body and bright halo cancel in a grey thumbnail, but not in its contrast.
         contrast = local_contrast(pixels)
-        parts += [make(contrast), make_field_map(contrast) if same_field else b""]
+        parts.append(make(contrast))
+        if same_field:
+            parts.append(make_field_map(contrast))
     if wide and split_look_alikes:
         parts.append(make_close_up(pixels))
     return b"".join(parts)
@@ -141,7 +143,10 @@ def find_matches(
     position: dict[bytes, int] = {}
     matches = {}
     for second, value in enumerate(fingerprints):
-        if not value.startswith(_BLANK) and (first := position.setdefault(value, second)) != second:
+        if value.startswith(_BLANK):
+            continue
+        first = position.setdefault(value, second)
+        if first != second:
             matches[first, second] = Match(first, second, "identical", 1.0)
     distinct = sorted(position)
     if near_duplicates and len(distinct) > 1:
@@ -200,7 +205,10 @@ def thumbnails_of(fingerprints: Sequence[bytes], method: Method, skip: int = 0) 
 def _search(
     distinct: list[bytes], same_field: bool, method: Method, close_up: int
 ) -> dict[tuple[int, int], tuple[str, int]]:
-    """`close_up` is the length of the close-up that ends each fingerprint, or 0."""
+    """The kind and the score of each matching pair among distinct fingerprints.
+
+    `close_up` is the length of the close-up that ends each fingerprint, or 0.
+    """
     copies = find_near_duplicates(thumbnails_of(distinct, method), len(distinct), method)
     grey_only = _HEADER.size + method.views * THUMBNAIL.itemsize + close_up
     images = [image for image, value in enumerate(distinct) if len(value) > grey_only]

@@ -114,6 +114,7 @@ def _halve(rows: np.ndarray) -> np.ndarray:
 
 
 def unpack(thumbnails: Iterable[bytes]) -> np.ndarray:
+    """Thumbnails' bytes as an array of THUMBNAIL records."""
     return np.frombuffer(b"".join(thumbnails), THUMBNAIL)
 
 
@@ -147,7 +148,7 @@ def orient(maps: np.ndarray, orientations: np.ndarray) -> np.ndarray:
 
 
 def orient_descriptors(vectors: np.ndarray, orientations: np.ndarray) -> np.ndarray:
-    """The same for (N, 64) descriptors, in which a mirror negates the odd waves."""
+    """As `orient`, for (N, 64) descriptors, in which a mirror negates the odd waves."""
     waves = vectors.reshape(-1, 8, 8)
     waves = np.where(orientations[:, None, None] & 4, waves.mT, waves)
     return (waves * _SIGNS[orientations & 3]).reshape(vectors.shape)
