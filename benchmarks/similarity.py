@@ -26,13 +26,13 @@ from benchmarks.tables import Figure, Report
 from sartorius_cassava_datasets.folds.duplicates import (
     find_matches,
     fingerprint,
-    join_groups,
     near_duplicates,
     same_field,
 )
 from sartorius_cassava_datasets.folds.duplicates.neighbours import candidate_pairs
 from sartorius_cassava_datasets.folds.duplicates.search import FIELD, thumbnails_of
 from sartorius_cassava_datasets.folds.duplicates.thumbnails import describe, unpack
+from sartorius_cassava_datasets.graphs import join_groups
 
 REAL = Path(os.environ["SCD_REAL_DATA"]) if os.environ.get("SCD_REAL_DATA") else None
 

@@ -17,8 +17,9 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from benchmarks import similarity_images as images
-from sartorius_cassava_datasets.folds.duplicates import find_matches, fingerprint, join_groups
+from sartorius_cassava_datasets.folds.duplicates import find_matches, fingerprint
 from sartorius_cassava_datasets.folds.duplicates.close_ups import CLOSE_UP
+from sartorius_cassava_datasets.graphs import join_groups
 
 Camera = Callable[[images.Rng], Image.Image]
 

@@ -12,7 +12,11 @@ from PIL import Image
 
 from sartorius_cassava_datasets.io import jpeg, signatures
 from sartorius_cassava_datasets.io.serialized_tensors import parse_tensor
-from sartorius_cassava_datasets.tfrecord_tools import fields, record_files, size_keys
+from sartorius_cassava_datasets.tfrecord_tools import (
+    fields,
+    record_files,
+    size_keys,
+)
 from sartorius_cassava_datasets.tfrecord_tools.fields import ARRAY_ENCODINGS, FILLERS, Field
 from sartorius_cassava_datasets.tfrecord_tools.record_files import (
     Features,

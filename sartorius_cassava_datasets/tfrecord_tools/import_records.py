@@ -27,6 +27,7 @@ from sartorius_cassava_datasets.store.manifest import MANIFEST
 from sartorius_cassava_datasets.store.prepared import Prepared
 from sartorius_cassava_datasets.tfrecord_tools import field_decoding, fields
 from sartorius_cassava_datasets.tfrecord_tools.fields import IMAGE_ENCODINGS, Field, find_roles
+from sartorius_cassava_datasets.tfrecord_tools.file_finding import Paths, find_files
 from sartorius_cassava_datasets.tfrecord_tools.hints import Overrides
 from sartorius_cassava_datasets.tfrecord_tools.import_splits import assign_splits
 from sartorius_cassava_datasets.tfrecord_tools.inspection import (
@@ -36,7 +37,7 @@ from sartorius_cassava_datasets.tfrecord_tools.inspection import (
 )
 from sartorius_cassava_datasets.tfrecord_tools.inspection_report import how_to_choose
 from sartorius_cassava_datasets.tfrecord_tools.key_survey import KeySurvey, RecordSurvey
-from sartorius_cassava_datasets.tfrecord_tools.record_files import Paths, Unreadable, find_files
+from sartorius_cassava_datasets.tfrecord_tools.record_files import Unreadable
 from sartorius_cassava_datasets.wording import counted, quoted
 
 _MOST_CLASSES = 100_000

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from pathlib import PurePath
 
 from sartorius_cassava_datasets.errors import UsageError
-from sartorius_cassava_datasets.tfrecord_tools.record_files import find_files
+from sartorius_cassava_datasets.tfrecord_tools.file_finding import find_files
 from sartorius_cassava_datasets.wording import listed, printable
 
 _WORD = re.compile(

@@ -16,6 +16,7 @@ from sartorius_cassava_datasets.errors import DataError, UsageError
 from sartorius_cassava_datasets.tfrecord_tools import fields
 from sartorius_cassava_datasets.tfrecord_tools.field_inference import infer_fields
 from sartorius_cassava_datasets.tfrecord_tools.fields import ARRAY_ENCODINGS, Field
+from sartorius_cassava_datasets.tfrecord_tools.file_finding import Gap, Paths, find_files
 from sartorius_cassava_datasets.tfrecord_tools.hints import Overrides, sidecar_hints
 from sartorius_cassava_datasets.tfrecord_tools.key_survey import (
     KeySurvey,
@@ -24,12 +25,7 @@ from sartorius_cassava_datasets.tfrecord_tools.key_survey import (
     ValueType,
     survey_files,
 )
-from sartorius_cassava_datasets.tfrecord_tools.record_files import (
-    Gap,
-    Paths,
-    RecordPlace,
-    find_files,
-)
+from sartorius_cassava_datasets.tfrecord_tools.record_files import RecordPlace
 from sartorius_cassava_datasets.wording import counted, listed, printable, quoted
 
 _FAULTS_SHOWN = 10

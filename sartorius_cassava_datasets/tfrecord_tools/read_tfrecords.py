@@ -19,13 +19,13 @@ from sartorius_cassava_datasets.tfrecord_tools.fields import (
     STORED_DTYPES,
     Field,
 )
+from sartorius_cassava_datasets.tfrecord_tools.file_finding import Paths
 from sartorius_cassava_datasets.tfrecord_tools.hints import Overrides
 from sartorius_cassava_datasets.tfrecord_tools.inspection import (
     Inspection,
     inspect_records,
     refusal,
 )
-from sartorius_cassava_datasets.tfrecord_tools.record_files import Paths
 from sartorius_cassava_datasets.wording import quoted
 
 _WORTH_A_WARNING = (

@@ -1,170 +1,81 @@
-"""Finds the record files that a user names, and reads their examples one after another."""
+"""Reads TFRecord files of unknown origin: compressed, damaged, or something else entirely.
+
+`identify` tells what a file is, `scan` yields its records and its damaged stretches, and
+`read_examples` parses each record or says why it is no example.
+"""
 
 from __future__ import annotations
 
 import dataclasses
-import glob
+import functools
 import itertools
 import os
-import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from pathlib import Path
-from typing import NamedTuple
+import zlib
+from collections.abc import Callable, Iterator, Mapping
+from typing import IO, NamedTuple
 
+import google_crc32c
 import numpy as np
-from etils import epath
 from google.protobuf.message import DecodeError
 
-from sartorius_cassava_datasets.errors import DataError, UsageError
 from sartorius_cassava_datasets.io import signatures
-from sartorius_cassava_datasets.io.paths import PathLike, is_local, open_to_read, to_path
+from sartorius_cassava_datasets.io.paths import open_to_read
 from sartorius_cassava_datasets.io.serialized_tensors import delimited_fields, parse_tensor
 from sartorius_cassava_datasets.io.tf_example import Feature, SequenceExample
-from sartorius_cassava_datasets.tfrecord_tools import record_scanning
-from sartorius_cassava_datasets.tfrecord_tools.record_scanning import identify
-from sartorius_cassava_datasets.wording import counted, listed, printable, quoted
-
-Paths = PathLike | Iterable[PathLike]
-
-_RECORD_NAME = re.compile(
-    r"(\.(tfrec\w*|tfr|records?)|-\d+-of-\d+)(\.(gz|gzip|z|zz|zlib))?$|tfrecord-\d+-of-\d+", re.I
+from sartorius_cassava_datasets.io.tfrecord import (
+    FOOTER_BYTES,
+    HEADER_BYTES,
+    MAX_RECORD_BYTES,
+    checksum,
+    header_problem,
+    mask_crc,
+    stated_length,
 )
-
-_SHARD = re.compile(r"(?P<start>.*\D)(?P<number>\d+)-of-(?P<total>\d{1,5})(?P<end>(\.[a-z]+)*)")
+from sartorius_cassava_datasets.wording import counted, listed, printable, quoted
 
 Features = Mapping[str, Feature]
 """A parsed example: each key's `tf.train.Feature`."""
 
 _COPY_AGAIN = "Copy or write the file again, or import the intact records with --skip-bad."
 
+_WINDOW_BITS = {"GZIP": 16 + zlib.MAX_WBITS, "ZLIB": zlib.MAX_WBITS}
+_INPUT_BYTES = 1 << 16
 
-class Gap(NamedTuple):
-    """The shards of one set that are absent, and those that are there."""
-
-    absent: list[str]
-    found: list[str]
-    total: int
-    """The number of shards in their set."""
-
-
-class FoundFiles(NamedTuple):
-    """What `find_files` found."""
-
-    records: list[str]
-    passed_over: list[str]
-    """Files of other kinds that a folder or a pattern brought along."""
-    gaps: list[Gap]
-    """The shards that a folder or a pattern should have brought along."""
+_TRUSTED_BYTES = 8 << 20
+"""A longer record is checked piece by piece before any memory is spent on it."""
+_PIECE_BYTES = 1 << 20
+_SEARCH_BYTES = 1 << 16
+_CUT_SHORT = "the file ends inside the record"
 
 
-def find_files(paths: Paths) -> FoundFiles:
-    """Expands folders and patterns, each in sorted order. No file is listed twice.
+class Record(NamedTuple):
+    """A record whose checksums hold."""
 
-    A file that is named is always taken. Of the others, those are taken that start with a record
-    or are named like record files, so that a damaged shard is reported and not passed over.
-    """
-    names = [paths] if isinstance(paths, str | os.PathLike) else list(paths)
-    if not names:
-        raise UsageError("No files were given. Name at least one file, folder or pattern.")
-    taken: dict[str, str] = {}
-    passed_over: dict[str, str] = {}
-    for name in (os.path.expanduser(name) for name in names):
-        files = _local_files(name) if is_local(name) else _remote_files(name)
-        wanted = {file for file in files if file == name or _may_hold_records(file)}
-        if not files and not os.path.isdir(name):
-            raise UsageError(f"{printable(name)}: no such file or folder, and nothing matches it.")
-        if not wanted:
-            raise DataError(
-                f"{printable(name)}: no TFRecords among its {counted(len(files), 'file')}. "
-                "Name a file itself to be told what it is."
-            )
-        for file in files:
-            identity = os.path.realpath(file) if is_local(file) else file
-            (taken if file in wanted else passed_over).setdefault(identity, file)
-    others = [file for identity, file in passed_over.items() if identity not in taken]
-    named = {os.path.expanduser(name) for name in names}
-    gaps = _gaps([file for file in taken.values() if file not in named])
-    return FoundFiles(list(taken.values()), others, list(gaps))
+    number: int
+    """Counted from 0. A damaged stretch counts as one record."""
+    offset: int
+    """Where the record's header starts; in a compressed file, among the inflated bytes."""
+    data: bytes
 
 
-def _gaps(paths: Sequence[str]) -> Iterator[Gap]:
-    """The files that names such as `train-00002-of-00004` promise, and their folder lacks."""
-    given, matches = set(paths), filter(None, map(_SHARD.fullmatch, paths))
-    sets = {(m["start"], len(m["number"]), m["total"], m["end"]) for m in matches}
-    for start, digits, total, end in sorted(sets):
-        names = [f"{start}{number:0{digits}}-of-{total}{end}" for number in range(int(total) + 1)]
-        absent = [name for name in names if name not in given and not to_path(name).exists()]
-        unused = names[-1] if names[-1] in absent else names[0]  # Some writers count from 1.
-        if absent := [name for name in absent if name != unused]:
-            yield Gap(absent, [name for name in names if name in given], int(total))
+class Damage(NamedTuple):
+    """A stretch of a file that holds no intact record."""
+
+    number: int
+    offset: int
+    problem: str
+    rest_lost: bool = False
+    """More of the file follows, and cannot be read."""
 
 
-def _remote_files(name: str) -> list[str]:
-    path = to_path(name)
-    if glob.has_magic(path.name):
-        matches = sorted(path.parent.glob(path.name), key=str)
-        return [file for match in matches for file in _walk_remote(match)]
-    if path.is_dir():
-        return list(_walk_remote(path))
-    return [name] if path.exists() else []
+class Identity(NamedTuple):
+    """What a file is, as its content shows."""
 
-
-def _walk_remote(path: epath.Path) -> Iterator[str]:
-    if not path.is_dir():
-        yield str(path)
-        return
-    for child in sorted(path.iterdir(), key=str):
-        if not child.name.startswith("."):
-            yield from _walk_remote(child)
-
-
-def _local_files(name: str) -> list[str]:
-    files: list[str] = []
-    for path in [name] if os.path.exists(name) else _matches(name):
-        if os.path.isdir(path):
-            files.extend(_walk(path))
-        elif os.path.isfile(path):
-            files.append(path)
-        elif path == name:
-            raise UsageError(f"{printable(name)} is a pipe or a device. Save it to a file first.")
-    return files
-
-
-def _matches(pattern: str) -> list[str]:
-    """Brackets stand for themselves where that finds something, and are a set of letters if not."""
-    if paths := glob.glob(pattern.replace("[", "[[]"), recursive=True):
-        return sorted(paths)
-    root = next((parent for parent in Path(pattern).parents if os.path.isdir(parent)), None)
-    if root is None:
-        return []
-    rest = str(Path(pattern).relative_to(root))
-    return sorted(str(root / match) for match in glob.glob(rest, root_dir=root, recursive=True))
-
-
-def _walk(folder: str) -> Iterator[str]:
-    """Hidden files and folders are left out: unfinished writes live there."""
-
-    def refuse(error: OSError) -> None:
-        raise error
-
-    seen = set()
-    for parent, folders, files in os.walk(folder, onerror=refuse, followlinks=True):
-        if os.path.realpath(parent) in seen:  # Links may form a circle.
-            folders.clear()
-            continue
-        seen.add(os.path.realpath(parent))
-        folders[:] = sorted(name for name in folders if not name.startswith("."))
-        paths = (os.path.join(parent, name) for name in sorted(files) if not name.startswith("."))
-        yield from filter(os.path.isfile, paths)
-
-
-def _may_hold_records(path: str) -> bool:
-    name = os.path.basename(path)
-    if _RECORD_NAME.search(name):
-        return True
-    with open_to_read(path) as file:
-        identity = identify(file)
-    return identity.starts_with_record or ("." not in name and not identity.other)
+    compression: str
+    """GZIP, ZLIB or empty, as `tf.data.TFRecordDataset` takes it."""
+    starts_with_record: bool
+    other: str = ""
+    """What the file is instead, where that is plain: "empty", "a zip archive"."""
 
 
 class RecordPlace(NamedTuple):
@@ -232,19 +143,19 @@ def identify_unread(file: RecordFile) -> None:
     """Finds out how a file would be read, if a limit kept it from being read."""
     if not (file.examples or file.unreadable):
         with open_to_read(file.path) as handle:
-            identity = record_scanning.identify(handle)
+            identity = identify(handle)
         file.compression = identity.compression
         file.intact_start = None if identity.starts_with_record else 0
 
 
 def _items(file: RecordFile) -> Iterator[StoredExample | Unreadable]:
     with open_to_read(file.path) as handle:
-        identity = record_scanning.identify(handle)
+        identity = identify(handle)
         file.compression = identity.compression
         if identity.other:
             yield _other_file(file.path, identity.other)
             return
-        items = record_scanning.scan(handle, identity.compression)
+        items = scan(handle, identity.compression)
         if not identity.starts_with_record:
             first = list(itertools.islice(items, 2))
             if len(first) < 2:
@@ -253,7 +164,7 @@ def _items(file: RecordFile) -> Iterator[StoredExample | Unreadable]:
             items = itertools.chain(first, items)
         for item in items:
             place = RecordPlace(file.path, item.number, item.offset)
-            if isinstance(item, record_scanning.Record):
+            if isinstance(item, Record):
                 file.bytes_read += len(item.data)
                 yield _parse(place, item.data)
             else:
@@ -333,3 +244,203 @@ def numbers_of(feature: Feature) -> np.ndarray:
             return np.frombuffer(floats.SerializeToString()[-size:], "<f4")
         return np.array(floats.value, np.float32)
     return np.fromiter(feature.int64_list.value, np.int64, len(feature.int64_list.value))
+
+
+def announced_compression(start: bytes) -> str:
+    """The compression that a file's first bytes announce, as TensorFlow names it; else ""."""
+    if start.startswith(b"\x1f\x8b\x08"):
+        return "GZIP"
+    if len(start) > 1 and start[0] & 0x8F == 8 and int.from_bytes(start[:2], "big") % 31 == 0:
+        return "ZLIB"
+    return ""
+
+
+class Inflater:
+    """A compressed file, read from its position on. The `gzip` module has no ZLIB and no rewind.
+
+    A broken stream reads as if it ended there, and `problem` then says what is wrong with it.
+    """
+
+    def __init__(self, file: IO[bytes], compression: str) -> None:
+        self.problem = ""
+        self._file = file
+        self._compression = compression
+        self._stream = zlib.decompressobj(_WINDOW_BITS[compression])
+        self._input = b""
+
+    def read(self, size: int) -> bytes:
+        parts = []
+        while size and not self.problem:
+            data = self._input or self._file.read(_INPUT_BYTES)
+            if self._stream.eof:
+                if not data:
+                    break
+                if self._compression != "GZIP":  # Only GZIP files may be joined end to end.
+                    self.problem = f"other bytes follow the {self._compression} stream"
+                    break
+                self._stream = zlib.decompressobj(_WINDOW_BITS[self._compression])
+            try:
+                part = self._stream.decompress(data, size)
+            except zlib.error as error:
+                reason = str(error).rpartition(": ")[2]
+                self.problem = f"the {self._compression} stream is corrupt ({reason})"
+                break
+            ended = self._stream.eof
+            self._input = self._stream.unused_data if ended else self._stream.unconsumed_tail
+            if not (data or part or ended):
+                self.problem = (
+                    f"the {self._compression} stream is cut short, as when a writer is not closed"
+                )
+            parts.append(part)
+            size -= len(part)
+        return b"".join(parts)
+
+    def bookmark(self) -> Callable[[], None]:
+        """Returns a function that comes back to the present position."""
+        position, state = self._file.tell(), (self._stream.copy(), self._input, self.problem)
+
+        def rewind() -> None:
+            self._file.seek(position)
+            self._stream, self._input, self.problem = state
+
+        return rewind
+
+
+def identify(file: IO[bytes]) -> Identity:
+    """Tells by content what a file is, and leaves it at its start."""
+    start = file.read(signatures.START_BYTES)
+    file.seek(0)
+    # This comes first, as the length of a record of 35,615 bytes looks like GZIP's signature.
+    if stated_length(start) is not None:
+        return Identity("", True)
+    if not start:
+        return Identity("", False, "empty")
+    if compression := announced_compression(start):
+        inflater = Inflater(file, compression)
+        inner = inflater.read(HEADER_BYTES)
+        if stated_length(inner) is not None:
+            file.seek(0)
+            return Identity(compression, True)
+        inner += inflater.read(signatures.START_BYTES)
+        file.seek(0)
+        if not inner and not inflater.problem:
+            return Identity(compression, False, "empty")
+        if name := signatures.name_format(inner):
+            return Identity(compression, False, f"{name}, compressed with {compression}")
+        # One file in 500 starts like ZLIB by chance.
+        if compression == "GZIP" or not inflater.problem:
+            return Identity(compression, False)
+    return Identity("", False, signatures.name_format(start))
+
+
+def scan(file: IO[bytes], compression: str) -> Iterator[Record | Damage]:
+    """Yields every record whose two checksums hold, and every damaged stretch between them."""
+    return _scan_compressed(Inflater(file, compression)) if compression else _scan_plain(file)
+
+
+def _scan_plain(file: IO[bytes]) -> Iterator[Record | Damage]:
+    file.seek(0, os.SEEK_END)
+    size = file.tell()
+    file.seek(0)
+    number = offset = wasted = 0
+    while offset < size:
+        header = file.read(HEADER_BYTES)
+        length = stated_length(header)
+        end = offset + HEADER_BYTES + (length or 0) + FOOTER_BYTES
+        if length is None:
+            problem = header_problem(header)
+            following = _find_header(file, offset + 1, size, size)
+        else:
+            body: bytes | str = f"{_CUT_SHORT}, which claims {length:,} bytes"
+            if end <= size:
+                rewind = functools.partial(file.seek, offset + HEADER_BYTES)
+                body = _read_body(file.read, length, rewind)
+            if isinstance(body, bytes):
+                yield Record(number, offset, body)
+                number, offset = number + 1, end
+                continue
+            problem = body
+            # Where bytes were lost, the next record starts before the place that this one names.
+            following = _find_header(file, offset + HEADER_BYTES, min(end, size), size)
+            wasted += length if end <= size else 0
+        # Overlapping false headers would have the file read over and over.
+        if wasted > 4 * size:
+            yield Damage(number, offset, f"{problem}, like too many before it", rest_lost=True)
+            return
+        if length is None and len(header) == HEADER_BYTES:
+            problem += f", and {following - offset:,} bytes from there hold no intact record"
+        yield Damage(number, offset, problem)
+        number, offset = number + 1, following
+        file.seek(offset)
+
+
+def _scan_compressed(stream: Inflater) -> Iterator[Record | Damage]:
+    number = offset = 0
+    while (header := stream.read(HEADER_BYTES)) or stream.problem:
+        length = stated_length(header)
+        if length is None:
+            yield Damage(number, offset, stream.problem or header_problem(header), rest_lost=True)
+            return
+        rewind = stream.bookmark() if length > _TRUSTED_BYTES else None
+        body = _read_body(stream.read, length, rewind)
+        if isinstance(body, bytes):
+            yield Record(number, offset, body)
+        elif stream.problem:
+            yield Damage(number, offset, stream.problem, rest_lost=True)
+            return
+        else:
+            yield Damage(number, offset, body)
+        number, offset = number + 1, offset + HEADER_BYTES + length + FOOTER_BYTES
+
+
+def _read_body(
+    read: Callable[[int], bytes], length: int, rewind: Callable[[], object] | None
+) -> bytes | str:
+    """Reads past a record and its footer. Returns the record, or what is wrong with it."""
+    if rewind and length > _TRUSTED_BYTES:
+        crc, left = 0, length
+        while left and (piece := read(min(left, _PIECE_BYTES))):
+            crc, left = google_crc32c.extend(crc, piece), left - len(piece)
+        if problem := _footer_problem(read(FOOTER_BYTES), mask_crc(crc), length):
+            return problem
+        if length > MAX_RECORD_BYTES:
+            return f"the record has {length:,} bytes; the limit is {MAX_RECORD_BYTES:,}"
+        rewind()
+    data = read(length)
+    return _footer_problem(read(FOOTER_BYTES), checksum(data), length) or data
+
+
+def _footer_problem(footer: bytes, expected: int, length: int) -> str:
+    if len(footer) < FOOTER_BYTES:
+        return f"{_CUT_SHORT}, which claims {length:,} bytes"
+    return "" if int.from_bytes(footer, "little") == expected else "the record's checksum is wrong"
+
+
+def _find_header(file: IO[bytes], start: int, stop: int, size: int) -> int:
+    """The first offset from `start` at which an intact header lies; `stop` if none is before it."""
+    for base in range(start, stop, _SEARCH_BYTES):
+        file.seek(base)
+        data = file.read(min(_SEARCH_BYTES, stop - base) + HEADER_BYTES - 1)
+        if len(data) < HEADER_BYTES:
+            break
+        # The 32-bit word at every byte offset: a header is a length, a zero and a checksum.
+        words = np.ndarray((len(data) - 3,), "<u4", data, strides=(1,)).copy()
+        found = np.flatnonzero((words[4:-4] == 0) & (words[8:] != 0) & (words[:-8] < size - base))
+        lengths = words[found]
+        crcs = np.full(len(found), google_crc32c.value(bytes(8)), np.uint32)
+        for position, table in enumerate(_length_tables()):
+            crcs ^= table[(lengths >> 8 * position) & 0xFF]
+        intact = found[mask_crc(crcs) == words[found + 8]]
+        if len(intact):
+            return base + int(intact[0])
+    return stop
+
+
+@functools.cache
+def _length_tables() -> np.ndarray:
+    """What each byte of a length adds to its CRC. CRCs are linear, so thousands are had at once."""
+    crcs = [
+        [google_crc32c.value((byte << 8 * position).to_bytes(8, "little")) for byte in range(256)]
+        for position in range(4)
+    ]
+    return np.array(crcs, np.uint32) ^ np.uint32(crcs[0][0])

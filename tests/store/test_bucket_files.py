@@ -10,7 +10,7 @@ import sartorius_cassava_datasets as scd
 from sartorius_cassava_datasets.io import buckets
 from sartorius_cassava_datasets.io.paths import file_size, read_range, to_path, write_file
 from sartorius_cassava_datasets.store.transaction import Transaction
-from sartorius_cassava_datasets.tfrecord_tools.record_files import find_files
+from sartorius_cassava_datasets.tfrecord_tools.file_finding import find_files
 from tests.helpers import CASSAVA
 from tests.store.faults import FailAt, objects
 

@@ -28,7 +28,7 @@ from sartorius_cassava_datasets.tfrecord_tools.hints import Overrides
 from sartorius_cassava_datasets.tfrecord_tools.inspection import inspect_records
 from sartorius_cassava_datasets.tfrecord_tools.inspection_report import summarise, text_report
 from sartorius_cassava_datasets.tfrecord_tools.preview import draw_records
-from sartorius_cassava_datasets.tfrecord_tools.record_scanning import Record, identify, scan
+from sartorius_cassava_datasets.tfrecord_tools.record_files import Record, identify, scan
 
 KEYS = ["image", "mask", "label", "height", "width", "depth", "image/shape", "image_name", "'\n"]
 

@@ -12,7 +12,7 @@ import tensorflow as tf
 
 import sartorius_cassava_datasets as scd
 from sartorius_cassava_datasets.io.tfrecord import checksum
-from sartorius_cassava_datasets.tfrecord_tools import record_scanning
+from sartorius_cassava_datasets.tfrecord_tools import record_files
 from tests.tfrecord_tools import plain
 from tests.tfrecord_tools.helpers import described, parsed
 
@@ -76,7 +76,7 @@ def test_a_loss_of_exactly_one_records_length_hides_no_record(path):
 
 @pytest.mark.parametrize("shift", range(-13, 2))
 def test_a_header_is_found_across_the_edge_of_a_search_block(path, shift):
-    path.write_bytes(b"\xee" * (record_scanning._SEARCH_BYTES + shift) + path.read_bytes())
+    path.write_bytes(b"\xee" * (record_files._SEARCH_BYTES + shift) + path.read_bytes())
     assert ids(described(path)) == [0, 1, 2, 3, 4, 5]
 
 
@@ -170,11 +170,11 @@ def test_a_false_length_or_a_bomb_costs_no_memory(path, start, compressed):
 
 @pytest.mark.parametrize("compression", ["", "GZIP"])
 def test_a_long_record_is_checked_and_then_read(tmp_path, compression, monkeypatch):
-    monkeypatch.setattr(record_scanning, "_TRUSTED_BYTES", 50)
-    monkeypatch.setattr(record_scanning, "_PIECE_BYTES", 32)
+    monkeypatch.setattr(record_files, "_TRUSTED_BYTES", 50)
+    monkeypatch.setattr(record_files, "_PIECE_BYTES", 32)
     path = plain.write(tmp_path / "a.tfrec", ROWS, compression)
     assert ids(described(path)) == [0, 1, 2, 3, 4, 5]
-    monkeypatch.setattr(record_scanning, "MAX_RECORD_BYTES", 100)
+    monkeypatch.setattr(record_files, "MAX_RECORD_BYTES", 100)
     assert "the limit is 100" in described(path)["findings"][0]["problem"]
 
 

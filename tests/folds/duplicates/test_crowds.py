@@ -13,10 +13,11 @@ from sartorius_cassava_datasets.datasets.cassava import CassavaLeafDisease
 from sartorius_cassava_datasets.datasets.hubmap import HubmapOrgans
 from sartorius_cassava_datasets.datasets.livecell import Livecell
 from sartorius_cassava_datasets.datasets.sartorius import SartoriusCells
-from sartorius_cassava_datasets.folds.duplicates import find_matches, fingerprint, join_groups
+from sartorius_cassava_datasets.folds.duplicates import find_matches, fingerprint
 from sartorius_cassava_datasets.folds.duplicates.close_ups import CLOSE_UP, make_close_up
 from sartorius_cassava_datasets.folds.duplicates.search import Search
 from sartorius_cassava_datasets.folds.duplicates.thumbnails import LEVEL, grey_levels
+from sartorius_cassava_datasets.graphs import join_groups
 from sartorius_cassava_datasets.tasks.schema import Schema
 from sartorius_cassava_datasets.tasks.task import Traits
 from tests.folds.duplicates.test_matches import blocks

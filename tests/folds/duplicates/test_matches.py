@@ -10,10 +10,10 @@ from sartorius_cassava_datasets.folds.duplicates import (
     Match,
     find_matches,
     fingerprint,
-    join_groups,
     neighbours,
 )
 from sartorius_cassava_datasets.folds.duplicates.arithmetic import blur, shrink
+from sartorius_cassava_datasets.graphs import join_groups
 from tests.folds.duplicates.searching import matches_among
 
 both_searches = pytest.mark.parametrize("same_field", [False, True])

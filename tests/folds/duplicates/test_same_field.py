@@ -8,7 +8,8 @@ from PIL import Image
 
 from benchmarks import similarity_images as images
 from benchmarks.similarity import fields, fingerprints, maps_of
-from sartorius_cassava_datasets.folds.duplicates import join_groups, same_field
+from sartorius_cassava_datasets.folds.duplicates import same_field
+from sartorius_cassava_datasets.graphs import join_groups
 from tests.folds.duplicates.searching import copies_found, matches_among
 
 
