@@ -8,7 +8,7 @@ import pytest
 import tensorflow_datasets as tfds
 
 import sartorius_cassava_datasets as scd
-from sartorius_cassava_datasets.cli.options import print_text
+from sartorius_cassava_datasets.cli.printing import print_text
 from sartorius_cassava_datasets.tfrecord_tools.file_finding import find_files
 from tests.tfrecord_tools import plain
 from tests.tfrecord_tools.helpers import assert_same, described, parsed, run_parser
