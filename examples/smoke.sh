@@ -31,6 +31,7 @@ run() {
     python "$examples/$2" "${@:3}" --out "$1"
 }
 
+run faces keypoints.py
 run baseline threshold_baseline.py sartorius_cells/original_fold0 --source downloads
 KERAS_BACKEND=tensorflow run leaves train_classifier.py cassava_leaf_disease/96px_fold0 \
     --source downloads --steps 200 --batch-size 16 --width 8 --image-size 64 --learning-rate 0.01

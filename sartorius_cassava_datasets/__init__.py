@@ -50,6 +50,7 @@ from sartorius_cassava_datasets.tasks.instances.instance_runs import instance_ma
 from sartorius_cassava_datasets.tasks.instances.instances_task import instance_features
 from sartorius_cassava_datasets.tasks.instances.precision import mean_precision
 from sartorius_cassava_datasets.tasks.mask import mean_dice
+from sartorius_cassava_datasets.tasks.task import Task
 
 if TYPE_CHECKING:
     from sartorius_cassava_datasets.evaluation.predict import predict
@@ -75,6 +76,7 @@ __all__ = [
     "Runs",
     "SartoriusCells",
     "Search",
+    "Task",
     "UsageError",
     "Value",
     "accuracy",

@@ -82,6 +82,30 @@ def test_no_module_is_found_by_its_name_and_no_generic_code_names_a_dataset():
             assert not texts & set(scd.datasets.COMPETITIONS), module
 
 
+def test_nothing_outside_tasks_asks_which_task_it_has():
+    """Readers and datasets may import the functions that declare or encode a task's features."""
+    classes = {
+        node.name: module
+        for module, path in FILES.items()
+        for node in ast.walk(ast.parse(path.read_text()))
+        if isinstance(node, ast.ClassDef) and room(module) == "tasks"
+    }
+    shared = {classes[name] for name in scd.tasks.__all__ if name in classes}
+    shared |= {"tasks", "tasks.arrays", "tasks.column_names", "tasks.schema"}
+    concrete = {name for name, module in classes.items() if module not in shared}
+    assert {task.__name__ for task in scd.tasks.schema.TASKS} <= concrete
+    for module, path in FILES.items():
+        if room(module) == "tasks":
+            continue
+        for node in ast.walk(ast.parse(path.read_text())):
+            if isinstance(node, ast.ImportFrom) and ".tasks" in node.module:
+                assert not {alias.name for alias in node.names} & {*concrete, "TASKS"}, module
+            if isinstance(node, ast.Attribute):
+                assert node.attr not in concrete, module
+            if isinstance(node, ast.Compare | ast.Match):
+                assert not re.search(r"\.NAME\b", ast.unparse(node)), module
+
+
 def test_importing_changes_no_filter_and_every_public_name_exists():
     program = """
 import logging, warnings, bs4, PIL.Image, tensorflow_datasets

@@ -82,7 +82,7 @@ def define(builder: Any, info: Any) -> Definition:
     terms = info.redistribution_info.license
     classes = traits.classes or tuple(next(filter(None, labelled), ()))
     traits = dataclasses.replace(traits, terms=terms, classes=classes)
-    schema = Schema.infer(features, info.supervised_keys, traits)
+    schema = Schema.infer(features, info.supervised_keys, traits, own_tasks=builder.TASKS)
     return Definition(
         name=builder.name,
         version=str(builder.VERSION),

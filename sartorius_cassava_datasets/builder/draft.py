@@ -12,7 +12,7 @@ from typing import Any
 from sartorius_cassava_datasets.builder import fold_assignment
 from sartorius_cassava_datasets.builder.definition import Definition
 from sartorius_cassava_datasets.builder.earlier_folds import EarlierFolds
-from sartorius_cassava_datasets.builder.encoding import Batch, Job, Receipt, encode_batch
+from sartorius_cassava_datasets.builder.encoding import ExampleBatch, Job, Receipt, encode_batch
 from sartorius_cassava_datasets.builder.fold_assignment import (
     refuse_leaky_holdout,
     refuse_parted_groups,
@@ -192,8 +192,8 @@ def _summarise(
     except (DataError, OSError) as error:
         summary["sample_submission"] = {"error": str(error).replace(f"{place}/", "")}
         warn(f"{error}\nThe build goes on, but a submission will need a sample that can be read.")
-    for number, kind in enumerate(schema.kinds):
-        summary |= kind.summarise([receipt.facts[number] for receipt in labelled])
+    for number, task in enumerate(schema.stored_tasks):
+        summary |= task.summarise([receipt.facts[number] for receipt in labelled])
     return summary
 
 
@@ -202,10 +202,10 @@ def _encode(name: str, job: Job, selection: Selection, runner: Runner) -> Mappin
     will_fail = bool(selection.faults) and not selection.settings.skip_bad
     shuffled = sorted(selection.examples, key=shuffle_key)
     size = max(1, min(_LARGEST_BATCH, len(shuffled) // _FEWEST_BATCHES))
-    batches: list[Batch] = []
+    batches: list[ExampleBatch] = []
     for examples, check_only in ((shuffled, will_fail), (selection.invalid, True)):
         for start in range(0, len(examples), size):
-            batches.append(Batch(len(batches), examples[start : start + size], check_only))
+            batches.append(ExampleBatch(len(batches), examples[start : start + size], check_only))
     found: dict[str, Receipt] = {}
     results: Any = runner.map(functools.partial(encode_batch, job), batches, job.spool_dir)
     total = len(shuffled) + len(selection.invalid)

@@ -48,6 +48,7 @@ from sartorius_cassava_datasets.io.refusals import remedy_for
 from sartorius_cassava_datasets.io.tf_example import encode_entries
 from sartorius_cassava_datasets.parallel import keep_image_buffers_mapped
 from sartorius_cassava_datasets.store.configs import UNLABELED, Config
+from sartorius_cassava_datasets.tasks.protocols import Masked, Moved, Stored
 from sartorius_cassava_datasets.tasks.schema import Schema
 from sartorius_cassava_datasets.tasks.task import ORIGINAL, Example
 
@@ -109,7 +110,8 @@ class RecordWriter:
     def __init__(self, schema: Schema, config: Config) -> None:
         self._schema, self._config = schema, config
         self._features = stored.stored_features(schema, config)
-        cut = [name for kind in schema.kinds for name in kind.cut_features if config.tile]
+        self._moved = Moved.among(schema.tasks)
+        cut = [name for task in self._moved for name in task.cut_features if config.tile]
         with_boxes = {path.partition("/")[0] for path in geometric_features(schema)}
         self.boxes = self._subset(sorted(with_boxes) if config.tile else [])
         cut += list(self.boxes)
@@ -135,8 +137,8 @@ class RecordWriter:
         for image in pictures.stored(config, scaled):
             parts = {name: next(mask) for name, mask in masks.items()}
             body = stored.encode_pictures(self._features, {**parts, "image": image})
-            kind = schema.spatial if config.tile else None
-            foreground = bool(kind and parts[kind.drawn_feature].any())
+            task = schema.masked if config.tile else None
+            foreground = bool(task and parts[task.mask_feature].any())
             yield body + shared + next(tiles, b"") + originals, foreground
             originals = b""
 
@@ -144,7 +146,9 @@ class RecordWriter:
         if side := self._config.tile:
             windows = tile_windows(scaled, side)
             cuts = [
-                k.cut(example, scaled, windows, side) for k in self._schema.kinds if k.cut_features
+                task.cut(example, scaled, windows, side)
+                for task in self._moved
+                if task.cut_features
             ]
             for window, *values in zip(windows, *cuts, strict=True):
                 merged = {key: value for part in values for key, value in part.items()}
@@ -154,7 +158,7 @@ class RecordWriter:
 
     def _originals(self, example: Example) -> bytes:
         """The truth at its original size, for scoring. An image's first record holds it."""
-        kept = [kind.feature for kind in self._schema.kinds if kind.keeps_original]
+        kept = [task.feature for task in Masked.among(self._moved) if task.keeps_original]
         masks = encode_entries({ORIGINAL + name: _deflate(example[name]) for name in kept})
         uncut = {key: example[key.removeprefix(ORIGINAL)] for key in self._uncut}
         return masks + stored.encode_others(self._uncut, uncut) if uncut else masks
@@ -186,13 +190,13 @@ class Job:
 
 
 @dataclasses.dataclass(frozen=True)
-class Batch:
+class ExampleBatch:
     number: int
     examples: Sequence[Example]
     check_only: bool = False
 
 
-class Stored(NamedTuple):
+class SpooledRecords(NamedTuple):
     """An example's records in one config. They lie end to end in a spool file."""
 
     offset: int
@@ -214,13 +218,13 @@ class Receipt:
     fingerprint: bytes = b""
     stratum: Any = 0
     facts: tuple[Any, ...] = ()
-    """One for each of the schema's kinds."""
+    """One for each of the schema's `stored_tasks`."""
     is_jpeg: bool = False
-    stored: tuple[Stored, ...] = ()
+    stored: tuple[SpooledRecords, ...] = ()
     """One for each of the job's configs."""
 
 
-def encode_batch(job: Job, batch: Batch) -> list[Receipt]:
+def encode_batch(job: Job, batch: ExampleBatch) -> list[Receipt]:
     keep_image_buffers_mapped()
     receipts = []
     with contextlib.ExitStack() as stack:
@@ -264,8 +268,8 @@ def _encode(job: Job, light: Example, receipt: Receipt, files: Sequence[Any]) ->
         return
     pictures = Pictures(image, contents[light["image"]], schema)
     receipt.size, receipt.is_jpeg = example["original_size"], pictures.is_jpeg
-    receipt.facts = tuple(kind.facts(example) for kind in schema.kinds)
-    if schema.target and not schema.traits.stratify:
+    receipt.facts = tuple(task.facts(example) for task in schema.stored_tasks)
+    if isinstance(schema.target, Stored) and not schema.traits.stratify:
         receipt.stratum = schema.target.stratum(example, receipt.size)
     if job.search and example[SPLIT] != UNLABELED:
         receipt.fingerprint = fingerprint(image.pixels, **vars(job.search))
@@ -275,4 +279,4 @@ def _encode(job: Job, light: Example, receipt: Receipt, files: Sequence[Any]) ->
             file.write(body)
             lengths.append(len(body))
             flags += "01"[flag]
-        receipt.stored += (Stored(offset, tuple(lengths), scaled, flags),)
+        receipt.stored += (SpooledRecords(offset, tuple(lengths), scaled, flags),)

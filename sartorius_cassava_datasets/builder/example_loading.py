@@ -1,4 +1,4 @@
-"""Turns a light example into a whole one: its pixels, its masks, and what its kinds derive."""
+"""Turns a light example into a whole one: its pixels, its masks, and what its tasks derive."""
 
 from __future__ import annotations
 
@@ -75,7 +75,7 @@ def load_pixels(
 
 
 def complete(example: Example, schema: Schema, contents: Contents) -> Example:
-    """Computes what was deferred, and has each kind derive the rest."""
+    """Computes what was deferred, and has each task derive the rest."""
     size: Size = example["original_size"]
     whole = dict(example)
     for name, value in example.items():
@@ -83,8 +83,8 @@ def complete(example: Example, schema: Schema, contents: Contents) -> Example:
             whole[name] = value.function(size, [contents[f] for f in value.files], *value.arguments)
             if name in schema.masks:
                 whole[name] = _as_declared(whole[name], schema.features[name])
-    for kind in schema.kinds:
-        whole.update(kind.complete(whole, size))
+    for task in schema.stored_tasks:
+        whole.update(task.complete(whole, size))
     return whole
 
 

@@ -23,6 +23,7 @@ from sartorius_cassava_datasets.io.table_labels import group_key
 from sartorius_cassava_datasets.io.table_values import quoted
 from sartorius_cassava_datasets.store.configs import HOLDOUT, TRAIN
 from sartorius_cassava_datasets.store.manifest import ExampleRow, separated_groups
+from sartorius_cassava_datasets.tasks.protocols import Stored
 from sartorius_cassava_datasets.tasks.schema import Schema
 from sartorius_cassava_datasets.tasks.task import Example
 from sartorius_cassava_datasets.wording import counted, listed, span
@@ -61,7 +62,7 @@ def choose_folds(
     """Stratifies by `STRATIFY`, or else by the target. What `earlier` has stays where it is."""
     ids = [example["image_id"] for example in train]
     strata = [receipt.stratum for receipt in receipts[: len(train)]]
-    balance = schema.target.BALANCE if schema.target else "class"
+    balance = schema.target.BALANCE if isinstance(schema.target, Stored) else "class"
     if name := schema.traits.stratify:
         feature = schema.features[name]
         strata = [np.asarray(feature.encode_example(example[name])).item() for example in train]

@@ -1,4 +1,4 @@
-"""Features that point into the image, and that are neither masks nor a kind of target."""
+"""Features that point into the image, and that are neither masks nor a task that moves."""
 
 from __future__ import annotations
 
@@ -12,6 +12,7 @@ import tensorflow_datasets as tfds
 from sartorius_cassava_datasets.errors import UsageError
 from sartorius_cassava_datasets.geometry.placement import Size, Window
 from sartorius_cassava_datasets.store.configs import Config
+from sartorius_cassava_datasets.tasks.protocols import Moved
 from sartorius_cassava_datasets.tasks.schema import Schema
 
 _COORDINATES = re.compile(r"(^|_)(b?box(es)?|(key)?points?|landmarks?|polygons?)(_|$)", re.I)
@@ -20,7 +21,11 @@ _FRACTIONS = ("REL_YXYX", "REL_XYXY")
 
 def geometric_features(schema: Schema) -> dict[str, Any]:
     """By their paths, such as "objects/bbox"."""
-    moved = {"image", *schema.masks, *(name for kind in schema.kinds for name in kind.owned)}
+    moved = {
+        "image",
+        *schema.masks,
+        *(name for task in Moved.among(schema.tasks) for name in task.owned),
+    }
     return {
         path: part
         for name, feature in schema.features.items()

@@ -38,7 +38,8 @@ from sartorius_cassava_datasets.store.configs import TEST, Config
 from sartorius_cassava_datasets.store.manifest import read_manifest
 from sartorius_cassava_datasets.store.prepared import Prepared, check_shards_present, warn_of_trial
 from sartorius_cassava_datasets.store.transaction import Transaction
-from sartorius_cassava_datasets.tasks.task import Traits
+from sartorius_cassava_datasets.tasks.schema import register_tasks
+from sartorius_cassava_datasets.tasks.task import Task, Traits
 
 
 class PreparingBuilder(ServesShards, tfds.core.GeneratorBasedBuilder, skip_registration=True):  # type: ignore[call-arg]
@@ -263,6 +264,7 @@ class ImageBuilder(PreparingBuilder, skip_registration=True):  # type: ignore[ca
     """
 
     RESOLUTIONS: ClassVar[tuple[str, ...]] = ("original",)
+    TASKS: ClassVar[Sequence[type[Task]]] = ()
     GROUP: ClassVar[str | None] = None
     STRATIFY: ClassVar[str | None] = None
     SEARCH: ClassVar[Search] = Search()
@@ -301,6 +303,7 @@ class ImageBuilder(PreparingBuilder, skip_registration=True):  # type: ignore[ca
         if name != "builder" and name in (vars(base).get("name") for base in cls.__mro__[1:]):
             raise UsageError(f"A subclass of {name} is a dataset of its own. Give it another name.")
         super().__init_subclass__(**kwargs)
+        register_tasks(cls.name, cls.TASKS)
 
     @classmethod
     def traits(cls) -> Traits:

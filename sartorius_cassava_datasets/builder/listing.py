@@ -103,7 +103,7 @@ def _check_keys(example: Example, schema: Schema) -> None:
     given = example.keys() - NOT_FEATURES
     if given == schema.features.keys():
         return
-    derived = {name for kind in schema.kinds for name in kind.owned} | {"image_id"}
+    derived = {name for task in schema.stored_tasks for name in task.owned} | {"image_id"}
     absent = [
         name
         for name, feature in schema.features.items()
@@ -149,12 +149,12 @@ def _normalise(example: Example, schema: Schema, spool: Spool) -> None:
             example[name] = spool.handle(example[name], description)
     example.update(_snapshot(example))
     example[HAS_TRUTH] = schema.target is None or schema.target.has_truth(example)
-    for kind in schema.kinds:
-        if not isinstance(example.get(kind.feature), Deferred):
-            example.update(kind.normalise(example))
+    for task in schema.stored_tasks:
+        if not isinstance(example.get(task.feature), Deferred):
+            example.update(task.normalise(example))
     if example[SPLIT] == TRAIN and not example[HAS_TRUTH]:
         assert schema.target is not None
         raise ValueError(f"it has no {schema.target.feature}, so it belongs in 'unlabeled'")
-    derived = {name for kind in schema.kinds for name in kind.owned}
+    derived = {name for task in schema.stored_tasks for name in task.owned}
     for name in schema.features.keys() - example.keys() - derived:
         example[name] = _unknown(schema.features[name])

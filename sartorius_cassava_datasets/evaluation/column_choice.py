@@ -7,12 +7,14 @@ under the submission's own name, and that would score 1.
 from __future__ import annotations
 
 import collections
-import re
 from collections.abc import Iterator, Mapping, Sequence, Set
 from typing import Any
 
 from sartorius_cassava_datasets.errors import DataError, UsageError
-from sartorius_cassava_datasets.evaluation.column_names import (
+from sartorius_cassava_datasets.evaluation.prediction_tables import Reading, Sheet, describe
+from sartorius_cassava_datasets.io.table_values import name_key, number_in, quoted
+from sartorius_cassava_datasets.store.configs import fold_of
+from sartorius_cassava_datasets.tasks.column_names import (
     Role,
     class_named,
     class_sets,
@@ -20,19 +22,14 @@ from sartorius_cassava_datasets.evaluation.column_names import (
     role_of,
     shared_role,
 )
-from sartorius_cassava_datasets.evaluation.prediction_tables import Reading, Sheet, describe
-from sartorius_cassava_datasets.io.table_values import name_key, number_in, quoted
-from sartorius_cassava_datasets.store.configs import fold_of
-from sartorius_cassava_datasets.tasks.scorers.plain import Guess, LabelScorer
 from sartorius_cassava_datasets.wording import listed
 
 _CHOOSE = "Name the predictions with --columns (columns=)."
-_SEVERAL_NUMBERS = re.compile(r"\d\D+\d")
 
 
 def named_columns(sheet: Sheet, columns: str | Sequence[str]) -> Reading:
     """The columns that the user asks for. One that names a class is that class's in any place."""
-    present, classes = list(sheet.cells.columns), sheet.task.scorer.classes
+    present, classes = list(sheet.cells.columns), sheet.scored.scorer.classes
     if isinstance(columns, str):
         columns = [columns] if columns in present else columns.split(",")
     names = [str(name).strip() for name in columns]
@@ -51,7 +48,7 @@ def named_columns(sheet: Sheet, columns: str | Sequence[str]) -> Reading:
 
 def _in_class_order(sheet: Sheet, columns: Sequence[str]) -> Reading:
     """Each column under the class that it names. The others fill the gaps in their own order."""
-    places = {class_named(column, sheet.task.scorer.classes): column for column in columns}
+    places = {class_named(column, sheet.scored.scorer.classes): column for column in columns}
     places.pop(None, None)
     others = (column for column in columns if column not in places.values())
     return tuple(places.get(number) or next(others) for number in range(len(columns)))
@@ -59,8 +56,8 @@ def _in_class_order(sheet: Sheet, columns: Sequence[str]) -> Reading:
 
 def choose_columns(sheet: Sheet) -> Reading:
     chosen = _likeliest(sheet)
-    is_own = name_key(chosen[0]) in map(name_key, sheet.task.columns[1:])
-    names_class = class_named(chosen[0], sheet.task.scorer.classes) is not None
+    is_own = name_key(chosen[0]) in map(name_key, sheet.scored.columns[1:])
+    names_class = class_named(chosen[0], sheet.scored.scorer.classes) is not None
     if shared_role(chosen) is not Role.TRUTH or is_own or names_class:
         return chosen
     # Some of Kaggle's submissions call their predictions `Expected`.
@@ -71,8 +68,8 @@ def choose_columns(sheet: Sheet) -> Reading:
 
 
 def _likeliest(sheet: Sheet) -> Reading:
-    task = sheet.task
-    own = {*task.scorer.classes.names, *task.columns[1:]}
+    scored = sheet.scored
+    own = {*scored.scorer.classes.names, *scored.columns[1:]}
     free = [
         name
         for name in sheet.cells.columns
@@ -85,10 +82,10 @@ def _likeliest(sheet: Sheet) -> Reading:
 
 
 def _by_role(sheet: Sheet, columns: Sequence[str]) -> Mapping[Role, list[Reading]]:
-    task = sheet.task
+    scored = sheet.scored
     found: dict[Role, list[Reading]] = collections.defaultdict(list)
     taken: set[str] = set()
-    for reading in class_sets(columns, task.scorer.classes):
+    for reading in class_sets(columns, scored.scorer.classes):
         numbers = {number for column in reading for number in sheet.numbers(column)}
         role = shared_role(reading)
         if role is Role.PREDICTION and _are_rival_guesses(sheet, reading, numbers):
@@ -97,11 +94,11 @@ def _by_role(sheet: Sheet, columns: Sequence[str]) -> Mapping[Role, list[Reading
             role = Role.PREDICTION
         found[Role.TARGET if role is Role.UNKNOWN else role].append(reading)
         taken.update(reading)
-    stored = set(map(name_key, task.schema.features)) - {name_key(task.target.feature)}
+    stored = set(map(name_key, scored.schema.features)) - {name_key(scored.target.feature)}
     for column in columns:
         if column in taken:
             continue
-        role = role_of(column, task.columns[1:])
+        role = role_of(column, scored.columns[1:])
         is_fact = role in (Role.UNKNOWN, Role.DESCRIPTION)
         if is_fact and (name_key(column) in stored or _holds_folds(sheet, column)):
             continue
@@ -113,15 +110,8 @@ def _by_role(sheet: Sheet, columns: Sequence[str]) -> Mapping[Role, list[Reading
 
 def _are_rival_guesses(sheet: Sheet, reading: Reading, numbers: Set[float]) -> bool:
     """Whether columns such as pred1 and pred2 count models or ranks, and not classes."""
-    scorer = sheet.task.scorer
-    if not isinstance(scorer, LabelScorer) or not numbers:
-        return False
-    if any(class_named(column, scorer.classes) is not None for column in reading):
-        return False
-    if max(numbers) > 1 or min(numbers) < 0:
-        return all(scorer.classes.find(str(number)) is not None for number in numbers)
-    sums = map(sum, zip(*(sheet.numbers(column) for column in reading), strict=False))
-    return len(reading) == 2 and any(abs(total - 1) > 0.02 for total in sums)
+    columns = {column: sheet.numbers(column) for column in reading}
+    return sheet.scored.scorer.are_rival_guesses(columns, numbers)
 
 
 def _by_prediction_names(sheet: Sheet, found: Mapping[Role, list[Reading]]) -> Reading:
@@ -157,14 +147,14 @@ def _by_elimination(
     readings = [
         reading
         for reading in possible
-        if reading[0] in sheet.task.columns[1:]
+        if reading[0] in sheet.scored.columns[1:]
         or _is_readable(sheet, reading)
         or _is_coded(sheet, reading)
     ]
     if not (readings := readings or found[Role.TARGET] or found[Role.TRUTH]):
         raise sheet.cells.refusal(
             f"no predictions were found in {listed(list(map(quoted, free))) or 'any column'}",
-            f"Give a table with the columns {','.join(sheet.task.columns)}. {_CHOOSE}",
+            f"Give a table with the columns {','.join(sheet.scored.columns)}. {_CHOOSE}",
         )
     chosen = _agreed(sheet, readings)
     others = possible + found[Role.PROBABILITY] + found[Role.MEASURE]
@@ -173,18 +163,25 @@ def _by_elimination(
         reading
         for reading in others + found[Role.DESCRIPTION]
         if reading not in readings
-        and ((reading in others and not sheet.task.scorer.RUNS) or _is_readable(sheet, reading))
+        and (
+            (reading in others and sheet.scored.scorer.CELLS.are_numbers)
+            or _is_readable(sheet, reading)
+        )
     ]
     if doubtful and _is_truth(sheet, chosen):
         raise _two_ways(sheet, [chosen, *doubtful])
-    if chosen in found[Role.UNKNOWN] and found[Role.TARGET] and not sheet.task.scorer.RUNS:
+    if (
+        chosen in found[Role.UNKNOWN]
+        and found[Role.TARGET]
+        and sheet.scored.scorer.CELLS.are_numbers
+    ):
         # The target's column cannot be read, and this one may be anything.
         return _agreed(sheet, [*found[Role.TARGET], chosen])
     return chosen
 
 
 def _refuse_unnamed_scores(sheet: Sheet, columns: Sequence[str]) -> None:
-    classes = sheet.task.scorer.classes
+    classes = sheet.scored.scorer.classes
     columns = [name for name in sheet.cells.columns if name in columns]
     fractions = [name for name in columns if any(number % 1 for number in sheet.numbers(name))]
     if len(fractions) == len(classes) > 2:
@@ -214,17 +211,18 @@ def _two_ways(sheet: Sheet, readings: Sequence[Reading]) -> DataError:
 
 def _agree(sheet: Sheet, reading: Reading, others: Iterator[Any]) -> bool:
     return all(
-        first is not None and second is not None and sheet.task.scorer.agree(first, second)
+        first is not None and second is not None and sheet.scored.scorer.agree(first, second)
         for first, second in zip(sheet.answers(reading), others, strict=True)
     )
 
 
 def _is_truth(sheet: Sheet, reading: Reading) -> bool:
-    return _agree(sheet, reading, map(sheet.task.truth, sheet.rows))
+    return _agree(sheet, reading, map(sheet.scored.truth, sheet.rows))
 
 
 def _has_scores(sheet: Sheet, reading: Reading) -> bool:
-    return any(isinstance(a, Guess) and a.scores is not None for a in sheet.answers(reading))
+    answers = (answer for answer in sheet.answers(reading) if answer is not None)
+    return any(map(sheet.scored.scorer.has_scores, answers))
 
 
 def _is_readable(sheet: Sheet, reading: Reading) -> bool:
@@ -238,19 +236,19 @@ def _is_readable(sheet: Sheet, reading: Reading) -> bool:
                 sheet.parse(reading[0], cell, image)
         except (ValueError, DataError):
             faults += 1
-    return 2 * faults < len(cells) or (not cells and sheet.task.scorer.RUNS)
+    return 2 * faults < len(cells) or (not cells and sheet.scored.scorer.CELLS.may_be_blank)
 
 
 def _is_coded(sheet: Sheet, reading: Reading) -> bool:
     """Whether its cells wrap numbers in text, as "tensor(1)" and "LABEL_1" do."""
-    pattern = _SEVERAL_NUMBERS if sheet.task.scorer.RUNS else re.compile(r"\d")
+    pattern = sheet.scored.scorer.CELLS.pattern
     texts = [cell for cell, _ in sheet.filled(reading[0]) if isinstance(cell, str)]
     coded = [text for text in texts if number_in(text) is None and pattern.search(text)]
-    return bool(coded) and not all(map(sheet.task.knows, coded))
+    return bool(coded) and not all(map(sheet.scored.knows, coded))
 
 
 def _is_probability_of_a_class(sheet: Sheet, column: str) -> bool:
-    is_named = class_named(column, sheet.task.scorer.classes) is not None
+    is_named = class_named(column, sheet.scored.scorer.classes) is not None
     return is_named and any(number % 1 for number in sheet.numbers(column))
 
 

@@ -17,7 +17,7 @@ from sartorius_cassava_datasets.evaluation.score import Measured, measure
 from sartorius_cassava_datasets.evaluation.scored_split import ScoredSplit, Threshold
 from sartorius_cassava_datasets.io.paths import PathLike
 from sartorius_cassava_datasets.store.prepared import open_prepared
-from sartorius_cassava_datasets.tasks.scorers.scorer import Function
+from sartorius_cassava_datasets.tasks.scoring import Function
 from sartorius_cassava_datasets.wording import counted
 
 
@@ -92,16 +92,16 @@ def compare(
     resamples = checks.whole_number("resamples", resamples, 100)
     seed = checks.whole_number("seed", seed, 0)
     prepared = open_prepared(name, data_dir)
-    task = ScoredSplit.of(prepared, split, threshold)
-    chosen = task.scorer.metric(metric)
-    first = measure(task, chosen, a, columns)
-    second = measure(task, chosen, b, columns if columns_b is None else columns_b)
+    scored = ScoredSplit.of(prepared, split, threshold)
+    chosen = scored.scorer.metric(metric)
+    first = measure(scored, chosen, a, columns)
+    second = measure(scored, chosen, b, columns if columns_b is None else columns_b)
     score_a, score_b = first.whole(), second.whole()
-    groups = np.array([image.index if image.group < 0 else image.group for image in task.images])
+    groups = np.array([image.index if image.group < 0 else image.group for image in scored.images])
     low, high, defined = interval(first, second, groups, confidence, resamples, seed)
     return Comparison(
         dataset=prepared.full_name,
-        split=task.split,
+        split=scored.split,
         metric=chosen.title,
         a=score_a,
         b=score_b,

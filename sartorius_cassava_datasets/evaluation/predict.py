@@ -25,6 +25,7 @@ from sartorius_cassava_datasets.store.configs import TEST
 from sartorius_cassava_datasets.store.dataset_folders import find_prepared
 from sartorius_cassava_datasets.store.manifest import ExampleRow
 from sartorius_cassava_datasets.store.prepared import open_prepared
+from sartorius_cassava_datasets.tasks.protocols import Masked, Moved
 
 Model = Callable[[np.ndarray], Any]
 
@@ -75,6 +76,9 @@ def predict(
     else:
         raise UsageError(f"source= gives the test images, not {split!r}. Leave out one of the two.")
     feed = dataclasses.replace(make_feed(contents, options, training=False), stored_size=None)
+    for task in Moved.among(feed.tasks):
+        # Only a mask can be joined from tiles and orientations, and taken to the original's size.
+        Masked.require(task, "predict")
     return _predictions(model, images, list(dict.fromkeys(rows)), ModelViews(feed, tta), batch_size)
 
 

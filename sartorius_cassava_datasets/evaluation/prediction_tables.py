@@ -12,15 +12,6 @@ from typing import Any
 import numpy as np
 
 from sartorius_cassava_datasets.errors import DataError, Fault, UsageError
-from sartorius_cassava_datasets.evaluation.column_names import (
-    Role,
-    class_named,
-    class_of_probability,
-    counts_rows,
-    names_class_column,
-    renaming,
-    role_of,
-)
 from sartorius_cassava_datasets.evaluation.scored_split import ScoredSplit, size_of
 from sartorius_cassava_datasets.io.ids import ID_ALIASES, column_of_ids
 from sartorius_cassava_datasets.io.paths import PathLike
@@ -37,8 +28,13 @@ from sartorius_cassava_datasets.io.tables import Column, read_table, table_bytes
 from sartorius_cassava_datasets.store.manifest import ExampleRow
 from sartorius_cassava_datasets.tasks.arrays import check_probabilities
 from sartorius_cassava_datasets.tasks.classes import words_of
-from sartorius_cassava_datasets.tasks.scorers.plain import ClassScorer, LabelScorer
-from sartorius_cassava_datasets.tasks.scorers.scorer import ANY_CLASS, Part
+from sartorius_cassava_datasets.tasks.column_names import (
+    Role,
+    counts_rows,
+    names_class_column,
+    role_of,
+)
+from sartorius_cassava_datasets.tasks.scoring import ANY_CLASS, ColumnInDoubt, Part
 from sartorius_cassava_datasets.wording import listed
 
 _LOOKED_AT = 200
@@ -71,11 +67,11 @@ def existing_table(path: PathLike) -> bytes:
         raise DataError("A table cannot be read.", [fault]) from None
 
 
-def read_cells(path: PathLike, task: ScoredSplit) -> Cells:
+def read_cells(path: PathLike, scored: ScoredSplit) -> Cells:
     file, data = os.fspath(path), existing_table(path)
-    names = table_columns(data, file, column_of_ids(task.id_column))
+    names = table_columns(data, file, column_of_ids(scored.id_column))
     # The reader takes the first column that it is asked for as the id.
-    id_first = dict.fromkeys([*_named_for_ids(names, task), *names])
+    id_first = dict.fromkeys([*_named_for_ids(names, scored), *names])
     table = read_table(data, file, [Column(name) for name in id_first])
     columns = {name: [row[name] for row in table.rows] for name in names}
     return Cells(file, columns, [row.line for row in table.rows], table.faults)
@@ -101,13 +97,15 @@ def frame_cells(frame: Any) -> Cells:
     return cells
 
 
-def _named_for_ids(columns: Iterable[str], task: ScoredSplit) -> list[str]:
+def _named_for_ids(columns: Iterable[str], scored: ScoredSplit) -> list[str]:
     """The likeliest first. `index` is not among them, since `reset_index` gives it to positions."""
-    keys = dict.fromkeys(map(name_key, (task.id_column, "image_id", task.columns[0], *ID_ALIASES)))
+    keys = dict.fromkeys(
+        map(name_key, (scored.id_column, "image_id", scored.columns[0], *ID_ALIASES))
+    )
     return [name for key in keys if key != "index" for name in columns if name_key(name) == key]
 
 
-def find_key(cells: Cells, task: ScoredSplit) -> str:
+def find_key(cells: Cells, scored: ScoredSplit) -> str:
     """The column that says which image a row is about: ids if there are any, else `index`."""
     rows = range(0, len(cells.lines), len(cells.lines) // _LOOKED_AT + 1)
 
@@ -118,11 +116,11 @@ def find_key(cells: Cells, task: ScoredSplit) -> str:
 
     @functools.cache
     def matches(column: str) -> int:
-        return sum(map(task.knows, set(texts(column))))
+        return sum(map(scored.knows, set(texts(column))))
 
     index = next(filter(_is_index, cells.columns), None)
-    named = _named_for_ids(cells.columns, task)
-    ids_are_index = index is not None and _is_index(task.id_column)
+    named = _named_for_ids(cells.columns, scored)
+    ids_are_index = index is not None and _is_index(scored.id_column)
     if named and (not ids_are_index or any(matches(name) for name in named)):
         return max(named, key=matches)
     others = [name for name in cells.columns if not counts_rows(name)][:_LOOKED_AT]
@@ -131,14 +129,14 @@ def find_key(cells: Cells, task: ScoredSplit) -> str:
         return index
     if index and 2 * matches(best) <= len(set(texts(index))):
         return index
-    if not best or 4 * matches(best) <= min(len(rows), len(task.images)):
+    if not best or 4 * matches(best) <= min(len(rows), len(scored.images)):
         # A DataFrame that is indexed by its ids saves them under no name.
         for name in filter(counts_rows, cells.columns):
             if matches(name) and not all(map(str.isdecimal, texts(name))):
                 return name
         raise cells.refusal(
             f"no column holds the images' ids, of {listed(list(map(quoted, cells.columns)))}",
-            f"Give the ids in a column {task.id_column!r}, under a header row; or give each "
+            f"Give the ids in a column {scored.id_column!r}, under a header row; or give each "
             "example's `index` in a column of that name.",
         )
     for name in others:
@@ -154,25 +152,25 @@ def _is_index(column: str) -> bool:
     return name_key(column) == "index"
 
 
-def _holds_indexes(cells: Cells, key: str, task: ScoredSplit) -> bool:
+def _holds_indexes(cells: Cells, key: str, scored: ScoredSplit) -> bool:
     """A column `index` holds ids where the dataset calls its ids so, or where it holds text."""
-    if not _is_index(key) or _is_index(task.id_column):
+    if not _is_index(key) or _is_index(scored.id_column):
         return False
     return any(number_in(str(cell)) is not None for cell in cells.columns[key][:1])
 
 
 def match_rows(
-    cells: Cells, key: str, task: ScoredSplit
+    cells: Cells, key: str, scored: ScoredSplit
 ) -> tuple[dict[ExampleRow, list[int]], list[Fault]]:
-    """The rows of each image that has any, in the task's order; and the ids that fit none."""
-    rows: dict[ExampleRow, list[int]] = {image: [] for image in task.images}
+    """The rows of each image that has any, in the split's order; and the ids that fit none."""
+    rows: dict[ExampleRow, list[int]] = {image: [] for image in scored.images}
     faults: dict[str, Fault] = {}
-    by_index = _holds_indexes(cells, key, task)
+    by_index = _holds_indexes(cells, key, scored)
     for row, line in enumerate(cells.lines):
         # One fault for each id, because an image may have hundreds of rows.
         if (text := str(cells.cell(key, row))) not in faults:
             try:
-                rows[task.find(parse_int(text) if by_index else text)].append(row)
+                rows[scored.find(parse_int(text) if by_index else text)].append(row)
             except ValueError as error:
                 remedy = "Check the id and the config's fold, or delete the row."
                 faults[text] = Fault(cells.file, str(error), remedy, line)
@@ -198,7 +196,7 @@ class Sheet:
     cells: Cells
     key: str
     rows: Mapping[ExampleRow, Sequence[int]]
-    task: ScoredSplit
+    scored: ScoredSplit
 
     def filled(self, column: str) -> list[tuple[Any, ExampleRow]]:
         """Some of a column's cells that are not empty, from all over the table."""
@@ -217,13 +215,13 @@ class Sheet:
         """A class may be called "none"."""
         if not isinstance(cell, str):
             return False
-        return is_missing(cell) and cell not in self.task.scorer.classes.names
+        return is_missing(cell) and cell not in self.scored.scorer.classes.names
 
     @functools.cached_property
     def class_column(self) -> str | None:
         """Where masks or objects have classes, the column with each row's."""
-        scorer = self.task.scorer
-        if not scorer.RUNS or len(scorer.classes) < 2:
+        scorer = self.scored.scorer
+        if not scorer.CELLS.row_per_class or len(scorer.classes) < 2:
             return None
         roles = {name: role_of(name, ()) for name in self.cells.columns if name != self.key}
         found = [
@@ -244,28 +242,28 @@ class Sheet:
         texts = [str(cell) for cell, _ in self.filled(column)]
         if names_class_column(column):  # A cell that is no class is then a fault of its row.
             return True
-        return bool(texts) and None not in map(self.task.scorer.classes.find, texts)
+        return bool(texts) and None not in map(self.scored.scorer.classes.find, texts)
 
     def answer(self, reading: Reading, image: ExampleRow, *, strict: bool = True) -> Any:
         """Raises CellError. Without `strict`, objects may overlap, as true ones do."""
-        scorer, rows, size = self.task.scorer, self.rows[image], size_of(image)
+        scorer, rows, size = self.scored.scorer, self.rows[image], size_of(image)
         parts: list[Part] = []
         places: list[int] = []
         row = rows[0]
         try:
             for row in rows:
                 cells = [self.cells.cell(column, row) for column in reading]
-                if len(cells) > 1 and not scorer.RUNS:
-                    found: list[Part] = [(ANY_CLASS, _scores(cells))]
-                elif len(cells) > 1:
-                    found = list(enumerate(scorer.parse(str(cell), size) for cell in cells))
+                if len(cells) > 1:
+                    found = scorer.parse_columns(cells, size)
                 elif isinstance(cells[0], str):
                     found = [(self._class_of(row), self.parse(reading[0], cells[0], image))]
                 elif len(rows) == 1:
-                    return self.task.accept(cells[0], image)
+                    return self.scored.accept(cells[0], image)
                 else:
                     raise ValueError(f"the id {quoted(image.image_id)} is repeated")
-                if not scorer.SEVERAL_ROWS and found[0][0] in (seen := [n for n, _ in parts]):
+                if not scorer.CELLS.row_per_object and found[0][0] in (
+                    seen := [n for n, _ in parts]
+                ):
                     line = self.cells.lines[places[seen.index(found[0][0])]]
                     raise ValueError(f"the id {quoted(image.image_id)} is repeated from row {line}")
                 parts += found
@@ -276,7 +274,7 @@ class Sheet:
                     f"this prediction for {quoted(image.image_id)} overlaps the one in row "
                     f"{self.cells.lines[first]}, and a pixel may belong to one only"
                 )
-            return scorer.join(parts, size, self.task.thresholds(image))
+            return scorer.join(parts, size, self.scored.thresholds(image))
         except UsageError:
             raise
         except ValueError as error:
@@ -284,7 +282,7 @@ class Sheet:
 
     def _class_of(self, row: int) -> int:
         text = str(self.cells.cell(self.class_column, row)) if self.class_column else ""
-        classes = self.task.scorer.classes
+        classes = self.scored.scorer.classes
         return ANY_CLASS if is_missing(text) and classes.find(text) is None else classes.parse(text)
 
     def answers(self, reading: Reading) -> Iterator[Any]:
@@ -302,17 +300,17 @@ class Sheet:
         if column in self._logit_columns:
             text = str(0.5 + math.tanh(parse_float(text) / 2) / 2)  # The sigmoid.
         if (owner := self._owners[column]) is None:
-            return self.task.scorer.parse(text, size_of(image))
+            return self.scored.scorer.parse(text, size_of(image))
         flag = flag_in(text)
         probability = parse_float(text) if flag is None else flag
-        scores = np.full(len(self.task.scorer.classes), 1.0 - probability)
+        scores = np.full(len(self.scored.scorer.classes), 1.0 - probability)
         scores[owner] = probability
         check_probabilities(scores[owner : owner + 1])
         return scores
 
     def numbers(self, column: str) -> list[float]:
         """Those among some of a column's cells, unless cells hold runs."""
-        if self.task.scorer.RUNS:
+        if not self.scored.scorer.CELLS.are_numbers:
             return []
         numbers = (number_in(cell) for cell, _ in self.filled(column) if isinstance(cell, str))
         return [number for number in numbers if number is not None]
@@ -320,21 +318,21 @@ class Sheet:
     @functools.cached_property
     def _logit_columns(self) -> set[str]:
         """Those with one logit for two classes, by their names and their numbers."""
-        if not isinstance(self.task.scorer, LabelScorer) or len(self.task.scorer.classes) != 2:
+        if not self.scored.scorer.takes_logit:
             return set()
         named = (name for name in self.cells.columns if {"logit", "logits"} & {*words_of(name)})
         return {name for name in named if any(not 0 <= n <= 1 for n in self.numbers(name))}
 
     def check_class_is_known(self, column: str) -> None:
         """Refuses a lone probability that only the alphabet gives to a class such as "normal"."""
-        scorer = self.task.scorer
-        if not isinstance(scorer, LabelScorer) or len(scorer.classes) != 2 or scorer.positive:
-            return
         has_fractions = any(0 < number < 1 for number in self.numbers(column))
-        if (has_fractions or column in self._logit_columns) and self._owner(column) is None:
-            names = listed(list(map(quoted, scorer.classes.names)), "or")
-            problem = f"the column {quoted(column)} may hold the probability of {names}"
-            raise self.cells.refusal(problem, renaming(scorer.classes))
+        if not has_fractions and column not in self._logit_columns:
+            return
+        try:
+            self.scored.scorer.check_unnamed_probability(column)
+        except ColumnInDoubt as doubt:
+            if self._owner(column) is None:
+                raise self.cells.refusal(doubt.problem, doubt.remedy) from None
 
     @functools.cached_property
     def _owners(self) -> dict[str, int | None]:
@@ -342,36 +340,20 @@ class Sheet:
 
     def _owner(self, column: str) -> int | None:
         """The class whose probability a lone column holds, by its name."""
-        scorer, classes = self.task.scorer, self.task.scorer.classes
+        scorer, classes = self.scored.scorer, self.scored.scorer.classes
         texts = [cell for cell, _ in self.filled(column) if isinstance(cell, str)]
         numbers = [number_in(text) if flag_in(text) is None else flag_in(text) for text in texts]
-        if not isinstance(scorer, ClassScorer) or not numbers:
+        if not numbers:
             return None
         are_probabilities = all(number is not None and 0 <= number <= 1 for number in numbers)
         if not are_probabilities and column not in self._logit_columns:
             return None
-        if all(text in classes.names for text in texts) and column in self.task.columns:
+        if all(text in classes.names for text in texts) and column in self.scored.columns:
             return None
-        if isinstance(scorer, LabelScorer) and len(classes) == 2:
-            try:
-                return class_of_probability(column, classes)
-            except ValueError as error:
-                raise self.cells.refusal(str(error), renaming(classes)) from None
-        owner = class_named(column, classes)
-        if owner is not None and len(classes) > 1:
-            problem = f"{quoted(column)} is about one of {len(classes)} classes only"
-            raise self.cells.refusal(problem, "Give a column for each class, or one of classes.")
-        return owner
-
-
-def _scores(cells: Sequence[Any]) -> np.ndarray:
-    try:
-        if np.isfinite(scores := np.array(cells, np.float64)).all():
-            return scores
-    except (ValueError, TypeError):
-        pass
-    texts = list(map(str, cells))
-    return np.array([parse_float(t) if flag_in(t) is None else flag_in(t) for t in texts], float)
+        try:
+            return scorer.class_of_column(column)
+        except ColumnInDoubt as doubt:
+            raise self.cells.refusal(doubt.problem, doubt.remedy) from None
 
 
 def describe(reading: Reading) -> str:

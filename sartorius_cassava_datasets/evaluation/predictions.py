@@ -5,7 +5,9 @@ from __future__ import annotations
 import operator
 import os
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import numpy as np
 
 from sartorius_cassava_datasets.errors import DataError, Fault, UsageError
 from sartorius_cassava_datasets.evaluation.column_choice import choose_columns, named_columns
@@ -21,11 +23,19 @@ from sartorius_cassava_datasets.evaluation.prediction_tables import (
     read_cells,
 )
 from sartorius_cassava_datasets.evaluation.scored_split import ScoredSplit, some_of
+from sartorius_cassava_datasets.io.paths import PathLike
 from sartorius_cassava_datasets.io.table_values import quoted
 from sartorius_cassava_datasets.store.manifest import ExampleRow
+from sartorius_cassava_datasets.tasks.scoring import Output
 from sartorius_cassava_datasets.wording import counted
 
-Predictions = Any
+if TYPE_CHECKING:
+    import pandas as pd
+
+ImageKey = int | str | bytes | np.integer
+Predictions: TypeAlias = (
+    "PathLike | pd.DataFrame | Mapping[ImageKey, Output] | Iterable[tuple[ImageKey, Output]]"
+)
 """A file's path, a DataFrame, a dict, or pairs of an `index` or `image_id` and an output."""
 Columns = str | Sequence[str] | None
 Use = Callable[[ExampleRow, Any], Any]
@@ -40,42 +50,42 @@ _FORMS = (
 def map_answers(
     use: Use,
     predictions: Predictions,
-    task: ScoredSplit,
+    scored: ScoredSplit,
     columns: Columns = None,
     needed: Collection[ExampleRow] | None = None,
 ) -> tuple[dict[ExampleRow, Any], Reading]:
     """Keeps `use(image, answer)` of each image, so only one answer is in memory at a time.
 
-    Also gives the columns that were read. By default, all the task's images are `needed`.
+    Also gives the columns that were read. By default, all the split's images are `needed`.
     """
-    needed = task.images if needed is None else needed
+    needed = scored.images if needed is None else needed
     if isinstance(predictions, str | os.PathLike):
-        return _map_table(use, read_cells(predictions, task), task, columns, needed)
+        return _map_table(use, read_cells(predictions, scored), scored, columns, needed)
     if hasattr(predictions, "reset_index"):
-        return _map_table(use, frame_cells(predictions), task, columns, needed)
+        return _map_table(use, frame_cells(predictions), scored, columns, needed)
     if columns is not None:
         raise UsageError("columns is for a file or a DataFrame, and not for a dict or pairs.")
     if not isinstance(predictions, Iterable):
         raise UsageError(_FORMS)
     pairs = predictions.items() if isinstance(predictions, Mapping) else predictions
-    return _map_pairs(use, pairs, task, needed), ()
+    return _map_pairs(use, pairs, scored, needed), ()
 
 
 def _map_pairs(
-    use: Use, pairs: Iterable[Any], task: ScoredSplit, needed: Collection[ExampleRow]
+    use: Use, pairs: Iterable[Any], scored: ScoredSplit, needed: Collection[ExampleRow]
 ) -> dict[ExampleRow, Any]:
     """Stops at the first fault, since the pairs may take hours to make."""
     results: dict[ExampleRow, Any] = {}
     for key, output in map(_unpack, pairs):
         try:
-            image = task.find(key)
+            image = scored.find(key)
         except ValueError as error:
             raise DataError(f"A prediction cannot be matched to an image: {error}.") from None
         name = f"{quoted(image.image_id)} (index {image.index})"
         if image in results:
             raise DataError(f"The prediction for {name} is repeated. Give each image one.")
         try:
-            results[image] = use(image, task.accept(output, image))
+            results[image] = use(image, scored.accept(output, image))
         except UsageError:
             raise
         except ValueError as error:
@@ -83,8 +93,9 @@ def _map_pairs(
         del output  # Or it would stay in memory while the next one is made.
     if missing := [image.image_id for image in needed if image not in results]:
         raise DataError(
-            f"{len(missing)} of the {len(needed)} images in the split {task.split!r} are missing: "
-            f"{some_of(missing)}. Give each a prediction; with several hosts, gather them first."
+            f"{len(missing)} of the {len(needed)} images in the split {scored.split!r} are "
+            f"missing: {some_of(missing)}. "
+            "Give each a prediction; with several hosts, gather them first."
         )
     return results
 
@@ -103,12 +114,12 @@ def _unpack(pair: Any) -> tuple[int | str, Any]:
 
 
 def _map_table(
-    use: Use, cells: Cells, task: ScoredSplit, columns: Columns, needed: Collection[ExampleRow]
+    use: Use, cells: Cells, scored: ScoredSplit, columns: Columns, needed: Collection[ExampleRow]
 ) -> tuple[dict[ExampleRow, Any], Reading]:
     """Finds every fault in one pass."""
-    key = find_key(cells, task)
-    rows, faults = match_rows(cells, key, task)
-    sheet, results = Sheet(cells, key, rows, task), {}
+    key = find_key(cells, scored)
+    rows, faults = match_rows(cells, key, scored)
+    sheet, results = Sheet(cells, key, rows, scored), {}
     if columns is not None:
         reading = named_columns(sheet, columns)
     else:
@@ -128,7 +139,11 @@ def _map_table(
     ragged = {fault.image_id for fault in cells.faults}
     if missing := [i.image_id for i in needed if i not in rows and i.image_id not in ragged]:
         problem = f"{len(missing)} of the {len(needed)} images to score are missing"
-        empty = ", with an empty prediction if nothing was found in it" if task.scorer.RUNS else ""
+        empty = (
+            ", with an empty prediction if nothing was found in it"
+            if scored.scorer.CELLS.may_be_blank
+            else ""
+        )
         remedy = f"Give every image a row{empty}, and check the config's fold."
         faults.insert(0, Fault(cells.file, f"{problem}: {some_of(missing)}", remedy))
     if faults:

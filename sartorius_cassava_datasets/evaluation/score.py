@@ -18,7 +18,7 @@ from sartorius_cassava_datasets.evaluation.scored_split import ScoredSplit, Thre
 from sartorius_cassava_datasets.io.paths import PathLike
 from sartorius_cassava_datasets.store.manifest import ExampleRow
 from sartorius_cassava_datasets.store.prepared import open_prepared
-from sartorius_cassava_datasets.tasks.scorers.scorer import Function, Metric
+from sartorius_cassava_datasets.tasks.scoring import Function, Metric
 from sartorius_cassava_datasets.wording import counted
 
 Watch = Callable[[ExampleRow, Any, Any], None]
@@ -29,7 +29,7 @@ Watch = Callable[[ExampleRow, Any, Any], None]
 class Measured:
     metric: Metric
     arrays: tuple[np.ndarray, ...]
-    """The images' scores, or else their truths and predictions; in the task's order."""
+    """The images' scores, or else their truths and predictions; in the split's order."""
     columns: tuple[str, ...]
     void: Sequence[int] = ()
     """The places of the images in which there is nothing to judge."""
@@ -68,35 +68,35 @@ class Measured:
 
 
 def measure(
-    task: ScoredSplit,
+    scored: ScoredSplit,
     metric: Metric,
     predictions: Predictions,
     columns: Columns,
     watch: Watch | None = None,
 ) -> Measured:
-    if task.prepared is None or not all(map(task.prepared.has_truth, task.images)):
+    if scored.prepared is None or not all(map(scored.prepared.has_truth, scored.images)):
         raise UsageError(
-            f"The split {task.split!r} has images without truth. Score a fold instead."
+            f"The split {scored.split!r} has images without truth. Score a fold instead."
         )
-    task.prepared.check_scorable()
+    scored.prepared.check_scorable()
 
     void = set()
 
     def measure_image(image: ExampleRow, answer: Any) -> tuple[Any, ...]:
-        found = metric.measure(truth := task.truth(image), answer)
-        if task.scorer.is_void(truth, answer):
+        found = metric.measure(truth := scored.truth(image), answer)
+        if scored.scorer.is_void(truth, answer):
             void.add(image)
         if watch:
             watch(image, truth, answer)
         return found if metric.combine else (float(found),)
 
-    results, reading = map_answers(measure_image, predictions, task, columns)
-    sides = list(zip(*(results[image] for image in task.images), strict=True))
+    results, reading = map_answers(measure_image, predictions, scored, columns)
+    sides = list(zip(*(results[image] for image in scored.images), strict=True))
     if len(set(map(np.shape, sides[-1]))) > 1:
         raise DataError(f"{metric.title} needs all predictions as classes, or all as scores.")
-    if len(void) == len(task.images):
+    if len(void) == len(scored.images):
         raise DataError("These images hold nothing but void pixels or crowds. Score more images.")
-    places = [place for place, image in enumerate(task.images) if image in void]
+    places = [place for place, image in enumerate(scored.images) if image in void]
     return Measured(metric, tuple(map(np.array, sides)), reading, places)
 
 
@@ -169,7 +169,7 @@ def score(
         split: By default "validation", or all folds together if the config names no fold.
         data_dir: Where the dataset was prepared.
         metric: A name such as "auc", "f2:melanoma" or "quadratic_kappa:mild,moderate,severe", or
-            a function of (truths, predictions). By default, that of the dataset's kind of target.
+            a function of (truths, predictions). By default, that of the dataset's task.
         threshold: Probabilities count above it. A dict or a list gives each class its own.
         columns: Those of a table that hold the predictions: one, or one for each class. By
             default, the columns' names decide.
@@ -178,23 +178,23 @@ def score(
         DataError: An id is missing, unknown or repeated, a prediction is malformed or overlaps
             another, or a table's names do not tell which columns are the predictions.
     """
-    task = ScoredSplit.of(open_prepared(name, data_dir), split, threshold)
-    return score_split(task, predictions, metric, columns)
+    scored = ScoredSplit.of(open_prepared(name, data_dir), split, threshold)
+    return score_split(scored, predictions, metric, columns)
 
 
 def score_split(
-    task: ScoredSplit,
+    scored: ScoredSplit,
     predictions: Predictions,
     metric: str | Function | None,
     columns: Columns,
     watch: Watch | None = None,
 ) -> Score:
-    measured = measure(task, task.scorer.metric(metric), predictions, columns, watch)
-    prepared = task.prepared
+    measured = measure(scored, scored.scorer.metric(metric), predictions, columns, watch)
+    prepared = scored.prepared
     assert prepared is not None  # Without one, `measure` has refused.
-    images, is_mean = task.images, measured.metric.combine is None
+    images, is_mean = scored.images, measured.metric.combine is None
     # Within one true class, a metric that compares the classes means nothing.
-    by_class = is_mean or task.schema.label is not task.schema.target
+    by_class = is_mean or scored.schema.label is not scored.schema.target
     judged = measured.judged(np.arange(len(images)))
     return Score(
         dataset=prepared.full_name,
@@ -202,7 +202,7 @@ def score_split(
         fingerprint=prepared.manifest.fingerprint,
         folds_fingerprint=prepared.manifest.folds_fingerprint,
         fold=prepared.config.fold if prepared.config else None,
-        split=task.split,
+        split=scored.split,
         metric=measured.metric.title,
         score=measured.whole(),
         images=len(judged),

@@ -1,4 +1,4 @@
-"""What predictions are held against: some images, their kind of target, and the thresholds."""
+"""What predictions are held against: some images, their task, and the thresholds."""
 
 from __future__ import annotations
 
@@ -17,8 +17,9 @@ from sartorius_cassava_datasets.store.configs import TEST, fold_of
 from sartorius_cassava_datasets.store.manifest import ExampleRow
 from sartorius_cassava_datasets.store.prepared import Prepared
 from sartorius_cassava_datasets.tasks.classes import Classes
+from sartorius_cassava_datasets.tasks.protocols import Moved, Scored
 from sartorius_cassava_datasets.tasks.schema import Schema
-from sartorius_cassava_datasets.tasks.scorers.scorer import ANY_CLASS, Scorer
+from sartorius_cassava_datasets.tasks.scoring import ANY_CLASS, Output, Scorer
 from sartorius_cassava_datasets.tasks.task import Task
 from sartorius_cassava_datasets.wording import listed
 
@@ -53,7 +54,7 @@ class ScoredSplit:
 
     @functools.cached_property
     def scorer(self) -> Scorer:
-        return self.target.scorer()
+        return Scored.require(self.target, "Scoring").scorer()
 
     @property
     def target(self) -> Task:
@@ -81,13 +82,18 @@ class ScoredSplit:
             {**stored, "original_size": size_of(image), "class_name": image.class_name}
         )
 
-    def accept(self, output: Any, image: ExampleRow) -> Any:
+    def accept(self, output: Output, image: ExampleRow) -> Any:
         """The answer from a model's output, or from the text of a submission's cell."""
         size, thresholds = size_of(image), self.thresholds(image)
         if isinstance(output, str):
             parts = [(ANY_CLASS, self.scorer.parse(output.strip(), size))]
             return self.scorer.join(parts, size, thresholds)
         return self.scorer.accept(output, size, thresholds)
+
+    @property
+    def has_threshold(self) -> bool:
+        """Whether the caller gave one of their own."""
+        return any((values != 0.5).any() for values in self._thresholds.values())
 
     def thresholds(self, image: ExampleRow) -> np.ndarray:
         """One for each class of the target, or just one."""
@@ -105,7 +111,11 @@ class ScoredSplit:
         count = max(len(own), 1)
         if not isinstance(given, Mapping) and not np.ndim(given):
             return {"": np.full(count, checks.number("threshold", given, 1))}
-        of_images = Classes(label.names, label.titles) if label and self.scorer.RUNS else Classes()
+        of_images = (
+            Classes(label.names, label.titles)
+            if label and isinstance(self.target, Moved)
+            else Classes()
+        )
         if len(own) and (values := _for_each(given, own)) is not None:
             return {"": np.array(values)}
         if len(of_images) and (values := _for_each(given, of_images)) is not None:

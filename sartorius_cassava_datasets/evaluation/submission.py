@@ -13,15 +13,6 @@ from sartorius_cassava_datasets.errors import DataError, UsageError, warn
 from sartorius_cassava_datasets.evaluation.prediction_tables import existing_table
 from sartorius_cassava_datasets.evaluation.predictions import Columns, Predictions, map_answers
 from sartorius_cassava_datasets.evaluation.scored_split import ScoredSplit, Threshold, some_of
-from sartorius_cassava_datasets.evaluation.submission_layouts import (
-    OTHER_SAMPLE,
-    SampleSubmission,
-    SubmissionLayout,
-    Wishes,
-    choose_layout,
-    default_sample,
-    named_for_score,
-)
 from sartorius_cassava_datasets.io.ids import IdMatcher, id_stem
 from sartorius_cassava_datasets.io.paths import PathLike, write_file
 from sartorius_cassava_datasets.io.sample_submission import read_sample
@@ -30,7 +21,14 @@ from sartorius_cassava_datasets.store.configs import TEST
 from sartorius_cassava_datasets.store.dataset_folders import find_any_config
 from sartorius_cassava_datasets.store.manifest import ExampleRow
 from sartorius_cassava_datasets.store.prepared import Prepared, open_prepared
-from sartorius_cassava_datasets.wording import counted
+from sartorius_cassava_datasets.tasks.protocols import Submitted
+from sartorius_cassava_datasets.tasks.submitting import (
+    OTHER_SAMPLE,
+    SampleSubmission,
+    SubmissionLayout,
+    Wishes,
+)
+from sartorius_cassava_datasets.wording import counted, listed
 
 
 class SubmissionImages(NamedTuple):
@@ -82,7 +80,7 @@ def write_submission(
         if split != TEST:
             raise UsageError(f"source gives test images only, and not the split {split!r}.")
         found = hidden_test_images.open_test_images(name, source, data_dir)
-        task = ScoredSplit(found.schema, TEST, found.rows, threshold)
+        scored = ScoredSplit(found.schema, TEST, found.rows, threshold)
         if sample is None:
             stored = _sample_of(found)
             if stored is None:
@@ -92,23 +90,32 @@ def write_submission(
         if split == TEST:
             hidden_test_images.check_test_is_current(prepared)
             left_out = prepared.manifest.summary["test_left_out"]
-        task = ScoredSplit.of(prepared, split, threshold)
+        scored = ScoredSplit.of(prepared, split, threshold)
         if sample is None:
             stored, is_current = prepared.manifest.summary.get("sample_submission"), split == TEST
     if sample:
         stored = read_sample(existing_table(sample), str(sample))
-    for_score = not sample and any(image.split != TEST for image in task.images)
-    wishes = Wishes(probabilities, positive, for_score)
-    form, layout = _form(task, stored, wishes)
+    for_score = not sample and any(image.split != TEST for image in scored.images)
+    wishes = Wishes(
+        probabilities,
+        positive,
+        for_score,
+        scored.has_threshold,
+        scored.columns,
+        scored.schema.traits,
+    )
+    form, layout = _form(Submitted.require(scored.target, "write_submission"), stored, wishes)
     if is_current and form.ids:
-        places = _follow(form, task, layout, left_out)
+        places = _follow(form, scored, layout, left_out)
     elif left_out:
         raise _lacks_left_out(left_out)
     else:
-        places = _own_places(form, task, wishes)
+        places = _own_places(form, scored, wishes)
     needed = dict.fromkeys(place.image for place in places)
-    rows, _ = map_answers(lambda _, answer: layout.fill(answer), predictions, task, columns, needed)
-    if unlisted := [image.image_id for image in task.images if image not in needed]:
+    rows, _ = map_answers(
+        lambda _, answer: layout.fill(answer), predictions, scored, columns, needed
+    )
+    if unlisted := [image.image_id for image in scored.images if image not in needed]:
         warn(f"The sample submission, and so this one, has no row for {some_of(unlisted)}.")
     lines = (
         form.line(text, cells)
@@ -118,7 +125,7 @@ def write_submission(
     write_file(path, _csv(form.header(), lines, form.delimiter))
 
 
-def _csv(header: Sequence[str], lines: Iterable[Sequence[Any]], delimiter: str) -> bytes:
+def _csv(header: Sequence[object], lines: Iterable[Sequence[object]], delimiter: str) -> bytes:
     """A program reads it, so unlike `write_table` this escapes nothing for a spreadsheet."""
     text = io.StringIO()
     writer = csv.writer(text, delimiter=delimiter, lineterminator="\n")
@@ -144,43 +151,57 @@ def _sample_of_build(name: str, data_dir: PathLike | None) -> Mapping[str, Any] 
 
 
 def _form(
-    task: ScoredSplit, stored: Mapping[str, Any] | None, wishes: Wishes
+    task: Submitted, stored: Mapping[str, Any] | None, wishes: Wishes
 ) -> tuple[SampleSubmission, SubmissionLayout]:
+    """The sample to follow, and how an answer fills it."""
     # Only the test split is submitted, so others may hold probabilities whatever the sample wants.
     if stored and not (wishes.for_score and wishes.probabilities):
         try:
-            sample = SampleSubmission.of(stored)
-            is_class_masks = task.scorer.RUNS and not task.scorer.SEVERAL_ROWS
-            if is_class_masks and len(task.scorer.classes) > 1 and not wishes.for_score:
-                sample = sample.with_class_column(task.scorer.classes)
-            sample = named_for_score(task, sample, wishes)
-            return sample, choose_layout(task, sample, wishes)
+            return _fitted(task, SampleSubmission.of(stored), wishes)
         except DataError:
             if not wishes.for_score:
                 raise
-    sample = named_for_score(task, default_sample(task, wishes.probabilities), wishes)
-    return sample, choose_layout(task, sample, wishes)
+    return _fitted(task, SampleSubmission(task.default_columns(wishes)), wishes)
+
+
+def _fitted(
+    task: Submitted, sample: SampleSubmission, wishes: Wishes
+) -> tuple[SampleSubmission, SubmissionLayout]:
+    """Raises DataError unless the task's answers can take the sample's form."""
+    sample = task.adapt_sample(sample, wishes)
+    if layout := task.submission_layout(sample, wishes):
+        return sample, layout
+    scorer = task.scorer()
+    names = scorer.classes.names
+    classes = f" with the classes {listed(names)}" if len(names) > 1 else ""
+    example = f", with cells such as {quoted(','.join(sample.rows[0]))}," if sample.rows else ""
+    content = f" with {scorer.CELLS.noun}" if scorer.CELLS.noun else ""
+    raise DataError(
+        f"The submission's columns {listed(list(map(quoted, sample.columns)))}{example} do not fit "
+        f"this dataset's target{classes}, which fills {listed(task.default_columns(wishes))}"
+        f"{content}. {OTHER_SAMPLE}"
+    )
 
 
 def _own_places(
-    sample: SampleSubmission, task: ScoredSplit, wishes: Wishes
+    sample: SampleSubmission, scored: ScoredSplit, wishes: Wishes
 ) -> list[SubmissionImages]:
     """A row for each image. Test ids have an extension where those of the sample do."""
-    texts = [image.image_id for image in task.images]
+    texts = [image.image_id for image in scored.images]
     if sample.ids and not wishes.for_score:
         extension = sample.ids[0].removeprefix(id_stem(sample.ids[0]))
         if not extension:
             texts = list(map(id_stem, texts))
         else:
             texts = [text + extension if id_stem(text) == text else text for text in texts]
-    return list(map(SubmissionImages, texts, task.images))
+    return list(map(SubmissionImages, texts, scored.images))
 
 
 def _follow(
-    sample: SampleSubmission, task: ScoredSplit, layout: SubmissionLayout, left_out: Sequence[str]
+    sample: SampleSubmission, scored: ScoredSplit, layout: SubmissionLayout, left_out: Sequence[str]
 ) -> list[SubmissionImages]:
     """The sample's rows."""
-    if not sample.columns[0].isalpha() and task.knows(sample.columns[0]):
+    if not sample.columns[0].isalpha() and scored.knows(sample.columns[0]):
         raise DataError(
             f"The sample submission has no header: it starts with the image "
             f"{quoted(sample.columns[0])}. {OTHER_SAMPLE}"
@@ -188,14 +209,14 @@ def _follow(
     images, unknown = {}, []
     for text in dict.fromkeys(sample.ids):
         try:
-            images[text] = task.find(text)
+            images[text] = scored.find(text)
         except ValueError:
             unknown.append(text)
     if unknown:
-        raise _lacks_images(unknown, task, left_out)
-    numbers = _classes_of_rows(sample, task, layout)
+        raise _lacks_images(unknown, scored, left_out)
+    numbers = _classes_of_rows(sample, scored, layout)
     places = [SubmissionImages(t, images[t], n) for t, n in zip(sample.ids, numbers, strict=True)]
-    if task.scorer.SEVERAL_ROWS or (layout.class_place is not None and None in numbers):
+    if layout.row_per_object or (layout.class_place is not None and None in numbers):
         return list({place.image: place for place in places}.values())
     counts = collections.Counter((place.image, place.class_number) for place in places)
     if repeated := [place.text for place in places if counts[place.image, place.class_number] > 1]:
@@ -207,25 +228,27 @@ def _follow(
 
 
 def _classes_of_rows(
-    sample: SampleSubmission, task: ScoredSplit, layout: SubmissionLayout
+    sample: SampleSubmission, scored: ScoredSplit, layout: SubmissionLayout
 ) -> Sequence[int | None]:
     if layout.class_place is None or layout.class_place not in sample.whole_columns:
         return [None] * len(sample.ids)
     try:
-        return list(map(task.scorer.classes.parse, sample.whole_columns[layout.class_place]))
+        return list(map(scored.scorer.classes.parse, sample.whole_columns[layout.class_place]))
     except ValueError as error:
         problem = f"The sample submission does not fit the dataset: {error}."
         raise DataError(f"{problem} {OTHER_SAMPLE}") from None
 
 
-def _lacks_images(unknown: Sequence[str], task: ScoredSplit, left_out: Sequence[str]) -> DataError:
+def _lacks_images(
+    unknown: Sequence[str], scored: ScoredSplit, left_out: Sequence[str]
+) -> DataError:
     matcher = IdMatcher(left_out)
     try:
         return _lacks_left_out([matcher.match(text) for text in unknown])
     except ValueError:
         return DataError(
             f"The sample submission lists {counted(len(unknown), 'image')} that the split "
-            f"{task.split!r} lacks: {some_of(unknown)}. {OTHER_SAMPLE}"
+            f"{scored.split!r} lacks: {some_of(unknown)}. {OTHER_SAMPLE}"
         )
 
 

@@ -9,17 +9,24 @@ from typing import Any
 
 import numpy as np
 
-from sartorius_cassava_datasets.exports.exported_images import Counts, FileLayout, Files, Item
-from sartorius_cassava_datasets.exports.exported_objects import Object, object_classes
+from sartorius_cassava_datasets.exports.exported_images import (
+    Counts,
+    FileLayout,
+    Files,
+    Item,
+    object_task,
+)
 from sartorius_cassava_datasets.geometry.placement import Size
 from sartorius_cassava_datasets.io import rle
+from sartorius_cassava_datasets.tasks.protocols import ExportedObject
 from sartorius_cassava_datasets.tasks.schema import Schema
 
 
 class CocoLayout(FileLayout):
     def __init__(self, schema: Schema, source: str) -> None:
-        self.spatial = schema.spatial
-        self.classes = dict(enumerate(object_classes(schema), 1))
+        self.task = task = object_task(schema)
+        assert task  # `export_files` has refused a dataset without one.
+        self.classes = dict(enumerate(task.object_classes(schema.class_names), 1))
         self._header = {
             "info": {"description": source},
             "licenses": [{"id": 1, "name": schema.traits.terms}] if schema.traits.terms else [],
@@ -56,7 +63,7 @@ class CocoLayout(FileLayout):
         return files
 
 
-def _annotation(found: Object, item: Item) -> dict[str, Any]:
+def _annotation(found: ExportedObject, item: Item) -> dict[str, Any]:
     top, left, bottom, right = found.box
     return {
         "image_id": item.number,

@@ -11,6 +11,7 @@ from sartorius_cassava_datasets.store.configs import TRAIN
 from sartorius_cassava_datasets.store.dataset_folders import find_any_config
 from sartorius_cassava_datasets.store.manifest import ExampleRow, read_source_record
 from sartorius_cassava_datasets.store.prepared import Prepared
+from sartorius_cassava_datasets.tasks.protocols import Moved
 from sartorius_cassava_datasets.tasks.task import Task
 from sartorius_cassava_datasets.wording import listed
 
@@ -54,7 +55,8 @@ class _Side:
         self.prepared = prepared = Prepared.open(find_any_config(name, data_dir))
         if prepared.schema is None:
             raise UsageError(f"{name} was imported, so its records have no ids to compare by.")
-        self.kinds = prepared.schema.kinds
+        prepared.schema.check_imported()
+        self.tasks = prepared.schema.tasks
         self.rows = {(TRAIN if r.group >= 0 else r.split, r.image_id): r for r in prepared.examples}
         record = read_source_record(prepared.path, prepared.manifest)
         self.digests = {key: record["/".join(key)][0] for key in self.rows}
@@ -62,12 +64,12 @@ class _Side:
     def truth(self, row: ExampleRow, *, spatial: bool) -> list[Any]:
         if not self.prepared.has_truth(row):  # Its blank value is NaN, which equals nothing.
             return []
-        return [self._plain(kind, row) for kind in self.kinds if spatial == kind.SPATIAL]
+        return [self._plain(task, row) for task in self.tasks if spatial == isinstance(task, Moved)]
 
-    def _plain(self, kind: Task, row: ExampleRow) -> Any:
-        stored = self.prepared.read(row.index, kind.truth_features) if kind.truth_features else {}
+    def _plain(self, task: Task, row: ExampleRow) -> Any:
+        stored = self.prepared.read(row.index, task.truth_features) if task.truth_features else {}
         size = (row.height, row.width)
-        return kind.identity({**stored, "original_size": size, "class_name": row.class_name})
+        return task.identity({**stored, "original_size": size, "class_name": row.class_name})
 
 
 def diff(first: str, second: str, data_dir: PathLike | None = None) -> Diff:

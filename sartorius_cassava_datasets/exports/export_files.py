@@ -9,12 +9,17 @@ import json
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-import numpy as np
 from etils import epath
 
 from sartorius_cassava_datasets.errors import DataError, UsageError
 from sartorius_cassava_datasets.exports.coco_layout import CocoLayout
-from sartorius_cassava_datasets.exports.exported_images import Counts, FileLayout, Item, read_items
+from sartorius_cassava_datasets.exports.exported_images import (
+    Counts,
+    FileLayout,
+    Item,
+    object_task,
+    read_items,
+)
 from sartorius_cassava_datasets.exports.folder_layout import FolderLayout
 from sartorius_cassava_datasets.exports.safe_names import file_names
 from sartorius_cassava_datasets.exports.yolo_layout import YoloLayout
@@ -27,9 +32,7 @@ from sartorius_cassava_datasets.store.configs import TRAIN, fold_of
 from sartorius_cassava_datasets.store.manifest import ExampleRow
 from sartorius_cassava_datasets.store.prepared import Prepared, open_prepared
 from sartorius_cassava_datasets.store.transaction import Transaction, check_replaceable
-from sartorius_cassava_datasets.tasks.label import LabelTask
-from sartorius_cassava_datasets.tasks.mask import MaskTask
-from sartorius_cassava_datasets.tasks.multi_label import MultiLabelTask
+from sartorius_cassava_datasets.tasks.protocols import Exported, ExportedAsMasks, Masked
 from sartorius_cassava_datasets.tasks.schema import Schema
 from sartorius_cassava_datasets.wording import counted, listed, printable, quoted
 
@@ -57,11 +60,13 @@ def describe_losses(schema: Schema, layout: FileLayout, counts: Counts) -> Itera
     for key, (noun, sentence) in _CAUSES.items():
         if counts[key]:
             yield sentence.format(counted(counts[key], noun))
-    for kind in schema.kinds:
-        if kind.SPATIAL and kind is not layout.spatial:
-            yield f"Left out, as the layout holds one target: the feature {quoted(kind.feature)}."
-    if layout.HOLDS_MASKS and isinstance(layout.spatial, MaskTask) and layout.spatial.has_void:
-        yield f"In the masks, {layout.spatial.void} is void: have the trainer's loss ignore it."
+    for task in schema.tasks:
+        if not isinstance(task, Exported):
+            yield f"Left out, as its task has no export: the feature {quoted(task.feature)}."
+        elif isinstance(task, Masked) and task is not layout.task:
+            yield f"Left out, as the layout holds one target: the feature {quoted(task.feature)}."
+    if layout.HOLDS_MASKS and isinstance(layout.task, ExportedAsMasks) and layout.task.has_void:
+        yield f"In the masks, {layout.task.void} is void: have the trainer's loss ignore it."
 
 
 LAYOUTS: dict[str, type[FileLayout]] = {
@@ -134,7 +139,10 @@ def export_files(
         notes.append(_FOLD_0)
     if (schema := prepared.schema) is None:
         raise UsageError(f"{name} is imported. Only datasets with folds can be exported.")
-    if schema.spatial is None and not LAYOUTS[layout].HOLDS_MASKS:
+    schema.check_imported()
+    if schema.target:
+        Exported.require(schema.target, "scd export")
+    if object_task(schema) is None and not LAYOUTS[layout].HOLDS_MASKS:
         raise UsageError(
             f"The {layout} layout holds objects or masks, and {prepared.name} has neither. "
             "Use --layout folders."
@@ -147,15 +155,15 @@ def export_files(
     rows = _choose_rows(prepared, split, counts)
     empty_folders = _empty_class_folders(prepared, chosen, rows, allow_missing_classes)
     stems = file_names(id_stem(row.image_id) for row in prepared.examples)
-    tasks = [(part_of, row) for part_of in rows for row in rows[part_of]]
+    jobs = [(part_of, row) for part_of in rows for row in rows[part_of]]
 
     with Transaction() as transaction:
         staging = transaction.staging_area(folder)
         earlier = _earlier_entries(folder, overwrite)
         _check_free(folder, [_TABLE, *chosen.folders(list(rows))], earlier, overwrite)
 
-        def write(task: tuple[str, ExampleRow]) -> tuple[list[_Written], Counts]:
-            (part_of, row), done, own = task, [], Counts()
+        def write(job: tuple[str, ExampleRow]) -> tuple[list[_Written], Counts]:
+            (part_of, row), done, own = job, [], Counts()
             for item in read_items(
                 prepared, chosen, row, part_of, stems[row.index], own, keep_16_bits=keep_16_bits
             ):
@@ -168,11 +176,11 @@ def export_files(
 
         written = []
         # Closed at once after an error, so that no thread writes to a staging area that is gone.
-        with contextlib.closing(ThreadRunner().map(write, tasks)) as results:  # type: ignore[type-var]
+        with contextlib.closing(ThreadRunner().map(write, jobs)) as results:  # type: ignore[type-var]
             for done, own in results:
                 written += done
                 counts.update(own)
-                on_image(len(tasks))
+                on_image(len(jobs))
 
         parts = collections.defaultdict(list)
         for one in written:
@@ -264,17 +272,8 @@ def _cells(schema: Schema, item: Item) -> Iterator[tuple[str, Any]]:
     yield "split", item.split
     yield "fold", fold_of(item.row.split)
     yield from item.window._asdict().items() if item.window else ()
-    for kind in schema.kinds:
-        value: Any = item.values.get(kind.feature)
-        if isinstance(kind, LabelTask):
-            known = value is not None and value >= 0
-            yield kind.feature, int(value) if known else ""
-            yield f"{kind.feature}_name", kind.names[value] if known else ""
-        elif isinstance(kind, MultiLabelTask):
-            for number, name in enumerate(kind.names):
-                yield f"labels/{name}", "" if value is None else int(value[number])
-        elif not kind.SPATIAL:
-            yield kind.feature, "" if value is None or np.isnan(value) else value
+    for task in Exported.among(schema.tasks):
+        yield from task.cells(item.values).items()
 
 
 def _write(staging: epath.Path, files: dict[str, bytes]) -> None:

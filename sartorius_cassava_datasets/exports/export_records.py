@@ -139,8 +139,8 @@ def _notes(
             "The images have 16 bits, and each runs from 0 to its own maximum, as in batches, "
             "or from its minimum if that is above half the maximum."
         )
-    spatial = prepared.schema.spatial
-    if spatial and spatial.has_void and "label" not in layout.needs:
+    masked = prepared.schema.masked
+    if masked and masked.has_void and "label" not in layout.needs:
         yield "Crowds are left out, as only the coco layout has them."
     for other in prepared.manifest.summary.get("with_truth", ()) if split is None else ():
         if other in prepared.splits and other != TRAIN:

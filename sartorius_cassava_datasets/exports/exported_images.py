@@ -9,7 +9,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, ClassVar
 
 from sartorius_cassava_datasets.errors import DataError
-from sartorius_cassava_datasets.exports.exported_objects import Object, regions, shown, void_region
 from sartorius_cassava_datasets.geometry.placement import (
     MAX_TILES,
     Size,
@@ -23,11 +22,15 @@ from sartorius_cassava_datasets.io.png import encode_png
 from sartorius_cassava_datasets.store.manifest import ExampleRow
 from sartorius_cassava_datasets.store.prepared import Prepared
 from sartorius_cassava_datasets.store.record_decoding import decode_record
-from sartorius_cassava_datasets.tasks.instances.instances_task import InstancesTask
-from sartorius_cassava_datasets.tasks.instances.tiling import tile_instances
-from sartorius_cassava_datasets.tasks.mask import MaskTask
+from sartorius_cassava_datasets.tasks.protocols import (
+    Exported,
+    ExportedAsMasks,
+    ExportedAsObjects,
+    ExportedObject,
+    Masked,
+)
 from sartorius_cassava_datasets.tasks.schema import Schema
-from sartorius_cassava_datasets.tasks.task import Example, Task
+from sartorius_cassava_datasets.tasks.task import Example
 from sartorius_cassava_datasets.wording import quoted
 
 Files = dict[str, bytes]
@@ -47,9 +50,9 @@ class Item:
     window: Window | None
     has_truth: bool
     values: Example
-    """Its stored targets, but for instances."""
-    objects: Sequence[Object]
-    void: Object | None
+    """Its stored tasks' `exported_features`."""
+    objects: Sequence[ExportedObject]
+    void: ExportedObject | None
     """The void pixels of a mask that is written as objects."""
 
     @property
@@ -63,8 +66,8 @@ class FileLayout(abc.ABC):
     HOLDS_MASKS: ClassVar[bool] = False
     """Whether it takes a mask as it is, and not as objects."""
 
-    spatial: Task | None
-    """The kind that it writes as objects or masks."""
+    task: ExportedAsObjects | None
+    """The task that it writes as objects or masks."""
     classes: dict[int, str]
     """The name of each number that its files give a class."""
 
@@ -91,6 +94,11 @@ class FileLayout(abc.ABC):
         return []
 
 
+def object_task(schema: Schema) -> ExportedAsObjects | None:
+    """The one task that a layout writes as objects or masks."""
+    return next(iter(ExportedAsObjects.among(schema.tasks)), None)
+
+
 def read_items(
     prepared: Prepared,
     layout: FileLayout,
@@ -103,20 +111,19 @@ def read_items(
 ) -> Iterator[Item]:
     """An image, or each of its tiles."""
     assert prepared.schema and prepared.config
-    schema, side, kind = prepared.schema, prepared.config.tile, layout.spatial
+    schema, side, task = prepared.schema, prepared.config.tile, layout.task
     scaled, has_truth = prepared.stored_size(row), prepared.has_truth(row)
     windows = tile_windows(scaled, side) if side else [Window(0, 0, *scaled)]
     size = (side, side) if side else scaled
-    keys = [
-        k.feature for k in schema.kinds if not k.SPATIAL or (k is kind and isinstance(k, MaskTask))
-    ]
-    cuts, seen, picture = None, set(), None
+    beside = [other for other in Exported.among(schema.tasks) if not isinstance(other, Masked)]
+    keys = [key for other in Exported.among([*beside, task]) for key in other.exported_features]
+    cuts, seen, picture = None, set[int](), None
     if schema.dtype.itemsize > 1 and not keep_16_bits:
         picture = in_8_bits(prepared.read(row.index, ["image"])["image"])
-    if has_truth and isinstance(kind, InstancesTask):
-        whole = prepared.read(row.index, ["instances"])["instances"]
-        crowds = kind.crowds(whole)
-        cuts = tile_instances(whole, (row.height, row.width), scaled, windows, size[1])
+    if has_truth and task and task.whole_features:
+        whole = prepared.read(row.index, task.whole_features)
+        whole["original_size"] = row.height, row.width
+        cuts = task.cut(whole, scaled, windows, size[1])
     for tile, window in enumerate(windows):
         record = prepared.record(row.index, tile)
         if picture is None:
@@ -125,14 +132,12 @@ def read_items(
             image = cut_tile(picture, window, side) if side else picture
         values = decode_record(record, prepared.features, keys) if has_truth else {}
         objects, void = [], None
-        if cuts:
-            instances = next(cuts)
-            seen.update(instances["area"].nonzero()[0].tolist())
+        as_masks = layout.HOLDS_MASKS and isinstance(task, ExportedAsMasks)
+        if task and has_truth and not as_masks:
+            example = values | next(cuts) if cuts else values
             image_class = int(values[schema.label.feature]) if schema.label else 0
-            objects = list(shown(instances, image_class, crowds))
-        elif isinstance(kind, MaskTask) and has_truth and not layout.HOLDS_MASKS:
-            objects = list(shown(regions(kind, values), 0))
-            void = void_region(kind, values)
+            objects, void = task.objects(example, image_class), task.void_object(example)
+            seen.update(one.number for one in objects)
         if not layout.HOLDS_MASKS and any(one.label < 0 and not one.is_crowd for one in objects):
             raise DataError(
                 f"The objects of {quoted(row.image_id)} have no class. Give the image one, or "
@@ -151,5 +156,5 @@ def read_items(
             objects,
             void,
         )
-    if cuts:
-        counts["empty_objects"] += len(whole["area"]) - len(seen)
+    if task and cuts:
+        counts["empty_objects"] += len(task.crowd_flags(whole)) - len(seen)

@@ -9,14 +9,18 @@ from typing import Any
 import numpy as np
 
 from sartorius_cassava_datasets.errors import DataError
-from sartorius_cassava_datasets.exports.exported_images import Counts, FileLayout, Files, Item
-from sartorius_cassava_datasets.exports.exported_objects import Object, mask_classes, object_classes
+from sartorius_cassava_datasets.exports.exported_images import (
+    Counts,
+    FileLayout,
+    Files,
+    Item,
+    object_task,
+)
 from sartorius_cassava_datasets.exports.safe_names import class_folders
 from sartorius_cassava_datasets.io.png import encode_png
 from sartorius_cassava_datasets.io.tables import write_table
 from sartorius_cassava_datasets.tasks.instances.instance_runs import instance_map, join_runs
-from sartorius_cassava_datasets.tasks.label import LabelTask
-from sartorius_cassava_datasets.tasks.mask import MaskTask
+from sartorius_cassava_datasets.tasks.protocols import Classifying, ExportedAsMasks, ExportedObject
 from sartorius_cassava_datasets.tasks.schema import Schema
 from sartorius_cassava_datasets.wording import quoted
 
@@ -28,15 +32,13 @@ class FolderLayout(FileLayout):
     HOLDS_MASKS = True
 
     def __init__(self, schema: Schema, source: str) -> None:
-        self._label = schema.target if isinstance(schema.target, LabelTask) else None
+        self._label = schema.target if isinstance(schema.target, Classifying) else None
         self._folders = class_folders(self._label.names) if self._label else []
         # Among the images of a class, a mask would be taken for one more.
-        self.spatial = None if self._label else schema.spatial
+        self.task = None if self._label else object_task(schema)
         self.classes = dict(enumerate(self._label.names)) if self._label else {}
-        if isinstance(kind := self.spatial, MaskTask) and (kind.is_binary or kind.channels == 1):
-            self.classes = mask_classes(kind)
-        elif kind and not isinstance(kind, MaskTask) and "label" in schema.features["instances"]:
-            self.classes = dict(enumerate(object_classes(schema)))
+        if self.task:
+            self.classes = self.task.folder_classes()
 
     def image_path(self, item: Item) -> str:
         label = item.values.get(self._label.feature, -1) if self._label else -1
@@ -47,22 +49,21 @@ class FolderLayout(FileLayout):
         return [f"{split}/{folder}" for folder in self._folders]
 
     def add(self, item: Item, counts: Counts) -> tuple[Files, Any]:
-        kind = self.spatial
-        if kind is None or not item.has_truth:
+        task = self.task
+        if task is None or not item.has_truth:
             return {}, []
         stem = f"{item.split}/{item.stem}"
-        if not isinstance(kind, MaskTask):
+        if not isinstance(task, ExportedAsMasks):
             ids, objects = _numbered(item, counts)
             path = f"{stem}_masks.png"
             lines = [(path, number, found.label) for number, found in enumerate(objects, 1)]
             return {path: encode_png(ids)}, lines if self.classes else []
-        if kind.is_binary:
-            pixels = (item.values[kind.feature] != 0).view(np.uint8)
-            if kind.has_void:
-                pixels[kind.void_pixels(item.values)[..., 0]] = kind.void
-            masks = np.dsplit(pixels, kind.channels)
-        else:
-            masks = _as_png_holds(item.values[kind.feature], item)
+        try:
+            masks = task.mask_files(item.values)
+        except ValueError as error:
+            raise DataError(
+                f"The mask of {quoted(item.row.image_id)} {error}. Use --layout coco."
+            ) from None
         stems = [f"{stem}_{number}" for number in range(len(masks))] if masks[1:] else [stem]
         return {f"{s}_masks.png": encode_png(m) for s, m in zip(stems, masks, strict=True)}, []
 
@@ -79,7 +80,7 @@ class FolderLayout(FileLayout):
         return {"objects.csv": write_table(header, objects)} if objects else {}
 
 
-def _numbered(item: Item, counts: Counts) -> tuple[np.ndarray, list[Object]]:
+def _numbered(item: Item, counts: Counts) -> tuple[np.ndarray, list[ExportedObject]]:
     """The objects as 1, 2 and so on without a gap, and those that have a number.
 
     Where they overlap, the smallest wins. A crowd is no object.
@@ -99,14 +100,3 @@ def _numbered(item: Item, counts: Counts) -> tuple[np.ndarray, list[Object]]:
     )
     numbers = np.append(0, np.cumsum(kept > 0)).astype(np.uint16)
     return numbers[ids][..., None], list(itertools.compress(objects, kept))
-
-
-def _as_png_holds(mask: np.ndarray, item: Item) -> list[np.ndarray]:
-    """A class map or colours in one file, and any other number of channels in a file each."""
-    pixels = mask if mask.dtype == np.uint8 else mask.astype(np.uint16)
-    if (pixels != mask).any():
-        raise DataError(
-            f"The mask of {quoted(item.row.image_id)} has values outside 0 to 65,535, which a PNG "
-            "cannot hold. Use --layout coco."
-        )
-    return [pixels] if mask.shape[2] == 3 else np.dsplit(pixels, mask.shape[2])

@@ -9,6 +9,7 @@ import tensorflow_datasets as tfds
 from sartorius_cassava_datasets.io.paths import PathLike
 from sartorius_cassava_datasets.store.configs import fold_of
 from sartorius_cassava_datasets.store.prepared import open_prepared
+from sartorius_cassava_datasets.tasks.protocols import Exported, Masked
 
 
 def to_frame(name: str, data_dir: PathLike | None = None) -> Any:
@@ -34,20 +35,21 @@ def to_frame(name: str, data_dir: PathLike | None = None) -> Any:
     }
     if prepared.schema is None:  # Imported records have only what their features say.
         columns = {key: columns[key] for key in ("index", "split")}
-    kinds = {kind.feature: kind for kind in prepared.schema.kinds} if prepared.schema else {}
+    exported = Exported.among(prepared.schema.tasks if prepared.schema else ())
+    tasks = {task.feature: task for task in exported}
     added = ("image_id", "index", "fold") if prepared.schema else ()
     keys = [
         key
         for key, feature in sorted(features.items())
         if isinstance(feature, tfds.features.Tensor)
         and key not in added
-        and (not feature.shape or (key in kinds and not kinds[key].SPATIAL))
+        and (not feature.shape or (key in tasks and not isinstance(tasks[key], Masked)))
     ]
     values: dict[str, list[Any]] = {key: [] for key in keys}
     for row in rows if keys else ():
         for key, value in prepared.read(row.index, keys).items():
             if isinstance(value, bytes):
                 value = value.decode(errors="backslashreplace")
-            values[key].append(kinds[key].plain(value) if features[key].shape else value)
+            values[key].append(tasks[key].frame_cell(value) if features[key].shape else value)
     renamed = {key + "_feature" * (key in columns): column for key, column in values.items()}
     return pd.DataFrame(columns | renamed)

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import dataclasses
 import re
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from sartorius_cassava_datasets.errors import UsageError
 from sartorius_cassava_datasets.geometry.placement import Resolution
 from sartorius_cassava_datasets.io.images import in_8_bits, range_of
 from sartorius_cassava_datasets.io.jpeg import SIGNATURE, encode_jpeg
@@ -18,9 +17,7 @@ from sartorius_cassava_datasets.store.configs import Config
 from sartorius_cassava_datasets.store.manifest import ExampleRow
 from sartorius_cassava_datasets.store.prepared import Prepared
 from sartorius_cassava_datasets.tasks.instances.instance_runs import instance_masks
-from sartorius_cassava_datasets.tasks.instances.instances_task import InstancesTask
-from sartorius_cassava_datasets.tasks.mask import MaskTask
-from sartorius_cassava_datasets.tasks.task import Task
+from sartorius_cassava_datasets.tasks.protocols import ExportedAsObjects
 
 SIZE_ANY = -1
 
@@ -36,9 +33,10 @@ class ExportedDataset(NamedTuple):
     def read(self, *keys: str, decode: bool = True) -> dict[str, Any]:
         return self.prepared.read(self.row.index, keys, decode=decode)
 
-    @property
-    def kinds(self) -> Sequence[Task]:
-        return self.prepared.schema.kinds if self.prepared.schema else ()
+    def holder_of(self, feature: str) -> ExportedAsObjects | None:
+        """The task that owns a feature, and so knows its void pixels."""
+        tasks = ExportedAsObjects.among(self.prepared.schema.tasks if self.prepared.schema else ())
+        return next((task for task in tasks if feature in task.owned), None)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -130,9 +128,9 @@ def _dense(source: ExportedDataset) -> dict[str, Any]:
     example = source.read("image", "instances", "original_size")
     image = _floats(source, example["image"])
     masks = instance_masks(example)
-    for kind in source.kinds:
-        if isinstance(kind, InstancesTask) and kind.has_void:
-            masks = masks[..., ~kind.crowds(example["instances"])]
+    task = source.holder_of("instances")
+    if task and task.has_void:
+        masks = masks[..., ~task.crowd_flags(example)]
     return {"image": image.tobytes(), "label": masks.tobytes()}
 
 
@@ -142,15 +140,9 @@ def _dense_bytes(source: ExportedDataset) -> int:
 
 
 def _tensor(source: ExportedDataset) -> dict[str, Any]:
-    example = source.read("image", "mask", "organ", "sex", "age")
-    mask = example["mask"]
-    for kind in source.kinds:
-        if isinstance(kind, InstancesTask) and kind.has_void:
-            mask = kind.without_void(source.read(*kind.void_features)) != 0
-        elif isinstance(kind, MaskTask) and kind.feature == "mask":
-            if kind.has_void:
-                raise UsageError("The tensor layout cannot mark void. Use --layout folders.")
-            mask = mask != 0 if kind.is_binary else mask
+    example = source.read("image", "organ", "sex", "age")
+    task = source.holder_of("mask")
+    mask = task.dense_mask(source.read) if task else source.read("mask")["mask"]
     return {
         "image": serialize_tensor(_floats(source, example["image"])),
         "mask": serialize_tensor(mask.astype(np.float32)),

@@ -18,8 +18,13 @@ from typing import Any
 import numpy as np
 from PIL import Image, ImageDraw
 
-from sartorius_cassava_datasets.exports.exported_images import Counts, FileLayout, Files, Item
-from sartorius_cassava_datasets.exports.exported_objects import object_classes
+from sartorius_cassava_datasets.exports.exported_images import (
+    Counts,
+    FileLayout,
+    Files,
+    Item,
+    object_task,
+)
 from sartorius_cassava_datasets.store.configs import TEST, TRAIN, fold_of
 from sartorius_cassava_datasets.tasks.schema import Schema
 
@@ -118,8 +123,9 @@ _NUMBER = " %.8f"
 
 class YoloLayout(FileLayout):
     def __init__(self, schema: Schema, source: str) -> None:
-        self.spatial = schema.spatial
-        self.classes = dict(enumerate(object_classes(schema)))
+        self.task = task = object_task(schema)
+        assert task  # `export_files` has refused a dataset without one.
+        self.classes = dict(enumerate(task.object_classes(schema.class_names)))
 
     def folders(self, splits: Sequence[str]) -> Sequence[str]:
         return "images", "labels"

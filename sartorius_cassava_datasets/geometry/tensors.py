@@ -37,6 +37,38 @@ def random_orientation(flips: Flips, turns: bool, size: Size, seed: tf.Tensor) -
     return Orientation(x, tf.not_equal(x, swap) if flips == "none" else y, swap)
 
 
+def is_mirrored(orientation: Orientation) -> tf.Tensor:
+    """Whether it has an odd number of reflections. Of one image, or of each in a batch."""
+    mirrored = tf.constant(False)
+    for reflection in (orientation.mirror_x, orientation.mirror_y, orientation.swap):
+        if reflection is not None:
+            mirrored = tf.not_equal(mirrored, reflection)
+    return mirrored
+
+
+def place_points(
+    fractions: tf.Tensor,
+    resized: tf.Tensor,
+    corner: tf.Tensor,
+    size: Size,
+    orientation: Orientation,
+) -> tf.Tensor:
+    """Takes (y, x) fractions of an image to the pixels of its resized, cropped and oriented form.
+
+    All tensors may have a batch's axis first.
+    """
+    points = fractions * tf.cast(resized, tf.float32)[..., None, :]
+    y, x = tf.unstack(points - tf.cast(corner, tf.float32)[..., None, :], num=2, axis=-1)
+    if orientation.mirror_x is not None:
+        x = tf.where(orientation.mirror_x[..., None], size[1] - x, x)
+    if orientation.mirror_y is not None:
+        y = tf.where(orientation.mirror_y[..., None], size[0] - y, y)
+    if orientation.swap is not None:
+        swap = orientation.swap[..., None]
+        y, x = tf.where(swap, x, y), tf.where(swap, y, x)
+    return tf.stack([y, x], -1)
+
+
 def when(condition: tf.Tensor | None, change: Callable[[Any], Any], value: Any) -> Any:
     return value if condition is None else tf.cond(condition, lambda: change(value), lambda: value)
 

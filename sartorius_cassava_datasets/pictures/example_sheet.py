@@ -23,6 +23,7 @@ from sartorius_cassava_datasets.pictures.picture_grid import Tile, grid
 from sartorius_cassava_datasets.store.configs import fold_of
 from sartorius_cassava_datasets.store.prepared import Prepared
 from sartorius_cassava_datasets.tasks.arrays import painted_ids, to_ids
+from sartorius_cassava_datasets.tasks.protocols import Drawn
 
 T = TypeVar("T")
 
@@ -99,19 +100,20 @@ def read_sample(prepared: Prepared, index: int, side: int) -> DrawnExample:
     schema, row = prepared.schema, prepared.examples[index]
     if schema is None:
         return _imported_sample(prepared, index, side)
-    keys = {key for kind in schema.kinds for key in (kind.drawn_feature, *kind.void_features)}
+    schema.check_imported()
+    tasks = Drawn.among(schema.tasks)
+    keys = {key for task in tasks for key in task.drawn_features}
     values = prepared.read(index, ["image", *keys])
-    captions = [kind.caption(values[kind.drawn_feature]) for kind in schema.kinds]
+    captions = [task.caption(values) for task in tasks]
     if not prepared.has_truth(row) and not schema.label:
         captions = []  # A blank target would read as "No label".
     caption = "\n".join([*filter(None, captions), f"{row.image_id} ({row.split})"])
     sample = DrawnExample(_picture(prepared, values["image"], side), caption)
-    if schema.spatial is None or not prepared.has_truth(row):
-        return sample
-    name = schema.spatial.drawn_feature
-    ids = schema.spatial.overlay(schema.spatial.without_void(values))
-    noun = "instances" if name == "instance_map" else "classes"
-    return sample if ids is None else _with_labels(sample, ids, name, noun)
+    if prepared.has_truth(row):
+        for task in tasks:
+            if (ids := task.overlay(values)) is not None:
+                return _with_labels(sample, ids, task.drawn_features[0], task.OVERLAY_NOUN)
+    return sample
 
 
 def _with_labels(

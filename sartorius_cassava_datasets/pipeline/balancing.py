@@ -20,24 +20,25 @@ from sartorius_cassava_datasets.pipeline.seeds import Seeds
 from sartorius_cassava_datasets.store.manifest import ExampleRow
 from sartorius_cassava_datasets.store.prepared import Prepared
 from sartorius_cassava_datasets.store.record_decoding import decode_record
+from sartorius_cassava_datasets.tasks.protocols import Weighted
 
 
 def balance(
     feed: Feed, share: Share, rows: Sequence[ExampleRow], seeds: Seeds
 ) -> tuple[Callable[[Example], tf.Tensor] | None, Resample | None]:
     """What `Preprocess(balance=)` asks for: a record's weight, or an epoch's records."""
-    kind, prepared = feed.balanced, share.builder.prepared
+    task, prepared = feed.balanced, share.builder.prepared
     if feed.options.balance == "none":
         return None, None
-    if kind and kind.WEIGHS:
+    if isinstance(task, Weighted):
         if feed.options.balance == "sampling":
             raise UsageError(
-                f"balance='sampling' needs one class for each image, not {kind.feature!r}. "
+                f"balance='sampling' needs one class for each image, not {task.feature!r}. "
                 "Use balance='weights'."
             )
         if prepared.schema is None:
             raise UsageError(f"The imported values of {prepared.name} cannot be balanced.")
-        return kind.even_weight, None
+        return task.even_weight, None
     # Counted over the whole split, so that if one host refuses it, all do.
     label = feed.schema.label or statistics.label_of(prepared)
     kept = [row for row in rows if row.index not in share.left_out]
@@ -83,15 +84,15 @@ def favour_foreground(feed: Feed, share: Share, seeds: Seeds) -> tuple[float, Re
 
 
 def _foreground(prepared: Prepared, split: Any, positions: range, feed: Feed) -> list[bool]:
-    kind = feed.foreground_kind
-    assert kind is not None
-    if feed.tile and not kind.has_void:  # The stored flags count void pixels too.
+    task = feed.foreground_task
+    assert task is not None
+    if feed.tile and not task.has_void:  # The stored flags count void pixels too.
         return prepared.foreground(split)[positions.start : positions.stop]
-    keys = {name: statistics.stored_key(prepared, name) for name in kind.void_features}
+    keys = {name: statistics.stored_key(prepared, name) for name in task.void_features}
 
     def holds_mask(place: tuple[int, int], /) -> bool:
         stored = decode_record(prepared.record(*place), prepared.features, keys.values())
-        return bool(kind.without_void({name: stored[key] for name, key in keys.items()}).any())
+        return bool(task.without_void({name: stored[key] for name, key in keys.items()}).any())
 
     places = prepared.records_of(split)[positions.start : positions.stop]
     return list(ThreadRunner().map(holds_mask, places))

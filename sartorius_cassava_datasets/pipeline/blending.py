@@ -18,7 +18,7 @@ from sartorius_cassava_datasets.pipeline.mixture import PERIOD, Mixture, Part
 from sartorius_cassava_datasets.pipeline.preprocess import Example
 from sartorius_cassava_datasets.pipeline.streams import Run, training_stream
 from sartorius_cassava_datasets.store.manifest import ExampleRow
-from sartorius_cassava_datasets.tasks.label import LabelTask
+from sartorius_cassava_datasets.tasks.protocols import Classifying, Moved
 
 
 def blend(mixture: Mixture, feed: Feed, run: Run) -> tf.data.Dataset:
@@ -49,7 +49,7 @@ def _shape(spec: tf.TensorSpec | None) -> str:
 def _stream(mixture: Mixture, number: int, main: Feed, run: Run) -> tf.data.Dataset:
     part, host = mixture.parts[number], run.seeds.host
     feed, fit = (
-        (_extra_feed(mixture, part, main), fit_masks(part, main.schema, main.kinds, main.targets))
+        (_extra_feed(mixture, part, main), fit_masks(part, main.schema, main.tasks, main.targets))
         if number
         else (main, MaskFit())
     )
@@ -76,8 +76,8 @@ def _stream(mixture: Mixture, number: int, main: Feed, run: Run) -> tf.data.Data
         index = example["index"]
         if part.soft is not None and "label" in example:
             example["label"] = tf.gather(part.soft, index)
-        if fit.channels is not None and main.schema.spatial:
-            mask = tf.cast(example[key := main.schema.spatial.feature], tf.float32)
+        if fit.channels is not None and main.schema.masked:
+            mask = tf.cast(example[key := main.schema.masked.feature], tf.float32)
             example[key] = tf.cast(tf.tensordot(mask, np.float32(fit.channels), 1) > 0, tf.uint8)
         if table is not None:
             labels = example["box_labels"]
@@ -95,9 +95,12 @@ def _stream(mixture: Mixture, number: int, main: Feed, run: Run) -> tf.data.Data
 
 def _extra_feed(mixture: Mixture, part: Part, main: Feed) -> Feed:
     """Its own pixels and masks, under the main dataset's size, augmentation and classes."""
-    contents, plain = contents_of(part.prepared), [k for k in main.schema.kinds if not k.SPATIAL]
-    kinds = (*plain, *(kind for kind in part.schema.kinds if kind.SPATIAL))
-    schema = dataclasses.replace(part.schema, kinds=kinds, traits=main.schema.traits)
+    contents, plain = (
+        contents_of(part.prepared),
+        [k for k in main.schema.tasks if not isinstance(k, Moved)],
+    )
+    tasks = (*plain, *Moved.among(part.schema.tasks))
+    schema = dataclasses.replace(part.schema, tasks=tasks, traits=main.schema.traits)
     options = dataclasses.replace(
         main.options,
         image_size=main.resize_to,
@@ -119,8 +122,8 @@ def _relabelled(part: Part, feed: Feed) -> list[ExampleRow]:
 
 def _weigh(mixture: Mixture, feed: Feed) -> Callable[[Example], tf.Tensor] | None:
     """Weights that even out the classes of the whole mixture."""
-    kind = feed.balanced
-    if not isinstance(kind, LabelTask) or feed.options.balance != "weights":
+    task = feed.balanced
+    if not isinstance(task, Classifying) or feed.options.balance != "weights":
         return None
-    weights = statistics.even_weights(mixture.class_shares(kind))
-    return lambda record: tf.gather(weights, record[kind.feature])
+    weights = statistics.even_weights(mixture.class_shares(task))
+    return lambda record: tf.gather(weights, record[task.feature])

@@ -17,6 +17,7 @@ from sartorius_cassava_datasets.pipeline import leak_guard
 from sartorius_cassava_datasets.pipeline.fitting import fit_masks
 from sartorius_cassava_datasets.pipeline.mixture import PERIOD, Mixture, Part, make_mixture
 from sartorius_cassava_datasets.store.random_access import DataSource
+from sartorius_cassava_datasets.tasks.protocols import Batched, Masked, Mixed
 from sartorius_cassava_datasets.tasks.task import Example, Task
 
 
@@ -46,8 +47,8 @@ def data_source(
         return DataSource(prepared, split, left_out=left_out)
     if training is False:
         raise UsageError("extra and labels are for training, and training is False.")
-    kinds = prepared.schema.usual_kinds if prepared.schema else []
-    return MixedSource(make_mixture(prepared, split, extra, labels, kinds, data_dir), kinds)
+    tasks = prepared.schema.usual_tasks if prepared.schema else []
+    return MixedSource(make_mixture(prepared, split, extra, labels, tasks, data_dir), tasks)
 
 
 def _is_for_training(split: Any, splits: Collection[str]) -> bool:
@@ -62,13 +63,13 @@ class MixedSource(Sequence[Any]):
     So the others repeat. An item has the features that all the datasets have.
     """
 
-    def __init__(self, mixture: Mixture, kinds: Sequence[Task]) -> None:
+    def __init__(self, mixture: Mixture, tasks: Sequence[Task]) -> None:
         self._mixture, (main, *extras) = mixture, mixture.parts
-        targets = [target for kind in kinds for target in kind.default_targets]
+        targets = [target for task in Batched.among(tasks) for target in task.default_targets]
         if all(map(_objects_have_classes, mixture.parts)):
             targets.append("instances")  # Items hold the objects' classes, so these must agree.
-        self._fits = [None, *(fit_masks(part, main.schema, kinds, targets) for part in extras)]
-        self._mask = main.schema.spatial.feature if main.schema.spatial else ""
+        self._fits = [None, *(fit_masks(part, main.schema, tasks, targets) for part in extras)]
+        self._mask = main.schema.masked.feature if main.schema.masked else ""
         for part in extras:
             if (part.schema.channels, part.schema.dtype) > (
                 main.schema.channels,
@@ -133,10 +134,10 @@ class MixedSource(Sequence[Any]):
 
 def _refuse_lost_void(mixture: Mixture, keys: Sequence[str]) -> None:
     """Items are stored values, which a loss reads as the main dataset's: void must still show."""
-    main_has_void = any(kind.has_void for kind in mixture.parts[0].schema.kinds)
+    main_has_void = any(task.has_void for task in Masked.among(mixture.parts[0].schema.tasks))
     for part in mixture.parts:
-        for kind in (kind for kind in part.schema.kinds if kind.has_void):
-            needed = {name.partition("/")[0] for name in kind.void_features}
+        for task in (task for task in Masked.among(part.schema.tasks) if task.has_void):
+            needed = {name.partition("/")[0] for name in task.void_features}
             if not main_has_void or not needed.issubset(keys):
                 raise UsageError(
                     f"{part.prepared.name} has void pixels or crowds, which would pass for truth "
@@ -145,8 +146,7 @@ def _refuse_lost_void(mixture: Mixture, keys: Sequence[str]) -> None:
 
 
 def _objects_have_classes(part: Part) -> bool:
-    features = part.schema.features
-    return "instances" in features and "label" in features["instances"]
+    return any(task.objects_have_classes for task in Mixed.among(part.schema.tasks))
 
 
 def _outline(feature: Any, is_mask: bool) -> str:

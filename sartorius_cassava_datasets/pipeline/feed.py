@@ -10,6 +10,7 @@ from sartorius_cassava_datasets import checks
 from sartorius_cassava_datasets.errors import UsageError
 from sartorius_cassava_datasets.pipeline.contents import Contents
 from sartorius_cassava_datasets.pipeline.preprocess import Flips, Preprocess
+from sartorius_cassava_datasets.tasks.protocols import Batched, Masked, Moved, Weighted
 from sartorius_cassava_datasets.tasks.schema import Schema
 from sartorius_cassava_datasets.tasks.task import Size, Task
 from sartorius_cassava_datasets.wording import listed
@@ -44,9 +45,14 @@ class Feed:
         return bool(self.options.mixup or self.options.cutmix)
 
     @property
-    def kinds(self) -> list[Task]:
+    def tasks(self) -> list[Batched]:
         """Those of which a batch holds something."""
-        return [kind for kind in self.schema.kinds if set(kind.targets) & set(self.targets)]
+        offered = Batched.among(self.schema.tasks)
+        return [task for task in offered if set(task.targets) & set(self.targets)]
+
+    @property
+    def masked_tasks(self) -> list[Masked]:
+        return Masked.among(self.tasks)
 
     @property
     def crops_while_decoding(self) -> bool:
@@ -62,12 +68,12 @@ class Feed:
     @property
     def has_void(self) -> bool:
         """Whether the targets in a batch may have pixels that are neither truth nor error."""
-        return any(kind.has_void or self.mixed_with_void for kind in self.kinds if kind.SPATIAL)
+        return any(task.has_void or self.mixed_with_void for task in self.masked_tasks)
 
     @property
     def has_valid_pixels(self) -> bool:
         pads = self.tile or self.options.fit == "pad" or self.scale_jitter
-        return (bool(pads) and any(kind.SPATIAL for kind in self.kinds)) or self.has_void
+        return bool(pads and self.masked_tasks) or self.has_void
 
     @property
     def needs_image_maximum(self) -> bool:
@@ -75,35 +81,38 @@ class Feed:
         return bool(self.tile) and self.schema.dtype != np.uint8
 
     @property
-    def foreground_kind(self) -> Task | None:
+    def foreground_task(self) -> Masked | None:
         """That whose mask `foreground` looks at."""
         wanted = self.training and self.options.foreground is not None
-        kinds = [kind for kind in (*self.kinds, *self.schema.kinds) if kind.SPATIAL]
-        return kinds[0] if wanted and kinds else None
+        tasks = Masked.among((*self.tasks, *self.schema.tasks))
+        return tasks[0] if wanted and tasks else None
 
     @property
     def foreground_feature(self) -> str | None:
-        return self.foreground_kind.drawn_feature if self.foreground_kind else None
+        return self.foreground_task.mask_feature if self.foreground_task else None
 
     @property
     def balanced(self) -> Task | None:
-        """The kind whose classes or values `balance` evens out."""
+        """The task whose classes or values `balance` evens out."""
         if not self.training or self.options.balance == "none":
             return None
-        kinds = (*self.kinds, *self.schema.kinds)
-        return next((kind for kind in kinds if kind.WEIGHS or kind is self.schema.label), None)
+        tasks = (*self.tasks, *self.schema.tasks)
+        return next(
+            (task for task in tasks if isinstance(task, Weighted) or task is self.schema.label),
+            None,
+        )
 
     @property
     def features(self) -> set[str]:
         """The only features that have to be parsed."""
         names = {"image", "index"}.union(
-            *(kind.batch_features(self.targets) for kind in self.kinds)
+            *(task.batch_features(self.targets) for task in self.tasks)
         )
-        names.update(*(kind.void_features for kind in self.kinds if kind.has_void))
+        names.update(*(task.void_features for task in self.masked_tasks if task.has_void))
         if self.balanced:
             names.add(self.balanced.feature)
-        if self.foreground_kind and (self.crop_to or self.scale_jitter):
-            names.update(self.foreground_kind.void_features)
+        if self.foreground_task and (self.crop_to or self.scale_jitter):
+            names.update(self.foreground_task.void_features)
         if self.tile:
             names.add("window")
         return names if self.training else names | {"original_size"}
@@ -122,7 +131,10 @@ def make_feed(contents: Contents, options: Preprocess | None, *, training: bool)
     options, schema, sizes = as_preprocess(options), contents.schema, contents.sizes
     targets = _targets(contents.name, schema, options)
     defaults = Preprocess(**schema.traits.augmentation) if options.augment else Preprocess()
-    spatial = any(kind.SPATIAL and set(kind.targets) & set(targets) for kind in schema.kinds)
+    spatial = any(
+        isinstance(task, Moved) and set(task.targets) & set(targets)
+        for task in Batched.among(schema.tasks)
+    )
     if training and options.stain_jitter and schema.channels != 3:
         raise UsageError(f"stain_jitter needs colour, and the images of {contents.name} have none.")
     needs_colour = options.scaling == "imagenet" or (training and options.color_jitter)
@@ -131,7 +143,7 @@ def make_feed(contents: Contents, options: Preprocess | None, *, training: bool)
             f"color_jitter and scaling='imagenet' need 1 or 3 channels, and the images of "
             f"{contents.name} have {schema.channels}."
         )
-    if training and options.foreground is not None and schema.spatial is None:
+    if training and options.foreground is not None and schema.masked is None:
         raise UsageError(f"foreground needs masks, and {contents.name} has none.")
 
     crop = None
@@ -171,8 +183,8 @@ def check_declared_target(feed: Feed, supervised_keys: object) -> None:
     """Refuses default batches that would lack what the builder declares as its target."""
     if feed.options.asked_targets or not isinstance(supervised_keys, tuple | list):
         return
-    fed = {"image", *(name for kind in feed.kinds for name in kind.owned)}
-    offered = [target for kind in feed.schema.kinds for target in kind.targets]
+    fed = {"image", *(name for task in feed.tasks for name in task.owned)}
+    offered = [target for task in Batched.among(feed.schema.tasks) for target in task.targets]
     for name in _leaves(supervised_keys[1:2]):
         if name not in fed:
             others = f", or choose among {listed(offered)} with Preprocess(targets=...)"
@@ -207,13 +219,16 @@ def whole_size(contents: Contents, options: Preprocess) -> Size | None:
 
 
 def _targets(name: str, schema: Schema, options: Preprocess) -> tuple[str, ...]:
+    schema.check_imported()
+    if schema.target and not options.asked_targets:
+        Batched.require(schema.target, "Making batches")
     targets = options.asked_targets or tuple(
-        t for kind in schema.usual_kinds for t in kind.default_targets
+        t for task in Batched.among(schema.usual_tasks) for t in task.default_targets
     )
-    offered = {target: kind for kind in schema.kinds for target in kind.targets}
+    offered = {target: task for task in Batched.among(schema.tasks) for target in task.targets}
     for target in targets:
         checks.one_of(f"A target of {name}", target, offered)
-    if any(offered[target].SPATIAL for target in targets):
+    if any(isinstance(offered[target], Moved) for target in targets):
         labels_only = {
             "inception_crop": options.inception_crop,
             "central_crop": options.central_crop < 1,

@@ -12,11 +12,9 @@ import numpy as np
 
 from sartorius_cassava_datasets.errors import DataError, Fault, UsageError, warn
 from sartorius_cassava_datasets.io.ids import IdMatcher, UnknownId, column_of_ids
-from sartorius_cassava_datasets.io.table_labels import flag_in, group_column_key, split_labels
+from sartorius_cassava_datasets.io.table_labels import flag_in, group_column_key
 from sartorius_cassava_datasets.io.table_values import (
-    decimal_mark,
     name_key,
-    number_in,
     parse_float,
     quoted,
 )
@@ -28,9 +26,7 @@ from sartorius_cassava_datasets.io.tables import (
     table_bytes,
     table_columns,
 )
-from sartorius_cassava_datasets.tasks.classes import Classes
-from sartorius_cassava_datasets.tasks.label import LabelTask
-from sartorius_cassava_datasets.tasks.task import Task
+from sartorius_cassava_datasets.tasks.protocols import Classifying, Relabelled
 from sartorius_cassava_datasets.wording import counted, listed
 
 _MOST_FAULTS = 10
@@ -45,17 +41,17 @@ class GivenLabels:
     """By id, the cells of the dataset's group column, if the table has it."""
 
 
-def read_labels(labels: Any, kind: Task, ids: Iterable[str]) -> GivenLabels:
+def read_labels(labels: Any, task: Relabelled, ids: Iterable[str]) -> GivenLabels:
     """Reads a path or a DataFrame. Rows that name none of `ids` are counted, and not used."""
     data, file = _as_bytes(labels)
-    id_column = column_of_ids(kind.traits.id_column)
+    id_column = column_of_ids(task.traits.id_column)
     header = table_columns(data, file, id_column)
-    columns, by_class = _target_columns(kind, header, file)
-    key = group_column_key(kind.traits.group) if kind.traits.group else None
+    columns, by_class = _target_columns(task, header, file)
+    key = group_column_key(task.traits.group) if task.traits.group else None
     group = [name for name in header if group_column_key(name) == key and name not in columns][:1]
     table = read_table(data, file, [id_column, *map(Column, [*columns, *group])])
     groups: dict[str, str] = {}
-    parse, is_label = _parser(kind, table, columns, by_class), isinstance(kind, LabelTask)
+    parse, is_label = _parser(task, table, columns, by_class), isinstance(task, Classifying)
     matcher, faults, absent = IdMatcher(ids), list(table.faults), []
     by_id: dict[str, Any] = {}
     for row in table.rows:
@@ -111,10 +107,12 @@ def _cell(value: Any) -> Any:
     return value
 
 
-def _target_columns(kind: Task, header: Sequence[str], file: str) -> tuple[Sequence[str], bool]:
+def _target_columns(
+    task: Relabelled, header: Sequence[str], file: str
+) -> tuple[Sequence[str], bool]:
     """The columns to read, and whether they are one for each class."""
-    classes = kind.scorer().classes
-    keys = {name_key(name) for name in ("label", kind.feature, *kind.traits.submission_columns[1:])}
+    classes = task.scorer().classes
+    keys = {name_key(name) for name in ("label", task.feature, *task.traits.submission_columns[1:])}
     single = [column for column in header if name_key(column) in keys]
     sets = classes.column_sets([column for column in header if column not in single])
     if len(sets) > 1 or (not sets and len(single) != 1):
@@ -122,7 +120,7 @@ def _target_columns(kind: Task, header: Sequence[str], file: str) -> tuple[Seque
             [", ".join(columns[:2]) + ", ..." for columns in sets] or single or ["neither"]
         )
         raise DataError(
-            f"{file} must have one column {kind.targets[0]!r}, or one set with a column for each "
+            f"{file} must have one column {task.targets[0]!r}, or one set with a column for each "
             f"class. It has {found}."
         )
     if sets and single:
@@ -134,37 +132,13 @@ def _target_columns(kind: Task, header: Sequence[str], file: str) -> tuple[Seque
 
 
 def _parser(
-    kind: Task, table: Table, columns: Sequence[str], by_class: bool
+    task: Relabelled, table: Table, columns: Sequence[str], by_class: bool
 ) -> Callable[[Row], Any]:
-    classes, is_label, column = kind.scorer().classes, isinstance(kind, LabelTask), columns[0]
     if by_class:
-        return lambda row: _shares([row[name] for name in columns], sum_to_one=is_label)
-    if is_label:
-        return lambda row: classes.parse(row[column])
-    if len(classes):
-        return lambda row: _several(row[column], classes, kind.traits.separator)
-    try:
-        decimal = decimal_mark((row[column] for row in table.rows), table.delimiter)
-    except ValueError as error:
-        raise DataError(
-            f"In the column {column!r} of {table.file}, {error}. Write thousands without a point, "
-            "or add a 0 to one decimal number, as in 1.2000."
-        ) from None
-    return lambda row: parse_float(row[column], decimal)
-
-
-def _several(text: str, classes: Classes, separator: str) -> np.ndarray:
-    """A cell lists its classes, or holds a number from 0 to 1 for each, as in [0, 1, 0]."""
-    items = split_labels(text, separator)
-    numbers = [number for number in map(number_in, items) if number is not None]
-    is_vector = (
-        len(numbers) == len(items) == len(classes) and 0 <= min(numbers) <= max(numbers) <= 1
-    )
-    # Of two classes, "0 1" names both.
-    names_all = len(classes) <= 2 and (set(numbers) == set(classes.values) or "[" not in text)
-    if is_vector and not names_all:
-        return np.array(numbers, np.float32)
-    return np.isin(range(len(classes)), classes.parse_several(text, separator)).astype(np.float32)
+        sum_to_one = isinstance(task, Classifying)
+        return lambda row: _shares([row[name] for name in columns], sum_to_one=sum_to_one)
+    parse = task.label_parser(table, columns[0])
+    return lambda row: parse(row[columns[0]])
 
 
 def _shares(texts: Sequence[str], *, sum_to_one: bool) -> np.ndarray:

@@ -44,8 +44,8 @@ def make_targets(view: View) -> Example:
     """All that an example holds beside its image and its weight."""
     record, feed = view.record, view.feed
     example = {"index": record["index"]}
-    for kind in feed.kinds:
-        example |= kind.batch(view, feed.targets)
+    for task in feed.tasks:
+        example |= task.batch(view, feed.targets)
     if feed.has_valid_pixels:
         example["valid_pixels"] = view.valid_pixels()
     if not feed.training:

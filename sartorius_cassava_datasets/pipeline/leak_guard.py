@@ -11,34 +11,34 @@ from sartorius_cassava_datasets.pipeline import related_images
 from sartorius_cassava_datasets.store.configs import HOLDOUT, fold_of
 from sartorius_cassava_datasets.store.manifest import ExampleRow
 from sartorius_cassava_datasets.store.prepared import Prepared
-from sartorius_cassava_datasets.tasks.label import LabelTask
+from sartorius_cassava_datasets.tasks.protocols import Classifying
 from sartorius_cassava_datasets.tasks.task import Task
 from sartorius_cassava_datasets.wording import counted, listed
 
 
 def left_out_of_training(
-    prepared: Prepared, split: Any, kinds: Sequence[Task] | None = None
+    prepared: Prepared, split: Any, tasks: Sequence[Task] | None = None
 ) -> frozenset[int]:
     """The indexes of the split's images that must not be trained on. It warns of their number.
 
-    `kinds` are the targets to be learnt, by default the dataset's usual ones.
+    `tasks` are the targets to be learnt, by default the dataset's usual ones.
     """
     if prepared.schema is None:  # Imported records have no folds, groups or ids.
         return frozenset()
     rows = prepared.rows(split)
-    kinds = prepared.schema.usual_kinds if kinds is None else kinds
-    lacking = without_truth(prepared, split, kinds)
+    tasks = prepared.schema.usual_tasks if tasks is None else tasks
+    lacking = without_truth(prepared, split, tasks)
     [leaking] = find_leaks([prepared], [{row.index for row in rows} - lacking], {})
     return frozenset(lacking | leaking)
 
 
-def without_truth(prepared: Prepared, split: Any, kinds: Sequence[Task]) -> frozenset[int]:
+def without_truth(prepared: Prepared, split: Any, tasks: Sequence[Task]) -> frozenset[int]:
     """The indexes of the split's images whose targets are only blanks. Raises if that is all."""
     if prepared.schema is None:
         return frozenset()
     rows = prepared.rows(split)
     outside = (row for row in rows if row.group < 0)
-    lacking = {row.index for row in outside if not all(has_truth(prepared, row, k) for k in kinds)}
+    lacking = {row.index for row in outside if not all(has_truth(prepared, row, k) for k in tasks)}
     if lacking and all(row.index in lacking for row in rows):
         raise UsageError(
             f"No image in the split {str(split)!r} of {prepared.name} has truth: they are test or "
@@ -49,9 +49,9 @@ def without_truth(prepared: Prepared, split: Any, kinds: Sequence[Task]) -> froz
     return frozenset(lacking)
 
 
-def has_truth(prepared: Prepared, row: ExampleRow, kind: Task | None) -> bool:
+def has_truth(prepared: Prepared, row: ExampleRow, task: Task | None) -> bool:
     """An image outside the folds may have a class though it has no mask, or others have none."""
-    return bool(row.class_name) if isinstance(kind, LabelTask) else prepared.has_truth(row)
+    return bool(row.class_name) if isinstance(task, Classifying) else prepared.has_truth(row)
 
 
 def warn_of_missing_truth(prepared: Prepared, lacking: Collection[int]) -> None:

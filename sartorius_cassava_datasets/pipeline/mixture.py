@@ -17,7 +17,7 @@ from sartorius_cassava_datasets.pipeline import leak_guard
 from sartorius_cassava_datasets.pipeline.given_labels import GivenLabels, read_labels
 from sartorius_cassava_datasets.store.manifest import ExampleRow
 from sartorius_cassava_datasets.store.prepared import Prepared
-from sartorius_cassava_datasets.tasks.label import LabelTask
+from sartorius_cassava_datasets.tasks.protocols import Classifying, Moved, Relabelled, Scored
 from sartorius_cassava_datasets.tasks.schema import Schema
 from sartorius_cassava_datasets.tasks.task import Task
 from sartorius_cassava_datasets.wording import listed
@@ -60,7 +60,7 @@ class Part:
 
     def class_numbers(self, own: Sequence[str], main: Task) -> list[int]:
         """For each of its classes the main dataset's number; -1 for one that is left out."""
-        wanted, numbers = main.scorer().classes, []
+        wanted, numbers = Scored.require(main, "extra=").scorer().classes, []
         given = {name: to for name in own for key, to in self.classes.items() if str(key) == name}
         for key in self.classes.keys() - given.keys():
             if str(key) not in own and not (isinstance(key, int) and 0 <= key < len(own)):
@@ -104,7 +104,7 @@ class Mixture:
             lengths.append(periods * PERIOD + int(places[rest]) + 1)
         return max(lengths)
 
-    def class_shares(self, label: LabelTask) -> list[float]:
+    def class_shares(self, label: Classifying) -> list[float]:
         """How many rows of a period each class has, on average."""
         shares = np.zeros(len(label.names))
         for number, part in enumerate(self.parts):
@@ -122,7 +122,7 @@ class Mixture:
 def make_mixture(
     main: Prepared, split: Any, extra: Any, labels: Any, needed: Sequence[Task], data_dir: Any
 ) -> Mixture:
-    """`needed` has the main dataset's kinds that every example must have."""
+    """`needed` has the main dataset's tasks that every example must have."""
     if not isinstance(extra, Mapping | None):
         raise UsageError(f"extra must be a dict from names to shares, not {extra!r}.")
     extras = {name: _as_extra(name, value) for name, value in (extra or {}).items()}
@@ -132,7 +132,11 @@ def make_mixture(
         first = parts[-1].first + len(parts[-1].prepared.examples)
         parts.append(_part(open_dataset(name, data_dir), each, first))
     pattern = _pattern([each.share for each in extras.values()])
-    plain = [kind for kind in needed if not kind.SPATIAL]
+    plain = [
+        Relabelled.require(task, "extra= or labels=")
+        for task in needed
+        if not isinstance(task, Moved)
+    ]
     given = GivenLabels({}, False)
     if labels is not None:
         if not plain:
@@ -174,6 +178,7 @@ def _as_extra(name: str, value: Any) -> Extra:
 def _part(prepared: Prepared, extra: Extra, first: int) -> Part:
     if prepared.schema is None:
         raise UsageError(f"{prepared.name} was imported, so it has no ids or folds to guard by.")
+    prepared.schema.check_imported()
     split = extra.split or ("train" if "validation" in prepared.splits else "all")
     return Part(prepared, prepared.schema, split, prepared.rows(split), extra.classes or {}, first)
 
@@ -201,27 +206,27 @@ def _refuse_shared_ids(part: Part, labelled: Container[str]) -> None:
 
 
 def _set_targets(
-    part: Part, needed: Sequence[Task], plain: Sequence[Task], given: GivenLabels
+    part: Part, needed: Sequence[Task], plain: Sequence[Relabelled], given: GivenLabels
 ) -> None:
     """Fills in the targets that are not masks, and leaves out the images that lack one."""
     prepared, images = part.prepared, {row.index: row for row in part.rows}
     lacking = {i for i, row in images.items() if not prepared.has_truth(row)}
     without = lacking if len(plain) < len(needed) else set()
-    for kind in plain:
+    for task in plain:
         shape, dtype = (
-            kind.features[kind.feature].shape,
-            np.int64 if isinstance(kind, LabelTask) else np.float32,
+            task.features[task.feature].shape,
+            np.int64 if isinstance(task, Classifying) else np.float32,
         )
-        values = part.values[kind.feature] = np.zeros((len(prepared.examples), *shape), dtype)
-        by_id = given.by_id if kind is plain[0] else {}
-        stored = _stored(part, kind, [row for row in images.values() if row.image_id not in by_id])
-        if given.soft and kind is plain[0]:
-            part.soft = np.zeros((len(values), len(kind.scorer().classes)), np.float32)
+        values = part.values[task.feature] = np.zeros((len(prepared.examples), *shape), dtype)
+        by_id = given.by_id if task is plain[0] else {}
+        stored = _stored(part, task, [row for row in images.values() if row.image_id not in by_id])
+        if given.soft and task is plain[0]:
+            part.soft = np.zeros((len(values), len(task.scorer().classes)), np.float32)
         for index, row in images.items():
             value = by_id.get(row.image_id, stored.get(index))
             if value is None:
                 without.add(index)
-            elif part.soft is not None and kind is plain[0]:
+            elif part.soft is not None and task is plain[0]:
                 part.soft[index] = (
                     value if np.ndim(value) else np.arange(part.soft.shape[1]) == value
                 )
@@ -231,23 +236,23 @@ def _set_targets(
     part.left_out |= without
 
 
-def _stored(part: Part, kind: Task, rows: Sequence[ExampleRow]) -> dict[int, Any]:
+def _stored(part: Part, task: Relabelled, rows: Sequence[ExampleRow]) -> dict[int, Any]:
     """The stored targets of these images, in the main dataset's classes."""
-    own = next((other for other in part.schema.kinds if type(other) is type(kind)), None)
+    own = next(
+        (other for other in Relabelled.among(part.schema.tasks) if type(other) is type(task)), None
+    )
     rows = [row for row in rows if leak_guard.has_truth(part.prepared, row, own)]
     if own is None:
         if rows and part.schema.target:
-            raise UsageError(
-                f"{part.prepared.name} does not fit: it has no target of the kind {kind.NAME!r}."
-            )
+            raise UsageError(f"{part.prepared.name} does not fit: it has no task {task.NAME!r}.")
         return {}
     names = list(own.scorer().classes.names)
-    numbers = part.class_numbers(names, kind) if part.first else list(range(len(names)))
-    if isinstance(own, LabelTask):
+    numbers = part.class_numbers(names, task) if part.first else list(range(len(names)))
+    if isinstance(own, Classifying):
         by_name = dict(zip(names, numbers, strict=True))
         return {row.index: by_name[row.class_name] for row in rows if by_name[row.class_name] >= 0}
     values = {row.index: part.prepared.read(row.index, [own.feature])[own.feature] for row in rows}
     if not names:
         return values
-    wanted = range(len(kind.scorer().classes))
+    wanted = range(len(task.scorer().classes))
     return {i: np.isin(wanted, np.compress(value, numbers)) for i, value in values.items()}

@@ -23,7 +23,7 @@ from sartorius_cassava_datasets.pipeline.preprocess import Example
 from sartorius_cassava_datasets.store.prepared import Prepared
 
 VALID_PIXELS = "valid_pixels"
-# Of one task, which holds their records in memory together.
+# Of one thread's job, which holds their records in memory together.
 _MOST_ROWS = 16
 
 

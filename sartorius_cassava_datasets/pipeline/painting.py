@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import math
 from collections.abc import Callable
 
@@ -11,6 +12,7 @@ import tensorflow as tf
 import tensorflow_datasets as tfds
 
 from sartorius_cassava_datasets.geometry.placement import tile_windows
+from sartorius_cassava_datasets.geometry.tensors import Orientation
 from sartorius_cassava_datasets.io.paths import is_local
 from sartorius_cassava_datasets.pipeline import graph_decoding, graph_reading
 from sartorius_cassava_datasets.pipeline.caching import RECORD_OVERHEAD
@@ -95,7 +97,7 @@ def painted_batches(
         record = share.with_values(call_painter(painter, numbers, plans, mix))
         image = record["image"]
         image = tf.cast(image, feed.options.dtype) if image.dtype.is_floating else image
-        batch = {"image": image, **make_targets(_PaintedView(record, feed, _no_seed))}
+        batch = {"image": image, **make_targets(_PaintedView(record, feed, _no_seed, plans))}
         if weigh:
             batch["weight"] = weigh(record)
         return mix_targets(batch, mix, feed) if mix else batch
@@ -115,6 +117,21 @@ class _UnreadView(View):
 @dataclasses.dataclass
 class _PaintedView(View):
     """Of a whole batch, whose masks have been through their geometry."""
+
+    plans: Example
+    """The steps of each row's `Plan`."""
+
+    @functools.cached_property
+    def orientation(self) -> Orientation:
+        return Orientation(*map(self.plans.get, ("mirror_x", "mirror_y", "swap")))
+
+    @functools.cached_property
+    def resized(self) -> tf.Tensor:
+        return self.plans["resized"]
+
+    @functools.cached_property
+    def corner(self) -> tf.Tensor:
+        return self.plans["corner"]
 
     def _place_mask(self, name: str) -> tf.Tensor:
         return self.record[name]

@@ -17,7 +17,7 @@ from sartorius_cassava_datasets.pipeline.mixture import make_mixture
 from sartorius_cassava_datasets.pipeline.preprocess import Preprocess
 from sartorius_cassava_datasets.store.manifest import ExampleRow
 from sartorius_cassava_datasets.store.prepared import Prepared
-from sartorius_cassava_datasets.tasks.label import LabelTask
+from sartorius_cassava_datasets.tasks.protocols import Classifying
 from sartorius_cassava_datasets.tasks.task import Task
 
 
@@ -32,11 +32,11 @@ def open_split(name: str, split: Any, data_dir: Any) -> tuple[Prepared, list[Exa
     return prepared, rows
 
 
-def needed_kinds(feed: Feed) -> list[Task]:
+def needed_tasks(feed: Feed) -> list[Task]:
     """Those whose truth a training example must have."""
-    if feed.balanced and feed.balanced not in feed.kinds:
-        return [*feed.kinds, feed.balanced]
-    return feed.kinds
+    if feed.balanced and feed.balanced not in feed.tasks:
+        return [*feed.tasks, feed.balanced]
+    return list(feed.tasks)
 
 
 def steps_per_epoch(
@@ -55,11 +55,11 @@ def steps_per_epoch(
     """
     batch_size = whole_number("batch_size", batch_size, 1)
     prepared, rows = open_split(name, split, data_dir)
-    kinds = _trained_kinds(prepared, preprocess)
+    tasks = _trained_tasks(prepared, preprocess)
     if extra or labels is not None:
-        count = make_mixture(prepared, split, extra, labels, kinds, data_dir).length
+        count = make_mixture(prepared, split, extra, labels, tasks, data_dir).length
     else:
-        left_out = leak_guard.left_out_of_training(prepared, split, kinds)
+        left_out = leak_guard.left_out_of_training(prepared, split, tasks)
         count = sum(row.index not in left_out for row in rows)
     return max(1, count // batch_size)
 
@@ -78,24 +78,24 @@ def class_weights(
     They average 1 over the examples that `train_dataset` gives. A class that has none gets 0.
     """
     prepared, rows = open_split(name, split, data_dir)
-    label, kinds = label_of(prepared), _trained_kinds(prepared, preprocess)
-    if label not in kinds:
-        kinds = [*kinds, label]
+    label, tasks = label_of(prepared), _trained_tasks(prepared, preprocess)
+    if label not in tasks:
+        tasks = [*tasks, label]
     if extra or labels is not None:
-        mixture = make_mixture(prepared, split, extra, labels, kinds, data_dir)
+        mixture = make_mixture(prepared, split, extra, labels, tasks, data_dir)
         return dict(enumerate(even_weights(mixture.class_shares(label))))
-    left_out = leak_guard.left_out_of_training(prepared, split, kinds)
+    left_out = leak_guard.left_out_of_training(prepared, split, tasks)
     classes = classes_of(prepared, [row for row in rows if row.index not in left_out], label)
     return dict(enumerate(even_weights(class_counts(classes, label))))
 
 
-def _trained_kinds(prepared: Prepared, preprocess: Preprocess | None) -> list[Task]:
+def _trained_tasks(prepared: Prepared, preprocess: Preprocess | None) -> list[Task]:
     if preprocess is not None:
-        return needed_kinds(make_feed(contents_of(prepared), preprocess, training=True))
-    return prepared.schema.usual_kinds if prepared.schema else []
+        return needed_tasks(make_feed(contents_of(prepared), preprocess, training=True))
+    return prepared.schema.usual_tasks if prepared.schema else []
 
 
-def label_of(prepared: Prepared) -> LabelTask:
+def label_of(prepared: Prepared) -> Classifying:
     if (label := contents_of(prepared).schema.label) is None:
         raise UsageError(
             f"Classes cannot be balanced: the images of {prepared.name} do not have one each."
@@ -107,7 +107,7 @@ def stored_key(prepared: Prepared, feature: str) -> str:
     return (contents_of(prepared).stored_keys or {}).get(feature, feature)
 
 
-def classes_of(prepared: Prepared, rows: Sequence[ExampleRow], label: LabelTask) -> list[int]:
+def classes_of(prepared: Prepared, rows: Sequence[ExampleRow], label: Classifying) -> list[int]:
     if prepared.schema is None:  # Only the records of an import have its classes.
         key = stored_key(prepared, "label")
         classes = [int(prepared.read(row.index, [key])[key]) for row in rows]
@@ -122,7 +122,7 @@ def classes_of(prepared: Prepared, rows: Sequence[ExampleRow], label: LabelTask)
     return classes
 
 
-def class_counts(classes: Sequence[int], label: LabelTask) -> list[int]:
+def class_counts(classes: Sequence[int], label: Classifying) -> list[int]:
     return np.bincount(classes, minlength=len(label.names)).tolist()
 
 

@@ -7,28 +7,30 @@ import tensorflow as tf
 from sartorius_cassava_datasets.errors import UsageError
 from sartorius_cassava_datasets.pipeline.feed import Feed
 from sartorius_cassava_datasets.pipeline.preprocess import Example
+from sartorius_cassava_datasets.tasks.protocols import Masked
 
 
 def supervised(batch: Example, feed: Feed) -> tuple:
     name = feed.targets[0]
-    kind = next(kind for kind in feed.kinds if name in kind.targets)
-    image, target, weight = batch["image"], kind.supervised(batch, name), batch.get("weight")
+    task = next(task for task in feed.tasks if name in task.targets)
+    image, target, weight = batch["image"], task.supervised(batch, name), batch.get("weight")
     if "valid" in batch:
         valid = tf.cast(batch["valid"], tf.float32)
         weight = valid if weight is None else valid * weight
+    has_mask = isinstance(task, Masked)
     form = feed.options.weights_for
-    by_pixel = kind.SPATIAL and not isinstance(target, dict) and form != "images"
+    by_pixel = has_mask and not isinstance(target, dict) and form != "images"
     pixels = batch.get("valid_pixels") if by_pixel else None
-    if kind.SPATIAL and feed.has_void and isinstance(target, dict):
+    if has_mask and feed.has_void and isinstance(target, dict):
         target |= {"valid_pixels": batch["valid_pixels"]}
-    elif kind.SPATIAL and feed.has_void and form == "images":
+    elif has_mask and feed.has_void and form == "images":
         raise UsageError(
             f"The {name} has void pixels or crowds, and with weights_for='images' they would count "
             "as background. Leave that out, or use a batch's `valid_pixels` without as_supervised."
         )
     if weight is None and pixels is None:
         return image, target
-    if not by_pixel:
+    if not by_pixel or isinstance(target, dict):
         return image, target, weight
 
     # Keras's losses and IoU metrics fail on one weight a row where there is a value a pixel.

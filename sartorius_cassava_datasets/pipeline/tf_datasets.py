@@ -28,6 +28,7 @@ from sartorius_cassava_datasets.pipeline.streams import Run, training_stream
 from sartorius_cassava_datasets.pipeline.supervising import supervised
 from sartorius_cassava_datasets.store.manifest import ExampleRow
 from sartorius_cassava_datasets.store.prepared import Prepared
+from sartorius_cassava_datasets.tasks.protocols import Masked
 
 _ONLY_HOST = Host(index=0, count=1)
 _BATCHES_AHEAD = 2
@@ -85,7 +86,7 @@ def train_dataset(
     prepared, rows = statistics.open_split(name, split, data_dir)
     whole = _whole_split(prepared, split, len(rows), preprocess, as_supervised, training=True)
     feed = whole.feed
-    needed = statistics.needed_kinds(feed)
+    needed = statistics.needed_tasks(feed)
     one_of("pure_graph", pure_graph, (True, False))
     cache_bytes = whole_number("cache_bytes", cache_bytes, 0)
     run = Run(seeds, start_step * rows_each_step, rows_each_step, pure_graph, cache_bytes)
@@ -96,7 +97,9 @@ def train_dataset(
                 feed = dataclasses.replace(
                     feed, options=dataclasses.replace(feed.options, one_hot=True)
                 )
-            has_void = any(kind.has_void for part in mixture.parts for kind in part.schema.kinds)
+            has_void = any(
+                task.has_void for part in mixture.parts for task in Masked.among(part.schema.tasks)
+            )
             feed = dataclasses.replace(feed, mixed_with_void=has_void)
             batches = blend(mixture, feed, run)
         else:
@@ -141,7 +144,7 @@ def eval_dataset(
     prepared, rows = statistics.open_split(name, split, data_dir)
     whole = _whole_split(prepared, split, len(rows), preprocess, as_supervised, training=False)
     feed = whole.feed
-    left_out = leak_guard.without_truth(prepared, split, feed.kinds if as_supervised else [])
+    left_out = leak_guard.without_truth(prepared, split, feed.tasks if as_supervised else [])
     kept = _kept(rows, left_out)
     share = dataclasses.replace(whole, positions=host.span(kept), left_out=left_out)
     steps = -(-len(kept) // (rows_each_step * host.count))
@@ -204,7 +207,7 @@ def _padding(examples: tf.data.Dataset, feed: Feed) -> tf.data.Dataset:
     """One row of padding. Its label is 0, because a loss may refuse -1 even at a weight of 0."""
     fills = {
         "index": -1,
-        **{key: fill for kind in feed.kinds for key, fill in kind.PADDING.items()},
+        **{key: fill for task in feed.tasks for key, fill in task.PADDING.items()},
     }
     return tf.data.Dataset.from_tensors(
         {

@@ -14,7 +14,7 @@ from sartorius_cassava_datasets.pipeline import colors, graph_decoding
 from sartorius_cassava_datasets.pipeline.feed import Feed
 from sartorius_cassava_datasets.pipeline.plans import Plan
 from sartorius_cassava_datasets.pipeline.preprocess import Example
-from sartorius_cassava_datasets.tasks.task import Task
+from sartorius_cassava_datasets.tasks.protocols import Masked
 
 SeedFor = Callable[[str], tf.Tensor]
 
@@ -117,9 +117,9 @@ class View:
         if not self.feed.crop_to and not self.feed.scale_jitter:
             return tf.constant([0, 0])
         corner = geometry.random_corner(self._filled, self.size, self.seed_for("crop"))
-        if (kind := self.feed.foreground_kind) is None:
+        if (task := self.feed.foreground_task) is None:
             return corner
-        mask = self._without_void(kind, self._resized_mask(kind.drawn_feature))
+        mask = self._without_void(task, self._resized_mask(task.mask_feature))
         chance, seed = self.feed.foreground_chance, self.seed_for("foreground")
         return geometry.foreground_corner(mask, self._filled, self.size, chance, corner, seed)
 
@@ -147,24 +147,33 @@ class View:
 
     def mask(self, name: str) -> tf.Tensor:
         """Void pixels become 0, since a loss refuses a number that is no class at any weight."""
-        kind = next((kind for kind in self.feed.kinds if kind.drawn_feature == name), None)
+        task = next((task for task in self.feed.masked_tasks if task.mask_feature == name), None)
         mask = self._placed_mask(name)
-        return self._without_void(kind, mask) if kind else mask
+        return self._without_void(task, mask) if task else mask
+
+    @property
+    def mirrored(self) -> tf.Tensor:
+        return geometry.is_mirrored(self.orientation)
+
+    def points(self, fractions: tf.Tensor) -> tf.Tensor:
+        return geometry.place_points(
+            fractions, self.resized, self.corner, self.size, self.orientation
+        )
 
     def valid_pixels(self) -> tf.Tensor:
         """0 at padding and at void pixels."""
         valid = self._unpadded_pixels()
-        for kind in self.feed.kinds:
-            if kind.has_void:
-                void = self._void(kind, self._placed_mask(kind.drawn_feature))
+        for task in self.feed.masked_tasks:
+            if task.has_void:
+                void = self._void(task, self._placed_mask(task.mask_feature))
                 valid *= tf.cast(~void, tf.uint8)
         return valid
 
-    def _void(self, kind: Task, mask: tf.Tensor) -> tf.Tensor:
-        return kind.void_tensor(self.record | {kind.drawn_feature: mask})
+    def _void(self, task: Masked, mask: tf.Tensor) -> tf.Tensor:
+        return task.void_tensor(self.record | {task.mask_feature: mask})
 
-    def _without_void(self, kind: Task, mask: tf.Tensor) -> tf.Tensor:
-        return mask * tf.cast(~self._void(kind, mask), mask.dtype) if kind.has_void else mask
+    def _without_void(self, task: Masked, mask: tf.Tensor) -> tf.Tensor:
+        return mask * tf.cast(~self._void(task, mask), mask.dtype) if task.has_void else mask
 
     def _placed_mask(self, name: str) -> tf.Tensor:
         if name not in self._masks:

@@ -16,7 +16,7 @@ from sartorius_cassava_datasets.reports.prediction_review import review
 from sartorius_cassava_datasets.reports.related_groups import Json
 from sartorius_cassava_datasets.reports.review_sections import NO_PROBABILITIES
 from sartorius_cassava_datasets.store.prepared import Prepared
-from sartorius_cassava_datasets.tasks.scorers.scorer import Function
+from sartorius_cassava_datasets.tasks.scoring import Function
 
 __all__ = ["as_text", "report"]
 
@@ -25,7 +25,7 @@ def report(
     prepared: Prepared,
     out: PathLike | None = None,
     *,
-    predictions: Predictions = None,
+    predictions: Predictions | None = None,
     split: str | None = None,
     metric: str | Function | None = None,
     threshold: Threshold = 0.5,
@@ -51,8 +51,8 @@ def report(
     table = None
     if doubtful_labels is not None:
         table = output_path(doubtful_labels, (".csv",), "--doubtful-labels")
-        is_file = isinstance(predictions, str | os.PathLike)
-        if is_file and os.path.realpath(to_path(predictions)) == os.path.realpath(table):
+        source = to_path(predictions) if isinstance(predictions, str | os.PathLike) else None
+        if source and os.path.realpath(source) == os.path.realpath(table):
             raise UsageError("--doubtful-labels would overwrite the predictions. Name a new file.")
     reviewed = None
     if predictions is not None:
@@ -68,6 +68,6 @@ def report(
         write_file(path, render(prepared, findings, reviewed))
     if table and reviewed:
         write_file(table, reviewed.doubtful_table())
-        if reviewed.judge.lacks_probabilities:
+        if reviewed.check.lacks_probabilities:
             warn(NO_PROBABILITIES)
     return findings

@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 import collections
-import itertools
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import numpy as np
 from tqdm import tqdm
@@ -20,12 +18,11 @@ from sartorius_cassava_datasets.reports.related_groups import (
     describe_image,
     find_relations,
     find_wide_matches,
-    other_targets,
 )
 from sartorius_cassava_datasets.store.configs import fold_of
 from sartorius_cassava_datasets.store.prepared import Prepared
 from sartorius_cassava_datasets.tasks.auditing import Audit, Measure
-from sartorius_cassava_datasets.tasks.multi_label import MultiLabelTask
+from sartorius_cassava_datasets.tasks.protocols import Audited, Tallied
 from sartorius_cassava_datasets.tasks.schema import Schema
 
 _BINS = 24
@@ -38,12 +35,13 @@ def schema_of(prepared: Prepared) -> Schema:
             f"{prepared.full_name} was imported, so it has no folds or annotations to audit. "
             "`scd show` draws it, and `scd inspect` describes its records."
         )
+    prepared.schema.check_imported()
     return prepared.schema
 
 
 def audit_of(prepared: Prepared) -> Audit | None:
-    kind = schema_of(prepared).spatial
-    return kind.audit if kind else None
+    tasks = Audited.among(schema_of(prepared).tasks)
+    return tasks[0].audit() if tasks else None
 
 
 def find(prepared: Prepared, wide_search: bool = True) -> Json:
@@ -100,21 +98,15 @@ def _by_fold(prepared: Prepared) -> tuple[Json, Json]:
     """Each label's images in each fold, and the measures of a value and of the labels."""
     labelled = [row for row in prepared.examples if fold_of(row.split) >= 0]
     folds = sorted({row.split for row in labelled}, key=fold_of)
-    labels, measures = {}, {}
-    for kind in other_targets(prepared):
-        values: dict[str, list[Any]] = {fold: [] for fold in folds}
-        for row in tqdm(labelled, f"Reading {kind.feature}", leave=False, disable=None):
-            values[row.split].append(kind.facts(prepared.read(row.index, [kind.feature])))
-        measure = Measure(kind.feature, f"The {kind.feature}, by fold")
-        if isinstance(kind, MultiLabelTask):
-            counts = {f: collections.Counter(itertools.chain(*values[f])) for f in folds}
-            for number, name in enumerate(kind.names):
-                labels[name] = {fold: counts[fold][number] for fold in folds}
-            measure = Measure("labels_per_image", "Labels of an image, by fold")
-            values = {fold: list(map(len, values[fold])) for fold in folds}
-        else:
-            values = {f: [float(v) for v in values[f] if not math.isnan(v)] for f in folds}
-        measures[measure.name] = _summarise(measure, values)
+    labels: Json = {}
+    measures: Json = {}
+    for task in Tallied.among(schema_of(prepared).tasks):
+        values: dict[str, list[np.ndarray]] = {fold: [] for fold in folds}
+        for row in tqdm(labelled, f"Reading {task.feature}", leave=False, disable=None):
+            values[row.split].append(prepared.read(row.index, [task.feature])[task.feature])
+        tally = task.tally(values)
+        labels.update(tally.labels)
+        measures[tally.measure.name] = _summarise(tally.measure, tally.values)
     return labels, measures
 
 

@@ -10,10 +10,11 @@ from sartorius_cassava_datasets.evaluation.predictions import Columns, Predictio
 from sartorius_cassava_datasets.evaluation.score import score_split
 from sartorius_cassava_datasets.evaluation.scored_split import ScoredSplit
 from sartorius_cassava_datasets.io.tables import write_table
-from sartorius_cassava_datasets.reports.prediction_checks import Judge, Verdict, judge_for
 from sartorius_cassava_datasets.reports.related_groups import Json
 from sartorius_cassava_datasets.store.manifest import ExampleRow
-from sartorius_cassava_datasets.tasks.scorers.scorer import Function
+from sartorius_cassava_datasets.tasks.auditing import PredictionCheck, Verdict
+from sartorius_cassava_datasets.tasks.protocols import Reviewed
+from sartorius_cassava_datasets.tasks.scoring import Function
 
 WORST_PICTURED = 24
 
@@ -21,38 +22,38 @@ WORST_PICTURED = 24
 @dataclasses.dataclass(frozen=True)
 class Review:
     findings: Json
-    task: ScoredSplit
-    judge: Judge
+    scored: ScoredSplit
+    check: PredictionCheck
     worst_answers: dict[int, Any]
     """The predictions for the worst images, by index."""
 
     def doubtful_table(self) -> bytes:
         """For `--exclude`, and for `train_dataset(labels=)` unless the targets are masks."""
-        labels = () if self.task.scorer.RUNS else ("label", "stored_label")
+        labels = ("label", "stored_label") if self.check.SUGGESTS_LABELS else ()
         keys, rows = ("image_id", *labels, "error"), self.findings["doubtful_labels"]
         header = (*keys[:-1], "prediction_error")  # A target may itself be called "error".
         return write_table(header, ([row[key] for key in keys] for row in rows))
 
 
 def review(
-    task: ScoredSplit, predictions: Predictions, metric: str | Function | None, columns: Columns
+    scored: ScoredSplit, predictions: Predictions, metric: str | Function | None, columns: Columns
 ) -> Review:
     """Goes through the predictions once, since they may come straight from a model."""
-    judge = judge_for(task.scorer)
+    check = Reviewed.require(scored.target, "scd report --predictions").prediction_check()
     # Nothing says whether a user's function is better high or low.
-    image_score = task.scorer.metric(None if callable(metric) else metric).measure
+    image_score = scored.scorer.metric(None if callable(metric) else metric).measure
     verdicts: dict[ExampleRow, Verdict] = {}
     worst: list[tuple[float, int, Any]] = []
 
     def watch(image: ExampleRow, truth: Any, answer: Any) -> None:
-        verdict = verdicts[image] = judge.judge(truth, answer, image_score)
+        verdict = verdicts[image] = check.verdict(truth, answer, image_score)
         if verdict.wrong:
             keep = heapq.heappush if len(worst) < WORST_PICTURED else heapq.heappushpop
             keep(worst, (verdict.error, -image.index, answer))
 
-    score = score_split(task, predictions, metric, columns, watch)
+    score = score_split(scored, predictions, metric, columns, watch)
     ranked = sorted(verdicts, key=lambda image: (-verdicts[image].error, image.index))
-    doubts = dict(judge.doubts(verdicts))
+    doubts = dict(check.doubts(verdicts))
 
     def entry(image: ExampleRow) -> Json:
         verdict = verdicts[image]
@@ -69,26 +70,26 @@ def review(
     def labels(image: ExampleRow) -> Json:
         if not (both := verdicts[image].labels):
             return {}
-        return {"label": judge.cell(doubts[image]), "stored_label": judge.cell(both[0])}
+        return {"label": check.cell(doubts[image]), "stored_label": check.cell(both[0])}
 
     findings = {
         **score.to_dict(),
         "columns": list(score.columns),
-        "counted": judge.UNIT,
-        "classes": _class_counts(judge),
+        "counted": check.UNIT,
+        "classes": _class_counts(check),
         "confusion": [
-            {"truth": judge.names[true], "predicted": judge.names[chosen], "images": count}
-            for (true, chosen), count in sorted(judge.confusion.items())
+            {"truth": check.names[true], "predicted": check.names[chosen], "images": count}
+            for (true, chosen), count in sorted(check.confusion.items())
         ],
         "worst": [entry(image) for image in ranked if verdicts[image].wrong],
         "doubtful_labels": [entry(image) | labels(image) for image in ranked if image in doubts],
     }
-    return Review(findings, task, judge, {-index: answer for _, index, answer in worst})
+    return Review(findings, scored, check, {-index: answer for _, index, answer in worst})
 
 
-def _class_counts(judge: Judge) -> Json:
+def _class_counts(check: PredictionCheck) -> Json:
     """Each class that is true or predicted somewhere."""
-    names = judge.names if len(judge.names) > 1 else ["all"]
+    names = check.names if len(check.names) > 1 else ["all"]
     return {
         name: {
             "true": true,
@@ -98,6 +99,6 @@ def _class_counts(judge: Judge) -> Json:
             "recall": found / true if true else None,
             "f1": 2 * found / (true + predicted),
         }
-        for name, (found, true, predicted) in zip(names, judge.counts.T.tolist(), strict=True)
+        for name, (found, true, predicted) in zip(names, check.counts.T.tolist(), strict=True)
         if true or predicted
     }

@@ -10,8 +10,7 @@ from sartorius_cassava_datasets.folds import prepared_duplicates
 from sartorius_cassava_datasets.folds.duplicates import join_groups
 from sartorius_cassava_datasets.store.configs import fold_of
 from sartorius_cassava_datasets.store.prepared import Prepared
-from sartorius_cassava_datasets.tasks.label import LabelTask
-from sartorius_cassava_datasets.tasks.task import Task
+from sartorius_cassava_datasets.tasks.protocols import Classifying, Drawn, Moved
 
 Json = dict[str, Any]
 
@@ -30,17 +29,17 @@ def describe_image(prepared: Prepared, index: int) -> Json:
 
 def describe_targets(prepared: Prepared, index: int) -> str:
     """An image's targets in words, but for its class and its masks."""
-    kinds = other_targets(prepared)
-    if not kinds or not prepared.has_truth(prepared.examples[index]):
+    tasks = other_targets(prepared)
+    if not tasks or not prepared.has_truth(prepared.examples[index]):
         return ""
-    values = prepared.read(index, [kind.feature for kind in kinds])
-    return "; ".join(filter(None, (kind.caption(values[kind.feature]) for kind in kinds)))
+    values = prepared.read(index, [name for task in tasks for name in task.drawn_features])
+    return "; ".join(filter(None, (task.caption(values) for task in tasks)))
 
 
-def other_targets(prepared: Prepared) -> list[Task]:
-    """The kinds that the table of examples does not hold, and that no picture shows."""
-    kinds = prepared.schema.kinds if prepared.schema else ()
-    return [kind for kind in kinds if not kind.SPATIAL and not isinstance(kind, LabelTask)]
+def other_targets(prepared: Prepared) -> list[Drawn]:
+    """The tasks that the table of examples does not hold, and that no picture shows."""
+    tasks = prepared.schema.tasks if prepared.schema else ()
+    return [task for task in Drawn.among(tasks) if not isinstance(task, Moved | Classifying)]
 
 
 def find_relations(prepared: Prepared, group_key: str) -> Json:

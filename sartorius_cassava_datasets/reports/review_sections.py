@@ -31,7 +31,7 @@ class _ScoreCard:
 
 
 def sections(prepared: Prepared, review: Review) -> str:
-    findings, judge = review.findings, review.judge
+    findings, check = review.findings, review.check
     pair_counts = {(p["truth"], p["predicted"]): p["images"] for p in findings["confusion"] or ()}
     confused = [
         [truth, guess, count] for (truth, guess), count in pair_counts.items() if truth != guess
@@ -49,10 +49,10 @@ def sections(prepared: Prepared, review: Review) -> str:
         most_rows=_MOST_ROWS,
         verdicts=_verdicts(prepared, review),
         worst_kilobytes=WORST_KILOBYTES,
-        error_meaning=judge.ERROR,
-        has_overlays=review.task.scorer.RUNS,
+        error_meaning=check.ERROR,
+        has_overlays=not check.SUGGESTS_LABELS,
         doubtful=[[image.get(key) for key in keys] for image in findings["doubtful_labels"]],
-        rule=NO_PROBABILITIES if judge.lacks_probabilities else f"Rule: {judge.RULE}",
+        rule=NO_PROBABILITIES if check.lacks_probabilities else f"Rule: {check.RULE}",
     )
 
 
@@ -84,6 +84,6 @@ def _verdicts(prepared: Prepared, review: Review) -> Iterator[figures.VerdictCar
     doubtful = {image["index"] for image in review.findings["doubtful_labels"]}
     for image in review.findings["worst"][:WORST_PICTURED]:
         index = image["index"]
-        truth = review.judge.ids(review.task.truth(prepared.examples[index]))
-        guess = review.judge.ids(review.worst_answers[index])
+        truth = review.check.ids(review.scored.truth(prepared.examples[index]))
+        guess = review.check.ids(review.worst_answers[index])
         yield figures.verdict_card(prepared, image, truth, guess, index in doubtful)

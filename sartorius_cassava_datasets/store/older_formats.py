@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import json
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,10 +17,14 @@ from sartorius_cassava_datasets.io.table_labels import SEPARATORS, class_key, is
 from sartorius_cassava_datasets.io.table_values import number_in, quoted
 from sartorius_cassava_datasets.store.dataset_folders import known_builder
 from sartorius_cassava_datasets.store.manifest import RECIPE, ExampleRow, Manifest, separated_groups
+from sartorius_cassava_datasets.tasks.protocols import Stored
 from sartorius_cassava_datasets.tasks.schema import Schema
-from sartorius_cassava_datasets.tasks.task import Example, Traits
+from sartorius_cassava_datasets.tasks.task import Example, Summary, Task, Traits
 
 ReadTruths = Callable[[Collection[str]], Iterable[Example]]
+
+_LATER_SUMMARY_KEYS = ("instances", "crowds", "objects_overlap", "object_labels")
+"""Earlier builds counted an image's most objects, and left out some or all of these."""
 
 
 def schema_of(folder: epath.Path, manifest: Manifest, features: Mapping[str, Any]) -> Schema:
@@ -36,7 +41,45 @@ def schema_of(folder: epath.Path, manifest: Manifest, features: Mapping[str, Any
         **_traits_in_recipe(_recipe(folder)),
         **manifest.schema["traits"],
     }
-    return Schema.from_json({**manifest.schema, "traits": stored}, features, manifest.summary)
+    return Schema.from_json(
+        manifest.name, {**manifest.schema, "traits": stored}, features, manifest.summary
+    )
+
+
+def with_whole_summaries(schema: Schema, read_truths: ReadTruths) -> Schema:
+    """The schema with every task's summary as today's build would have written it."""
+
+    def completed(task: Task) -> Task:
+        is_partial = "max_instances" in task.summary and "crowds" not in task.summary
+        if is_partial and isinstance(task, Stored):
+            return dataclasses.replace(task, summary=_CompletedSummary(task, read_truths))
+        return task
+
+    return dataclasses.replace(schema, tasks=tuple(map(completed, schema.tasks)))
+
+
+class _CompletedSummary(Mapping[str, object]):
+    """Reads every record, but only once a task asks for a key that its build left out."""
+
+    def __init__(self, task: Stored, read_truths: ReadTruths) -> None:
+        self._task, self._read_truths = task, read_truths
+
+    @functools.cached_property
+    def _whole(self) -> Summary:
+        truths = self._read_truths(self._task.truth_features)
+        return {**self._task.summary, **self._task.summarise(list(map(self._task.facts, truths)))}
+
+    def __getitem__(self, key: str) -> object:
+        return self._whole[key] if key in _LATER_SUMMARY_KEYS else self._task.summary[key]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._whole)
+
+    def __len__(self) -> int:
+        return len(self._whole)
+
+    def __bool__(self) -> bool:
+        return True
 
 
 def _recipe(folder: epath.Path) -> dict[str, Any]:

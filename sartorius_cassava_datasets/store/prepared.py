@@ -112,8 +112,8 @@ class Prepared:
         if manifest.format < FORMAT:
             schema = older_formats.schema_of(self.path, manifest, self.features)
         else:
-            schema = Schema.from_json(manifest.schema, self.features, manifest.summary)
-        return schema.reading_from(self._read_truths)
+            schema = Schema.from_json(self.name, manifest.schema, self.features, manifest.summary)
+        return older_formats.with_whole_summaries(schema, self._read_truths)
 
     def check_scorable(self) -> None:
         """Refuses a folder whose truth or folds an earlier release is known to have got wrong."""
@@ -139,6 +139,7 @@ class Prepared:
     def target(self) -> Task:
         if self.schema is None or self.schema.target is None:
             raise UsageError(f"{self.name} has no target, so it has no metric and no submissions.")
+        self.schema.check_imported()
         return self.schema.target
 
     def has_truth(self, row: ExampleRow) -> bool:

@@ -1,1 +1,80 @@
-"""The tasks: how each sort of truth is stored, moved, batched, scored, drawn and exported."""
+"""The tasks, a module each, and all that a task of your own needs. See docs/tasks.md."""
+
+from sartorius_cassava_datasets.geometry.placement import Size, Window
+from sartorius_cassava_datasets.tasks.auditing import (
+    Audit,
+    FoldTally,
+    Measure,
+    PredictionCheck,
+    Suspect,
+    Verdict,
+)
+from sartorius_cassava_datasets.tasks.classes import Classes
+from sartorius_cassava_datasets.tasks.protocols import (
+    Audited,
+    Batch,
+    Batched,
+    Classifying,
+    Drawn,
+    Exported,
+    ExportedAsMasks,
+    ExportedAsObjects,
+    ExportedObject,
+    Masked,
+    Mixed,
+    Moved,
+    RecordView,
+    Relabelled,
+    Reviewed,
+    Scored,
+    Stored,
+    Submitted,
+    Tallied,
+    Weighted,
+)
+from sartorius_cassava_datasets.tasks.scoring import CellForm, Metric, Output, Scorer
+from sartorius_cassava_datasets.tasks.submitting import SampleSubmission, SubmissionLayout, Wishes
+from sartorius_cassava_datasets.tasks.task import Example, Features, Task, Traits
+
+__all__ = [
+    "Audit",
+    "Audited",
+    "Batch",
+    "Batched",
+    "CellForm",
+    "Classes",
+    "Classifying",
+    "Drawn",
+    "Example",
+    "Exported",
+    "ExportedAsMasks",
+    "ExportedAsObjects",
+    "ExportedObject",
+    "Features",
+    "FoldTally",
+    "Masked",
+    "Measure",
+    "Metric",
+    "Mixed",
+    "Moved",
+    "Output",
+    "PredictionCheck",
+    "RecordView",
+    "Relabelled",
+    "Reviewed",
+    "SampleSubmission",
+    "Scored",
+    "Scorer",
+    "Size",
+    "Stored",
+    "SubmissionLayout",
+    "Submitted",
+    "Suspect",
+    "Tallied",
+    "Task",
+    "Traits",
+    "Verdict",
+    "Weighted",
+    "Window",
+    "Wishes",
+]

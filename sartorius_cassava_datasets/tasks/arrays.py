@@ -31,7 +31,7 @@ def as_array(values: Any) -> np.ndarray:
     return np.asarray(values)
 
 
-def as_numbers(values: Any) -> np.ndarray:
+def as_numbers(values: object) -> np.ndarray:
     """Takes a list or any framework's array. bfloat16 and its kin become float32."""
     array = as_array(values)
     if array.dtype.kind not in "biuf":
@@ -43,10 +43,10 @@ def as_numbers(values: Any) -> np.ndarray:
     return array
 
 
-def as_plane(values: Any) -> np.ndarray:
+def as_plane(values: object) -> np.ndarray:
     """Takes (height, width), alone or with one channel on either side, and gives the plane."""
     array = as_numbers(values)
-    if array.ndim == 3 and array.shape[0] == 1 != array.shape[2]:
+    if array.ndim == 3 and array.shape[0] == 1 and array.shape[2] != 1:
         array = array[0]
     if array.ndim < 2 or array.shape[2:] not in ((), (1,)) or not array.size:
         raise ValueError(f"its shape is {array.shape}, not (height, width) or (height, width, 1)")
@@ -67,6 +67,7 @@ def channels_last(array: np.ndarray, size: tuple[int, int], counts: Collection[i
 
 
 def check_probabilities(values: np.ndarray) -> None:
+    """Refuses values outside 0 to 1, beyond rounding."""
     if values.min() < -_ROUNDING or values.max() > 1 + _ROUNDING:
         raise ValueError(
             f"its values run from {values.min():g} to {values.max():g}, so they are not "
@@ -74,7 +75,9 @@ def check_probabilities(values: np.ndarray) -> None:
         )
 
 
-def to_mask(values: Any, size: tuple[int, int] | None = None, threshold: float = 0.5) -> np.ndarray:
+def to_mask(
+    values: object, size: tuple[int, int] | None = None, threshold: float = 0.5
+) -> np.ndarray:
     """Turns a mask or probabilities that span the whole image into a bool mask of `size`."""
     plane = as_plane(values)
     height, width = size or plane.shape
@@ -123,7 +126,7 @@ def runs_without(runs: np.ndarray, others: np.ndarray, size: tuple[int, int]) ->
     return rle.encode(rle.decode(runs, size, "C") > rle.decode(others, size, "C"), "C")
 
 
-def refuse_single_image(truths: Any, *, stacks: bool = False) -> None:
+def refuse_single_image(truths: object, *, stacks: bool = False) -> None:
     """One image's (height, width, channels) would pass for a batch of as many images as rows."""
     if len(getattr(truths, "shape", ())) == 3:
         array = np.asarray(truths)

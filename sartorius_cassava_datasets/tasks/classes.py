@@ -44,12 +44,14 @@ def _negates(words: Sequence[str], others: Sequence[str]) -> bool:
 
 def _is_negative(name: str, other: str) -> bool:
     words, others = words_of(name), words_of(other)
-    own = [word for word in words if word not in others]
-    return name == "-ve" or _negates(words, others) or any(map(_NOTHING_FOUND.fullmatch, own))
+    distinct = [word for word in words if word not in others]
+    return name == "-ve" or _negates(words, others) or any(map(_NOTHING_FOUND.fullmatch, distinct))
 
 
 @dataclasses.dataclass(frozen=True)
 class Classes:
+    """The names of a task's classes, and the class that a cell or a header means."""
+
     names: Sequence[str] = ()
     titles: Sequence[str] = ()
 
@@ -110,10 +112,12 @@ class Classes:
         return None if flag is None else self._flags.get(flag)
 
     def parse(self, text: str) -> int:
+        """As `find`, but a ValueError lists the choices."""
         if (number := self.find(text)) is not None:
             return number
         choices = listed(self.names, "or", most=12)
-        choices += "" if self.values else f"; or 0 to {len(self) - 1}"
+        if not self.values:
+            choices += f"; or 0 to {len(self) - 1}"
         if not text:
             raise ValueError(f"the cell is empty where a class is needed ({choices})")
         raise ValueError(f"{quoted(text)} is not a known class ({choices})")
@@ -127,7 +131,9 @@ class Classes:
         marks = [mark for mark in (separator, *SEPARATORS, " ") if mark in text] or [separator]
         readings = [split_labels(text, mark) for mark in marks]
         # With no mark taken for a separator, "leaf rust" is the class leaf_rust.
-        for names in readings if number_in(text) is not None else (*readings, [text]):
+        if number_in(text) is None:
+            readings.append([text])
+        for names in readings:
             numbers = [number for number in map(self.find, names) if number is not None]
             if len(numbers) == len(names):
                 return numbers
@@ -146,8 +152,8 @@ class Classes:
             for text in list(by_key):
                 before, first, after = text.rpartition(wanted[0] or "?")
                 keys = [before + spelling + after for spelling in wanted] if first else []
-                if keys and all(each in by_key for each in keys):
-                    found.append(tuple(by_key.pop(each) for each in keys))
+                if keys and all(name in by_key for name in keys):
+                    found.append(tuple(by_key.pop(name) for name in keys))
             taken = {column for columns in found for column in columns}
             free = [column for column in free if column not in taken]
         return found

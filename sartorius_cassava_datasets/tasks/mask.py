@@ -2,21 +2,56 @@
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
+import numpy.typing as npt
 
 from sartorius_cassava_datasets.errors import UsageError
-from sartorius_cassava_datasets.geometry.placement import Window, cut_tile
+from sartorius_cassava_datasets.geometry.placement import Size, Window, cut_tile
 from sartorius_cassava_datasets.geometry.resizing import resize_mask
 from sartorius_cassava_datasets.io import rle
 from sartorius_cassava_datasets.tasks import arrays
-from sartorius_cassava_datasets.tasks.auditing import Audit, Measure, Suspect
+from sartorius_cassava_datasets.tasks.auditing import Audit, Measure, Suspect, Verdict
 from sartorius_cassava_datasets.tasks.classes import Classes
-from sartorius_cassava_datasets.tasks.scorers.masks import MaskScorer, dice
-from sartorius_cassava_datasets.tasks.task import ORIGINAL, Example, RecordView, Size, Task
+from sartorius_cassava_datasets.tasks.instances.instance_runs import (
+    exported_objects,
+    join_runs,
+    make_instances,
+)
+from sartorius_cassava_datasets.tasks.instances.precision import IOU_TWENTIETHS
+from sartorius_cassava_datasets.tasks.instances.shapes import split_pieces
+from sartorius_cassava_datasets.tasks.protocols import (
+    Audited,
+    Batch,
+    Drawn,
+    ExportedAsMasks,
+    ExportedObject,
+    Mixed,
+    RecordView,
+    Reviewed,
+    Stored,
+    Submitted,
+)
+from sartorius_cassava_datasets.tasks.scoring import ANY_CLASS, Function, Metric, Output, Part
+from sartorius_cassava_datasets.tasks.segmentation import (
+    CLOSE,
+    RunsCheck,
+    RunsScorer,
+    columns_with_class,
+    dice,
+    iou,
+    paint_runs,
+    runs_layout,
+    shared_and_union,
+)
+from sartorius_cassava_datasets.tasks.submitting import SampleSubmission, SubmissionLayout, Wishes
+from sartorius_cassava_datasets.tasks.task import ORIGINAL, Example, Features, Summary
+from sartorius_cassava_datasets.wording import counted
+
+if TYPE_CHECKING:
+    import tensorflow as tf
 
 TINY_PERCENT = 0.05
 FULL_PERCENT = 99
@@ -28,15 +63,14 @@ _CHECKS = {
 }
 
 
-class MaskTask(Task):
+class MaskTask(Stored[frozenset[int]], Mixed, Submitted, Reviewed, Drawn, Audited, ExportedAsMasks):
+    """An example gives the mask as an array or a file, or else as `runs`."""
+
     NAME = "mask"
-    SPATIAL = True
     BALANCE = "area"
 
     @classmethod
-    def find(
-        cls, features: Mapping[str, Any], masks: Sequence[str], named: Sequence[str]
-    ) -> list[str]:
+    def find(cls, features: Features, masks: Sequence[str], named: Sequence[str]) -> list[str]:
         return [name for name in masks if np.dtype(features[name].np_dtype).kind in "biu"]
 
     @property
@@ -66,7 +100,7 @@ class MaskTask(Task):
     def void_pixels(self, example: Example) -> np.ndarray:
         return (example[self.feature] == self.void).any(axis=2, keepdims=True)
 
-    def void_tensor(self, record: Example) -> Any:
+    def void_tensor(self, record: Batch) -> tf.Tensor:
         import tensorflow as tf
 
         return tf.reduce_any(record[self.feature] == self.void, axis=-1, keepdims=True)
@@ -101,7 +135,7 @@ class MaskTask(Task):
 
     @property
     def cut_features(self) -> tuple[str, ...]:
-        return ("runs",) * self.has_runs
+        return ("runs",) if self.has_runs else ()
 
     def cut(
         self, example: Example, scaled: Size, windows: Sequence[Window], side: int
@@ -119,10 +153,10 @@ class MaskTask(Task):
         flat = example[self.feature].ravel()
         return frozenset(np.unique(flat[np.append(True, flat[1:] != flat[:-1])]).tolist())
 
-    def summarise(self, facts: Sequence[frozenset[int]]) -> dict[str, Any]:
+    def summarise(self, facts: Sequence[frozenset[int]]) -> Summary:
         return {f"{self.feature}_values": sorted(frozenset().union(*facts) - {0, self.void})}
 
-    def batch(self, view: RecordView, targets: Collection[str]) -> Example:
+    def batch(self, view: RecordView, targets: Collection[str]) -> Batch:
         import tensorflow as tf
 
         mask = view.mask(self.feature)
@@ -131,17 +165,17 @@ class MaskTask(Task):
         # Accelerators do not all take uint16.
         return {self.feature: mask if mask.dtype == tf.uint8 else tf.cast(mask, tf.int32)}
 
-    def identity(self, truth: Example) -> Any:
+    def identity(self, truth: Example) -> object:
         mask = self.truth(truth)
         on_or_off = self.is_binary and not self.has_void
         return mask.shape, (mask != 0 if on_or_off else mask.astype(np.int32)).tobytes()
 
-    def overlay(self, value: np.ndarray) -> np.ndarray:
+    def overlay(self, example: Example) -> np.ndarray:
+        value = self.without_void(example)
         if self.is_binary:
             return arrays.to_ids((value != 0).view(np.uint8))
         return arrays.painted_ids(value, lossy=False)[..., 0]
 
-    @functools.cached_property
     def audit(self) -> Audit:
         return Audit(
             keys=self.truth_features,
@@ -201,7 +235,7 @@ class MaskTask(Task):
     def _classes(self) -> tuple[Sequence[str], Sequence[int]]:
         """Their names and, unless each has a channel, their numbers in the map."""
         if self.is_binary or self.has_runs:
-            return self.names_of(self.channels), ()
+            return self.traits.class_names(self.channels), ()
         if self.channels > 1:
             raise UsageError(
                 f"The {self.feature} is painted in colours, which do not say what its classes are. "
@@ -211,11 +245,263 @@ class MaskTask(Task):
         # Names that only count up say nothing: a map of 0, 128 and 255 has two classes.
         if len(names) < max(numbers) or names == list(map(str, range(len(names)))):
             return list(map(str, numbers)), numbers
-        names = names[len(names) > max(numbers) :]  # With a name to spare, the first is 0's.
+        if len(names) > max(numbers):  # With a name to spare, the first is 0's.
+            names = names[1:]
         return names, range(1, len(names) + 1)
 
+    def prediction_check(self) -> MaskCheck:
+        return MaskCheck(self.scorer())
 
-def mean_dice(truths: Iterable[Any], predictions: Iterable[Any]) -> float:
+    def default_columns(self, wishes: Wishes) -> Sequence[str]:
+        return columns_with_class(self.scorer().classes, wishes)
+
+    def adapt_sample(self, sample: SampleSubmission, wishes: Wishes) -> SampleSubmission:
+        classes = self.scorer().classes
+        if len(classes) > 1 and not wishes.for_score:
+            return sample.with_class_column(classes)
+        return sample
+
+    def submission_layout(
+        self, sample: SampleSubmission, wishes: Wishes
+    ) -> SubmissionLayout | None:
+        return runs_layout(self.scorer(), sample, wishes)
+
+    @property
+    def mask_class_count(self) -> int:
+        return len(self.scorer().classes)
+
+    def channels_from(
+        self, other: Mixed, renumber: Callable[[], Sequence[int]]
+    ) -> np.ndarray | None:
+        if not isinstance(other, MaskTask) or self.mask_class_count == other.mask_class_count == 1:
+            return super().channels_from(other, renumber)
+        same_names = list(self.scorer().classes.names) == list(other.scorer().classes.names)
+        if not same_names and not (self.is_binary and other.is_binary):
+            raise ValueError("its masks have other classes")
+        if not other.is_binary:
+            return None
+        return np.array(renumber())[:, None] == np.arange(self.channels)
+
+    def _exported_classes(self) -> dict[int, str]:
+        """The classes' names, by their channel or else by their number in a class map."""
+        if self.is_binary:
+            unnamed = self.channels == 1 and len(self.traits.classes) != 1
+            return dict(
+                enumerate(["foreground"] if unnamed else self.traits.class_names(self.channels))
+            )
+        if self.channels > 1:
+            raise UsageError(
+                f"The {self.feature} is painted in colours, which do not say what its classes are. "
+                "Use --layout folders, or store it as a class_map."
+            )
+        scorer = self.scorer()
+        declared = dict(enumerate(getattr(self.features[self.feature], "names", None) or ()))
+        pairs = zip(scorer.numbers or [1], scorer.classes.names, strict=True)
+        return {number: declared.get(number, name) for number, name in pairs}
+
+    def object_classes(self, image_classes: Sequence[str]) -> Sequence[str]:
+        return list(self._exported_classes().values())
+
+    def folder_classes(self) -> dict[int, str]:
+        return self._exported_classes() if self.is_binary or self.channels == 1 else {}
+
+    def objects(self, example: Example, image_class: int) -> list[ExportedObject]:
+        """Each connected region of each class."""
+        mask = self.without_void(example)
+        height, width = mask.shape[:2]
+        pieces, labels = [], []
+        for label, number in enumerate(self._exported_classes()):
+            plane = mask[..., number] if self.is_binary else mask[..., 0] == number
+            regions = split_pieces(rle.encode(plane, "C"), height, width)
+            pieces += regions
+            labels += [label] * len(regions)
+        instances = make_instances(*join_runs(pieces), width) | {"label": np.array(labels)}
+        return exported_objects(instances, 0, np.zeros(len(pieces), bool))
+
+    def void_object(self, example: Example) -> ExportedObject | None:
+        if not self.has_void:
+            return None
+        void = self.void_pixels(example)[..., 0]
+        instances = make_instances(*join_runs([rle.encode(void, "C")]), void.shape[1])
+        crowds = exported_objects(instances, -1, np.array([True]))
+        return crowds[0] if crowds else None
+
+    def dense_mask(self, read: Callable[..., Example]) -> np.ndarray:
+        if self.has_void:
+            raise UsageError("The tensor layout cannot mark void. Use --layout folders.")
+        mask = read(self.feature)[self.feature]
+        return mask != 0 if self.is_binary else mask
+
+    def mask_files(self, example: Example) -> list[np.ndarray]:
+        """A class map or colours in one file, and any other number of channels in a file each."""
+        mask = example[self.feature]
+        if self.is_binary:
+            pixels = (mask != 0).view(np.uint8)
+            if self.has_void:
+                pixels[self.void_pixels(example)[..., 0]] = self.void
+            return np.dsplit(pixels, self.channels)
+        pixels = mask if mask.dtype == np.uint8 else mask.astype(np.uint16)
+        if (pixels != mask).any():
+            raise ValueError("has values outside 0 to 65,535, which a PNG cannot hold")
+        return [pixels] if self.channels == 3 else np.dsplit(pixels, self.channels)
+
+
+# Scoring
+
+
+class Masks(NamedTuple):
+    """An answer: runs for each class, in the dataset's order."""
+
+    runs: Sequence[np.ndarray]
+    size: Size
+    void: np.ndarray = rle.NO_RUNS
+    """The runs of a truth's void pixels."""
+
+    def outside(self, void: np.ndarray) -> Masks:
+        return self._replace(runs=[arrays.runs_without(r, void, self.size) for r in self.runs])
+
+
+class MaskScorer(RunsScorer[Masks]):
+    """Reads probabilities, a class map, or runs for each class."""
+
+    DEFAULT_METRIC = "dice"
+    COLUMNS = ("id", "rle")
+
+    def __init__(
+        self,
+        key: str,
+        order: rle.Order,
+        classes: Classes,
+        numbers: Sequence[int] = (),
+        *,
+        void: int | None = None,
+        empty_mask: str = "",
+    ) -> None:
+        """`numbers` are the classes' in a class map. Without them, each class has a channel."""
+        self._key, self.order, self.classes = key, order, classes
+        self.numbers, self._void, self._empty_mask = numbers, void, empty_mask
+
+    def truth(self, example: Example) -> Masks:
+        stored, size = example[self._key], example["original_size"]
+        if self._key == "runs":
+            return Masks([stored], size)
+        if self.numbers:
+            masks = self._from_map(stored[..., 0], size)
+        else:
+            planes = np.moveaxis(stored, 2, 0)
+            masks = Masks([rle.encode(plane, self.order) for plane in planes], size)
+        if self._void is None:
+            return masks
+        void = rle.encode((stored == self._void).any(axis=2), self.order)
+        return masks.outside(void)._replace(void=void)
+
+    def _from_map(self, ids: np.ndarray, size: Size) -> Masks:
+        numbers = self.numbers or range(1, len(self.classes) + 1)
+        if not (known := np.isin(ids, [0, *numbers, self._void or 0])).all():
+            raise ValueError(f"its class map holds {ids[~known][0]}, which is not a class's number")
+        ids = resize_mask(ids.astype(np.int32), *size)
+        return Masks([rle.encode(ids == number, self.order) for number in numbers], size)
+
+    def accept(self, output: Output, size: Size, thresholds: np.ndarray) -> Masks:
+        array, count = arrays.as_numbers(output), len(self.classes)
+        with_background = max(self.numbers, default=count) + 1
+        array = arrays.channels_last(array, size, (1, count, with_background))
+        channels = array.shape[2] if array.ndim == 3 else 1
+        if count == 1 == channels:
+            planes = [array]
+        elif channels == count:
+            planes = list(np.moveaxis(array, 2, 0))
+        elif channels == 1 and array.dtype.kind in "iu":
+            return self._from_map(arrays.as_plane(array), size)
+        elif self.numbers and channels == with_background:
+            return self._from_map(arrays.best_channel(array, size), size)
+        else:
+            forms = f"(height, width, {count})"
+            if count > 1:
+                forms += ", or an integer class map"
+            if self.numbers:
+                forms += f", or {with_background} channels with the background"
+            raise ValueError(f"it is {array.dtype} of shape {array.shape}, not {forms}")
+        masks = map(arrays.to_mask, planes, [size] * count, thresholds)
+        return Masks([rle.encode(mask, self.order) for mask in masks], size)
+
+    def parse(self, text: str, size: Size) -> np.ndarray:
+        return arrays.parse_runs(text, size[0] * size[1], self._empty_mask)
+
+    def join(self, parts: Sequence[Part], size: Size, thresholds: np.ndarray) -> Masks:
+        if len(self.classes) == 1:
+            return Masks([parts[0][1]], size)
+        if ANY_CLASS in (runs := dict(parts)):
+            raise ValueError(
+                f"one mask is given for {len(self.classes)} classes; give each class a column, or "
+                "a row with its name in a column 'class'"
+            )
+        if absent := [name for n, name in enumerate(self.classes.names) if n not in runs]:
+            raise ValueError(f"there is no row for the class {absent[0]!r}, not even an empty one")
+        return Masks([runs[number] for number in range(len(self.classes))], size)
+
+    def texts(self, answer: Masks) -> list[Part]:
+        return list(enumerate(map(rle.to_text, answer.runs)))
+
+    def _mean(self, score: Function, truth: Masks, guess: Masks) -> float:
+        pairs = zip(truth.runs, guess.outside(truth.void).runs, strict=True)
+        return float(np.mean([score(*shared_and_union(*pair, truth.size)) for pair in pairs]))
+
+    def is_void(self, truth: Masks, guess: Masks) -> bool:
+        return int(truth.void[:, 1].sum()) == truth.size[0] * truth.size[1]
+
+    def agree(self, first: Masks, second: Masks) -> bool:
+        return self._mean(iou, first.outside(second.void), second) == 1
+
+    def metrics(self, beta: float) -> dict[str, Metric]:
+        def metric(title: str, score: Function) -> Metric:
+            return Metric(title, lambda truth, guess: self._mean(score, truth, guess))
+
+        # With one object on each side, it is found or it is not, whatever beta is.
+        return {
+            "dice": metric("mean Dice", dice),
+            "iou": metric("mean IoU", iou),
+            "precision": metric("mean precision", _thresholds_passed),
+            "f<beta>": metric(f"mean F{beta:g} over IoU thresholds", _thresholds_passed),
+        }
+
+    def custom_metric(self, title: str, function: Function) -> Metric:
+        def drawn(answer: Masks) -> np.ndarray:
+            return arrays.draw_stack(answer.runs, answer.size, self.order)[None]
+
+        def measure(truth: Masks, guess: Masks) -> float:
+            return function(drawn(truth), drawn(guess.outside(truth.void)))
+
+        return Metric(title, measure)
+
+
+def _thresholds_passed(shared: int, union: int) -> float:
+    return float(np.mean(20 * shared > IOU_TWENTIETHS * union)) if union else 1.0
+
+
+class MaskCheck(RunsCheck[Masks]):
+    """Counts each class's pixels."""
+
+    scorer: MaskScorer
+
+    UNIT = "pixels"
+
+    def verdict(self, truth: Masks, guess: Masks, score: Function) -> Verdict:
+        guess = guess.outside(truth.void)
+        pairs = [shared_and_union(*p, truth.size) for p in zip(truth.runs, guess.runs, strict=True)]
+        shared, unions = zip(*pairs, strict=True)
+        areas = [[int(runs[:, 1].sum()) for runs in side.runs] for side in (truth, guess)]
+        self.counts += [shared, *areas]
+        error = 1 - float(score(truth, guess))
+        true, predicted = (counted(sum(side), "pixel") for side in areas)
+        close = min(map(dice, shared, unions)) >= CLOSE
+        return Verdict(true, predicted, error, error > 0, blank=not any(unions), close=close)
+
+    def ids(self, answer: Masks) -> np.ndarray:
+        return paint_runs(answer.runs, answer.size, self.scorer.order)
+
+
+def mean_dice(truths: Iterable[npt.ArrayLike], predictions: Iterable[npt.ArrayLike]) -> float:
     """The mean over images of 2 |truth and prediction| / (|truth| + |prediction|).
 
     Each item is one image's (height, width) or (height, width, 1) mask. Floats are probabilities
@@ -223,10 +509,10 @@ def mean_dice(truths: Iterable[Any], predictions: Iterable[Any]) -> float:
     score 1.
     """
 
-    def score_masks(truth: Any, prediction: Any) -> float:
-        truth = arrays.to_mask(truth)
-        guess = arrays.to_mask(prediction, truth.shape)
-        return dice(int(np.count_nonzero(truth & guess)), int(np.count_nonzero(truth | guess)))
+    def score_masks(truth: npt.ArrayLike, prediction: npt.ArrayLike) -> float:
+        true = arrays.to_mask(truth)
+        guess = arrays.to_mask(prediction, true.shape)
+        return dice(int(np.count_nonzero(true & guess)), int(np.count_nonzero(true | guess)))
 
     arrays.refuse_single_image(truths)
     return arrays.mean_over_images(score_masks, truths, predictions)

@@ -1,110 +1,135 @@
-"""What a dataset holds: its image, its masks and its kinds of target."""
+"""What a dataset holds: its image, its masks and its tasks."""
 
 from __future__ import annotations
 
 import dataclasses
 import functools
-from collections.abc import Mapping, Sequence
-from typing import Any
+import inspect
+import os
+from collections.abc import Sequence
 
 import numpy as np
 import tensorflow_datasets as tfds
 
-from sartorius_cassava_datasets.errors import DataError
+from sartorius_cassava_datasets.errors import DataError, UsageError
 from sartorius_cassava_datasets.tasks.instances.instances_task import InstancesTask
 from sartorius_cassava_datasets.tasks.label import LabelTask
 from sartorius_cassava_datasets.tasks.mask import MaskTask
 from sartorius_cassava_datasets.tasks.multi_label import MultiLabelTask
-from sartorius_cassava_datasets.tasks.task import ReadTruths, Task, Traits
+from sartorius_cassava_datasets.tasks.protocols import Classifying, Masked, Moved, Stored
+from sartorius_cassava_datasets.tasks.task import Features, Summary, Task, Traits, UnimportedTask
 from sartorius_cassava_datasets.tasks.value import ValueTask
+from sartorius_cassava_datasets.wording import listed
 
-TASKS: dict[str, type[Task]] = {
-    kind.NAME: kind for kind in (InstancesTask, MaskTask, LabelTask, MultiLabelTask, ValueTask)
-}
+TASKS: tuple[type[Task], ...] = (InstancesTask, MaskTask, LabelTask, MultiLabelTask, ValueTask)
 """Where `supervised_keys` does not say, the first of these that a dataset has is its target."""
 
+_BUILDERS_TASKS: dict[str, Sequence[type[Task]]] = {}
+"""The `TASKS` of each imported builder, by its dataset's name."""
 _MASK_NAMES = ("mask", "class_map", "instance_map")
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Schema:
-    features: Mapping[str, Any]
+    """A dataset's features, and the tasks that they hold."""
+
+    features: Features
     masks: tuple[str, ...]
     """The features that follow the image's geometry."""
-    kinds: tuple[Task, ...]
+    tasks: tuple[Task, ...]
     """The dataset's target first."""
     traits: Traits
 
     @classmethod
     def infer(
         cls,
-        features: Mapping[str, Any],
-        supervised_keys: Any,
+        features: Features,
+        supervised_keys: Sequence[object] | None,
         traits: Traits,
-        summary: Mapping[str, Any] | None = None,
+        summary: Summary | None = None,
+        own_tasks: Sequence[type[Task]] = (),
     ) -> Schema:
-        """Finds the kinds among a builder's features, and adds the features that they derive."""
+        """Finds the tasks among a builder's features, and adds the features that they derive.
+
+        The builder's `own_tasks` choose first.
+        """
         features = dict(features.items())
         keys = list(supervised_keys or ())
         target = keys[1] if len(keys) > 1 and isinstance(keys[1], str) else ""
-        kinds: list[Task] = []
-        for kind_class in TASKS.values():
-            taken = {name for kind in kinds for name in kind.owned}
+        tasks: list[Task] = []
+        for task_class in (*own_tasks, *TASKS):
+            taken = {name for task in tasks for name in task.owned}
             free = [name for name in _masks(features) if name not in taken]
-            for name in kind_class.find(features, free, [target, traits.stratify or ""]):
-                kinds.append(kind := kind_class(name, features, traits, summary or {}))
+            for name in task_class.find(features, free, [target, traits.stratify or ""]):
+                if name in taken:
+                    continue
+                task = task_class(name, features, traits, summary or {})
+                tasks.append(task)
                 # A prepared folder has them already, in the form of its config.
-                features.update(kind.added_features() if summary is None else {})
-        kinds.sort(key=lambda kind: target not in kind.owned)
-        return cls(features, _masks(features), tuple(kinds), traits)
-
-    def reading_from(self, read_truths: ReadTruths) -> Schema:
-        """The schema of a prepared folder, whose kinds may look at its truth."""
-        kinds = tuple(dataclasses.replace(kind, read_truths=read_truths) for kind in self.kinds)
-        return dataclasses.replace(self, kinds=kinds)
+                if summary is None and isinstance(task, Stored):
+                    features.update(task.added_features())
+        tasks.sort(key=lambda task: target not in task.owned)
+        return cls(features, _masks(features), tuple(tasks), traits)
 
     @classmethod
     def from_json(
-        cls, stored: Mapping[str, Any], features: Mapping[str, Any], summary: Mapping[str, Any]
+        cls, dataset: str, stored: Summary, features: Features, summary: Summary
     ) -> Schema:
-        if unknown := [entry["kind"] for entry in stored["kinds"] if entry["kind"] not in TASKS]:
-            raise DataError(f"Targets of the kind {unknown[0]!r} need a later release. Upgrade.")
+        """The schema in a dataset's manifest."""
         known = {field.name for field in dataclasses.fields(Traits)}
         traits = Traits(**{key: value for key, value in stored["traits"].items() if key in known})
         features = dict(features.items())
-        kinds = (TASKS[k["kind"]](k["feature"], features, traits, summary) for k in stored["kinds"])
-        return cls(features, tuple(stored["masks"]), tuple(kinds), traits)
+        classes = {task.NAME: task for task in (*TASKS, *_BUILDERS_TASKS.get(dataset, ()))}
+        tasks = []
+        for entry in stored["kinds"]:
+            name, arguments = entry["kind"], (entry["feature"], features, traits, summary)
+            if name in classes:
+                tasks.append(classes[name](*arguments))
+            elif "file" in entry:
+                tasks.append(UnimportedTask(*arguments, name, entry["file"]))
+            else:
+                raise DataError(f"The task {name!r} needs a later release. Upgrade.")
+        return cls(features, tuple(stored["masks"]), tuple(tasks), traits)
 
-    def to_json(self) -> dict[str, Any]:
+    def to_json(self) -> dict[str, object]:
         traits = dataclasses.asdict(self.traits)
         return {
-            "kinds": [{"kind": kind.NAME, "feature": kind.feature} for kind in self.kinds],
+            "kinds": [_manifest_entry(task) for task in self.tasks],
             "masks": list(self.masks),
             "traits": {key: list(v) if isinstance(v, tuple) else v for key, v in traits.items()},
         }
 
+    def check_imported(self) -> None:
+        """For a command that would otherwise pass over a task that it cannot see."""
+        for task in UnimportedTask.among(self.tasks):
+            raise task.refusal()
+
     @property
     def target(self) -> Task | None:
-        return self.kinds[0] if self.kinds else None
+        return self.tasks[0] if self.tasks else None
 
     @functools.cached_property
-    def label(self) -> LabelTask | None:
-        """The image's class, by which scores are broken down and batches balanced."""
-        return next((kind for kind in self.kinds if isinstance(kind, LabelTask)), None)
+    def label(self) -> Classifying | None:
+        """The task that gives each image a class."""
+        return next(iter(Classifying.among(self.tasks)), None)
+
+    @functools.cached_property
+    def masked(self) -> Masked | None:
+        """The first task that has a mask."""
+        return next(iter(Masked.among(self.tasks)), None)
+
+    @functools.cached_property
+    def stored_tasks(self) -> list[Stored]:
+        return Stored.among(self.tasks)
 
     @property
-    def usual_kinds(self) -> list[Task]:
-        """What is fed unless other targets are asked for: the dataset's target, and every mask."""
-        return [kind for kind in self.kinds if kind is self.target or kind.SPATIAL]
+    def usual_tasks(self) -> list[Task]:
+        """What is fed unless told otherwise: the target, and all that moves with the image."""
+        return [task for task in self.tasks if task is self.target or isinstance(task, Moved)]
 
     @property
     def class_names(self) -> Sequence[str]:
         return self.label.names if self.label else ()
-
-    @property
-    def spatial(self) -> Task | None:
-        """The kind that pictures lay over the image and that the report audits."""
-        return next((kind for kind in self.kinds if kind.SPATIAL), None)
 
     @property
     def channels(self) -> int:
@@ -115,10 +140,43 @@ class Schema:
         return np.dtype(self.features["image"].np_dtype)
 
 
-def _masks(features: Mapping[str, Any]) -> tuple[str, ...]:
+def register_tasks(dataset: str, tasks: Sequence[type[Task]]) -> None:
+    """Checks a builder's `TASKS`, and remembers them for the reading of its prepared folders."""
+    if not isinstance(tasks, list | tuple):
+        raise UsageError(f"TASKS of {dataset} must be a list of subclasses of scd.Task.")
+    names = {task.NAME for task in TASKS}
+    for task in tasks:
+        if not (isinstance(task, type) and issubclass(task, Task) and hasattr(task, "NAME")):
+            raise UsageError(
+                f"TASKS of {dataset} lists {task!r}, "
+                "which is not a subclass of scd.Task with a NAME."
+            )
+        if task.NAME in names:
+            raise UsageError(
+                f"{task.__name__} is named {task.NAME!r}, as another task is. Rename it."
+            )
+        if inspect.isabstract(task):
+            lacking = listed(sorted(task.__abstractmethods__))
+            raise UsageError(f"{task.__name__} lacks {lacking}, which its protocols ask for.")
+        names.add(task.NAME)
+    _BUILDERS_TASKS[dataset] = tasks
+
+
+def _manifest_entry(task: Task) -> dict[str, str]:
+    """A builder's own task also gets its file's name, for the message that asks for its import."""
+    entry = {"kind": task.NAME, "feature": task.feature}
+    if type(task) not in TASKS:
+        try:
+            entry["file"] = os.path.basename(inspect.getfile(type(task)))
+        except (TypeError, OSError):  # Its module is not in sys.modules, or has no file.
+            entry["file"] = f"{type(task).__module__}.py"
+    return entry
+
+
+def _masks(features: Features) -> tuple[str, ...]:
     """Every other image, and a tensor with a mask's name: it may have any number of channels."""
 
-    def is_mask(name: str, feature: Any) -> bool:
+    def is_mask(name: str, feature: tfds.features.FeatureConnector) -> bool:
         if isinstance(feature, tfds.features.Tensor):
             return name in _MASK_NAMES and len(feature.shape) == 3
         return name != "image" and isinstance(feature, tfds.features.Image)

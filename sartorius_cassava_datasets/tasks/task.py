@@ -1,22 +1,29 @@
-"""What a kind of target provides. A new kind is one subclass, listed in `schema.KINDS`."""
+"""`Task`, the base of everything that a dataset can hold as truth.
+
+What a task can do is in `protocols.py`, and docs/tasks.md shows how to add one.
+"""
 
 from __future__ import annotations
 
 import abc
 import dataclasses
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from typing import Any, ClassVar, Literal, Protocol
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, ClassVar, Self
 
 import numpy as np
+import tensorflow_datasets as tfds
 
-from sartorius_cassava_datasets.geometry.placement import Size, Window
+from sartorius_cassava_datasets.errors import UsageError
+from sartorius_cassava_datasets.geometry.placement import Size
 from sartorius_cassava_datasets.io import rle
-from sartorius_cassava_datasets.tasks.auditing import Audit
-from sartorius_cassava_datasets.tasks.scorers.scorer import Scorer
+
+__all__ = ["ORIGINAL", "Example", "Features", "Size", "Summary", "Task", "Traits", "UnimportedTask"]
 
 Example = dict[str, Any]
-ReadTruths = Callable[[Sequence[str]], Iterable[Example]]
-"""From some features' names to their values in each of a prepared dataset's images with truth."""
+"""An image's values by their features' names. The dataset's TFDS features decide their types."""
+Features = Mapping[str, tfds.features.FeatureConnector]
+Summary = Mapping[str, Any]
+"""What a build found out about a whole dataset, as JSON in its manifest."""
 
 ORIGINAL = "original/"
 """Before a mask's name: the key under which that mask is read at its original size."""
@@ -52,217 +59,89 @@ class Traits:
     disjoint_submissions: bool = False
     """Whether a submission's objects may not overlap, even though true ones do."""
     augmentation: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    """Arguments of `Preprocess`."""
+
+    def class_names(self, count: int) -> tuple[str, ...]:
+        """The names of `count` classes: the builder's, or else their numbers."""
+        return tuple(self.classes if len(self.classes) == count else map(str, range(count)))
 
     @property
     def order(self) -> rle.Order:
         return "C" if self.run_order == "rows" else "F"
 
 
-class RecordView(Protocol):
-    """One record on its way into a batch, and where its image went. The values are tensors."""
-
-    record: Example
-    options: Any
-    """The user's `Preprocess`."""
-    one_hot: bool
-    size: Size
-
-    @property
-    def orientation(self) -> Any:
-        """The flips and the swap of axes."""
-
-    @property
-    def frame(self) -> Any:
-        """The size that the record's runs count pixels in: the original's, or the tile's."""
-
-    @property
-    def resized(self) -> Any:
-        """The image was resized to this, cropped or padded to `size`, and then oriented."""
-
-    @property
-    def corner(self) -> Any:
-        """Where it was cropped."""
-
-    def mask(self, name: str) -> Any:
-        """A stored mask, decoded and taken through the image's geometry. Void pixels are 0."""
-
-
 @dataclasses.dataclass(frozen=True)
 class Task(abc.ABC):
-    """One target of one dataset. Its methods refuse a value with a ValueError that holds a clause.
+    """One sort of truth, such as a label or a mask, in one dataset.
 
-    Only `batch`, `void_tensor` and `even_weight` may import TensorFlow. Where the features that
-    they read have a fixed shape, they may be given a whole batch in place of one record.
+    A subclass derives from the protocols that it needs, each of which is a `Task`. Its methods
+    refuse a value with a ValueError that holds a clause, and the caller says where the value is.
     """
 
     NAME: ClassVar[str]
-    SPATIAL: ClassVar[bool] = False
-    """Whether it follows the image's geometry, and so cannot be mixed with another image's."""
-    BALANCE: ClassVar[Literal["class", "labels", "quantile", "area"]]
-    """How the folds balance what `stratum` gives."""
-    PADDING: ClassVar[Mapping[str, int]] = {}
-    """The batch keys whose padding is not 0."""
-    WEIGHS: ClassVar[bool] = False
-    """Whether it has an `even_weight`."""
+    """Its name in manifests and in messages."""
 
     feature: str
-    features: Mapping[str, Any] = dataclasses.field(repr=False)
+    features: Features = dataclasses.field(repr=False)
+    """All of the dataset's."""
     traits: Traits = dataclasses.field(repr=False)
-    summary: Mapping[str, Any] = dataclasses.field(default_factory=dict, repr=False)
-    """What `summarise` gave when the dataset was built."""
-    read_truths: ReadTruths | None = dataclasses.field(default=None, repr=False, compare=False)
-    """For what the summary of an older folder lacks."""
+    summary: Summary = dataclasses.field(default_factory=dict, repr=False)
+    """What `Stored.summarise` gave. It is empty until the dataset is built."""
 
     @classmethod
-    @abc.abstractmethod
-    def find(
-        cls, features: Mapping[str, Any], masks: Sequence[str], named: Sequence[str]
-    ) -> list[str]:
-        """The features of this kind. `named` has the supervised target, then `STRATIFY`."""
+    def find(cls, features: Features, masks: Sequence[str], named: Sequence[str]) -> list[str]:
+        """The features that each hold a task of this class: by default, the one called `NAME`.
 
-    def names_of(self, count: int) -> tuple[str, ...]:
-        """The names of `count` classes: the builder's, or else their numbers."""
-        classes = self.traits.classes
-        return tuple(classes if len(classes) == count else map(str, range(count)))
-
-    # Storing
+        `masks` are those that no other task has taken. `named` has the supervised target, and
+        then the builder's `STRATIFY`.
+        """
+        return [cls.NAME] if cls.NAME in features else []
 
     @property
     def owned(self) -> tuple[str, ...]:
-        """The features that hold it. An example may leave out any that `complete` derives."""
+        """The features that hold it. An example may leave out any that the task derives."""
         return (self.feature,)
-
-    def added_features(self) -> dict[str, Any]:
-        """Features that it stores whether or not the builder declares them."""
-        return {}
 
     def has_truth(self, example: Example) -> bool:
+        """Whether an example, as its generator gave it, is annotated."""
         return any(example.get(name) is not None for name in self.owned)
-
-    def normalise(self, example: Example) -> Example:
-        """Its light values in their stored form, blank ones for an image without truth."""
-        return {}
-
-    def complete(self, example: Example, size: Size) -> Example:
-        """Its other values, such as masks drawn from runs. Files have been loaded by now."""
-        return {}
-
-    @property
-    def keeps_original(self) -> bool:
-        """Whether a resized record must also hold this mask at its original size."""
-        return False
-
-    @property
-    def cut_features(self) -> tuple[str, ...]:
-        """The features, beside masks, that a tile holds in its own coordinates."""
-        return ()
-
-    def cut(
-        self, example: Example, scaled: Size, windows: Sequence[Window], side: int
-    ) -> Iterator[Example]:
-        """The values of `cut_features` in each tile of the image scaled to `scaled`."""
-        return iter([{}] * len(windows))
-
-    @abc.abstractmethod
-    def stratum(self, example: Example, size: Size) -> Any:
-        """What the folds balance."""
-
-    def facts(self, example: Example) -> Any:
-        """What `summarise` needs to know of one complete example that has truth."""
-        return None
-
-    def summarise(self, facts: Sequence[Any]) -> dict[str, Any]:
-        """What readers must know before they read a record. It goes into the manifest."""
-        return {}
-
-    # Void: pixels that are neither truth nor error
-
-    @property
-    def has_void(self) -> bool:
-        """Whether `drawn_feature` may have such pixels."""
-        return False
-
-    @property
-    def void_features(self) -> tuple[str, ...]:
-        """The features that `void_pixels` and `void_tensor` read."""
-        return (self.drawn_feature,)
-
-    def void_pixels(self, example: Example) -> np.ndarray:
-        """Bool (height, width, 1), at the size of the example's `drawn_feature`."""
-        return np.zeros((*example[self.drawn_feature].shape[:2], 1), bool)
-
-    def void_tensor(self, record: Example) -> Any:
-        """`void_pixels` in TensorFlow's ops, for a kind that `has_void`."""
-        raise NotImplementedError
-
-    def without_void(self, example: Example) -> np.ndarray:
-        """The example's `drawn_feature`, with 0 at its void pixels."""
-        pixels = example[self.drawn_feature]
-        return pixels * ~self.void_pixels(example) if self.has_void else pixels
-
-    # Batching
-
-    @property
-    def targets(self) -> tuple[str, ...]:
-        """The names that `Preprocess(targets=)` may ask of it."""
-        return (self.feature,)
-
-    @property
-    def default_targets(self) -> tuple[str, ...]:
-        return self.targets
-
-    def batch_features(self, targets: Collection[str]) -> set[str]:
-        """The features that `batch` needs parsed."""
-        return {self.feature}
-
-    @abc.abstractmethod
-    def batch(self, view: RecordView, targets: Collection[str]) -> Example:
-        """One example's part of a batch, with static shapes."""
-
-    def supervised(self, batch: Example, target: str) -> Any:
-        """What `as_supervised` yields beside the images."""
-        return batch[target]
-
-    def even_weight(self, record: Example) -> Any:
-        """A record's weight under `balance="weights"`. Its mean over the labelled images is 1."""
-        raise NotImplementedError
-
-    # Comparing
 
     @property
     def truth_features(self) -> tuple[str, ...]:
-        """The keys under which a record holds it at its original size."""
+        """The keys under which a record holds it for the image at its original size."""
         return (self.feature,)
 
-    def plain(self, value: Any) -> Any:
-        """`feature`'s value as a cell of a table."""
-        return value
-
-    def identity(self, truth: Example) -> Any:
+    def identity(self, truth: Example) -> object:
         """Equal for two truths that say the same, however their classes are numbered."""
-        return self.plain(truth[self.feature])
+        return np.asarray(truth[self.feature]).tobytes()
 
-    # Drawing
+    @classmethod
+    def among(cls, tasks: Iterable[Task | None]) -> list[Self]:
+        """Those of the tasks that have this protocol, as in `Drawn.among(schema.tasks)`."""
+        return [task for task in tasks if isinstance(task, cls)]
 
-    @property
-    def drawn_feature(self) -> str:
-        return self.feature
+    @classmethod
+    def require(cls, task: Task, command: str) -> Self:
+        """The task, if it has this protocol. If not, a UsageError says that `command` needs it."""
+        if isinstance(task, cls):
+            return task
+        if isinstance(task, UnimportedTask):
+            raise task.refusal()
+        raise UsageError(
+            f"{command} does not work for the task {task.NAME!r}, which does not implement "
+            f"scd.tasks.{cls.__name__}."
+        )
 
-    def caption(self, value: Any) -> str:
-        """`drawn_feature`'s value in words, for below a picture."""
-        return ""
 
-    def overlay(self, value: Any) -> np.ndarray | None:
-        """`drawn_feature`'s value as (height, width) ids, to lay over a picture."""
-        return None
+@dataclasses.dataclass(frozen=True)
+class UnimportedTask(Task):
+    """Stands in for a builder's own task whose file is not imported, so that records still load."""
 
-    @property
-    def audit(self) -> Audit | None:
-        """Its measures and checks for the report."""
-        return None
+    name: str = ""
+    file: str = ""
 
-    # Scoring and submitting
-
-    @abc.abstractmethod
-    def scorer(self) -> Scorer:
-        """How its predictions are read, scored and written."""
+    def refusal(self) -> UsageError:
+        return UsageError(
+            f"The task {self.name!r} is defined in {self.file}, which is not imported. Import "
+            f"the dataset's builder first, or pass --imports {self.file}."
+        )

@@ -2,39 +2,77 @@
 
 from __future__ import annotations
 
+import functools
 import math
-from collections.abc import Collection, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 import tensorflow_datasets as tfds
 
-from sartorius_cassava_datasets.io.table_values import quoted
-from sartorius_cassava_datasets.tasks.scorers.plain import ValueScorer
-from sartorius_cassava_datasets.tasks.task import Example, RecordView, Size, Task
+from sartorius_cassava_datasets.errors import DataError
+from sartorius_cassava_datasets.geometry.placement import Size
+from sartorius_cassava_datasets.io.table_values import (
+    decimal_mark,
+    is_missing,
+    number_in,
+    parse_float,
+    quoted,
+)
+from sartorius_cassava_datasets.io.tables import Table
+from sartorius_cassava_datasets.tasks.arrays import as_numbers
+from sartorius_cassava_datasets.tasks.auditing import (
+    OUTLIERS,
+    FoldTally,
+    Measure,
+    PredictionCheck,
+    Verdict,
+)
+from sartorius_cassava_datasets.tasks.protocols import (
+    Batch,
+    Cell,
+    Drawn,
+    Exported,
+    RecordView,
+    Relabelled,
+    Reviewed,
+    Stored,
+    Submitted,
+    Tallied,
+    Weighted,
+)
+from sartorius_cassava_datasets.tasks.scoring import (
+    Function,
+    Metric,
+    Output,
+    Scorer,
+    sklearn_metric,
+)
+from sartorius_cassava_datasets.tasks.submitting import SampleSubmission, SubmissionLayout, Wishes
+from sartorius_cassava_datasets.tasks.task import Example, Features, Summary
+
+if TYPE_CHECKING:
+    import tensorflow as tf
 
 _BINS = 10
 _LARGEST = float(np.finfo(np.float32).max)
 
 
-class ValueTask(Task):
+class ValueTask(Stored[float], Weighted, Relabelled, Submitted, Reviewed, Drawn, Tallied, Exported):
     """An image without truth stores NaN, since any other number could pass for one."""
 
     NAME = "value"
     BALANCE = "quantile"
-    WEIGHS = True
 
     @classmethod
-    def find(
-        cls, features: Mapping[str, Any], masks: Sequence[str], named: Sequence[str]
-    ) -> list[str]:
-        return [
-            name
-            for name in (named[0], "value")
-            if isinstance(feature := features.get(name), tfds.features.Tensor)
-            and not feature.shape
-            and feature.np_dtype == np.float32
-        ][:1]
+    def find(cls, features: Features, masks: Sequence[str], named: Sequence[str]) -> list[str]:
+        for name in (named[0], "value"):
+            feature = features.get(name)
+            if not isinstance(feature, tfds.features.Tensor):
+                continue
+            if not feature.shape and feature.np_dtype == np.float32:
+                return [name]
+        return []
 
     def has_truth(self, example: Example) -> bool:
         value = example.get(self.feature)
@@ -62,7 +100,7 @@ class ValueTask(Task):
     def facts(self, example: Example) -> float:
         return example[self.feature]
 
-    def summarise(self, facts: Sequence[float]) -> dict[str, Any]:
+    def summarise(self, facts: Sequence[float]) -> Summary:
         values = [value for value in facts if not math.isnan(value)] or [0.0]
         edges = np.linspace(min(values), max(values), _BINS + 1)[1:-1].astype(np.float32)
         counts = np.bincount(np.searchsorted(edges, values, "right"), minlength=_BINS)
@@ -72,10 +110,10 @@ class ValueTask(Task):
     def targets(self) -> tuple[str, ...]:
         return ("value",)
 
-    def batch(self, view: RecordView, targets: Collection[str]) -> Example:
+    def batch(self, view: RecordView, targets: Collection[str]) -> Batch:
         return {"value": view.record[self.feature]}
 
-    def even_weight(self, record: Example) -> Any:
+    def even_weight(self, record: Batch) -> tf.Tensor:
         """Each tenth of the values' range shares out an equal weight among its images."""
         import tensorflow as tf
 
@@ -86,8 +124,91 @@ class ValueTask(Task):
         )
         return tf.gather(shares, place)
 
-    def caption(self, value: float) -> str:
+    def identity(self, truth: Example) -> object:
+        return truth[self.feature]
+
+    def caption(self, example: Example) -> str:
+        value = example[self.feature]
         return "" if math.isnan(value) else f"{self.feature} {value:.6g}"
 
     def scorer(self) -> ValueScorer:
         return ValueScorer(self.feature)
+
+    def label_parser(self, table: Table, column: str) -> Callable[[str], float]:
+        try:
+            decimal = decimal_mark((row[column] for row in table.rows), table.delimiter)
+        except ValueError as error:
+            raise DataError(
+                f"In the column {column!r} of {table.file}, {error}. Write thousands without a "
+                "point, or add a 0 to one decimal number, as in 1.2000."
+            ) from None
+        return lambda text: parse_float(text, decimal)
+
+    def prediction_check(self) -> ValueCheck:
+        return ValueCheck(self.scorer())
+
+    def tally(self, by_fold: Mapping[str, Sequence[np.ndarray]]) -> FoldTally:
+        known = {
+            fold: [float(value) for value in values if not np.isnan(value)]
+            for fold, values in by_fold.items()
+        }
+        return FoldTally(Measure(self.feature, f"The {self.feature}, by fold"), known)
+
+    def cells(self, example: Example) -> Mapping[str, Cell]:
+        value = example.get(self.feature, math.nan)
+        return {self.feature: "" if math.isnan(value) else value}
+
+    def submission_layout(
+        self, sample: SampleSubmission, wishes: Wishes
+    ) -> SubmissionLayout | None:
+        wishes.refuse_probabilities()
+        if len(sample.columns) != 2:
+            return None
+        if any(number_in(cell) is None for cell in sample.cells() if not is_missing(cell)):
+            return None
+        return SubmissionLayout(lambda value: [[value]])
+
+
+class ValueScorer(Scorer[float]):
+    """Reads one finite number."""
+
+    DEFAULT_METRIC = "rmse"
+    COLUMNS = ("image_id", "value")
+
+    def __init__(self, feature: str) -> None:
+        self._feature = feature
+
+    def truth(self, example: Example) -> float:
+        return float(example[self._feature])
+
+    def accept(self, output: Output, size: Size, thresholds: np.ndarray) -> float:
+        array = as_numbers(output)
+        if array.size != 1:
+            raise ValueError(f"its shape is {array.shape}, which is not one number")
+        if not math.isfinite(number := float(array.item())):
+            raise ValueError(f"it is {number}")
+        return number
+
+    def parse(self, text: str, size: Size) -> float:
+        return parse_float(text)
+
+    def agree(self, first: float, second: float) -> bool:
+        return math.isclose(first, second, rel_tol=1e-6)  # The truth is stored as float32.
+
+    def metrics(self, beta: float) -> dict[str, Metric]:
+        rmse = functools.partial(sklearn_metric, "root_mean_squared_error")
+        return {
+            "rmse": self.custom_metric("RMSE", rmse),
+            "mae": Metric("mean absolute error", lambda truth, value: abs(truth - value)),
+        }
+
+
+class ValueCheck(PredictionCheck[float]):
+    """Doubts a value that lies unusually far from its prediction."""
+
+    ERROR = "The error is the distance between truth and prediction."
+    RULE = f"The error is {OUTLIERS}."
+
+    def verdict(self, truth: float, guess: float, score: Function) -> Verdict:
+        wrong, stored = not self.scorer.agree(truth, guess), float(str(np.float32(truth)))
+        return Verdict(f"{truth:.6g}", f"{guess:.6g}", abs(truth - guess), wrong, (stored, guess))

@@ -7,7 +7,7 @@ import pytest
 import sartorius_cassava_datasets as scd
 from sartorius_cassava_datasets.evaluation.compare import interval
 from sartorius_cassava_datasets.evaluation.score import Measured
-from sartorius_cassava_datasets.tasks.scorers.scorer import Metric
+from sartorius_cassava_datasets.tasks.scoring import Metric
 
 MEAN = Metric("mean", None)
 

@@ -94,5 +94,5 @@ def test_an_invalid_target_is_a_fault(features, given, message, tmp_path):
 def test_a_sequence_of_class_labels_passes_through(tmp_path):
     features = {"labels": tfds.features.Sequence(tfds.features.ClassLabel(names=CLASSES))}
     name = build_toy(tmp_path, features, [{"labels": ["mildew", "rust"]}] * 5, test=0)
-    assert open_prepared(name, tmp_path).schema.kinds == ()
+    assert open_prepared(name, tmp_path).schema.tasks == ()
     assert stored(name, tmp_path, "labels", "all")["3.png"].tolist() == [2, 0]

@@ -18,7 +18,7 @@ from sartorius_cassava_datasets.io import rle
 from sartorius_cassava_datasets.pictures.example_sheet import read_sample
 from sartorius_cassava_datasets.tasks.instances.instance_runs import join_runs
 from sartorius_cassava_datasets.tasks.instances.instances_task import packed_int32
-from sartorius_cassava_datasets.tasks.scorers.objects import Objects
+from sartorius_cassava_datasets.tasks.instances.object_scoring import Objects
 from tests.pipeline.batches import joined, rows, take
 from tests.toys import SIZE, build_config, build_toy, noise
 

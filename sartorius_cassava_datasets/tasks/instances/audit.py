@@ -8,9 +8,10 @@ from collections.abc import Callable, Mapping, Sequence
 import numpy as np
 
 from sartorius_cassava_datasets.io import rle
-from sartorius_cassava_datasets.tasks.auditing import Audit, Example, Measure, Suspect
+from sartorius_cassava_datasets.tasks.auditing import Audit, Measure, Suspect
 from sartorius_cassava_datasets.tasks.instances.instance_runs import instance_map, split_runs
 from sartorius_cassava_datasets.tasks.instances.shapes import describe_shapes
+from sartorius_cassava_datasets.tasks.task import Example
 
 Crowds = Callable[[Mapping[str, np.ndarray]], np.ndarray]
 """From an image's instances to whether each is a crowd."""
@@ -62,7 +63,7 @@ def _find_suspects(crowds: Crowds, example: Example) -> list[Suspect]:
                 (not uncovered[cell], "lost to overlap", size, area),
                 (uncovered[cell] and not shown[cell], "lost to resizing", size, area),
             )
-            found = [check[1:] for check in checks if check[0]]
+            found = [(kind, detail, severity) for met, kind, detail, severity in checks if met]
         suspects += [Suspect(kind, detail, cell + 1, severity) for kind, detail, severity in found]
     return suspects
 

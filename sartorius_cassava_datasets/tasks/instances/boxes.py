@@ -7,16 +7,16 @@ stay whole, a small one survives any resize, and no full-size mask is ever drawn
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any
 
 import tensorflow as tf
 
 from sartorius_cassava_datasets.errors import UsageError
 from sartorius_cassava_datasets.geometry.tensors import Orientation, centres, when
-from sartorius_cassava_datasets.tasks.task import Example, RecordView, Size
+from sartorius_cassava_datasets.tasks.protocols import Batch, BatchOptions, RecordView
+from sartorius_cassava_datasets.tasks.task import Size
 
 
-def instance_limit(options: Any, most: int) -> int:
+def instance_limit(options: BatchOptions, most: int) -> int:
     """The rows of the target, where one image has up to `most` instances."""
     limit = int(options.max_instances or max(most, 1))
     if limit < most and not options.drop_extra_instances:
@@ -30,7 +30,7 @@ def instance_limit(options: Any, most: int) -> int:
 
 def instance_targets(
     view: RecordView, labels: tf.Tensor, limit: int, padding: Mapping[str, int], has_crowds: bool
-) -> Example:
+) -> Batch:
     """Takes the instances, whose classes are `labels`, through the image's geometry."""
     record, resized, corner = view.record, view.resized, view.corner
     original = view.frame

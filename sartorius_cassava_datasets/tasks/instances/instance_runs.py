@@ -3,12 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from sartorius_cassava_datasets.errors import UsageError
 from sartorius_cassava_datasets.io import rle
+from sartorius_cassava_datasets.tasks.protocols import ExportedObject
+from sartorius_cassava_datasets.tasks.task import Example
+
+if TYPE_CHECKING:
+    import tensorflow as tf
+
 
 MAX_INSTANCES = int(np.iinfo(np.uint16).max)
 
@@ -30,13 +36,13 @@ def make_instances(runs: np.ndarray, run_count: np.ndarray, width: int) -> dict[
     return {"runs": runs, "run_count": run_count, "box": box, "area": area}
 
 
-def split_runs(instances: Mapping[str, Any]) -> list[np.ndarray]:
+def split_runs(instances: Mapping[str, np.ndarray]) -> list[np.ndarray]:
     """Each cell's own (start, length) rows."""
     return np.split(np.asarray(instances["runs"]), np.cumsum(instances["run_count"]))[:-1]
 
 
 def crowd_flags(instances: Mapping[str, np.ndarray]) -> np.ndarray:
-    """Whether each object is marked as a crowd. `Instances.has_void` says if the marks count."""
+    """Whether each object is marked as a crowd. The task's `has_void` says if the marks count."""
     return np.asarray(instances.get("is_crowd", np.zeros(len(instances["run_count"]))), bool)
 
 
@@ -69,7 +75,25 @@ def instance_map(instances: Mapping[str, np.ndarray], shape: tuple[int, int]) ->
     return ids.reshape(shape)
 
 
-def instance_masks(example: Mapping[str, Any]) -> Any:
+def exported_objects(
+    instances: Mapping[str, np.ndarray], image_class: int, crowds: np.ndarray
+) -> list[ExportedObject]:
+    """Those that have pixels. Without classes of their own, objects have their image's."""
+    ends = np.cumsum(instances["run_count"])
+    return [
+        ExportedObject(
+            runs=instances["runs"][ends[n] - instances["run_count"][n] : ends[n]],
+            box=instances["box"][n].tolist(),
+            area=int(instances["area"][n]),
+            label=int(instances["label"][n]) if "label" in instances else image_class,
+            is_crowd=bool(crowds[n]),
+            number=n,
+        )
+        for n in np.flatnonzero(instances["area"]).tolist()
+    ]
+
+
+def instance_masks(example: Example) -> np.ndarray | tf.Tensor:
     """An example's objects as uint8 (height, width, objects), at the original size or a tile's.
 
     Overlapping objects are whole. Tensors give a tensor, eagerly or inside `Dataset.map`, and NumPy
@@ -93,7 +117,9 @@ def instance_masks(example: Mapping[str, Any]) -> Any:
     return masks.reshape(size[0], size[1], cells)
 
 
-def _tensor_masks(instances: Mapping[str, Any], size: Any) -> Any:
+def _tensor_masks(
+    instances: Mapping[str, tf.Tensor], size: tf.Tensor | tf.TensorShape
+) -> tf.Tensor:
     import tensorflow as tf
 
     starts, lengths = tf.unstack(tf.cast(instances["runs"], tf.int64), num=2, axis=1)

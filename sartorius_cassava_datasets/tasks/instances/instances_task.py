@@ -1,10 +1,9 @@
-"""The kind whose target is every object's own mask."""
+"""The task whose truth is every object's own mask."""
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import tensorflow_datasets as tfds
@@ -17,26 +16,47 @@ from sartorius_cassava_datasets.tasks.instances.audit import make_audit
 from sartorius_cassava_datasets.tasks.instances.instance_runs import (
     MAX_INSTANCES,
     crowd_flags,
+    exported_objects,
     instance_map,
     join_runs,
     make_instances,
     map_to_runs,
     split_runs,
 )
+from sartorius_cassava_datasets.tasks.instances.object_scoring import ObjectCheck, ObjectScorer
 from sartorius_cassava_datasets.tasks.instances.tiling import tile_instances
 from sartorius_cassava_datasets.tasks.label import LabelTask
-from sartorius_cassava_datasets.tasks.scorers.objects import ObjectScorer
-from sartorius_cassava_datasets.tasks.task import Example, RecordView, Size, Task
+from sartorius_cassava_datasets.tasks.protocols import (
+    Audited,
+    Batch,
+    Drawn,
+    ExportedAsObjects,
+    ExportedObject,
+    Mixed,
+    RecordView,
+    Reviewed,
+    Stored,
+    Submitted,
+)
+from sartorius_cassava_datasets.tasks.segmentation import columns_with_class, runs_layout
+from sartorius_cassava_datasets.tasks.submitting import SampleSubmission, SubmissionLayout, Wishes
+from sartorius_cassava_datasets.tasks.task import Example, Features, Size, Summary
+
+if TYPE_CHECKING:
+    import tensorflow as tf
+
 
 _BOX_KEYS = ("boxes", "box_masks", "box_labels", "box_ids", "num_instances", "num_dropped")
 
 
-def packed_int32(shape: tuple[int | None, ...], doc: str) -> Any:
+def packed_int32(shape: tuple[int | None, ...], doc: str) -> tfds.features.Tensor:
     """An int32 tensor stored as one buffer, which is far quicker to write and parse than a list."""
     return tfds.features.Tensor(shape=shape, dtype=np.int32, encoding="bytes", doc=doc)
 
 
-def instance_features(noun: str = "instance", *, labelled: bool = False) -> dict[str, Any]:
+def instance_features(
+    noun: str = "instance", *, labelled: bool = False
+) -> dict[str, tfds.features.FeatureConnector]:
     """`mask`, `instance_map` and `instances`; with `instances/label` if objects have classes."""
     parts = {
         "runs": packed_int32(
@@ -63,8 +83,8 @@ def instance_features(noun: str = "instance", *, labelled: bool = False) -> dict
     }
 
 
-class Facts(NamedTuple):
-    """Of one image's objects."""
+class ObjectFacts(NamedTuple):
+    """What the summary counts of one image's objects."""
 
     objects: int
     crowds: int
@@ -72,18 +92,18 @@ class Facts(NamedTuple):
     overlap: bool
 
 
-class InstancesTask(Task):
+class InstancesTask(
+    Stored[ObjectFacts], Mixed, Submitted, Reviewed, Drawn, Audited, ExportedAsObjects
+):
     """An example gives `instances` with its `runs` and `run_count`, or else an `instance_map`."""
 
     NAME = "instances"
-    SPATIAL = True
     BALANCE = "area"
+    OVERLAY_NOUN = "instances"
     PADDING = dict.fromkeys(("boxes", "box_labels", "box_ids"), -1)
 
     @classmethod
-    def find(
-        cls, features: Mapping[str, Any], masks: Sequence[str], named: Sequence[str]
-    ) -> list[str]:
+    def find(cls, features: Features, masks: Sequence[str], named: Sequence[str]) -> list[str]:
         # A builder may use either name for something else, which is then left as it is.
         if "instances" in features:
             parts = features["instances"]
@@ -96,11 +116,11 @@ class InstancesTask(Task):
     def owned(self) -> tuple[str, ...]:
         return "instances", "instance_map", "mask"
 
-    def added_features(self) -> dict[str, Any]:
+    def added_features(self) -> Features:
         added = instance_features(self.traits.object_name)
-        return added | {
-            name: self.features[name] for name in ["instances"] if name in self.features
-        }
+        if "instances" in self.features:
+            added["instances"] = self.features["instances"]
+        return added
 
     def normalise(self, example: Example) -> Example:
         if self.has_truth(example):
@@ -134,18 +154,18 @@ class InstancesTask(Task):
     def stratum(self, example: Example, size: Size) -> float:
         return np.count_nonzero(self.without_void(example)) / example["instance_map"].size
 
-    def facts(self, example: Example) -> Facts:
+    def facts(self, example: Example) -> ObjectFacts:
         instances = example["instances"]
         runs = instances["runs"][np.argsort(instances["runs"][:, 0])]
-        return Facts(
+        return ObjectFacts(
             objects=len(instances["area"]),
             crowds=int(crowd_flags(instances).sum()),
             labels=frozenset(map(int, instances.get("label", ()))),
             overlap=bool((runs[1:, 0] < runs[:-1].sum(axis=1)).any()),
         )
 
-    def summarise(self, facts: Sequence[Facts]) -> dict[str, Any]:
-        summary: dict[str, Any] = {
+    def summarise(self, facts: Sequence[ObjectFacts]) -> Summary:
+        summary: dict[str, object] = {
             "instances": sum(image.objects for image in facts),
             "max_instances": max(image.objects for image in facts),
             "crowds": sum(image.crowds for image in facts),
@@ -155,20 +175,14 @@ class InstancesTask(Task):
             summary |= {"object_classes": labels[-1] + 1, "object_labels": labels}
         return summary
 
-    @functools.cached_property
-    def _truth_summary(self) -> Mapping[str, Any]:
-        """`summary`, or the same from the records if an older build left out part of it."""
-        if "crowds" in self.summary or self.read_truths is None:
-            return self.summary
-        return self.summarise([self.facts(truth) for truth in self.read_truths(["instances"])])
-
     @property
     def has_void(self) -> bool:
         """Crowds are void, unless every object is one: CVAT marks its brush masks so."""
         if "is_crowd" not in self.features["instances"]:
             return False
-        summary = self._truth_summary
-        return "crowds" not in summary or 0 < summary["crowds"] < summary["instances"]
+        if not self.summary:  # The build has yet to count them.
+            return True
+        return 0 < self.summary["crowds"] < self.summary["instances"]
 
     def crowds(self, instances: Mapping[str, np.ndarray]) -> np.ndarray:
         """Whether each of an image's instances is a crowd, and so no object."""
@@ -183,7 +197,7 @@ class InstancesTask(Task):
             return super().void_pixels(example)
         return np.append(False, crowd_flags(example["instances"]))[example["instance_map"]]
 
-    def void_tensor(self, record: Example) -> Any:
+    def void_tensor(self, record: Batch) -> tf.Tensor:
         import tensorflow as tf
 
         is_void = tf.concat([[False], tf.cast(record["instances"]["is_crowd"], tf.bool)], 0)
@@ -203,14 +217,16 @@ class InstancesTask(Task):
         return LabelTask.find(self.features, (), ["", self.traits.stratify or ""])
 
     def batch_features(self, targets: Collection[str]) -> set[str]:
-        # A mask comes free with an instance map.
-        names = set([name for name in ("instance_map", "mask") if name in targets][:1])
-        names = {"instance_map"} if self.has_void else names
+        names = set()
+        if "instance_map" in targets or self.has_void:  # A mask comes free with an instance map.
+            names.add("instance_map")
+        elif "mask" in targets:
+            names.add("mask")
         if "instances" in targets:
             names |= {"instances", "original_size", *self._image_class}
         return names
 
-    def batch(self, view: RecordView, targets: Collection[str]) -> Example:
+    def batch(self, view: RecordView, targets: Collection[str]) -> Batch:
         import tensorflow as tf
 
         from sartorius_cassava_datasets.tasks.instances import boxes
@@ -235,10 +251,10 @@ class InstancesTask(Task):
             batch |= boxes.instance_targets(view, labels, limit, self.PADDING, self.has_void)
         return batch
 
-    def supervised(self, batch: Example, target: str) -> Any:
+    def supervised(self, batch: Batch, target: str) -> tf.Tensor | Batch:
         return {key: batch[key] for key in _BOX_KEYS} if target == "instances" else batch[target]
 
-    def identity(self, truth: Example) -> Any:
+    def identity(self, truth: Example) -> object:
         """The objects' order does not count, nor how their runs are cut."""
         pixels = [rle.pixel_indices(runs).tobytes() for runs in split_runs(truth["instances"])]
         labels = truth["instances"].get("label", [-1] * len(pixels))
@@ -247,26 +263,73 @@ class InstancesTask(Task):
         return sorted(zip(pixels, classes, self.crowds(truth["instances"]).tolist(), strict=True))
 
     @property
-    def drawn_feature(self) -> str:
+    def mask_feature(self) -> str:
         return "instance_map"
 
-    def overlay(self, value: np.ndarray) -> np.ndarray:
-        return value[..., 0]
+    @property
+    def drawn_features(self) -> tuple[str, ...]:
+        return self.void_features
 
-    @functools.cached_property
+    def overlay(self, example: Example) -> np.ndarray:
+        return self.without_void(example)[..., 0]
+
     def audit(self) -> Audit:
         return make_audit(self.traits.object_name, self.crowds)
 
+    @property
+    def objects_have_classes(self) -> bool:
+        return "label" in self.features["instances"]
+
+    @property
+    def exported_features(self) -> tuple[str, ...]:
+        return ()
+
+    @property
+    def whole_features(self) -> tuple[str, ...]:
+        return ("instances",)
+
+    def object_classes(self, image_classes: Sequence[str]) -> Sequence[str]:
+        if not self.objects_have_classes:
+            return image_classes or [self.traits.object_name]
+        return self.traits.classes or self.traits.class_names(self.summary.get("object_classes", 1))
+
+    def folder_classes(self) -> dict[int, str]:
+        return dict(enumerate(self.object_classes(()))) if self.objects_have_classes else {}
+
+    def objects(self, example: Example, image_class: int) -> list[ExportedObject]:
+        return exported_objects(example["instances"], image_class, self.crowd_flags(example))
+
+    def crowd_flags(self, whole: Example) -> np.ndarray:
+        return self.crowds(whole["instances"])
+
+    def dense_mask(self, read: Callable[..., Example]) -> np.ndarray:
+        if self.has_void:  # The stored mask holds the crowds.
+            return self.without_void(read(*self.void_features)) != 0
+        return read("mask")["mask"]
+
+    def prediction_check(self) -> ObjectCheck:
+        return ObjectCheck(self.scorer())
+
+    def default_columns(self, wishes: Wishes) -> Sequence[str]:
+        return columns_with_class(self.scorer().classes, wishes)
+
+    def submission_layout(
+        self, sample: SampleSubmission, wishes: Wishes
+    ) -> SubmissionLayout | None:
+        return runs_layout(self.scorer(), sample, wishes)
+
     def scorer(self) -> ObjectScorer:
-        labelled = "label" in self.features["instances"]
-        names = self.traits.classes or self.names_of(self.summary.get("object_classes", 0))
-        may_overlap = self._truth_summary.get("objects_overlap", labelled)
+        labelled = self.objects_have_classes
+        names = self.traits.classes or self.traits.class_names(
+            self.summary.get("object_classes", 0)
+        )
+        may_overlap = self.summary.get("objects_overlap", labelled)
         # Kaggle's competitions on objects without classes refuse a submission with an overlap.
         for_kaggle = "sample_submission" in self.summary and not labelled
         return ObjectScorer(
             self.traits.order,
             Classes(names if labelled else ()),
-            classes_in_use=self._truth_summary.get("object_labels", ()),
+            classes_in_use=self.summary.get("object_labels", ()),
             has_crowds=self.has_void,
             may_overlap=may_overlap,
             rows_may_overlap=may_overlap and not (for_kaggle or self.traits.disjoint_submissions),
@@ -274,7 +337,7 @@ class InstancesTask(Task):
         )
 
 
-def _checked(instances: Mapping[str, Any], size: Size) -> dict[str, np.ndarray]:
+def _checked(instances: Mapping[str, np.ndarray], size: Size) -> dict[str, np.ndarray]:
     """Boxes and areas always come from the runs, so that a subclass need only change those."""
     if not {"runs", "run_count"} <= instances.keys():
         raise ValueError("its instances lack 'runs' or 'run_count'")

@@ -65,6 +65,7 @@ def _shape(cells: Any) -> tuple[int, ...]:
 
 
 def from_counts(hits: int, true: int, predicted: int) -> float:
+    """TP / (TP + FP + FN). Nothing on both sides scores 1."""
     return hits / (true + predicted - hits) if true or predicted else 1.0
 
 
@@ -126,6 +127,7 @@ def _runs_and_cells(cells: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray
 
 
 def find_overlap(cells: Sequence[np.ndarray]) -> tuple[int, int] | None:
+    """The places of two cells that share a pixel, if any do."""
     if not cells:
         return None
     runs, owners = _runs_and_cells(cells)

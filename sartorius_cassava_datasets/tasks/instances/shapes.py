@@ -13,7 +13,7 @@ from sartorius_cassava_datasets.graphs import join_groups
 
 @dataclasses.dataclass(frozen=True)
 class Shapes:
-    """Each field has one entry a cell."""
+    """The shapes of an image's cells. Each field has one entry a cell."""
 
     keys: list[bytes]
     """Equal for cells with the same pixels, however their runs are cut."""

@@ -1,16 +1,20 @@
-"""Predictions of instances. An answer holds each object's row-major runs, and its class."""
+"""Predictions of instances: how they are read, scored and checked."""
 
 from __future__ import annotations
 
+import dataclasses
 import itertools
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from sartorius_cassava_datasets.geometry.placement import Size
 from sartorius_cassava_datasets.io import rle
 from sartorius_cassava_datasets.tasks import arrays
+from sartorius_cassava_datasets.tasks.auditing import Verdict
 from sartorius_cassava_datasets.tasks.classes import Classes
+from sartorius_cassava_datasets.tasks.classification import class_number
 from sartorius_cassava_datasets.tasks.instances import precision
 from sartorius_cassava_datasets.tasks.instances.instance_runs import (
     crowd_flags,
@@ -18,20 +22,31 @@ from sartorius_cassava_datasets.tasks.instances.instance_runs import (
     map_to_runs,
     split_runs,
 )
-from sartorius_cassava_datasets.tasks.scorers.masks import dice, iou, shared_and_union
-from sartorius_cassava_datasets.tasks.scorers.plain import class_number
-from sartorius_cassava_datasets.tasks.scorers.scorer import (
+from sartorius_cassava_datasets.tasks.scoring import (
     ANY_CLASS,
     Function,
     Metric,
+    Output,
     Part,
-    Scorer,
-    Size,
     f_beta,
 )
+from sartorius_cassava_datasets.tasks.segmentation import (
+    CLOSE,
+    RUN_CELLS,
+    RunsCheck,
+    RunsScorer,
+    dice,
+    iou,
+    paint_runs,
+    shared_and_union,
+)
+from sartorius_cassava_datasets.tasks.task import Example
+from sartorius_cassava_datasets.wording import counted
 
 
 class Objects(NamedTuple):
+    """An answer: each object's row-major runs, and its class."""
+
     runs: Sequence[np.ndarray]
     classes: Sequence[int]
     size: Size
@@ -62,10 +77,12 @@ def match(truth: Objects, guess: Objects) -> tuple[np.ndarray, np.ndarray]:
     return found, found | ~precision.in_crowds(crowds, guess.runs, truth.size)
 
 
-class ObjectScorer(Scorer):
+class ObjectScorer(RunsScorer[Objects]):
+    """Reads an instance map, masks with or without labels, or a row of runs for each object."""
+
     DEFAULT_METRIC = "precision"
     COLUMNS = ("id", "predicted")
-    RUNS = SEVERAL_ROWS = True
+    CELLS = dataclasses.replace(RUN_CELLS, row_per_object=True)
 
     def __init__(
         self,
@@ -86,7 +103,7 @@ class ObjectScorer(Scorer):
         has_one = len(classes) > 1 and len(classes_in_use) == 1
         self._unstated_class = min(classes_in_use) if has_one else ANY_CLASS
 
-    def truth(self, example: Mapping[str, Any]) -> Objects:
+    def truth(self, example: Example) -> Objects:
         instances = example["instances"]
         runs, is_crowd = split_runs(instances), crowd_flags(instances) & self._has_crowds
         labels = instances["label"] if len(self.classes) > 1 else [ANY_CLASS] * len(runs)
@@ -94,7 +111,7 @@ class ObjectScorer(Scorer):
         single, crowds = ([parts[n] for n in np.flatnonzero(is_crowd == x)] for x in (False, True))
         return Objects.of(single, example["original_size"], crowds)
 
-    def accept(self, output: Any, size: Size, thresholds: np.ndarray) -> Objects:
+    def accept(self, output: Output, size: Size, thresholds: np.ndarray) -> Objects:
         objects = self.join(self._find_objects(output, size, thresholds), size, thresholds)
         return objects if self._may_overlap else objects.without_overlaps()
 
@@ -255,3 +272,28 @@ def _components(probabilities: np.ndarray, size: Size, threshold: float) -> list
     import scipy.ndimage
 
     return map_to_runs(scipy.ndimage.label(arrays.to_mask(probabilities, size, threshold))[0])
+
+
+class ObjectCheck(RunsCheck[Objects]):
+    """Counts each class's objects."""
+
+    UNIT = "objects, found at an IoU above 0.5"
+
+    def verdict(self, truth: Objects, guess: Objects, score: Function) -> Verdict:
+        if len(self.names) > 1 and ANY_CLASS in guess.classes:
+            self.names, self.counts = [], self.counts.sum(1, keepdims=True)
+        if len(self.names) > 1:
+            numbers = {*truth.classes, *guess.classes}
+            parts = {n: (truth.of_class(n), guess.of_class(n)) for n in numbers}
+        else:
+            parts = {0: (truth, guess)}
+        for number, (true, predicted) in parts.items():
+            found, counts = match(true, predicted)
+            self.counts[:, number] += found[0].sum(), len(true.runs), counts[0].sum()
+        error = 1 - float(score(truth, guess))
+        first, second = (counted(len(side.runs), "object") for side in (truth, guess))
+        blank = not truth.runs and not error
+        return Verdict(first, second, error, error > 0, blank=blank, close=1 - error >= CLOSE)
+
+    def ids(self, answer: Objects) -> np.ndarray:
+        return paint_runs(answer.runs, answer.size, "C")

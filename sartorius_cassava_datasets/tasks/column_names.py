@@ -12,6 +12,8 @@ from sartorius_cassava_datasets.tasks.classes import Classes, words_of
 
 
 class Role(enum.Enum):
+    """What a column of a table of predictions holds."""
+
     PREDICTION = enum.auto()
     PROBABILITY = enum.auto()
     """A class's probability, or else the confidence in another column's class."""

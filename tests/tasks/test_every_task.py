@@ -1,0 +1,207 @@
+"""Every listed task, and one from outside, through every command: it works or says why not."""
+
+import contextlib
+import dataclasses
+import json
+from collections.abc import Callable
+
+import numpy as np
+import pytest
+import tensorflow_datasets as tfds
+
+import sartorius_cassava_datasets as scd
+from sartorius_cassava_datasets import pictures, reports, tasks
+from sartorius_cassava_datasets.exports import export_files, export_records, record_layouts
+from sartorius_cassava_datasets.pictures.example_sheet import read_sample
+from sartorius_cassava_datasets.tasks.schema import TASKS
+from tests.helpers import read_csv
+from tests.toys import SIZE, build_toy, labels_feature, value_feature
+
+COUNT = 10
+
+
+@dataclasses.dataclass
+class Sample:
+    """A tiny dataset of one task."""
+
+    features: dict
+    truth: Callable
+    """From an image's number to its first feature's value, which is also a right prediction."""
+    batched: Callable = np.asarray
+    """From that value to what a batch holds under the same name."""
+    best: float = 1
+    record_layouts: tuple = ()
+
+
+def block(number):
+    mask = np.zeros((*SIZE, 1), np.uint8)
+    mask[2:8, number % 2 * 8 : number % 2 * 8 + 6] = 1
+    return mask
+
+
+SAMPLES = {
+    "label": Sample(
+        {"label": tfds.features.ClassLabel(names=["a", "b", "c"])},
+        lambda n: n % 2,
+        record_layouts=("jpeg",),
+    ),
+    "labels": Sample(labels_feature(3), lambda n: np.uint8([n % 2, 1 - n % 2, 0])),
+    "value": Sample(value_feature(), lambda n: n / 2, best=0),
+    "mask": Sample({"mask": tfds.features.Image(shape=(None, None, 1))}, block),
+    "instances": Sample(
+        {"instance_map": tfds.features.Image(shape=(None, None, 1), dtype=np.uint16)},
+        lambda n: block(n).astype(np.uint16),
+        record_layouts=("dense",),
+    ),
+    "keypoints": Sample(
+        {"keypoints": tfds.features.Tensor(shape=(3, 2), dtype=np.float32)},
+        lambda n: np.float32([[2, n], [3, 12], [9, 8]]),
+        best=0,
+    ),
+}
+
+
+class Built:
+    """A sample's dataset, and a second one in which the first image has another truth."""
+
+    def __init__(self, task_name, folder, own_tasks):
+        self.sample = sample = SAMPLES[task_name]
+        self.key, self.where = next(iter(sample.features)), {"data_dir": folder}
+        train = [{self.key: sample.truth(n)} for n in range(COUNT)]
+        self.name = build_toy(folder, sample.features, train, TASKS=own_tasks)
+        self.revised = build_toy(folder, sample.features, [train[1], *train[1:]], TASKS=own_tasks)
+        self.prepared = scd.open_prepared(self.name, folder)
+        self.task = self.prepared.target
+        self.right = {f"{n}.png": sample.truth(n) for n in range(COUNT)}
+        self.wrong = {f"{n}.png": sample.truth(n + 1) for n in range(COUNT)}
+        assert task_name == self.task.NAME
+
+    def needing(self, protocol):
+        """Around a command and its checks: a task without the protocol must be refused."""
+        if isinstance(self.task, protocol):
+            return contextlib.nullcontext()
+        sentence = (
+            rf"^[^.]+ '{self.task.NAME}', which does not implement scd.tasks.{protocol.__name__}\.$"
+        )
+        return pytest.raises(scd.UsageError, match=sentence)
+
+
+@pytest.fixture(scope="module", params=[*(task.NAME for task in TASKS), "keypoints"])
+def built(request, keypoints, tmp_path_factory):
+    assert request.param in SAMPLES, "Give the new task a sample above."
+    return Built(request.param, tmp_path_factory.mktemp("task"), (keypoints.Keypoints,))
+
+
+def test_verify_croissant_and_frame(built):
+    scd.verify(built.name, **built.where)
+    assert "examples.csv" in json.dumps(scd.croissant(built.name, **built.where))
+    assert len(scd.to_frame(built.name, **built.where)) == COUNT + 3
+
+
+def test_show(built):
+    assert pictures.draw_examples(built.prepared, count=2).width > 100
+    first, second = (read_sample(built.prepared, index, 16) for index in (0, 1))
+    same_words = first.caption.splitlines()[:-1] == second.caption.splitlines()[:-1]
+    is_told_apart = not same_words or not np.array_equal(first.labels, second.labels)
+    assert is_told_apart == isinstance(built.task, tasks.Drawn)
+
+
+def test_report(built, tmp_path):
+    findings = reports.report(built.prepared, tmp_path / "a.html", wide_search=False)
+    assert sum(split["images"] for split in findings["splits"].values()) == COUNT + 3
+    assert bool(findings["measures"]) == isinstance(built.task, tasks.Audited | tasks.Tallied)
+    predictions = built.right | {"3.png": built.wrong["3.png"]}
+    with built.needing(tasks.Reviewed):
+        findings = reports.report(
+            built.prepared, tmp_path / "b.html", predictions=predictions, wide_search=False
+        )
+        assert [image["image_id"] for image in findings["predictions"]["worst"]] == ["3.png"]
+
+
+def test_score_and_compare(built):
+    with built.needing(tasks.Scored):
+        best = scd.score(built.name, built.right, **built.where).score
+        assert best == pytest.approx(built.sample.best, abs=1e-5)
+        comparison = scd.compare(built.name, built.right, built.wrong, resamples=100, **built.where)
+        assert comparison.a == best
+        assert comparison.low > 0 or comparison.high < 0
+
+
+def test_diff(built):
+    diff = scd.diff(built.name, built.revised, **built.where)
+    changed = diff.repainted if isinstance(built.task, tasks.Moved) else diff.relabelled
+    assert changed == diff.repainted + diff.relabelled == ["0.png"]
+
+
+@pytest.mark.parametrize("layout", export_files.LAYOUTS)
+def test_export_files(built, layout, tmp_path):
+    def export():
+        return export_files.export_files(
+            built.name, layout, tmp_path, allow_missing_classes=True, **built.where
+        )
+
+    has_objects = isinstance(built.task, tasks.ExportedAsObjects)
+    if layout != "folders" and isinstance(built.task, tasks.Exported) and not has_objects:
+        with pytest.raises(scd.UsageError, match="holds objects or masks"):
+            export()
+        return
+    with built.needing(tasks.Exported):
+        counts = export().counts
+        rows = read_csv(tmp_path / "images.csv")
+        assert {row["image_id"] for row in rows} == built.right.keys()
+        assert all((tmp_path / row["file"]).exists() for row in rows)
+        if layout != "folders":
+            assert (counts["objects"], counts["pixels"]) == (COUNT, COUNT * 36)
+        elif has_objects:
+            assert len(list(tmp_path.rglob("*_masks.png"))) == COUNT
+        else:
+            assert len({tuple(row.values())[5:] for row in rows}) > 1
+
+
+@pytest.mark.parametrize("layout", record_layouts.LAYOUTS)
+def test_export_records(built, layout, tmp_path):
+    def export():
+        return export_records.export_records(f"{built.name}_fold0", layout, tmp_path, **built.where)
+
+    if layout in built.sample.record_layouts:
+        assert sum(export().files.values()) >= COUNT
+    else:
+        with pytest.raises(scd.UsageError, match=layout):
+            export()
+
+
+@pytest.mark.parametrize("pipeline", ["graph", "default", "evaluation"])
+def test_batches(built, pipeline):
+    name, arguments = f"{built.name}_fold0", {"batch_size": 2, **built.where}
+    with built.needing(tasks.Batched):
+        if pipeline == "evaluation":
+            batches = scd.eval_dataset(name, **arguments)
+        else:
+            batches = scd.train_dataset(name, pure_graph=pipeline == "graph", **arguments)
+        batch = next(batches.as_numpy_iterator())
+        assert batch["image"].shape == (2, *SIZE, 3)
+        for index, value in zip(batch["index"], batch[built.key], strict=True):
+            truth = built.right[built.prepared.examples[index].image_id]
+            np.testing.assert_allclose(value, built.sample.batched(truth), atol=1e-4)
+
+
+def test_predict(built):
+    output = np.float32(built.sample.truth(1))
+    with built.needing(tasks.Masked if isinstance(built.task, tasks.Moved) else tasks.Batched):
+        pairs = scd.predict(
+            lambda images: np.stack([output] * len(images)), built.name, "test", **built.where
+        )
+        outputs = dict(pairs)
+        assert sorted(outputs) == ["t0.png", "t1.png", "t2.png"]
+        np.testing.assert_array_equal(outputs["t1.png"], output)
+
+
+def test_submission(built, tmp_path):
+    path = tmp_path / "submission.csv"
+    with built.needing(tasks.Submitted):
+        scd.write_submission(built.name, built.right, path, split=None, **built.where)
+        assert scd.score(built.name, path, **built.where).score == built.sample.best
+        scd.write_submission(
+            built.name, {f"t{n}.png": built.sample.truth(n) for n in range(3)}, path, **built.where
+        )
+        assert len(read_csv(path)) == 3
