@@ -49,7 +49,7 @@ def test_only_new_sets_are_shown_and_those_across_folds_are_marked(turned, tmp_p
 
 
 def test_the_report_writes_nothing_beside_the_dataset(turned, run_scd, monkeypatch):
-    monkeypatch.setattr(prepared_duplicates, "_found", {})
+    monkeypatch.setattr(prepared_duplicates, "_remembered", {})
     before = sorted(turned.data_dir.rglob("*"))
     run = run_scd("report", f"{CASSAVA}/original", "--data-dir", turned.data_dir, "--json")
     assert json.loads(run.stdout) == turned.findings
