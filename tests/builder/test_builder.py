@@ -90,7 +90,9 @@ def test_raw_and_the_data_source_give_what_tfds_load_gives(prepare, name, resolu
     encoded, raw = (tfds.load(n, split="fold1+test", data_dir=data_dir) for n in names)
     assert encoded.element_spec == raw.element_spec
     expected = {example["index"]: example for example in raw.as_numpy_iterator()}
-    sources = [scd.data_source(n, split="fold1+test", data_dir=data_dir) for n in names]
+    sources = [
+        scd.data_source(n, split="fold1+test", data_dir=data_dir, training=False) for n in names
+    ]
     for examples in (list(encoded.as_numpy_iterator()), *sources):
         assert len(examples) == len(expected)
         for example in examples:
