@@ -15,7 +15,7 @@ from typing import Protocol, TypeVar
 import numpy as np
 from tqdm.auto import tqdm
 
-Task = TypeVar("Task")
+Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 # Past this, threads wait for the interpreter's lock and only add memory.
@@ -28,7 +28,7 @@ class Runner(Protocol):
     """Something that calls a function on many tasks at once."""
 
     def map(
-        self, function: Callable[[Task], Result], tasks: Sequence[Task], scratch: str
+        self, function: Callable[[Item], Result], tasks: Sequence[Item], scratch: str
     ) -> Iterator[Result]:
         """Yields the results in the order of the tasks. `scratch` is a folder that it may use."""
 
@@ -71,7 +71,7 @@ class ThreadRunner:
         self._workers = workers or default_workers()
 
     def map(
-        self, function: Callable[[Task], Result], tasks: Iterable[Task], scratch: str = ""
+        self, function: Callable[[Item], Result], tasks: Iterable[Item], scratch: str = ""
     ) -> Iterator[Result]:
         pool = concurrent.futures.ThreadPoolExecutor(self._workers)
         try:

@@ -17,7 +17,7 @@ def shortened(text: str) -> str:
     return printable(text if len(text) <= _LONGEST else text[: _LONGEST - 3] + "...")
 
 
-def quoted(key: str) -> str:
+def backticked(key: str) -> str:
     """A key or a file's name in backticks, made safe to print."""
     return f"`{shortened(key)}`"
 

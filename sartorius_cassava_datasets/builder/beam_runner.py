@@ -11,7 +11,7 @@ from typing import Any
 from etils import epath
 
 from sartorius_cassava_datasets.errors import UsageError
-from sartorius_cassava_datasets.parallel import Result, Task
+from sartorius_cassava_datasets.parallel import Item, Result
 
 
 class BeamRunner:
@@ -31,7 +31,7 @@ class BeamRunner:
         self._options = options
 
     def map(
-        self, function: Callable[[Task], Result], tasks: Sequence[Task], scratch: str
+        self, function: Callable[[Item], Result], tasks: Sequence[Item], scratch: str
     ) -> Iterator[Result]:
         beam = self._beam
         folder = epath.Path(scratch) / f"beam-{uuid.uuid4().hex}"

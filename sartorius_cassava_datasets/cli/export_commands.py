@@ -23,7 +23,7 @@ from sartorius_cassava_datasets.exports.croissant import croissant
 from sartorius_cassava_datasets.exports.dataset_diff import diff
 from sartorius_cassava_datasets.io.paths import write_file
 from sartorius_cassava_datasets.pictures.picture_grid import output_path
-from sartorius_cassava_datasets.wording import counted, listed, quoted
+from sartorius_cassava_datasets.wording import backticked, counted, listed
 
 
 def export_command(
@@ -123,7 +123,7 @@ def export_command(
             }
             lines = [f"  {path}: {counted(n, 'record')}" for path, n in result.files.items()]
             if result.classes:
-                numbered = [f"{n} for {quoted(text)}" for n, text in result.classes.items()]
+                numbered = [f"{n} for {backticked(text)}" for n, text in result.classes.items()]
                 lines.append(f"The labels are {listed(numbered, most=12)}.")
             lines += result.notes
     if as_json:

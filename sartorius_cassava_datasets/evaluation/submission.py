@@ -15,7 +15,7 @@ from sartorius_cassava_datasets.evaluation.predictions import Columns, Predictio
 from sartorius_cassava_datasets.evaluation.scored_split import ScoredSplit, Threshold, some_of
 from sartorius_cassava_datasets.io.ids import IdMatcher, id_stem
 from sartorius_cassava_datasets.io.paths import PathLike, write_file
-from sartorius_cassava_datasets.io.sample_submission import read_sample
+from sartorius_cassava_datasets.io.sample_submission import read_sample_submission
 from sartorius_cassava_datasets.io.table_values import quoted
 from sartorius_cassava_datasets.store.configs import TEST
 from sartorius_cassava_datasets.store.dataset_folders import find_any_config
@@ -94,7 +94,7 @@ def write_submission(
         if sample is None:
             stored, is_current = prepared.manifest.summary.get("sample_submission"), split == TEST
     if sample:
-        stored = read_sample(existing_table(sample), str(sample))
+        stored = read_sample_submission(existing_table(sample), str(sample))
     for_score = not sample and any(image.split != TEST for image in scored.images)
     wishes = Wishes(
         probabilities,

@@ -34,7 +34,7 @@ from sartorius_cassava_datasets.store.prepared import Prepared, open_prepared
 from sartorius_cassava_datasets.store.transaction import Transaction, check_replaceable
 from sartorius_cassava_datasets.tasks.protocols import Exported, ExportedAsMasks, Masked
 from sartorius_cassava_datasets.tasks.schema import Schema
-from sartorius_cassava_datasets.wording import counted, listed, printable, quoted
+from sartorius_cassava_datasets.wording import backticked, counted, listed, printable
 
 _CAUSES = {
     "empty_objects": ("object", "Left out for having no pixel at this size: {}."),
@@ -62,9 +62,11 @@ def describe_losses(schema: Schema, layout: FileLayout, counts: Counts) -> Itera
             yield sentence.format(counted(counts[key], noun))
     for task in schema.tasks:
         if not isinstance(task, Exported):
-            yield f"Left out, as its task has no export: the feature {quoted(task.feature)}."
+            yield f"Left out, as its task has no export: the feature {backticked(task.feature)}."
         elif isinstance(task, Masked) and task is not layout.task:
-            yield f"Left out, as the layout holds one target: the feature {quoted(task.feature)}."
+            yield (
+                f"Left out, as the layout holds one target: the feature {backticked(task.feature)}."
+            )
     if layout.HOLDS_MASKS and isinstance(layout.task, ExportedAsMasks) and layout.task.has_void:
         yield f"In the masks, {layout.task.void} is void: have the trainer's loss ignore it."
 
@@ -257,7 +259,8 @@ def _empty_class_folders(
         if missing and not allowed:
             raise DataError(
                 f"The split {split!r} of {prepared.full_name} has no image of "
-                f"{listed(list(map(quoted, missing.values())), 'or')}, so trainers would number "
+                f"{listed(list(map(backticked, missing.values())), 'or')}, so trainers "
+                "would number "
                 "its classes differently. Pass --allow-missing-classes, and give the trainer the "
                 "export's classes.txt, as with timm's --class-map."
             )

@@ -35,7 +35,7 @@ from sartorius_cassava_datasets.tfrecord_tools.record_files import (
     StoredExample,
     read_examples,
 )
-from sartorius_cassava_datasets.wording import listed, printable, quoted
+from sartorius_cassava_datasets.wording import backticked, listed, printable
 
 _LABELLED = ("train", "valid")
 _SHARDS = 4
@@ -157,7 +157,7 @@ def _open(
     if config is None or not features:
         open_prepared(name, data_dir)  # Says so if the name is only misspelt.
         raise UsageError(f"{name} is imported. Only datasets with folds can be exported.")
-    if lacking := [quoted(key) for key in sorted(layout.needs - features)]:
+    if lacking := [backticked(key) for key in sorted(layout.needs - features)]:
         outlines = {other: _outline(other, data_dir) for other in tfds_internals.our_builders()}
         others = [_example(layout, n, r) for n, (f, r) in outlines.items() if layout.needs <= f]
         own = [

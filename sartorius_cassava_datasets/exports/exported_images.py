@@ -31,7 +31,7 @@ from sartorius_cassava_datasets.tasks.protocols import (
 )
 from sartorius_cassava_datasets.tasks.schema import Schema
 from sartorius_cassava_datasets.tasks.task import Example
-from sartorius_cassava_datasets.wording import quoted
+from sartorius_cassava_datasets.wording import backticked
 
 Files = dict[str, bytes]
 """By their paths in the export."""
@@ -140,7 +140,7 @@ def read_items(
             seen.update(one.number for one in objects)
         if not layout.HOLDS_MASKS and any(one.label < 0 and not one.is_crowd for one in objects):
             raise DataError(
-                f"The objects of {quoted(row.image_id)} have no class. Give the image one, or "
+                f"The objects of {backticked(row.image_id)} have no class. Give the image one, or "
                 "leave its split out with --split."
             )
         yield Item(

@@ -22,7 +22,7 @@ from sartorius_cassava_datasets.io.tables import write_table
 from sartorius_cassava_datasets.tasks.instances.instance_runs import instance_map, join_runs
 from sartorius_cassava_datasets.tasks.protocols import Classifying, ExportedAsMasks, ExportedObject
 from sartorius_cassava_datasets.tasks.schema import Schema
-from sartorius_cassava_datasets.wording import quoted
+from sartorius_cassava_datasets.wording import backticked
 
 _FEWEST_CELLS = 5
 """Cellpose does not train on an image with fewer, unless it is told to."""
@@ -62,7 +62,7 @@ class FolderLayout(FileLayout):
             masks = task.mask_files(item.values)
         except ValueError as error:
             raise DataError(
-                f"The mask of {quoted(item.row.image_id)} {error}. Use --layout coco."
+                f"The mask of {backticked(item.row.image_id)} {error}. Use --layout coco."
             ) from None
         stems = [f"{stem}_{number}" for number in range(len(masks))] if masks[1:] else [stem]
         return {f"{s}_masks.png": encode_png(m) for s, m in zip(stems, masks, strict=True)}, []

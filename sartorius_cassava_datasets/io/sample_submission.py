@@ -33,11 +33,11 @@ def find_sample(source: Source) -> dict[str, Any] | None:
         if len(names) > 1:
             return {"error": f"The download has several sample submissions: {listed(names)}."}
         if names:
-            return read_sample(source.read(names[0]), source.describe(names[0]))
+            return read_sample_submission(source.read(names[0]), source.describe(names[0]))
     return None
 
 
-def read_sample(data: bytes, file: str) -> dict[str, Any]:
+def read_sample_submission(data: bytes, file: str) -> dict[str, Any]:
     """Its `columns`, `ids` and `first_row`, with the column of ids moved to the front.
 
     Where they say more, it also has `id_place`, from where that column was moved; some

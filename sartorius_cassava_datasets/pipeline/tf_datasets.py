@@ -68,7 +68,7 @@ def train_dataset(
         start_step: The number of batches already taken; the rest follow bit for bit.
         as_supervised: Yield (image, target) in place of a dict, and weights if classes have them.
         extra: Other prepared datasets, each with its share of the rows or an `Extra`.
-            docs/extra.md explains this and `labels`.
+            docs/pipelines.md explains this and `labels`.
         labels: A table or DataFrame of labels to train on in place of the stored ones.
         pure_graph: Use TensorFlow's ops alone, and no Python callback. It is slower.
         cache_bytes: This host's examples are kept decoded if they fit in this much memory.

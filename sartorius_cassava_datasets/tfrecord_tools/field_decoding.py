@@ -24,7 +24,7 @@ from sartorius_cassava_datasets.tfrecord_tools.record_files import (
     StoredExample,
     Unreadable,
 )
-from sartorius_cassava_datasets.wording import quoted
+from sartorius_cassava_datasets.wording import backticked
 
 _MODES = {1: "L", 3: "RGB", 4: "RGBA"}
 _NUMPY_DTYPES = {"string": "object", "bfloat16": "float32"}
@@ -49,7 +49,7 @@ def decode_file(path: str, schema: Sequence[Field]) -> Iterator[Decoded | Unread
             try:
                 values[field.key] = _decode(field, item.features)
             except ValueError as error:
-                problem = f"{quoted(field.key)} {error}"
+                problem = f"{backticked(field.key)} {error}"
                 yield Unreadable(item.place, "misfit", problem, "Write the record again.")
                 break
         else:

@@ -21,7 +21,7 @@ from sartorius_cassava_datasets.tfrecord_tools.fields import ARRAY_ENCODINGS, ST
 from sartorius_cassava_datasets.tfrecord_tools.hints import Hint
 from sartorius_cassava_datasets.tfrecord_tools.key_survey import KeySurvey, RecordSurvey, ValueType
 from sartorius_cassava_datasets.tfrecord_tools.raw_shapes import OtherKeys, from_size_keys
-from sartorius_cassava_datasets.wording import quoted, span
+from sartorius_cassava_datasets.wording import backticked, span
 
 _FAMILIES = {"JPEG": "image", "PNG": "image", "tensor": "tensor"}
 _LONG_TEXT = 100
@@ -99,7 +99,8 @@ def _numbers(field: Field, key: KeySurvey, hint: Hint) -> Field:
     if hint.dtype and hint.dtype != field.dtype:
         if hint.dtype == hints.UNDECODED or not _holds(hint.dtype, field, key):
             raise UsageError(
-                f"{quoted(field.key)} holds {field.dtype} numbers, which {hint.dtype} cannot hold."
+                f"{backticked(field.key)} holds {field.dtype} numbers, which "
+                f"{hint.dtype} cannot hold."
             )
         field = replace(field, dtype=hint.dtype)
     if hint.shape is None:
@@ -110,7 +111,9 @@ def _numbers(field: Field, key: KeySurvey, hint: Hint) -> Field:
     fitting = [fields.fills(count, hint.shape) for count in counts]
     if not any(fitting) or hint.shape.count(None) > 1:
         held = span(key.counts.low, key.counts.high)
-        raise UsageError(f"{quoted(field.key)} has {held} values, which do not make {hint.shape}.")
+        raise UsageError(
+            f"{backticked(field.key)} has {held} values, which do not make {hint.shape}."
+        )
     regular = all(fitting) and fields.fills(key.counts.divisor, hint.shape)
     return replace(field, shape=hint.shape, disagreement="" if regular else "size")
 
@@ -137,7 +140,7 @@ def _bytes(field: Field, key: KeySurvey, hint: Hint, context: OtherKeys) -> Fiel
     if field.count != 1:
         if hinted and hint.source == hints.USER:
             raise UsageError(
-                f"{quoted(field.key)} is a list of byte strings, which is not decoded."
+                f"{backticked(field.key)} is a list of byte strings, which is not decoded."
             )
         return text if contents <= {"text"} else field
     families: collections.Counter[tuple[str, str]] = collections.Counter()
@@ -192,7 +195,7 @@ def _described(field: Field, key: KeySurvey, kinds: list[ValueType], hint: Hint)
     if not any(fitting) or hint.dtype not in (None, kinds[0].dtype):
         example = next(iter(key.shapes[kinds[0]].seen))
         raise UsageError(
-            f"{quoted(field.key)} states its own type and shape, {encoding} {kinds[0].dtype} "
+            f"{backticked(field.key)} states its own type and shape, {encoding} {kinds[0].dtype} "
             f"{example}. Leave the override out, or give the dtype `bytes` to keep it undecoded."
         )
     if hint.shape is not None:
@@ -260,7 +263,7 @@ def _hinted_raw(field: Field, key: KeySurvey, hint: Hint, context: OtherKeys) ->
     reason = "only one size can be left open, unless keys such as `height` and `width` give them"
     if hint.shape.count(None) < 2:
         reason = f"it has {span(key.lengths.low, key.lengths.high)} bytes"
-    raise UsageError(f"{quoted(field.key)} cannot be read as {dtype} {hint.shape}: {reason}.")
+    raise UsageError(f"{backticked(field.key)} cannot be read as {dtype} {hint.shape}: {reason}.")
 
 
 def _both_orders(field: Field) -> Iterator[Field]:

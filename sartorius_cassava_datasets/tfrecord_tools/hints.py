@@ -15,7 +15,7 @@ from etils import epath
 
 from sartorius_cassava_datasets.errors import UsageError
 from sartorius_cassava_datasets.tfrecord_tools.fields import Shape
-from sartorius_cassava_datasets.wording import listed, quoted
+from sartorius_cassava_datasets.wording import backticked, listed
 
 DTYPES = (
     "uint8",
@@ -64,8 +64,10 @@ class Overrides:
         known = sorted(keys)
         for key in [*self.shapes, *self.dtypes, *self.drop]:
             if key not in known:
-                names = listed([quoted(name) for name in known], most=30)
-                raise UsageError(f"No record has the key {quoted(str(key))}. They have {names}.")
+                names = listed([backticked(name) for name in known], most=30)
+                raise UsageError(
+                    f"No record has the key {backticked(str(key))}. They have {names}."
+                )
         return {
             key: Hint(
                 _dtype_name(key, self.dtypes[key]) if key in self.dtypes else None,
@@ -98,7 +100,8 @@ def _shape(key: str, sizes: Sequence[int | None]) -> Shape:
     except TypeError:
         pass
     raise UsageError(
-        f"{sizes!r} is not a valid shape for {quoted(key)}. Give positive whole numbers, with -1 "
+        f"{sizes!r} is not a valid shape for {backticked(key)}. Give positive "
+        "whole numbers, with -1 "
         "or None where the size varies."
     )
 
@@ -111,7 +114,8 @@ def _dtype_name(key: str, dtype: object) -> str:
         return UNDECODED
     if not isinstance(name, str) or name not in DTYPES:
         raise UsageError(
-            f"{dtype!r} is not a valid dtype for {quoted(key)}. Give one of {', '.join(DTYPES)}, "
+            f"{dtype!r} is not a valid dtype for {backticked(key)}. Give one of "
+            f"{', '.join(DTYPES)}, "
             f"or {UNDECODED} to leave the value undecoded."
         )
     return name

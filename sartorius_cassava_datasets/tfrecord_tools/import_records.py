@@ -38,7 +38,7 @@ from sartorius_cassava_datasets.tfrecord_tools.inspection import (
 from sartorius_cassava_datasets.tfrecord_tools.inspection_report import how_to_choose
 from sartorius_cassava_datasets.tfrecord_tools.key_survey import KeySurvey, RecordSurvey
 from sartorius_cassava_datasets.tfrecord_tools.record_files import Unreadable
-from sartorius_cassava_datasets.wording import counted, quoted
+from sartorius_cassava_datasets.wording import backticked, counted
 
 _MOST_CLASSES = 100_000
 # TFDS has no features of these types.
@@ -155,7 +155,7 @@ def _converted(
             try:
                 entries |= key.entries(item.values[key.field.key])
             except ValueError as error:
-                problem = f"in {quoted(key.field.key)}, {error}"
+                problem = f"in {backticked(key.field.key)}, {error}"
                 yield Unreadable(item.example.place, "misfit", problem, "Write the record again.")
                 break
         else:
@@ -197,7 +197,7 @@ class TypedKey:
             or (field.encoding == "PNG" and field.optional and wide_colour)
         ):
             raise UsageError(
-                f"{quoted(field.key)} is {field.dtype} {shape}, which no TFDS feature holds. "
+                f"{backticked(field.key)} is {field.dtype} {shape}, which no TFDS feature holds. "
                 "Keep it as it is with --dtype KEY=bytes, or leave it out with --drop KEY."
             )
         if field.encoding in IMAGE_ENCODINGS and not field.optional:
@@ -253,7 +253,8 @@ def typed_keys(schema: Sequence[Field], survey: RecordSurvey) -> list[TypedKey]:
         taken = {f"{key}/shape", f"{key}/value"} & names
         if taken and one.states_shape and not isinstance(one.feature, tfds.features.Image):
             raise UsageError(
-                f"TFDS stores {quoted(key)}, whose shape varies, under {quoted(min(taken))},"
+                f"TFDS stores {backticked(key)}, whose shape varies, under "
+                f"{backticked(min(taken))},"
                 " which the records use already. Leave that one out with --drop."
             )
     return typed

@@ -26,7 +26,7 @@ from sartorius_cassava_datasets.tfrecord_tools.key_survey import (
     survey_files,
 )
 from sartorius_cassava_datasets.tfrecord_tools.record_files import RecordPlace
-from sartorius_cassava_datasets.wording import counted, listed, printable, quoted
+from sartorius_cassava_datasets.wording import backticked, counted, listed, printable
 
 _FAULTS_SHOWN = 10
 
@@ -109,7 +109,7 @@ def inspect_records(
 
 def shape_question(field: Field) -> str:
     """Says that a raw buffer's shape is unknown, and what it could be."""
-    start = f"{quoted(field.key)} is a raw buffer"
+    start = f"{backticked(field.key)} is a raw buffer"
     if field.choices[0].shape == (None,):
         return f"{start} whose length varies, and no key gives its shape."
     forms = listed([str(form) for form in field.choices], "or")
@@ -204,7 +204,7 @@ def _split(field: Field, kind: str, groups: Iterable[tuple[str, Tally]], verb: s
     places = [
         place for _, tally in others[:_PLACES_SHOWN] for place in tally.places[:places_per_group]
     ]
-    problem = f"{quoted(field.key)} {verb} {listed(parts, most=4)}"
+    problem = f"{backticked(field.key)} {verb} {listed(parts, most=4)}"
     return Finding(kind, bool(field.disagreement), problem, _LEAVE_OUT, tuple(places), field.key)
 
 
@@ -216,7 +216,7 @@ def _shapes(key: KeySurvey) -> list[tuple[str, Tally]]:
 
 def _disagreements(field: Field, key: KeySurvey) -> Iterator[Finding]:
     """The fault of a key whose records cannot all be decoded alike."""
-    name = quoted(field.key)
+    name = backticked(field.key)
     if field.disagreement in ("storage", "content"):
         groups = [(_name_type(kind), tally) for kind, tally in key.kinds.seen.items()]
         if key.missing.count:
@@ -236,7 +236,7 @@ def _disagreements(field: Field, key: KeySurvey) -> Iterator[Finding]:
         ratios = key.fits[field.size_keys].ratios
         odd = [t for ratio, t in ratios.seen.items() if ratio not in (0, ratios.usual)]
         count = counted(sum(tally.count for tally in odd) + ratios.rest.count, "record")
-        stated = listed([quoted(size_key) for size_key in field.size_keys])
+        stated = listed([backticked(size_key) for size_key in field.size_keys])
         places = tuple(place for tally in odd for place in tally.places)[:_PLACES_SHOWN]
         problem = f"{name} has another length than {stated} call for in {count}"
         yield Finding("shape", True, problem, _LEAVE_OUT, places, field.key)
@@ -262,7 +262,9 @@ def _oddities(field: Field, key: KeySurvey, schema: Sequence[Field]) -> Iterator
     """The notes on a key: what can be read, but may surprise."""
 
     def note(kind: str, problem: str, remedy: str, places: Iterable[RecordPlace] = ()) -> Finding:
-        return Finding(kind, False, f"{quoted(field.key)} {problem}", remedy, (*places,), field.key)
+        return Finding(
+            kind, False, f"{backticked(field.key)} {problem}", remedy, (*places,), field.key
+        )
 
     if key.missing.count:
         total = counted(key.missing.count + key.present, "record")

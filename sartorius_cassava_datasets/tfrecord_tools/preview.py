@@ -22,7 +22,7 @@ from sartorius_cassava_datasets.tfrecord_tools.fields import (
 )
 from sartorius_cassava_datasets.tfrecord_tools.inspection import Inspection
 from sartorius_cassava_datasets.tfrecord_tools.inspection_report import how_to_choose
-from sartorius_cassava_datasets.wording import printable, quoted, shortened
+from sartorius_cassava_datasets.wording import backticked, printable, shortened
 
 _SIDE = 256
 _LABELLED, _MASKED = 20, 8
@@ -37,7 +37,7 @@ def draw_records(inspection: Inspection, count: int | None = None) -> Image.Imag
     count = count or (_MASKED if roles.masks else _LABELLED)
     rows = list(itertools.islice(_drawn(inspection, roles, roles.image), count))
     if not rows:
-        raise DataError(f"No record has an {quoted(roles.image.key)} that can be drawn.")
+        raise DataError(f"No record has an {backticked(roles.image.key)} that can be drawn.")
     tiles = [tile for row in rows for tile in row]
     title = printable(os.path.basename(inspection.survey.files[0].path))
     if len(inspection.survey.files) > 1:

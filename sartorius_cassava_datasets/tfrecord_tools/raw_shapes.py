@@ -19,7 +19,7 @@ from sartorius_cassava_datasets.tfrecord_tools.fields import (
 )
 from sartorius_cassava_datasets.tfrecord_tools.key_survey import KeySurvey
 from sartorius_cassava_datasets.tfrecord_tools.size_keys import SizeKeys
-from sartorius_cassava_datasets.wording import listed, quoted
+from sartorius_cassava_datasets.wording import backticked, listed
 
 _MIN_IMAGE_BYTES = 48
 _MAX_VECTOR = 4096
@@ -61,7 +61,7 @@ def from_size_keys(
             shape=form.shape,
             size_keys=keys if None in stated else (),
             stated_rank=len(stated),
-            basis=listed([quoted(name) for name in keys]),
+            basis=listed([backticked(name) for name in keys]),
             disagreement="" if stack or len(fit.ratios.seen.keys() - {0}) < 2 else "size",
         )
         whole = size_keys.state_whole_shape(keys) and len(form.shape) == len(stated)
@@ -102,7 +102,7 @@ def from_picture(field: Field, key: KeySurvey, context: OtherKeys) -> Field | No
             planes, rest = divmod(lengths.usual or 0, pixels * item_size(dtype))
             if rest or not planes or (planes > 4 and not mask):
                 continue
-        basis = f"the size of {quoted(picture.key)}"
+        basis = f"the size of {backticked(picture.key)}"
         field = replace(field, dtype=dtype, shape=(height, width, planes), basis=basis)
         return _order_planes(field, key, dict.fromkeys(range(len(key.samples)), (height, width)))
     return None
@@ -139,7 +139,9 @@ def _width_first(field: Field, key: KeySurvey, keys: SizeKeys, context: OtherKey
     if turned:
         return all(turned)
     # A mask may show no rows, but lies as its image does.
-    return any(other.width_first and quoted(keys[0]) in other.basis for other in context.decided)
+    return any(
+        other.width_first and backticked(keys[0]) in other.basis for other in context.decided
+    )
 
 
 def _stated_form(

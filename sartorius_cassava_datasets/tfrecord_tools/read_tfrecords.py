@@ -26,7 +26,7 @@ from sartorius_cassava_datasets.tfrecord_tools.inspection import (
     inspect_records,
     refusal,
 )
-from sartorius_cassava_datasets.wording import quoted
+from sartorius_cassava_datasets.wording import backticked
 
 _WORTH_A_WARNING = (
     "missing",
@@ -84,7 +84,7 @@ def read_tfrecords(
     for field in inspection.fields:
         if field.guessed:
             warnings.warn(
-                f"{quoted(field.key)} is read as {field.dtype} {field.shape}: a guess, from "
+                f"{backticked(field.key)} is read as {field.dtype} {field.shape}: a guess, from "
                 f"{field.basis}. To confirm or correct it, pass {_how_to_choose(field)}.",
                 DataWarning,
                 stacklevel=2,

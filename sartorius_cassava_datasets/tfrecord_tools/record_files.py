@@ -31,7 +31,7 @@ from sartorius_cassava_datasets.io.tfrecord import (
     mask_crc,
     stated_length,
 )
-from sartorius_cassava_datasets.wording import counted, listed, printable, quoted
+from sartorius_cassava_datasets.wording import backticked, counted, listed, printable
 
 Features = Mapping[str, Feature]
 """A parsed example: each key's `tf.train.Feature`."""
@@ -204,7 +204,9 @@ def _parse(place: RecordPlace, data: bytes) -> StoredExample | Unreadable:
         remedy = "Ranking data is stored so (ExampleListWithContext). Write one Example a record."
         return Unreadable(place, "not-example", problem, remedy)
     if valid and lists:
-        names, context = (listed(sorted(map(quoted, part))) or "none" for part in (lists, features))
+        names, context = (
+            listed(sorted(map(backticked, part))) or "none" for part in (lists, features)
+        )
         problem = f"the record is a SequenceExample (feature lists: {names}; context: {context})"
         remedy = "Read it with tf.io.parse_single_sequence_example."
         return Unreadable(place, "sequence-example", problem, remedy)

@@ -51,7 +51,7 @@ GivenValue = int | str | Sequence[int]
 
 @dataclasses.dataclass(frozen=True, init=False)
 class MaskFiles(TargetReader):
-    """Mask files in a folder, or at a pattern with `{id}`. docs/masks.md has the rules.
+    """Mask files in a folder, or at a pattern with `{id}`. docs/create.md has the rules.
 
     They are two-valued, or hold class numbers or colours. With `instances`, each value of each
     file is an object, so a file may be one object or a map of ids.
