@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import runpy
-import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -86,15 +84,11 @@ def build_command(
         bool, typer.Option("--allow-edits", help="Your edits to the builder change no example.")
     ] = False,
     beam_options: options.BeamOptions = None,
-    imports: Annotated[
-        list[str] | None,
-        typer.Option(metavar="FILE.py", help="A file that defines your own builder. May repeat."),
-    ] = None,
+    imports: options.Imports = None,
     as_json: Json = False,
 ) -> None:
     """Build datasets from their downloads, decoding each image once."""
-    for file in imports or ():
-        _run_file(file)
+    options.run_imports(imports)
     results = build(
         *names,
         source=source,
@@ -113,15 +107,6 @@ def build_command(
         allow_edits=allow_edits,
     )
     print_results(results, as_json)
-
-
-def _run_file(file: str) -> None:
-    """Runs it as `import` would, so that the part under `if __name__ == "__main__"` does not."""
-    path = Path(file).expanduser().with_suffix(".py").resolve()
-    if not path.is_file():
-        raise typer.BadParameter(f"there is no file {path}", param_hint="--imports")
-    sys.path.insert(0, str(path.parent))
-    runpy.run_path(str(path), run_name=path.stem)
 
 
 def list_command(data_dir: DataDir = None, as_json: Json = False) -> None:

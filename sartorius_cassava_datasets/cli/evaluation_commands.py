@@ -9,11 +9,13 @@ import typer
 from sartorius_cassava_datasets.cli.options import (
     Columns,
     DataDir,
+    Imports,
     Json,
     MetricName,
     Name,
     Split,
     Threshold,
+    run_imports,
 )
 from sartorius_cassava_datasets.cli.printing import (
     print_json,
@@ -31,6 +33,7 @@ def score_command(
     columns: Columns = None,
     threshold: Threshold = 0.5,
     data_dir: DataDir = None,
+    imports: Imports = None,
     as_json: Json = False,
 ) -> None:
     """Score predictions with the dataset's metric, or another.
@@ -40,6 +43,7 @@ def score_command(
     """
     from sartorius_cassava_datasets.evaluation.score import score
 
+    run_imports(imports)
     result = score(
         name,
         predictions,
@@ -70,11 +74,13 @@ def compare_command(
     resamples: Annotated[int, typer.Option(help="How many times the groups are drawn.")] = 1000,
     seed: Annotated[int, typer.Option(help="Decides the draws.")] = 0,
     data_dir: DataDir = None,
+    imports: Imports = None,
     as_json: Json = False,
 ) -> None:
     """Give B's score minus A's, with an interval that tells a gain from luck."""
     from sartorius_cassava_datasets.evaluation.compare import compare
 
+    run_imports(imports)
     result = compare(
         name,
         a,

@@ -10,8 +10,10 @@ import typer
 
 from sartorius_cassava_datasets.cli.options import (
     DataDir,
+    Imports,
     Json,
     Name,
+    run_imports,
 )
 from sartorius_cassava_datasets.cli.printing import (
     print_json,
@@ -63,12 +65,14 @@ def export_command(
         bool, typer.Option("--overwrite", help="Replace an earlier export in the folder.")
     ] = False,
     data_dir: DataDir = None,
+    imports: Imports = None,
     as_json: Json = False,
 ) -> None:
     """Write image files for other trainers, or TFRecord files for existing notebooks."""
     from sartorius_cassava_datasets.exports import export_files as files
     from sartorius_cassava_datasets.exports import export_records as records
 
+    run_imports(imports)
     as_files = layout in files.LAYOUTS
     if not as_files and layout not in records.LAYOUTS:
         raise UsageError(
@@ -137,9 +141,11 @@ def diff_command(
     first: Annotated[str, typer.Argument(metavar="A", help="Such as leaves/original:1.0.0.")],
     second: Annotated[str, typer.Argument(metavar="B", help="Such as leaves/original:2.0.0.")],
     data_dir: DataDir = None,
+    imports: Imports = None,
     as_json: Json = False,
 ) -> None:
     """Say which images were added, removed, relabelled, repainted or moved from A to B."""
+    run_imports(imports)
     result = diff(first, second, data_dir)
     if as_json:
         print_json(result.to_dict())

@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import re
+import runpy
 import shlex
+import sys
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -20,6 +23,12 @@ DataDir = Annotated[
     ),
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
+Imports = Annotated[
+    list[str] | None,
+    typer.Option(
+        metavar="FILE.py", help="A file that defines your own builder or task. May repeat."
+    ),
+]
 
 
 # Of the commands that build.
@@ -88,3 +97,13 @@ def beam_flags(text: str | None) -> list[str] | None:
         except ValueError as error:
             raise typer.BadParameter(str(error), param_hint="--beam-options") from error
     return [f"--{option}" for option in re.split(r",(?=\w+=)", text) if option]
+
+
+def run_imports(files: list[str] | None) -> None:
+    """Runs the files of `--imports` as `import` would, so that no `__main__` block runs."""
+    for file in files or ():
+        path = Path(file).expanduser().with_suffix(".py").resolve()
+        if not path.is_file():
+            raise typer.BadParameter(f"there is no file {path}", param_hint="--imports")
+        sys.path.insert(0, str(path.parent))
+        runpy.run_path(str(path), run_name=path.stem)

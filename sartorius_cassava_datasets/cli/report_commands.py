@@ -9,11 +9,13 @@ import typer
 from sartorius_cassava_datasets.cli.options import (
     Columns,
     DataDir,
+    Imports,
     Json,
     MetricName,
     Name,
     Split,
     Threshold,
+    run_imports,
 )
 from sartorius_cassava_datasets.cli.printing import (
     print_json,
@@ -40,12 +42,14 @@ def show_command(
         typer.Option("--id", metavar="ID", help="Draw this image. May be given several times."),
     ] = None,
     data_dir: DataDir = None,
+    imports: Imports = None,
 ) -> None:
     """Draw a grid of examples: labelled images, or image, mask and overlay."""
     from sartorius_cassava_datasets.pictures.example_sheet import draw_examples
     from sartorius_cassava_datasets.pictures.picture_grid import picture_path, save_picture
     from sartorius_cassava_datasets.store.prepared import open_prepared
 
+    run_imports(imports)
     path = picture_path(out)
     save_picture(draw_examples(open_prepared(name, data_dir), split, count, ids or ()), path)
     print(path)
@@ -58,6 +62,7 @@ def report_command(
     ] = None,
     as_json: Json = False,
     data_dir: DataDir = None,
+    imports: Imports = None,
     predictions: Annotated[
         str | None,
         typer.Option(metavar="FILE.csv", help="Add scores, mistakes and doubtful labels."),
@@ -81,6 +86,7 @@ def report_command(
     from sartorius_cassava_datasets import reports
     from sartorius_cassava_datasets.store.prepared import open_prepared
 
+    run_imports(imports)
     findings = reports.report(
         open_prepared(name, data_dir),
         out,

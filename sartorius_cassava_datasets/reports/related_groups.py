@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import collections
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from sartorius_cassava_datasets.folds import prepared_duplicates
-from sartorius_cassava_datasets.folds.duplicates import join_groups
+from sartorius_cassava_datasets.graphs import join_groups
 from sartorius_cassava_datasets.store.configs import fold_of
 from sartorius_cassava_datasets.store.prepared import Prepared
 from sartorius_cassava_datasets.tasks.protocols import Classifying, Drawn, Moved
@@ -98,7 +98,9 @@ def facts(image: Json) -> list[str]:
     return [text for text in (image["class"], image.get("targets"), image["split"]) if text]
 
 
-def _sets(prepared: Prepared, labels: Sequence[int], matches: Sequence[Json]) -> list[Json]:
+def _sets(
+    prepared: Prepared, labels: Sequence[int], matches: Sequence[Mapping[str, Any]]
+) -> list[Json]:
     """Each label that two or more images have, with those images and their matches."""
     members, links = collections.defaultdict(list), collections.defaultdict(list)
     for index, label in enumerate(labels):
