@@ -5,6 +5,17 @@ from __future__ import annotations
 import dataclasses
 import warnings
 from collections.abc import Iterable
+from typing import TypedDict
+
+
+class FaultEntry(TypedDict):
+    """A `Fault` as a manifest lists it."""
+
+    file: str
+    problem: str
+    remedy: str
+    row: int | None
+    image_id: str | None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -18,6 +29,15 @@ class Fault:
     """The line of `file`, counted from 1 as an editor counts it."""
     image_id: str | None = None
     """The image that the fault concerns, where that is known."""
+
+    def to_entry(self) -> FaultEntry:
+        return FaultEntry(
+            file=self.file,
+            problem=self.problem,
+            remedy=self.remedy,
+            row=self.row,
+            image_id=self.image_id,
+        )
 
     def __str__(self) -> str:
         place = self.file if self.row is None else f"{self.file}, row {self.row}"

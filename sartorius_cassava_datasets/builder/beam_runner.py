@@ -6,7 +6,6 @@ import functools
 import pickle
 import uuid
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
 
 from etils import epath
 
@@ -15,7 +14,9 @@ from sartorius_cassava_datasets.parallel import Item, Result
 
 
 class BeamRunner:
-    def __init__(self, runner: Any = None, options: Any = None) -> None:
+    """A `Runner` that makes one Beam pipeline of each `map`."""
+
+    def __init__(self, runner: object = None, options: object = None) -> None:
         """Takes what `beam.Pipeline` takes. `options` may also be a list of Beam's flags."""
         try:
             import apache_beam
@@ -52,7 +53,7 @@ class BeamRunner:
 
 
 @functools.lru_cache(maxsize=1)
-def _function(folder: str) -> Any:
+def _function(folder: str) -> Callable[[object], object]:
     """Loaded once a worker, so that a zip's directory is read once too."""
     return pickle.loads(epath.Path(folder, "function").read_bytes())
 

@@ -21,9 +21,14 @@ from sartorius_cassava_datasets.store.manifest import Manifest, read_manifest
 from sartorius_cassava_datasets.store.prepared import Prepared, check_shards_present, open_prepared
 from sartorius_cassava_datasets.store.transaction import Transaction
 
+FINDERS: list[Callable[[str, PathLike | None, str | None], type[ImageBuilder] | None]] = []
+"""They make the class of a dataset that no module defines, from what is in its `data_dir`."""
+
 
 @dataclasses.dataclass(frozen=True)
 class BuildResult:
+    """What `build` tells of one prepared folder."""
+
     path: str
     built: bool
     """False if it was prepared already."""
@@ -55,12 +60,13 @@ def build(
     """
     if not names:
         raise UsageError("Name what to build. `scd list` shows the datasets.")
-    chosen, wanted = Settings(**settings), list(map(DatasetName.parse, names))
-    if len({name.name for name in wanted}) > 1 and (chosen.folds or chosen.exclude or chosen.like):
+    given = Settings(**settings)
+    wanted = [DatasetName.parse(name) for name in names]
+    if len({name.name for name in wanted}) > 1 and (given.folds or given.exclude or given.like):
         raise UsageError(
             "--folds, --exclude and --like name one dataset's images. Build each on its own."
         )
-    options = {"source": source, "overwrite": overwrite, "workers": workers, **vars(chosen)}
+    options = {"source": source, "overwrite": overwrite, "workers": workers, **vars(given)}
     beam = None if beam_options is None else list(beam_options)
     folders, groups = [], collections.defaultdict(list)
     for name in wanted:
@@ -77,8 +83,12 @@ def build(
         preparation = dataclasses.replace(preparation, source_may_be_gone=False)
         configs = [Config.parse(builder.builder_config.name) for builder in builders]
         work.append((preparation, preparation.missing(configs)))
+    built = []
     with Transaction() as transaction:
-        built = [p.folder(c) for p, missing in work for c in p.build(missing, transaction)]
+        for preparation, missing in work:
+            built += [
+                preparation.folder(config) for config in preparation.build(missing, transaction)
+            ]
     return [
         BuildResult(str(folder), folder in built, manifest)
         for folder in dict.fromkeys([*folders, *built])
@@ -86,20 +96,24 @@ def build(
     ]
 
 
-FINDERS: list[Callable[[str, PathLike | None, str | None], type[ImageBuilder] | None]] = []
-"""They make the class of a dataset that no module defines, from what is in its `data_dir`."""
-
-
 def builder_class(
     name: str, data_dir: PathLike | None, version: str | None = None
 ) -> type[ImageBuilder] | None:
-    made = filter(None, (find(name, data_dir, version) for find in FINDERS))
-    return tfds_internals.our_builders().get(name) or next(made, None)
+    """The class that builds a dataset; None if it is unknown, or can only be read."""
+    if imported := tfds_internals.our_builders().get(name):
+        return imported
+    for find in FINDERS:
+        if made := find(name, data_dir, version):
+            return made
+    return None
 
 
 def make_builder(name: DatasetName, data_dir: PathLike | None, **options: Any) -> ImageBuilder:
-    if found := builder_class(name.name, data_dir, name.version):
-        return found(config=name.config_name, version=name.version, data_dir=data_dir, **options)
+    """A dataset's builder. Raises an error that says why, if it has none."""
+    if dataset_class := builder_class(name.name, data_dir, name.version):
+        return dataset_class(
+            config=name.config_name, version=name.version, data_dir=data_dir, **options
+        )
     if (data_root(data_dir, name.name) / name.name).is_dir():
         raise UsageError(
             f"{name.name} can be read, but not built, without its class. Import the module that "
@@ -111,8 +125,8 @@ def make_builder(name: DatasetName, data_dir: PathLike | None, **options: Any) -
 def open_dataset(name: str, data_dir: PathLike | None = None) -> Prepared:
     """Like `tfds.load`, this builds first if it must and can, and refuses stale data."""
     parsed = DatasetName.parse(name)
-    found = builder_class(parsed.name, data_dir, parsed.version)
-    if found is None or not parsed.matches_version(str(found.VERSION)):
+    dataset_class = builder_class(parsed.name, data_dir, parsed.version)
+    if dataset_class is None or not parsed.matches_version(str(dataset_class.VERSION)):
         prepared = open_prepared(name, data_dir)
         check_shards_present(prepared.path, prepared.manifest)
         return prepared
@@ -122,21 +136,23 @@ def open_dataset(name: str, data_dir: PathLike | None = None) -> Prepared:
     return builder.prepared
 
 
-def find_builder(name: str, arguments: dict[str, Any]) -> Any:
+def find_builder(name: str, arguments: dict[str, Any]) -> tfds.core.DatasetBuilder | None:
     """What `tfds.builder` gives for one of our datasets, with or without its class; else None."""
     data_dir = arguments.get("data_dir")
-    if found := builder_class(name, data_dir, arguments.get("version")):
-        return found(**arguments)
+    if dataset_class := builder_class(name, data_dir, arguments.get("version")):
+        return dataset_class(**arguments)
     if arguments.keys() - {"config", "version", "data_dir", "file_format"}:
         return None
     config, version = arguments.get("config"), arguments.get("version")
-    text = name + f"/{config}" * bool(config) + f":{version}" * bool(version)
+    full_name = f"{name}/{config}" if config else name
+    if version:
+        full_name += f":{version}"
     try:
-        find_prepared(text, data_dir)
+        find_prepared(full_name, data_dir)
     except (DataError, UsageError):
         return None
     check_format(name, arguments.get("file_format"), prepared=True)
-    return FolderBuilder(open_dataset(text, data_dir))
+    return FolderBuilder(open_dataset(full_name, data_dir))
 
 
 tfds_internals.ask_first(find_builder)

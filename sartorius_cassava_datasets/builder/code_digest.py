@@ -22,30 +22,47 @@ import numpy as np
 _OURS = ("sartorius_cassava_datasets", "tensorflow_datasets")
 # These describe the data and do not change it. What `_info` declares is compared on its own.
 _HARMLESS = (
-    "_info", "name", "VERSION", "RELEASE_NOTES", "SUPPORTED_VERSIONS", "RESOLUTIONS", "TITLE",
-    "CREDIT", "CLASS_TITLES", "MANUAL_DOWNLOAD_INSTRUCTIONS", "AUGMENTATION", "OBJECT_NAME",
-    "SUBMISSION_COLUMNS", "CLASSES_NUMBERED", "CLASSES_ORDERED", "ID_COLUMN", "SEPARATOR",
-    "EMPTY_MASK", "DISJOINT_SUBMISSIONS", "BUILDER_CONFIGS", "builder_configs",
-)  # fmt: skip
+    "_info",
+    "name",
+    "VERSION",
+    "RELEASE_NOTES",
+    "SUPPORTED_VERSIONS",
+    "RESOLUTIONS",
+    "TITLE",
+    "CREDIT",
+    "CLASS_TITLES",
+    "MANUAL_DOWNLOAD_INSTRUCTIONS",
+    "AUGMENTATION",
+    "OBJECT_NAME",
+    "SUBMISSION_COLUMNS",
+    "CLASSES_NUMBERED",
+    "CLASSES_ORDERED",
+    "ID_COLUMN",
+    "SEPARATOR",
+    "EMPTY_MASK",
+    "DISJOINT_SUBMISSIONS",
+    "BUILDER_CONFIGS",
+    "builder_configs",
+)
 _WRAPPERS: Any = (types.FunctionType, staticmethod, classmethod, type(functools.cache(len)))
-_FIRST_SEEN: weakref.WeakKeyDictionary[type, dict[int, tuple[Any, str]]] = (
+_FIRST_SEEN: weakref.WeakKeyDictionary[type, dict[int, tuple[object, str]]] = (
     weakref.WeakKeyDictionary()
 )
 
 
 def code_digests(builder_class: type) -> dict[str, str]:
-    """Covers its methods and constants, and the functions and constants of its module they use.
+    """Digests a builder's methods and constants, and those of its module that they use.
 
     Bytecode is what really runs, and a notebook's has no file; but each Python has its own. So
     the source is digested too, for data that another Python prepared.
     """
-    found = _Parts(builder_class)
-    functions, constants = found.functions, found.constants
+    used = _Parts(builder_class)
+    functions, constants = used.functions, used.constants
     for owner in builder_class.__mro__:
         if owner.__module__.partition(".")[0] not in (*_OURS, "builtins", "abc"):
             for name, value in vars(owner).items():
                 if name not in _HARMLESS and (name == "__init__" or not name.startswith("__")):
-                    found.collect(name, value, owner.__module__)
+                    used.collect(name, value, owner.__module__)
     ways = {sys.implementation.cache_tag: [list(_bytecode(f.__code__)) for f in functions]}
     with contextlib.suppress(OSError, SyntaxError):  # Typed at a prompt, it has no source.
         ways["source"] = [[_source(function)] for function in functions]
@@ -63,7 +80,7 @@ class _Parts:
         self.constants: list[str] = []
         self._first_seen = _FIRST_SEEN.setdefault(builder_class, {})
 
-    def collect(self, name: str, value: Any, module: str) -> None:
+    def collect(self, name: str, value: object, module: str) -> None:
         value = _unwrapped(value)
         if not isinstance(value, types.FunctionType):
             # A list or dict that generators fill counts as it was before they ran.
@@ -73,9 +90,8 @@ class _Parts:
                 self.constants.append(f"{name}={self._first_seen[id(value)][1]}")
         elif value.__module__ == module and value not in self.functions:
             self.functions.append(value)
-            read, written = (
-                set(_names(value.__code__, op)) for op in ("LOAD_GLOBAL", "STORE_GLOBAL")
-            )
+            read = set(_names(value.__code__, "LOAD_GLOBAL"))
+            written = set(_names(value.__code__, "STORE_GLOBAL"))
             used = {key: value.__globals__.get(key) for key in read - written}
             used |= inspect.getclosurevars(value).nonlocals
             used |= {"defaults": value.__defaults__, **(value.__kwdefaults__ or {})}
@@ -84,7 +100,7 @@ class _Parts:
                     self.collect(key, other, module)
 
 
-def _unwrapped(value: Any) -> Any:
+def _unwrapped(value: object) -> object:
     if isinstance(value, property):
         return _unwrapped(value.fget)
     if isinstance(value, functools.cached_property):
@@ -105,7 +121,7 @@ def _names(code: types.CodeType, opname: str) -> Iterator[str]:
             yield from _names(constant, opname)
 
 
-def _literal(value: Any) -> str | None:
+def _literal(value: object) -> str | None:
     """Plain data as text that is the same in every process; None for anything else."""
     if isinstance(value, np.ndarray | np.generic):
         # Large arrays are the data itself, and too slow to digest at every load.

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 import tensorflow_datasets as tfds
@@ -20,10 +19,12 @@ from sartorius_cassava_datasets.tasks.schema import Schema
 
 @dataclasses.dataclass(frozen=True)
 class Definition:
+    """A dataset as its builder declares it."""
+
     name: str
     version: str
     schema: Schema
-    info: Mapping[str, Any]
+    info: Mapping[str, object]
     """The arguments of `tfds.core.DatasetInfo`, but for the features."""
     release_notes: Mapping[str, str]
     default_config: str
@@ -41,46 +42,15 @@ class Definition:
     """The remedy for stale data."""
 
 
-def declared_parts(schema: Schema, search: Search) -> dict[str, str]:
-    traits = schema.traits
-    parts = {
-        "GROUP": traits.group,
-        "STRATIFY": traits.stratify,
-        "RUN_ORDER": traits.run_order,
-        "SEARCH": search.declaration,
-        "the target": schema.target and schema.target.feature,
-        "CLASSES": list(traits.classes),
-        **{f"the feature {name!r}": _outline(part) for name, part in schema.features.items()},
-    }
-    return {key: declared_digest(value) for key, value in parts.items()}
-
-
-def _outline(feature: Any) -> Any:
-    """What a reader sees of a feature, without its docs."""
-    if isinstance(feature, tfds.features.FeaturesDict):
-        return sorted((name, _outline(part)) for name, part in feature.items())
-    inner = getattr(feature, "feature", None)  # Of a Sequence or an Optional.
-    if isinstance(inner, tfds.features.FeatureConnector):
-        return [_outline(inner)]
-    # A ClassLabel may get its names only while generating.
-    names = getattr(feature, "num_classes", None) and feature.names
-    encoding = getattr(feature, "encoding_format", None)
-    info = feature.get_tensor_info()
-    if isinstance(info, dict):
-        return type(feature).__name__, sorted(info)
-    return type(feature).__name__, list(info.shape), np.dtype(info.np_dtype).name, names, encoding
-
-
-def define(builder: Any, info: Any) -> Definition:
-    """`info` is what the builder's `_info` gives."""
+def define(builder: tfds.core.DatasetBuilder, info: tfds.core.DatasetInfo) -> Definition:
+    """Reads and checks a builder's declarations. `info` is what the builder's `_info` gives."""
     features, traits = dict(info.features.items()), builder.traits()
     _check_image(builder.name, features)
     _check_names(builder.name, features, {"GROUP": traits.group, "STRATIFY": traits.stratify})
     checks.one_of("RUN_ORDER", traits.run_order, ("rows", "columns"))
     features.pop("image_id", None)
-    labelled = (f.names for f in features.values() if isinstance(f, tfds.features.LabeledImage))
     terms = info.redistribution_info.license
-    classes = traits.classes or tuple(next(filter(None, labelled), ()))
+    classes = traits.classes or _classes_of_masks(features)
     traits = dataclasses.replace(traits, terms=terms, classes=classes)
     schema = Schema.infer(features, info.supervised_keys, traits, own_tasks=builder.TASKS)
     return Definition(
@@ -103,7 +73,46 @@ def define(builder: Any, info: Any) -> Definition:
     )
 
 
-def _check_image(name: str, features: Mapping[str, Any]) -> None:
+def declared_parts(schema: Schema, search: Search) -> dict[str, str]:
+    """A digest of each declaration that decides the content, by the name that messages give it."""
+    traits = schema.traits
+    parts = {
+        "GROUP": traits.group,
+        "STRATIFY": traits.stratify,
+        "RUN_ORDER": traits.run_order,
+        "SEARCH": search.declaration,
+        "the target": schema.target.feature if schema.target else None,
+        "CLASSES": list(traits.classes),
+        **{f"the feature {name!r}": _outline(part) for name, part in schema.features.items()},
+    }
+    return {key: declared_digest(value) for key, value in parts.items()}
+
+
+def _outline(feature: tfds.features.FeatureConnector) -> object:
+    """What a reader sees of a feature, without its docs."""
+    if isinstance(feature, tfds.features.FeaturesDict):
+        return sorted((name, _outline(part)) for name, part in feature.items())
+    inner = getattr(feature, "feature", None)  # Of a Sequence or an Optional.
+    if isinstance(inner, tfds.features.FeatureConnector):
+        return [_outline(inner)]
+    # A ClassLabel may get its names only while generating.
+    names = getattr(feature, "num_classes", None) and feature.names
+    encoding = getattr(feature, "encoding_format", None)
+    info = feature.get_tensor_info()
+    if isinstance(info, dict):
+        return type(feature).__name__, sorted(info)
+    return type(feature).__name__, list(info.shape), np.dtype(info.np_dtype).name, names, encoding
+
+
+def _classes_of_masks(features: Mapping[str, tfds.features.FeatureConnector]) -> tuple[str, ...]:
+    """The names that the first `LabeledImage` with any gives its values."""
+    for feature in features.values():
+        if isinstance(feature, tfds.features.LabeledImage) and feature.names:
+            return tuple(feature.names)
+    return ()
+
+
+def _check_image(name: str, features: Mapping[str, tfds.features.FeatureConnector]) -> None:
     image = features.get("image")
     if not isinstance(image, tfds.features.Image):
         raise UsageError(
@@ -117,7 +126,11 @@ def _check_image(name: str, features: Mapping[str, Any]) -> None:
         )
 
 
-def _check_names(name: str, features: Mapping[str, Any], named: Mapping[str, Any]) -> None:
+def _check_names(
+    name: str,
+    features: Mapping[str, tfds.features.FeatureConnector],
+    named: Mapping[str, str | None],
+) -> None:
     for key in added_features().keys() & features.keys():
         if key != "image_id" or not isinstance(features[key], tfds.features.Text):
             raise UsageError(f"{name} declares {key!r}, which every dataset gets. Rename yours.")

@@ -14,6 +14,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import tensorflow_datasets as tfds
 from etils import epath
 
 from sartorius_cassava_datasets.errors import DataError
@@ -65,7 +66,7 @@ class Downloads:
 
     def __init__(
         self,
-        make: Callable[[], Any],
+        make: Callable[[], tfds.download.DownloadManager],
         place: epath.Path,
         is_given: bool,
         only_split: str | None,

@@ -13,11 +13,6 @@ from sartorius_cassava_datasets.builder import fold_assignment
 from sartorius_cassava_datasets.builder.definition import Definition
 from sartorius_cassava_datasets.builder.earlier_folds import EarlierFolds
 from sartorius_cassava_datasets.builder.encoding import ExampleBatch, Job, Receipt, encode_batch
-from sartorius_cassava_datasets.builder.fold_assignment import (
-    refuse_leaky_holdout,
-    refuse_parted_groups,
-    warn_of_uneven_folds,
-)
 from sartorius_cassava_datasets.builder.freshness import values_digest
 from sartorius_cassava_datasets.builder.listing import HAS_TRUTH, SPLIT, group_of, key_of
 from sartorius_cassava_datasets.builder.selection import Selection, shuffle_key
@@ -31,10 +26,12 @@ from sartorius_cassava_datasets.store.configs import TEST, TRAIN, Config, fold_o
 from sartorius_cassava_datasets.store.manifest import (
     ExampleRow,
     Manifest,
+    MatchEntry,
     SourceRecord,
+    StoredSettings,
     source_fingerprint,
 )
-from sartorius_cassava_datasets.store.prepared import Prepared
+from sartorius_cassava_datasets.store.prepared import Prepared, StoredGeometry
 from sartorius_cassava_datasets.tasks.schema import Schema
 from sartorius_cassava_datasets.tasks.task import Example
 from sartorius_cassava_datasets.wording import counted
@@ -45,6 +42,8 @@ _FEWEST_BATCHES = 64
 
 @dataclasses.dataclass(frozen=True)
 class Draft:
+    """A build whose records lie in spool files, and whose folds are assigned."""
+
     job: Job
     manifest: Manifest
     """What all the job's configs have in common."""
@@ -52,7 +51,7 @@ class Draft:
     receipts: Sequence[Receipt]
     source_record: SourceRecord
 
-    def pieces(self, config: Config) -> dict[str, list[SpooledRecord]]:
+    def records_by_split(self, config: Config) -> dict[str, list[SpooledRecord]]:
         """Each split's records in the order in which they are stored, the folds first."""
         number = self.job.configs.index(config)
         names = {row.split for row in self.rows}
@@ -68,24 +67,30 @@ class Draft:
                 )
         return splits
 
-    def geometry(self, config: Config) -> dict[str, Any] | None:
+    def geometry(self, config: Config) -> StoredGeometry | None:
         """Each image's scaled size and tiles, where its name and original size do not tell."""
         if not config.tile and (config.fixed_size or not config.is_scaled):
             return None
         stored = [receipt.stored[self.job.configs.index(config)] for receipt in self.receipts]
-        return {"sizes": [s.scaled for s in stored], "foreground": [s.foreground for s in stored]}
+        return StoredGeometry(
+            sizes=[records.scaled for records in stored],
+            foreground=[records.foreground for records in stored],
+        )
 
 
 def make_draft(definition: Definition, job: Job, selection: Selection, runner: Runner) -> Draft:
     """Reads every image. Raises one DataError with all the faults, unless told to skip them."""
     schema, sibling = definition.schema, selection.sibling
-    found = _encode(definition.name, job, selection, runner)
-    faults = [*selection.faults, *(receipt.fault for receipt in found.values() if receipt.fault)]
+    receipt_of = _encode(definition.name, job, selection, runner)
+    faults = [
+        *selection.faults,
+        *(receipt.fault for receipt in receipt_of.values() if receipt.fault),
+    ]
     faults.sort(key=lambda fault: (fault.row is None, fault.file, fault.row or 0))
     _refuse_or_skip(faults, selection)
 
-    examples = [example for example in selection.examples if not found[key_of(example)].fault]
-    receipts = [found[key_of(example)] for example in examples]
+    examples = [example for example in selection.examples if not receipt_of[key_of(example)].fault]
+    receipts = [receipt_of[key_of(example)] for example in examples]
     train = [example for example in examples if example[SPLIT] == TRAIN]
     if sibling:
         _check_same_images(definition, sibling, examples, faults)
@@ -96,16 +101,19 @@ def make_draft(definition: Definition, job: Job, selection: Selection, runner: R
     folds = _choose_folds(selection, schema, train, receipts, groups)
     rows = fold_assignment.example_rows(examples, receipts, schema, groups, folds)
     if not sibling and selection.trial is None and not selection.settings.allow_leaks:
-        _refuse_leaks(selection, rows, [group_key(group_of(e, schema)) for e in examples], matches)
-
+        group_keys = [group_key(group_of(example, schema)) for example in examples]
+        _refuse_leaks(selection, rows, group_keys, matches)
     if not sibling and selection.trial is None:
-        warn_of_uneven_folds(rows)
+        fold_assignment.warn_of_uneven_folds(rows)
 
-    record = {
-        key: (found[key].digest, values_digest(example, schema), found[key].stamp)
-        for example in selection.examples
-        for key in [key_of(example)]
-    }
+    record = {}
+    for example in selection.examples:
+        key = key_of(example)
+        record[key] = (
+            receipt_of[key].digest,
+            values_digest(example, schema),
+            receipt_of[key].stamp,
+        )
     manifest = Manifest(
         definition.name,
         None,
@@ -122,6 +130,42 @@ def make_draft(definition: Definition, job: Job, selection: Selection, runner: R
     return Draft(job, manifest, rows, receipts, record)
 
 
+def _encode(name: str, job: Job, selection: Selection, runner: Runner) -> Mapping[str, Receipt]:
+    """Encodes every example in batches, and gives the receipts by the examples' keys."""
+    # A build that is bound to fail only checks the images, to list their faults too.
+    will_fail = bool(selection.faults) and not selection.settings.skip_bad
+    shuffled = sorted(selection.examples, key=shuffle_key)
+    size = max(1, min(_LARGEST_BATCH, len(shuffled) // _FEWEST_BATCHES))
+    batches: list[ExampleBatch] = []
+    for examples, check_only in ((shuffled, will_fail), (selection.invalid, True)):
+        for start in range(0, len(examples), size):
+            batches.append(ExampleBatch(len(batches), examples[start : start + size], check_only))
+    receipt_of: dict[str, Receipt] = {}
+    results: Any = runner.map(functools.partial(encode_batch, job), batches, job.spool_dir)
+    total = len(shuffled) + len(selection.invalid)
+    with progress_bar(name, total, "images") as bar, contextlib.closing(results):
+        for batch, receipts in zip(batches, results, strict=True):
+            receipt_of.update(zip(map(key_of, batch.examples), receipts, strict=True))
+            bar.update(len(receipts))
+    return receipt_of
+
+
+def _refuse_or_skip(faults: Sequence[Fault], selection: Selection) -> None:
+    if not faults:
+        return
+    count = counted(len(faults), "fault")
+    start = f"{selection.problems.place} has {count}, so nothing was written."
+    faulty = {fault.image_id for fault in faults}
+    sound = [e for e in selection.examples if e[SPLIT] == TRAIN and e["image_id"] not in faulty]
+    if len(sound) < selection.num_folds:
+        raise DataError(f"{start} Too few images are without one for folds. Correct them:", faults)
+    if not selection.settings.skip_bad:
+        remedy = "Correct them, or pass --skip-bad (skip_bad=True) to build without these images:"
+        raise DataError(f"{start} {remedy}", faults)
+    lines = "".join(f"\n  {fault}" for fault in faults)
+    warn(f"Left out the images with these {count}, as the manifest records:{lines}")
+
+
 def _check_same_images(
     definition: Definition, sibling: Prepared, examples: Sequence[Example], faults: Sequence[Fault]
 ) -> None:
@@ -133,102 +177,6 @@ def _check_same_images(
             f"was written. {definition.rebuild}",
             [fault for fault in faults if fault.image_id not in skipped],
         )
-
-
-def _refuse_leaks(
-    selection: Selection,
-    rows: Sequence[ExampleRow],
-    group_keys: Sequence[str],
-    matches: Sequence[Mapping[str, Any]],
-) -> None:
-    if selection.fold_table:
-        remedy = "Give them one fold, or --exclude all but one."
-        refuse_parted_groups(rows, selection.fold_table.file, remedy)
-    elif selection.earlier:
-        remedy = "Leave out the image that links them with --exclude, or drop --like for new folds."
-        refuse_parted_groups(rows, f"With the folds of {selection.earlier.name}", remedy)
-    pairs = [(match["first"], match["second"]) for match in matches]
-    refuse_leaky_holdout(rows, group_keys, pairs, selection.problems.place)
-
-
-def _stored_settings(selection: Selection, train: Sequence[Example]) -> dict[str, Any]:
-    settings, table = selection.settings, selection.fold_table
-    if selection.sibling:
-        return selection.sibling.manifest.settings | {"num_shards": settings.num_shards}
-    stored = {
-        "num_folds": selection.num_folds,
-        "seed": selection.seed,
-        "folds": table and table.digest(example["image_id"] for example in train),
-        "exclude": selection.excluded,
-        "skip_bad": bool(settings.skip_bad),
-        "num_shards": settings.num_shards,
-        "max_examples_per_split": selection.trial,
-    }
-    if selection.earlier:
-        stored["like"] = selection.earlier.name
-    if settings.allow_leaks:
-        stored["allow_leaks"] = True
-    return stored
-
-
-def _summarise(
-    selection: Selection, schema: Schema, examples: Sequence[Example], receipts: Sequence[Receipt]
-) -> dict[str, Any]:
-    heights, widths = zip(*(receipt.size for receipt in receipts), strict=True)
-    test_ids = {example["image_id"] for example in examples if example[SPLIT] == TEST}
-    splits = {example[SPLIT] for example in examples} - {TRAIN}
-    summary: dict[str, Any] = {
-        "min_size": [min(heights), min(widths)],
-        "max_size": [max(heights), max(widths)],
-        "test_left_out": sorted(selection.test_ids - test_ids),
-        "with_truth": sorted(splits - {e[SPLIT] for e in examples if not e[HAS_TRUTH]}),
-        "image_formats": sorted({"jpeg" if receipt.is_jpeg else "png" for receipt in receipts}),
-    }
-    labelled = [receipt for e, receipt in zip(examples, receipts, strict=True) if e[HAS_TRUTH]]
-    place = selection.problems.place
-    try:
-        if test_ids and (sample := selection.problems.find_sample()):
-            summary["sample_submission"] = sample
-    except (DataError, OSError) as error:
-        summary["sample_submission"] = {"error": str(error).replace(f"{place}/", "")}
-        warn(f"{error}\nThe build goes on, but a submission will need a sample that can be read.")
-    for number, task in enumerate(schema.stored_tasks):
-        summary |= task.summarise([receipt.facts[number] for receipt in labelled])
-    return summary
-
-
-def _encode(name: str, job: Job, selection: Selection, runner: Runner) -> Mapping[str, Receipt]:
-    # A build that is bound to fail only checks the images, to list their faults too.
-    will_fail = bool(selection.faults) and not selection.settings.skip_bad
-    shuffled = sorted(selection.examples, key=shuffle_key)
-    size = max(1, min(_LARGEST_BATCH, len(shuffled) // _FEWEST_BATCHES))
-    batches: list[ExampleBatch] = []
-    for examples, check_only in ((shuffled, will_fail), (selection.invalid, True)):
-        for start in range(0, len(examples), size):
-            batches.append(ExampleBatch(len(batches), examples[start : start + size], check_only))
-    found: dict[str, Receipt] = {}
-    results: Any = runner.map(functools.partial(encode_batch, job), batches, job.spool_dir)
-    total = len(shuffled) + len(selection.invalid)
-    with progress_bar(name, total, "images") as bar, contextlib.closing(results):
-        for batch, receipts in zip(batches, results, strict=True):
-            found.update(zip(map(key_of, batch.examples), receipts, strict=True))
-            bar.update(len(receipts))
-    return found
-
-
-def _refuse_or_skip(faults: Sequence[Fault], selection: Selection) -> None:
-    count = counted(len(faults), "fault")
-    start = f"{selection.problems.place} has {count}, so nothing was written."
-    faulty = {fault.image_id for fault in faults}
-    sound = [e for e in selection.examples if e[SPLIT] == TRAIN and e["image_id"] not in faulty]
-    if faults and len(sound) < selection.num_folds:
-        raise DataError(f"{start} Too few images are without one for folds. Correct them:", faults)
-    if faults and not selection.settings.skip_bad:
-        remedy = "Correct them, or pass --skip-bad (skip_bad=True) to build without these images:"
-        raise DataError(f"{start} {remedy}", faults)
-    if faults:
-        listed = "".join(f"\n  {fault}" for fault in faults)
-        warn(f"Left out the images with these {count}, as the manifest records:{listed}")
 
 
 def _choose_folds(
@@ -264,6 +212,7 @@ def _choose_folds(
 def _check_revision(
     selection: Selection, earlier: EarlierFolds, former_ids: Mapping[str, str]
 ) -> None:
+    """Refuses `like=` where no image is shared, or where renaming has confused the exclusions."""
     if earlier.by_id.keys().isdisjoint(former_ids.values()):
         raise DataError(f"No image is in {earlier.name} too, so there are no folds to keep.")
     renamed = [(now, before) for now, before in former_ids.items() if now != before]
@@ -277,3 +226,67 @@ def _check_revision(
             f"{quoted(now)}, so the ids that it excluded may mean other images now. Give --exclude "
             "(exclude=) with their new ids, or --exclude '' (exclude=[]) for none."
         )
+
+
+def _refuse_leaks(
+    selection: Selection,
+    rows: Sequence[ExampleRow],
+    group_keys: Sequence[str],
+    matches: Sequence[MatchEntry],
+) -> None:
+    if selection.fold_table:
+        remedy = "Give them one fold, or --exclude all but one."
+        fold_assignment.refuse_parted_groups(rows, selection.fold_table.file, remedy)
+    elif selection.earlier:
+        remedy = "Leave out the image that links them with --exclude, or drop --like for new folds."
+        fold_assignment.refuse_parted_groups(
+            rows, f"With the folds of {selection.earlier.name}", remedy
+        )
+    pairs = [(match["first"], match["second"]) for match in matches]
+    fold_assignment.refuse_leaky_holdout(rows, group_keys, pairs, selection.problems.place)
+
+
+def _stored_settings(selection: Selection, train: Sequence[Example]) -> StoredSettings:
+    settings, table = selection.settings, selection.fold_table
+    if selection.sibling:
+        return selection.sibling.manifest.settings | {"num_shards": settings.num_shards}
+    stored: StoredSettings = {
+        "num_folds": selection.num_folds,
+        "seed": selection.seed,
+        "folds": table.digest(example["image_id"] for example in train) if table else None,
+        "exclude": selection.excluded,
+        "skip_bad": bool(settings.skip_bad),
+        "num_shards": settings.num_shards,
+        "max_examples_per_split": selection.trial,
+    }
+    if selection.earlier:
+        stored["like"] = selection.earlier.name
+    if settings.allow_leaks:
+        stored["allow_leaks"] = True
+    return stored
+
+
+def _summarise(
+    selection: Selection, schema: Schema, examples: Sequence[Example], receipts: Sequence[Receipt]
+) -> dict[str, object]:
+    heights, widths = zip(*(receipt.size for receipt in receipts), strict=True)
+    test_ids = {example["image_id"] for example in examples if example[SPLIT] == TEST}
+    splits = {example[SPLIT] for example in examples} - {TRAIN}
+    summary: dict[str, object] = {
+        "min_size": [min(heights), min(widths)],
+        "max_size": [max(heights), max(widths)],
+        "test_left_out": sorted(selection.test_ids - test_ids),
+        "with_truth": sorted(splits - {e[SPLIT] for e in examples if not e[HAS_TRUTH]}),
+        "image_formats": sorted({"jpeg" if receipt.is_jpeg else "png" for receipt in receipts}),
+    }
+    labelled = [receipt for e, receipt in zip(examples, receipts, strict=True) if e[HAS_TRUTH]]
+    place = selection.problems.place
+    try:
+        if test_ids and (sample := selection.problems.find_sample()):
+            summary["sample_submission"] = sample
+    except (DataError, OSError) as error:
+        summary["sample_submission"] = {"error": str(error).replace(f"{place}/", "")}
+        warn(f"{error}\nThe build goes on, but a submission will need a sample that can be read.")
+    for number, task in enumerate(schema.stored_tasks):
+        summary |= task.summarise([receipt.facts[number] for receipt in labelled])
+    return summary

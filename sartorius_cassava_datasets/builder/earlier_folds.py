@@ -16,6 +16,8 @@ from sartorius_cassava_datasets.store.prepared import Prepared
 
 @dataclasses.dataclass(frozen=True)
 class EarlierFolds:
+    """The fold of each image of a prepared dataset, for a build that is to keep them."""
+
     name: str
     """With its config and version, so that it names these folds for good."""
     num_folds: int
@@ -38,7 +40,7 @@ class EarlierFolds:
         return {digest: image_id for image_id, digest in self.digests.items()}
 
     def former_id(self, image_id: str, digest: str) -> str:
-        """The file says more than its name, since files get renumbered."""
+        """The id that an image had then. Its digest decides, since files get renumbered."""
         if self.digests.get(image_id) == digest:
             return image_id
         return self._ids_by_digest.get(digest, image_id)

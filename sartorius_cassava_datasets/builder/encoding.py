@@ -11,7 +11,7 @@ import dataclasses
 import functools
 import zlib
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 import tensorflow_datasets as tfds
@@ -54,7 +54,7 @@ from sartorius_cassava_datasets.tasks.task import ORIGINAL, Example
 
 
 def scaled_size(example: Example, config: Config, size: Size | None = None) -> Size:
-    """Raises ValueError, with a clause, if the config cannot hold the example."""
+    """The image's size in a config. Raises ValueError, with a clause, if that cannot hold it."""
     scaled = config.resolution.scaled_size(
         size or example["original_size"], example.get("pixel_size")
     )
@@ -87,8 +87,8 @@ class Pictures:
         """For each record: the file's own bytes where they will do, a JPEG, or else the pixels."""
         pixels = self._resizer.resize(*scaled)
         unchanged = config.resolution.size is None and pixels is self.image.pixels
-        own_format = self.image.keep_as == ("jpeg" if self.is_jpeg else "png")
-        if unchanged and own_format and not config.raw and not config.tile:
+        same_format = self.image.keep_as == ("jpeg" if self.is_jpeg else "png")
+        if unchanged and same_format and not config.raw and not config.tile:
             yield self.data
             return
         quality = jpeg.BEST_QUALITY if unchanged else jpeg.QUALITY
@@ -111,24 +111,27 @@ class RecordWriter:
         self._schema, self._config = schema, config
         self._features = stored.stored_features(schema, config)
         self._moved = Moved.among(schema.tasks)
-        cut = [name for task in self._moved for name in task.cut_features if config.tile]
-        with_boxes = {path.partition("/")[0] for path in geometric_features(schema)}
-        self.boxes = self._subset(sorted(with_boxes) if config.tile else [])
-        cut += list(self.boxes)
-        apart = {"image", "index", "fold", "window" * bool(config.tile), *schema.masks, *cut}
+        # `cut` features differ from tile to tile. `shared` ones are the same in every record.
+        cut: list[str] = []
+        with_boxes: list[str] = []
+        apart = {"image", "index", "fold", *schema.masks}
+        if config.tile:
+            with_boxes = sorted({path.partition("/")[0] for path in geometric_features(schema)})
+            cut = [name for task in self._moved for name in task.cut_features] + with_boxes
+            apart.update(["window", *cut])
+        self.boxes = self._subset(with_boxes)
         self.shared = self._subset([name for name in self._features if name not in apart])
         self.shared_names = frozenset(self.shared)
         self._of_tile = self._subset(["window", *cut]) if config.tile else None
         self._uncut = tfds.features.FeaturesDict({ORIGINAL + n: self._features[n] for n in cut})
 
-    def _subset(self, names: list[str]) -> Any:
+    def _subset(self, names: list[str]) -> tfds.features.FeaturesDict:
         return tfds.features.FeaturesDict({name: self._features[name] for name in names})
 
     def bodies(
         self, example: Example, pictures: Pictures, scaled: Size, shared: bytes
     ) -> Iterator[tuple[bytes, bool]]:
-        """Yields each record, and whether it is a tile with any mask. `shared` is their common
-        part."""
+        """Yields each record, and whether it is a tile with any mask. All of them hold `shared`."""
         schema, config = self._schema, self._config
         masks = {name: _parts(resize_mask(example[name], *scaled), config) for name in schema.masks}
         changed = config.tile or scaled != example["original_size"]
@@ -161,7 +164,9 @@ class RecordWriter:
         kept = [task.feature for task in Masked.among(self._moved) if task.keeps_original]
         masks = encode_entries({ORIGINAL + name: _deflate(example[name]) for name in kept})
         uncut = {key: example[key.removeprefix(ORIGINAL)] for key in self._uncut}
-        return masks + stored.encode_others(self._uncut, uncut) if uncut else masks
+        if not uncut:
+            return masks
+        return masks + stored.encode_others(self._uncut, uncut)
 
 
 def _deflate(mask: np.ndarray) -> bytes:
@@ -171,6 +176,8 @@ def _deflate(mask: np.ndarray) -> bytes:
 
 @dataclasses.dataclass(frozen=True)
 class Job:
+    """What every worker of one build needs to know."""
+
     schema: Schema
     configs: tuple[Config, ...]
     spool_dir: str
@@ -191,6 +198,8 @@ class Job:
 
 @dataclasses.dataclass(frozen=True)
 class ExampleBatch:
+    """The examples that one worker encodes in a row, into one spool file for each config."""
+
     number: int
     examples: Sequence[Example]
     check_only: bool = False
@@ -217,7 +226,7 @@ class Receipt:
     size: tuple[int, int] = (0, 0)
     fingerprint: bytes = b""
     stratum: Any = 0
-    facts: tuple[Any, ...] = ()
+    facts: tuple[object, ...] = ()
     """One for each of the schema's `stored_tasks`."""
     is_jpeg: bool = False
     stored: tuple[SpooledRecords, ...] = ()
@@ -225,6 +234,7 @@ class Receipt:
 
 
 def encode_batch(job: Job, batch: ExampleBatch) -> list[Receipt]:
+    """Spools a batch's records. An invalid example gets a receipt with its fault."""
     keep_image_buffers_mapped()
     receipts = []
     with contextlib.ExitStack() as stack:
@@ -234,7 +244,8 @@ def encode_batch(job: Job, batch: ExampleBatch) -> list[Receipt]:
             for config in configs
         ]
         for example in batch.examples:
-            receipts.append(receipt := Receipt(batch.number))
+            receipt = Receipt(batch.number)
+            receipts.append(receipt)
             try:
                 _encode(job, example, receipt, files)
             except InvalidExample as error:
@@ -242,7 +253,7 @@ def encode_batch(job: Job, batch: ExampleBatch) -> list[Receipt]:
     return receipts
 
 
-def _encode(job: Job, light: Example, receipt: Receipt, files: Sequence[Any]) -> None:
+def _encode(job: Job, light: Example, receipt: Receipt, files: Sequence[IO[Any]]) -> None:
     """Spools the example's records in a file for each config; without files, only checks it."""
     schema, stamp, contents = job.schema, stamp_of(light), read_contents(light)
     # A file that could not be read keeps no stamp, so the next comparison tries it again.
@@ -275,8 +286,8 @@ def _encode(job: Job, light: Example, receipt: Receipt, files: Sequence[Any]) ->
         receipt.fingerprint = fingerprint(image.pixels, **vars(job.search))
     for writer, scaled, file in zip(job.writers, sizes, files, strict=True):
         offset, lengths, flags = file.tell(), [], ""
-        for body, flag in writer.bodies(example, pictures, scaled, shared[writer.shared_names]):
+        for body, has_mask in writer.bodies(example, pictures, scaled, shared[writer.shared_names]):
             file.write(body)
             lengths.append(len(body))
-            flags += "01"[flag]
+            flags += "1" if has_mask else "0"
         receipt.stored += (SpooledRecords(offset, tuple(lengths), scaled, flags),)

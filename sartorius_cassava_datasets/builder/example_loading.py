@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
+import tensorflow_datasets as tfds
 
 from sartorius_cassava_datasets.builder.geometric_features import geometric_features
 from sartorius_cassava_datasets.builder.listing import HAS_TRUTH
@@ -34,6 +34,7 @@ class InvalidExample(Exception):
 
 
 def read_contents(example: Example) -> dict[Handle, bytes]:
+    """The bytes of each of the example's files."""
     contents = {}
     for handle in handles_of(example):
         try:
@@ -57,18 +58,21 @@ def load_pixels(
     sizes = {f"its {name}": mask.shape[:2] for name, mask in masks.items()}
     if example.get("original_size") is not None:
         sizes["the table says" if handle.table else "original_size says"] = example["original_size"]
-    annotated = next(iter(sizes.values()), None) if example[HAS_TRUTH] and schema.masks else None
-    image = _load_image(handle, contents[handle], schema, annotated and tuple(annotated))
+    annotated_size = None
+    if sizes and example[HAS_TRUTH] and schema.masks:
+        annotated_size = tuple(next(iter(sizes.values())))
+    image = _load_image(handle, contents[handle], schema, annotated_size)
     if not _masks_share_its_tag(image, example, contents) and image.orientation:
         image = _as_annotated(image, {**example, **masks}, schema, contents, list(sizes.values()))
     sizes["_info declares"] = schema.features["image"].shape[:2]
     size = image.pixels.shape[:2]
     for whose, stated in sizes.items():
-        if any(side not in (None, found) for side, found in zip(stated, size, strict=True)):
+        if any(side not in (None, actual) for side, actual in zip(stated, size, strict=True)):
+            subject = f"{whose} is" if whose.startswith("its") else whose
             raise InvalidExample(
                 handle,
-                f"the image is {size[1]} wide and {size[0]} high, but {whose}"
-                f"{' is' * whose.startswith('its')} {stated[1]} wide and {stated[0]} high",
+                f"the image is {size[1]} wide and {size[0]} high, but {subject} "
+                f"{stated[1]} wide and {stated[0]} high",
                 "Restore the original image or correct the size.",
             )
     return image, {**example, **masks, "original_size": size}
@@ -132,15 +136,13 @@ def _as_annotated(
     return fitting[0][0] if fitting else upright
 
 
-def _load_image(handle: Handle, data: bytes, schema: Schema, annotated: Any) -> LoadedImage:
+def _load_image(handle: Handle, data: bytes, schema: Schema, annotated: Size | None) -> LoadedImage:
     try:
         if (array := array_of(handle, data)) is None:
             return load_image(data, schema.channels, annotated, schema.dtype.type)
         pixels = np.atleast_3d(array)
-        if (pixels.dtype, pixels.shape[2:]) != (
-            schema.dtype,
-            (schema.channels,),
-        ) or not pixels.size:
+        is_as_declared = pixels.dtype == schema.dtype and pixels.shape[2:] == (schema.channels,)
+        if not is_as_declared or not pixels.size:
             raise ValueError(
                 f"the array is {pixels.dtype} {pixels.shape}, where _info declares "
                 f"{schema.dtype} (height, width, {schema.channels})"
@@ -150,7 +152,7 @@ def _load_image(handle: Handle, data: bytes, schema: Schema, annotated: Any) -> 
         raise InvalidExample(handle, str(error), remedy_for(error, _REPLACE)) from None
 
 
-def _load_mask(handle: Handle, data: bytes, feature: Any) -> np.ndarray:
+def _load_mask(handle: Handle, data: bytes, feature: tfds.features.FeatureConnector) -> np.ndarray:
     try:
         if (array := array_of(handle, data)) is not None:
             return _as_declared(array, feature)
@@ -163,7 +165,7 @@ def _load_mask(handle: Handle, data: bytes, feature: Any) -> np.ndarray:
         raise InvalidExample(handle, str(error), remedy) from None
 
 
-def _as_declared(values: np.ndarray, feature: Any) -> np.ndarray:
+def _as_declared(values: np.ndarray, feature: tfds.features.FeatureConnector) -> np.ndarray:
     """Gives a mask its feature's channels and dtype, where that changes no number."""
     mask, channels = np.atleast_3d(values), feature.shape[-1] or 3
     if channels == 1 and mask.shape[2] == 3 and (mask == mask[..., :1]).all():

@@ -8,7 +8,6 @@ import hashlib
 import json
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
 
 import tensorflow_datasets as tfds
 from etils import epath
@@ -22,7 +21,7 @@ from sartorius_cassava_datasets.builder.shards import (
     wait_for_disk,
     write_shards,
 )
-from sartorius_cassava_datasets.errors import DataError, UsageError
+from sartorius_cassava_datasets.errors import DataError, FaultEntry, UsageError
 from sartorius_cassava_datasets.io import tfrecord
 from sartorius_cassava_datasets.io.paths import PathLike
 from sartorius_cassava_datasets.io.tables import write_table
@@ -31,7 +30,12 @@ from sartorius_cassava_datasets.store import manifest as files
 from sartorius_cassava_datasets.store.configs import Config
 from sartorius_cassava_datasets.store.dataset_card import dataset_card
 from sartorius_cassava_datasets.store.dataset_folders import data_root, dataset_folder
-from sartorius_cassava_datasets.store.manifest import ExampleRow, Manifest
+from sartorius_cassava_datasets.store.manifest import (
+    ExampleRow,
+    Manifest,
+    ShardEntry,
+    StoredSettings,
+)
 from sartorius_cassava_datasets.store.prepared import Prepared
 from sartorius_cassava_datasets.store.transaction import Transaction, check_replaceable
 
@@ -43,7 +47,7 @@ def finish_folder(
     manifest: Manifest,
     shards: Sequence[WrittenShard],
     rows: Sequence[ExampleRow],
-    info: Mapping[str, Any],
+    info: Mapping[str, object],
     definition: Definition | None = None,
 ) -> None:
     """Names the shards in a staged folder, and writes everything that describes them."""
@@ -68,13 +72,13 @@ def finish_folder(
         for shard, path in zip(group, template.sharded_filepaths(len(group)), strict=True):
             epath.Path(shard.path).replace(path)
             size = sum(shard.lengths) + tfrecord.FRAMING_BYTES * len(shard.lengths)
-            manifest.splits.setdefault(split, []).append(
-                {"file": path.name, "records": len(shard.lengths), "bytes": size}
-                | {"sha256": shard.sha256}
+            entry = ShardEntry(
+                file=path.name, records=len(shard.lengths), bytes=size, sha256=shard.sha256
             )
+            manifest.splits.setdefault(split, []).append(entry)
             places[path.name] = {"indexes": shard.indexes, "lengths": shard.lengths}
 
-    label = definition and definition.schema.label
+    label = definition.schema.label if definition else None
     header = ["image_id", "index", "split", "group", label.feature if label else "class"]
     (folder / files.EXAMPLES).write_bytes(write_table(header, (row[:5] for row in rows)))
     (folder / files.RECORDS).write_bytes(json.dumps({"examples": rows, "shards": places}).encode())
@@ -82,7 +86,7 @@ def finish_folder(
 
 
 def restage_folder(
-    prepared: Prepared, folder: epath.Path, info: Mapping[str, Any], definition: Definition
+    prepared: Prepared, folder: epath.Path, info: Mapping[str, object], definition: Definition
 ) -> None:
     """Stages the same records and folds under a new description."""
     kept = prepared.manifest.files.keys() & {files.EXAMPLES, files.RECORDS, files.GEOMETRY}
@@ -99,24 +103,29 @@ def _describe_folder(
     folder: epath.Path,
     manifest: Manifest,
     rows: Sequence[ExampleRow],
-    info_arguments: Mapping[str, Any],
+    info_arguments: Mapping[str, object],
     definition: Definition | None,
 ) -> None:
+    """Writes TFDS's files, the card and, last of all, the manifest with the hashes of the rest."""
+    config_description, release_notes, further_files = None, None, {}
+    if definition:
+        config_description = Config.parse(manifest.config or "").description
+        release_notes, further_files = definition.release_notes, dict(definition.files)
     identity = tfds.core.DatasetIdentity(
         name=manifest.name,
         version=tfds.core.Version(manifest.version),
         data_dir=os.fspath(folder),
         module_name="sartorius_cassava_datasets",
         config_name=manifest.config,
-        config_description=definition and Config.parse(manifest.config or "").description,
-        release_notes=definition and definition.release_notes,
+        config_description=config_description,
+        release_notes=release_notes,
     )
     info = tfds.core.DatasetInfo(builder=identity, **info_arguments)
     info.set_file_format("tfrecord")
     info.set_splits(tfds_internals.split_dict(manifest, folder))
     info.write_to_directory(folder)
     (folder / files.CARD).write_bytes(dataset_card(manifest, rows, info).encode())
-    for name, content in definition.files.items() if definition else ():
+    for name, content in further_files.items():
         (folder / name).write_bytes(content)
     shards = {shard["file"] for group in manifest.splits.values() for shard in group}
     others = sorted(path for path in folder.iterdir() if path.name not in shards)
@@ -131,15 +140,15 @@ def _describe_folder(
 def publish_records(
     *,
     name: str,
-    features: Any,
+    features: tfds.features.FeaturesDict,
     splits: Mapping[str, Iterable[bytes]],
     description: str,
     config: str | None = None,
     version: str = "1.0.0",
     data_dir: PathLike | None = None,
     supervised_keys: tuple[str, str] | None = None,
-    settings: Mapping[str, Any] | None = None,
-    skipped: Sequence[Mapping[str, Any]] = (),
+    settings: StoredSettings | None = None,
+    skipped: Sequence[FaultEntry] = (),
     overwrite: bool = False,
 ) -> Prepared:
     """Makes a dataset of serialized examples, in the order given. Empty splits are left out.
@@ -160,14 +169,13 @@ def publish_records(
         for split, records in splits.items():
             pieces = _spool(records, staging, first_index=len(rows))
             rows += [ExampleRow("", p.example_index, split, -1, "", 0, 0) for p in pieces]
-            tasks += plan_shards(folder, split, pieces, None, None) if pieces else []
+            if pieces:
+                tasks += plan_shards(folder, split, pieces, fold=None, count=None)
         if not rows:
             raise DataError(f"There is no record to make {name} from.")
         order = {piece.file: piece.example_index for task in tasks for piece in task.pieces}
         shards = write_shards(tasks, order, ThreadRunner(), os.fspath(staging))
-        manifest = Manifest(
-            name, config, version, settings=dict(settings or {}), skipped=list(map(dict, skipped))
-        )
+        manifest = Manifest(name, config, version, settings=settings or {}, skipped=list(skipped))
         info = {
             "description": description,
             "features": features,
@@ -179,6 +187,7 @@ def publish_records(
 
 
 def _spool(records: Iterable[bytes], folder: epath.Path, first_index: int) -> list[SpooledRecord]:
+    """Writes records end to end in several files, so that each can go once it is in a shard."""
     pieces: list[SpooledRecord] = []
     remaining = iter(records)
     while (record := next(remaining, None)) is not None:

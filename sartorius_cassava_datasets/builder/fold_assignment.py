@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import collections
 import itertools
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -22,22 +21,34 @@ from sartorius_cassava_datasets.graphs import join_groups
 from sartorius_cassava_datasets.io.table_labels import group_key
 from sartorius_cassava_datasets.io.table_values import quoted
 from sartorius_cassava_datasets.store.configs import HOLDOUT, TRAIN
-from sartorius_cassava_datasets.store.manifest import ExampleRow, separated_groups
+from sartorius_cassava_datasets.store.manifest import ExampleRow, MatchEntry, separated_groups
 from sartorius_cassava_datasets.tasks.protocols import Stored
 from sartorius_cassava_datasets.tasks.schema import Schema
 from sartorius_cassava_datasets.tasks.task import Example
 from sartorius_cassava_datasets.wording import counted, listed, span
 
+_MOST_LISTED = 20
+_LARGE_GROUP = 20
+_ALLOW = "--allow-leaks (allow_leaks=True)"
 
-def match_images(search: Search, receipts: Sequence[Receipt]) -> list[dict[str, Any]]:
+
+def match_images(search: Search, receipts: Sequence[Receipt]) -> list[MatchEntry]:
     """The pairs that belong together, by index. Unlabelled images take no part."""
     indexes = [index for index, receipt in enumerate(receipts) if receipt.fingerprint]
     matches = find_matches([receipts[index].fingerprint for index in indexes], **vars(search))
-    return [vars(m) | {"first": indexes[m.first], "second": indexes[m.second]} for m in matches]
+    return [
+        MatchEntry(
+            first=indexes[match.first],
+            second=indexes[match.second],
+            kind=match.kind,
+            score=match.score,
+        )
+        for match in matches
+    ]
 
 
 def group_images(
-    train: Sequence[Example], schema: Schema, matches: Sequence[Mapping[str, Any]]
+    train: Sequence[Example], schema: Schema, matches: Sequence[MatchEntry]
 ) -> list[int]:
     """Joins matches and shared keys. A test image joins nothing, so it cannot change the folds."""
     pairs = [(m["first"], m["second"]) for m in matches if m["second"] < len(train)]
@@ -89,6 +100,7 @@ def example_rows(
     groups: Sequence[int],
     folds: Sequence[int],
 ) -> list[ExampleRow]:
+    """The table of examples. The training images come first, as `groups` and `folds` list them."""
     rows = []
     for index, (example, receipt) in enumerate(zip(examples, receipts, strict=True)):
         label = example[schema.label.feature] if schema.label else -1
@@ -100,13 +112,8 @@ def example_rows(
     return rows
 
 
-_MOST_LISTED = 20
-_LARGE_GROUP = 20
-_ALLOW = "--allow-leaks (allow_leaks=True)"
-
-
 def refuse_parted_groups(rows: Sequence[ExampleRow], cause: str, remedy: str) -> None:
-    """`cause` names where the folds come from."""
+    """Refuses folds that part a group. `cause` names where the folds come from."""
     parted = separated_groups(rows)
     if parted:
         faults = [
@@ -127,13 +134,14 @@ def refuse_leaky_holdout(
     pairs: Sequence[tuple[int, int]],
     place: str,
 ) -> None:
-    """`pairs` are the near-duplicates, by index. Every fold trains beside the holdout."""
+    """Refuses a holdout that shares a group, or one of the near-duplicate `pairs`, with any fold."""
     first_with_key: dict[str, int] = {}
-    links = [(first_with_key.setdefault(key, n), n) for n, key in enumerate(group_keys) if key]
-    counts = [row.group >= 0 or row.split == HOLDOUT for row in rows]
-    groups = join_groups(
-        len(rows), [(a, b) for a, b in (*pairs, *links) if counts[a] and counts[b]]
-    )
+    links = list(pairs)
+    for index, key in enumerate(group_keys):
+        if key:
+            links.append((first_with_key.setdefault(key, index), index))
+    takes_part = [row.group >= 0 or row.split == HOLDOUT for row in rows]
+    groups = join_groups(len(rows), [(a, b) for a, b in links if takes_part[a] and takes_part[b]])
     held_out = {groups[r.index]: r for r in rows if r.split == HOLDOUT}
     leaks = [row for row in rows if row.group >= 0 and groups[row.index] in held_out]
     if leaks:
@@ -156,7 +164,7 @@ def refuse_leaky_holdout(
 
 
 def warn_of_uneven_folds(rows: Sequence[ExampleRow]) -> None:
-    """Scores stay honest, but a fold's own then rests on few images, or on one group."""
+    """Warns where one large group leaves a fold with few images, though scores stay honest."""
     in_folds = [row for row in rows if row.group >= 0]
     sizes = sorted(collections.Counter(row.split for row in in_folds).values())
     group, count = collections.Counter(row.group for row in in_folds).most_common(1)[0]

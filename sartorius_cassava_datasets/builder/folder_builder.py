@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
+import tensorflow_datasets as tfds
+
 from sartorius_cassava_datasets import tfds_internals
 from sartorius_cassava_datasets.errors import UsageError
 from sartorius_cassava_datasets.io.buckets import require_tensorflow_reads
@@ -14,7 +16,11 @@ from sartorius_cassava_datasets.store.random_access import tfds_data_sources
 class ServesShards:
     """Goes before a TFDS builder among the bases. The subclass has `prepared`."""
 
-    def as_dataset(self: Any, split: Any = None, **options: Any) -> Any:
+    def as_dataset(
+        self: Any,
+        split: tfds.typing.TreeDict[tfds.typing.SplitArg] | None = None,
+        **options: object,
+    ) -> Any:
         if not tfds_internals.is_mocked():
             self._require_prepared()
             require_tensorflow_reads(self.data_dir, ", or read them in place with scd.data_source")
@@ -24,11 +30,11 @@ class ServesShards:
 
     def as_data_source(
         self: Any,
-        split: Any = None,
+        split: tfds.typing.TreeDict[tfds.typing.SplitArg] | None = None,
         *,
-        decoders: Any = None,
-        deserialize_method: Any = None,
-        **_: Any,
+        decoders: tfds.typing.TreeDict[tfds.decode.Decoder] | None = None,
+        deserialize_method: tfds.decode.DeserializeMethod | None = None,
+        **_: object,
     ) -> Any:
         """Random access, which TFDS itself refuses for TFRecord files."""
         if tfds_internals.is_mocked():
@@ -40,18 +46,21 @@ class ServesShards:
         pass
 
 
-def check_format(name: str, file_format: Any, *, prepared: bool = False) -> None:
-    """In `tfds.data_source`, ArrayRecord stands for random access, which the shards give too.
+def check_format(
+    name: str, file_format: str | tfds.core.FileFormat | None, *, prepared: bool = False
+) -> None:
+    """Refuses any format but TFRecord.
 
+    In `tfds.data_source`, ArrayRecord stands for random access, which the shards give too.
     That is accepted where TFDS asks unbidden, or where nothing is left to write.
     """
-    chosen = getattr(file_format, "value", file_format)
-    if chosen in (None, "tfrecord"):
+    requested = getattr(file_format, "value", file_format)
+    if requested in (None, "tfrecord"):
         return
     unbidden = tfds_internals.data_source_chose_format()
-    if chosen != "array_record" or unbidden is None or not (unbidden or prepared):
+    if requested != "array_record" or unbidden is None or not (unbidden or prepared):
         raise UsageError(
-            f"{name} is stored as TFRecord only, not as {chosen}. Leave out file_format: "
+            f"{name} is stored as TFRecord only, not as {requested}. Leave out file_format: "
             "tfds.data_source gives random access to these shards too."
         )
 
@@ -64,5 +73,5 @@ class FolderBuilder(ServesShards, tfds_internals.ReadOnlyBuilder, skip_registrat
         self.prepared = prepared
         tfds_internals.set_view(self.info, prepared.manifest, prepared.path, prepared.view)
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return FolderBuilder, (self.prepared,)

@@ -7,7 +7,6 @@ import hashlib
 import os
 import re
 from collections.abc import Collection, Mapping, Sequence
-from typing import Any
 
 import numpy as np
 from etils import epath
@@ -16,7 +15,7 @@ from sartorius_cassava_datasets.builder.definition import Definition
 from sartorius_cassava_datasets.builder.earlier_folds import EarlierFolds
 from sartorius_cassava_datasets.builder.listing import NOT_FEATURES, Listing, group_of, key_of
 from sartorius_cassava_datasets.builder.settings import Settings
-from sartorius_cassava_datasets.errors import DataError, Fault
+from sartorius_cassava_datasets.errors import DataError, Fault, FaultEntry
 from sartorius_cassava_datasets.folds.fold_tables import excluded_ids, read_folds
 from sartorius_cassava_datasets.io.handles import (
     Blob,
@@ -30,6 +29,7 @@ from sartorius_cassava_datasets.io.handles import (
 from sartorius_cassava_datasets.io.paths import write_file
 from sartorius_cassava_datasets.io.table_values import quoted
 from sartorius_cassava_datasets.parallel import ThreadRunner
+from sartorius_cassava_datasets.store import older_formats
 from sartorius_cassava_datasets.store.configs import fold_of
 from sartorius_cassava_datasets.store.manifest import (
     DISTRIBUTION,
@@ -41,6 +41,10 @@ from sartorius_cassava_datasets.store.prepared import Prepared
 from sartorius_cassava_datasets.tasks.schema import Schema
 from sartorius_cassava_datasets.tasks.task import Example
 from sartorius_cassava_datasets.wording import counted, listed
+
+_ACCEPTED = ".accepted-edits"
+_accepted_here: set[str] = set()
+"""The edits accepted in this process, since prepared data may be read-only."""
 
 
 def values_digest(example: Example, schema: Schema) -> str:
@@ -56,14 +60,16 @@ def values_digest(example: Example, schema: Schema) -> str:
     return hashlib.sha256(text.encode(errors="backslashreplace")).hexdigest()[:16]
 
 
-def _plain(value: Any) -> Any:
+def _plain(value: object) -> object:
     """The value in a form whose `repr` is whole, and the same in every process."""
     if isinstance(value, str | bytes | int | float | None) and not isinstance(value, np.generic):
         return value
     if isinstance(value, Mapping):
         return [(key, _plain(value[key])) for key in sorted(value)]
-    if isinstance(value, list | tuple):
-        return (list if isinstance(value, list) else tuple)(map(_plain, value))
+    if isinstance(value, list):
+        return list(map(_plain, value))
+    if isinstance(value, tuple):
+        return tuple(map(_plain, value))
     if isinstance(value, Deferred):
         return _plain(value.arguments)
     if isinstance(value, os.PathLike):
@@ -96,7 +102,7 @@ class SourceComparison:
         unread = [key for key in restamped if key not in self._digests]
         digests = ThreadRunner().map(lambda key: _digest(examples[key]), unread)
         self._digests.update(zip(unread, digests, strict=True))
-        found = {
+        changes = {
             "new in the source": [
                 e["image_id"] for key, e in examples.items() if key not in record
             ],
@@ -115,13 +121,13 @@ class SourceComparison:
             ],
         }
         faults = [f"a new fault: {fault}" for fault in self._new_faults(manifest)]
-        return [_count(names, what) for what, names in found.items() if names] + faults[:5]
+        return [_count(names, what) for what, names in changes.items() if names] + faults[:5]
 
     def _new_faults(self, manifest: Manifest) -> list[Fault]:
         """A skipped image that now has another fault has been edited, perhaps to mend it."""
         same_wording = manifest.libraries.get(DISTRIBUTION) == library_versions()[DISTRIBUTION]
 
-        def gist(fault: Mapping[str, Any]) -> tuple[str | None, str]:
+        def gist(fault: FaultEntry) -> tuple[str | None, str]:
             problem = re.sub(r"row \d+", "row", fault["problem"]) if same_wording else ""
             return fault["image_id"], problem
 
@@ -154,7 +160,10 @@ def _count(names: Collection[str], what: str) -> str:
 
 
 def declaration_differences(definition: Definition, manifest: Manifest) -> list[str]:
-    before = manifest.definition.get("declared", definition.declared)
+    """Names the builder's declarations that have changed since the folder was built."""
+    before = older_formats.recorded_declarations(manifest)
+    if not before:
+        return []
     keys = sorted({*before, *definition.declared})
     changed = [key for key in keys if before.get(key) != definition.declared.get(key)]
     advice = "the builder has changed, and its VERSION has not"
@@ -164,8 +173,11 @@ def declaration_differences(definition: Definition, manifest: Manifest) -> list[
 def setting_differences(settings: Settings, folder: epath.Path, manifest: Manifest) -> list[str]:
     """Compares only the settings that are given."""
     differences = []
-    for name in ("num_folds", "seed", "num_shards"):
-        given, used = getattr(settings, name), manifest.settings[name]
+    for name, given, used in (
+        ("num_folds", settings.num_folds, manifest.settings["num_folds"]),
+        ("seed", settings.seed, manifest.settings["seed"]),
+        ("num_shards", settings.num_shards, manifest.settings["num_shards"]),
+    ):
         if given is not None and given != used:
             shown = "chosen automatically" if used is None else used
             differences.append(f"{name} (--{name.replace('_', '-')}) is {given}; it was {shown}")
@@ -178,27 +190,27 @@ def setting_differences(settings: Settings, folder: epath.Path, manifest: Manife
     if settings.exclude is None and settings.folds is None:
         return differences
     prepared = Prepared.open(folder)
-    rows, id_column = (
-        prepared.examples,
-        prepared.schema.traits.id_column if prepared.schema else None,
-    )
+    rows = prepared.examples
+    id_column = prepared.schema.traits.id_column if prepared.schema else None
     left_out = {*manifest.excluded, *(f["image_id"] for f in manifest.skipped if f["image_id"])}
     if settings.exclude is not None:
         known = {row.image_id for row in rows} | left_out
-        excluded = excluded_ids(settings.exclude, known, id_column=id_column)  # type: ignore[arg-type]
+        excluded = excluded_ids(settings.exclude_entries, known, id_column=id_column)
         if changed := set(excluded) ^ set(manifest.excluded):
             differences.append(
                 f"exclude (--exclude) differs: {_count(changed, 'in one list only')}"
             )
     if settings.folds is not None and not differences:
-        used = {row.image_id: fold_of(row.split) for row in rows if fold_of(row.split) >= 0}
-        table = read_folds(settings.folds, used, left_out, id_column=id_column)
-        if moved := [image_id for image_id in used if table.folds[image_id] != used[image_id]]:
+        fold_by_id = {row.image_id: fold_of(row.split) for row in rows if fold_of(row.split) >= 0}
+        table = read_folds(settings.folds, fold_by_id, left_out, id_column=id_column)
+        moved = [image_id for image_id, fold in fold_by_id.items() if table.folds[image_id] != fold]
+        if moved:
             differences.append(f"folds (--folds) differs: {_count(moved, 'in another fold')}")
     return differences
 
 
 def moved_images(earlier: EarlierFolds | None, folder: epath.Path) -> list[str]:
+    """Names the images that the folder has in another fold than `like=` asks for."""
     if earlier is None:
         return []
     now = EarlierFolds.of(Prepared.open(folder))
@@ -221,16 +233,14 @@ def refuse_stale(
         )
 
 
-_ACCEPTED = ".accepted-edits"
-_accepted_here: set[str] = set()
-"""For prepared data that is read-only."""
-
-
 def check_code(
     definition: Definition, manifest: Manifest, dataset_dir: epath.Path, *, accept: bool
 ) -> None:
-    """With `accept`, the edit is known to be harmless, and later loads do not ask about it."""
-    before = manifest.definition.get("code", {})
+    """Refuses data whose builder has been edited since.
+
+    With `accept`, the edit is known to be harmless, and later loads do not ask about it.
+    """
+    before = older_formats.recorded_code(manifest)
     ways = [way for way in definition.code if way in before]  # The most exact digest first.
     if not ways or before[ways[0]] == definition.code[ways[0]]:
         return

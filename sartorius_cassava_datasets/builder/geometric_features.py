@@ -19,8 +19,8 @@ _COORDINATES = re.compile(r"(^|_)(b?box(es)?|(key)?points?|landmarks?|polygons?)
 _FRACTIONS = ("REL_YXYX", "REL_XYXY")
 
 
-def geometric_features(schema: Schema) -> dict[str, Any]:
-    """By their paths, such as "objects/bbox"."""
+def geometric_features(schema: Schema) -> dict[str, tfds.features.FeatureConnector]:
+    """The features that hold coordinates or pixels, by their paths, such as "objects/bbox"."""
     moved = {
         "image",
         *schema.masks,
@@ -51,13 +51,15 @@ def check_config(schema: Schema, config: Config) -> None:
             )
 
 
-def boxes_in_tile(feature: Any, value: Any, scaled: Size, window: Window, side: int) -> Any:
+def boxes_in_tile(
+    feature: tfds.features.FeatureConnector, value: Any, scaled: Size, window: Window, side: int
+) -> Any:
     """The value with each box clipped to a tile, in fractions of that tile.
 
     A box outside it becomes four zeros, so that a list of boxes stays in step with its labels.
     """
 
-    def move(feature: Any, value: Any, depth: int) -> Any:
+    def move(feature: tfds.features.FeatureConnector, value: Any, depth: int) -> Any:
         """`depth` counts the lists around the value. TFDS takes them inside or outside a dict."""
         if isinstance(feature, tfds.features.Sequence):
             return move(feature.feature, value, depth + 1)
@@ -77,7 +79,9 @@ def boxes_in_tile(feature: Any, value: Any, scaled: Size, window: Window, side: 
     return move(feature, value, 0)
 
 
-def _geometric_parts(path: str, feature: Any, in_list: bool = False) -> Iterator[tuple[str, Any]]:
+def _geometric_parts(
+    path: str, feature: tfds.features.FeatureConnector, in_list: bool = False
+) -> Iterator[tuple[str, tfds.features.FeatureConnector]]:
     if isinstance(feature, tfds.features.FeaturesDict):
         for name, part in feature.items():
             yield from _geometric_parts(f"{path}/{name}", part, in_list)
@@ -92,6 +96,6 @@ def _geometric_parts(path: str, feature: Any, in_list: bool = False) -> Iterator
             yield path, feature
 
 
-def _box_format(feature: Any) -> str | None:
+def _box_format(feature: tfds.features.FeatureConnector) -> str | None:
     box_format = getattr(feature, "bbox_format", None)
     return None if box_format is None else str(box_format.name)

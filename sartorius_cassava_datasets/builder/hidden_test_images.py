@@ -1,12 +1,13 @@
-"""A download's test images, read in place. Code competitions swap them in when a notebook
-reruns."""
+"""A download's test images, read in place.
+
+Code competitions swap them in when a notebook reruns.
+"""
 
 from __future__ import annotations
 
 import dataclasses
 import functools
 from collections.abc import Collection
-from typing import Any
 
 import numpy as np
 
@@ -18,11 +19,12 @@ from sartorius_cassava_datasets.builder.example_loading import (
     read_contents,
 )
 from sartorius_cassava_datasets.builder.freshness import SourceComparison
-from sartorius_cassava_datasets.errors import DataError, SourceNotFound, warn
+from sartorius_cassava_datasets.errors import DataError, Fault, SourceNotFound, warn
 from sartorius_cassava_datasets.geometry.placement import Size, join_tiles
 from sartorius_cassava_datasets.io.images import decode_stored, upright_size
 from sartorius_cassava_datasets.io.paths import PathLike
 from sartorius_cassava_datasets.io.problems import Problems
+from sartorius_cassava_datasets.io.sample_submission import StoredSample
 from sartorius_cassava_datasets.parallel import ThreadRunner
 from sartorius_cassava_datasets.store.configs import TEST, Config
 from sartorius_cassava_datasets.store.dataset_folders import DatasetName
@@ -45,19 +47,20 @@ class UnbuiltImages:
     @functools.cached_property
     def rows(self) -> list[ExampleRow]:
         """Raises one DataError for all the images whose size cannot be read, or be scaled."""
-        sizes = list(ThreadRunner().map(self._size_or_fault, self.examples))
-        if faults := [*self.problems.faults, *(s for s in sizes if not isinstance(s, tuple))]:
+        outcomes = list(ThreadRunner().map(self._size_or_fault, self.examples))
+        sizes = [outcome for outcome in outcomes if not isinstance(outcome, Fault)]
+        faults = [outcome for outcome in outcomes if isinstance(outcome, Fault)]
+        if faults := [*self.problems.faults, *faults]:
             raise DataError(f"The test images of {self.problems.place} have faults:", faults)
-        label, names = self.schema.label, (*self.schema.class_names, "")
-        return [
-            ExampleRow(
-                e["image_id"], index, TEST, -1, names[e[label.feature] if label else -1], *size
-            )
-            for index, (e, size) in enumerate(zip(self.examples, sizes, strict=True))
-        ]
+        label, names = self.schema.label, (*self.schema.class_names, "")  # -1 is no label.
+        rows = []
+        for index, (example, size) in enumerate(zip(self.examples, sizes, strict=True)):
+            class_name = names[example[label.feature]] if label else ""
+            rows.append(ExampleRow(example["image_id"], index, TEST, -1, class_name, *size))
+        return rows
 
     @property
-    def sample_submission(self) -> dict[str, Any] | None:
+    def sample_submission(self) -> StoredSample | None:
         return self.problems.find_sample()
 
     def stored_size(self, row: ExampleRow) -> Size:
@@ -82,7 +85,7 @@ class UnbuiltImages:
         whole = {**loaded, "image": join_tiles(parts, scaled) if self.config.tile else parts[0]}
         return {key: whole[key] for key in keys}
 
-    def _size_or_fault(self, example: Example) -> Any:
+    def _size_or_fault(self, example: Example) -> Size | Fault:
         try:
             if (size := example.get("original_size")) is None:
                 contents = read_contents(example)
@@ -103,8 +106,8 @@ def open_test_images(
     """Runs only the builder's test generator. Nothing is written, and nothing need be prepared."""
     parsed = DatasetName.parse(name)
     # Each version of a created dataset has a class of its own. Any other class serves them all.
-    found = builder_class(parsed.name, data_dir, parsed.version)
-    if found is None or not parsed.matches_version(str(found.VERSION)):
+    dataset_class = builder_class(parsed.name, data_dir, parsed.version)
+    if dataset_class is None or not parsed.matches_version(str(dataset_class.VERSION)):
         parsed = dataclasses.replace(parsed, version=None)
     builder = make_builder(parsed, data_dir)
     listing = builder.list_test_images(source)
@@ -119,13 +122,14 @@ def open_test_images(
 
 
 def check_test_is_current(prepared: Prepared) -> None:
-    """Raises DataError if a download in the usual places has other test images than are
-    prepared."""
+    """Refuses prepared test images that differ from those of a download in the usual places."""
     data_dir = prepared.path.parents[2]
-    found = builder_class(prepared.name, data_dir, prepared.version) if prepared.schema else None
-    if found is None:
+    dataset_class = (
+        builder_class(prepared.name, data_dir, prepared.version) if prepared.schema else None
+    )
+    if dataset_class is None:
         return
-    builder = found(data_dir=data_dir)
+    builder = dataset_class(data_dir=data_dir)
     try:
         listing = builder.list_test_images(None)
     except (SourceNotFound, FileNotFoundError):

@@ -5,7 +5,6 @@ from __future__ import annotations
 import dataclasses
 import os
 from collections.abc import Iterable, Mapping
-from typing import Any
 
 import numpy as np
 import tensorflow_datasets as tfds
@@ -26,6 +25,8 @@ NOT_FEATURES = frozenset({"image_id", "original_size", SPLIT, HAS_TRUTH})
 
 @dataclasses.dataclass(frozen=True)
 class Listing:
+    """The light examples of a source, and what was wrong with the rest."""
+
     examples: list[Example]
     """In the order that numbers them: `train`, then the other splits by name; each by id."""
     invalid: list[Example]
@@ -33,26 +34,30 @@ class Listing:
 
 
 def key_of(example: Example) -> str:
+    """Tells an example from all others, since splits may share ids."""
     return f"{example[SPLIT]}/{example['image_id']}"
 
 
 def group_of(example: Example, schema: Schema) -> str:
-    """Empty where the group is unknown, which joins nothing."""
+    """The example's group as text. Empty where it is unknown, which joins nothing."""
     value = example.get(schema.traits.group) if schema.traits.group else None
-    unknown = value is None or value != value or value == -1
-    return "" if unknown else value.decode() if isinstance(value, bytes) else str(value)
+    if value is None or value != value or value == -1:  # Only NaN differs from itself.
+        return ""
+    return value.decode() if isinstance(value, bytes) else str(value)
 
 
 def list_examples(
-    generators: Mapping[Any, Iterable[tuple[Any, Example]]],
+    generators: Mapping[str, Iterable[tuple[object, Example]]],
     schema: Schema,
     problems: Problems,
     only: str | None = None,
 ) -> Listing:
-    """With `only`, the generators of the other splits are never started."""
+    """Runs the generators. With `only`, those of the other splits are never started."""
     spool, examples = Spool(), {}
     for split, pairs in zip(_split_names(generators), generators.values(), strict=True):
-        for key, values in pairs if only in (None, split) else ():
+        if only not in (None, split):
+            continue
+        for key, values in pairs:
             image_id = _as_id(values.get("image_id", key))
             example = {**values, "image_id": image_id, SPLIT: split}
             _check_keys(example, schema)
@@ -77,11 +82,11 @@ def list_examples(
     return Listing(order, invalid, problems)
 
 
-def _split_names(generators: Mapping[Any, Any]) -> list[str]:
-    names = [HOLDOUT if name == "validation" else str(name) for name in map(str, generators)]
+def _split_names(generators: Mapping[str, object]) -> list[str]:
+    names = [HOLDOUT if name == "validation" else name for name in map(str, generators)]
     if TRAIN not in names:
         raise UsageError(
-            f"_split_generators gives {listed(names) or 'nothing'}, and no split 'train' to deal "
+            f"_split_generators gives {listed(names) or 'nothing'}, and no split 'train' to assign "
             "to folds. Give the labelled images that name."
         )
     for name in names:
@@ -93,7 +98,7 @@ def _split_names(generators: Mapping[Any, Any]) -> list[str]:
     return names
 
 
-def _as_id(key: Any) -> str:
+def _as_id(key: object) -> str:
     text = os.fsdecode(key) if isinstance(key, bytes | os.PathLike) else str(key)
     return text.encode(errors="backslashreplace").decode()
 
@@ -116,24 +121,24 @@ def _check_keys(example: Example, schema: Schema) -> None:
         raise UsageError(f"{start} without {listed(absent)}, which _info declares.")
 
 
-def _may_be_absent(feature: Any, name: str, example: Example) -> bool:
+def _may_be_absent(feature: tfds.features.FeatureConnector, name: str, example: Example) -> bool:
     if _is_optional(feature):
         return True
     return example[SPLIT] != TRAIN and name != "image" and _unknown(feature) is not None
 
 
-def _is_optional(feature: Any) -> bool:
+def _is_optional(feature: tfds.features.FeatureConnector) -> bool:
     return getattr(feature.get_tensor_info(), "optional", False)
 
 
-def _unknown(feature: Any) -> Any:
+def _unknown(feature: tfds.features.FeatureConnector) -> object:
     """What stands for a value that a test image lacks; None if nothing can."""
     if not isinstance(feature, tfds.features.Tensor) or feature.shape or _is_optional(feature):
         return None
     return {"f": -1.0, "i": -1, "b": False, "u": None}.get(np.dtype(feature.np_dtype).kind, "")
 
 
-def _snapshot(value: Any) -> Any:
+def _snapshot(value: object) -> object:
     """TFDS encodes an example at once, so a generator may go on to refill its lists and arrays."""
     if isinstance(value, np.ndarray):
         return value.copy()
@@ -143,11 +148,12 @@ def _snapshot(value: Any) -> Any:
 
 
 def _normalise(example: Example, schema: Schema, spool: Spool) -> None:
+    """Brings an example into the build's form, in place. Raises ValueError if it is invalid."""
     for name in ("image", *schema.masks):
         if name == "image" or example.get(name) is not None:
             description = f"the {name} of {example[SPLIT]} example {quoted(example['image_id'])}"
             example[name] = spool.handle(example[name], description)
-    example.update(_snapshot(example))
+    example.update({name: _snapshot(value) for name, value in example.items()})
     example[HAS_TRUTH] = schema.target is None or schema.target.has_truth(example)
     for task in schema.stored_tasks:
         if not isinstance(example.get(task.feature), Deferred):

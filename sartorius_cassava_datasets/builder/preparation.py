@@ -1,4 +1,9 @@
-"""Prepares a dataset's configs: keeps the current, refuses the stale, builds the rest."""
+"""Prepares a dataset's configs: keeps the current, refuses the stale, builds the rest.
+
+A build runs through this room in order: `listing` runs the generators, `selection` applies the
+settings, `draft` encodes the images and assigns folds, `shards` writes the records, and
+`finishing` describes them. `freshness` tells whether any of that is needed.
+"""
 
 from __future__ import annotations
 
@@ -8,7 +13,6 @@ import functools
 import json
 import os
 from collections.abc import Callable, Sequence
-from typing import Any
 
 from etils import epath
 
@@ -18,7 +22,6 @@ from sartorius_cassava_datasets.builder.draft import Draft, make_draft
 from sartorius_cassava_datasets.builder.earlier_folds import EarlierFolds, read_earlier_folds
 from sartorius_cassava_datasets.builder.encoding import Job
 from sartorius_cassava_datasets.builder.finishing import finish_folder, restage_folder
-from sartorius_cassava_datasets.builder.freshness import check_code
 from sartorius_cassava_datasets.builder.listing import Listing
 from sartorius_cassava_datasets.builder.selection import Selection, check_sizes, select, select_as
 from sartorius_cassava_datasets.builder.settings import Settings
@@ -41,6 +44,12 @@ from sartorius_cassava_datasets.store.transaction import (
 
 @dataclasses.dataclass(frozen=True)
 class Preparation:
+    """One request to prepare a dataset.
+
+    Ask which configs are `missing`, and then `build` those. The two steps are apart so that several
+    datasets can all be checked before any is built.
+    """
+
     definition: Definition
     data_dir: epath.Path
     list_examples: Callable[[], Listing]
@@ -73,28 +82,6 @@ class Preparation:
     @functools.cached_property
     def listing(self) -> Listing:
         return self.list_examples()
-
-    @functools.cached_property
-    def _earlier(self) -> EarlierFolds | None:
-        like = self.settings.like
-        return read_earlier_folds(like, self.data_dir) if like else None
-
-    @functools.cached_property
-    def _comparison(self) -> freshness.SourceComparison:
-        return freshness.SourceComparison(self.listing, self.definition.schema)
-
-    @functools.cached_property
-    def _can_compare_source(self) -> bool:
-        """People delete a download once it is prepared, and leave its path in their scripts."""
-        if self.source is None:
-            return False
-        path = to_path(self.source)
-        if not self.source_may_be_gone:
-            return True
-        if path.exists() and (not path.is_dir() or any(path.iterdir())):
-            return True
-        warn(f"There is nothing at {path}, so the prepared data is not compared with it.")
-        return False
 
     def has_source(self) -> bool:
         """Whether there is anything to build from, given or in the usual places."""
@@ -130,19 +117,9 @@ class Preparation:
             return self.is_current(config)  # A rebuild swapped the folder meanwhile.
         freshness.refuse_stale(self.definition, manifest, self.root, differences)
         accept = self.allow_edits or self._can_compare_source
-        check_code(self.definition, manifest, self.dataset_dir, accept=accept)
+        freshness.check_code(self.definition, manifest, self.dataset_dir, accept=accept)
         config.check_fold(manifest.settings["num_folds"])
         return True
-
-    def _differences(
-        self, folder: epath.Path, manifest: Manifest, settings: Settings, with_source: bool
-    ) -> list[str]:
-        differences = freshness.declaration_differences(self.definition, manifest)
-        differences += freshness.setting_differences(settings, folder, manifest)
-        differences += freshness.moved_images(self._earlier, folder)
-        if with_source:
-            differences += self._comparison.differences(folder, manifest)
-        return differences
 
     def missing(self, configs: Sequence[Config]) -> list[Config]:
         """The stored configs to build. Whatever can be refused without reading an image is."""
@@ -173,6 +150,47 @@ class Preparation:
         self._stage_default_config(staging, transaction)
         return configs
 
+    def update_info(self, config: Config, transaction: Transaction) -> None:
+        """Describes a prepared config anew. Its records and folds stay as they are."""
+        check_replaceable(self.folder(config))
+        staged = transaction.staging_area(self.dataset_dir) / config.stored
+        staged.mkdir()
+        prepared = Prepared.open(self.folder(config))
+        restage_folder(prepared, staged, self._info(config), self.definition)
+        transaction.add(staged, self.folder(config))
+
+    @functools.cached_property
+    def _can_compare_source(self) -> bool:
+        """People delete a download once it is prepared, and leave its path in their scripts."""
+        if self.source is None:
+            return False
+        path = to_path(self.source)
+        if not self.source_may_be_gone:
+            return True
+        if path.exists() and (not path.is_dir() or any(path.iterdir())):
+            return True
+        warn(f"There is nothing at {path}, so the prepared data is not compared with it.")
+        return False
+
+    def _differences(
+        self, folder: epath.Path, manifest: Manifest, settings: Settings, with_source: bool
+    ) -> list[str]:
+        differences = freshness.declaration_differences(self.definition, manifest)
+        differences += freshness.setting_differences(settings, folder, manifest)
+        differences += freshness.moved_images(self._earlier, folder)
+        if with_source:
+            differences += self._comparison.differences(folder, manifest)
+        return differences
+
+    @functools.cached_property
+    def _comparison(self) -> freshness.SourceComparison:
+        return freshness.SourceComparison(self.listing, self.definition.schema)
+
+    @functools.cached_property
+    def _earlier(self) -> EarlierFolds | None:
+        like = self.settings.like
+        return read_earlier_folds(like, self.data_dir) if like else None
+
     def _plan(self, wanted: Sequence[Config]) -> tuple[list[Config], Selection]:
         """What to build, and of which examples. A version's resolutions never disagree.
 
@@ -180,7 +198,7 @@ class Preparation:
         """
         prepared = [] if self.trial is not None else self._prepared_resolutions()
         folders = list(map(self.folder, wanted))
-        others = [each for each in prepared if each.path not in folders]
+        others = [other for other in prepared if other.path not in folders]
         differences = self._differences_from(others) if others else []
         if differences and not self.overwrite:
             freshness.refuse_stale(self.definition, others[0].manifest, self.root, differences)
@@ -193,17 +211,29 @@ class Preparation:
             selection = select(
                 self.listing, schema, self.settings, self.trial, self._earlier, replaced
             )
-        configs = [*wanted, *(Config.parse(each.path.parent.name) for each in others)]
+        configs = [*wanted, *(Config.parse(other.path.parent.name) for other in others)]
         for config in configs:
             check_replaceable(self.folder(config))
             config.check_fold(selection.num_folds)
             check_sizes(selection, config)
         return configs, selection
 
+    def _prepared_resolutions(self) -> list[Prepared]:
+        """Those of this version. A damaged one cannot be opened, so it can mislead nobody."""
+        resolutions = []
+        for folder in dataset_folders.prepared_folders(self.dataset_dir):
+            if folder.name == self.definition.version:
+                with contextlib.suppress(DataError):
+                    prepared = Prepared.open(folder)
+                    if not prepared.manifest.is_trial:
+                        resolutions.append(prepared)
+        return resolutions
+
     def _differences_from(self, others: Sequence[Prepared]) -> list[str]:
+        """How this build would differ from the version's other prepared resolutions."""
         first, settings = others[0], dataclasses.replace(self.settings, num_shards=None)
         try:
-            differences = self._differences(first.path, first.manifest, settings, True)
+            differences = self._differences(first.path, first.manifest, settings, with_source=True)
         except DataError as error:
             if not self.overwrite:
                 raise
@@ -215,25 +245,14 @@ class Preparation:
             or other.manifest.source_fingerprint != first.manifest.source_fingerprint
         ]
 
-    def update_info(self, config: Config, transaction: Transaction) -> None:
-        """Describes a prepared config anew. Its records and folds stay as they are."""
-        check_replaceable(self.folder(config))
-        staged = transaction.staging_area(self.dataset_dir) / config.stored
-        staged.mkdir()
-        prepared = Prepared.open(self.folder(config))
-        restage_folder(prepared, staged, self._info(config), self.definition)
-        transaction.add(staged, self.folder(config))
-
-    def _info(self, config: Config) -> dict[str, Any]:
-        return {**self.definition.info, "features": stored_features(self.definition.schema, config)}
-
     def _write(self, draft: Draft, staging: epath.Path) -> None:
+        """Turns the spooled records into a whole folder for each config."""
         tasks, spool_order = [], {}
         for config in draft.job.configs:
             (staging / config.name).mkdir()
-            for split, pieces in draft.pieces(config).items():
+            for split, records in draft.records_by_split(config).items():
                 count = self.settings.num_shards
-                tasks += plan_shards(staging / config.name, split, pieces, fold_of(split), count)
+                tasks += plan_shards(staging / config.name, split, records, fold_of(split), count)
             for batch in {receipt.batch for receipt in draft.receipts}:
                 spool_order[draft.job.spool_file(config, batch)] = batch
         shards = write_shards(tasks, spool_order, self.runner, os.fspath(staging))
@@ -245,27 +264,19 @@ class Preparation:
                 (folder / GEOMETRY).write_bytes(json.dumps(geometry).encode())
             manifest = dataclasses.replace(draft.manifest, config=config.name)
             warn_of_trial(manifest)
-            own = [shard for shard in shards if epath.Path(shard.path).parent == folder]
-            finish_folder(folder, manifest, own, draft.rows, self._info(config), self.definition)
+            in_folder = [shard for shard in shards if epath.Path(shard.path).parent == folder]
+            finish_folder(
+                folder, manifest, in_folder, draft.rows, self._info(config), self.definition
+            )
+
+    def _info(self, config: Config) -> dict[str, object]:
+        return {**self.definition.info, "features": stored_features(self.definition.schema, config)}
 
     def _stage_default_config(self, staging: epath.Path, transaction: Transaction) -> None:
-        staged, final = (
-            staging / dataset_folders.DEFAULT_CONFIG,
-            self.dataset_dir / dataset_folders.DEFAULT_CONFIG,
-        )
+        staged = staging / dataset_folders.DEFAULT_CONFIG
+        final = self.dataset_dir / dataset_folders.DEFAULT_CONFIG
         content = dataset_folders.default_config_content(self.definition.default_config)
         if not final.exists() or final.read_bytes() != content:
             staged.parent.mkdir()
             staged.write_bytes(content)
             transaction.add(staged.parent, final.parent)
-
-    def _prepared_resolutions(self) -> list[Prepared]:
-        """Those of this version. A damaged one cannot be opened, so it can mislead nobody."""
-        found = []
-        for folder in dataset_folders.prepared_folders(self.dataset_dir):
-            if folder.name == self.definition.version:
-                with contextlib.suppress(DataError):
-                    prepared = Prepared.open(folder)
-                    if not prepared.manifest.is_trial:
-                        found.append(prepared)
-        return found

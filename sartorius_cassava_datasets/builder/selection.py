@@ -29,6 +29,8 @@ _FILES_TO_MEASURE = 8
 
 @dataclasses.dataclass(frozen=True)
 class Selection:
+    """The examples to build, and where their folds are to come from."""
+
     problems: Problems
     examples: Sequence[Example]
     invalid: Sequence[Example]
@@ -58,7 +60,7 @@ def select(
     earlier: EarlierFolds | None,
     replaced: Prepared | None,
 ) -> Selection:
-    """What the settings leave open is taken from the `replaced` copy, or from `earlier`."""
+    """Applies the settings. What they leave open is taken from `replaced`, or from `earlier`."""
     notes, id_column = [], schema.traits.id_column
     ids = {example["image_id"] for example in listing.examples}
     faulty = {fault.image_id for fault in listing.problems.faults if fault.image_id}
@@ -74,7 +76,7 @@ def select(
                 "--exclude '' (exclude=[])."
             )
     else:
-        excluded = excluded_ids(settings.exclude, ids | faulty, id_column=id_column)  # type: ignore[arg-type]
+        excluded = excluded_ids(settings.exclude_entries, ids | faulty, id_column=id_column)
     if replaced and settings.folds is None and earlier is None:
         settings, earlier = _keeping_folds(settings, replaced)
     selection = _without(excluded, listing, settings)
@@ -96,9 +98,11 @@ def select(
                 f"num_folds is {settings.num_folds}, but {earlier.name} has {num_folds}."
             )
     examples = selection.examples
+    if trial is not None:
+        examples = _first_of_each_split(examples, trial, num_folds)
     return dataclasses.replace(
         selection,
-        examples=examples if trial is None else _first_of_each_split(examples, trial, num_folds),
+        examples=examples,
         num_folds=num_folds,
         fold_table=fold_table,
         trial=trial,
@@ -137,8 +141,9 @@ def _keeping_folds(settings: Settings, replaced: Prepared) -> tuple[Settings, Ea
     were_given = used["folds"] or used.get("like")
     keeps = were_given and settings.seed is None and settings.num_folds in (None, used["num_folds"])
     given = {name: value for name, value in vars(settings).items() if value is not None}
-    before = {name: used.get(name) for name in ("num_folds", "seed", "allow_leaks")}
-    return Settings(**before | given), EarlierFolds.of(replaced) if keeps else None
+    before = Settings(used.get("num_folds"), used.get("seed"), allow_leaks=used.get("allow_leaks"))
+    earlier = EarlierFolds.of(replaced) if keeps else None
+    return dataclasses.replace(before, **given), earlier
 
 
 def check_sizes(selection: Selection, config: Config) -> None:

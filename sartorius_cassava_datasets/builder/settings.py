@@ -5,7 +5,6 @@ from __future__ import annotations
 import dataclasses
 import os
 from collections.abc import Iterable, Sequence
-from typing import Any
 
 from sartorius_cassava_datasets.checks import whole_number
 from sartorius_cassava_datasets.errors import UsageError
@@ -17,7 +16,7 @@ DEFAULT_SEED = 0
 
 @dataclasses.dataclass(frozen=True)
 class Settings:
-    """None means "not given": what is prepared holds, or else the default."""
+    """The options of a build. None means "not given": what is prepared holds, or the default."""
 
     num_folds: int | None = None
     seed: int | None = None
@@ -39,6 +38,13 @@ class Settings:
         if self.like is not None and self.folds is not None:
             raise UsageError("like and folds are two ways to choose the folds. Give one.")
         if self.exclude is not None:
-            single = isinstance(self.exclude, str) or not isinstance(self.exclude, Iterable)
-            entries: Iterable[Any] = [self.exclude] if single else self.exclude  # type: ignore[assignment]
-            object.__setattr__(self, "exclude", tuple(map(str, entries)))
+            object.__setattr__(self, "exclude", self.exclude_entries)
+
+    @property
+    def exclude_entries(self) -> tuple[str, ...]:
+        """The ids and files that `exclude` names, whether it is one or several."""
+        if self.exclude is None:
+            return ()
+        if isinstance(self.exclude, str) or not isinstance(self.exclude, Iterable):
+            return (str(self.exclude),)
+        return tuple(map(str, self.exclude))

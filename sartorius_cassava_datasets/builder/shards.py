@@ -35,6 +35,8 @@ class SpooledRecord(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class ShardTask:
+    """One shard to write, from spooled records."""
+
     path: str
     split: str
     pieces: Sequence[SpooledRecord]
@@ -44,6 +46,8 @@ class ShardTask:
 
 @dataclasses.dataclass(frozen=True)
 class WrittenShard:
+    """A shard on disk, with the index, length and checksum of each of its records."""
+
     path: str
     split: str
     sha256: str
@@ -100,6 +104,7 @@ def wait_for_disk(paths: Iterable[PathLike]) -> None:
 
 
 def write_shard(task: ShardTask) -> WrittenShard:
+    """Frames the task's records as a TFRecord file, hashing it on the way."""
     digest, lengths, checksums = hashlib.sha256(), [], []
     block = bytearray()
     with epath.Path(task.path).open("wb") as file:

@@ -15,7 +15,7 @@ from sartorius_cassava_datasets.store.configs import Config
 from sartorius_cassava_datasets.tasks.schema import Schema
 
 
-def added_features() -> dict[str, Any]:
+def added_features() -> dict[str, tfds.features.FeatureConnector]:
     """What every dataset has."""
     return {
         "image_id": tfds.features.Text(doc="The id, as the source spells it."),
@@ -29,7 +29,8 @@ def added_features() -> dict[str, Any]:
     }
 
 
-def stored_features(schema: Schema, config: Config) -> Any:
+def stored_features(schema: Schema, config: Config) -> tfds.features.FeaturesDict:
+    """The declared features with the config's shapes and encodings, and those that it adds."""
     if config.resolution.micrometres and "pixel_size" not in schema.features:
         raise UsageError(
             f"{config.name!r} scales each image by its pixel size, and this dataset has none. "
@@ -44,9 +45,11 @@ def stored_features(schema: Schema, config: Config) -> Any:
     return tfds.features.FeaturesDict({**schema.features, **added_features(), **pictures})
 
 
-def _picture(schema: Schema, name: str, config: Config) -> Any:
+def _picture(schema: Schema, name: str, config: Config) -> tfds.features.FeatureConnector:
     declared = schema.features[name]
-    sides = config.fixed_size or ((None, None) if config.is_scaled else declared.shape[:2])
+    sides = config.fixed_size or declared.shape[:2]
+    if config.is_scaled and not config.fixed_size:
+        sides = (None, None)
     shape, dtype, doc = (*sides, declared.shape[-1] or 3), declared.np_dtype, declared.doc
     if config.raw:
         return tfds.features.Tensor(shape=shape, dtype=dtype, encoding="bytes", doc=doc)
@@ -68,7 +71,9 @@ def _picture(schema: Schema, name: str, config: Config) -> Any:
     )
 
 
-def encode_pictures(features: Any, pictures: Mapping[str, np.ndarray | bytes]) -> bytes:
+def encode_pictures(
+    features: tfds.features.FeaturesDict, pictures: Mapping[str, np.ndarray | bytes]
+) -> bytes:
     """The entries of an image and its masks. Bytes are stored as they are."""
     stored = {}
     for name, pixels in pictures.items():
@@ -100,7 +105,7 @@ def _head(field: int, length: int) -> bytes:
     return bytes([field << 3 | 2]) + example_prefix(length)[1:]
 
 
-def encode_others(features: Any, example: Mapping[str, Any]) -> bytes:
+def encode_others(features: tfds.features.FeaturesDict, example: Mapping[str, object]) -> bytes:
     """The entries of any other `features`, which TFDS checks and encodes in its own way."""
     values = {name: example[name] for name in features}
     flat: dict[str, Any] = {}
@@ -109,9 +114,13 @@ def encode_others(features: Any, example: Mapping[str, Any]) -> bytes:
     return sorted_entries(features.serialize_example(values))
 
 
-def _flatten(key: str, feature: Any, value: Any, flat: dict[str, Any]) -> bool:
-    """Adds a common kind of value to `flat`. TFDS's serializer would cost a small image's
-    decoding."""
+def _flatten(
+    key: str, feature: tfds.features.FeatureConnector, value: object, flat: dict[str, Any]
+) -> bool:
+    """Adds a common kind of value to `flat`, and tells whether it was one.
+
+    TFDS's serializer would take as long as decoding a small image.
+    """
     kind = type(feature)
     if kind is tfds.features.FeaturesDict and isinstance(value, dict):
         return value.keys() == feature.keys() and all(

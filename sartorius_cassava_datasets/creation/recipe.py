@@ -14,7 +14,7 @@ from sartorius_cassava_datasets.creation.readers.target_reader import (
     TargetSurvey,
 )
 from sartorius_cassava_datasets.errors import DataError
-from sartorius_cassava_datasets.store.older_recipes import upgrade_recipe, with_format
+from sartorius_cassava_datasets.store.older_formats import upgrade_recipe, with_format
 
 
 @dataclasses.dataclass(frozen=True)

@@ -20,6 +20,7 @@ from sartorius_cassava_datasets.store.manifest import (
     declared_digest,
     read_source_record,
 )
+from sartorius_cassava_datasets.store.older_formats import recorded_declarations
 from sartorius_cassava_datasets.store.prepared import Prepared
 
 LEAST_SIDE = 64
@@ -54,7 +55,7 @@ def finds_near_duplicates(prepared: Prepared) -> bool:
 
     False for a dataset that was built to join identical images only, as its own look alike.
     """
-    declared = prepared.manifest.definition.get("declared", {}).get("SEARCH")
+    declared = recorded_declarations(prepared.manifest).get("SEARCH")
     if declared is None:
         return True
     return declared != declared_digest(Search(near_duplicates=False).declaration)

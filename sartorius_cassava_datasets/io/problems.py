@@ -5,8 +5,8 @@ from __future__ import annotations
 import dataclasses
 from typing import Any
 
-from sartorius_cassava_datasets.errors import Fault
-from sartorius_cassava_datasets.io.sample_submission import find_sample
+from sartorius_cassava_datasets.errors import Fault, FaultEntry
+from sartorius_cassava_datasets.io.sample_submission import StoredSample, find_sample
 from sartorius_cassava_datasets.io.sources import Source
 
 
@@ -25,14 +25,13 @@ class Problems:
     notes: list[str] = dataclasses.field(default_factory=list)
     """What the user should hear about when building, though it stops nothing."""
 
-    def portable(self, fault: Fault) -> dict[str, Any]:
+    def portable(self, fault: Fault) -> FaultEntry:
         """A fault for the manifest, which is shared, without the source's place on this machine."""
-        values = dataclasses.asdict(fault)
-        return values | {
-            key: values[key].replace(f"{self.place}/", "").replace(self.place, ".")
-            for key in ("file", "problem", "remedy")
-        }
+        entry = fault.to_entry()
+        for key in ("file", "problem", "remedy"):
+            entry[key] = entry[key].replace(f"{self.place}/", "").replace(self.place, ".")
+        return entry
 
-    def find_sample(self) -> dict[str, Any] | None:
+    def find_sample(self) -> StoredSample | None:
         """The download's sample submission, which the manifest remembers."""
         return find_sample(self.source) if self.source else None

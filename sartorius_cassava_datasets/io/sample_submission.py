@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import re
 from collections.abc import Sequence
-from typing import Any
+from typing import TypedDict
 
 from sartorius_cassava_datasets.errors import DataError
 from sartorius_cassava_datasets.io.ids import ID_ALIASES
@@ -25,7 +25,28 @@ _MOST_ROWS_KEPT = 50
 _LONGEST_ROW_KEPT = 300
 
 
-def find_sample(source: Source) -> dict[str, Any] | None:
+class StoredSample(TypedDict, total=False):
+    """A sample submission as a manifest holds it, with the column of ids moved to the front.
+
+    It has either an `error` alone, or `columns`, `ids`, `first_row` and whichever others say more.
+    """
+
+    error: str
+    columns: list[str]
+    ids: list[str]
+    first_row: list[str]
+    id_place: int
+    """From where the column of ids was moved."""
+    delimiter: str
+    """If it is not a comma."""
+    other_rows: list[list[str]]
+    """Some rows that differ from the first, without their ids."""
+    second_column: list[str]
+    """With `third_column`, where ids repeat: either may hold the classes of an id's rows."""
+    third_column: list[str]
+
+
+def find_sample(source: Source) -> StoredSample | None:
     """The sample at the top of a download, as plain data; only an `error` if there are several."""
     files = sorted({name.removesuffix(".zip") for name in source.files("") or ()})
     for pattern in _NAMES:
@@ -37,13 +58,8 @@ def find_sample(source: Source) -> dict[str, Any] | None:
     return None
 
 
-def read_sample_submission(data: bytes, file: str) -> dict[str, Any]:
-    """Its `columns`, `ids` and `first_row`, with the column of ids moved to the front.
-
-    Where they say more, it also has `id_place`, from where that column was moved; some
-    `other_rows` that differ from the first; and the `second_column` and `third_column`, which may
-    hold the classes of an id's rows; and a `delimiter` that is not a comma.
-    """
+def read_sample_submission(data: bytes, file: str) -> StoredSample:
+    """Reads a sample submission's file, or raises DataError."""
     header = table_columns(data, file)
     table = read_table(data, file, [Column(name) for name in header])
     if table.faults:
@@ -56,7 +72,7 @@ def read_sample_submission(data: bytes, file: str) -> dict[str, Any]:
     columns = [key, *(name for name in header if name != key)]
     ids = [row[key] for row in table.rows]
     first = [table.rows[0][name] for name in columns] if ids else []
-    sample: dict[str, Any] = {"columns": columns, "ids": ids, "first_row": first}
+    sample: StoredSample = {"columns": columns, "ids": ids, "first_row": first}
     if key != header[0]:
         sample["id_place"] = header.index(key)
     if table.delimiter != ",":

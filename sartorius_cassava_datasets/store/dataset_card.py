@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import collections
 from collections.abc import Sequence
-from typing import Any
+
+import tensorflow_datasets as tfds
 
 from sartorius_cassava_datasets.store.manifest import ExampleRow, Manifest
 
@@ -12,7 +13,9 @@ _TERMS = "The data keeps the credit and terms of its source."
 _MOST_CLASSES = 30
 
 
-def dataset_card(manifest: Manifest, rows: Sequence[ExampleRow], info: Any) -> str:
+def dataset_card(
+    manifest: Manifest, rows: Sequence[ExampleRow], info: tfds.core.DatasetInfo
+) -> str:
     """Markdown on the contents, folds, credit, terms and loading of one stored config."""
     name = manifest.full_name
     parts = [f"# {name}", info.description]
@@ -41,22 +44,14 @@ def dataset_card(manifest: Manifest, rows: Sequence[ExampleRow], info: Any) -> s
         f'splits = tfds.load("{name}", data_dir=DATA_DIR)\n```',
     ]
     if manifest.schema:
-        settings, traits = manifest.settings, manifest.schema["traits"]
-        strata = traits["stratify"] or next((k["feature"] for k in manifest.schema["kinds"]), None)
+        traits = manifest.schema["traits"]
         view = name.replace(":", "_fold0:")
         parts += [
             f"After `import sartorius_cassava_datasets`, `{view}` gives the same files as `train`"
             " and `validation` splits.",
             "## Folds",
-            (
-                "The folds come from a table that the builder of this copy supplied."
-                if settings["folds"]
-                else f"Images that `{settings['like']}` has too keep their folds."
-                if settings.get("like")
-                else f"The folds are {f'stratified by `{strata}`' if strata else 'even'}, with seed"
-                f" {settings['seed']}. Images that belong together share a group and a fold."
-            )
-            + " `examples.csv` gives each image's split and group. Fingerprint of the folds alone:"
+            f"{_origin_of_folds(manifest)} `examples.csv` gives each image's split and group."
+            " Fingerprint of the folds alone:"
             f" `{manifest.folds_fingerprint}`.",
             "## Credit and terms",
             traits["credit"],
@@ -67,10 +62,27 @@ def dataset_card(manifest: Manifest, rows: Sequence[ExampleRow], info: Any) -> s
     return "\n\n".join(filter(None, parts)) + "\n"
 
 
+def _origin_of_folds(manifest: Manifest) -> str:
+    settings, tasks = manifest.settings, manifest.schema["kinds"]
+    if settings["folds"]:
+        return "The folds come from a table that the builder of this copy supplied."
+    if settings.get("like"):
+        return f"Images that `{settings['like']}` has too keep their folds."
+    stratified_by = manifest.schema["traits"]["stratify"]
+    if not stratified_by and tasks:
+        stratified_by = tasks[0]["feature"]
+    balance = f"stratified by `{stratified_by}`" if stratified_by else "even"
+    return (
+        f"The folds are {balance}, with seed {settings['seed']}. "
+        "Images that belong together share a group and a fold."
+    )
+
+
 def _split_table(manifest: Manifest, rows: Sequence[ExampleRow]) -> str:
     counts = collections.Counter((row.split, row.class_name) for row in rows)
     classes = sorted({name for _, name in counts if name})
-    classes = classes if len(classes) <= _MOST_CLASSES else []
+    if len(classes) > _MOST_CLASSES:
+        classes = []
     return _table(
         ["Split", "Examples", *classes],
         [

@@ -9,11 +9,11 @@ import importlib.metadata
 import json
 import zlib
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypedDict
 
 from etils import epath
 
-from sartorius_cassava_datasets.errors import DataError
+from sartorius_cassava_datasets.errors import DataError, FaultEntry
 from sartorius_cassava_datasets.geometry.resizing import RESIZER
 
 MANIFEST = "manifest.json"
@@ -51,6 +51,44 @@ class ExampleRow(NamedTuple):
     width: int
 
 
+class StoredSettings(TypedDict, total=False):
+    """The options with which a folder was built. An import has `skip_bad` and the last two."""
+
+    num_folds: int
+    seed: int
+    folds: str | None
+    """The digest of the user's own table of folds."""
+    like: str
+    """The dataset whose folds were kept."""
+    exclude: list[str]
+    skip_bad: bool
+    allow_leaks: bool
+    num_shards: int | None
+    max_examples_per_split: int | None
+    imported_from: dict[str, list[str]]
+    """The names of each split's record files."""
+    guessed: list[str]
+    """The keys whose dtype and shape were guessed."""
+
+
+class MatchEntry(TypedDict):
+    """Two images, by their indexes, that the search for duplicates joined."""
+
+    first: int
+    second: int
+    kind: str
+    score: float
+
+
+class ShardEntry(TypedDict):
+    """One shard, as the manifest lists it."""
+
+    file: str
+    records: int
+    bytes: int
+    sha256: str
+
+
 @dataclasses.dataclass(frozen=True)
 class Manifest:
     """The content of `manifest.json`: what a prepared folder holds, and how it was built."""
@@ -63,7 +101,7 @@ class Manifest:
     folds_fingerprint: str = ""
     """Covers only which id has which index and split, so all resolutions share it."""
     source_fingerprint: str = ""
-    settings: dict[str, Any] = dataclasses.field(default_factory=dict)
+    settings: StoredSettings = dataclasses.field(default_factory=lambda: StoredSettings())
     libraries: dict[str, str] = dataclasses.field(default_factory=dict)
     summary: dict[str, Any] = dataclasses.field(default_factory=dict)
     schema: dict[str, Any] = dataclasses.field(default_factory=dict)
@@ -71,10 +109,10 @@ class Manifest:
     definition: dict[str, dict[str, str]] = dataclasses.field(default_factory=dict)
     """Digests of the builder's declarations and code, by which an edited builder is noticed."""
     excluded: list[str] = dataclasses.field(default_factory=list)
-    skipped: list[dict[str, Any]] = dataclasses.field(default_factory=list)
-    matches: list[dict[str, Any]] = dataclasses.field(default_factory=list)
-    splits: dict[str, list[dict[str, Any]]] = dataclasses.field(default_factory=dict)
-    """Each split's shards, with their `file`, `records`, `bytes` and `sha256`."""
+    skipped: list[FaultEntry] = dataclasses.field(default_factory=list)
+    matches: list[MatchEntry] = dataclasses.field(default_factory=list)
+    splits: dict[str, list[ShardEntry]] = dataclasses.field(default_factory=dict)
+    """Each split's shards."""
     files: dict[str, str] = dataclasses.field(default_factory=dict)
     """The SHA-256 of the other files."""
     format: int = FORMAT

@@ -1,7 +1,12 @@
-"""Folders of earlier releases: what they lack, and the mistakes that they are known to hold."""
+"""All that is known of the folders and recipes of earlier releases.
+
+Schemas, summaries and recipes are turned into today's form here, as they are read. What cannot be
+mended without a rebuild is told by `known_mistake`.
+"""
 
 from __future__ import annotations
 
+import copy
 import dataclasses
 import functools
 import json
@@ -12,22 +17,64 @@ import numpy as np
 import tensorflow_datasets as tfds
 from etils import epath
 
+from sartorius_cassava_datasets.errors import DataError
 from sartorius_cassava_datasets.io.images import are_spread_out
 from sartorius_cassava_datasets.io.table_labels import SEPARATORS, class_key, is_blank
 from sartorius_cassava_datasets.io.table_values import number_in, quoted
 from sartorius_cassava_datasets.store.dataset_folders import known_builder
-from sartorius_cassava_datasets.store.manifest import RECIPE, ExampleRow, Manifest, separated_groups
+from sartorius_cassava_datasets.store.manifest import (
+    FORMAT,
+    RECIPE,
+    ExampleRow,
+    Manifest,
+    separated_groups,
+)
 from sartorius_cassava_datasets.tasks.protocols import Stored
 from sartorius_cassava_datasets.tasks.schema import Schema
 from sartorius_cassava_datasets.tasks.task import Example, Summary, Task, Traits
 
 ReadTruths = Callable[[Collection[str]], Iterable[Example]]
 
+RECIPE_FORMAT = 2
+"""2 holds the decisions. A recipe of format 1 may hold a guess that is refused today."""
+
 _LATER_SUMMARY_KEYS = ("instances", "crowds", "objects_overlap", "object_labels")
 """Earlier builds counted an image's most objects, and left out some or all of these."""
 
 
-def schema_of(folder: epath.Path, manifest: Manifest, features: Mapping[str, Any]) -> Schema:
+def read_schema(
+    folder: epath.Path,
+    manifest: Manifest,
+    features: tfds.features.FeaturesDict,
+    read_truths: ReadTruths,
+) -> Schema:
+    """The schema of a built folder of any format, as today's build would have written it."""
+    if manifest.format < FORMAT:
+        schema = _schema_with_missing_traits(folder, manifest, features)
+    else:
+        schema = Schema.from_json(manifest.name, manifest.schema, features, manifest.summary)
+    tasks = tuple(_with_whole_summary(task, read_truths) for task in schema.tasks)
+    return dataclasses.replace(schema, tasks=tasks)
+
+
+def recorded_declarations(manifest: Manifest) -> Mapping[str, str]:
+    """The digests of what the builder declared. The first release recorded none."""
+    return manifest.definition.get("declared", {})
+
+
+def recorded_code(manifest: Manifest) -> Mapping[str, str]:
+    """The digests of the builder's code. The first release recorded none."""
+    return manifest.definition.get("code", {})
+
+
+def splits_with_truth(manifest: Manifest) -> Sequence[str]:
+    """The labelled splits outside the folds. A summary that does not list them has none."""
+    return manifest.summary.get("with_truth", ())
+
+
+def _schema_with_missing_traits(
+    folder: epath.Path, manifest: Manifest, features: tfds.features.FeaturesDict
+) -> Schema:
     """The schema of a folder of format 1 or 2, with the traits that those did not store."""
     builder = known_builder(manifest.name)
     declared = builder.traits() if builder else Traits(title=manifest.name)
@@ -35,27 +82,34 @@ def schema_of(folder: epath.Path, manifest: Manifest, features: Mapping[str, Any
         info = tfds.builder_from_directory(folder).info
         traits = dataclasses.replace(declared, terms=info.redistribution_info.license)
         return Schema.infer(features, info.supervised_keys, traits, manifest.summary)
-    stored = {
+    stored_traits = {
         "id_column": declared.id_column,
         "disjoint_submissions": declared.disjoint_submissions,
-        **_traits_in_recipe(_recipe(folder)),
+        **_traits_in_recipe(folder),
         **manifest.schema["traits"],
     }
-    return Schema.from_json(
-        manifest.name, {**manifest.schema, "traits": stored}, features, manifest.summary
-    )
+    stored = {**manifest.schema, "traits": stored_traits}
+    return Schema.from_json(manifest.name, stored, features, manifest.summary)
 
 
-def with_whole_summaries(schema: Schema, read_truths: ReadTruths) -> Schema:
-    """The schema with every task's summary as today's build would have written it."""
+def _traits_in_recipe(folder: epath.Path) -> dict[str, object]:
+    recipe = _read_recipe(folder)
+    if recipe is None:
+        return {}
+    reader, survey = recipe["arguments"]["targets"][0], recipe["survey"]["targets"][0]
+    are_numbers = all(number_in(class_key(name)) is not None for name in survey["classes"])
+    return {
+        "id_column": recipe["survey"]["id_column"],
+        "separator": reader.get("separator", " "),
+        "classes_ordered": _classes_were_listed(reader, survey) or are_numbers,
+    }
 
-    def completed(task: Task) -> Task:
-        is_partial = "max_instances" in task.summary and "crowds" not in task.summary
-        if is_partial and isinstance(task, Stored):
-            return dataclasses.replace(task, summary=_CompletedSummary(task, read_truths))
-        return task
 
-    return dataclasses.replace(schema, tasks=tuple(map(completed, schema.tasks)))
+def _with_whole_summary(task: Task, read_truths: ReadTruths) -> Task:
+    is_partial = "max_instances" in task.summary and "crowds" not in task.summary
+    if is_partial and isinstance(task, Stored):
+        return dataclasses.replace(task, summary=_CompletedSummary(task, read_truths))
+    return task
 
 
 class _CompletedSummary(Mapping[str, object]):
@@ -82,21 +136,46 @@ class _CompletedSummary(Mapping[str, object]):
         return True
 
 
-def _recipe(folder: epath.Path) -> dict[str, Any]:
-    return json.loads((folder / RECIPE).read_bytes()) if (folder / RECIPE).exists() else {}
+def upgrade_recipe(stored: dict[str, Any], file: str = "The recipe") -> dict[str, Any]:
+    """The JSON of a recipe of any format, in today's form.
+
+    In place of `format` it has `unconfirmed`: whether its decisions must be confirmed against the
+    source before they are followed.
+    """
+    if stored["format"] > RECIPE_FORMAT:
+        raise DataError(f"{file} was written by a later release. Upgrade.")
+    # Format 1 also stored the build's "settings", which are the manifest's to tell.
+    keys = ("name", "version", "root", "arguments", "survey")
+    recipe = {key: copy.deepcopy(stored[key]) for key in keys}
+    recipe["unconfirmed"] = stored["format"] == 1
+    recipe["survey"].setdefault("decisions", [])
+    readers, surveys = recipe["arguments"]["targets"], recipe["survey"]["targets"]
+    for reader, survey in zip(readers, surveys, strict=True):
+        is_two_valued = reader["reader"] == "MaskFiles" and survey["feature"] == "mask"
+        if is_two_valued and not survey.get("encoding"):  # Exact files and JPEGs had no name.
+            survey["encoding"] = "binary"
+    return recipe
 
 
-def _traits_in_recipe(recipe: Mapping[str, Any]) -> dict[str, Any]:
-    if not recipe:
-        return {}
-    reader, found = recipe["arguments"]["targets"][0], recipe["survey"]["targets"][0]
-    were_listed = bool(found["titles"]) or isinstance(reader.get("column"), list)
-    are_numbers = all(number_in(class_key(name)) is not None for name in found["classes"])
-    return {
-        "id_column": recipe["survey"]["id_column"],
-        "separator": reader.get("separator", " "),
-        "classes_ordered": were_listed or are_numbers,
-    }
+def with_format(recipe: dict[str, Any]) -> dict[str, Any]:
+    """A recipe in today's form, as it is stored. An unconfirmed one stays of format 1."""
+    stored = dict(recipe)
+    stored["format"] = 1 if stored.pop("unconfirmed") else RECIPE_FORMAT
+    return stored
+
+
+def _read_recipe(folder: epath.Path) -> dict[str, Any] | None:
+    """A folder's recipe in today's form. None if it has none, or one of a later release."""
+    path = folder / RECIPE
+    if not path.exists():
+        return None
+    stored = json.loads(path.read_bytes())
+    return upgrade_recipe(stored) if stored["format"] <= RECIPE_FORMAT else None
+
+
+def _classes_were_listed(reader: Mapping[str, object], survey: Mapping[str, object]) -> bool:
+    """Whether the user or the table's header named the classes, and not the table's cells."""
+    return bool(survey["titles"]) or isinstance(reader.get("column"), list)
 
 
 def known_mistake(
@@ -110,28 +189,27 @@ def known_mistake(
                 f"its folds part images that belong together, such as {quoted(group[0].image_id)} "
                 f"and {quoted(other.image_id)} (--allow-leaks keeps such folds)"
             )
-    recipe = _recipe(folder)
-    if recipe.get("format") != 1:
+    recipe = _read_recipe(folder)
+    if recipe is None or not recipe["unconfirmed"]:
         return None
-    for reader, found in zip(
-        recipe["arguments"]["targets"], recipe["survey"]["targets"], strict=True
-    ):
-        if found["feature"] == "class_map":
-            mistake = _mistake_in_masks(found, manifest.summary["class_map_values"], read_truths)
+    readers, surveys = recipe["arguments"]["targets"], recipe["survey"]["targets"]
+    for reader, survey in zip(readers, surveys, strict=True):
+        if survey["feature"] == "class_map":
+            mistake = _mistake_in_masks(survey, manifest.summary["class_map_values"], read_truths)
         else:
-            mistake = _mistake_in_classes(reader, found)
+            mistake = _mistake_in_classes(reader, survey)
         if mistake:
             return mistake
     return None
 
 
 def _mistake_in_masks(
-    found: Mapping[str, Any], values: Sequence[int], read_truths: ReadTruths
+    survey: Mapping[str, Any], values: Sequence[int], read_truths: ReadTruths
 ) -> str | None:
-    if found["encoding"] == "colours":
+    if survey["encoding"] == "colours":
         if all(truth["class_map"].all() for truth in read_truths(["class_map"])):
             return "its masks have no black, so the colour of their background counts as a class"
-    elif found["classes"][-1] == "255" and not _are_shades_of_classes(values, read_truths):
+    elif survey["classes"][-1] == "255" and not _are_shades_of_classes(values, read_truths):
         return "it counts 255 as a class, where that is void or the inside of a soft-edged mask"
     return None
 
@@ -154,13 +232,12 @@ def _are_shades_of_classes(values: Sequence[int], read_truths: ReadTruths) -> bo
     return False
 
 
-def _mistake_in_classes(reader: Mapping[str, Any], found: Mapping[str, Any]) -> str | None:
-    were_listed = found["titles"] or isinstance(reader.get("column"), list)
-    if were_listed or reader["reader"] == "Coco":
+def _mistake_in_classes(reader: Mapping[str, object], survey: Mapping[str, Any]) -> str | None:
+    if _classes_were_listed(reader, survey) or reader["reader"] == "Coco":
         return None
     splits_at_spaces = reader.get("separator") == " "
     first_spelling: dict[str, str] = {}
-    for name in found["classes"]:
+    for name in survey["classes"]:
         if is_blank(name):
             return f"it counts the blank cell {quoted(name)} as a class"
         if splits_at_spaces and any(mark in name for mark in f"{SEPARATORS}[]"):

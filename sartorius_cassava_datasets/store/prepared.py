@@ -10,8 +10,8 @@ import itertools
 import json
 import os
 import shlex
-from collections.abc import Callable, Collection, Iterator
-from typing import Any
+from collections.abc import Callable, Collection, Iterator, Sequence
+from typing import Any, TypedDict
 
 import tensorflow_datasets as tfds
 from etils import epath
@@ -25,7 +25,6 @@ from sartorius_cassava_datasets.store import older_formats
 from sartorius_cassava_datasets.store.configs import Config, fold_of
 from sartorius_cassava_datasets.store.dataset_folders import find_prepared
 from sartorius_cassava_datasets.store.manifest import (
-    FORMAT,
     GEOMETRY,
     RECIPE,
     RECORDS,
@@ -42,8 +41,19 @@ from sartorius_cassava_datasets.tasks.schema import Schema
 from sartorius_cassava_datasets.tasks.task import ORIGINAL, Example, Task
 
 
+class StoredGeometry(TypedDict):
+    """The content of `geometry.json`, with an entry for each image in both lists."""
+
+    sizes: Sequence[Size]
+    """After scaling, before any cutting into tiles."""
+    foreground: Sequence[str]
+    """For each tile, "1" if it holds any mask and "0" if not."""
+
+
 @dataclasses.dataclass(frozen=True)
 class Shard:
+    """One file of records, with the place and the example of each."""
+
     file: str
     sha256: str
     offsets: tuple[int, ...]
@@ -54,6 +64,8 @@ class Shard:
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Prepared:
+    """A prepared folder, seen through one config: its manifest, its examples and their records."""
+
     path: epath.Path
     manifest: Manifest
     config: Config | None
@@ -64,6 +76,7 @@ class Prepared:
 
     @classmethod
     def open(cls, folder: epath.Path, config: Config | None = None) -> Prepared:
+        """Reads a folder's description. `config` may choose a fold's view of it."""
         manifest, records = _read_records_file(folder)
         shards = {}
         for entry in itertools.chain(*manifest.splits.values()):
@@ -79,13 +92,12 @@ class Prepared:
             )
         if config is None and manifest.has_folds and manifest.config:
             config = Config.parse(manifest.config)
-        prepared = cls(
-            folder, manifest, config, [ExampleRow(*r) for r in records["examples"]], shards
-        )
+        examples = [ExampleRow(*row) for row in records["examples"]]
+        prepared = cls(folder, manifest, config, examples, shards)
         _ = prepared.splits  # Refuses a fold that is not there.
         return prepared
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return Prepared, (self.path, self.manifest, self.config, self.examples, self.shards)
 
     @property
@@ -109,11 +121,7 @@ class Prepared:
         manifest = self.manifest
         if not manifest.has_folds:
             return None
-        if manifest.format < FORMAT:
-            schema = older_formats.schema_of(self.path, manifest, self.features)
-        else:
-            schema = Schema.from_json(self.name, manifest.schema, self.features, manifest.summary)
-        return older_formats.with_whole_summaries(schema, self._read_truths)
+        return older_formats.read_schema(self.path, manifest, self.features, self._read_truths)
 
     def check_scorable(self) -> None:
         """Refuses a folder whose truth or folds an earlier release is known to have got wrong."""
@@ -144,14 +152,17 @@ class Prepared:
 
     def has_truth(self, row: ExampleRow) -> bool:
         """The blank targets of test and unlabelled images must not pass for truth."""
-        return fold_of(row.split) >= 0 or row.split in self.manifest.summary.get("with_truth", ())
+        return fold_of(row.split) >= 0 or row.split in older_formats.splits_with_truth(
+            self.manifest
+        )
 
     @functools.cached_property
-    def features(self) -> Any:
+    def features(self) -> tfds.features.FeaturesDict:
         return tfds.features.FeatureConnector.from_config(os.fspath(self.path))
 
     @functools.cached_property
     def view(self) -> dict[str, list[str]]:
+        """For each split that the config shows, the stored splits of which it is made."""
         return (self.config or Config()).view(list(self.manifest.splits))
 
     @functools.cached_property
@@ -162,38 +173,46 @@ class Prepared:
             for split, parts in self.view.items()
         }
 
-    def rows(self, split: Any) -> list[ExampleRow]:
+    def rows(self, split: tfds.typing.SplitArg) -> list[ExampleRow]:
         """The example of each record in any TFDS split expression. A tiled image repeats."""
         return [self.examples[index] for index, _ in self.records_of(split)]
 
-    def records_of(self, split: Any) -> list[tuple[int, int]]:
+    def records_of(self, split: tfds.typing.SplitArg) -> list[tuple[int, int]]:
         """The index and the tile of each record, in their order. An untiled image is its tile 0."""
         try:
             splits = tfds_internals.split_dict(self.manifest, self.path, self.view)
             instructions = splits[split].file_instructions
         except (ValueError, KeyError, AssertionError, AttributeError, TypeError) as error:
-            lacks_fold = self.config is not None and self.config.fold is None
-            hint = " A config that ends in _fold<k> has train and validation." * lacks_fold
+            hint = ""
+            if self.config is not None and self.config.fold is None:
+                hint = " A config that ends in _fold<k> has train and validation."
             raise UsageError(
                 f"{self.full_name} has no split {str(split)!r}. Its splits are "
                 f"{', '.join(self.splits)}.{hint}"
             ) from error
         records = []
         for part in instructions:
-            own = self._records[os.path.basename(part.filename)][part.skip :]
-            records += own if part.take < 0 else own[: part.take]
+            in_shard = self._records[os.path.basename(part.filename)][part.skip :]
+            records += in_shard if part.take < 0 else in_shard[: part.take]
         return records
 
     @functools.cached_property
     def _records(self) -> dict[str, list[tuple[int, int]]]:
-        tiles: dict[int, Any] = collections.defaultdict(itertools.count)
-        return {name: [(i, next(tiles[i])) for i in s.indexes] for name, s in self.shards.items()}
+        """By a shard's name, the index and the tile of each of its records."""
+        tile_counters: dict[int, Iterator[int]] = collections.defaultdict(itertools.count)
+        return {
+            name: [(index, next(tile_counters[index])) for index in shard.indexes]
+            for name, shard in self.shards.items()
+        }
 
     @functools.cached_property
     def places(self) -> dict[tuple[int, int], tuple[Shard, int]]:
         """By its index and tile, a record's shard and its number there."""
-        files = self._records.items()
-        return {key: (self.shards[name], n) for name, keys in files for n, key in enumerate(keys)}
+        return {
+            key: (self.shards[name], number)
+            for name, keys in self._records.items()
+            for number, key in enumerate(keys)
+        }
 
     @functools.cached_property
     def _shard_paths(self) -> dict[str, str]:
@@ -201,22 +220,26 @@ class Prepared:
         return {name: os.fspath(self.path / name) for name in self.shards}
 
     @functools.cached_property
-    def _geometry(self) -> dict[str, Any]:
+    def _geometry(self) -> StoredGeometry | None:
         if GEOMETRY not in self.manifest.files:
-            return {}
-        data = (self.path / GEOMETRY).read_bytes() if (self.path / GEOMETRY).exists() else b""
-        if hashlib.sha256(data).hexdigest() != self.manifest.files[GEOMETRY]:
+            return None
+        data = _read_if_intact(self.path, GEOMETRY, self.manifest)
+        if data is None:
             raise _differs(self.path / GEOMETRY)
         return json.loads(data)
 
     def stored_size(self, row: ExampleRow) -> Size:
         """The size of the whole scaled image, before any cutting into tiles."""
         if self._geometry:
-            return tuple(self._geometry["sizes"][row.index])
-        return (self.config and self.config.fixed_size) or (row.height, row.width)
+            height, width = self._geometry["sizes"][row.index]
+            return height, width
+        if self.config and self.config.fixed_size:
+            return self.config.fixed_size
+        return row.height, row.width
 
-    def foreground(self, split: Any) -> list[bool]:
+    def foreground(self, split: tfds.typing.SplitArg) -> list[bool]:
         """For each record of a tiled config, whether it holds any mask."""
+        assert self._geometry is not None
         flags = self._geometry["foreground"]
         return [flags[index][tile] == "1" for index, tile in self.records_of(split)]
 
@@ -227,9 +250,11 @@ class Prepared:
     def record_view(
         self, index: int, tile: int, read: Callable[[str, int, int], bytes] = read_range
     ) -> memoryview:
+        """`record` without a copy. `read` takes a path, an offset and a length."""
         shard, number = self.places[index, tile]
         path = self._shard_paths[shard.file]
-        start, end = (*shard.offsets[number : number + 2], shard.size)[:2]
+        start = shard.offsets[number]
+        end = shard.offsets[number + 1] if number + 1 < len(shard.offsets) else shard.size
         place = f"{path}, record {number} (byte {start})"
         try:
             return tfrecord.unframe(read(path, start, end - start), place)
@@ -249,7 +274,7 @@ class Prepared:
         """
         record, row = self.record(index), self.examples[index]
         originals = [key for key in keys or () if key.startswith(ORIGINAL)]
-        others = keys and [key for key in keys if key not in originals]
+        others = None if keys is None else [key for key in keys if key not in originals]
         if self.config and self.config.tile and self.schema:
             tiles = functools.partial(self.record, index)
             names = list(self.features) if others is None else others
@@ -264,16 +289,23 @@ class Prepared:
         }
 
 
-def _read_records_file(folder: epath.Path) -> tuple[Manifest, Any]:
+def _read_records_file(folder: epath.Path) -> tuple[Manifest, dict[str, Any]]:
     # A second try, because a rebuild may swap the folder between the two reads.
     for _ in range(2):
         manifest = read_manifest(folder)
         if manifest is None:
             raise DataError(f"{folder} holds no prepared dataset. Build it with `scd build`.")
-        data = (folder / RECORDS).read_bytes() if (folder / RECORDS).exists() else b""
-        if hashlib.sha256(data).hexdigest() == manifest.files.get(RECORDS):
+        data = _read_if_intact(folder, RECORDS, manifest)
+        if data is not None:
             return manifest, json.loads(data)
     raise _differs(folder / RECORDS)
+
+
+def _read_if_intact(folder: epath.Path, name: str, manifest: Manifest) -> bytes | None:
+    """A file's content; None if it is missing or differs from its hash in the manifest."""
+    path = folder / name
+    data = path.read_bytes() if path.exists() else b""
+    return data if hashlib.sha256(data).hexdigest() == manifest.files.get(name) else None
 
 
 def _differs(path: epath.Path) -> DataError:

@@ -6,8 +6,8 @@ TFDS's own NumPy decoder needs OpenCV for 16-bit images, and copies every buffer
 from __future__ import annotations
 
 import zlib
-from collections.abc import Callable, Collection, Sequence
-from typing import Any
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import tensorflow_datasets as tfds
@@ -18,20 +18,30 @@ from sartorius_cassava_datasets.io.images import decode_stored
 from sartorius_cassava_datasets.io.tf_example import Example
 from sartorius_cassava_datasets.tasks.task import ORIGINAL, Size
 
+if TYPE_CHECKING:
+    from tensorflow.core.example.feature_pb2 import Feature
+
 Decoder = Callable[[Sequence[bytes]], list[dict[str, Any]]]
-_Reader = Callable[[Any], Any]
+_Entries = Mapping[str, "Feature"]
+_Reader = Callable[[_Entries], object]
 """Takes one feature's value from the entries of a parsed record."""
 
 
 def decode_record(
-    record: bytes, features: Any, keys: Collection[str] | None = None, *, decode: bool = True
+    record: bytes,
+    features: tfds.features.FeaturesDict,
+    keys: Collection[str] | None = None,
+    *,
+    decode: bool = True,
 ) -> dict[str, Any]:
     """Gives the values of `keys`, or of all features. Without `decode`, images stay encoded."""
     names = list(features.keys() if keys is None else keys)
     return make_decoder(features, names, encoded=() if decode else names)([record])[0]
 
 
-def make_decoder(features: Any, keys: Collection[str], encoded: Collection[str] = ()) -> Decoder:
+def make_decoder(
+    features: tfds.features.FeaturesDict, keys: Collection[str], encoded: Collection[str] = ()
+) -> Decoder:
     """`decode_record` for many records. The images under the `encoded` keys stay bytes."""
     if unknown := [key for key in keys if key not in features]:
         raise UsageError(f"There is no feature {unknown[0]!r}, only {', '.join(features.keys())}.")
@@ -49,11 +59,13 @@ def make_decoder(features: Any, keys: Collection[str], encoded: Collection[str] 
     return decode
 
 
-def decode_original(record: bytes, features: Any, key: str, size: Size) -> np.ndarray:
+def decode_original(
+    record: bytes, features: tfds.features.FeaturesDict, key: str, size: Size
+) -> np.ndarray:
     """A mask at its original size. Only a resized record holds it apart, outside the features."""
     stored, name = Example.FromString(record).features.feature, key.removeprefix(ORIGINAL)
     if key not in stored:
-        return _reader(name, features[name])(stored)
+        return np.asarray(_reader(name, features[name])(stored))
     pixels = np.frombuffer(
         zlib.decompress(stored[key].bytes_list.value[0]), features[name].np_dtype
     )
@@ -62,7 +74,7 @@ def decode_original(record: bytes, features: Any, key: str, size: Size) -> np.nd
 
 def decode_tiles(
     records: Callable[[int], bytes],
-    features: Any,
+    features: tfds.features.FeaturesDict,
     keys: Collection[str],
     masks: Collection[str],
     size: Size,
@@ -72,20 +84,25 @@ def decode_tiles(
     pictures = [key for key in keys if key == "image" or key in masks]
     count = len(tile_windows(size, features["image"].shape[0])) if pictures else 0
     tiles = [decode_record(records(tile), features, pictures) for tile in range(count)]
-    whole = {key: join_tiles([tile[key] for tile in tiles], size) for key in pictures}
+    whole: dict[str, object] = {
+        key: join_tiles([tile[key] for tile in tiles], size) for key in pictures
+    }
     for key in set(keys) - {"window", *pictures}:
         uncut = any(f"{name}/".startswith(f"{ORIGINAL}{key}/") for name in first)
-        whole[key] = _reader(ORIGINAL * uncut + key, features[key])(first)
+        stored_key = ORIGINAL + key if uncut else key
+        whole[key] = _reader(stored_key, features[key])(first)
     return whole
 
 
-def _decode_with_tfds(stored: Any, key: str, feature: Any) -> Any:
-    own = {name: stored[name] for name in stored if f"{name}/".startswith(f"{key}/")}
-    record = Example(features={"feature": own}).SerializeToString()
+def _decode_with_tfds(
+    stored: _Entries, key: str, feature: tfds.features.FeatureConnector
+) -> object:
+    entries = {name: stored[name] for name in stored if f"{name}/".startswith(f"{key}/")}
+    record = Example(features={"feature": entries}).SerializeToString()
     return tfds.features.FeaturesDict({key: feature}).deserialize_example_np(record)[key]
 
 
-def _reader(key: str, feature: Any, decode: bool = True) -> _Reader:
+def _reader(key: str, feature: tfds.features.FeatureConnector, decode: bool = True) -> _Reader:
     """Asks the feature its questions once, as they take longer than reading a small value."""
     if isinstance(feature, tfds.features.FeaturesDict):
         parts = {n: _reader(f"{key}/{n}", part, decode) for n, part in feature.items()}
@@ -97,10 +114,10 @@ def _reader(key: str, feature: Any, decode: bool = True) -> _Reader:
     return lambda stored: _decode_with_tfds(stored, key, feature)
 
 
-def _image_reader(key: str, feature: Any, decode: bool) -> _Reader:
+def _image_reader(key: str, feature: tfds.features.FeatureConnector, decode: bool) -> _Reader:
     channels, dtype = feature.shape[-1] or 3, feature.np_dtype
 
-    def read(stored: Any) -> Any:
+    def read(stored: _Entries) -> object:
         data = stored[key].bytes_list.value[0]
         return decode_stored(data, channels).astype(dtype, copy=False) if decode else data
 
@@ -111,7 +128,7 @@ def _scalar_reader(key: str, dtype: np.dtype, otherwise: _Reader) -> _Reader:
     """An id or a label, several times sooner than by way of an array."""
     is_text = dtype.kind in "OSU"
 
-    def read(stored: Any) -> Any:
+    def read(stored: _Entries) -> object:
         entry = stored[key]
         values = (entry.bytes_list if is_text else entry.int64_list).value
         if len(values) != 1:
@@ -121,14 +138,14 @@ def _scalar_reader(key: str, dtype: np.dtype, otherwise: _Reader) -> _Reader:
     return read
 
 
-def _tensor_reader(key: str, feature: Any) -> _Reader:
+def _tensor_reader(key: str, feature: tfds.features.FeatureConnector) -> _Reader:
     info = feature.get_tensor_info()
     dtype = np.dtype(info.np_dtype)
     declared = [-1 if side is None else side for side in info.shape]
     has_shape = declared.count(-1) > 1
     encoding = ""  # Slow to look up, and most tensors have none.
 
-    def read(stored: Any) -> Any:
+    def read(stored: _Entries) -> object:
         nonlocal encoding
         entry = stored[f"{key}/value" if has_shape else key]
         shape = list(stored[f"{key}/shape"].int64_list.value) if has_shape else declared
@@ -144,4 +161,6 @@ def _tensor_reader(key: str, feature: Any) -> _Reader:
             array = np.array(values).astype(dtype)
         return array.reshape(shape)[()]
 
-    return read if declared or dtype.kind not in "iOSU" else _scalar_reader(key, dtype, read)
+    if not declared and dtype.kind in "iOSU":
+        return _scalar_reader(key, dtype, read)
+    return read

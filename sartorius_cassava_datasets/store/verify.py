@@ -8,7 +8,6 @@ import functools
 import hashlib
 import os
 from collections.abc import Iterator
-from typing import Any
 
 from etils import epath
 from google.protobuf.message import DecodeError
@@ -120,7 +119,7 @@ def _check_other_files(prepared: Prepared) -> Iterator[str]:
 
 
 def _check_shard(
-    prepared: Prepared, task: tuple[str, dict[str, Any]]
+    prepared: Prepared, task: tuple[str, files.ShardEntry]
 ) -> tuple[list[tuple[int, int, int]], list[str]]:
     """Gives the (index, length, checksum) of a shard's records, and its problems."""
     split, entry = task

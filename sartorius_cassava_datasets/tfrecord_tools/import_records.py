@@ -7,13 +7,12 @@ import os
 import re
 import zlib
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
 
 import numpy as np
 import tensorflow_datasets as tfds
 
 from sartorius_cassava_datasets.builder.finishing import publish_records
-from sartorius_cassava_datasets.errors import DataError, Fault, UsageError
+from sartorius_cassava_datasets.errors import DataError, Fault, FaultEntry, UsageError
 from sartorius_cassava_datasets.io.paths import PathLike
 from sartorius_cassava_datasets.io.png import encode_png
 from sartorius_cassava_datasets.io.tf_example import encode_example
@@ -85,7 +84,7 @@ def import_records(
     inspection.require_shapes(how_to_choose)
     keys = typed_keys(inspection.fields, inspection.survey)
     skipped = [
-        dataclasses.asdict(Fault(os.path.basename(fault.file), fault.problem, fault.remedy))
+        Fault(os.path.basename(fault.file), fault.problem, fault.remedy).to_entry()
         for fault in inspection.faults
         if fault.file and fault.kind in ("too-few", "absent-shards")
     ]
@@ -162,11 +161,11 @@ def _converted(
             yield encode_example(entries)
 
 
-def _skip_entry(item: Unreadable) -> dict[str, Any]:
+def _skip_entry(item: Unreadable) -> FaultEntry:
     """A fault as the manifest lists it. Only the file's name is kept: a manifest is shared."""
     where = "" if item.whole_file else f"record {item.place.record} (byte {item.place.offset}): "
     fault = Fault(os.path.basename(item.place.file), where + item.problem, item.remedy)
-    return dataclasses.asdict(fault)
+    return fault.to_entry()
 
 
 def _supervised_keys(inspection: Inspection) -> tuple[str, str] | None:

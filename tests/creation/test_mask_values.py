@@ -16,8 +16,11 @@ from sartorius_cassava_datasets.creation.decisions import _agree
 from sartorius_cassava_datasets.creation.readers.target_reader import TargetSurvey
 from sartorius_cassava_datasets.creation.source_images import SourceImages
 from sartorius_cassava_datasets.io.refusals import remedy_for
-from sartorius_cassava_datasets.store.older_formats import _are_shades_of_classes
-from sartorius_cassava_datasets.store.older_recipes import upgrade_recipe, with_format
+from sartorius_cassava_datasets.store.older_formats import (
+    _are_shades_of_classes,
+    upgrade_recipe,
+    with_format,
+)
 from tests.creation.making import save
 
 SIZE = (48, 64)
