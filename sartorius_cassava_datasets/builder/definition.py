@@ -135,9 +135,9 @@ def _check_names(
         if key != "image_id" or not isinstance(features[key], tfds.features.Text):
             raise UsageError(f"{name} declares {key!r}, which every dataset gets. Rename yours.")
     single = [k for k, f in features.items() if isinstance(f, tfds.features.Tensor) and not f.shape]
-    for attribute, key in named.items():
-        if key is not None and key not in single:
+    for attribute, value in named.items():
+        if value is not None and value not in single:
             raise UsageError(
-                f"{attribute} of {name} is {key!r}. It must name a feature that holds one value: "
+                f"{attribute} of {name} is {value!r}. It must name a feature that holds one value: "
                 f"{', '.join(single) or 'declare one in _info'}."
             )

@@ -134,7 +134,7 @@ def refuse_leaky_holdout(
     pairs: Sequence[tuple[int, int]],
     place: str,
 ) -> None:
-    """Refuses a holdout that shares a group, or one of the near-duplicate `pairs`, with any fold."""
+    """Refuses a holdout that shares a group or a near-duplicate (`pairs`) with any fold."""
     first_with_key: dict[str, int] = {}
     links = list(pairs)
     for index, key in enumerate(group_keys):

@@ -11,6 +11,5 @@ from sartorius_cassava_datasets.folds.duplicates.search import (
     find_matches,
     fingerprint,
 )
-from sartorius_cassava_datasets.graphs import join_groups
 
-__all__ = ["Match", "find_duplicates_between", "find_matches", "fingerprint", "join_groups"]
+__all__ = ["Match", "find_duplicates_between", "find_matches", "fingerprint"]
