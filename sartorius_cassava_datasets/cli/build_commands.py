@@ -44,7 +44,7 @@ def demo_command(
 ) -> None:
     """Make synthetic downloads, build and load all three datasets, and draw them."""
     from sartorius_cassava_datasets.cli import demo
-    from sartorius_cassava_datasets.pictures.picture_grid import picture_path, save_picture
+    from sartorius_cassava_datasets.pictures.output_files import picture_path, save_picture
 
     folder = folder.expanduser()
     picture = picture_path(out or folder / "demo.png")

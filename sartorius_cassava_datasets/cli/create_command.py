@@ -355,7 +355,7 @@ def _no_run_order(inputs: SourceImages, column: str) -> UsageError:
 
 def _draw_run_orders(inputs: SourceImages, column: str, out: str) -> None:
     from sartorius_cassava_datasets.pictures import Tile, grid, overlay, save_picture
-    from sartorius_cassava_datasets.pictures.picture_grid import picture_path
+    from sartorius_cassava_datasets.pictures.output_files import picture_path
 
     path, tiles = picture_path(out), []
     for sample in itertools.islice(run_order.run_samples(inputs, column), _PICTURED):

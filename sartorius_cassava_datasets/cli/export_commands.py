@@ -24,7 +24,7 @@ from sartorius_cassava_datasets.errors import UsageError
 from sartorius_cassava_datasets.exports.croissant import croissant
 from sartorius_cassava_datasets.exports.dataset_diff import diff
 from sartorius_cassava_datasets.io.paths import write_file
-from sartorius_cassava_datasets.pictures.picture_grid import output_path
+from sartorius_cassava_datasets.pictures.output_files import output_path
 from sartorius_cassava_datasets.wording import backticked, counted, listed
 
 

@@ -46,7 +46,7 @@ def show_command(
 ) -> None:
     """Draw a grid of examples: labelled images, or image, mask and overlay."""
     from sartorius_cassava_datasets.pictures.example_sheet import draw_examples
-    from sartorius_cassava_datasets.pictures.picture_grid import picture_path, save_picture
+    from sartorius_cassava_datasets.pictures.output_files import picture_path, save_picture
     from sartorius_cassava_datasets.store.prepared import open_prepared
 
     run_imports(imports)

@@ -68,7 +68,7 @@ def inspect_command(
 ) -> None:
     """Say what is in anyone's TFRecords, and print a parser for them."""
     from sartorius_cassava_datasets.errors import DataError
-    from sartorius_cassava_datasets.pictures.picture_grid import picture_path, save_picture
+    from sartorius_cassava_datasets.pictures.output_files import picture_path, save_picture
     from sartorius_cassava_datasets.tfrecord_tools.hints import Overrides
     from sartorius_cassava_datasets.tfrecord_tools.inspection import inspect_records
     from sartorius_cassava_datasets.tfrecord_tools.inspection_report import summarise, text_report

@@ -356,5 +356,6 @@ class Sheet:
             raise self.cells.refusal(doubt.problem, doubt.remedy) from None
 
 
-def describe(reading: Reading) -> str:
-    return " ... ".join(map(quoted, reading[:1] + reading[1:][-1:]))
+def describe(reading: Sequence[str]) -> str:
+    ends = [reading[0], reading[-1]] if len(reading) > 2 else reading
+    return " ... ".join(map(quoted, ends))

@@ -7,7 +7,7 @@ import dataclasses
 import math
 import warnings
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from typing import Any, TypedDict
 
 import numpy as np
 
@@ -110,6 +110,34 @@ class Mean:
     score: float
     images: int
 
+    def to_dict(self) -> MeanJson:
+        return {"score": self.score, "images": self.images}
+
+
+class MeanJson(TypedDict):
+    """The fields of a `Mean`."""
+
+    score: float
+    images: int
+
+
+class ScoreJson(TypedDict):
+    """The fields of a `Score`, as `scd score --json` prints them."""
+
+    dataset: str
+    version: str
+    fingerprint: str
+    folds_fingerprint: str
+    fold: int | None
+    split: str
+    metric: str
+    score: float
+    images: int
+    by_class: dict[str, MeanJson]
+    by_fold: dict[str, MeanJson]
+    by_image: dict[str, float]
+    columns: Sequence[str]
+
 
 @dataclasses.dataclass(frozen=True)
 class Score:
@@ -134,8 +162,22 @@ class Score:
     def __float__(self) -> float:
         return self.score
 
-    def to_dict(self) -> dict[str, Any]:
-        return dataclasses.asdict(self)
+    def to_dict(self) -> ScoreJson:
+        return {
+            "dataset": self.dataset,
+            "version": self.version,
+            "fingerprint": self.fingerprint,
+            "folds_fingerprint": self.folds_fingerprint,
+            "fold": self.fold,
+            "split": self.split,
+            "metric": self.metric,
+            "score": self.score,
+            "images": self.images,
+            "by_class": {name: mean.to_dict() for name, mean in self.by_class.items()},
+            "by_fold": {name: mean.to_dict() for name, mean in self.by_fold.items()},
+            "by_image": dict(self.by_image),
+            "columns": self.columns,
+        }
 
     def __str__(self) -> str:
         parts = dict(self.by_class) if len(self.by_class) <= _MOST_CLASSES_PRINTED else {}

@@ -5,7 +5,7 @@ from __future__ import annotations
 import collections
 import dataclasses
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
 from PIL import Image
@@ -27,12 +27,22 @@ from sartorius_cassava_datasets.tasks.protocols import Drawn
 
 T = TypeVar("T")
 
+MAX_COUNT = 100
+
+# The layout of a sheet of plain images, and of one with masks.
+_SIDE, _COLUMNS, _COUNT = 256, 5, 20
+_MASKED_SIDE, _MASKED_COUNT = 440, 6
+_MOST_IN_ONE_COLUMN = 6
+
+# What the keys of imported records are recognised by.
 _MASK_WORDS = ("instance", "mask", "seg", "label", "annotation", "target")
 _CLASS_WORDS = ("label", "target", "class")
 
 
 @dataclasses.dataclass(frozen=True)
 class DrawnExample:
+    """An example's picture with its caption and its annotation."""
+
     picture: Image.Image
     caption: str
     labels: np.ndarray | None = None
@@ -82,7 +92,7 @@ def scale_note(prepared: Prepared) -> str:
     """How the pictures' brightness differs from the pixels', if it does."""
     if prepared.schema and prepared.schema.dtype == np.uint16:
         return "16 bits, each image scaled from 0 to its own maximum"
-    return "contrast stretched" * is_stretched(prepared)
+    return "contrast stretched" if is_stretched(prepared) else ""
 
 
 def read_picture(prepared: Prepared, index: int, side: int | None = None) -> Image.Image:
@@ -119,6 +129,7 @@ def read_sample(prepared: Prepared, index: int, side: int) -> DrawnExample:
 def _with_labels(
     sample: DrawnExample, labels: np.ndarray, name: str, noun: str = "instances"
 ) -> DrawnExample:
+    """The sample with a mask or an instance map, fitted to its picture."""
     ids = to_ids(labels) if labels.size else np.zeros((1, 1), np.uint8)
     count = np.count_nonzero(np.unique(ids))
     small = resize_mask(ids, sample.picture.height, sample.picture.width)
@@ -127,7 +138,7 @@ def _with_labels(
 
 
 def _imported_sample(prepared: Prepared, index: int, side: int) -> DrawnExample:
-    """Nothing says what an imported key means, so its shape and its name decide."""
+    """Draws an imported record. Nothing says what its keys mean, so shapes and names decide."""
     example = prepared.read(index)
     planes = {key: array for key in example if (array := _as_planes(example[key])) is not None}
     masks = [key for word in _MASK_WORDS for key in planes if word in key.lower()]
@@ -151,7 +162,7 @@ def _imported_sample(prepared: Prepared, index: int, side: int) -> DrawnExample:
     return _with_labels(sample, labels, mask)
 
 
-def _as_planes(value: Any) -> np.ndarray | None:
+def _as_planes(value: object) -> np.ndarray | None:
     """The value as (height, width, channels), if it can be a picture."""
     if not isinstance(value, np.ndarray) or value.dtype.kind not in "buif":
         return None
@@ -162,7 +173,7 @@ def _as_planes(value: Any) -> np.ndarray | None:
     return value[..., None] if value.ndim == 2 and value.shape[1] > 4 else None
 
 
-def _imported_caption(example: Mapping[str, Any]) -> str:
+def _imported_caption(example: Mapping[str, object]) -> str:
     """Up to three single values: classes, then text, then other numbers."""
     single = {key: value for key, value in example.items() if isinstance(value, bytes | np.number)}
 
@@ -170,18 +181,11 @@ def _imported_caption(example: Mapping[str, Any]) -> str:
         is_class = any(word in key.lower() for word in _CLASS_WORDS)
         return not is_class, not isinstance(single[key], bytes), key
 
-    def text(value: Any) -> str:
+    def text(value: object) -> str:
         words = value[:200].decode(errors="replace") if isinstance(value, bytes) else str(value)
         return " ".join(words.split())
 
     return "\n".join(f"{key}: {text(single[key])}" for key in sorted(single, key=rank)[:3])
-
-
-MAX_COUNT = 100
-
-_SIDE, _COLUMNS, _COUNT = 256, 5, 20
-_MASKED_SIDE, _MASKED_COUNT = 440, 6
-_MOST_IN_ONE_COLUMN = 6
 
 
 def draw_examples(
@@ -202,8 +206,11 @@ def draw_examples(
     indexes = find_examples(prepared, ids) or choose_examples(prepared, split, count or _COUNT)
     count = len(indexes) if ids else count
     title = ", ".join(filter(None, [prepared.full_name, split]))
-    title += f" ({note})" if (note := scale_note(prepared)) else ""
-    if all(read_sample(prepared, index, 1).labels is None for index in indexes[: len(ids) or 1]):
+    if note := scale_note(prepared):
+        title += f" ({note})"
+    # Named images may come from any split. Of the others, the first tells whether there are masks.
+    probed = indexes[: len(ids) or 1]
+    if all(read_sample(prepared, index, 1).labels is None for index in probed):
         samples = [read_sample(prepared, index, _SIDE) for index in indexes]
         tiles = [Tile(sample.picture, sample.caption) for sample in samples]
         return grid(tiles, columns=_COLUMNS if len(tiles) <= 40 else 10, side=_SIDE, title=title)
@@ -214,6 +221,7 @@ def draw_examples(
 
 
 def _three_views(sample: DrawnExample) -> list[Tile]:
+    """The tiles of the image, its mask and their overlay."""
     image = Tile(sample.picture, sample.caption)
     if sample.labels is None:
         blank = np.full((sample.picture.height, sample.picture.width), 235, np.uint8)

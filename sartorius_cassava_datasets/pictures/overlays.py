@@ -46,6 +46,7 @@ def fitted(height: int, width: int, side: int) -> tuple[int, int]:
 
 
 def _to_bytes(pixels: np.ndarray) -> np.ndarray:
+    """Scales pixels to uint8, by the rules of `to_picture`."""
     if pixels.dtype == np.uint8:
         return pixels
     values = np.nan_to_num(pixels.astype(np.float32), posinf=0, neginf=0)
@@ -53,7 +54,8 @@ def _to_bytes(pixels: np.ndarray) -> np.ndarray:
     if pixels.dtype == np.uint16:
         low = 0
     elif low >= 0 and high <= 255:
-        low, high = 0, 1 if high <= 1 else 255
+        low = 0
+        high = 1 if high <= 1 else 255
     return np.rint((values - low) * (255 / (high - low or 1))).astype(np.uint8)
 
 

@@ -7,13 +7,13 @@ import os
 from sartorius_cassava_datasets.errors import UsageError, warn
 from sartorius_cassava_datasets.evaluation.predictions import Columns, Predictions
 from sartorius_cassava_datasets.evaluation.scored_split import ScoredSplit, Threshold
-from sartorius_cassava_datasets.io.paths import PathLike, to_path
-from sartorius_cassava_datasets.pictures.picture_grid import output_path, write_file
+from sartorius_cassava_datasets.io.paths import PathLike, to_path, write_file
+from sartorius_cassava_datasets.pictures.output_files import output_path
+from sartorius_cassava_datasets.reports.finding_types import ReportFindings
 from sartorius_cassava_datasets.reports.findings import find
 from sartorius_cassava_datasets.reports.headlines import as_text
 from sartorius_cassava_datasets.reports.page import render
 from sartorius_cassava_datasets.reports.prediction_review import review
-from sartorius_cassava_datasets.reports.related_groups import Json
 from sartorius_cassava_datasets.reports.review_sections import NO_PROBABILITIES
 from sartorius_cassava_datasets.store.prepared import Prepared
 from sartorius_cassava_datasets.tasks.scoring import Function
@@ -32,7 +32,7 @@ def report(
     columns: Columns = None,
     doubtful_labels: PathLike | None = None,
     wide_search: bool = True,
-) -> Json:
+) -> ReportFindings:
     """Returns the findings, and writes them to `out` as an HTML page if it is given.
 
     Args:
@@ -54,16 +54,17 @@ def report(
         source = to_path(predictions) if isinstance(predictions, str | os.PathLike) else None
         if source and os.path.realpath(source) == os.path.realpath(table):
             raise UsageError("--doubtful-labels would overwrite the predictions. Name a new file.")
+    has_scoring_options = any(option is not None for option in (split, metric, columns, table))
     reviewed = None
     if predictions is not None:
         reviewed = review(ScoredSplit.of(prepared, split, threshold), predictions, metric, columns)
-    elif any(o is not None for o in (split, metric, columns, table)) or repr(threshold) != "0.5":
+    elif has_scoring_options or repr(threshold) != "0.5":
         raise UsageError(
             "--split, --metric, --threshold, --columns and --doubtful-labels need --predictions."
         )
-    findings = find(prepared, wide_search) | (
-        {"predictions": reviewed.findings} if reviewed else {}
-    )
+    findings = find(prepared, wide_search)
+    if reviewed:
+        findings["predictions"] = reviewed.findings
     if path:
         write_file(path, render(prepared, findings, reviewed))
     if table and reviewed:

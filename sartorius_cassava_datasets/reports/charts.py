@@ -4,19 +4,28 @@ from __future__ import annotations
 
 import dataclasses
 import math
+from collections.abc import Mapping
 
+from sartorius_cassava_datasets.reports.finding_types import (
+    Distribution,
+    MeasureEntry,
+    ReportFindings,
+)
 from sartorius_cassava_datasets.reports.markup import colour, number
-from sartorius_cassava_datasets.reports.related_groups import Json
 from sartorius_cassava_datasets.store.configs import fold_of
 
 MOST_CLASSES = 12
 """Past this, classes get a row each, and no column or colour."""
 _ROWS_UNFOLDED = 20
-_WIDTH, _HEIGHT, _LEFT, _TOP, _BOTTOM, _RIGHT = 520, 210, 48, 10, 24, 26
+# A histogram's size and margins, in pixels.
+_WIDTH, _HEIGHT = 520, 210
+_LEFT, _TOP, _BOTTOM, _RIGHT = 48, 10, 24, 26
 
 
 @dataclasses.dataclass(frozen=True)
 class SplitCounts:
+    """A row of the table of splits: its images by class, and in all."""
+
     name: str
     counts: list[int]
     images: int
@@ -25,6 +34,8 @@ class SplitCounts:
 
 @dataclasses.dataclass(frozen=True)
 class FoldCounts:
+    """A table of the images in each fold, with a row for each class or label."""
+
     header: list[str]
     rows: list[list[str | int]]
     summary: str
@@ -35,6 +46,8 @@ class FoldCounts:
 
 @dataclasses.dataclass(frozen=True)
 class Bar:
+    """A rectangle of a histogram, in the SVG's pixels."""
+
     x: float
     y: float
     width: float
@@ -45,6 +58,8 @@ class Bar:
 
 @dataclasses.dataclass(frozen=True)
 class StackedBars:
+    """A histogram, ready to be drawn as SVG."""
+
     bars: list[Bar]
     levels: list[tuple[int, float]]
     """The count and the y of each grid line."""
@@ -56,13 +71,13 @@ class StackedBars:
     right: int = _WIDTH - _RIGHT
 
 
-def split_counts(findings: Json, classes: list[str]) -> list[SplitCounts]:
+def split_counts(findings: ReportFindings, classes: list[str]) -> list[SplitCounts]:
     """A row for each fold, then their sum, then the splits outside the folds."""
     splits = findings["splits"]
     rows = [
         SplitCounts(
             f"{name} (validation)" if name == findings["validation_split"] else name,
-            [split["classes"][name] for name in classes],
+            [split["classes"][class_name] for class_name in classes],
             split["images"],
         )
         for name, split in splits.items()
@@ -74,14 +89,14 @@ def split_counts(findings: Json, classes: list[str]) -> list[SplitCounts]:
     return rows
 
 
-def fold_counts(findings: Json) -> list[FoldCounts]:
+def fold_counts(findings: ReportFindings) -> list[FoldCounts]:
     """A table with a row for each class, if they are many, and one with a row for each label."""
     folds = {name: split for name, split in findings["splits"].items() if fold_of(name) >= 0}
     many = findings["classes"] if len(findings["classes"]) > MOST_CLASSES else {}
     classes = {name: {f: split["classes"][name] for f, split in folds.items()} for name in many}
     tables = []
     for noun, counts in (("Class", classes), ("Label", findings["labels"])):
-        rows = [
+        rows: list[list[str | int]] = [
             [name, *by_fold.values(), sum(by_fold.values())] for name, by_fold in counts.items()
         ]
         summary = ""
@@ -94,7 +109,7 @@ def fold_counts(findings: Json) -> list[FoldCounts]:
     return tables
 
 
-def histogram(measure: Json, parts: Json) -> StackedBars:
+def histogram(measure: MeasureEntry, parts: Mapping[str, Distribution]) -> StackedBars:
     """A measure's histogram, stacked by its parts: classes or folds."""
     edges, totals = measure["bin_edges"], measure["histogram"]
     floor, peak = _HEIGHT - _BOTTOM, max(*totals, 1)

@@ -11,7 +11,13 @@ from PIL import Image
 from sartorius_cassava_datasets.io.jpeg import encode_jpeg
 from sartorius_cassava_datasets.pictures.example_sheet import read_picture, read_sample
 from sartorius_cassava_datasets.pictures.overlays import overlay
-from sartorius_cassava_datasets.reports.related_groups import Json, facts
+from sartorius_cassava_datasets.reports.finding_types import (
+    ImageEntry,
+    ImageSet,
+    SuspectEntry,
+    VerdictEntry,
+)
+from sartorius_cassava_datasets.reports.related_groups import facts
 from sartorius_cassava_datasets.store.prepared import Prepared
 from sartorius_cassava_datasets.tasks.auditing import Audit
 
@@ -22,6 +28,8 @@ _LEAST_CROP = 28
 
 @dataclasses.dataclass(frozen=True)
 class Jpeg:
+    """A picture, encoded for a data URL."""
+
     base64: str
     width: int
     height: int
@@ -29,6 +37,8 @@ class Jpeg:
 
 @dataclasses.dataclass(frozen=True)
 class Figure:
+    """A picture with its caption."""
+
     picture: Jpeg
     name: str
     lines: list[str]
@@ -36,6 +46,8 @@ class Figure:
 
 @dataclasses.dataclass(frozen=True)
 class VerdictCard:
+    """One of the worst predictions, beside its truth."""
+
     name: str
     pictures: list[Jpeg]
     """The image alone, or under its truth and then under the prediction."""
@@ -47,6 +59,8 @@ class VerdictCard:
 
 @dataclasses.dataclass(frozen=True)
 class SetCard:
+    """A set of related images, of which `figures` may show only some."""
+
     group: int | None
     size: int
     figures: list[Figure]
@@ -59,11 +73,11 @@ def _jpeg(picture: Image.Image, quality: int) -> Jpeg:
     return Jpeg(data, picture.width, picture.height)
 
 
-def _figure(picture: Image.Image, image: Json, detail: str = "", quality: int = 70) -> Figure:
+def _figure(picture: Image.Image, image: ImageEntry, detail: str = "", quality: int = 70) -> Figure:
     return Figure(_jpeg(picture, quality), image["image_id"], [" · ".join(facts(image)), detail])
 
 
-def sample_figure(prepared: Prepared, image: Json) -> Figure:
+def sample_figure(prepared: Prepared, image: ImageEntry) -> Figure:
     """An image, under its annotation if it has one."""
     sample = read_sample(prepared, image["index"], _SAMPLE_SIDE)
     if sample.labels is None:
@@ -73,18 +87,18 @@ def sample_figure(prepared: Prepared, image: Json) -> Figure:
 
 def verdict_card(
     prepared: Prepared,
-    image: Json,
+    image: VerdictEntry,
     truth: np.ndarray | None,
-    guess: np.ndarray | None,
+    prediction: np.ndarray | None,
     is_doubtful: bool,
 ) -> VerdictCard:
     """An image with its truth beside the prediction: two overlays, or else two captions."""
-    if truth is None or guess is None:
+    if truth is None or prediction is None:
         pictures = [_jpeg(read_picture(prepared, image["index"], _VERDICT_SIDE), 75)]
         details = [image["split"]]
     else:
         plain = read_picture(prepared, image["index"], _SAMPLE_SIDE)
-        pictures = [_jpeg(overlay(plain, ids), 80) for ids in (truth, guess)]
+        pictures = [_jpeg(overlay(plain, ids), 80) for ids in (truth, prediction)]
         details = facts(image)
     details = [*details, f"error {image['error']:.3g}"]
     return VerdictCard(
@@ -92,22 +106,26 @@ def verdict_card(
     )
 
 
-def set_card(prepared: Prepared, found: Json, warnings: list[str]) -> SetCard:
+def set_card(prepared: Prepared, image_set: ImageSet, warnings: list[str]) -> SetCard:
     """Images that belong together, side by side."""
-    shown = _most_varied(found["images"])
-    figures = [_figure(read_picture(prepared, i["index"], _THUMBNAIL_SIDE), i) for i in shown]
-    return SetCard(found.get("group"), len(found["images"]), figures, found["reasons"], warnings)
+    shown = _most_varied(image_set["images"])
+    figures = [
+        _figure(read_picture(prepared, image["index"], _THUMBNAIL_SIDE), image) for image in shown
+    ]
+    return SetCard(
+        image_set.get("group"), len(image_set["images"]), figures, image_set["reasons"], warnings
+    )
 
 
-def _most_varied(images: list[Json]) -> list[Json]:
-    """Of a large set, the one image with another class or split is the one to see."""
+def _most_varied(images: list[ImageEntry]) -> list[ImageEntry]:
+    """The images to show of a set. One with another class or split is the one to see."""
     firsts = {tuple(facts(image)): image["index"] for image in reversed(images)}
     distinct = set(firsts.values())
-    chosen = sorted(images, key=lambda image: image["index"] not in distinct)[:IMAGES_PER_SET]
-    return sorted(chosen, key=lambda image: image["index"])
+    shown = sorted(images, key=lambda image: image["index"] not in distinct)[:IMAGES_PER_SET]
+    return sorted(shown, key=lambda image: image["index"])
 
 
-def suspect_figure(prepared: Prepared, audit: Audit, suspect: Json) -> Figure:
+def suspect_figure(prepared: Prepared, audit: Audit, suspect: SuspectEntry) -> Figure:
     """A close view of one annotation, as it is at the original size."""
     example = prepared.read(suspect["index"], [*audit.keys, "original_size"])
     mask = audit.draw_suspect(example, suspect["instance"])

@@ -13,8 +13,15 @@ from sartorius_cassava_datasets.builder.definition import declared_parts
 from sartorius_cassava_datasets.errors import UsageError
 from sartorius_cassava_datasets.folds import prepared_duplicates
 from sartorius_cassava_datasets.folds.duplicates.search import Search
+from sartorius_cassava_datasets.reports.finding_types import (
+    AnnotationFindings,
+    Distribution,
+    MeasureEntry,
+    ReportFindings,
+    SplitEntry,
+    SuspectEntry,
+)
 from sartorius_cassava_datasets.reports.related_groups import (
-    Json,
     describe_image,
     find_relations,
     find_wide_matches,
@@ -30,6 +37,7 @@ _COMMON_SHARE = 0.05
 
 
 def schema_of(prepared: Prepared) -> Schema:
+    """The dataset's schema. Refuses imported records, and tasks that are not imported."""
     if prepared.schema is None:
         raise UsageError(
             f"{prepared.full_name} was imported, so it has no folds or annotations to audit. "
@@ -40,17 +48,20 @@ def schema_of(prepared: Prepared) -> Schema:
 
 
 def audit_of(prepared: Prepared) -> Audit | None:
+    """The audit of the first task that has one."""
     tasks = Audited.among(schema_of(prepared).tasks)
     return tasks[0].audit() if tasks else None
 
 
-def find(prepared: Prepared, wide_search: bool = True) -> Json:
+def find(prepared: Prepared, wide_search: bool = True) -> ReportFindings:
     """Audits every fold, also through a fold view. Only the wide search decodes images."""
     schema, audit, manifest = schema_of(prepared), audit_of(prepared), prepared.manifest
     sizes = collections.Counter((row.height, row.width) for row in prepared.examples)
     fold = prepared.config.fold if prepared.config else None
-    annotations, (labels, measures) = _check_annotations(prepared, audit), _by_fold(prepared)
-    searches = wide_search and not _was_searched_widely(prepared)
+    annotated = _check_annotations(prepared, audit)
+    labels, measures = _by_fold(prepared)
+    titles = schema.label.titles if schema.label else ()
+    runs_wide_search = wide_search and not _was_searched_widely(prepared)
     return {
         "dataset": prepared.full_name,
         "title": schema.traits.title,
@@ -58,19 +69,18 @@ def find(prepared: Prepared, wide_search: bool = True) -> Json:
         "folds_fingerprint": manifest.folds_fingerprint,
         "settings": manifest.settings,
         "validation_split": None if fold is None else f"fold{fold}",
-        "classes": dict(
-            zip(schema.class_names, schema.label.titles if schema.label else (), strict=True)
-        ),
+        "classes": dict(zip(schema.class_names, titles, strict=True)),
         "splits": _count_classes(prepared, schema.class_names),
         "sizes": [
             {"height": height, "width": width, "images": count}
             for (height, width), count in sizes.most_common()
         ],
         **find_relations(prepared, schema.traits.group or "table entry"),
-        "wide_matches": find_wide_matches(prepared) if searches else None,
-        "too_small_to_search": searches and prepared_duplicates.is_too_small(prepared),
-        **annotations,
-        "measures": annotations["measures"] | measures,
+        "wide_matches": find_wide_matches(prepared) if runs_wide_search else None,
+        "too_small_to_search": runs_wide_search and prepared_duplicates.is_too_small(prepared),
+        "measures": annotated["measures"] | measures,
+        "checks": annotated["checks"],
+        "suspects": annotated["suspects"],
         "labels": labels,
         "skipped": list(manifest.skipped),
         "excluded": list(manifest.excluded),
@@ -78,13 +88,13 @@ def find(prepared: Prepared, wide_search: bool = True) -> Json:
 
 
 def _was_searched_widely(prepared: Prepared) -> bool:
-    """Folders of the first release record no search, and had the narrow one."""
+    """Whether the build ran the wide search. Folders that record none had the narrow one."""
     searches = (Search(wide=True, same_field=same_field) for same_field in (False, True))
     digests = [declared_parts(schema_of(prepared), search)["SEARCH"] for search in searches]
     return prepared.manifest.definition.get("declared", {}).get("SEARCH") in digests
 
 
-def _count_classes(prepared: Prepared, names: Sequence[str]) -> Json:
+def _count_classes(prepared: Prepared, names: Sequence[str]) -> dict[str, SplitEntry]:
     totals = collections.Counter(row.split for row in prepared.examples)
     counts = collections.Counter((row.split, row.class_name) for row in prepared.examples)
     order = sorted(totals, key=lambda split: (fold_of(split) < 0, fold_of(split), split))
@@ -94,12 +104,12 @@ def _count_classes(prepared: Prepared, names: Sequence[str]) -> Json:
     }
 
 
-def _by_fold(prepared: Prepared) -> tuple[Json, Json]:
+def _by_fold(prepared: Prepared) -> tuple[dict[str, Mapping[str, int]], dict[str, MeasureEntry]]:
     """Each label's images in each fold, and the measures of a value and of the labels."""
     labelled = [row for row in prepared.examples if fold_of(row.split) >= 0]
     folds = sorted({row.split for row in labelled}, key=fold_of)
-    labels: Json = {}
-    measures: Json = {}
+    labels: dict[str, Mapping[str, int]] = {}
+    measures: dict[str, MeasureEntry] = {}
     for task in Tallied.among(schema_of(prepared).tasks):
         values: dict[str, list[np.ndarray]] = {fold: [] for fold in folds}
         for row in tqdm(labelled, f"Reading {task.feature}", leave=False, disable=None):
@@ -110,7 +120,8 @@ def _by_fold(prepared: Prepared) -> tuple[Json, Json]:
     return labels, measures
 
 
-def _check_annotations(prepared: Prepared, audit: Audit | None) -> Json:
+def _check_annotations(prepared: Prepared, audit: Audit | None) -> AnnotationFindings:
+    """Measures every labelled image's annotations, and lists the suspect ones."""
     if audit is None:
         return {"measures": {}, "checks": {}, "suspects": []}
     values: dict[str, dict[str, list[float]]] = {
@@ -119,14 +130,20 @@ def _check_annotations(prepared: Prepared, audit: Audit | None) -> Json:
     }
     resized = prepared.config is not None and prepared.config.is_scaled
     keys = ["original_size", *audit.keys, *(audit.resized_keys if resized else ())]
-    suspects = []
+    suspects: list[SuspectEntry] = []
     labelled = [row for row in prepared.examples if fold_of(row.split) >= 0]
     for row in tqdm(labelled, "Checking annotations", unit="image", leave=False, disable=None):
         example = prepared.read(row.index, keys)
         for name, measured in audit.measure(example).items():
             values[name].setdefault(row.class_name, []).extend(measured)
         suspects += [
-            {**describe_image(prepared, row.index), **vars(suspect)}
+            {
+                **describe_image(prepared, row.index),
+                "kind": suspect.kind,
+                "detail": suspect.detail,
+                "instance": suspect.instance,
+                "severity": suspect.severity,
+            }
             for suspect in audit.find_suspects(example)
         ]
     counts = collections.Counter(suspect["kind"] for suspect in suspects)
@@ -136,7 +153,9 @@ def _check_annotations(prepared: Prepared, audit: Audit | None) -> Json:
             suspects = [suspect for suspect in suspects if suspect["kind"] != kind]
             del counts[kind]
     return {
-        "measures": {m.name: _summarise(m, values[m.name]) for m in audit.measures},
+        "measures": {
+            measure.name: _summarise(measure, values[measure.name]) for measure in audit.measures
+        },
         "checks": {
             kind: {"rule": rule, "found": counts[kind]} for kind, rule in audit.checks.items()
         },
@@ -144,11 +163,12 @@ def _check_annotations(prepared: Prepared, audit: Audit | None) -> Json:
     }
 
 
-def _summarise(measure: Measure, by_class: Mapping[str, Sequence[float]]) -> Json:
+def _summarise(measure: Measure, by_class: Mapping[str, Sequence[float]]) -> MeasureEntry:
+    """A measure's distribution, over all its values and by class, with the same bins."""
     everything = [value for values in by_class.values() for value in values]
     edges = _bin_edges(everything, measure.logarithmic)
 
-    def statistics(values: Sequence[float]) -> Json:
+    def statistics(values: Sequence[float]) -> Distribution:
         return {
             "count": len(values),
             "min": min(values, default=None),
@@ -167,7 +187,8 @@ def _summarise(measure: Measure, by_class: Mapping[str, Sequence[float]]) -> Jso
 
 def _bin_edges(values: Sequence[float], logarithmic: bool) -> list[float]:
     """Round edges, the last of them above every value."""
-    low, high = min(values, default=1), max(values, default=1) or 1
+    low = min(values, default=1)
+    high = max(values, default=1) or 1
     if logarithmic:
         first, last = math.floor(math.log2(low)), math.floor(math.log2(high)) + 1
         return [2 ** (half / 2) for half in range(2 * first, 2 * last + 1)]

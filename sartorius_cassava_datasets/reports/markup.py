@@ -23,6 +23,7 @@ def render_macro(template: str, macro: str, /, **arguments: object) -> str:
 
 @functools.cache
 def environment() -> jinja2.Environment:
+    """The templates with their filters, loaded once."""
     import jinja2  # Only a page needs it.
 
     templates = jinja2.Environment(
@@ -40,10 +41,12 @@ def environment() -> jinja2.Environment:
 
 
 def colour(place: int) -> str:
+    """The colour of the class or fold at this place."""
     return _COLOURS[place % len(_COLOURS)]
 
 
 def number(value: float) -> str:
+    """A whole or large number with commas, and any other to three digits."""
     return f"{value:,.0f}" if value == int(value) or abs(value) >= 100 else f"{value:.3g}"
 
 
@@ -59,5 +62,6 @@ def within(items: Iterable[Item], kilobytes: int, macro: Callable[[Item], str]) 
 
 
 def encode(markup: str) -> bytes:
+    """HTML as UTF-8."""
     # A file name that was not valid UTF-8 holds surrogates.
     return markup.encode("utf-8", "backslashreplace")

@@ -7,6 +7,11 @@ from collections.abc import Iterator, Sequence
 
 from sartorius_cassava_datasets.pictures.example_sheet import choose_examples, scale_note
 from sartorius_cassava_datasets.reports import charts, figures, review_sections
+from sartorius_cassava_datasets.reports.finding_types import (
+    ImageSet,
+    ReportFindings,
+    SuspectEntry,
+)
 from sartorius_cassava_datasets.reports.findings import audit_of, schema_of
 from sartorius_cassava_datasets.reports.headlines import (
     Headline,
@@ -21,7 +26,7 @@ from sartorius_cassava_datasets.reports.markup import (
     render_macro,
 )
 from sartorius_cassava_datasets.reports.prediction_review import Review
-from sartorius_cassava_datasets.reports.related_groups import Json, describe_image, facts
+from sartorius_cassava_datasets.reports.related_groups import describe_image, facts
 from sartorius_cassava_datasets.store.prepared import Prepared
 
 PICTURE_KILOBYTES = {
@@ -42,7 +47,8 @@ _SIZES_SHOWN = 12
 _MOST_SAMPLES = 60
 
 
-def render(prepared: Prepared, findings: Json, review: Review | None = None) -> bytes:
+def render(prepared: Prepared, findings: ReportFindings, review: Review | None = None) -> bytes:
+    """The page. Each section takes as many pictures as fit in its share of the page's size."""
     lines = headlines(findings)
     sections = [review_sections.sections(prepared, review)] if review else []
     sections += [_classes(findings), _sizes(findings), _samples(prepared, findings)]
@@ -65,7 +71,7 @@ def render(prepared: Prepared, findings: Json, review: Review | None = None) -> 
     return encode(page)
 
 
-def _classes(findings: Json) -> str:
+def _classes(findings: ReportFindings) -> str:
     columns = findings["classes"] if len(findings["classes"]) <= charts.MOST_CLASSES else {}
     return render_macro(
         "dataset.html",
@@ -77,21 +83,23 @@ def _classes(findings: Json) -> str:
     )
 
 
-def _sizes(findings: Json) -> str:
+def _sizes(findings: ReportFindings) -> str:
     measures = []
     for measure in findings["measures"].values():
         parts = measure["classes"] if 1 < len(measure["classes"]) <= charts.MOST_CLASSES else {}
         measures.append((measure, parts, charts.histogram(measure, parts or {"all": measure})))
     sizes = findings["sizes"]
-    rows = [[f"{s['width']} x {s['height']}", s["images"]] for s in sizes[:_SIZES_SHOWN]]
+    rows = [
+        [f"{size['width']} x {size['height']}", size["images"]] for size in sizes[:_SIZES_SHOWN]
+    ]
     if rest := sizes[_SIZES_SHOWN:]:
-        widths, heights = [s["width"] for s in rest], [s["height"] for s in rest]
+        widths, heights = [size["width"] for size in rest], [size["height"] for size in rest]
         span = f"{min(widths)} to {max(widths)} x {min(heights)} to {max(heights)}"
-        rows.append([f"other sizes, {span}", sum(s["images"] for s in rest)])
+        rows.append([f"other sizes, {span}", sum(size["images"] for size in rest)])
     return render_macro("dataset.html", "sizes", measures=measures, originals=rows)
 
 
-def _samples(prepared: Prepared, findings: Json) -> str:
+def _samples(prepared: Prepared, findings: ReportFindings) -> str:
     count = min(_SAMPLES_PER_CLASS * (len(findings["classes"]) or 3), _MOST_SAMPLES)
     images = [describe_image(prepared, index) for index in choose_examples(prepared, None, count)]
     return render_macro(
@@ -104,7 +112,8 @@ def _samples(prepared: Prepared, findings: Json) -> str:
     )
 
 
-def _finding(prepared: Prepared, findings: Json, line: Headline, kilobytes: int) -> str:
+def _finding(prepared: Prepared, findings: ReportFindings, line: Headline, kilobytes: int) -> str:
+    """The section under one headline."""
     if line.key == "suspects":
         return _suspects(prepared, findings, line, kilobytes)
     if not line.count:
@@ -119,50 +128,78 @@ def _finding(prepared: Prepared, findings: Json, line: Headline, kilobytes: int)
     return render_macro("findings.html", "plain_list", line=line, header=header, rows=rows)
 
 
-def _image_sets(prepared: Prepared, findings: Json, line: Headline, kilobytes: int) -> str:
-    sets = sorted(
-        findings[line.key],
-        key=lambda s: (not s.get("spans_folds"), not s["matches"], -len(s["images"])),
-    )
-    conflicting = {i["index"] for found in findings["conflicting_labels"] for i in found["images"]}
-    separated = {found["group"] for found in findings["separated_groups"]}
+def _image_sets(
+    prepared: Prepared, findings: ReportFindings, line: Headline, kilobytes: int
+) -> str:
+    by_key = {
+        "groups": findings["groups"],
+        "separated_groups": findings["separated_groups"],
+        "conflicting_labels": findings["conflicting_labels"],
+        "test_matches": findings["test_matches"],
+        "wide_matches": findings["wide_matches"] or [],
+    }
+    sets = sorted(by_key[line.key], key=_gravest_first)
+    conflicting = {
+        image["index"]
+        for image_set in findings["conflicting_labels"]
+        for image in image_set["images"]
+    }
+    separated = {image_set["group"] for image_set in findings["separated_groups"]}
 
-    def warnings(found: Json) -> Iterator[str]:
-        if found.get("conflicting") or any(i["index"] in conflicting for i in found["images"]):
+    def warnings(image_set: ImageSet) -> Iterator[str]:
+        if image_set.get("conflicting") or any(
+            image["index"] in conflicting for image in image_set["images"]
+        ):
             yield "conflicting labels"
-        if found.get("group") in separated:
+        if image_set.get("group") in separated:
             yield "separated"
-        if found.get("spans_folds"):
+        if image_set.get("spans_folds"):
             yield "spans folds"
 
     return render_macro(
         "findings.html",
         "image_sets",
         line=line,
-        cards=(figures.set_card(prepared, found, list(warnings(found))) for found in sets),
-        rows=[_set_row(found) for found in sets],
+        cards=(
+            figures.set_card(prepared, image_set, list(warnings(image_set))) for image_set in sets
+        ),
+        rows=[_set_row(image_set) for image_set in sets],
         kilobytes=kilobytes,
     )
 
 
-def _set_row(found: Json) -> list[str | int]:
-    images = found["images"]
-    names = [f"{i['image_id']} ({', '.join(facts(i))})" for i in images[: figures.IMAGES_PER_SET]]
+def _gravest_first(image_set: ImageSet) -> tuple[bool, bool, int]:
+    """Orders sets: those across folds, then those with matching pixels, then the largest."""
+    return not image_set.get("spans_folds"), not image_set["matches"], -len(image_set["images"])
+
+
+def _set_row(image_set: ImageSet) -> list[str | int]:
+    images = image_set["images"]
+    names = [
+        f"{image['image_id']} ({', '.join(facts(image))})"
+        for image in images[: figures.IMAGES_PER_SET]
+    ]
     if len(names) < len(images):
         names.append("...")
-    reasons = [*found["reasons"], "spans folds"] if found.get("spans_folds") else found["reasons"]
+    reasons = (
+        [*image_set["reasons"], "spans folds"]
+        if image_set.get("spans_folds")
+        else image_set["reasons"]
+    )
     return [len(images), ", ".join(reasons), ", ".join(names)]
 
 
-def _suspects(prepared: Prepared, findings: Json, line: Headline, kilobytes: int) -> str:
+def _suspects(prepared: Prepared, findings: ReportFindings, line: Headline, kilobytes: int) -> str:
     checks, suspects, audit = findings["checks"], findings["suspects"], audit_of(prepared)
     kinds = [kind for kind in checks if checks[kind]["found"]]
     worst = {}
     if suspects and audit is not None:
         for kind in kinds:
-            found = [suspect for suspect in suspects if suspect["kind"] == kind]
-            chosen = sorted(found, key=lambda suspect: -suspect["severity"])[:_PICTURES_PER_CHECK]
-            worst[kind] = (figures.suspect_figure(prepared, audit, suspect) for suspect in chosen)
+            of_kind = [suspect for suspect in suspects if suspect["kind"] == kind]
+            gravest = sorted(of_kind, key=lambda suspect: -suspect["severity"])[
+                :_PICTURES_PER_CHECK
+            ]
+            worst[kind] = (figures.suspect_figure(prepared, audit, suspect) for suspect in gravest)
     return render_macro(
         "findings.html",
         "suspects",
@@ -174,7 +211,10 @@ def _suspects(prepared: Prepared, findings: Json, line: Headline, kilobytes: int
     )
 
 
-def _suspects_by_image(suspects: Sequence[Json], kinds: Sequence[str]) -> list[list[str | int]]:
+def _suspects_by_image(
+    suspects: Sequence[SuspectEntry], kinds: Sequence[str]
+) -> list[list[str | int]]:
+    """A row for each image with its number of suspects of each kind, the most first."""
     counts: dict[str, collections.Counter[str]] = collections.defaultdict(collections.Counter)
     for suspect in suspects:
         counts[suspect["image_id"]][suspect["kind"]] += 1

@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import dataclasses
 import heapq
-from typing import Any
 
 from sartorius_cassava_datasets.evaluation.predictions import Columns, Predictions
 from sartorius_cassava_datasets.evaluation.score import score_split
 from sartorius_cassava_datasets.evaluation.scored_split import ScoredSplit
 from sartorius_cassava_datasets.io.tables import write_table
-from sartorius_cassava_datasets.reports.related_groups import Json
+from sartorius_cassava_datasets.reports.finding_types import (
+    ClassEntry,
+    PredictionFindings,
+    VerdictEntry,
+)
 from sartorius_cassava_datasets.store.manifest import ExampleRow
 from sartorius_cassava_datasets.tasks.auditing import PredictionCheck, Verdict
 from sartorius_cassava_datasets.tasks.protocols import Reviewed
@@ -21,31 +24,43 @@ WORST_PICTURED = 24
 
 @dataclasses.dataclass(frozen=True)
 class Review:
-    findings: Json
+    """The findings on some predictions, and what the page needs to draw the worst."""
+
+    findings: PredictionFindings
     scored: ScoredSplit
     check: PredictionCheck
-    worst_answers: dict[int, Any]
+    worst_answers: dict[int, object]
     """The predictions for the worst images, by index."""
 
     def doubtful_table(self) -> bytes:
-        """For `--exclude`, and for `train_dataset(labels=)` unless the targets are masks."""
-        labels = ("label", "stored_label") if self.check.SUGGESTS_LABELS else ()
-        keys, rows = ("image_id", *labels, "error"), self.findings["doubtful_labels"]
-        header = (*keys[:-1], "prediction_error")  # A target may itself be called "error".
-        return write_table(header, ([row[key] for key in keys] for row in rows))
+        """A CSV file for `--exclude` and, unless targets are masks, `train_dataset(labels=)`."""
+        images = self.findings["doubtful_labels"]
+        # Not "error", which a target may itself be called.
+        if self.check.SUGGESTS_LABELS:
+            return write_table(
+                ["image_id", "label", "stored_label", "prediction_error"],
+                (
+                    [image["image_id"], image["label"], image["stored_label"], image["error"]]
+                    for image in images
+                ),
+            )
+        return write_table(
+            ["image_id", "prediction_error"],
+            ([image["image_id"], image["error"]] for image in images),
+        )
 
 
 def review(
     scored: ScoredSplit, predictions: Predictions, metric: str | Function | None, columns: Columns
 ) -> Review:
-    """Goes through the predictions once, since they may come straight from a model."""
+    """Scores and judges predictions in one pass, since they may come straight from a model."""
     check = Reviewed.require(scored.target, "scd report --predictions").prediction_check()
     # Nothing says whether a user's function is better high or low.
     image_score = scored.scorer.metric(None if callable(metric) else metric).measure
     verdicts: dict[ExampleRow, Verdict] = {}
-    worst: list[tuple[float, int, Any]] = []
+    worst: list[tuple[float, int, object]] = []
 
-    def watch(image: ExampleRow, truth: Any, answer: Any) -> None:
+    def watch(image: ExampleRow, truth: object, answer: object) -> None:
         verdict = verdicts[image] = check.verdict(truth, answer, image_score)
         if verdict.wrong:
             keep = heapq.heappush if len(worst) < WORST_PICTURED else heapq.heappushpop
@@ -55,7 +70,7 @@ def review(
     ranked = sorted(verdicts, key=lambda image: (-verdicts[image].error, image.index))
     doubts = dict(check.doubts(verdicts))
 
-    def entry(image: ExampleRow) -> Json:
+    def entry(image: ExampleRow) -> VerdictEntry:
         verdict = verdicts[image]
         return {
             "image_id": image.image_id,
@@ -67,27 +82,29 @@ def review(
             "error": verdict.error,
         }
 
-    def labels(image: ExampleRow) -> Json:
-        if not (both := verdicts[image].labels):
-            return {}
-        return {"label": check.cell(doubts[image]), "stored_label": check.cell(both[0])}
+    def doubtful_entry(image: ExampleRow) -> VerdictEntry:
+        doubtful = entry(image)
+        if labels := verdicts[image].labels:
+            doubtful["label"] = check.cell(doubts[image])
+            doubtful["stored_label"] = check.cell(labels[0])
+        return doubtful
 
-    findings = {
+    findings: PredictionFindings = {
         **score.to_dict(),
         "columns": list(score.columns),
         "counted": check.UNIT,
         "classes": _class_counts(check),
         "confusion": [
-            {"truth": check.names[true], "predicted": check.names[chosen], "images": count}
-            for (true, chosen), count in sorted(check.confusion.items())
+            {"truth": check.names[true], "predicted": check.names[predicted], "images": count}
+            for (true, predicted), count in sorted(check.confusion.items())
         ],
         "worst": [entry(image) for image in ranked if verdicts[image].wrong],
-        "doubtful_labels": [entry(image) | labels(image) for image in ranked if image in doubts],
+        "doubtful_labels": [doubtful_entry(image) for image in ranked if image in doubts],
     }
     return Review(findings, scored, check, {-index: answer for _, index, answer in worst})
 
 
-def _class_counts(check: PredictionCheck) -> Json:
+def _class_counts(check: PredictionCheck) -> dict[str, ClassEntry]:
     """Each class that is true or predicted somewhere."""
     names = check.names if len(check.names) > 1 else ["all"]
     return {

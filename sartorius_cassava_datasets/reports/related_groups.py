@@ -3,28 +3,38 @@
 from __future__ import annotations
 
 import collections
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from sartorius_cassava_datasets.folds import prepared_duplicates
 from sartorius_cassava_datasets.graphs import join_groups
+from sartorius_cassava_datasets.reports.finding_types import (
+    ImageEntry,
+    ImageSet,
+    Relations,
+)
 from sartorius_cassava_datasets.store.configs import fold_of
 from sartorius_cassava_datasets.store.prepared import Prepared
 from sartorius_cassava_datasets.tasks.protocols import Classifying, Drawn, Moved
 
-Json = dict[str, Any]
 
-
-def describe_image(prepared: Prepared, index: int) -> Json:
+def describe_image(prepared: Prepared, index: int) -> ImageEntry:
+    """An image's entry in the findings."""
     row = prepared.examples[index]
-    targets = {"targets": describe_targets(prepared, index)} if other_targets(prepared) else {}
-    return {
+    image: ImageEntry = {
         "image_id": row.image_id,
         "index": row.index,
         "split": row.split,
         "class": row.class_name or None,
-        **targets,
     }
+    if other_targets(prepared):
+        image["targets"] = describe_targets(prepared, index)
+    return image
+
+
+def facts(image: ImageEntry) -> list[str]:
+    """What a caption says of an image: its class, other targets and split."""
+    return [text for text in (image["class"], image.get("targets"), image["split"]) if text]
 
 
 def describe_targets(prepared: Prepared, index: int) -> str:
@@ -42,65 +52,70 @@ def other_targets(prepared: Prepared) -> list[Drawn]:
     return [task for task in Drawn.among(tasks) if not isinstance(task, Moved | Classifying)]
 
 
-def find_relations(prepared: Prepared, group_key: str) -> Json:
+def find_relations(prepared: Prepared, group_key: str) -> Relations:
     """The groups, and the sets of matching images that disagree or that reach into `test`."""
     rows, matches = prepared.examples, prepared.manifest.matches
     labelled = [fold_of(row.split) >= 0 for row in rows]
     within_folds = [m for m in matches if labelled[m["first"]] and labelled[m["second"]]]
-    lookalikes = join_groups(len(rows), ((m["first"], m["second"]) for m in matches))
+    duplicate_of = join_groups(len(rows), ((m["first"], m["second"]) for m in matches))
 
-    groups = []
-    for found in _sets(prepared, [row.group for row in rows], within_folds):
-        indexes = [image["index"] for image in found["images"]]
-        if len({lookalikes[index] for index in indexes}) > 1:
-            found["reasons"].append(f"same {group_key}")
-        groups.append({"group": rows[indexes[0]].group, **found})
-    matching = _sets(prepared, lookalikes, matches)
+    groups: list[ImageSet] = []
+    for image_set in _image_sets(prepared, [row.group for row in rows], within_folds):
+        indexes = [image["index"] for image in image_set["images"]]
+        if len({duplicate_of[index] for index in indexes}) > 1:
+            image_set["reasons"].append(f"same {group_key}")
+        groups.append({"group": rows[indexes[0]].group, **image_set})
+    matching = _image_sets(prepared, duplicate_of, matches)
     return {
         "groups": groups,
-        "separated_groups": [group for group in groups if _differ(group["images"], "split")],
-        "conflicting_labels": [
-            found for found in matching if _differ(found["images"], "class", "targets")
-        ],
+        "separated_groups": [group for group in groups if _spans_folds(group)],
+        "conflicting_labels": [image_set for image_set in matching if _has_conflict(image_set)],
         "test_matches": [
-            found
-            for found in matching
-            if len({labelled[image["index"]] for image in found["images"]}) > 1
+            image_set
+            for image_set in matching
+            if len({labelled[image["index"]] for image in image_set["images"]}) > 1
         ],
     }
 
 
-def find_wide_matches(prepared: Prepared) -> list[Json]:
+def find_wide_matches(prepared: Prepared) -> list[ImageSet]:
     """The sets of copies, each with a labelled image, that the build did not already join."""
-    rows, firsts = prepared.examples, dict[int, int]()
-    known = [(firsts.setdefault(r.group, r.index), r.index) for r in rows if r.group >= 0]
+    rows = prepared.examples
+    first_of_group: dict[int, int] = {}
+    known = [
+        (first_of_group.setdefault(row.group, row.index), row.index)
+        for row in rows
+        if row.group >= 0
+    ]
     known += [(match["first"], match["second"]) for match in prepared.manifest.matches]
     joined = join_groups(len(rows), known)
     matches = [vars(match) for match in prepared_duplicates.find_copies([prepared], save=False)]
     copies = join_groups(len(rows), ((match["first"], match["second"]) for match in matches))
-    return [
-        {
-            **found,
-            "spans_folds": _differ(found["images"], "split"),
-            "conflicting": _differ(found["images"], "class", "targets"),
-        }
-        for found in _sets(prepared, copies, matches)
-        if len({joined[image["index"]] for image in found["images"]}) > 1
-        and any(fold_of(image["split"]) >= 0 for image in found["images"])
-    ]
+    new_sets = []
+    for image_set in _image_sets(prepared, copies, matches):
+        is_new = len({joined[image["index"]] for image in image_set["images"]}) > 1
+        if is_new and _labelled(image_set):
+            image_set["spans_folds"] = _spans_folds(image_set)
+            image_set["conflicting"] = _has_conflict(image_set)
+            new_sets.append(image_set)
+    return new_sets
 
 
-def _differ(images: Iterable[Json], *keys: str) -> bool:
-    return len({tuple(map(i.get, keys)) for i in images if fold_of(i["split"]) >= 0}) > 1
+def _labelled(image_set: ImageSet) -> list[ImageEntry]:
+    return [image for image in image_set["images"] if fold_of(image["split"]) >= 0]
 
 
-def facts(image: Json) -> list[str]:
-    return [text for text in (image["class"], image.get("targets"), image["split"]) if text]
+def _spans_folds(image_set: ImageSet) -> bool:
+    return len({image["split"] for image in _labelled(image_set)}) > 1
 
 
-def _sets(
+def _has_conflict(image_set: ImageSet) -> bool:
+    return len({(image["class"], image.get("targets")) for image in _labelled(image_set)}) > 1
+
+
+def _image_sets(
     prepared: Prepared, labels: Sequence[int], matches: Sequence[Mapping[str, Any]]
-) -> list[Json]:
+) -> list[ImageSet]:
     """Each label that two or more images have, with those images and their matches."""
     members, links = collections.defaultdict(list), collections.defaultdict(list)
     for index, label in enumerate(labels):

@@ -7,9 +7,11 @@ from collections.abc import Iterator
 
 from sartorius_cassava_datasets.evaluation.prediction_tables import describe
 from sartorius_cassava_datasets.reports import figures
+from sartorius_cassava_datasets.reports.finding_types import (
+    PredictionFindings,
+)
 from sartorius_cassava_datasets.reports.markup import render_macro
 from sartorius_cassava_datasets.reports.prediction_review import WORST_PICTURED, Review
-from sartorius_cassava_datasets.reports.related_groups import Json
 from sartorius_cassava_datasets.store.configs import fold_of
 from sartorius_cassava_datasets.store.prepared import Prepared
 
@@ -31,12 +33,20 @@ class _ScoreCard:
 
 
 def sections(prepared: Prepared, review: Review) -> str:
+    """The HTML of the scores, the worst predictions and the doubtful labels."""
     findings, check = review.findings, review.check
-    pair_counts = {(p["truth"], p["predicted"]): p["images"] for p in findings["confusion"] or ()}
+    pair_counts = {
+        (pair["truth"], pair["predicted"]): pair["images"] for pair in findings["confusion"]
+    }
     confused = [
-        [truth, guess, count] for (truth, guess), count in pair_counts.items() if truth != guess
+        (truth, predicted, count)
+        for (truth, predicted), count in pair_counts.items()
+        if truth != predicted
     ]
-    keys = ("image_id", "split", "truth", "predicted", "error")
+    doubtful = [
+        [image["image_id"], image["split"], image["truth"], image["predicted"], image["error"]]
+        for image in findings["doubtful_labels"]
+    ]
     return render_macro(
         "predictions.html",
         "sections",
@@ -51,27 +61,29 @@ def sections(prepared: Prepared, review: Review) -> str:
         worst_kilobytes=WORST_KILOBYTES,
         error_meaning=check.ERROR,
         has_overlays=not check.SUGGESTS_LABELS,
-        doubtful=[[image.get(key) for key in keys] for image in findings["doubtful_labels"]],
+        doubtful=doubtful,
         rule=NO_PROBABILITIES if check.lacks_probabilities else f"Rule: {check.RULE}",
     )
 
 
-def _mean_cards(findings: Json) -> Iterator[_ScoreCard]:
-    for noun in ("fold", "class"):
-        parts = sorted(findings[f"by_{noun}"].items(), key=lambda part: fold_of(part[0]))
-        if rows := [[name, f"{mean['score']:.4f}", mean["images"]] for name, mean in parts]:
+def _mean_cards(findings: PredictionFindings) -> Iterator[_ScoreCard]:
+    for noun, means in (("fold", findings["by_fold"]), ("class", findings["by_class"])):
+        rows: list[list[str | int]] = [
+            [name, f"{means[name]['score']:.4f}", means[name]["images"]]
+            for name in sorted(means, key=fold_of)
+        ]
+        if rows:
             summary = f"{len(rows):,} in all" if len(rows) > _MOST_ROWS else ""
-            yield _ScoreCard(
-                f"By {noun}", [noun.title(), findings["metric"], "Images"], rows, summary
-            )
+            header = [noun.title(), findings["metric"], "Images"]
+            yield _ScoreCard(f"By {noun}", header, rows, summary)
 
 
-def _precision_card(findings: Json) -> _ScoreCard:
-    rows = [
-        [name, counts["true"], counts["predicted"], counts["found"]]
-        + ["" if counts[k] is None else f"{counts[k]:.3f}" for k in ("precision", "recall", "f1")]
-        for name, counts in findings["classes"].items()
-    ]
+def _precision_card(findings: PredictionFindings) -> _ScoreCard:
+    rows: list[list[str | int]] = []
+    for name, counts in findings["classes"].items():
+        shares = (counts["precision"], counts["recall"], counts["f1"])
+        cells = ["" if share is None else f"{share:.3f}" for share in shares]
+        rows.append([name, counts["true"], counts["predicted"], counts["found"], *cells])
     summary = ""
     if len(rows) > _MOST_ROWS:
         rows.sort(key=lambda row: row[-1])
@@ -85,5 +97,5 @@ def _verdicts(prepared: Prepared, review: Review) -> Iterator[figures.VerdictCar
     for image in review.findings["worst"][:WORST_PICTURED]:
         index = image["index"]
         truth = review.check.ids(review.scored.truth(prepared.examples[index]))
-        guess = review.check.ids(review.worst_answers[index])
-        yield figures.verdict_card(prepared, image, truth, guess, index in doubtful)
+        prediction = review.check.ids(review.worst_answers[index])
+        yield figures.verdict_card(prepared, image, truth, prediction, index in doubtful)
