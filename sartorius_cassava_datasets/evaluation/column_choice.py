@@ -8,10 +8,13 @@ from __future__ import annotations
 
 import collections
 from collections.abc import Iterator, Mapping, Sequence, Set
-from typing import Any
 
 from sartorius_cassava_datasets.errors import DataError, UsageError
-from sartorius_cassava_datasets.evaluation.prediction_tables import Reading, Sheet, describe
+from sartorius_cassava_datasets.evaluation.prediction_tables import (
+    MatchedTable,
+    PredictionColumns,
+    describe,
+)
 from sartorius_cassava_datasets.io.table_values import name_key, number_in, quoted
 from sartorius_cassava_datasets.store.configs import fold_of
 from sartorius_cassava_datasets.tasks.column_names import (
@@ -27,232 +30,257 @@ from sartorius_cassava_datasets.wording import listed
 _CHOOSE = "Name the predictions with --columns (columns=)."
 
 
-def named_columns(sheet: Sheet, columns: str | Sequence[str]) -> Reading:
+def named_columns(table: MatchedTable, columns: str | Sequence[str]) -> PredictionColumns:
     """The columns that the user asks for. One that names a class is that class's in any place."""
-    present, classes = list(sheet.cells.columns), sheet.scored.scorer.classes
+    present, classes = list(table.cells.columns), table.scored.scorer.classes
     if isinstance(columns, str):
         columns = [columns] if columns in present else columns.split(",")
     names = [str(name).strip() for name in columns]
     if absent := [name for name in names if name not in present]:
         raise UsageError(
-            f"{sheet.cells.file} has no column {quoted(absent[0])}, only "
+            f"{table.cells.file} has no column {quoted(absent[0])}, only "
             f"{listed(list(map(quoted, present)), most=12)}."
         )
     if len(set(names)) != len(names) or len(names) not in (1, len(classes) or 1):
-        each = f", or one for each of the {len(classes)} classes" if len(classes) > 1 else ""
-        raise UsageError(f"columns must name one column{each}, not {listed(names) or 'none'}.")
+        or_per_class = (
+            f", or one for each of the {len(classes)} classes" if len(classes) > 1 else ""
+        )
+        raise UsageError(
+            f"columns must name one column{or_per_class}, not {listed(names) or 'none'}."
+        )
     if len(names) == 1:
         return tuple(names)
-    return next(iter(classes.column_sets(names)), None) or _in_class_order(sheet, names)
+    return next(iter(classes.column_sets(names)), None) or _in_class_order(table, names)
 
 
-def _in_class_order(sheet: Sheet, columns: Sequence[str]) -> Reading:
+def _in_class_order(table: MatchedTable, columns: Sequence[str]) -> PredictionColumns:
     """Each column under the class that it names. The others fill the gaps in their own order."""
-    places = {class_named(column, sheet.scored.scorer.classes): column for column in columns}
+    places = {class_named(column, table.scored.scorer.classes): column for column in columns}
     places.pop(None, None)
     others = (column for column in columns if column not in places.values())
     return tuple(places.get(number) or next(others) for number in range(len(columns)))
 
 
-def choose_columns(sheet: Sheet) -> Reading:
-    chosen = _likeliest(sheet)
-    is_own = name_key(chosen[0]) in map(name_key, sheet.scored.columns[1:])
-    names_class = class_named(chosen[0], sheet.scored.scorer.classes) is not None
-    if shared_role(chosen) is not Role.TRUTH or is_own or names_class:
-        return chosen
+def choose_columns(table: MatchedTable) -> PredictionColumns:
+    """The columns that hold the predictions. Refuses one that is named as the truth."""
+    best = _likeliest(table)
+    is_submission_column = name_key(best[0]) in map(name_key, table.scored.columns[1:])
+    names_class = class_named(best[0], table.scored.scorer.classes) is not None
+    if shared_role(best) is not Role.TRUTH or is_submission_column or names_class:
+        return best
     # Some of Kaggle's submissions call their predictions `Expected`.
-    if name_key(chosen[0]) == "expected" and not _is_truth(sheet, chosen):
-        return chosen
-    problem = f"it has no predictions, since {describe(chosen)} is named as the truth"
-    raise sheet.cells.refusal(problem, f"Add a column 'pred'. {_CHOOSE}")
+    if name_key(best[0]) == "expected" and not _is_truth(table, best):
+        return best
+    problem = f"it has no predictions, since {describe(best)} is named as the truth"
+    raise table.cells.refusal(problem, f"Add a column 'pred'. {_CHOOSE}")
 
 
-def _likeliest(sheet: Sheet) -> Reading:
-    scored = sheet.scored
-    own = {*scored.scorer.classes.names, *scored.columns[1:]}
+def _likeliest(table: MatchedTable) -> PredictionColumns:
+    """The only possible column, or else those that their names or their cells point to."""
+    scored = table.scored
+    expected_names = {*scored.scorer.classes.names, *scored.columns[1:]}
     free = [
         name
-        for name in sheet.cells.columns
-        if name not in (sheet.key, sheet.class_column) and (name in own or not counts_rows(name))
+        for name in table.cells.columns
+        if name not in (table.key, table.class_column)
+        and (name in expected_names or not counts_rows(name))
     ]
     if len(free) == 1:
         return (free[0],)
-    found = _by_role(sheet, free)
-    return _by_prediction_names(sheet, found) or _by_elimination(sheet, found, free)
+    by_role = _by_role(table, free)
+    return _by_prediction_names(table, by_role) or _by_elimination(table, by_role, free)
 
 
-def _by_role(sheet: Sheet, columns: Sequence[str]) -> Mapping[Role, list[Reading]]:
-    scored = sheet.scored
-    found: dict[Role, list[Reading]] = collections.defaultdict(list)
+def _by_role(table: MatchedTable, columns: Sequence[str]) -> Mapping[Role, list[PredictionColumns]]:
+    """The candidates, single columns and sets with one for each class, by what they seem to be."""
+    scored = table.scored
+    by_role: dict[Role, list[PredictionColumns]] = collections.defaultdict(list)
     taken: set[str] = set()
-    for reading in class_sets(columns, scored.scorer.classes):
-        numbers = {number for column in reading for number in sheet.numbers(column)}
-        role = shared_role(reading)
-        if role is Role.PREDICTION and _are_rival_guesses(sheet, reading, numbers):
-            raise _two_ways(sheet, [(column,) for column in reading])
+    for candidate in class_sets(columns, scored.scorer.classes):
+        numbers = {number for column in candidate for number in table.numbers(column)}
+        role = shared_role(candidate)
+        if role is Role.PREDICTION and _are_rival_guesses(table, candidate, numbers):
+            raise _ambiguity_error(table, [(column,) for column in candidate])
         if role is Role.PROBABILITY or (role is not Role.TRUTH and not numbers <= {0, 1}):
             role = Role.PREDICTION
-        found[Role.TARGET if role is Role.UNKNOWN else role].append(reading)
-        taken.update(reading)
+        by_role[Role.TARGET if role is Role.UNKNOWN else role].append(candidate)
+        taken.update(candidate)
     stored = set(map(name_key, scored.schema.features)) - {name_key(scored.target.feature)}
     for column in columns:
         if column in taken:
             continue
         role = role_of(column, scored.columns[1:])
         is_fact = role in (Role.UNKNOWN, Role.DESCRIPTION)
-        if is_fact and (name_key(column) in stored or _holds_folds(sheet, column)):
+        if is_fact and (name_key(column) in stored or _holds_folds(table, column)):
             continue
-        if role is not Role.TRUTH and _is_probability_of_a_class(sheet, column):
+        if role is not Role.TRUTH and _is_probability_of_a_class(table, column):
             role = Role.PROBABILITY
-        found[role].append((column,))
-    return found
+        by_role[role].append((column,))
+    return by_role
 
 
-def _are_rival_guesses(sheet: Sheet, reading: Reading, numbers: Set[float]) -> bool:
+def _are_rival_guesses(
+    table: MatchedTable, candidate: PredictionColumns, numbers: Set[float]
+) -> bool:
     """Whether columns such as pred1 and pred2 count models or ranks, and not classes."""
-    columns = {column: sheet.numbers(column) for column in reading}
-    return sheet.scored.scorer.are_rival_guesses(columns, numbers)
+    columns = {column: table.numbers(column) for column in candidate}
+    return table.scored.scorer.are_rival_guesses(columns, numbers)
 
 
-def _by_prediction_names(sheet: Sheet, found: Mapping[Role, list[Reading]]) -> Reading:
-    def readable(role: Role) -> list[Reading]:
-        return [reading for reading in found[role] if _is_readable(sheet, reading)]
+def _by_prediction_names(
+    table: MatchedTable, by_role: Mapping[Role, list[PredictionColumns]]
+) -> PredictionColumns:
+    """The columns that are named as predictions or probabilities, if there are any."""
+
+    def readable(role: Role) -> list[PredictionColumns]:
+        return [candidate for candidate in by_role[role] if _is_readable(table, candidate)]
 
     named = readable(Role.PREDICTION)
-    if found[Role.PREDICTION] and not named:
-        return _agreed(sheet, found[Role.PREDICTION])  # Its cells' faults are told row by row.
-    if not (readings := named + readable(Role.PROBABILITY)):
+    if by_role[Role.PREDICTION] and not named:
+        return _agreed(table, by_role[Role.PREDICTION])  # Its cells' faults are told row by row.
+    if not (candidates := named + readable(Role.PROBABILITY)):
         return ()
     targets = readable(Role.TARGET)
-    if not any(role_of(reading[0], ()) is Role.PREDICTION for reading in named):
+    if not any(role_of(candidate[0], ()) is Role.PREDICTION for candidate in named):
         # Beside scores, a column such as `label` may be the prediction that was made of them.
-        is_confidence = not named and min(sheet.numbers(readings[0][0]), default=0) >= 0.5
-        readings += [r for r in targets if is_confidence or not _is_truth(sheet, r)]
-    chosen = _agreed(sheet, readings)
-    others = [r for r in targets + readable(Role.UNKNOWN) if r not in readings]
+        is_confidence = not named and min(table.numbers(candidates[0][0]), default=0) >= 0.5
+        candidates += [other for other in targets if is_confidence or not _is_truth(table, other)]
+    best = _agreed(table, candidates)
+    others = [other for other in targets + readable(Role.UNKNOWN) if other not in candidates]
     # The truth may stand under a submission's name such as `Predicted`, unless it has another.
-    if others and _is_truth(sheet, chosen):
-        has_truth = any(_is_truth(sheet, reading) for reading in targets + found[Role.TRUTH])
-        return chosen if has_truth else _agreed(sheet, [chosen, *others])
-    return chosen
+    if others and _is_truth(table, best):
+        has_truth = any(_is_truth(table, candidate) for candidate in targets + by_role[Role.TRUTH])
+        return best if has_truth else _agreed(table, [best, *others])
+    return best
 
 
 def _by_elimination(
-    sheet: Sheet, found: Mapping[Role, list[Reading]], free: Sequence[str]
-) -> Reading:
-    """With no column named as a prediction, a table must leave just one that may be."""
-    unnamed = found[Role.UNKNOWN] + found[Role.PROBABILITY]
-    _refuse_unnamed_scores(sheet, [reading[0] for reading in unnamed])
-    possible = found[Role.TARGET] + found[Role.UNKNOWN]
-    readings = [
-        reading
-        for reading in possible
-        if reading[0] in sheet.scored.columns[1:]
-        or _is_readable(sheet, reading)
-        or _is_coded(sheet, reading)
+    table: MatchedTable, by_role: Mapping[Role, list[PredictionColumns]], free: Sequence[str]
+) -> PredictionColumns:
+    """The one candidate that is left, where no column is named as a prediction."""
+    unnamed = by_role[Role.UNKNOWN] + by_role[Role.PROBABILITY]
+    _refuse_unnamed_scores(table, [candidate[0] for candidate in unnamed])
+    possible = by_role[Role.TARGET] + by_role[Role.UNKNOWN]
+    candidates = [
+        candidate
+        for candidate in possible
+        if candidate[0] in table.scored.columns[1:]
+        or _is_readable(table, candidate)
+        or _is_coded(table, candidate)
     ]
-    if not (readings := readings or found[Role.TARGET] or found[Role.TRUTH]):
-        raise sheet.cells.refusal(
+    if not (candidates := candidates or by_role[Role.TARGET] or by_role[Role.TRUTH]):
+        raise table.cells.refusal(
             f"no predictions were found in {listed(list(map(quoted, free))) or 'any column'}",
-            f"Give a table with the columns {','.join(sheet.scored.columns)}. {_CHOOSE}",
+            f"Give a table with the columns {','.join(table.scored.columns)}. {_CHOOSE}",
         )
-    chosen = _agreed(sheet, readings)
-    others = possible + found[Role.PROBABILITY] + found[Role.MEASURE]
+    best = _agreed(table, candidates)
+    others = possible + by_role[Role.PROBABILITY] + by_role[Role.MEASURE]
     # Any word may be a model's for a class, but a mask takes numbers.
     doubtful = [
-        reading
-        for reading in others + found[Role.DESCRIPTION]
-        if reading not in readings
+        candidate
+        for candidate in others + by_role[Role.DESCRIPTION]
+        if candidate not in candidates
         and (
-            (reading in others and sheet.scored.scorer.CELLS.are_numbers)
-            or _is_readable(sheet, reading)
+            (candidate in others and table.scored.scorer.CELLS.are_numbers)
+            or _is_readable(table, candidate)
         )
     ]
-    if doubtful and _is_truth(sheet, chosen):
-        raise _two_ways(sheet, [chosen, *doubtful])
+    if doubtful and _is_truth(table, best):
+        raise _ambiguity_error(table, [best, *doubtful])
     if (
-        chosen in found[Role.UNKNOWN]
-        and found[Role.TARGET]
-        and sheet.scored.scorer.CELLS.are_numbers
+        best in by_role[Role.UNKNOWN]
+        and by_role[Role.TARGET]
+        and table.scored.scorer.CELLS.are_numbers
     ):
         # The target's column cannot be read, and this one may be anything.
-        return _agreed(sheet, [*found[Role.TARGET], chosen])
-    return chosen
+        return _agreed(table, [*by_role[Role.TARGET], best])
+    return best
 
 
-def _refuse_unnamed_scores(sheet: Sheet, columns: Sequence[str]) -> None:
-    classes = sheet.scored.scorer.classes
-    columns = [name for name in sheet.cells.columns if name in columns]
-    fractions = [name for name in columns if any(number % 1 for number in sheet.numbers(name))]
+def _refuse_unnamed_scores(table: MatchedTable, columns: Sequence[str]) -> None:
+    """Refuses a column of scores for each class whose names do not tell which is whose."""
+    classes = table.scored.scorer.classes
+    columns = [name for name in table.cells.columns if name in columns]
+    fractions = [name for name in columns if any(number % 1 for number in table.numbers(name))]
     if len(fractions) == len(classes) > 2:
         unnamed = [quoted(name) for name in fractions if class_named(name, classes) is None]
-        raise sheet.cells.refusal(
+        raise table.cells.refusal(
             f"the names {listed(unnamed or fractions)} do not tell the classes of their columns",
             f"Give --columns (columns=) with those of {listed(classes.names)}, in that order.",
         )
 
 
-def _agreed(sheet: Sheet, readings: Sequence[Reading]) -> Reading:
-    """A class beside the scores that it came from is one reading, and scores suit more metrics."""
-    if len(readings) == 1:
-        return readings[0]
-    best = next((reading for reading in readings if _has_scores(sheet, reading)), readings[0])
-    rivals = [r for r in readings if r != best and not _agree(sheet, r, sheet.answers(best))]
+def _agreed(table: MatchedTable, candidates: Sequence[PredictionColumns]) -> PredictionColumns:
+    """The best of candidates that say the same. Refuses those that differ.
+
+    A class may stand beside the scores that it came from, and scores suit more metrics.
+    """
+    if len(candidates) == 1:
+        return candidates[0]
+    best = next(
+        (candidate for candidate in candidates if _has_scores(table, candidate)), candidates[0]
+    )
+    rivals = [
+        other
+        for other in candidates
+        if other != best and not _agree(table, other, table.answers(best))
+    ]
     if rivals:
-        raise _two_ways(sheet, [best, *rivals])
+        raise _ambiguity_error(table, [best, *rivals])
     return best
 
 
-def _two_ways(sheet: Sheet, readings: Sequence[Reading]) -> DataError:
-    ways = listed(list(map(describe, readings)), "or")
+def _ambiguity_error(table: MatchedTable, candidates: Sequence[PredictionColumns]) -> DataError:
+    ways = listed(list(map(describe, candidates)), "or")
     problem = f"it can be read in two ways or more: the predictions may be {ways}"
-    return sheet.cells.refusal(problem, _CHOOSE)
+    return table.cells.refusal(problem, _CHOOSE)
 
 
-def _agree(sheet: Sheet, reading: Reading, others: Iterator[Any]) -> bool:
+def _agree(table: MatchedTable, candidate: PredictionColumns, others: Iterator[object]) -> bool:
     return all(
-        first is not None and second is not None and sheet.scored.scorer.agree(first, second)
-        for first, second in zip(sheet.answers(reading), others, strict=True)
+        first is not None and second is not None and table.scored.scorer.agree(first, second)
+        for first, second in zip(table.answers(candidate), others, strict=True)
     )
 
 
-def _is_truth(sheet: Sheet, reading: Reading) -> bool:
-    return _agree(sheet, reading, map(sheet.scored.truth, sheet.rows))
+def _is_truth(table: MatchedTable, candidate: PredictionColumns) -> bool:
+    return _agree(table, candidate, map(table.scored.truth, table.rows))
 
 
-def _has_scores(sheet: Sheet, reading: Reading) -> bool:
-    answers = (answer for answer in sheet.answers(reading) if answer is not None)
-    return any(map(sheet.scored.scorer.has_scores, answers))
+def _has_scores(table: MatchedTable, candidate: PredictionColumns) -> bool:
+    answers = (answer for answer in table.answers(candidate) if answer is not None)
+    return any(map(table.scored.scorer.has_scores, answers))
 
 
-def _is_readable(sheet: Sheet, reading: Reading) -> bool:
+def _is_readable(table: MatchedTable, candidate: PredictionColumns) -> bool:
     """Whether most of its filled cells could be predictions."""
-    if len(reading) > 1:
+    if len(candidate) > 1:
         return True
-    cells, faults = sheet.filled(reading[0]), 0
+    cells, faults = table.filled(candidate[0]), 0
     for cell, image in cells:
         try:
             if isinstance(cell, str):
-                sheet.parse(reading[0], cell, image)
+                table.parse(candidate[0], cell, image)
         except (ValueError, DataError):
             faults += 1
-    return 2 * faults < len(cells) or (not cells and sheet.scored.scorer.CELLS.may_be_blank)
+    return 2 * faults < len(cells) or (not cells and table.scored.scorer.CELLS.may_be_blank)
 
 
-def _is_coded(sheet: Sheet, reading: Reading) -> bool:
+def _is_coded(table: MatchedTable, candidate: PredictionColumns) -> bool:
     """Whether its cells wrap numbers in text, as "tensor(1)" and "LABEL_1" do."""
-    pattern = sheet.scored.scorer.CELLS.pattern
-    texts = [cell for cell, _ in sheet.filled(reading[0]) if isinstance(cell, str)]
+    pattern = table.scored.scorer.CELLS.pattern
+    texts = [cell for cell, _ in table.filled(candidate[0]) if isinstance(cell, str)]
     coded = [text for text in texts if number_in(text) is None and pattern.search(text)]
-    return bool(coded) and not all(map(sheet.scored.knows, coded))
+    return bool(coded) and not all(map(table.scored.knows, coded))
 
 
-def _is_probability_of_a_class(sheet: Sheet, column: str) -> bool:
-    is_named = class_named(column, sheet.scored.scorer.classes) is not None
-    return is_named and any(number % 1 for number in sheet.numbers(column))
+def _is_probability_of_a_class(table: MatchedTable, column: str) -> bool:
+    is_named = class_named(column, table.scored.scorer.classes) is not None
+    return is_named and any(number % 1 for number in table.numbers(column))
 
 
-def _holds_folds(sheet: Sheet, column: str) -> bool:
-    folds = [str(fold_of(image.split)) for image in sheet.rows]
-    cells = [str(sheet.cells.cell(column, rows[0])) for rows in sheet.rows.values()]
+def _holds_folds(table: MatchedTable, column: str) -> bool:
+    """Whether a column repeats each image's fold."""
+    folds = [str(fold_of(image.split)) for image in table.rows]
+    cells = [str(table.cells.cell(column, rows[0])) for rows in table.rows.values()]
     return len(set(folds)) > 1 and cells == folds

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dataclasses
 import math
-from typing import Any
 
 import numpy as np
 from tqdm import tqdm
@@ -23,6 +22,8 @@ from sartorius_cassava_datasets.wording import counted
 
 @dataclasses.dataclass(frozen=True)
 class Comparison:
+    """Two scores, and the interval from `low` to `high` around their difference."""
+
     dataset: str
     split: str
     metric: str
@@ -41,24 +42,24 @@ class Comparison:
     columns_a: tuple[str, ...]
     columns_b: tuple[str, ...]
 
-    def to_dict(self) -> dict[str, Any]:
+    def to_dict(self) -> dict[str, object]:
         return dataclasses.asdict(self)
 
     def __str__(self) -> str:
-        sides = (("A", self.a, self.columns_a), ("B", self.b, self.columns_b))
-        verdict = "includes 0: the difference may be chance"
-        if self.low > 0 or self.high < 0:
-            verdict = f"excludes 0: B's {self.metric} is {'higher' if self.low > 0 else 'lower'}"
-        return "\n".join([
-            f"{self.dataset}, {self.split}, {counted(self.images, 'image')} in "
-            f"{counted(self.groups, 'group')}",
-            *(
-                f"{self.metric} of {side}: {value:.4f}" + f" (from {describe(read)})" * bool(read)
-                for side, value, read in sides
-            ),
-            f"B - A: {self.difference:+.4f}, from {self.low:+.4f} to {self.high:+.4f}",
-            f"This {100 * self.confidence:g}% interval {verdict}.",
-        ])  # fmt: skip
+        images, groups = counted(self.images, "image"), counted(self.groups, "group")
+        lines = [f"{self.dataset}, {self.split}, {images} in {groups}"]
+        for side, value, columns in (("A", self.a, self.columns_a), ("B", self.b, self.columns_b)):
+            source = f" (from {describe(columns)})" if columns else ""
+            lines.append(f"{self.metric} of {side}: {value:.4f}{source}")
+        if self.low > 0:
+            verdict = f"excludes 0: B's {self.metric} is higher"
+        elif self.high < 0:
+            verdict = f"excludes 0: B's {self.metric} is lower"
+        else:
+            verdict = "includes 0: the difference may be chance"
+        lines.append(f"B - A: {self.difference:+.4f}, from {self.low:+.4f} to {self.high:+.4f}")
+        lines.append(f"This {100 * self.confidence:g}% interval {verdict}.")
+        return "\n".join(lines)
 
 
 def compare(
@@ -93,16 +94,16 @@ def compare(
     seed = checks.whole_number("seed", seed, 0)
     prepared = open_prepared(name, data_dir)
     scored = ScoredSplit.of(prepared, split, threshold)
-    chosen = scored.scorer.metric(metric)
-    first = measure(scored, chosen, a, columns)
-    second = measure(scored, chosen, b, columns if columns_b is None else columns_b)
+    used_metric = scored.scorer.metric(metric)
+    first = measure(scored, used_metric, a, columns)
+    second = measure(scored, used_metric, b, columns if columns_b is None else columns_b)
     score_a, score_b = first.whole(), second.whole()
     groups = np.array([image.index if image.group < 0 else image.group for image in scored.images])
     low, high, defined = interval(first, second, groups, confidence, resamples, seed)
     return Comparison(
         dataset=prepared.full_name,
         split=scored.split,
-        metric=chosen.title,
+        metric=used_metric.title,
         a=score_a,
         b=score_b,
         difference=score_b - score_a,
@@ -121,7 +122,7 @@ def compare(
 def interval(
     a: Measured, b: Measured, groups: np.ndarray, confidence: float, resamples: int, seed: int
 ) -> tuple[float, float, int]:
-    """Its two ends, and the number of resamples behind it."""
+    """The ends of the bootstrap interval of `b` minus `a`, and the resamples behind it."""
     import scipy.special
 
     names, members = np.unique(groups, return_inverse=True)
@@ -136,8 +137,8 @@ def interval(
         differences = [(times * gains).sum() / (times * sizes).sum() for times in draws]
     else:
         shown = tqdm(draws, "Resampling", resamples, leave=False, disable=None)
-        chosen = (np.repeat(np.arange(len(members)), times[members]) for times in shown)
-        differences = [b.part(places) - a.part(places) for places in chosen]
+        resampled = (np.repeat(np.arange(len(members)), times[members]) for times in shown)
+        differences = [b.part(places) - a.part(places) for places in resampled]
     defined = [difference for difference in differences if math.isfinite(difference)]
     if 2 * len(defined) < resamples:
         raise DataError(f"{a.metric.title} is not defined for most resamples. Score more images.")

@@ -7,7 +7,7 @@ import functools
 import math
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -34,32 +34,44 @@ from sartorius_cassava_datasets.tasks.column_names import (
     names_class_column,
     role_of,
 )
-from sartorius_cassava_datasets.tasks.scoring import ANY_CLASS, ColumnInDoubt, Part
+from sartorius_cassava_datasets.tasks.scoring import ANY_CLASS, ColumnInDoubt, Output, Part
 from sartorius_cassava_datasets.wording import listed
 
-_LOOKED_AT = 200
+if TYPE_CHECKING:
+    import pandas as pd
+
+PredictionColumns = tuple[str, ...]
+"""The columns that hold a table's predictions: one, or one for each class."""
+
+# How much of a table is sampled to find its ids, and to tell what a column holds.
+_SAMPLED_FOR_IDS = 200
+_SAMPLED_CELLS = 100
 
 
 @dataclasses.dataclass(frozen=True)
-class Cells:
+class TableCells:
+    """A table of predictions as it was given, column by column."""
+
     file: str
-    columns: Mapping[str, Sequence[Any]]
+    columns: Mapping[str, Sequence[object] | np.ndarray]
     """A file's cells are text. A DataFrame's may be numbers or arrays too."""
     lines: Sequence[int]
     faults: Sequence[Fault] = ()
 
     def cell(self, column: str, row: int) -> Any:
-        """Text, unless it is a model's output."""
+        """A cell as text, unless a DataFrame holds a model's output in it."""
         value = self.columns[column][row]
         if isinstance(value, bytes):
             return value.decode(errors="replace")
         return str(value).strip() if isinstance(value, str | int | float | np.generic) else value
 
     def refusal(self, problem: str, remedy: str) -> DataError:
+        """The error for a table that cannot be read at all."""
         return DataError("The predictions cannot be read.", [Fault(self.file, problem, remedy)])
 
 
 def existing_table(path: PathLike) -> bytes:
+    """A table's bytes. A missing file is a fault of the data."""
     try:
         return table_bytes(path)
     except (FileNotFoundError, IsADirectoryError):
@@ -67,52 +79,61 @@ def existing_table(path: PathLike) -> bytes:
         raise DataError("A table cannot be read.", [fault]) from None
 
 
-def read_cells(path: PathLike, scored: ScoredSplit) -> Cells:
+def read_cells(path: PathLike, scored: ScoredSplit) -> TableCells:
+    """The cells of a file."""
     file, data = os.fspath(path), existing_table(path)
     names = table_columns(data, file, column_of_ids(scored.id_column))
     # The reader takes the first column that it is asked for as the id.
     id_first = dict.fromkeys([*_named_for_ids(names, scored), *names])
     table = read_table(data, file, [Column(name) for name in id_first])
     columns = {name: [row[name] for row in table.rows] for name in names}
-    return Cells(file, columns, [row.line for row in table.rows], table.faults)
+    return TableCells(file, columns, [row.line for row in table.rows], table.faults)
 
 
-def frame_cells(frame: Any) -> Cells:
-    """Of a pandas DataFrame or Series. Its rows count from 0, as `iloc` does."""
-    frame = frame if hasattr(frame, "columns") else frame.to_frame()
+def frame_cells(frame: pd.DataFrame | pd.Series) -> TableCells:
+    """The cells of a pandas DataFrame or Series. Its rows count from 0, as `iloc` does."""
+    import pandas as pd
+
+    if isinstance(frame, pd.Series):
+        frame = frame.to_frame()
     # An unnamed index of numbers may be mere positions, so it is not taken for ids.
     keyed = any(frame.index.names) or frame.index.dtype.kind not in "iu"
     if keyed and not set(frame.index.names) & set(frame.columns):
         names = [name or f"row label {n}" for n, name in enumerate(frame.index.names)]
         frame = frame.rename_axis(names).reset_index()
-    columns = {
-        str(name): column.astype(object).where(column.notna(), "").tolist()
-        if column.hasnans or column.dtype.kind not in "iuf"
-        else column.to_numpy()
-        for name, column in frame.items()
-    }
-    cells = Cells("the DataFrame", columns, range(len(frame)))
+    columns = {str(name): _column_cells(column) for name, column in frame.items()}
+    cells = TableCells("the DataFrame", columns, range(len(frame)))
     if len(columns) < frame.shape[1]:
         raise cells.refusal("two columns have the same name", "Rename or drop one.")
     return cells
 
 
+def _column_cells(column: pd.Series) -> Sequence[object] | np.ndarray:
+    """A DataFrame's column, in which a missing value is empty text, as in a file."""
+    if column.hasnans or column.dtype.kind not in "iuf":
+        return column.astype(object).where(column.notna(), "").tolist()
+    return column.to_numpy()
+
+
 def _named_for_ids(columns: Iterable[str], scored: ScoredSplit) -> list[str]:
-    """The likeliest first. `index` is not among them, since `reset_index` gives it to positions."""
+    """The columns that are named as ids, the likeliest first.
+
+    `index` is not among them, since `reset_index` gives that name to positions.
+    """
     keys = dict.fromkeys(
         map(name_key, (scored.id_column, "image_id", scored.columns[0], *ID_ALIASES))
     )
     return [name for key in keys if key != "index" for name in columns if name_key(name) == key]
 
 
-def find_key(cells: Cells, scored: ScoredSplit) -> str:
+def find_key(cells: TableCells, scored: ScoredSplit) -> str:
     """The column that says which image a row is about: ids if there are any, else `index`."""
-    rows = range(0, len(cells.lines), len(cells.lines) // _LOOKED_AT + 1)
+    rows = range(0, len(cells.lines), len(cells.lines) // _SAMPLED_FOR_IDS + 1)
 
     @functools.cache
     def texts(column: str) -> list[str]:
-        found = (cells.cell(column, row) for row in rows)
-        return [text for text in found if isinstance(text, str)]
+        values = (cells.cell(column, row) for row in rows)
+        return [text for text in values if isinstance(text, str)]
 
     @functools.cache
     def matches(column: str) -> int:
@@ -123,7 +144,7 @@ def find_key(cells: Cells, scored: ScoredSplit) -> str:
     ids_are_index = index is not None and _is_index(scored.id_column)
     if named and (not ids_are_index or any(matches(name) for name in named)):
         return max(named, key=matches)
-    others = [name for name in cells.columns if not counts_rows(name)][:_LOOKED_AT]
+    others = [name for name in cells.columns if not counts_rows(name)][:_SAMPLED_FOR_IDS]
     best = max(others, key=matches, default="")
     if index and (ids_are_index or not best):
         return index
@@ -152,15 +173,19 @@ def _is_index(column: str) -> bool:
     return name_key(column) == "index"
 
 
-def _holds_indexes(cells: Cells, key: str, scored: ScoredSplit) -> bool:
-    """A column `index` holds ids where the dataset calls its ids so, or where it holds text."""
+def _holds_indexes(cells: TableCells, key: str, scored: ScoredSplit) -> bool:
+    """Whether the key holds examples' indexes.
+
+    A column `index` holds ids where the dataset calls its ids so, or where it holds text.
+    """
     if not _is_index(key) or _is_index(scored.id_column):
         return False
-    return any(number_in(str(cell)) is not None for cell in cells.columns[key][:1])
+    column = cells.columns[key]
+    return len(column) > 0 and number_in(str(column[0])) is not None
 
 
 def match_rows(
-    cells: Cells, key: str, scored: ScoredSplit
+    cells: TableCells, key: str, scored: ScoredSplit
 ) -> tuple[dict[ExampleRow, list[int]], list[Fault]]:
     """The rows of each image that has any, in the split's order; and the ids that fit none."""
     rows: dict[ExampleRow, list[int]] = {image: [] for image in scored.images}
@@ -174,45 +199,41 @@ def match_rows(
             except ValueError as error:
                 remedy = "Check the id and the config's fold, or delete the row."
                 faults[text] = Fault(cells.file, str(error), remedy, line)
-    return {image: found for image, found in rows.items() if found}, list(faults.values())
-
-
-Reading = tuple[str, ...]
-"""One column, or one for each class."""
-
-_CELLS_LOOKED_AT = 100
+    return {image: numbers for image, numbers in rows.items() if numbers}, list(faults.values())
 
 
 class CellError(ValueError):
+    """A malformed prediction, with the row that it is in."""
+
     def __init__(self, problem: str, row: int) -> None:
         super().__init__(problem)
         self.row = row
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class Sheet:
+class MatchedTable:
     """A table whose rows are matched to images."""
 
-    cells: Cells
+    cells: TableCells
     key: str
     rows: Mapping[ExampleRow, Sequence[int]]
     scored: ScoredSplit
 
-    def filled(self, column: str) -> list[tuple[Any, ExampleRow]]:
+    def filled(self, column: str) -> list[tuple[object, ExampleRow]]:
         """Some of a column's cells that are not empty, from all over the table."""
         for images in (self._some_images, self.rows):
             cells = ((self.cells.cell(column, self.rows[image][0]), image) for image in images)
-            found = [(c, image) for c, image in cells if not self._is_empty(c)]
-            if found:
+            filled = [(cell, image) for cell, image in cells if not self._is_empty(cell)]
+            if filled:
                 break
-        return found[:: len(found) // _CELLS_LOOKED_AT + 1]
+        return filled[:: len(filled) // _SAMPLED_CELLS + 1]
 
     @functools.cached_property
     def _some_images(self) -> list[ExampleRow]:
-        return list(self.rows)[:: len(self.rows) // _CELLS_LOOKED_AT + 1]
+        return list(self.rows)[:: len(self.rows) // _SAMPLED_CELLS + 1]
 
-    def _is_empty(self, cell: Any) -> bool:
-        """A class may be called "none"."""
+    def _is_empty(self, cell: object) -> bool:
+        """Whether a cell holds nothing. "none" may be the name of a class."""
         if not isinstance(cell, str):
             return False
         return is_missing(cell) and cell not in self.scored.scorer.classes.names
@@ -224,19 +245,19 @@ class Sheet:
         if not scorer.CELLS.row_per_class or len(scorer.classes) < 2:
             return None
         roles = {name: role_of(name, ()) for name in self.cells.columns if name != self.key}
-        found = [
+        candidates = [
             name
             for name, role in roles.items()
             if role in (Role.PREDICTION, Role.TARGET, Role.UNKNOWN)
             and not counts_rows(name)
             and self._holds_classes(name)
         ]
-        predicted = [name for name in found if roles[name] is Role.PREDICTION]
-        found = predicted or list(filter(names_class_column, found)) or found
-        if len(found) > 1:
-            problem = f"{listed(list(map(quoted, found)))} may each hold the rows' classes"
+        predicted = [name for name in candidates if roles[name] is Role.PREDICTION]
+        candidates = predicted or list(filter(names_class_column, candidates)) or candidates
+        if len(candidates) > 1:
+            problem = f"{listed(list(map(quoted, candidates)))} may each hold the rows' classes"
             raise self.cells.refusal(problem, "Call only the right one 'class'.")
-        return found[0] if found else None
+        return candidates[0] if candidates else None
 
     def _holds_classes(self, column: str) -> bool:
         texts = [str(cell) for cell, _ in self.filled(column)]
@@ -244,32 +265,38 @@ class Sheet:
             return True
         return bool(texts) and None not in map(self.scored.scorer.classes.find, texts)
 
-    def answer(self, reading: Reading, image: ExampleRow, *, strict: bool = True) -> Any:
-        """Raises CellError. Without `strict`, objects may overlap, as true ones do."""
+    def answer(
+        self, columns: PredictionColumns, image: ExampleRow, *, strict: bool = True
+    ) -> object:
+        """An image's prediction, from its cells in these columns. Raises CellError.
+
+        Without `strict`, objects may overlap, as true ones do.
+        """
         scorer, rows, size = self.scored.scorer, self.rows[image], size_of(image)
         parts: list[Part] = []
-        places: list[int] = []
+        rows_of_parts: list[int] = []
         row = rows[0]
         try:
             for row in rows:
-                cells = [self.cells.cell(column, row) for column in reading]
+                cells = [self.cells.cell(column, row) for column in columns]
                 if len(cells) > 1:
-                    found = scorer.parse_columns(cells, size)
+                    row_parts = scorer.parse_columns(cells, size)
                 elif isinstance(cells[0], str):
-                    found = [(self._class_of(row), self.parse(reading[0], cells[0], image))]
+                    row_parts = [(self._class_of(row), self.parse(columns[0], cells[0], image))]
                 elif len(rows) == 1:
                     return self.scored.accept(cells[0], image)
                 else:
                     raise ValueError(f"the id {quoted(image.image_id)} is repeated")
-                if not scorer.CELLS.row_per_object and found[0][0] in (
-                    seen := [n for n, _ in parts]
-                ):
-                    line = self.cells.lines[places[seen.index(found[0][0])]]
-                    raise ValueError(f"the id {quoted(image.image_id)} is repeated from row {line}")
-                parts += found
-                places += [row] * len(found)
+                if not scorer.CELLS.row_per_object:
+                    seen = [class_number for class_number, _ in parts]
+                    if row_parts[0][0] in seen:
+                        line = self.cells.lines[rows_of_parts[seen.index(row_parts[0][0])]]
+                        image_id = quoted(image.image_id)
+                        raise ValueError(f"the id {image_id} is repeated from row {line}")
+                parts += row_parts
+                rows_of_parts += [row] * len(row_parts)
             if strict and (overlap := scorer.find_overlap(parts)):
-                first, row = (places[number] for number in overlap)
+                first, row = (rows_of_parts[number] for number in overlap)
                 raise ValueError(
                     f"this prediction for {quoted(image.image_id)} overlaps the one in row "
                     f"{self.cells.lines[first]}, and a pixel may belong to one only"
@@ -285,15 +312,15 @@ class Sheet:
         classes = self.scored.scorer.classes
         return ANY_CLASS if is_missing(text) and classes.find(text) is None else classes.parse(text)
 
-    def answers(self, reading: Reading) -> Iterator[Any]:
-        """None for an image whose cells are malformed."""
+    def answers(self, columns: PredictionColumns) -> Iterator[object]:
+        """Each image's prediction, or None where its cells are malformed."""
         for image in self.rows:
             try:
-                yield self.answer(reading, image, strict=False)
+                yield self.answer(columns, image, strict=False)
             except CellError:
                 yield None
 
-    def parse(self, column: str, text: str, image: ExampleRow) -> Any:
+    def parse(self, column: str, text: str, image: ExampleRow) -> Output:
         """A cell of a lone column, which may be named for the class whose probability it holds."""
         if column not in self._owners:
             self._owners[column] = self._owner(column)
@@ -309,7 +336,7 @@ class Sheet:
         return scores
 
     def numbers(self, column: str) -> list[float]:
-        """Those among some of a column's cells, unless cells hold runs."""
+        """The numbers among some of a column's cells, unless cells hold runs."""
         if not self.scored.scorer.CELLS.are_numbers:
             return []
         numbers = (number_in(cell) for cell, _ in self.filled(column) if isinstance(cell, str))
@@ -317,7 +344,7 @@ class Sheet:
 
     @functools.cached_property
     def _logit_columns(self) -> set[str]:
-        """Those with one logit for two classes, by their names and their numbers."""
+        """The columns with one logit for two classes, by their names and their numbers."""
         if not self.scored.scorer.takes_logit:
             return set()
         named = (name for name in self.cells.columns if {"logit", "logits"} & {*words_of(name)})
@@ -356,6 +383,7 @@ class Sheet:
             raise self.cells.refusal(doubt.problem, doubt.remedy) from None
 
 
-def describe(reading: Sequence[str]) -> str:
-    ends = [reading[0], reading[-1]] if len(reading) > 2 else reading
+def describe(columns: Sequence[str]) -> str:
+    """Names columns for a message: the only one, or the first and the last."""
+    ends = [columns[0], columns[-1]] if len(columns) > 2 else columns
     return " ... ".join(map(quoted, ends))

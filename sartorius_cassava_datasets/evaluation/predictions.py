@@ -5,7 +5,7 @@ from __future__ import annotations
 import operator
 import os
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, TypeAlias, TypeGuard, TypeVar
 
 import numpy as np
 
@@ -13,9 +13,9 @@ from sartorius_cassava_datasets.errors import DataError, Fault, UsageError
 from sartorius_cassava_datasets.evaluation.column_choice import choose_columns, named_columns
 from sartorius_cassava_datasets.evaluation.prediction_tables import (
     CellError,
-    Cells,
-    Reading,
-    Sheet,
+    MatchedTable,
+    PredictionColumns,
+    TableCells,
     describe,
     find_key,
     frame_cells,
@@ -38,7 +38,9 @@ Predictions: TypeAlias = (
 )
 """A file's path, a DataFrame, a dict, or pairs of an `index` or `image_id` and an output."""
 Columns = str | Sequence[str] | None
-Use = Callable[[ExampleRow, Any], Any]
+Result = TypeVar("Result")
+Use = Callable[[ExampleRow, object], Result]
+"""Makes what is kept of an image and its prediction."""
 
 _MOST_FAULTS_SHOWN = 10
 _FORMS = (
@@ -48,12 +50,12 @@ _FORMS = (
 
 
 def map_answers(
-    use: Use,
+    use: Use[Result],
     predictions: Predictions,
     scored: ScoredSplit,
     columns: Columns = None,
     needed: Collection[ExampleRow] | None = None,
-) -> tuple[dict[ExampleRow, Any], Reading]:
+) -> tuple[dict[ExampleRow, Result], PredictionColumns]:
     """Keeps `use(image, answer)` of each image, so only one answer is in memory at a time.
 
     Also gives the columns that were read. By default, all the split's images are `needed`.
@@ -61,7 +63,7 @@ def map_answers(
     needed = scored.images if needed is None else needed
     if isinstance(predictions, str | os.PathLike):
         return _map_table(use, read_cells(predictions, scored), scored, columns, needed)
-    if hasattr(predictions, "reset_index"):
+    if _is_frame(predictions):
         return _map_table(use, frame_cells(predictions), scored, columns, needed)
     if columns is not None:
         raise UsageError("columns is for a file or a DataFrame, and not for a dict or pairs.")
@@ -71,11 +73,19 @@ def map_answers(
     return _map_pairs(use, pairs, scored, needed), ()
 
 
+def _is_frame(predictions: object) -> TypeGuard[pd.DataFrame | pd.Series]:
+    """Tells a DataFrame or a Series without importing pandas, which is slow."""
+    return hasattr(predictions, "reset_index")
+
+
 def _map_pairs(
-    use: Use, pairs: Iterable[Any], scored: ScoredSplit, needed: Collection[ExampleRow]
-) -> dict[ExampleRow, Any]:
-    """Stops at the first fault, since the pairs may take hours to make."""
-    results: dict[ExampleRow, Any] = {}
+    use: Use[Result],
+    pairs: Iterable[tuple[ImageKey, Output]],
+    scored: ScoredSplit,
+    needed: Collection[ExampleRow],
+) -> dict[ExampleRow, Result]:
+    """`map_answers` for pairs. Stops at the first fault, since they may take hours to make."""
+    results: dict[ExampleRow, Result] = {}
     for key, output in map(_unpack, pairs):
         try:
             image = scored.find(key)
@@ -100,7 +110,8 @@ def _map_pairs(
     return results
 
 
-def _unpack(pair: Any) -> tuple[int | str, Any]:
+def _unpack(pair: tuple[ImageKey, Output]) -> tuple[int | str, Output]:
+    """Checks a pair, and gives its key as an index or as text."""
     try:
         key, output = pair
         key = key.numpy() if hasattr(key, "numpy") else key
@@ -114,21 +125,26 @@ def _unpack(pair: Any) -> tuple[int | str, Any]:
 
 
 def _map_table(
-    use: Use, cells: Cells, scored: ScoredSplit, columns: Columns, needed: Collection[ExampleRow]
-) -> tuple[dict[ExampleRow, Any], Reading]:
-    """Finds every fault in one pass."""
+    use: Use[Result],
+    cells: TableCells,
+    scored: ScoredSplit,
+    columns: Columns,
+    needed: Collection[ExampleRow],
+) -> tuple[dict[ExampleRow, Result], PredictionColumns]:
+    """`map_answers` for a table. Finds every fault in one pass."""
     key = find_key(cells, scored)
     rows, faults = match_rows(cells, key, scored)
-    sheet, results = Sheet(cells, key, rows, scored), {}
+    table = MatchedTable(cells, key, rows, scored)
+    results: dict[ExampleRow, Result] = {}
     if columns is not None:
-        reading = named_columns(sheet, columns)
+        prediction_columns = named_columns(table, columns)
     else:
-        reading = choose_columns(sheet) if rows else ()
-    if len(reading) == 1:
-        sheet.check_class_is_known(reading[0])
+        prediction_columns = choose_columns(table) if rows else ()
+    if len(prediction_columns) == 1:
+        table.check_class_is_known(prediction_columns[0])
     for image in rows:
         try:
-            results[image] = use(image, sheet.answer(reading, image))
+            results[image] = use(image, table.answer(prediction_columns, image))
         except UsageError:
             raise
         except ValueError as error:
@@ -137,21 +153,21 @@ def _map_table(
             faults.append(Fault(cells.file, str(error), remedy, line, image.image_id))
     faults = sorted([*cells.faults, *faults], key=lambda fault: fault.row or 0)
     ragged = {fault.image_id for fault in cells.faults}
-    if missing := [i.image_id for i in needed if i not in rows and i.image_id not in ragged]:
+    if missing := [
+        image.image_id for image in needed if image not in rows and image.image_id not in ragged
+    ]:
         problem = f"{len(missing)} of the {len(needed)} images to score are missing"
-        empty = (
-            ", with an empty prediction if nothing was found in it"
-            if scored.scorer.CELLS.may_be_blank
-            else ""
-        )
-        remedy = f"Give every image a row{empty}, and check the config's fold."
+        remedy = "Give every image a row"
+        if scored.scorer.CELLS.may_be_blank:
+            remedy += ", with an empty prediction if nothing was found in it"
+        remedy += ", and check the config's fold."
         faults.insert(0, Fault(cells.file, f"{problem}: {some_of(missing)}", remedy))
     if faults:
         count = counted(len(faults), "fault")
         if len(faults) > _MOST_FAULTS_SHOWN:
             count += f", of which these are the first {_MOST_FAULTS_SHOWN}"
-        where = f" in {describe(reading)}" if reading else ""
+        where = f" in {describe(prediction_columns)}" if prediction_columns else ""
         raise DataError(
             f"The predictions{where} cannot be used: {count}.", faults[:_MOST_FAULTS_SHOWN]
         )
-    return results, reading
+    return results, prediction_columns

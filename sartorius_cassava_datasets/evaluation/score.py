@@ -7,9 +7,10 @@ import dataclasses
 import math
 import warnings
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, TypedDict
+from typing import TypedDict
 
 import numpy as np
+import numpy.typing as npt
 
 from sartorius_cassava_datasets.errors import DataError, UsageError
 from sartorius_cassava_datasets.evaluation.prediction_tables import describe
@@ -21,12 +22,16 @@ from sartorius_cassava_datasets.store.prepared import open_prepared
 from sartorius_cassava_datasets.tasks.scoring import Function, Metric
 from sartorius_cassava_datasets.wording import counted
 
-Watch = Callable[[ExampleRow, Any, Any], None]
+_MOST_CLASSES_PRINTED = 40
+
+Watch = Callable[[ExampleRow, object, object], None]
 """Is shown each image with its truth and its prediction."""
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Measured:
+    """What a metric keeps of each image, from which any subset of them can be scored."""
+
     metric: Metric
     arrays: tuple[np.ndarray, ...]
     """The images' scores, or else their truths and predictions; in the split's order."""
@@ -34,18 +39,21 @@ class Measured:
     void: Sequence[int] = ()
     """The places of the images in which there is nothing to judge."""
 
-    def judged(self, places: Any) -> np.ndarray:
+    def judged(self, places: np.ndarray) -> np.ndarray:
+        """These places, less those of void images."""
         return places[~np.isin(places, self.void)] if self.void else places
 
-    def _over(self, places: Any) -> float:
-        if not len(places := self.judged(places)):
+    def _over(self, places: np.ndarray) -> float:
+        places = self.judged(places)
+        if not len(places):
             return math.nan
-        chosen = [array[places] for array in self.arrays]
+        selected = [array[places] for array in self.arrays]
         if self.metric.combine is None:
-            return math.fsum(chosen[0].tolist()) / len(chosen[0])
-        return float(self.metric.combine(*chosen))
+            return math.fsum(selected[0].tolist()) / len(selected[0])
+        return float(self.metric.combine(*selected))
 
     def whole(self) -> float:
+        """The score of all the images. Refuses a metric that fails or is not defined."""
         try:
             value = self._over(np.arange(len(self.arrays[0])))
         except (ValueError, TypeError) as error:
@@ -58,8 +66,8 @@ class Measured:
             )
         return value
 
-    def part(self, places: Any) -> float:
-        """NaN where the metric is not defined, as AUC is not for the images of one class."""
+    def part(self, places: np.ndarray) -> float:
+        """The score of some images. NaN where it is not defined, as AUC is not for one class."""
         with warnings.catch_warnings(action="ignore"):
             try:
                 return self._over(places)
@@ -74,6 +82,7 @@ def measure(
     columns: Columns,
     watch: Watch | None = None,
 ) -> Measured:
+    """Holds each prediction against its truth, in one pass."""
     if scored.prepared is None or not all(map(scored.prepared.has_truth, scored.images)):
         raise UsageError(
             f"The split {scored.split!r} has images without truth. Score a fold instead."
@@ -82,25 +91,23 @@ def measure(
 
     void = set()
 
-    def measure_image(image: ExampleRow, answer: Any) -> tuple[Any, ...]:
-        found = metric.measure(truth := scored.truth(image), answer)
+    def measure_image(image: ExampleRow, answer: object) -> tuple[npt.ArrayLike, ...]:
+        truth = scored.truth(image)
+        measurement = metric.measure(truth, answer)
         if scored.scorer.is_void(truth, answer):
             void.add(image)
         if watch:
             watch(image, truth, answer)
-        return found if metric.combine else (float(found),)
+        return measurement if metric.combine else (float(measurement),)
 
-    results, reading = map_answers(measure_image, predictions, scored, columns)
+    results, columns_read = map_answers(measure_image, predictions, scored, columns)
     sides = list(zip(*(results[image] for image in scored.images), strict=True))
     if len(set(map(np.shape, sides[-1]))) > 1:
         raise DataError(f"{metric.title} needs all predictions as classes, or all as scores.")
     if len(void) == len(scored.images):
         raise DataError("These images hold nothing but void pixels or crowds. Score more images.")
     places = [place for place, image in enumerate(scored.images) if image in void]
-    return Measured(metric, tuple(map(np.array, sides)), reading, places)
-
-
-_MOST_CLASSES_PRINTED = 40
+    return Measured(metric, tuple(map(np.array, sides)), columns_read, places)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -180,16 +187,23 @@ class Score:
         }
 
     def __str__(self) -> str:
-        parts = dict(self.by_class) if len(self.by_class) <= _MOST_CLASSES_PRINTED else {}
-        parts |= self.by_fold if len(self.by_fold) > 1 else {}
-        width = max(map(len, parts), default=0)
-        return "\n".join([
+        lines = [
             f"{self.dataset}, {self.split}, {counted(self.images, 'image')}",
             f"{self.metric}: {self.score:.4f}",
-            *([f"scored: {describe(self.columns)}"] if self.columns else []),
-            *(["", f"{'':{width}}   score  images"] if parts else []),
-            *(f"{name:{width}}  {m.score:.4f}  {m.images:6}" for name, m in parts.items()),
-        ])  # fmt: skip
+        ]
+        if self.columns:
+            lines.append(f"scored: {describe(self.columns)}")
+        parts: dict[str, Mean] = {}
+        if len(self.by_class) <= _MOST_CLASSES_PRINTED:
+            parts |= self.by_class
+        if len(self.by_fold) > 1:
+            parts |= self.by_fold
+        if parts:
+            width = max(map(len, parts))
+            lines += ["", f"{'':{width}}   score  images"]
+            for name, mean in parts.items():
+                lines.append(f"{name:{width}}  {mean.score:.4f}  {mean.images:6}")
+        return "\n".join(lines)
 
 
 def score(
@@ -231,6 +245,7 @@ def score_split(
     columns: Columns,
     watch: Watch | None = None,
 ) -> Score:
+    """`score` for a split that is already open."""
     measured = measure(scored, scored.scorer.metric(metric), predictions, columns, watch)
     prepared = scored.prepared
     assert prepared is not None  # Without one, `measure` has refused.
@@ -238,6 +253,9 @@ def score_split(
     # Within one true class, a metric that compares the classes means nothing.
     by_class = is_mean or scored.schema.label is not scored.schema.target
     judged = measured.judged(np.arange(len(images)))
+    by_image = {}
+    if is_mean:
+        by_image = {images[place].image_id: float(measured.arrays[0][place]) for place in judged}
     return Score(
         dataset=prepared.full_name,
         version=prepared.version,
@@ -250,14 +268,13 @@ def score_split(
         images=len(judged),
         by_class=_parts((image.class_name for image in images), measured) if by_class else {},
         by_fold=_parts((image.split for image in images), measured),
-        by_image={images[n].image_id: float(measured.arrays[0][n]) for n in judged}
-        if is_mean
-        else {},
+        by_image=by_image,
         columns=measured.columns,
     )
 
 
 def _parts(keys: Iterable[str], measured: Measured) -> dict[str, Mean]:
+    """The score of the images under each key, where it is defined."""
     places = collections.defaultdict(list)
     for place, key in enumerate(keys):
         places[key].append(place)

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
@@ -23,11 +22,14 @@ from sartorius_cassava_datasets.tasks.scoring import ANY_CLASS, Output, Scorer
 from sartorius_cassava_datasets.tasks.task import Task
 from sartorius_cassava_datasets.wording import listed
 
-Threshold = float | Sequence[float] | Mapping[Any, float]
+Threshold = float | Sequence[float] | Mapping[str, float] | Mapping[int, float]
+"""One for all classes, or one for each: in their order, or by their names or numbers."""
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class ScoredSplit:
+    """The images that predictions must cover, with their truth and the thresholds."""
+
     schema: Schema
     split: str
     images: Sequence[ExampleRow]
@@ -42,13 +44,17 @@ class ScoredSplit:
 
     @classmethod
     def of(cls, prepared: Prepared, split: str | None, threshold: Threshold) -> ScoredSplit:
-        """By default the validation split, or all folds if the config names none."""
+        """A split of a prepared dataset: by default validation, or else all the folds."""
         _ = prepared.target  # Refuses a dataset without one.
         assert prepared.schema is not None
         if split is None and "validation" not in prepared.splits:
-            split, rows = "out-of-fold", [r for r in prepared.examples if fold_of(r.split) >= 0]
+            split, rows = (
+                "out-of-fold",
+                [row for row in prepared.examples if fold_of(row.split) >= 0],
+            )
         else:
-            rows = prepared.rows(split := "validation" if split is None else split)
+            split = "validation" if split is None else split
+            rows = prepared.rows(split)
         images = sorted(set(rows), key=lambda image: image.index)
         return cls(prepared.schema, split, images, threshold, prepared)
 
@@ -64,7 +70,7 @@ class ScoredSplit:
 
     @property
     def columns(self) -> Sequence[str]:
-        """Those of a submission, where there is no sample to follow."""
+        """A submission's columns, where there is no sample to follow."""
         return self.schema.traits.submission_columns or self.scorer.COLUMNS
 
     @property
@@ -72,8 +78,8 @@ class ScoredSplit:
         """The dataset's own name for a column of ids."""
         return self.schema.traits.id_column or self.columns[0]
 
-    def truth(self, image: ExampleRow) -> Any:
-        """None where it is not known."""
+    def truth(self, image: ExampleRow) -> object:
+        """An image's truth as the scorer reads it, or None where it is not known."""
         if self.prepared is None or not self.prepared.has_truth(image):
             return None
         keys = self.prepared.target.truth_features
@@ -82,7 +88,7 @@ class ScoredSplit:
             {**stored, "original_size": size_of(image), "class_name": image.class_name}
         )
 
-    def accept(self, output: Output, image: ExampleRow) -> Any:
+    def accept(self, output: Output, image: ExampleRow) -> object:
         """The answer from a model's output, or from the text of a submission's cell."""
         size, thresholds = size_of(image), self.thresholds(image)
         if isinstance(output, str):
@@ -92,35 +98,37 @@ class ScoredSplit:
 
     @property
     def has_threshold(self) -> bool:
-        """Whether the caller gave one of their own."""
+        """Whether the caller gave a threshold other than the default."""
         return any((values != 0.5).any() for values in self._thresholds.values())
 
     def thresholds(self, image: ExampleRow) -> np.ndarray:
-        """One for each class of the target, or just one."""
-        if (found := self._thresholds.get("", self._thresholds.get(image.class_name))) is None:
+        """An image's thresholds: one for each class of the target, or just one."""
+        thresholds = self._thresholds.get("", self._thresholds.get(image.class_name))
+        if thresholds is None:
             raise UsageError(
                 f"The thresholds go by class, and that of {quoted(image.image_id)} is not known. "
                 "Give one threshold."
             )
-        return found
+        return thresholds
 
     @functools.cached_property
     def _thresholds(self) -> dict[str, np.ndarray]:
         """By the name of an image's class, or under "" for all images."""
-        own, given, label = self.scorer.classes, self.threshold, self.schema.label
-        count = max(len(own), 1)
+        of_target, given, label = self.scorer.classes, self.threshold, self.schema.label
+        count = max(len(of_target), 1)
         if not isinstance(given, Mapping) and not np.ndim(given):
             return {"": np.full(count, checks.number("threshold", given, 1))}
-        of_images = (
-            Classes(label.names, label.titles)
-            if label and isinstance(self.target, Moved)
-            else Classes()
-        )
-        if len(own) and (values := _for_each(given, own)) is not None:
+        of_images = Classes()
+        if label and isinstance(self.target, Moved):
+            of_images = Classes(label.names, label.titles)
+        if len(of_target) and (values := _threshold_per_class(given, of_target)) is not None:
             return {"": np.array(values)}
-        if len(of_images) and (values := _for_each(given, of_images)) is not None:
-            return {n: np.full(count, v) for n, v in zip(of_images.names, values, strict=True)}
-        choices = [listed(classes.names) for classes in (own, of_images) if len(classes) > 1]
+        if len(of_images) and (values := _threshold_per_class(given, of_images)) is not None:
+            return {
+                name: np.full(count, value)
+                for name, value in zip(of_images.names, values, strict=True)
+            }
+        choices = [listed(classes.names) for classes in (of_target, of_images) if len(classes) > 1]
         raise UsageError(
             "threshold must be one number"
             + "".join(f", or a dict or a list with one for each of {names}" for names in choices)
@@ -142,6 +150,7 @@ class ScoredSplit:
 
     @functools.cached_property
     def _elsewhere(self) -> tuple[IdMatcher, dict[str, str]]:
+        """A matcher of all the dataset's ids, and where each image is, in words."""
         places = {}
         if self.prepared:
             places = {image.image_id: f"is in {image.split}" for image in self.prepared.examples}
@@ -183,9 +192,9 @@ class ScoredSplit:
         )
 
 
-def _for_each(given: Any, classes: Classes) -> list[float] | None:
+def _threshold_per_class(given: Threshold, classes: Classes) -> list[float] | None:
     """A threshold for each class, if that is what is given. A dict may leave some at 0.5."""
-    values = list(given)
+    values: list[object] = list(given) if isinstance(given, Iterable) else []
     if isinstance(given, Mapping):
         by_number = {classes.find(str(name)): value for name, value in given.items()}
         values = [] if None in by_number else [by_number.get(n, 0.5) for n in range(len(classes))]
@@ -198,4 +207,5 @@ def size_of(image: ExampleRow) -> tuple[int, int]:
 
 
 def some_of(ids: Sequence[str]) -> str:
+    """The first few of these ids, for a message."""
     return listed([quoted(image_id) for image_id in ids], most=5)

@@ -5,8 +5,8 @@ from __future__ import annotations
 import collections
 import csv
 import io
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, Literal, NamedTuple
+from collections.abc import Iterable, Sequence
+from typing import Literal, NamedTuple
 
 from sartorius_cassava_datasets.builder import hidden_test_images
 from sartorius_cassava_datasets.errors import DataError, UsageError, warn
@@ -28,10 +28,13 @@ from sartorius_cassava_datasets.tasks.submitting import (
     SubmissionLayout,
     Wishes,
 )
+from sartorius_cassava_datasets.tasks.task import Summary
 from sartorius_cassava_datasets.wording import counted, listed
 
 
-class SubmissionImages(NamedTuple):
+class _SubmissionRow(NamedTuple):
+    """What a row of the submission is about."""
+
     text: str
     """The id as it is to be written."""
     image: ExampleRow
@@ -79,10 +82,10 @@ def write_submission(
     if source is not None:
         if split != TEST:
             raise UsageError(f"source gives test images only, and not the split {split!r}.")
-        found = hidden_test_images.open_test_images(name, source, data_dir)
-        scored = ScoredSplit(found.schema, TEST, found.rows, threshold)
+        test_images = hidden_test_images.open_test_images(name, source, data_dir)
+        scored = ScoredSplit(test_images.schema, TEST, test_images.rows, threshold)
         if sample is None:
-            stored = _sample_of(found)
+            stored = _sample_of(test_images)
             if stored is None:
                 stored, is_current = _sample_of_build(name, data_dir), False
     else:
@@ -104,29 +107,31 @@ def write_submission(
         scored.columns,
         scored.schema.traits,
     )
-    form, layout = _form(Submitted.require(scored.target, "write_submission"), stored, wishes)
+    form, layout = _choose_form(
+        Submitted.require(scored.target, "write_submission"), stored, wishes
+    )
     if is_current and form.ids:
-        places = _follow(form, scored, layout, left_out)
+        rows = _rows_of_sample(form, scored, layout, left_out)
     elif left_out:
         raise _lacks_left_out(left_out)
     else:
-        places = _own_places(form, scored, wishes)
-    needed = dict.fromkeys(place.image for place in places)
-    rows, _ = map_answers(
+        rows = _rows_of_split(form, scored, wishes)
+    needed = dict.fromkeys(row.image for row in rows)
+    cells_by_image, _ = map_answers(
         lambda _, answer: layout.fill(answer), predictions, scored, columns, needed
     )
     if unlisted := [image.image_id for image in scored.images if image not in needed]:
         warn(f"The sample submission, and so this one, has no row for {some_of(unlisted)}.")
     lines = (
         form.line(text, cells)
-        for text, image, number in places
-        for cells in (rows[image] if number is None else [rows[image][number]])
+        for text, image, number in rows
+        for cells in (cells_by_image[image] if number is None else [cells_by_image[image][number]])
     )
     write_file(path, _csv(form.header(), lines, form.delimiter))
 
 
 def _csv(header: Sequence[object], lines: Iterable[Sequence[object]], delimiter: str) -> bytes:
-    """A program reads it, so unlike `write_table` this escapes nothing for a spreadsheet."""
+    """The file's bytes. Unlike `write_table`, this escapes nothing: a program reads it."""
     text = io.StringIO()
     writer = csv.writer(text, delimiter=delimiter, lineterminator="\n")
     writer.writerow(header)
@@ -134,15 +139,16 @@ def _csv(header: Sequence[object], lines: Iterable[Sequence[object]], delimiter:
     return text.getvalue().encode()
 
 
-def _sample_of(found: hidden_test_images.UnbuiltImages) -> Mapping[str, Any] | None:
+def _sample_of(test_images: hidden_test_images.UnbuiltImages) -> Summary | None:
+    """A download's sample submission, or the reason that it cannot be read."""
     try:
-        return found.sample_submission
+        return test_images.sample_submission
     except DataError as error:
         return {"error": str(error)}
 
 
-def _sample_of_build(name: str, data_dir: PathLike | None) -> Mapping[str, Any] | None:
-    """A hidden test set that comes without a sample still needs the form of the known one."""
+def _sample_of_build(name: str, data_dir: PathLike | None) -> Summary | None:
+    """The sample that a build saw, for a hidden test set that comes without one."""
     try:
         folder = find_any_config(name.partition("/")[0], data_dir)
     except (DataError, UsageError):
@@ -150,8 +156,8 @@ def _sample_of_build(name: str, data_dir: PathLike | None) -> Mapping[str, Any] 
     return Prepared.open(folder).manifest.summary.get("sample_submission")
 
 
-def _form(
-    task: Submitted, stored: Mapping[str, Any] | None, wishes: Wishes
+def _choose_form(
+    task: Submitted, stored: Summary | None, wishes: Wishes
 ) -> tuple[SampleSubmission, SubmissionLayout]:
     """The sample to follow, and how an answer fills it."""
     # Only the test split is submitted, so others may hold probabilities whatever the sample wants.
@@ -167,7 +173,7 @@ def _form(
 def _fitted(
     task: Submitted, sample: SampleSubmission, wishes: Wishes
 ) -> tuple[SampleSubmission, SubmissionLayout]:
-    """Raises DataError unless the task's answers can take the sample's form."""
+    """Fits the task's answers to the sample's form, or raises DataError."""
     sample = task.adapt_sample(sample, wishes)
     if layout := task.submission_layout(sample, wishes):
         return sample, layout
@@ -183,9 +189,9 @@ def _fitted(
     )
 
 
-def _own_places(
+def _rows_of_split(
     sample: SampleSubmission, scored: ScoredSplit, wishes: Wishes
-) -> list[SubmissionImages]:
+) -> list[_SubmissionRow]:
     """A row for each image. Test ids have an extension where those of the sample do."""
     texts = [image.image_id for image in scored.images]
     if sample.ids and not wishes.for_score:
@@ -194,13 +200,13 @@ def _own_places(
             texts = list(map(id_stem, texts))
         else:
             texts = [text + extension if id_stem(text) == text else text for text in texts]
-    return list(map(SubmissionImages, texts, scored.images))
+    return list(map(_SubmissionRow, texts, scored.images))
 
 
-def _follow(
+def _rows_of_sample(
     sample: SampleSubmission, scored: ScoredSplit, layout: SubmissionLayout, left_out: Sequence[str]
-) -> list[SubmissionImages]:
-    """The sample's rows."""
+) -> list[_SubmissionRow]:
+    """The sample's rows, matched to the split's images."""
     if not sample.columns[0].isalpha() and scored.knows(sample.columns[0]):
         raise DataError(
             f"The sample submission has no header: it starts with the image "
@@ -215,21 +221,25 @@ def _follow(
     if unknown:
         raise _lacks_images(unknown, scored, left_out)
     numbers = _classes_of_rows(sample, scored, layout)
-    places = [SubmissionImages(t, images[t], n) for t, n in zip(sample.ids, numbers, strict=True)]
+    rows = [
+        _SubmissionRow(text, images[text], number)
+        for text, number in zip(sample.ids, numbers, strict=True)
+    ]
     if layout.row_per_object or (layout.class_place is not None and None in numbers):
-        return list({place.image: place for place in places}.values())
-    counts = collections.Counter((place.image, place.class_number) for place in places)
-    if repeated := [place.text for place in places if counts[place.image, place.class_number] > 1]:
+        return list({row.image: row for row in rows}.values())
+    counts = collections.Counter((row.image, row.class_number) for row in rows)
+    if repeated := [row.text for row in rows if counts[row.image, row.class_number] > 1]:
         raise DataError(
             f"The sample submission has several rows for {some_of(list(dict.fromkeys(repeated)))}, "
             f"and this dataset's target fills one. {OTHER_SAMPLE}"
         )
-    return places
+    return rows
 
 
 def _classes_of_rows(
     sample: SampleSubmission, scored: ScoredSplit, layout: SubmissionLayout
 ) -> Sequence[int | None]:
+    """The class that each of the sample's rows is about, where a column says so."""
     if layout.class_place is None or layout.class_place not in sample.whole_columns:
         return [None] * len(sample.ids)
     try:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import itertools
 import json
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import numpy as np
 
@@ -21,8 +20,13 @@ from sartorius_cassava_datasets.io import rle
 from sartorius_cassava_datasets.tasks.protocols import ExportedObject
 from sartorius_cassava_datasets.tasks.schema import Schema
 
+_Json = dict[str, object]
+_ImageAndAnnotations = tuple[_Json, list[_Json]]
 
-class CocoLayout(FileLayout):
+
+class CocoLayout(FileLayout[_ImageAndAnnotations]):
+    """A folder of images and a JSON file of annotations for each split."""
+
     def __init__(self, schema: Schema, source: str) -> None:
         self.task = task = object_task(schema)
         assert task  # `export_files` has refused a dataset without one.
@@ -39,38 +43,43 @@ class CocoLayout(FileLayout):
     def image_path(self, item: Item) -> str:
         return f"images/{item.split}/{item.file_name}"
 
-    def add(self, item: Item, counts: Counts) -> tuple[Files, Any]:
+    def add(self, item: Item, counts: Counts) -> tuple[Files, _ImageAndAnnotations]:
         height, width = item.size
         image = {"id": item.number, "file_name": item.file_name, "height": height, "width": width}
         annotations = []
-        for found in [*item.objects, item.void] if item.void else item.objects:
+        objects = [*item.objects, item.void] if item.void else item.objects
+        for instance in objects:
             # A crowd excuses predictions of its own category only, so void is one of each.
-            categories = [found.label + 1] if found.label >= 0 else list(self.classes)
-            annotation = _annotation(found, item)
+            categories = [instance.label + 1] if instance.label >= 0 else list(self.classes)
+            annotation = _annotation(instance, item)
             annotations += [annotation | {"category_id": number} for number in categories]
         if item.void:
             counts["void_as_crowds"] += item.void.area
         return {}, (image, annotations)
 
-    def finish(self, parts: Mapping[str, Sequence[Any]]) -> Files:
+    def finish(self, parts: Mapping[str, Sequence[_ImageAndAnnotations]]) -> Files:
         files, ids = {}, itertools.count(1)  # COCOeval takes an id of 0 for "no match".
         for split, entries in parts.items():
             content = self._header | {
                 "images": [image for image, _ in entries],
-                "annotations": [{"id": next(ids), **one} for _, found in entries for one in found],
+                "annotations": [
+                    {"id": next(ids), **annotation}
+                    for _, annotations in entries
+                    for annotation in annotations
+                ],
             }
             files[f"annotations/{split}.json"] = json.dumps(content, separators=(",", ":")).encode()
         return files
 
 
-def _annotation(found: ExportedObject, item: Item) -> dict[str, Any]:
-    top, left, bottom, right = found.box
+def _annotation(instance: ExportedObject, item: Item) -> _Json:
+    top, left, bottom, right = instance.box
     return {
         "image_id": item.number,
         "bbox": [left, top, right - left, bottom - top],
-        "area": found.area,
-        "iscrowd": int(found.is_crowd),
-        "segmentation": {"size": list(item.size), "counts": _compressed(found.runs, item.size)},
+        "area": instance.area,
+        "iscrowd": int(instance.is_crowd),
+        "segmentation": {"size": list(item.size), "counts": _compressed(instance.runs, item.size)},
     }
 
 

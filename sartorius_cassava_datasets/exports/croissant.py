@@ -7,7 +7,6 @@ import os
 import pathlib
 import re
 import urllib.parse
-from typing import Any
 
 import tensorflow_datasets as tfds
 from etils import epath
@@ -56,7 +55,7 @@ def croissant(
     creator: str | None = None,
     license: str | None = None,
     date_published: str | None = None,
-) -> dict[str, Any]:
+) -> dict[str, object]:
     """Describes a prepared folder: every file with its SHA-256, and its table of images and folds.
 
     Args:
@@ -131,7 +130,7 @@ def croissant(
 
 
 def _escaped(name: str) -> str:
-    """An `@id` is a URL, and a feature's name may be any text."""
+    """A name as part of a URL, which an `@id` is. A feature's name may be any text."""
     return urllib.parse.quote(name, safe="")
 
 
@@ -148,14 +147,16 @@ def _creators(citation: str, credit: str) -> list[dict[str, str]]:
     match = _AUTHORS.search(citation)
     authors = " ".join((match[1] or match[2] or "").split()) if match else ""
     names = re.split(r" and (?![^{]*\})", authors)
-    return [
+    creators = [
         _named(name[1:-1]) if re.fullmatch(r"\{[^{}]*\}", name) else _named(name, "sc:Person")
         for name in names
         if name not in ("", "others")
-    ] or [_named(credit or _UNKNOWN)]
+    ]
+    return creators or [_named(credit or _UNKNOWN)]
 
 
 def _date(given: str | None, folder: epath.Path) -> str:
+    """The date of publication: the given one, or the day the manifest was written."""
     if given is None:
         path = folder / MANIFEST
         written = os.path.getmtime(path) if is_local(path) else path.stat().mtime

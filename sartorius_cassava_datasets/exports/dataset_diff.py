@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-from typing import Any
 
 from sartorius_cassava_datasets.errors import UsageError
 from sartorius_cassava_datasets.io.paths import PathLike
@@ -27,7 +26,7 @@ _MEANINGS = {
 
 @dataclasses.dataclass(frozen=True)
 class Diff:
-    """Sorted lists of ids. An image can be in several of the last four."""
+    """The sorted ids of the images that changed. One can be in several of the last four lists."""
 
     first: str
     second: str
@@ -38,35 +37,45 @@ class Diff:
     moved: list[str]
     replaced: list[str]
 
-    def to_dict(self) -> dict[str, Any]:
+    def to_dict(self) -> dict[str, object]:
         return dataclasses.asdict(self)
 
     def __str__(self) -> str:
         lines = [f"From {self.first} to {self.second}:"]
         for key, meaning in _MEANINGS.items():
             ids = getattr(self, key)
-            shown = f": {listed([ascii(i) if not i.isprintable() else i for i in ids])}" * bool(ids)
-            lines.append(f"{len(ids):>8,}  {key} ({meaning}){shown}")
+            line = f"{len(ids):>8,}  {key} ({meaning})"
+            if ids:
+                shown = [text if text.isprintable() else ascii(text) for text in ids]
+                line += f": {listed(shown)}"
+            lines.append(line)
         return "\n".join(lines)
 
 
 class _Side:
+    """One of the two datasets, with its images by split and id. All folds count as `train`."""
+
     def __init__(self, name: str, data_dir: PathLike | None) -> None:
         self.prepared = prepared = Prepared.open(find_any_config(name, data_dir))
         if prepared.schema is None:
             raise UsageError(f"{name} was imported, so its records have no ids to compare by.")
         prepared.schema.check_imported()
         self.tasks = prepared.schema.tasks
-        self.rows = {(TRAIN if r.group >= 0 else r.split, r.image_id): r for r in prepared.examples}
+        self.rows = {
+            (TRAIN if row.group >= 0 else row.split, row.image_id): row for row in prepared.examples
+        }
         record = read_source_record(prepared.path, prepared.manifest)
         self.digests = {key: record["/".join(key)][0] for key in self.rows}
 
-    def truth(self, row: ExampleRow, *, spatial: bool) -> list[Any]:
+    def truth(self, row: ExampleRow, *, spatial: bool) -> list[object]:
+        """What an image's masks and objects say, or else its other targets, ready to compare."""
         if not self.prepared.has_truth(row):  # Its blank value is NaN, which equals nothing.
             return []
-        return [self._plain(task, row) for task in self.tasks if spatial == isinstance(task, Moved)]
+        return [
+            self._identity(task, row) for task in self.tasks if spatial == isinstance(task, Moved)
+        ]
 
-    def _plain(self, task: Task, row: ExampleRow) -> Any:
+    def _identity(self, task: Task, row: ExampleRow) -> object:
         stored = self.prepared.read(row.index, task.truth_features) if task.truth_features else {}
         size = (row.height, row.width)
         return task.identity({**stored, "original_size": size, "class_name": row.class_name})
@@ -82,9 +91,9 @@ def diff(first: str, second: str, data_dir: PathLike | None = None) -> Diff:
     # What is left may have changed its split, as a test image does once it is labelled.
     gone = {key[1]: key for key in a.rows if key not in b.rows}
     new = {key[1]: key for key in b.rows if key not in a.rows}
-    pairs += [(gone.pop(i), new.pop(i)) for i in gone.keys() & new.keys()]
-    found: dict[str, set[str]] = {key: set() for key in _MEANINGS}
-    found |= {"added": set(new), "removed": set(gone)}
+    pairs += [(gone.pop(image_id), new.pop(image_id)) for image_id in gone.keys() & new.keys()]
+    changed_ids: dict[str, set[str]] = {key: set() for key in _MEANINGS}
+    changed_ids |= {"added": set(new), "removed": set(gone)}
     for key_a, key_b in pairs:
         row_a, row_b = a.rows[key_a], b.rows[key_b]
         repainted = a.truth(row_a, spatial=True) != b.truth(row_b, spatial=True)
@@ -94,7 +103,8 @@ def diff(first: str, second: str, data_dir: PathLike | None = None) -> Diff:
             "moved": row_a.split != row_b.split,
             "replaced": not repainted and a.digests[key_a] != b.digests[key_b],
         }
-        for change in filter(changes.__getitem__, changes):
-            found[change].add(row_a.image_id)
+        for change, has_changed in changes.items():
+            if has_changed:
+                changed_ids[change].add(row_a.image_id)
     names = a.prepared.manifest.full_name, b.prepared.manifest.full_name
-    return Diff(names[0], names[1], **{key: sorted(ids) for key, ids in found.items()})
+    return Diff(names[0], names[1], **{key: sorted(ids) for key, ids in changed_ids.items()})

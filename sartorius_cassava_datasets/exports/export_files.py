@@ -7,7 +7,7 @@ import contextlib
 import dataclasses
 import json
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Generic, NamedTuple
 
 from etils import epath
 
@@ -15,6 +15,7 @@ from sartorius_cassava_datasets.errors import DataError, UsageError
 from sartorius_cassava_datasets.exports.coco_layout import CocoLayout
 from sartorius_cassava_datasets.exports.exported_images import (
     Counts,
+    Entry,
     FileLayout,
     Item,
     object_task,
@@ -32,10 +33,11 @@ from sartorius_cassava_datasets.store.configs import TRAIN, fold_of
 from sartorius_cassava_datasets.store.manifest import ExampleRow
 from sartorius_cassava_datasets.store.prepared import Prepared, open_prepared
 from sartorius_cassava_datasets.store.transaction import Transaction, check_replaceable
-from sartorius_cassava_datasets.tasks.protocols import Exported, ExportedAsMasks, Masked
+from sartorius_cassava_datasets.tasks.protocols import Cell, Exported, ExportedAsMasks, Masked
 from sartorius_cassava_datasets.tasks.schema import Schema
 from sartorius_cassava_datasets.wording import backticked, counted, listed, printable
 
+# For each count of a loss: what is counted, and the note on it.
 _CAUSES = {
     "empty_objects": ("object", "Left out for having no pixel at this size: {}."),
     "overlapped_objects": ("object", "Partly or wholly under another, as a pixel has one id: {}."),
@@ -48,29 +50,6 @@ _CAUSES = {
     "sparse_images": ("image", "With fewer than 5 objects, which Cellpose skips by default: {}."),
     "empty_classes": ("class folder", "Empty, so give the trainer classes.txt: {}."),
 }
-
-
-def describe_losses(schema: Schema, layout: FileLayout, counts: Counts) -> Iterator[str]:
-    lost, added, pixels = counts["lost_pixels"], counts["added_pixels"], counts["pixels"]
-    if lost or added:
-        yield (
-            f"Drawn back, the objects lose {lost:,} of their {counted(pixels, 'pixel')} "
-            f"({100 * lost / pixels:.3g}%) and gain {added:,} ({100 * added / pixels:.3g}%)."
-        )
-    for key, (noun, sentence) in _CAUSES.items():
-        if counts[key]:
-            yield sentence.format(counted(counts[key], noun))
-    for task in schema.tasks:
-        if not isinstance(task, Exported):
-            yield f"Left out, as its task has no export: the feature {backticked(task.feature)}."
-        elif isinstance(task, Masked) and task is not layout.task:
-            yield (
-                f"Left out, as the layout holds one target: the feature {backticked(task.feature)}."
-            )
-    if layout.HOLDS_MASKS and isinstance(layout.task, ExportedAsMasks) and layout.task.has_void:
-        yield f"In the masks, {layout.task.void} is void: have the trainer's loss ignore it."
-
-
 LAYOUTS: dict[str, type[FileLayout]] = {
     "coco": CocoLayout,
     "yolo": YoloLayout,
@@ -107,12 +86,15 @@ class FileExport:
     """Those of an earlier export that it has none in place of."""
 
 
-class _Written(NamedTuple):
+class _Written(NamedTuple, Generic[Entry]):
+    """What was written for one image or tile."""
+
     split: str
     paths: list[str]
     """The image's first."""
-    line: list[Any]
-    part: Any
+    line: list[tuple[str, Cell]]
+    """Its columns of the table, with their cells."""
+    part: Entry
 
 
 def export_files(
@@ -153,46 +135,57 @@ def export_files(
         raise UsageError(f"--out must name a folder, and {printable(str(folder))} is a file.")
     if schema.dtype.itemsize > 1:
         notes.append(_KEPT_16_BITS if keep_16_bits else _SCALED_TO_8_BITS)
-    chosen, counts = LAYOUTS[layout](schema, prepared.full_name), Counts()
+    file_layout = LAYOUTS[layout](schema, prepared.full_name)
+    counts = Counts()
     rows = _choose_rows(prepared, split, counts)
-    empty_folders = _empty_class_folders(prepared, chosen, rows, allow_missing_classes)
+    empty_folders = _empty_class_folders(prepared, file_layout, rows, allow_missing_classes)
     stems = file_names(id_stem(row.image_id) for row in prepared.examples)
-    jobs = [(part_of, row) for part_of in rows for row in rows[part_of]]
+    jobs = [(split_name, row) for split_name in rows for row in rows[split_name]]
 
     with Transaction() as transaction:
         staging = transaction.staging_area(folder)
         earlier = _earlier_entries(folder, overwrite)
-        _check_free(folder, [_TABLE, *chosen.folders(list(rows))], earlier, overwrite)
+        _check_free(folder, [_TABLE, *file_layout.folders(list(rows))], earlier, overwrite)
 
         def write(job: tuple[str, ExampleRow]) -> tuple[list[_Written], Counts]:
-            (part_of, row), done, own = job, [], Counts()
+            split_name, row = job
+            outputs, image_counts = [], Counts()
             for item in read_items(
-                prepared, chosen, row, part_of, stems[row.index], own, keep_16_bits=keep_16_bits
+                prepared,
+                file_layout,
+                row,
+                split_name,
+                stems[row.index],
+                image_counts,
+                keep_16_bits=keep_16_bits,
             ):
-                files, part = chosen.add(item, own)
-                files = {chosen.image_path(item): item.image, **files}
+                files, part = file_layout.add(item, image_counts)
+                files = {file_layout.image_path(item): item.image, **files}
                 _write(staging, files)
-                own.update(objects=len(item.objects), pixels=sum(o.area for o in item.objects))
-                done.append(_Written(part_of, list(files), list(_cells(schema, item)), part))
-            return done, own
+                image_counts.update(
+                    objects=len(item.objects),
+                    pixels=sum(instance.area for instance in item.objects),
+                )
+                outputs.append(_Written(split_name, list(files), list(_cells(schema, item)), part))
+            return outputs, image_counts
 
         written = []
         # Closed at once after an error, so that no thread writes to a staging area that is gone.
         with contextlib.closing(ThreadRunner().map(write, jobs)) as results:  # type: ignore[type-var]
-            for done, own in results:
-                written += done
-                counts.update(own)
+            for outputs, image_counts in results:
+                written += outputs
+                counts.update(image_counts)
                 on_image(len(jobs))
 
         parts = collections.defaultdict(list)
-        for one in written:
-            parts[one.split].append(one.part)
+        for output in written:
+            parts[output.split].append(output.part)
         table = write_table(
             ["file", *(column for column, _ in written[0].line)],
-            ([one.paths[0], *(cell for _, cell in one.line)] for one in written),
+            ([output.paths[0], *(cell for _, cell in output.line)] for output in written),
         )
-        files = chosen.finish(parts) | {_TABLE: table}
-        paths = [*(path for one in written for path in one.paths), *files, _RECEIPT]
+        files = file_layout.finish(parts) | {_TABLE: table}
+        paths = [*(path for output in written for path in output.paths), *files, _RECEIPT]
         for path in empty_folders:
             (staging / path).mkdir(parents=True)
             counts["empty_classes"] += 1
@@ -203,10 +196,10 @@ def export_files(
             prepared.full_name,
             prepared.manifest.fingerprint,
             layout,
-            {key: len(found) for key, found in parts.items()},
-            chosen.classes,
+            {key: len(split_parts) for key, split_parts in parts.items()},
+            file_layout.classes,
             dict(sorted((+counts).items())),
-            [*describe_losses(schema, chosen, counts), *notes],
+            [*_describe_losses(schema, file_layout, counts), *notes],
             entries,
             sorted(set(earlier) - set(entries)),
         )
@@ -219,8 +212,33 @@ def export_files(
     return export
 
 
+def _describe_losses(schema: Schema, layout: FileLayout, counts: Counts) -> Iterator[str]:
+    """Notes on what the layout could not hold."""
+    lost, added, pixels = counts["lost_pixels"], counts["added_pixels"], counts["pixels"]
+    if lost or added:
+        yield (
+            f"Drawn back, the objects lose {lost:,} of their {counted(pixels, 'pixel')} "
+            f"({100 * lost / pixels:.3g}%) and gain {added:,} ({100 * added / pixels:.3g}%)."
+        )
+    for key, (noun, sentence) in _CAUSES.items():
+        if counts[key]:
+            yield sentence.format(counted(counts[key], noun))
+    for task in schema.tasks:
+        if not isinstance(task, Exported):
+            yield f"Left out, as its task has no export: the feature {backticked(task.feature)}."
+        elif isinstance(task, Masked) and task is not layout.task:
+            yield (
+                f"Left out, as the layout holds one target: the feature {backticked(task.feature)}."
+            )
+    if layout.HOLDS_MASKS and isinstance(layout.task, ExportedAsMasks) and layout.task.has_void:
+        yield f"In the masks, {layout.task.void} is void: have the trainer's loss ignore it."
+
+
 def _needs_fold(prepared: Prepared, split: str | None) -> bool:
-    """timm, finding no folders `train` and `validation`, takes the whole export for both."""
+    """Whether fold 0 must be chosen for a config without a fold.
+
+    timm, finding no folders `train` and `validation`, takes the whole export for both.
+    """
     if "validation" in prepared.splits:
         return False
     return split in (None, "all") or bool({TRAIN, "validation"} & set(str(split).split("+")))
@@ -237,10 +255,15 @@ def _choose_rows(
             f"{listed(list(prepared.splits))}."
         )
     rows = {name: sorted(set(prepared.rows(name)), key=lambda row: row.index) for name in names}
-    rows = {k: v for k, v in rows.items() if v and (split or prepared.has_truth(v[0]))}
+    rows = {
+        name: images
+        for name, images in rows.items()
+        if images and (split or prepared.has_truth(images[0]))
+    }
     if not rows:
         raise UsageError(f"{prepared.full_name} has no such images. Try --split all.")
-    for name in (name for name in rows if name == TRAIN or fold_of(name) >= 0):
+    training_splits = [name for name in rows if name == TRAIN or fold_of(name) >= 0]
+    for name in training_splits:
         left_out = left_out_of_training(prepared, name)
         rows[name] = [row for row in rows[name] if row.index not in left_out]
         counts["left_out_of_training"] += len(left_out)
@@ -250,9 +273,14 @@ def _choose_rows(
 def _empty_class_folders(
     prepared: Prepared, layout: FileLayout, rows: dict[str, list[ExampleRow]], allowed: bool
 ) -> list[str]:
-    """timm passes over an empty folder, and so gives the later classes other numbers."""
+    """The class folders that would be empty, which are refused unless `allowed`.
+
+    timm passes over an empty folder, and so gives the later classes other numbers.
+    """
     empty: list[str] = []
-    for split in (split for split in rows if prepared.has_truth(rows[split][0])):
+    for split in rows:
+        if not prepared.has_truth(rows[split][0]):
+            continue
         present = {row.class_name for row in rows[split]}
         pairs = zip(layout.class_paths(split), layout.classes.values(), strict=False)
         missing = {path: name for path, name in pairs if name not in present}
@@ -260,21 +288,21 @@ def _empty_class_folders(
             raise DataError(
                 f"The split {split!r} of {prepared.full_name} has no image of "
                 f"{listed(list(map(backticked, missing.values())), 'or')}, so trainers "
-                "would number "
-                "its classes differently. Pass --allow-missing-classes, and give the trainer the "
-                "export's classes.txt, as with timm's --class-map."
+                "would number its classes differently. Pass --allow-missing-classes, and give the "
+                "trainer the export's classes.txt, as with timm's --class-map."
             )
         empty += missing
     return empty
 
 
-def _cells(schema: Schema, item: Item) -> Iterator[tuple[str, Any]]:
+def _cells(schema: Schema, item: Item) -> Iterator[tuple[str, Cell]]:
     """An item's columns of the table. Without truth, the targets are blank."""
     yield "image_id", item.row.image_id
     yield "index", item.row.index
     yield "split", item.split
     yield "fold", fold_of(item.row.split)
-    yield from item.window._asdict().items() if item.window else ()
+    if item.window:
+        yield from item.window._asdict().items()
     for task in Exported.among(schema.tasks):
         yield from task.cells(item.values).items()
 
@@ -306,7 +334,10 @@ def _earlier_entries(folder: epath.Path, overwrite: bool) -> list[str]:
 def _check_free(
     folder: epath.Path, entries: Sequence[str], earlier: Sequence[str], overwrite: bool
 ) -> None:
-    """Even --overwrite spares a folder that no export made: it may be the dataset's source."""
+    """Refuses to replace what no export made.
+
+    Even --overwrite spares such a folder: it may be the dataset's source.
+    """
     for path in (folder / name for name in entries if name not in earlier):
         if path.is_dir():
             raise UsageError(

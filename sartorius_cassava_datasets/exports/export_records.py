@@ -10,13 +10,13 @@ import itertools
 import os
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import IO, TypeAlias
 
 from etils import epath
 
 from sartorius_cassava_datasets import tfds_internals
 from sartorius_cassava_datasets.errors import DataError, UsageError
-from sartorius_cassava_datasets.exports.record_layouts import LAYOUTS, ExportedDataset, RecordLayout
+from sartorius_cassava_datasets.exports.record_layouts import LAYOUTS, RecordLayout, RecordSource
 from sartorius_cassava_datasets.io import tfrecord
 from sartorius_cassava_datasets.io.paths import PathLike, is_local, open_durably, to_path
 from sartorius_cassava_datasets.io.tf_example import encode_example
@@ -47,6 +47,8 @@ AnyPath: TypeAlias = Path | epath.Path
 
 @dataclasses.dataclass(frozen=True)
 class RecordExport:
+    """What `export_records` wrote and removed."""
+
     source: str
     """The config that was read, with its version."""
     files: dict[AnyPath, int]
@@ -75,40 +77,41 @@ def export_records(
         raise UsageError(f"There is no layout {layout!r}, only {listed(list(LAYOUTS))}.")
     if float_max not in (1, 255):
         raise UsageError(f"--float-max is 1 or 255, not {float_max:g}.")
-    chosen, folder = (
-        LAYOUTS[layout],
-        Path(os.path.expanduser(out)) if is_local(out) else to_path(out),
-    )
-    if float_max != 1 and not chosen.floats:
+    record_layout = LAYOUTS[layout]
+    folder = Path(os.path.expanduser(out)) if is_local(out) else to_path(out)
+    if float_max != 1 and not record_layout.floats:
         others = listed([other.name for other in LAYOUTS.values() if other.floats])
         raise UsageError(f"The {layout} layout has no float images. --float-max is for {others}.")
-    prepared = _open(name, chosen, data_dir, split)
+    prepared = _open(name, record_layout, data_dir, split)
     dataset = prepared.name.partition("_")[0]
-    groups = _groups(prepared, chosen, split)
-    plan = _plan(prepared, chosen, groups, dataset, whole=split is None)
+    groups = _groups(prepared, record_layout, split)
+    plan = _plan(prepared, record_layout, groups, dataset, whole=split is None)
     # Whether folds or train and valid, labelled files of two exports must not end up together.
-    pattern = chosen.name_pattern(dataset, _LABELLED if split is None else list(groups))
+    pattern = record_layout.name_pattern(dataset, _LABELLED if split is None else list(groups))
     if folder.exists() and not folder.is_dir():
         raise UsageError(f"--out must name a folder, and {printable(str(folder))} is a file.")
     sources = {
-        n: [ExportedDataset(prepared, row, float_max) for row in rows] for n, rows in plan.items()
+        file_name: [RecordSource(prepared, row, float_max) for row in rows]
+        for file_name, rows in plan.items()
     }
     for source in itertools.chain(*sources.values()):
-        _check_size(chosen, source, chosen.array_bytes(source) + _OTHER_BYTES)
+        _check_size(record_layout, source, record_layout.array_bytes(source) + _OTHER_BYTES)
 
     total = sum(map(len, plan.values()))
     with Transaction() as transaction:
         staging = transaction.staging_area(folder)
-        existing = _existing(folder, lambda n: n in plan or pattern.fullmatch(n), overwrite)
+        existing = _existing(
+            folder, lambda file_name: file_name in plan or pattern.fullmatch(file_name), overwrite
+        )
         # Splits exported one at a time share a folder, but those of two folds overlap.
-        labelled = chosen.name_pattern(dataset, _LABELLED)
+        labelled = record_layout.name_pattern(dataset, _LABELLED)
         beside = _files(folder, labelled.fullmatch) if any(map(labelled.fullmatch, plan)) else []
         held = _digests([path for path in beside if path not in existing])
         for file_name, group in sources.items():
-            with _writer(staging / file_name, chosen.compressed) as file:
+            with _writer(staging / file_name, record_layout.compressed) as file:
                 for source in group:
-                    record = encode_example(chosen.values(source))
-                    _check_size(chosen, source, len(record))
+                    record = encode_example(record_layout.values(source))
+                    _check_size(record_layout, source, len(record))
                     if held and (other := held.get(hashlib.sha256(record).digest())):
                         raise UsageError(
                             f"{printable(str(other))} already holds {source.row.image_id}, which "
@@ -123,14 +126,17 @@ def export_records(
         for path in removed:
             transaction.remove(path)
     files = {folder / file_name: len(rows) for file_name, rows in plan.items()}
-    names = getattr(prepared.features["label"], "names", ()) if "label" in chosen.needs else ()
-    notes = list(_notes(prepared, DatasetName.parse(name).config(data_dir), chosen, split))
+    names = (
+        getattr(prepared.features["label"], "names", ()) if "label" in record_layout.needs else ()
+    )
+    notes = list(_notes(prepared, DatasetName.parse(name).config(data_dir), record_layout, split))
     return RecordExport(prepared.full_name, files, removed, dict(enumerate(names)), notes)
 
 
 def _notes(
     prepared: Prepared, asked: Config | None, layout: RecordLayout, split: str | None
 ) -> Iterator[str]:
+    """What was decided for the user, and what the files leave out."""
     assert prepared.schema
     if asked != prepared.config:
         yield "No fold was named, so fold 0 validates. For another, end the config in _fold<k>."
@@ -142,33 +148,41 @@ def _notes(
     masked = prepared.schema.masked
     if masked and masked.has_void and "label" not in layout.needs:
         yield "Crowds are left out, as only the coco layout has them."
-    for other in prepared.manifest.summary.get("with_truth", ()) if split is None else ():
-        if other in prepared.splits and other != TRAIN:
-            yield f"The split {other!r} is not among these files. --split {other} writes it."
+    if split is None:
+        for other in prepared.manifest.summary.get("with_truth", ()):
+            if other in prepared.splits and other != TRAIN:
+                yield f"The split {other!r} is not among these files. --split {other} writes it."
 
 
 def _open(
     name: str, layout: RecordLayout, data_dir: PathLike | None, split: str | None
 ) -> Prepared:
-    """Checks that the config suits the layout, before anyone is told to build it."""
+    """Opens the dataset. Checks that its config suits the layout before anyone builds it."""
     parsed = DatasetName.parse(name)
     config = parsed.config(data_dir)
-    features, resolutions = _outline(parsed.name, data_dir)
+    features, resolutions = _features_and_resolutions(parsed.name, data_dir)
     if config is None or not features:
         open_prepared(name, data_dir)  # Says so if the name is only misspelt.
         raise UsageError(f"{name} is imported. Only datasets with folds can be exported.")
     if lacking := [backticked(key) for key in sorted(layout.needs - features)]:
-        outlines = {other: _outline(other, data_dir) for other in tfds_internals.our_builders()}
-        others = [_example(layout, n, r) for n, (f, r) in outlines.items() if layout.needs <= f]
-        own = [
-            f"{_example(other, parsed.name, resolutions)} --layout {other.name}"
+        outlines = {
+            other: _features_and_resolutions(other, data_dir)
+            for other in tfds_internals.our_builders()
+        }
+        others = [
+            _suitable_config(layout, other, other_resolutions)
+            for other, (other_features, other_resolutions) in outlines.items()
+            if layout.needs <= other_features
+        ]
+        alternatives = [
+            f"{_suitable_config(other, parsed.name, resolutions)} --layout {other.name}"
             for other in LAYOUTS.values()
             if other.needs <= features
         ]
         raise UsageError(
             f"The {layout.name} layout needs {listed(lacking)}, which {parsed.name} does not have. "
             f"It suits {listed(others)}."
-            + (f" For this dataset use {listed(own, 'or')}." if own else "")
+            + (f" For this dataset use {listed(alternatives, 'or')}." if alternatives else "")
         )
     nearest = layout.nearest_config(config, resolutions)
     if nearest != config:
@@ -184,16 +198,17 @@ def _open(
     return open_prepared(f"{parsed.name}/{config.name}{version}", data_dir)
 
 
-def _outline(name: str, data_dir: PathLike | None) -> tuple[set[str], list[str]]:
+def _features_and_resolutions(name: str, data_dir: PathLike | None) -> tuple[set[str], list[str]]:
     """A dataset's features and resolutions: its class's, or else those of what is prepared."""
     if builder := tfds_internals.our_builders().get(name):
         return set(builder(data_dir=data_dir).info.features), list(builder.RESOLUTIONS)
-    found = [Prepared.open(path) for path in prepared_folders(data_root(data_dir, name) / name)]
-    features = {key for prepared in found if prepared.schema for key in prepared.features}
-    return features, [prepared.config.name for prepared in found if prepared.config]
+    configs = [Prepared.open(path) for path in prepared_folders(data_root(data_dir, name) / name)]
+    features = {key for prepared in configs if prepared.schema for key in prepared.features}
+    return features, [prepared.config.name for prepared in configs if prepared.config]
 
 
-def _example(layout: RecordLayout, name: str, resolutions: list[str]) -> str:
+def _suitable_config(layout: RecordLayout, name: str, resolutions: list[str]) -> str:
+    """The name of a config of this dataset that the layout can hold."""
     fold = 0 if layout.files == "four" else None
     return f"{name}/{layout.nearest_config(Config(fold=fold), resolutions).name}"
 
@@ -244,7 +259,7 @@ def _plan(
             return {layout.whole_name.format(dataset=dataset): groups["train"]}
     plan = {}
     for split, rows in groups.items():
-        parts = dict(_cut(rows, layout.files))
+        parts = dict(_shards(rows, layout.files))
         for number, part in parts.items():
             word = "train" if layout.files == "one a fold" and fold_of(split) >= 0 else split
             names = {"dataset": dataset, "split": word, "files": len(parts), "count": len(part)}
@@ -252,7 +267,8 @@ def _plan(
     return plan
 
 
-def _cut(rows: list[ExampleRow], files: str) -> Iterator[tuple[int, list[ExampleRow]]]:
+def _shards(rows: list[ExampleRow], files: str) -> Iterator[tuple[int, list[ExampleRow]]]:
+    """Cuts a split's rows into files, each with its number."""
     if files == "one a fold":
         for split, part in itertools.groupby(rows, lambda row: row.split):
             yield max(fold_of(split), 0), list(part)
@@ -273,7 +289,7 @@ def _require_one_size(prepared: Prepared, layout: RecordLayout, rows: Sequence[E
             )
 
 
-def _check_size(layout: RecordLayout, source: ExportedDataset, size: int) -> None:
+def _check_size(layout: RecordLayout, source: RecordSource, size: int) -> None:
     if size > tfrecord.MAX_RECORD_BYTES:
         raise DataError(
             f"In the {layout.name} layout, the record of {source.row.image_id} would hold about "
@@ -283,7 +299,9 @@ def _check_size(layout: RecordLayout, source: ExportedDataset, size: int) -> Non
 
 
 def _files(folder: AnyPath, matches: Callable[[str], object]) -> list[AnyPath]:
-    return sorted(p for p in folder.iterdir() if matches(p.name)) if folder.exists() else []
+    return (
+        sorted(path for path in folder.iterdir() if matches(path.name)) if folder.exists() else []
+    )
 
 
 def _digests(paths: Sequence[AnyPath]) -> dict[bytes, AnyPath]:
@@ -297,6 +315,7 @@ def _digests(paths: Sequence[AnyPath]) -> dict[bytes, AnyPath]:
 
 
 def _existing(folder: AnyPath, matches: Callable[[str], object], overwrite: bool) -> list[AnyPath]:
+    """The files that the export would replace. Refuses them without `overwrite`."""
     existing = _files(folder, matches)
     if blocked := [path for path in existing if path.is_dir()]:
         raise UsageError(f"{printable(str(blocked[0]))} is a folder. Choose another --out.")
@@ -304,14 +323,14 @@ def _existing(folder: AnyPath, matches: Callable[[str], object], overwrite: bool
         check_replaceable(path)
     if existing and not overwrite:
         raise UsageError(
-            f"{printable(str(folder))} already holds {listed([p.name for p in existing], most=3)}. "
+            f"{printable(str(folder))} already holds {listed([path.name for path in existing], most=3)}. "
             "Choose another folder, or pass --overwrite to replace them."
         )
     return existing
 
 
 @contextlib.contextmanager
-def _writer(path: epath.Path, compressed: bool) -> Iterator[Any]:
+def _writer(path: epath.Path, compressed: bool) -> Iterator[IO[bytes] | gzip.GzipFile]:
     with open_durably(path) as file:
         if compressed:
             # Without a name or a time in the header, two exports have the same bytes.

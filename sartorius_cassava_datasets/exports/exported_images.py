@@ -6,7 +6,7 @@ import abc
 import collections
 import dataclasses
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, ClassVar
+from typing import ClassVar, Generic, TypeVar
 
 from sartorius_cassava_datasets.errors import DataError
 from sartorius_cassava_datasets.geometry.placement import (
@@ -36,10 +36,15 @@ from sartorius_cassava_datasets.wording import backticked
 Files = dict[str, bytes]
 """By their paths in the export."""
 Counts = collections.Counter[str]
+"""Of objects and pixels, and of what a layout loses."""
+Entry = TypeVar("Entry")
+"""What a layout keeps of each item for the files that describe whole splits."""
 
 
 @dataclasses.dataclass(frozen=True)
 class Item:
+    """An image or a tile with its truth, ready to be written."""
+
     row: ExampleRow
     split: str
     number: int
@@ -60,8 +65,8 @@ class Item:
         return self.stem + (".jpg" if self.image.startswith(jpeg.SIGNATURE) else ".png")
 
 
-class FileLayout(abc.ABC):
-    """`add` runs on several threads at once, so it keeps nothing."""
+class FileLayout(abc.ABC, Generic[Entry]):
+    """How a trainer wants its files. `add` runs on several threads at once, so it keeps nothing."""
 
     HOLDS_MASKS: ClassVar[bool] = False
     """Whether it takes a mask as it is, and not as objects."""
@@ -78,15 +83,15 @@ class FileLayout(abc.ABC):
     def image_path(self, item: Item) -> str: ...
 
     @abc.abstractmethod
-    def add(self, item: Item, counts: Counts) -> tuple[Files, Any]:
+    def add(self, item: Item, counts: Counts) -> tuple[Files, Entry]:
         """The files beside an item's image, and its part of those that `finish` gives."""
 
-    def finish(self, parts: Mapping[str, Sequence[Any]]) -> Files:
+    def finish(self, parts: Mapping[str, Sequence[Entry]]) -> Files:
         """The files that describe whole splits, from the parts of each."""
         return {}
 
     def folders(self, splits: Sequence[str]) -> Sequence[str]:
-        """Those at the top of the export, so that a clash is found before the work."""
+        """The folders at the top of the export, so that a clash is found before the work."""
         return splits
 
     def class_paths(self, split: str) -> list[str]:
@@ -115,9 +120,12 @@ def read_items(
     scaled, has_truth = prepared.stored_size(row), prepared.has_truth(row)
     windows = tile_windows(scaled, side) if side else [Window(0, 0, *scaled)]
     size = (side, side) if side else scaled
-    beside = [other for other in Exported.among(schema.tasks) if not isinstance(other, Masked)]
-    keys = [key for other in Exported.among([*beside, task]) for key in other.exported_features]
-    cuts, seen, picture = None, set[int](), None
+    other_tasks = [other for other in Exported.among(schema.tasks) if not isinstance(other, Masked)]
+    keys = [
+        key for other in Exported.among([*other_tasks, task]) for key in other.exported_features
+    ]
+    cuts, picture = None, None
+    seen: set[int] = set()
     if schema.dtype.itemsize > 1 and not keep_16_bits:
         picture = in_8_bits(prepared.read(row.index, ["image"])["image"])
     if has_truth and task and task.whole_features:
@@ -137,8 +145,10 @@ def read_items(
             example = values | next(cuts) if cuts else values
             image_class = int(values[schema.label.feature]) if schema.label else 0
             objects, void = task.objects(example, image_class), task.void_object(example)
-            seen.update(one.number for one in objects)
-        if not layout.HOLDS_MASKS and any(one.label < 0 and not one.is_crowd for one in objects):
+            seen.update(instance.number for instance in objects)
+        if not layout.HOLDS_MASKS and any(
+            instance.label < 0 and not instance.is_crowd for instance in objects
+        ):
             raise DataError(
                 f"The objects of {backticked(row.image_id)} have no class. Give the image one, or "
                 "leave its split out with --split."

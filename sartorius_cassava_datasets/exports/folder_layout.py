@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import numpy as np
 
@@ -27,8 +26,13 @@ from sartorius_cassava_datasets.wording import backticked
 _FEWEST_CELLS = 5
 """Cellpose does not train on an image with fewer, unless it is told to."""
 
+_ObjectRows = list[tuple[str, int, int]]
+"""The file, the id and the label of each of an image's objects."""
 
-class FolderLayout(FileLayout):
+
+class FolderLayout(FileLayout[_ObjectRows]):
+    """A folder for each split, with class folders in it or with a mask beside each image."""
+
     HOLDS_MASKS = True
 
     def __init__(self, schema: Schema, source: str) -> None:
@@ -48,7 +52,7 @@ class FolderLayout(FileLayout):
     def class_paths(self, split: str) -> list[str]:
         return [f"{split}/{folder}" for folder in self._folders]
 
-    def add(self, item: Item, counts: Counts) -> tuple[Files, Any]:
+    def add(self, item: Item, counts: Counts) -> tuple[Files, _ObjectRows]:
         task = self.task
         if task is None or not item.has_truth:
             return {}, []
@@ -56,7 +60,7 @@ class FolderLayout(FileLayout):
         if not isinstance(task, ExportedAsMasks):
             ids, objects = _numbered(item, counts)
             path = f"{stem}_masks.png"
-            lines = [(path, number, found.label) for number, found in enumerate(objects, 1)]
+            lines = [(path, number, instance.label) for number, instance in enumerate(objects, 1)]
             return {path: encode_png(ids)}, lines if self.classes else []
         try:
             masks = task.mask_files(item.values)
@@ -64,10 +68,12 @@ class FolderLayout(FileLayout):
             raise DataError(
                 f"The mask of {backticked(item.row.image_id)} {error}. Use --layout coco."
             ) from None
-        stems = [f"{stem}_{number}" for number in range(len(masks))] if masks[1:] else [stem]
-        return {f"{s}_masks.png": encode_png(m) for s, m in zip(stems, masks, strict=True)}, []
+        stems = [f"{stem}_{number}" for number in range(len(masks))] if len(masks) > 1 else [stem]
+        return {
+            f"{name}_masks.png": encode_png(mask) for name, mask in zip(stems, masks, strict=True)
+        }, []
 
-    def finish(self, parts: Mapping[str, Sequence[Any]]) -> Files:
+    def finish(self, parts: Mapping[str, Sequence[_ObjectRows]]) -> Files:
         if self._folders:
             return {"classes.txt": "".join(f"{folder}\n" for folder in self._folders).encode()}
         objects = [
@@ -85,10 +91,10 @@ def _numbered(item: Item, counts: Counts) -> tuple[np.ndarray, list[ExportedObje
 
     Where they overlap, the smallest wins. A crowd is no object.
     """
-    objects = [found for found in item.objects if not found.is_crowd]
-    crowds = [found.area for found in item.objects if found.is_crowd]
-    areas = np.array([found.area for found in objects], int)
-    runs, _ = join_runs([found.runs for found in objects])
+    objects = [instance for instance in item.objects if not instance.is_crowd]
+    crowds = [instance.area for instance in item.objects if instance.is_crowd]
+    areas = np.array([instance.area for instance in objects], int)
+    runs, _ = join_runs([instance.runs for instance in objects])
     ids = instance_map({"runs": runs, "area": areas}, item.size)
     kept = np.bincount(ids.ravel(), minlength=len(areas) + 1)[1:]
     counts.update(

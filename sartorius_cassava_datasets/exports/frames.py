@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import TYPE_CHECKING
 
 import tensorflow_datasets as tfds
 
@@ -11,8 +11,11 @@ from sartorius_cassava_datasets.store.configs import fold_of
 from sartorius_cassava_datasets.store.prepared import open_prepared
 from sartorius_cassava_datasets.tasks.protocols import Exported, Masked
 
+if TYPE_CHECKING:
+    import pandas as pd
 
-def to_frame(name: str, data_dir: PathLike | None = None) -> Any:
+
+def to_frame(name: str, data_dir: PathLike | None = None) -> pd.DataFrame:
     """A row for each image, in the order of `index`. No pixel is decoded.
 
     The columns are `image_id`, `index`, `split`, `fold`, `group`, `height`, `width`, and every
@@ -24,7 +27,7 @@ def to_frame(name: str, data_dir: PathLike | None = None) -> Any:
     prepared = open_prepared(name, data_dir)
     rows, features = prepared.examples, prepared.features
     splits = {part: split for split, parts in prepared.view.items() for part in parts}
-    columns: dict[str, list[Any]] = {
+    columns: dict[str, list[object]] = {
         "image_id": [row.image_id for row in rows],
         "index": [row.index for row in rows],
         "split": [splits[row.split] for row in rows],
@@ -45,11 +48,13 @@ def to_frame(name: str, data_dir: PathLike | None = None) -> Any:
         and key not in added
         and (not feature.shape or (key in tasks and not isinstance(tasks[key], Masked)))
     ]
-    values: dict[str, list[Any]] = {key: [] for key in keys}
+    values: dict[str, list[object]] = {key: [] for key in keys}
     for row in rows if keys else ():
         for key, value in prepared.read(row.index, keys).items():
             if isinstance(value, bytes):
                 value = value.decode(errors="backslashreplace")
             values[key].append(tasks[key].frame_cell(value) if features[key].shape else value)
-    renamed = {key + "_feature" * (key in columns): column for key, column in values.items()}
-    return pd.DataFrame(columns | renamed)
+    table_keys = set(columns)
+    for key, column in values.items():
+        columns[f"{key}_feature" if key in table_keys else key] = column
+    return pd.DataFrame(columns)

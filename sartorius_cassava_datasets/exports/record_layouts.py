@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import re
 from collections.abc import Callable, Collection
-from typing import Any, NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -18,11 +18,12 @@ from sartorius_cassava_datasets.store.manifest import ExampleRow
 from sartorius_cassava_datasets.store.prepared import Prepared
 from sartorius_cassava_datasets.tasks.instances.instance_runs import instance_masks
 from sartorius_cassava_datasets.tasks.protocols import ExportedAsObjects
+from sartorius_cassava_datasets.tasks.task import Example
 
 SIZE_ANY = -1
 
 
-class ExportedDataset(NamedTuple):
+class RecordSource(NamedTuple):
     """One example of a prepared dataset, on its way into a record."""
 
     prepared: Prepared
@@ -30,7 +31,7 @@ class ExportedDataset(NamedTuple):
     float_max: float
     """What white becomes in a float image."""
 
-    def read(self, *keys: str, decode: bool = True) -> dict[str, Any]:
+    def read(self, *keys: str, decode: bool = True) -> Example:
         return self.prepared.read(self.row.index, keys, decode=decode)
 
     def holder_of(self, feature: str) -> ExportedAsObjects | None:
@@ -41,22 +42,24 @@ class ExportedDataset(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class RecordLayout:
+    """One layout of records: the data that it suits, its records' values and its files' names."""
+
     name: str
     needs: frozenset[str]
     """The features that a dataset must have."""
     size: int | None
     """The side of the images; None for their original size, SIZE_ANY for any square."""
-    values: Callable[[ExportedDataset], dict[str, Any]]
+    values: Callable[[RecordSource], dict[str, object]]
     file_name: str
     """Its fields are `dataset`, `split`, `number`, `files` and `count`."""
-    files: str = "one a fold"
+    files: Literal["one a fold", "four", "one"] = "one a fold"
     """How a split is cut: "one a fold", "four" of equal size, or "one"."""
     whole_name: str = ""
     """The name of the one file of a config without a fold, where the layout has one."""
     compressed: bool = False
     needs_jpeg_bytes: bool = False
     floats: bool = False
-    array_bytes: Callable[[ExportedDataset], int] = lambda source: 0
+    array_bytes: Callable[[RecordSource], int] = lambda source: 0
     """The size of a record's arrays, where they can outgrow the stored example."""
 
     def nearest_config(self, config: Config, resolutions: Collection[str]) -> Config:
@@ -72,51 +75,58 @@ class RecordLayout:
         """Matches the names that this layout gives to these splits, whatever their sizes."""
         fields = {"dataset": re.escape(dataset), "split": f"({'|'.join(splits)})"}
         parts = re.split(r"\{(\w+)[^}]*\}", self.file_name)
-        pieces = (fields.get(p, "[0-9]+") if n % 2 else re.escape(p) for n, p in enumerate(parts))
-        whole = f"|{re.escape(self.whole_name.format(dataset=dataset))}" * ("train" in splits)
-        return re.compile("".join(pieces) + whole)
+        # The text between fields is at the even places, and the fields' names at the odd ones.
+        pieces = (
+            fields.get(part, "[0-9]+") if place % 2 else re.escape(part)
+            for place, part in enumerate(parts)
+        )
+        pattern = "".join(pieces)
+        if "train" in splits:
+            pattern += f"|{re.escape(self.whole_name.format(dataset=dataset))}"
+        return re.compile(pattern)
 
 
-def _labelled(key: str, example: dict[str, Any]) -> dict[str, int]:
-    """Kaggle's test records have no label at all, and their readers expect none."""
+def _labelled(key: str, example: Example) -> dict[str, int]:
+    """The label under this key. Kaggle's test records have none, and their readers expect none."""
     return {key: int(example["label"])} if example["label"] >= 0 else {}
 
 
-def _jpeg_bytes(source: ExportedDataset, stored: bytes | np.ndarray) -> bytes:
+def _jpeg_bytes(source: RecordSource, stored: bytes | np.ndarray) -> bytes:
     if isinstance(stored, bytes) and stored.startswith(SIGNATURE):
         return stored
     return encode_jpeg(in_8_bits(source.read("image")["image"]))
 
 
 def _rgb(image: np.ndarray) -> np.ndarray:
-    """A grey image has its one channel three times."""
+    """An image with three channels: a grey one has its one channel three times."""
     return np.broadcast_to(image, (*image.shape[:2], 3))
 
 
-def _floats(source: ExportedDataset, image: np.ndarray) -> np.ndarray:
+def _floats(source: RecordSource, image: np.ndarray) -> np.ndarray:
+    """An RGB float image, from 0 to `float_max`."""
     black, white = range_of(image)
     floats = _rgb(image - black).astype(np.float32, order="C")
     # Rounding could take white past the top of the range.
     return np.minimum(floats / np.float32((white - black) / source.float_max), source.float_max)
 
 
-def _class_name(source: ExportedDataset, key: str, number: int) -> str:
+def _class_name(source: RecordSource, key: str, number: int) -> str:
     return source.prepared.features[key].names[number] if number >= 0 else ""
 
 
-def _kaggle(source: ExportedDataset) -> dict[str, Any]:
+def _kaggle(source: RecordSource) -> dict[str, object]:
     example = source.read("image", "label", "image_id", decode=False)
     image = _jpeg_bytes(source, example["image"])
     return {"image": image, "image_name": example["image_id"], **_labelled("target", example)}
 
 
-def _raw(source: ExportedDataset) -> dict[str, Any]:
+def _raw(source: RecordSource) -> dict[str, object]:
     example = source.read("image", "label", "image_id")
     image = _rgb(in_8_bits(example["image"])).tobytes()
     return {"image": image, "image_name": example["image_id"], **_labelled("target", example)}
 
 
-def _jpeg(source: ExportedDataset) -> dict[str, Any]:
+def _jpeg(source: RecordSource) -> dict[str, object]:
     example = source.read("image", "label", decode=False)
     size = {"height": source.row.height, "width": source.row.width}
     depth = source.prepared.features["image"].shape[-1]
@@ -124,7 +134,7 @@ def _jpeg(source: ExportedDataset) -> dict[str, Any]:
     return {"image": image, **size, "depth": depth, **_labelled("label", example)}
 
 
-def _dense(source: ExportedDataset) -> dict[str, Any]:
+def _dense(source: RecordSource) -> dict[str, object]:
     example = source.read("image", "instances", "original_size")
     image = _floats(source, example["image"])
     masks = instance_masks(example)
@@ -134,12 +144,12 @@ def _dense(source: ExportedDataset) -> dict[str, Any]:
     return {"image": image.tobytes(), "label": masks.tobytes()}
 
 
-def _dense_bytes(source: ExportedDataset) -> int:
+def _dense_bytes(source: RecordSource) -> int:
     cells = len(source.read("instances")["instances"]["area"])
     return source.row.height * source.row.width * (3 * np.float32().nbytes + cells)
 
 
-def _tensor(source: ExportedDataset) -> dict[str, Any]:
+def _tensor(source: RecordSource) -> dict[str, object]:
     example = source.read("image", "organ", "sex", "age")
     task = source.holder_of("mask")
     mask = task.dense_mask(source.read) if task else source.read("mask")["mask"]

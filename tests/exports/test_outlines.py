@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import ndimage
 
-from sartorius_cassava_datasets.exports.yolo_layout import drawn, outline
+from sartorius_cassava_datasets.exports.polygons import drawn, outline
 from sartorius_cassava_datasets.io import rle
 from sartorius_cassava_datasets.tasks.instances.shapes import split_pieces
 from tests.exports.readers import by_centres, with_outline
