@@ -5,7 +5,7 @@ from __future__ import annotations
 import operator
 import os
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, TypeAlias, TypeGuard, TypeVar
+from typing import TYPE_CHECKING, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -31,6 +31,7 @@ from sartorius_cassava_datasets.wording import counted
 
 if TYPE_CHECKING:
     import pandas as pd
+    from typing_extensions import TypeIs
 
 ImageKey = int | str | bytes | np.integer
 Predictions: TypeAlias = (
@@ -73,7 +74,7 @@ def map_answers(
     return _map_pairs(use, pairs, scored, needed), ()
 
 
-def _is_frame(predictions: object) -> TypeGuard[pd.DataFrame | pd.Series]:
+def _is_frame(predictions: object) -> TypeIs[pd.DataFrame | pd.Series]:
     """Tells a DataFrame or a Series without importing pandas, which is slow."""
     return hasattr(predictions, "reset_index")
 

@@ -322,8 +322,9 @@ def _existing(folder: AnyPath, matches: Callable[[str], object], overwrite: bool
     for path in existing:
         check_replaceable(path)
     if existing and not overwrite:
+        names = listed([path.name for path in existing], most=3)
         raise UsageError(
-            f"{printable(str(folder))} already holds {listed([path.name for path in existing], most=3)}. "
+            f"{printable(str(folder))} already holds {names}. "
             "Choose another folder, or pass --overwrite to replace them."
         )
     return existing
