@@ -8,7 +8,7 @@ import contextlib
 import functools
 import math
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Protocol, TypeVar
 
@@ -29,7 +29,7 @@ class Runner(Protocol):
 
     def map(
         self, function: Callable[[Item], Result], tasks: Sequence[Item], scratch: str
-    ) -> Iterator[Result]:
+    ) -> Generator[Result, None, None]:
         """Yields the results in the order of the tasks. `scratch` is a folder that it may use."""
 
 
@@ -72,7 +72,7 @@ class ThreadRunner:
 
     def map(
         self, function: Callable[[Item], Result], tasks: Iterable[Item], scratch: str = ""
-    ) -> Iterator[Result]:
+    ) -> Generator[Result, None, None]:
         pool = concurrent.futures.ThreadPoolExecutor(self._workers)
         try:
             pending = collections.deque(pool.submit(function, task) for task in tasks)

@@ -1,6 +1,7 @@
 """Imports run one way between the rooms, and in no circle within one."""
 
 import ast
+import collections
 import graphlib
 import re
 import subprocess
@@ -117,3 +118,17 @@ assert filters() == before
 """
     subprocess.run([sys.executable, "-c", program], check=True)
     assert all(callable(getattr(scd, name)) for name in scd.__all__)
+
+
+def test_the_architecture_page_names_every_file_and_no_name_occurs_twice():
+    page = (Path(__file__).parents[1] / "docs/architecture.md").read_text()
+    stems = [path.stem for path in FILES.values() if not path.stem.startswith("__")]
+    assert [stem for stem in stems if f"`{stem}`" not in page] == []
+    classes = [
+        node.name
+        for path in FILES.values()
+        for node in ast.parse(path.read_text()).body
+        if isinstance(node, ast.ClassDef) and not node.name.startswith("_")
+    ]
+    counts = collections.Counter([*stems, *classes])
+    assert [name for name, count in counts.items() if count > 1] == []

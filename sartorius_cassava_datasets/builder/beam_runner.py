@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import pickle
 import uuid
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Sequence
 
 from etils import epath
 
@@ -33,7 +33,7 @@ class BeamRunner:
 
     def map(
         self, function: Callable[[Item], Result], tasks: Sequence[Item], scratch: str
-    ) -> Iterator[Result]:
+    ) -> Generator[Result, None, None]:
         beam = self._beam
         folder = epath.Path(scratch) / f"beam-{uuid.uuid4().hex}"
         folder.mkdir(parents=True)

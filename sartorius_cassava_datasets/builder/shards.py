@@ -93,7 +93,7 @@ def write_shards(
                     epath.Path(file).unlink()
             bar.update()
 
-    with progress_bar("Writing", len(tasks), "shards") as bar, contextlib.closing(results):  # type: ignore[type-var]
+    with progress_bar("Writing", len(tasks), "shards") as bar, contextlib.closing(results):
         wait_for_disk(finished_files())
     return [written[task.path] for task in tasks]
 

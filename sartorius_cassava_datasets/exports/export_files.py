@@ -171,7 +171,7 @@ def export_files(
 
         written = []
         # Closed at once after an error, so that no thread writes to a staging area that is gone.
-        with contextlib.closing(ThreadRunner().map(write, jobs)) as results:  # type: ignore[type-var]
+        with contextlib.closing(ThreadRunner().map(write, jobs)) as results:
             for outputs, image_counts in results:
                 written += outputs
                 counts.update(image_counts)

@@ -28,6 +28,7 @@ from sartorius_cassava_datasets.store.dataset_folders import (
     prepared_folders,
 )
 from sartorius_cassava_datasets.store.manifest import ExampleRow
+from sartorius_cassava_datasets.store.older_formats import splits_with_truth
 from sartorius_cassava_datasets.store.prepared import Prepared, open_prepared
 from sartorius_cassava_datasets.store.transaction import Transaction, check_replaceable
 from sartorius_cassava_datasets.tfrecord_tools.record_files import (
@@ -149,7 +150,7 @@ def _notes(
     if masked and masked.has_void and "label" not in layout.needs:
         yield "Crowds are left out, as only the coco layout has them."
     if split is None:
-        for other in prepared.manifest.summary.get("with_truth", ()):
+        for other in splits_with_truth(prepared.manifest):
             if other in prepared.splits and other != TRAIN:
                 yield f"The split {other!r} is not among these files. --split {other} writes it."
 
