@@ -27,6 +27,7 @@ from sartorius_cassava_datasets.reports.related_groups import (
     find_wide_matches,
 )
 from sartorius_cassava_datasets.store.configs import fold_of
+from sartorius_cassava_datasets.store.older_formats import recorded_declarations
 from sartorius_cassava_datasets.store.prepared import Prepared
 from sartorius_cassava_datasets.tasks.auditing import Audit, Measure
 from sartorius_cassava_datasets.tasks.protocols import Audited, Tallied
@@ -91,7 +92,7 @@ def _was_searched_widely(prepared: Prepared) -> bool:
     """Whether the build ran the wide search. Folders that record none had the narrow one."""
     searches = (Search(wide=True, same_field=same_field) for same_field in (False, True))
     digests = [declared_parts(schema_of(prepared), search)["SEARCH"] for search in searches]
-    return prepared.manifest.definition.get("declared", {}).get("SEARCH") in digests
+    return recorded_declarations(prepared.manifest).get("SEARCH") in digests
 
 
 def _count_classes(prepared: Prepared, names: Sequence[str]) -> dict[str, SplitEntry]:
