@@ -12,7 +12,12 @@ from typing import Any
 from sartorius_cassava_datasets.builder import fold_assignment
 from sartorius_cassava_datasets.builder.definition import Definition
 from sartorius_cassava_datasets.builder.earlier_folds import EarlierFolds
-from sartorius_cassava_datasets.builder.encoding import ExampleBatch, Job, Receipt, encode_batch
+from sartorius_cassava_datasets.builder.encoding import (
+    EncodedExample,
+    ExampleBatch,
+    Job,
+    encode_batch,
+)
 from sartorius_cassava_datasets.builder.freshness import values_digest
 from sartorius_cassava_datasets.builder.listing import HAS_TRUTH, SPLIT, group_of, key_of
 from sartorius_cassava_datasets.builder.selection import Selection, shuffle_key
@@ -48,7 +53,7 @@ class Draft:
     manifest: Manifest
     """What all the job's configs have in common."""
     rows: Sequence[ExampleRow]
-    receipts: Sequence[Receipt]
+    encoded_examples: Sequence[EncodedExample]
     source_record: SourceRecord
 
     def records_by_split(self, config: Config) -> dict[str, list[SpooledRecord]]:
@@ -58,7 +63,9 @@ class Draft:
         order = sorted(names, key=lambda split: (fold_of(split) < 0, fold_of(split), split))
         splits: dict[str, list[SpooledRecord]] = {split: [] for split in order}
         spool_file = functools.cache(functools.partial(self.job.spool_file, config))
-        places = [(r.batch, r.stored[number], index) for index, r in enumerate(self.receipts)]
+        places = [
+            (r.batch, r.stored[number], index) for index, r in enumerate(self.encoded_examples)
+        ]
         for batch, stored, index in sorted(places):
             offsets = itertools.accumulate(stored.lengths, initial=stored.offset)
             for offset, length in zip(offsets, stored.lengths, strict=False):
@@ -71,7 +78,10 @@ class Draft:
         """Each image's scaled size and tiles, where its name and original size do not tell."""
         if not config.tile and (config.fixed_size or not config.is_scaled):
             return None
-        stored = [receipt.stored[self.job.configs.index(config)] for receipt in self.receipts]
+        stored = [
+            encoded_example.stored[self.job.configs.index(config)]
+            for encoded_example in self.encoded_examples
+        ]
         return StoredGeometry(
             sizes=[records.scaled for records in stored],
             foreground=[records.foreground for records in stored],
@@ -84,22 +94,26 @@ def make_draft(definition: Definition, job: Job, selection: Selection, runner: R
     receipt_of = _encode(definition.name, job, selection, runner)
     faults = [
         *selection.faults,
-        *(receipt.fault for receipt in receipt_of.values() if receipt.fault),
+        *(
+            encoded_example.fault
+            for encoded_example in receipt_of.values()
+            if encoded_example.fault
+        ),
     ]
     faults.sort(key=lambda fault: (fault.row is None, fault.file, fault.row or 0))
     _refuse_or_skip(faults, selection)
 
     examples = [example for example in selection.examples if not receipt_of[key_of(example)].fault]
-    receipts = [receipt_of[key_of(example)] for example in examples]
+    encoded_examples = [receipt_of[key_of(example)] for example in examples]
     train = [example for example in examples if example[SPLIT] == TRAIN]
     if sibling:
         _check_same_images(definition, sibling, examples, faults)
         matches = sibling.manifest.matches
     else:
-        matches = fold_assignment.match_images(definition.search, receipts)
+        matches = fold_assignment.match_images(definition.search, encoded_examples)
     groups = fold_assignment.group_images(train, schema, matches)
-    folds = _choose_folds(selection, schema, train, receipts, groups)
-    rows = fold_assignment.example_rows(examples, receipts, schema, groups, folds)
+    folds = _choose_folds(selection, schema, train, encoded_examples, groups)
+    rows = fold_assignment.example_rows(examples, encoded_examples, schema, groups, folds)
     if not sibling and selection.trial is None and not selection.settings.allow_leaks:
         group_keys = [group_key(group_of(example, schema)) for example in examples]
         _refuse_leaks(selection, rows, group_keys, matches)
@@ -120,18 +134,20 @@ def make_draft(definition: Definition, job: Job, selection: Selection, runner: R
         definition.version,
         source_fingerprint=source_fingerprint(record),
         settings=_stored_settings(selection, train),
-        summary=_summarise(selection, schema, examples, receipts),
+        summary=_summarise(selection, schema, examples, encoded_examples),
         schema=schema.to_json(),
         definition={"declared": dict(definition.declared), "code": dict(definition.code)},
         excluded=selection.excluded,
         skipped=list(map(selection.problems.portable, faults)),
         matches=matches,
     )
-    return Draft(job, manifest, rows, receipts, record)
+    return Draft(job, manifest, rows, encoded_examples, record)
 
 
-def _encode(name: str, job: Job, selection: Selection, runner: Runner) -> Mapping[str, Receipt]:
-    """Encodes every example in batches, and gives the receipts by the examples' keys."""
+def _encode(
+    name: str, job: Job, selection: Selection, runner: Runner
+) -> Mapping[str, EncodedExample]:
+    """Encodes every example in batches, and gives the encoded_examples by the examples' keys."""
     # A build that is bound to fail only checks the images, to list their faults too.
     will_fail = bool(selection.faults) and not selection.settings.skip_bad
     shuffled = sorted(selection.examples, key=shuffle_key)
@@ -140,13 +156,13 @@ def _encode(name: str, job: Job, selection: Selection, runner: Runner) -> Mappin
     for examples, check_only in ((shuffled, will_fail), (selection.invalid, True)):
         for start in range(0, len(examples), size):
             batches.append(ExampleBatch(len(batches), examples[start : start + size], check_only))
-    receipt_of: dict[str, Receipt] = {}
+    receipt_of: dict[str, EncodedExample] = {}
     results: Any = runner.map(functools.partial(encode_batch, job), batches, job.spool_dir)
     total = len(shuffled) + len(selection.invalid)
     with progress_bar(name, total, "images") as bar, contextlib.closing(results):
-        for batch, receipts in zip(batches, results, strict=True):
-            receipt_of.update(zip(map(key_of, batch.examples), receipts, strict=True))
-            bar.update(len(receipts))
+        for batch, encoded_examples in zip(batches, results, strict=True):
+            receipt_of.update(zip(map(key_of, batch.examples), encoded_examples, strict=True))
+            bar.update(len(encoded_examples))
     return receipt_of
 
 
@@ -183,7 +199,7 @@ def _choose_folds(
     selection: Selection,
     schema: Schema,
     train: Sequence[Example],
-    receipts: Sequence[Receipt],
+    encoded_examples: Sequence[EncodedExample],
     groups: list[int],
 ) -> list[int]:
     num_folds = selection.num_folds
@@ -197,13 +213,13 @@ def _choose_folds(
         return folds
     earlier = selection.earlier
     folds = fold_assignment.choose_folds(
-        train, receipts, schema, groups, num_folds, selection.seed, earlier
+        train, encoded_examples, schema, groups, num_folds, selection.seed, earlier
     )
     if earlier:
         check_folds_filled(f"With the folds of {earlier.name}", folds, num_folds)
         former_ids = {
-            example["image_id"]: earlier.former_id(example["image_id"], receipt.digest)
-            for example, receipt in zip(train, receipts, strict=False)
+            example["image_id"]: earlier.former_id(example["image_id"], encoded_example.digest)
+            for example, encoded_example in zip(train, encoded_examples, strict=False)
         }
         _check_revision(selection, earlier, former_ids)
     return folds
@@ -267,9 +283,14 @@ def _stored_settings(selection: Selection, train: Sequence[Example]) -> StoredSe
 
 
 def _summarise(
-    selection: Selection, schema: Schema, examples: Sequence[Example], receipts: Sequence[Receipt]
+    selection: Selection,
+    schema: Schema,
+    examples: Sequence[Example],
+    encoded_examples: Sequence[EncodedExample],
 ) -> dict[str, object]:
-    heights, widths = zip(*(receipt.size for receipt in receipts), strict=True)
+    heights, widths = zip(
+        *(encoded_example.size for encoded_example in encoded_examples), strict=True
+    )
     test_ids = {example["image_id"] for example in examples if example[SPLIT] == TEST}
     splits = {example[SPLIT] for example in examples} - {TRAIN}
     summary: dict[str, object] = {
@@ -277,9 +298,15 @@ def _summarise(
         "max_size": [max(heights), max(widths)],
         "test_left_out": sorted(selection.test_ids - test_ids),
         "with_truth": sorted(splits - {e[SPLIT] for e in examples if not e[HAS_TRUTH]}),
-        "image_formats": sorted({"jpeg" if receipt.is_jpeg else "png" for receipt in receipts}),
+        "image_formats": sorted(
+            {"jpeg" if encoded_example.is_jpeg else "png" for encoded_example in encoded_examples}
+        ),
     }
-    labelled = [receipt for e, receipt in zip(examples, receipts, strict=True) if e[HAS_TRUTH]]
+    labelled = [
+        encoded_example
+        for e, encoded_example in zip(examples, encoded_examples, strict=True)
+        if e[HAS_TRUTH]
+    ]
     place = selection.problems.place
     try:
         if test_ids and (sample := selection.problems.find_sample()):
@@ -288,5 +315,5 @@ def _summarise(
         summary["sample_submission"] = {"error": str(error).replace(f"{place}/", "")}
         warn(f"{error}\nThe build goes on, but a submission will need a sample that can be read.")
     for number, task in enumerate(schema.stored_tasks):
-        summary |= task.summarise([receipt.facts[number] for receipt in labelled])
+        summary |= task.summarise([encoded_example.facts[number] for encoded_example in labelled])
     return summary

@@ -64,7 +64,7 @@ def scaled_size(example: Example, config: Config, size: Size | None = None) -> S
 
 
 @dataclasses.dataclass
-class Pictures:
+class ImageEncoder:
     """Makes the stored forms of one image."""
 
     image: LoadedImage
@@ -129,7 +129,7 @@ class RecordWriter:
         return tfds.features.FeaturesDict({name: self._features[name] for name in names})
 
     def bodies(
-        self, example: Example, pictures: Pictures, scaled: Size, shared: bytes
+        self, example: Example, pictures: ImageEncoder, scaled: Size, shared: bytes
     ) -> Iterator[tuple[bytes, bool]]:
         """Yields each record, and whether it is a tile with any mask. All of them hold `shared`."""
         schema, config = self._schema, self._config
@@ -216,7 +216,7 @@ class SpooledRecords(NamedTuple):
 
 
 @dataclasses.dataclass(slots=True)
-class Receipt:
+class EncodedExample:
     """Where an example's records are, and what the folds and the manifest need to know of it."""
 
     batch: int
@@ -233,10 +233,10 @@ class Receipt:
     """One for each of the job's configs."""
 
 
-def encode_batch(job: Job, batch: ExampleBatch) -> list[Receipt]:
-    """Spools a batch's records. An invalid example gets a receipt with its fault."""
+def encode_batch(job: Job, batch: ExampleBatch) -> list[EncodedExample]:
+    """Spools a batch's records. An invalid example gets a encoded_example with its fault."""
     keep_image_buffers_mapped()
-    receipts = []
+    encoded_examples = []
     with contextlib.ExitStack() as stack:
         configs = () if batch.check_only else job.configs
         files = [
@@ -244,24 +244,28 @@ def encode_batch(job: Job, batch: ExampleBatch) -> list[Receipt]:
             for config in configs
         ]
         for example in batch.examples:
-            receipt = Receipt(batch.number)
-            receipts.append(receipt)
+            encoded_example = EncodedExample(batch.number)
+            encoded_examples.append(encoded_example)
             try:
-                _encode(job, example, receipt, files)
+                _encode(job, example, encoded_example, files)
             except InvalidExample as error:
-                receipt.fault = error.fault(example["image_id"])
-    return receipts
+                encoded_example.fault = error.fault(example["image_id"])
+    return encoded_examples
 
 
-def _encode(job: Job, light: Example, receipt: Receipt, files: Sequence[IO[Any]]) -> None:
+def _encode(
+    job: Job, unloaded: Example, encoded_example: EncodedExample, files: Sequence[IO[Any]]
+) -> None:
     """Spools the example's records in a file for each config; without files, only checks it."""
-    schema, stamp, contents = job.schema, stamp_of(light), read_contents(light)
+    schema = job.schema
+    stamp = stamp_of(unloaded)
+    contents = read_contents(unloaded)
     # A file that could not be read keeps no stamp, so the next comparison tries it again.
-    receipt.stamp = stamp
-    receipt.digest = joined_digest([file_digest(contents[h]) for h in handles_of(light)])
-    image, example = load_pixels(light, schema, contents)
+    encoded_example.stamp = stamp
+    encoded_example.digest = joined_digest([file_digest(contents[h]) for h in handles_of(unloaded)])
+    image, example = load_pixels(unloaded, schema, contents)
     # What is deferred has not been checked by its generator.
-    if not files and not any(isinstance(value, Deferred) for value in light.values()):
+    if not files and not any(isinstance(value, Deferred) for value in unloaded.values()):
         return
     try:
         example = complete(example, schema, contents)
@@ -277,17 +281,17 @@ def _encode(job: Job, light: Example, receipt: Receipt, files: Sequence[IO[Any]]
         raise InvalidExample(light["image"], problem, remedy) from None
     if not files:
         return
-    pictures = Pictures(image, contents[light["image"]], schema)
-    receipt.size, receipt.is_jpeg = example["original_size"], pictures.is_jpeg
-    receipt.facts = tuple(task.facts(example) for task in schema.stored_tasks)
+    pictures = ImageEncoder(image, contents[light["image"]], schema)
+    encoded_example.size, encoded_example.is_jpeg = example["original_size"], pictures.is_jpeg
+    encoded_example.facts = tuple(task.facts(example) for task in schema.stored_tasks)
     if isinstance(schema.target, Stored) and not schema.traits.stratify:
-        receipt.stratum = schema.target.stratum(example, receipt.size)
+        encoded_example.stratum = schema.target.stratum(example, encoded_example.size)
     if job.search and example[SPLIT] != UNLABELED:
-        receipt.fingerprint = fingerprint(image.pixels, **vars(job.search))
+        encoded_example.fingerprint = fingerprint(image.pixels, **vars(job.search))
     for writer, scaled, file in zip(job.writers, sizes, files, strict=True):
         offset, lengths, flags = file.tell(), [], ""
         for body, has_mask in writer.bodies(example, pictures, scaled, shared[writer.shared_names]):
             file.write(body)
             lengths.append(len(body))
             flags += "1" if has_mask else "0"
-        receipt.stored += (SpooledRecords(offset, tuple(lengths), scaled, flags),)
+        encoded_example.stored += (SpooledRecords(offset, tuple(lengths), scaled, flags),)

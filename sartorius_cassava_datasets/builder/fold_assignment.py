@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from sartorius_cassava_datasets.builder.earlier_folds import EarlierFolds
-from sartorius_cassava_datasets.builder.encoding import Receipt
+from sartorius_cassava_datasets.builder.encoding import EncodedExample
 from sartorius_cassava_datasets.builder.listing import SPLIT, group_of
 from sartorius_cassava_datasets.errors import DataError, Fault, warn
 from sartorius_cassava_datasets.folds import stratified
@@ -32,10 +32,16 @@ _LARGE_GROUP = 20
 _ALLOW = "--allow-leaks (allow_leaks=True)"
 
 
-def match_images(search: Search, receipts: Sequence[Receipt]) -> list[MatchEntry]:
+def match_images(search: Search, encoded_examples: Sequence[EncodedExample]) -> list[MatchEntry]:
     """The pairs that belong together, by index. Unlabelled images take no part."""
-    indexes = [index for index, receipt in enumerate(receipts) if receipt.fingerprint]
-    matches = find_matches([receipts[index].fingerprint for index in indexes], **vars(search))
+    indexes = [
+        index
+        for index, encoded_example in enumerate(encoded_examples)
+        if encoded_example.fingerprint
+    ]
+    matches = find_matches(
+        [encoded_examples[index].fingerprint for index in indexes], **vars(search)
+    )
     return [
         MatchEntry(
             first=indexes[match.first],
@@ -63,7 +69,7 @@ def group_images(
 
 def choose_folds(
     train: Sequence[Example],
-    receipts: Sequence[Receipt],
+    encoded_examples: Sequence[EncodedExample],
     schema: Schema,
     groups: Sequence[int],
     num_folds: int,
@@ -72,7 +78,7 @@ def choose_folds(
 ) -> list[int]:
     """Stratifies by `STRATIFY`, or else by the target. What `earlier` has stays where it is."""
     ids = [example["image_id"] for example in train]
-    strata = [receipt.stratum for receipt in receipts[: len(train)]]
+    strata = [encoded_example.stratum for encoded_example in encoded_examples[: len(train)]]
     balance = schema.target.BALANCE if isinstance(schema.target, Stored) else "class"
     if name := schema.traits.stratify:
         feature = schema.features[name]
@@ -86,7 +92,10 @@ def choose_folds(
         numbers = {stratum: number for number, stratum in enumerate(sorted(set(strata)))}
         strata = [numbers[stratum] for stratum in strata]
     if earlier:
-        kept = [earlier.fold(i, receipt.digest) for i, receipt in zip(ids, receipts, strict=False)]
+        kept = [
+            earlier.fold(i, encoded_example.digest)
+            for i, encoded_example in zip(ids, encoded_examples, strict=False)
+        ]
         sets = strata if balance == "labels" else [(stratum,) for stratum in strata]
         return keep_folds(ids, kept, sets, groups, num_folds, seed)
     assign = assign_folds_multilabel if balance == "labels" else stratified.assign_folds
@@ -95,20 +104,24 @@ def choose_folds(
 
 def example_rows(
     examples: Sequence[Example],
-    receipts: Sequence[Receipt],
+    encoded_examples: Sequence[EncodedExample],
     schema: Schema,
     groups: Sequence[int],
     folds: Sequence[int],
 ) -> list[ExampleRow]:
     """The table of examples. The training images come first, as `groups` and `folds` list them."""
     rows = []
-    for index, (example, receipt) in enumerate(zip(examples, receipts, strict=True)):
+    for index, (example, encoded_example) in enumerate(
+        zip(examples, encoded_examples, strict=True)
+    ):
         label = example[schema.label.feature] if schema.label else -1
         class_name = schema.class_names[label] if label >= 0 else ""
         split, group = example[SPLIT], -1
         if split == TRAIN:
             split, group = f"fold{folds[index]}", groups[index]
-        rows.append(ExampleRow(example["image_id"], index, split, group, class_name, *receipt.size))
+        rows.append(
+            ExampleRow(example["image_id"], index, split, group, class_name, *encoded_example.size)
+        )
     return rows
 
 

@@ -12,7 +12,7 @@ from collections.abc import Collection
 import numpy as np
 
 from sartorius_cassava_datasets.builder.by_name import builder_class, make_builder
-from sartorius_cassava_datasets.builder.encoding import Pictures, scaled_size
+from sartorius_cassava_datasets.builder.encoding import ImageEncoder, scaled_size
 from sartorius_cassava_datasets.builder.example_loading import (
     InvalidExample,
     load_pixels,
@@ -76,7 +76,7 @@ class UnbuiltImages:
             raise DataError(
                 "A test image cannot be read:", [error.fault(example["image_id"])]
             ) from None
-        pictures = Pictures(image, contents[example["image"]], self.schema)
+        pictures = ImageEncoder(image, contents[example["image"]], self.schema)
         scaled = scaled_size(loaded, self.config)
         parts = [
             part if isinstance(part, np.ndarray) else decode_stored(part, self.schema.channels)

@@ -37,8 +37,8 @@ from sartorius_cassava_datasets.store.prepared import Prepared, check_shards_pre
 from sartorius_cassava_datasets.store.transaction import (
     Transaction,
     check_replaceable,
-    clear_remains,
-    look_settled,
+    recover_interrupted_commit,
+    retry_after_commit,
 )
 
 
@@ -96,9 +96,9 @@ class Preparation:
         """Whether the config is prepared. Raises DataError if what is there is stale."""
         if self.overwrite or self.trial is not None:
             return False
-        clear_remains(self.dataset_dir)
+        recover_interrupted_commit(self.dataset_dir)
         folder = self.folder(config)
-        manifest = look_settled(self.dataset_dir, lambda: read_manifest(folder))
+        manifest = retry_after_commit(self.dataset_dir, lambda: read_manifest(folder))
         if manifest is None:
             if folder.exists() and any(folder.iterdir()):
                 raise DataError(
@@ -253,7 +253,7 @@ class Preparation:
             for split, records in draft.records_by_split(config).items():
                 count = self.settings.num_shards
                 tasks += plan_shards(staging / config.name, split, records, fold_of(split), count)
-            for batch in {receipt.batch for receipt in draft.receipts}:
+            for batch in {encoded_example.batch for encoded_example in draft.encoded_examples}:
                 spool_order[draft.job.spool_file(config, batch)] = batch
         shards = write_shards(tasks, spool_order, self.runner, os.fspath(staging))
         source_record = json.dumps(draft.source_record).encode()

@@ -48,7 +48,7 @@ from sartorius_cassava_datasets.io.paths import PathLike
 from sartorius_cassava_datasets.store import dataset_folders
 from sartorius_cassava_datasets.store.configs import Config
 from sartorius_cassava_datasets.store.manifest import read_manifest
-from sartorius_cassava_datasets.store.transaction import Transaction, clear_remains
+from sartorius_cassava_datasets.store.transaction import Transaction, recover_interrupted_commit
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -342,7 +342,7 @@ def _check_name(name: str, dataset_dir: epath.Path) -> None:
             f"{name!r} is not a valid name. It has small letters, digits and _, a letter first. "
             "Resolutions and the version are arguments of their own."
         )
-    clear_remains(dataset_dir)
+    recover_interrupted_commit(dataset_dir)
     # Looked at before the recipes, since another `create` of this name may commit at any moment.
     is_in_tfds, is_in_use = tfds_internals.has_builder(name), _holds_files(dataset_dir)
     if name in tfds_internals.our_builders() or name in ("downloads", dataset_folders.TRIALS):

@@ -13,10 +13,9 @@ from sartorius_cassava_datasets.io.handles import File
 from sartorius_cassava_datasets.io.ids import id_stem
 from sartorius_cassava_datasets.io.paths import PathLike, is_local, to_path
 from sartorius_cassava_datasets.io.sample_submission import find_sample
-from sartorius_cassava_datasets.io.sources import FolderSource, Source, ZipSource
+from sartorius_cassava_datasets.io.sources import FolderSource, Source, ZipSource, is_system_file
 
 _WILDCARDS = re.compile(r"(\{id\}|\*\*/|\*)")
-_LITTER = ("thumbs.db", "desktop.ini")
 
 
 def absolute(path: PathLike) -> str:
@@ -108,7 +107,7 @@ def open_file(path: str) -> File:
     """A table or a COCO file, which may be the one file of a zip."""
     source, inner = open_source(path)
     if not inner:
-        names = [name for name in source.walk() if not _is_litter(name)]
+        names = [name for name in source.walk() if not is_system_file(name)]
         if len(names) == 1:
             inner = names[0]
     try:
@@ -116,11 +115,6 @@ def open_file(path: str) -> File:
     except OSError:
         raise SourceNotFound(f"There is no file {path}. Check the path.") from None
     return File(source, inner)
-
-
-def _is_litter(path: str) -> bool:
-    """Whether a system left the file: "._name.jpg", ".ipynb_checkpoints", "Thumbs.db"."""
-    return "/." in f"/{path}" or path.rpartition("/")[2].lower() in _LITTER
 
 
 class Place:
@@ -147,7 +141,7 @@ class Place:
     def _listed(self) -> list[str]:
         source, inner = self._opened
         names = (path.removeprefix(inner).lstrip("/") for path in source.walk(inner))
-        return [name for name in names if not _is_litter(name) and self._matches(name)]
+        return [name for name in names if not is_system_file(name) and self._matches(name)]
 
     @functools.cached_property
     def names(self) -> list[str]:

@@ -12,12 +12,10 @@ from sartorius_cassava_datasets.io.handles import File
 from sartorius_cassava_datasets.io.ids import IdMatcher, UnknownId, check_id, id_stem
 from sartorius_cassava_datasets.io.image_rows import ImageRows, stray_rows
 from sartorius_cassava_datasets.io.problems import Problems
-from sartorius_cassava_datasets.io.sources import Source
+from sartorius_cassava_datasets.io.sources import Source, is_system_file
 from sartorius_cassava_datasets.io.table_values import quoted
 from sartorius_cassava_datasets.io.tables import Column, Row, Table, read_table
 from sartorius_cassava_datasets.wording import counted, listed
-
-_LITTER = ("thumbs.db", "desktop.ini")
 
 
 class Download:
@@ -152,7 +150,7 @@ class Download:
             if image.path not in self._paths and self._claim(split, image_id, image):
                 yield image_id, image
         others = set(self.source.files(folder) or ()) - set(images)
-        if names := sorted(n for n in others if n[0] != "." and n.lower() not in _LITTER):
+        if names := sorted(name for name in others if not is_system_file(name)):
             self.problems.notes.append(
                 f"Left out {counted(len(names), 'name')} in {self.source.describe(folder)} without "
                 f"an image's extension: {listed([quoted(name) for name in names])}. If these are "

@@ -44,6 +44,11 @@ _PIECE_BYTES = {
 }
 
 
+def is_system_file(path: str) -> bool:
+    """Whether a system left the file: "._name.jpg", ".ipynb_checkpoints", "Thumbs.db"."""
+    return "/." in f"/{path}" or path.rpartition("/")[2].lower() in ("thumbs.db", "desktop.ini")
+
+
 class Source(abc.ABC):
     """Files by their path within the download, with `/` between its parts."""
 

@@ -80,14 +80,12 @@ def split_rows(
     Raises:
         DataError: A quote is never closed, or text follows it.
     """
-    edge = f"[^{re.escape(delimiter)}]"
-    blanks = " \t".replace(delimiter, "")
-    padding = f"[{blanks}]*+"
-    padded = re.compile(f'(?<!{edge}){padding}("(?:[^"]++|"")*+"?)(?:{padding}(?!{edge}))?')
+    padded = _padded_cell_pattern(delimiter)
 
     def unpadded(line: str) -> str:
-        """Strict parsing allows no padding around a quoted cell."""
-        if start + reader.line_num > last:  # The line starts within quotes.
+        """Strict parsing allows no padding around a quoted cell. The reader below calls this."""
+        starts_inside_quotes = start + reader.line_num > last
+        if starts_inside_quotes:
             return padded.sub(r"\1", '"' + line)[1:] + "\n"
         return (padded.sub(r"\1", line) if '"' in line else line) + "\n"
 
@@ -107,6 +105,16 @@ def split_rows(
         finally:
             csv.field_size_limit(limit)
     return rows
+
+
+def _padded_cell_pattern(delimiter: str) -> re.Pattern[str]:
+    """Matches a quoted cell with the blanks around it, as in `a, "b" ,c`. Group 1 is the cell."""
+    not_delimiter = f"[^{re.escape(delimiter)}]"
+    blanks = " \t".replace(delimiter, "")
+    padding = f"[{blanks}]*+"
+    # Possessive, so that a cell of a megabyte is never scanned twice.
+    cell = '"(?:[^"]++|"")*+"?'
+    return re.compile(f"(?<!{not_delimiter}){padding}({cell})(?:{padding}(?!{not_delimiter}))?")
 
 
 @dataclasses.dataclass(frozen=True)

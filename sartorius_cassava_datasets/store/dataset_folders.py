@@ -21,7 +21,10 @@ from sartorius_cassava_datasets.errors import DataError, UsageError, warn
 from sartorius_cassava_datasets.io.paths import PathLike, is_local, to_path
 from sartorius_cassava_datasets.store.configs import Config
 from sartorius_cassava_datasets.store.manifest import MANIFEST, Manifest, read_manifest
-from sartorius_cassava_datasets.store.transaction import clear_remains, look_settled
+from sartorius_cassava_datasets.store.transaction import (
+    recover_interrupted_commit,
+    retry_after_commit,
+)
 from sartorius_cassava_datasets.tasks.task import Traits
 
 TRIALS = "trials"
@@ -105,12 +108,15 @@ def data_roots(data_dir: PathLike | None) -> list[epath.Path]:
 def data_root(
     data_dir: PathLike | None, name: str = "", config: str | None = None, version: str | None = None
 ) -> epath.Path:
-    """Of `data_roots`, the one with the dataset's newest matching version, or else the first."""
+    """Of `data_roots`, the one with the dataset's newest matching version, or else the first.
+
+    It first undoes any commit of that dataset which a killed command left unfinished.
+    """
     roots = data_roots(data_dir)
     if not name:
         return roots[0]
     for root in roots:
-        clear_remains(root / name)
+        recover_interrupted_commit(root / name)
     if len(roots) == 1:
         return roots[0]
     holders = collections.defaultdict(list)
@@ -167,7 +173,7 @@ def find_prepared(name: str, data_dir: PathLike | None = None) -> tuple[epath.Pa
     stored = config.stored if config else None
     root = data_root(data_dir, parsed.name, stored, parsed.version)
     folder = root / parsed.name / (stored or "")
-    versions = look_settled(root / parsed.name, lambda: prepared_versions(folder))
+    versions = retry_after_commit(root / parsed.name, lambda: prepared_versions(folder))
     if matching := [version for version in versions if parsed.matches_version(version)]:
         if builder and parsed.version is None:
             warn_of_newer_code(parsed.name, matching[-1], str(builder.VERSION))
@@ -252,7 +258,7 @@ def list_prepared(root: epath.Path) -> list[tuple[epath.Path, Manifest]]:
         if dataset_dir.name in ("downloads", TRIALS):
             continue
         try:
-            clear_remains(dataset_dir)
+            recover_interrupted_commit(dataset_dir)
             for folder in prepared_folders(dataset_dir):
                 if manifest := read_manifest(folder):
                     datasets.append((folder, manifest))

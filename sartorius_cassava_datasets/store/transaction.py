@@ -145,7 +145,7 @@ def check_replaceable(final: PathLike) -> None:
         bucket_commit.check_absent(to_path(final))
 
 
-def clear_remains(dataset_dir: PathLike) -> None:
+def recover_interrupted_commit(dataset_dir: PathLike) -> None:
     """Tidies up after a killed build, unless one is running or the folder is read-only.
 
     It waits for a commit to end, which takes a moment.
@@ -166,14 +166,14 @@ def clear_remains(dataset_dir: PathLike) -> None:
             time.sleep(0.01)
 
 
-def look_settled(dataset_dir: PathLike, look: Callable[[], Result]) -> Result:
+def retry_after_commit(dataset_dir: PathLike, look: Callable[[], Result]) -> Result:
     """Calls `look`, and again after any running commit if it finds nothing.
 
     A commit takes old folders out before the new ones come.
     """
     if result := look():
         return result
-    clear_remains(dataset_dir)
+    recover_interrupted_commit(dataset_dir)
     return look()
 
 

@@ -10,7 +10,11 @@ import time
 import filelock
 import pytest
 
-from sartorius_cassava_datasets.store.transaction import Transaction, _can_exchange, clear_remains
+from sartorius_cassava_datasets.store.transaction import (
+    Transaction,
+    _can_exchange,
+    recover_interrupted_commit,
+)
 from tests.store.faults import FailAt, before_each_change, contents, files, snapshots
 
 OLD = ["a/16px/1.0.0", "a/32px/1.0.0", "b/16px/1.0.0"]
@@ -29,7 +33,7 @@ def write(root, folders, text):
 
 def recover(root, order="ab"):
     for name in order:
-        clear_remains(root / name)
+        recover_interrupted_commit(root / name)
 
 
 @pytest.fixture(params=["swaps", "cannot swap"])
@@ -148,7 +152,7 @@ def test_writers_of_one_dataset_take_turns(tmp_path):
         with Transaction() as transaction:
             area = transaction.staging_area(tmp_path / "data/name")
             inside.append(number)
-            clear_remains(tmp_path / "data/name")
+            recover_interrupted_commit(tmp_path / "data/name")
             time.sleep(0.005)
             assert area.exists()
             assert inside == [number]

@@ -35,7 +35,7 @@ def test_a_second_writer_waits_and_a_reader_clears_nothing(tmp_path, monkeypatch
     second = threading.Thread(target=write, args=(tmp_path, "second"))
 
     def meanwhile():
-        staging.clear_remains(tmp_path)
+        staging.recover_interrupted_commit(tmp_path)
         second.start()
         assert waiting.wait(60)
 
