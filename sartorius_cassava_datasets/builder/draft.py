@@ -147,7 +147,7 @@ def make_draft(definition: Definition, job: Job, selection: Selection, runner: R
 def _encode(
     name: str, job: Job, selection: Selection, runner: Runner
 ) -> Mapping[str, EncodedExample]:
-    """Encodes every example in batches, and gives the encoded_examples by the examples' keys."""
+    """Encodes every example in batches, and gives the results by the examples' keys."""
     # A build that is bound to fail only checks the images, to list their faults too.
     will_fail = bool(selection.faults) and not selection.settings.skip_bad
     shuffled = sorted(selection.examples, key=shuffle_key)

@@ -234,7 +234,7 @@ class EncodedExample:
 
 
 def encode_batch(job: Job, batch: ExampleBatch) -> list[EncodedExample]:
-    """Spools a batch's records. An invalid example gets a encoded_example with its fault."""
+    """Spools a batch's records. The result of an invalid example holds its fault."""
     keep_image_buffers_mapped()
     encoded_examples = []
     with contextlib.ExitStack() as stack:
@@ -278,10 +278,10 @@ def _encode(
         # TFDS refuses a value with any of these.
         problem = " ".join(str(error).split())[:400]
         remedy = remedy_for(error, "Correct it at its source.")
-        raise InvalidExample(light["image"], problem, remedy) from None
+        raise InvalidExample(unloaded["image"], problem, remedy) from None
     if not files:
         return
-    pictures = ImageEncoder(image, contents[light["image"]], schema)
+    pictures = ImageEncoder(image, contents[unloaded["image"]], schema)
     encoded_example.size, encoded_example.is_jpeg = example["original_size"], pictures.is_jpeg
     encoded_example.facts = tuple(task.facts(example) for task in schema.stored_tasks)
     if isinstance(schema.target, Stored) and not schema.traits.stratify:
