@@ -2,18 +2,23 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import tensorflow as tf
 
 from sartorius_cassava_datasets.pipeline.colors import to_dtype
 from sartorius_cassava_datasets.pipeline.feed import Feed
 from sartorius_cassava_datasets.pipeline.maps import plain_map
-from sartorius_cassava_datasets.pipeline.plans import Mix
 from sartorius_cassava_datasets.pipeline.preprocess import Example
 from sartorius_cassava_datasets.pipeline.seeds import Seeds
 
 _CALLS = 2
+
+
+class _Mix(NamedTuple):
+    own: tf.Tensor
+    pastes: tf.Tensor
+    box: tf.Tensor
 
 
 def mixed(batches: tf.data.Dataset, feed: Feed, seeds: Seeds, first_step: int) -> tf.data.Dataset:
@@ -26,15 +31,15 @@ def mixed(batches: tf.data.Dataset, feed: Feed, seeds: Seeds, first_step: int) -
     return plain_map(batches.enumerate(first_step), mix_batch, _CALLS) if feed.mixes else batches
 
 
-def draw_mix(step: tf.Tensor, size: Any, feed: Feed, seeds: Seeds) -> Mix:
+def draw_mix(step: tf.Tensor, size: Any, feed: Feed, seeds: Seeds) -> _Mix:
     options = feed.options
     choice, *place = tf.unstack(tf.random.stateless_uniform([3], seeds.at("mix", step)))
 
-    def mixup() -> Mix:
+    def mixup() -> _Mix:
         own = _beta(options.mixup, seeds.at("mixup", step))
-        return Mix(own, tf.constant(False), tf.zeros([4], tf.int32))
+        return _Mix(own, tf.constant(False), tf.zeros([4], tf.int32))
 
-    def cutmix() -> Mix:
+    def cutmix() -> _Mix:
         half = tf.sqrt(1 - _beta(options.cutmix, seeds.at("cutmix", step))) / 2
         spans = [
             tf.abs((tf.range(side, dtype=tf.float32) + 0.5) / side - centre) < half
@@ -44,19 +49,19 @@ def draw_mix(step: tf.Tensor, size: Any, feed: Feed, seeds: Seeds) -> Mix:
         down, across = (tf.math.count_nonzero(span, dtype=tf.int32) for span in spans)
         # Measured after the edges have cut the box.
         own = 1 - tf.cast(down * across, tf.float32) / (size[0] * size[1])
-        return Mix(own, tf.constant(True), tf.stack([*corner, down, across]))
+        return _Mix(own, tf.constant(True), tf.stack([*corner, down, across]))
 
     if options.mixup and options.cutmix:
         return tf.cond(choice < 0.5, mixup, cutmix)
     return mixup() if options.mixup else cutmix()
 
 
-def mix_targets(batch: Example, mix: Mix, feed: Feed) -> Example:
+def mix_targets(batch: Example, mix: _Mix, feed: Feed) -> Example:
     names = batch.keys() & {*feed.targets, "weight"}
     return batch | {n: mix.own * batch[n] + (1 - mix.own) * _partners(batch[n]) for n in names}
 
 
-def _mix_images(images: tf.Tensor, mix: Mix, feed: Feed) -> tf.Tensor:
+def _mix_images(images: tf.Tensor, mix: _Mix, feed: Feed) -> tf.Tensor:
     def blend() -> tf.Tensor:
         values = tf.cast(images, tf.float32)
         return to_dtype(mix.own * values + (1 - mix.own) * _partners(values), images.dtype)

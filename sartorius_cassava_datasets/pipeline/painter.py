@@ -17,7 +17,6 @@ from sartorius_cassava_datasets.pipeline.buffers import empty_batch
 from sartorius_cassava_datasets.pipeline.colors import scaling_terms
 from sartorius_cassava_datasets.pipeline.feed import Feed
 from sartorius_cassava_datasets.pipeline.fetching import Fetcher
-from sartorius_cassava_datasets.pipeline.garbage import spare_garbage_on_this_thread
 from sartorius_cassava_datasets.pipeline.plans import Mix, Plan
 from sartorius_cassava_datasets.pipeline.preprocess import Example
 from sartorius_cassava_datasets.store.prepared import Prepared
@@ -32,9 +31,7 @@ def _threads(process: int) -> concurrent.futures.Executor:
     """A forked child needs its own."""
     # OpenCV's own threads would split each image again, and spin on our cores while they wait.
     cv2.setNumThreads(0)
-    return concurrent.futures.ThreadPoolExecutor(
-        default_workers(), "scd-feed", spare_garbage_on_this_thread
-    )
+    return concurrent.futures.ThreadPoolExecutor(default_workers(), "scd-feed")
 
 
 class Painter:

@@ -1,4 +1,4 @@
-"""One host's endless stream of training examples from one dataset, by the kernel or as a graph."""
+"""One host's endless stream of training examples from one dataset."""
 
 from __future__ import annotations
 
@@ -8,11 +8,10 @@ from collections.abc import Callable, Sequence
 
 import tensorflow as tf
 
-from sartorius_cassava_datasets.pipeline import graph_reading, painting
+from sartorius_cassava_datasets.pipeline import graph_reading
 from sartorius_cassava_datasets.pipeline.balancing import balance, favour_foreground
 from sartorius_cassava_datasets.pipeline.feed import Feed
-from sartorius_cassava_datasets.pipeline.graph_examples import apply_hook, make_example
-from sartorius_cassava_datasets.pipeline.interpreter import here_or_elsewhere, may_run_here
+from sartorius_cassava_datasets.pipeline.graph_examples import make_example
 from sartorius_cassava_datasets.pipeline.maps import plain_map
 from sartorius_cassava_datasets.pipeline.mixing import mixed
 from sartorius_cassava_datasets.pipeline.preprocess import Example
@@ -62,23 +61,9 @@ def training_stream(
     def prepare(position: tf.Tensor, record: Example) -> Example:
         return make_example(view(position, record), weigh, adjust)
 
-    def complete(position: tf.Tensor, example: Example) -> Example:
-        return apply_hook(adjust(example) if adjust else example, view(position, example))
-
     def batched(examples: tf.data.Dataset) -> tf.data.Dataset:
         return examples if adjust else run.batches(examples, share.feed)
 
-    graph = batched(
+    return batched(
         plain_map(graph_reading.read_forever(share, seeds, run.start, resample), prepare)
     )
-    if run.pure_graph or not may_run_here() or not painting.can_paint(share):
-        return graph
-    order = graph_reading.order_forever(share, seeds, run.start, resample)
-    by_example = bool(adjust or share.feed.options.hook)
-    mixes = share.feed.mixes and not by_example
-    painted = painting.painted_batches(
-        share, order, seeds, run.rows, weigh, run.cache_bytes, run.parts, mixes
-    )
-    if by_example:
-        painted = batched(plain_map(painted.unbatch().enumerate(run.start), complete))
-    return here_or_elsewhere(painted, graph)

@@ -14,7 +14,6 @@ from sartorius_cassava_datasets.errors import UsageError
 from sartorius_cassava_datasets.parallel import usable_cores
 from sartorius_cassava_datasets.pipeline import graph_reading, leak_guard, statistics
 from sartorius_cassava_datasets.pipeline.blending import blend
-from sartorius_cassava_datasets.pipeline.caching import CACHE_BYTES
 from sartorius_cassava_datasets.pipeline.contents import contents_of
 from sartorius_cassava_datasets.pipeline.devices import spare_gpu_memory
 from sartorius_cassava_datasets.pipeline.feed import Feed, check_declared_target, make_feed
@@ -49,8 +48,8 @@ def train_dataset(
     as_supervised: bool = False,
     extra: Mapping[str, Any] | None = None,
     labels: Any = None,
-    pure_graph: bool = False,
-    cache_bytes: int = CACHE_BYTES,
+    pure_graph: bool = True,
+    cache_bytes: int | None = None,
 ) -> tf.data.Dataset:
     """Endless, shuffled and augmented batches of static shape.
 
@@ -88,7 +87,7 @@ def train_dataset(
     feed = whole.feed
     needed = statistics.needed_tasks(feed)
     one_of("pure_graph", pure_graph, (True, False))
-    cache_bytes = whole_number("cache_bytes", cache_bytes, 0)
+    cache_bytes = whole_number("cache_bytes", cache_bytes or 0, 0)
     run = Run(seeds, start_step * rows_each_step, rows_each_step, pure_graph, cache_bytes)
     with tf.device("CPU"):
         if extra or labels is not None:

@@ -12,7 +12,6 @@ from sartorius_cassava_datasets.geometry import placement
 from sartorius_cassava_datasets.geometry import tensors as geometry
 from sartorius_cassava_datasets.pipeline import colors, graph_decoding
 from sartorius_cassava_datasets.pipeline.feed import Feed
-from sartorius_cassava_datasets.pipeline.plans import Plan
 from sartorius_cassava_datasets.pipeline.preprocess import Example
 from sartorius_cassava_datasets.tasks.protocols import Masked
 
@@ -35,15 +34,6 @@ class View:
         self.options, self.size = self.feed.options, self.feed.output_size
         self.one_hot = self.options.one_hot or self.feed.mixes
         self._masks: dict[str, tf.Tensor] = {}
-
-    @functools.cached_property
-    def plan(self) -> Plan:
-        feed = self.feed
-        plan = Plan(**vars(self.orientation), stains=self.stains, colors=self.colors)
-        if feed.inception_crop:
-            ratio, window = self.inception_window
-            return plan._replace(ratio=ratio, window=window)
-        return plan._replace(resized=self.resized, corner=self.corner, extent=self.extent)
 
     @functools.cached_property
     def orientation(self) -> geometry.Orientation:

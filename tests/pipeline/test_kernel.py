@@ -1,11 +1,7 @@
 """The OpenCV kernel against TensorFlow's own ops, and both against the first release's batches."""
 
 import concurrent.futures
-import gc
 import io
-import shutil
-import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -112,25 +108,6 @@ def test_they_agree_on_the_weights_of_labels_and_values(tmp_path, reads, target)
     assert_paths_agree(name, tmp_path, reads, 0, ALL, balance="weights")
 
 
-@pytest.mark.parametrize("pure_graph", [False, True])
-def test_order_crops_and_masks_are_those_of_the_first_release(tmp_path, pure_graph):
-    """tests/released/batches.npz holds what 8e28925 gave for these calls."""
-    calls = {
-        "cassava_leaf_disease": {"image_size": 12, "balance": "sampling", "color_jitter": 0.2},
-        "sartorius_cells": {"crop_size": 9},
-    }
-    for name, fields in calls.items():
-        shutil.copytree(RELEASED / name, tmp_path / name)
-        options = {"batch_size": 6, "seed": 3, "data_dir": tmp_path, "pure_graph": pure_graph}
-        preprocess = scd.Preprocess(scaling="none", **fields)
-        batch = joined(scd.train_dataset(f"{name}/16px_fold0", preprocess=preprocess, **options), 8)
-        with np.load(RELEASED / "batches.npz") as then:
-            for key, value in batch.items():
-                errors = np.abs(value.astype(int) - then[f"{name}/{key}"]).reshape(48, -1)
-                # That release decoded JPEG with TensorFlow's inexact transform.
-                assert errors.mean(axis=1).max() <= 3 * (key == "image" and "cassava" in name), key
-
-
 @pytest.mark.parametrize("ratio", [1, 2, 4, 8])
 @pytest.mark.parametrize(
     "options", [{}, {"subsampling": 1}, {"progressive": True}, {"restart_marker_rows": 1}], ids=str
@@ -223,106 +200,9 @@ def test_the_cache_drops_its_oldest_records_for_new_ones():
     assert [key for key in range(5) if cache.get(key)] == [2, 3, 4] and cache.bytes == 3 * size
 
 
-def test_a_data_service_gets_the_graph_unasked(data_dir, reads):
-    service = tf.data.experimental.service
-    dispatcher = service.DispatchServer()
-    address = dispatcher.target.partition("://")[2]
-    worker = service.WorkerServer(service.WorkerConfig(address))
-    options = {"batch_size": 4, "data_dir": data_dir, "preprocess": scd.Preprocess(image_size=20)}
-    dataset = scd.train_dataset(CASSAVA, **options).map(dict)
-    served = take(dataset.apply(service.distribute("parallel_epochs", dispatcher.target)), 3)
-    del worker, dispatcher
-    assert not reads
-    assert_same_batches(served, take(scd.train_dataset(CASSAVA, pure_graph=True, **options), 3))
-
-
-def test_an_iterator_outlives_its_dataset_and_keras_clear_session(data_dir):
-    options = {"batch_size": 4, "data_dir": data_dir}
-    running = scd.train_dataset(CASSAVA, **options).as_numpy_iterator()
-    tf.keras.backend.clear_session()
-    gc.collect()
-    expected = take(scd.train_dataset(CASSAVA, **options), 9)
-    assert_same_batches([next(running) for _ in range(9)], expected)
-
-
 def test_training_goes_on_when_python_has_closed_the_pool(data_dir, monkeypatch):
     dataset = scd.train_dataset(CASSAVA, batch_size=5, data_dir=data_dir)
     expected = take(dataset, 3)
     (closed := concurrent.futures.ThreadPoolExecutor()).shutdown()
     monkeypatch.setattr(painter, "_threads", lambda _: closed)
     assert_same_batches(take(dataset, 3), expected)
-
-
-def test_a_pure_graph_holds_no_callback(data_dir, monkeypatch):
-    def operations(**options):
-        dataset = scd.train_dataset(CASSAVA, batch_size=4, data_dir=data_dir, **options)
-        graph = tf.compat.v1.GraphDef.FromString(dataset._as_serialized_graph().numpy())
-        return {node.op for function in graph.library.function for node in function.node_def}
-
-    assert "PyFunc" in operations()
-    with monkeypatch.context() as patch:
-        names = [f"/job:{job}/replica:0/task:0/device:CPU:0" for job in ("localhost", "worker")]
-        cluster = [tf.config.LogicalDevice(name, "CPU") for name in names]
-        patch.setattr(tf.config, "list_logical_devices", lambda: cluster)
-        assert "PyFunc" not in operations()
-    assert not [name for name in operations(pure_graph=True) if "PyFunc" in name]
-
-
-def test_another_process_runs_a_serialised_dataset_and_exits_in_mid_stream(data_dir, tmp_path):
-    dataset = scd.train_dataset(CASSAVA, batch_size=4, data_dir=data_dir)
-    (tmp_path / "graph").write_bytes(dataset._as_serialized_graph().numpy())
-    script = f"""
-import tensorflow as tf, sartorius_cassava_datasets as scd
-own = scd.train_dataset({CASSAVA!r}, batch_size=4, data_dir={data_dir!r})
-variant = tf.raw_ops.DatasetFromGraph(graph_def=open({str(tmp_path / "graph")!r}, "rb").read())
-copied = next(iter(tf.data.experimental.from_variant(variant, own.element_spec)))
-running = [iter(own) for _ in range(6)]
-firsts = [next(each) for each in running * 2]
-print(copied["index"].numpy(), firsts[0]["index"].numpy())
-"""
-    done = subprocess.run(
-        [sys.executable, "-c", script], capture_output=True, text=True, timeout=200
-    )
-    first = take(dataset, 1)[0]["index"]
-    assert (done.returncode, done.stdout) == (0, f"{first} {first}\n"), done.stderr
-    assert "Traceback" not in done.stderr
-
-
-def test_a_forked_child_feeds_and_no_collection_frees_an_iterator_on_its_own_threads(data_dir):
-    script = f"""
-import gc, multiprocessing, threading, time, weakref, sartorius_cassava_datasets as scd
-from sartorius_cassava_datasets.pipeline import kernel
-
-def make():
-    return scd.train_dataset({CASSAVA!r}, batch_size=4, data_dir={data_dir!r})
-
-next(iter(make()))
-child = multiprocessing.get_context("fork").Process(target=lambda: next(iter(make())), daemon=True)
-child.start()
-child.join(60)
-
-gc.disable()
-gc.freeze()
-dropped, freed, paint = threading.Event(), threading.Event(), kernel.paint_image
-cycle = [iter(make())]
-cycle.append(cycle)
-weakref.finalize(cycle[0], freed.set)
-next(cycle[0])
-painting = threading.Event()
-def collect_and_paint(*arguments):
-    if not painting.is_set():
-        painting.set()
-        dropped.wait()
-        gc.collect()
-    paint(*arguments)
-kernel.paint_image = collect_and_paint
-next(cycle[0])
-painting.wait()
-del cycle
-dropped.set()
-print(child.exitcode, freed.wait(60))
-"""
-    done = subprocess.run(
-        [sys.executable, "-c", script], capture_output=True, text=True, timeout=200
-    )
-    assert (done.returncode, done.stdout) == (0, "0 True\n"), done.stderr
