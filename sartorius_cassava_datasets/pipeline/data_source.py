@@ -67,7 +67,8 @@ class MixedSource(Sequence[Any]):
         self._mixture, (main, *extras) = mixture, mixture.parts
         targets = [target for task in Batched.among(tasks) for target in task.default_targets]
         if all(map(_objects_have_classes, mixture.parts)):
-            targets.append("instances")  # Items hold the objects' classes, so these must agree.
+            # Items hold the objects' classes, so these must agree.
+            targets += [task.OBJECT_TARGET for task in Mixed.among(tasks)]
         self._fits = [None, *(fit_masks(part, main.schema, tasks, targets) for part in extras)]
         self._mask = main.schema.masked.feature if main.schema.masked else ""
         for part in extras:

@@ -10,7 +10,7 @@ from sartorius_cassava_datasets import checks
 from sartorius_cassava_datasets.errors import UsageError
 from sartorius_cassava_datasets.pipeline.contents import Contents
 from sartorius_cassava_datasets.pipeline.preprocess import Flips, Preprocess
-from sartorius_cassava_datasets.tasks.protocols import Batched, Masked, Moved, Weighted
+from sartorius_cassava_datasets.tasks.protocols import Batched, Classifying, Masked, Moved, Weighted
 from sartorius_cassava_datasets.tasks.schema import Schema
 from sartorius_cassava_datasets.tasks.task import Size, Task
 from sartorius_cassava_datasets.wording import listed
@@ -57,6 +57,21 @@ class Feed:
     @property
     def crops_while_decoding(self) -> bool:
         return self.inception_crop and self.image_formats == ("jpeg",)
+
+    @property
+    def jpeg_ratios(self) -> list[int]:
+        """A window is decoded at 1/2, 1/4 or 1/8 scale if that still fills the output.
+
+        That is quicker, and it antialiases what a bilinear resize then shrinks by under 2.
+        """
+        if not self.crops_while_decoding:
+            return [1]
+        (height, width), stored = self.output_size, self.stored_size
+        return [1] + [
+            ratio
+            for ratio in (2, 4, 8)
+            if stored is None or (stored[0] >= height * ratio and stored[1] >= width * ratio)
+        ]
 
     @property
     def resizes_unevenly(self) -> bool:
@@ -240,6 +255,6 @@ def _targets(name: str, schema: Schema, options: Preprocess) -> tuple[str, ...]:
                 f"{option} works only with targets='label', 'labels' or 'value', and the targets "
                 f"are {targets}. To crop masks with the image, use crop_size."
             )
-    if options.one_hot and "label" not in targets:
+    if options.one_hot and not Classifying.among(offered[target] for target in targets):
         raise UsageError(f"one_hot applies to the 'label' target, and the targets are {targets}.")
     return targets

@@ -36,7 +36,7 @@ def fit_masks(part: Part, main: Schema, tasks: Sequence[Task], targets: Sequence
         if own is None:
             raise UsageError(f"{name} does not fit: it has no target {sorted(wanted)[0]!r}.")
         names = list(own.scorer().classes.names)
-        if "instances" in wanted:
+        if task.OBJECT_TARGET in wanted:
             fit = _fit_objects(part, main, task, own)
             continue
         try:

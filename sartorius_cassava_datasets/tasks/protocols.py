@@ -292,6 +292,16 @@ class Relabelled(Batched, Scored):
 class Mixed(Masked, Batched, Scored):
     """Has masks or objects that `extra=` may supply from a dataset with other classes."""
 
+    OBJECT_TARGET: ClassVar[str] = ""
+    """The target, if any, whose batches have a row for each object."""
+    OBJECT_CLASSES_KEY: ClassVar[str] = ""
+    """The batch key of those objects' classes."""
+
+    @property
+    def most_objects(self) -> int:
+        """In any one image of the dataset."""
+        return 0
+
     @property
     def mask_class_count(self) -> int:
         """How many classes its masks in a batch tell apart."""

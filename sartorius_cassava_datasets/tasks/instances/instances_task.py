@@ -101,6 +101,8 @@ class InstancesTask(
     BALANCE = "area"
     OVERLAY_NOUN = "instances"
     PADDING = dict.fromkeys(("boxes", "box_labels", "box_ids"), -1)
+    OBJECT_TARGET = "instances"
+    OBJECT_CLASSES_KEY = "box_labels"
 
     @classmethod
     def find(cls, features: Features, masks: Sequence[str], named: Sequence[str]) -> list[str]:
@@ -212,6 +214,10 @@ class InstancesTask(
         return "mask", "instance_map"
 
     @property
+    def most_objects(self) -> int:
+        return self.summary.get("max_instances", 1)
+
+    @property
     def _image_class(self) -> list[str]:
         """The feature that gives objects their class, where they have none of their own."""
         return LabelTask.find(self.features, (), ["", self.traits.stratify or ""])
@@ -246,7 +252,7 @@ class InstancesTask(
             if labels is None:
                 label = view.record[self._image_class[0]] if self._image_class else 0
                 labels = tf.fill(tf.shape(view.record["instances"]["area"]), label)
-            limit = boxes.instance_limit(view.options, self.summary.get("max_instances", 1))
+            limit = boxes.instance_limit(view.options, self.most_objects)
             labels = tf.cast(labels, tf.int32)
             batch |= boxes.instance_targets(view, labels, limit, self.PADDING, self.has_void)
         return batch
