@@ -1,6 +1,6 @@
-"""Measures building and feeding beside their baselines, and prints Markdown tables.
+"""Measures builds and pipelines beside their baselines, and prints Markdown tables.
 
-Every run is a fresh process. Rates leave out start-up (Python and imports) on all sides, and all
+A contender has its own process. Rates leave out start-up (Python and imports) on all sides, and all
 sides read from the page cache. Ratios are taken within a round, then their median is shown. Peak
 memory covers the whole process tree. With SCD_REAL_DATA set, real images are used where they
 exist. The exit status is 1 if a contender fails or gives wrong output; never for a missed speed.
@@ -10,6 +10,7 @@ A peer that is not installed is skipped: the extra `bench` has all but DALI, whi
 from __future__ import annotations
 
 import argparse
+import dataclasses
 import json
 import os
 import signal
@@ -21,9 +22,17 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks import machine
-from benchmarks.bench import Bench
+from benchmarks.bench import QUICK, Bench, Sizes
 from benchmarks.running import RunFailed
-from benchmarks.suites import building, capacity, creating, feeding, other, random_access, tiles
+from benchmarks.suites import (
+    building,
+    capacity,
+    creating,
+    other,
+    pipelines,
+    predicting,
+    random_access,
+)
 from benchmarks.tables import Report, Table
 from benchmarks.worker import PACKAGE
 
@@ -32,12 +41,14 @@ Suite = Callable[[Bench], Report]
 DEFAULT: dict[str, Suite] = {
     "build-five": building.five_resolutions,
     "build-one": building.one_resolution,
+    "build-peers": building.peers,
     "build-sartorius": building.sartorius,
-    "feed-cassava": feeding.cassava,
-    "feed-sartorius": feeding.sartorius,
-    "feed-tiles": tiles.feeding,
+    "feed-cassava": pipelines.cassava,
+    "feed-sartorius": pipelines.sartorius,
+    "feed-tiles": pipelines.tiles,
+    "first-batch": pipelines.first_batch,
     "feed-source": random_access.data_source,
-    "predict": tiles.predicting,
+    "predict": predicting.memory,
     "memory": capacity.memory,
     "stale-check": capacity.stale_check,
     "scale": capacity.scale,
@@ -75,12 +86,37 @@ def parse_arguments() -> argparse.Namespace:
         help="keeps the sources for the next run; needs 40 GB (default: %(default)s)",
     )
     parser.add_argument("--repeats", type=int, metavar="N", help="rounds (default: 3; quick: 1)")
+    parser.add_argument(
+        "--seconds",
+        type=float,
+        metavar="S",
+        help=f"of a pipeline's turn in each round (default: {Sizes.turn_seconds})",
+    )
+    parser.add_argument(
+        "--images",
+        type=int,
+        metavar="N",
+        help=f"of Cassava (default: {Sizes.cassava_to_build} in builds that are compared, and "
+        f"{Sizes.cassava_to_feed} in pipelines)",
+    )
+    for option, names in (
+        ("--rows", pipelines.ROW_NAMES),
+        ("--contenders", pipelines.CONTENDER_NAMES),
+    ):
+        parser.add_argument(
+            option,
+            nargs="+",
+            choices=names,
+            default=(),
+            metavar="NAME",
+            help=f"of feed-cassava, feed-sartorius and feed-tiles, only these: {', '.join(names)}",
+        )
     parser.add_argument("--json", type=Path, metavar="FILE", help="also save every run's figures")
     parser.add_argument(
         "--against",
         type=Path,
         metavar="DIR",
-        help="a checkout of an earlier release, whose pipelines then take turns with these",
+        help="a checkout of an earlier release, whose builds and pipelines take turns with these",
     )
     options = parser.parse_args()
     if options.against:
@@ -91,11 +127,24 @@ def parse_arguments() -> argparse.Namespace:
         parser.error(f"no suite {unknown[0]!r}; choose from {', '.join(SUITES)}")
     if options.repeats is not None and options.repeats < 1:
         parser.error("--repeats must be at least 1")
+    if options.seconds is not None and options.seconds < 0:
+        parser.error("--seconds must not be negative")
+    if options.images is not None and options.images < QUICK.cassava_to_feed:
+        parser.error(f"--images must be at least {QUICK.cassava_to_feed}")
     real = os.environ.get("SCD_REAL_DATA")
     options.real_data = Path(real).resolve() if real else None
     if real and not options.real_data.is_dir():
         parser.error(f"SCD_REAL_DATA is {real}, which is not a folder")
     return options
+
+
+def choose_sizes(options: argparse.Namespace) -> Sizes:
+    sizes = QUICK if options.quick else Sizes()
+    if options.seconds is not None:
+        sizes = dataclasses.replace(sizes, turn_seconds=options.seconds)
+    if images := options.images:
+        sizes = dataclasses.replace(sizes, cassava_to_build=images, cassava_to_feed=images)
+    return sizes
 
 
 def run_suite(name: str, bench: Bench) -> dict[str, Any]:
@@ -134,7 +183,15 @@ def main() -> int:
     results: dict[str, Any] = {}
     with tempfile.TemporaryDirectory(prefix="scratch-", dir=work_dir) as scratch:
         bench = Bench(
-            work_dir, Path(scratch), options.quick, repeats, options.real_data, options.against
+            work_dir,
+            Path(scratch),
+            options.quick,
+            choose_sizes(options),
+            repeats,
+            options.real_data,
+            options.against,
+            options.rows,
+            options.contenders,
         )
         for name in dict.fromkeys(options.suites or DEFAULT):
             results[name] = run_suite(name, bench)

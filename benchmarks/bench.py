@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import os
 import shutil
@@ -11,7 +12,8 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
-from benchmarks.running import Contender, run
+from benchmarks.machine import cores
+from benchmarks.running import ROOT, Contender, Process, run, wait_for_all_but
 from benchmarks.worker import Result
 
 CASSAVA, SARTORIUS, HUBMAP = "cassava_leaf_disease", "sartorius_cells", "hubmap_organs"
@@ -33,12 +35,12 @@ class Sizes:
     sartorius_to_compare: int = 62
     """As many as the real sample has."""
     hubmap: int = 351
-    hubmap_to_feed: int = 10
+    hubmap_to_feed: int = 6
     hubmap_to_predict: int = 500
     small_images: int = 21_397
     """The scale suite builds this many, and ten times as many."""
-    warm_up_seconds: float = 1.0
-    feeding_seconds: float = 2.5
+    turn_seconds: float = 2.5
+    """Of a pipeline, which first warms up for half as long."""
 
 
 QUICK = Sizes(
@@ -49,11 +51,10 @@ QUICK = Sizes(
     sartorius_unlabelled=8,
     sartorius_to_compare=7,
     hubmap=8,
-    hubmap_to_feed=8,
+    hubmap_to_feed=6,
     hubmap_to_predict=3,
     small_images=50,
-    warm_up_seconds=0,
-    feeding_seconds=0,
+    turn_seconds=0,
 )
 
 
@@ -75,15 +76,28 @@ class Bench:
     scratch: Path
     """Deleted when the command ends."""
     quick: bool
+    sizes: Sizes
     repeats: int
     real_data: Path | None
     against: Path | None = None
     """The checkout of an earlier release."""
+    rows: Sequence[str] = ()
+    contenders: Sequence[str] = ()
+    """The pipelines' rows and contenders to run, by name; all of them if none is named."""
     log: list[Result] = dataclasses.field(default_factory=list)
 
-    @property
-    def sizes(self) -> Sizes:
-        return QUICK if self.quick else Sizes()
+    def wants(self, contender: str) -> bool:
+        return contender in self.contenders or not self.contenders
+
+    def timing(self, batch_size: int) -> dict[str, float]:
+        """The arguments of `worker.time_batches`."""
+        seconds = self.sizes.turn_seconds
+        return {
+            "batch_size": batch_size,
+            "warm_up": seconds / 2,
+            "seconds": seconds,
+            "turns": self.repeats,
+        }
 
     def run(self, contender: Contender) -> Result:
         if not self.quick:
@@ -110,7 +124,31 @@ class Bench:
                 runs[contender.name].append(result)
         return runs
 
-    def made(self, name: str, function: str, **arguments: Any) -> Path:
+    def take_turns(self, title: str, contenders: Sequence[Contender]) -> Runs:
+        """As `compare`, for streams of batches. Each starts once, and is stopped between turns."""
+        print(f"  {title}", file=sys.stderr, flush=True)
+        os.sync()
+        runs: Runs = {contender.name: [] for contender in contenders}
+        processes: dict[str, Process] = {}
+        with contextlib.ExitStack() as stack:
+            for contender in contenders:
+                if not contender.missing():
+                    wait_for_all_but(processes.values(), busy=cores() - 1)
+                    process = stack.enter_context(Process(contender, self.scratch))
+                    processes[contender.name] = process
+            wait_for_all_but(order := list(processes.values()), busy=0)
+            for _ in range(self.repeats):
+                for process in order:
+                    process.take_turn()
+                order.reverse()
+            for process in order:
+                process.resume()
+            for name, process in processes.items():
+                runs[name] = process.result()["turns"]
+                self.log += [{"row": title, "contender": name, **turn} for turn in runs[name]]
+        return runs
+
+    def made(self, name: str, function: str, checkout: Path = ROOT, **arguments: Any) -> Path:
         """The folder that `function(out=...)` fills, made once. It appears only when whole."""
         folder = self.work_dir / "sources" / name
         if not folder.exists():
@@ -118,7 +156,10 @@ class Bench:
             partial = folder.with_name(f"{name}.partial")
             shutil.rmtree(partial, ignore_errors=True)
             partial.mkdir(parents=True)
-            run(Contender(name, function, {**arguments, "out": partial}), self.scratch)
+            run(
+                Contender(name, function, {**arguments, "out": partial}, checkout=checkout),
+                self.scratch,
+            )
             partial.rename(folder)
         return folder
 
@@ -127,17 +168,13 @@ class Bench:
         return Source(next(folder.iterdir()), count)
 
     def cassava(self, count: int | None = None) -> Source:
-        whole = self._synthetic("cassava", "draw", self.sizes.cassava, dataset=CASSAVA)
-        return self._first("cassava", whole, count)
+        return self._synthetic("cassava", "draw", count or self.sizes.cassava, dataset=CASSAVA)
 
     def small_cassava(self, count: int | None = None) -> Source:
         whole = self._synthetic("small", "draw_small", 10 * self.sizes.small_images)
-        return self._first("small", whole, count)
-
-    def _first(self, name: str, whole: Source, count: int | None) -> Source:
         if count in (None, whole.images):
             return whole
-        return self._synthetic(f"{name}-first", "take_first", count, source=whole.path)
+        return self._synthetic("small-first", "take_first", count, source=whole.path)
 
     def sartorius(self) -> Source:
         unlabelled = self.sizes.sartorius_unlabelled

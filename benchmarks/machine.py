@@ -13,7 +13,7 @@ import psutil
 _LIBRARIES = (
     "sartorius-cassava-datasets", "tensorflow", "tensorflow-datasets", "numpy", "pillow",
     "simplejpeg", "cykooz-resizer", "datasets", "webdataset", "torch",
-    "opencv-python-headless", "nvidia-dali-cuda120",
+    "opencv-python-headless", "nvidia-dali-cuda120", "spdl", "albumentations",
 )  # fmt: skip
 
 

@@ -4,18 +4,25 @@ from __future__ import annotations
 
 import contextlib
 import importlib
+import itertools
 import json
 import os
 import resource
+import signal
 import sys
 import time
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
+import psutil
+
+from benchmarks.machine import cores
+
 Result = dict[str, Any]
 
 PACKAGE = "sartorius_cassava_datasets"
+_LEAST_BATCHES_A_CORE = 3
 _MAXRSS_UNIT = 1 if sys.platform == "darwin" else 1024
 
 
@@ -40,39 +47,63 @@ def stopwatch() -> Iterator[Result]:
     result["peak_bytes"] = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * _MAXRSS_UNIT
 
 
+def _wait_for_turn() -> None:
+    """Stops this process and its workers, until `running.Process.take_turn` lets them go on."""
+    workers = psutil.Process().children(recursive=True)
+    for worker in workers:
+        worker.suspend()
+    os.kill(os.getpid(), signal.SIGSTOP)
+    for worker in workers:
+        worker.resume()
+
+
 def time_batches(
     batches: Iterable[Any],
     check: Callable[[Any], None],
     *,
     batch_size: int,
-    epoch: int,
     warm_up: float,
     seconds: float,
-    fill_cache: bool = False,
+    turns: int,
+    skip: int = 0,
+    multiple: int = 1,
 ) -> Result:
-    """Takes batches for at least `seconds`, and then on to the end of a whole number of epochs.
+    """Takes batches for `turns` turns of at least `seconds`, and gives a result for each.
 
-    Nothing gets a head start from the warm-up. The consumer never pauses, so queues of finished
-    batches are empty; and after whole epochs, buffers of records are as full as they were before.
-    With `fill_cache`, the warm-up begins with a whole epoch.
+    Nothing gets a head start: the consumer never pauses, and between turns every thread and worker
+    is stopped, so no queue of batches fills. The warm-up first takes `skip` images, and a turn
+    ends on a `multiple` of images.
     """
     iterator = iter(batches)
-    check(next(iterator))
-    for _ in range(epoch // batch_size if fill_cache else 0):
-        next(iterator)
-    warm_at = time.perf_counter() + warm_up
-    while time.perf_counter() < warm_at:
-        next(iterator)
-    images = 0
-    with stopwatch() as result:
+
+    def take(seconds: float, multiple: int) -> int:
         deadline = time.perf_counter() + seconds
-        while True:
-            batch = next(iterator)
-            images += batch_size
-            if images % epoch < batch_size and time.perf_counter() >= deadline:
+        # Workers finish their batches at about the same moment, so a turn needs several from each.
+        least = _LEAST_BATCHES_A_CORE * cores() if seconds else 1
+        for count in itertools.count(1):
+            next(iterator)
+            is_whole = count * batch_size % multiple < batch_size
+            if count >= least and is_whole and time.perf_counter() >= deadline:
                 break
-    check(batch)
-    return {**result, "images": images}
+        return count * batch_size
+
+    check(next(iterator))
+    for _ in range(skip // batch_size):
+        next(iterator)
+    take(warm_up, multiple=1)
+    results = []
+    for _ in range(turns):
+        _wait_for_turn()
+        with stopwatch() as result:
+            result["images"] = take(seconds, multiple)
+        results.append(result)
+    _wait_for_turn()
+    check(next(iterator))
+    # Private pages, or those that forked workers share would count once for each.
+    workers = sum(child.memory_full_info().uss for child in psutil.Process().children(True))
+    for result in results:
+        result["peak_bytes"] += workers
+    return {"turns": results}
 
 
 def _expect_package_from(folder: Path) -> None:

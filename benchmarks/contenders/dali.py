@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Callable, Iterator
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from nvidia.dali import fn, math, pipeline_def, types
 
 from benchmarks.contenders import batches
-from benchmarks.contenders.batches import SIDE
+from benchmarks.contenders.batches import SIDE, Files
 from benchmarks.machine import cores
 from benchmarks.worker import Result
 
@@ -32,15 +30,16 @@ def _run(graph: Callable[[], Any], timing: dict[str, Any], **options: Any) -> It
         yield [np.asarray(output.as_tensor()) for output in pipeline.run()]
 
 
-def _read(folder: str, key: str, count: int, **options: Any) -> Any:
+def _read(files: Files, key: str, **options: Any) -> Any:
     """Every reader shuffles in the same way, so two of them stay in step."""
-    files = [f"{number}.{key}" for number in range(count)]
-    return fn.readers.file(file_root=folder, files=files, shuffle_after_epoch=True, **options)
+    names = [files.path(number, key).name for number in range(files.count)]
+    return fn.readers.file(
+        file_root=str(files.folder), files=names, shuffle_after_epoch=True, **options
+    )
 
 
-def _read_cassava(folder: str) -> tuple[Any, Any]:
-    labels = json.loads(Path(folder, "labels.json").read_bytes())
-    data, label = _read(folder, "image", len(labels), labels=labels)
+def _read_labelled(files: Files) -> tuple[Any, Any]:
+    data, label = _read(files, "image", labels=files.labels)
     return data, label[0]
 
 
@@ -48,25 +47,28 @@ def _scaled(image: Any, mirror: Any = 0) -> Any:
     return fn.crop_mirror_normalize(image, mirror=mirror, scale=1 / 255, output_layout="HWC")
 
 
-def feed(folder: str, **timing: Any) -> Result:
+def labels(folder: str, **timing: Any) -> Result:
+    files = Files(folder)
+
     def graph() -> tuple[Any, Any]:
-        data, label = _read_cassava(folder)
-        if folder.endswith("_raw"):
-            image = fn.reshape(data, shape=batches.RAW_SHAPE, layout="HWC")
+        data, label = _read_labelled(files)
+        if files.raw:
+            image = fn.reshape(data, shape=files.shape("image"), layout="HWC")
             image = fn.random_resized_crop(image, **_CROP, **_RESIZE)
         else:
             image = fn.resize(fn.decoders.image_random_crop(data, **_CROP), **_RESIZE)
         return _scaled(image, fn.random.coin_flip()), label
 
-    return batches.time_cassava(_run(graph, timing), **timing)
+    return batches.time_labels(_run(graph, timing), **timing)
 
 
-def feed_heavy(folder: str, **timing: Any) -> Result:
+def heavy(folder: str, **timing: Any) -> Result:
     """Each row draws its own mix, and contrast is about mid-grey, not about the image's mean."""
+    files = Files(folder)
     before = np.roll(range(timing["batch_size"]), 1).tolist()
 
     def graph() -> tuple[Any, Any]:
-        data, label = _read_cassava(folder)
+        data, label = _read_labelled(files)
         # Colours and the turn before the resize, because most crops are smaller than the output.
         image = fn.decoders.image_random_crop(data, **_CROP)
         factors = {
@@ -88,7 +90,7 @@ def feed_heavy(folder: str, **timing: Any) -> Result:
         label = fn.one_hot(label, num_classes=batches.CLASSES)
         return mixed, own * label + (1 - own) * fn.permute_batch(label, indices=before)
 
-    return batches.time_cassava(_run(graph, timing, enable_conditionals=True), heavy=True, **timing)
+    return batches.time_labels(_run(graph, timing, enable_conditionals=True), mixed=True, **timing)
 
 
 def _cutmix(image: Any, partner: Any) -> tuple[Any, Any]:
@@ -105,17 +107,29 @@ def _cutmix(image: Any, partner: Any) -> tuple[Any, Any]:
     return _scaled(pasted), 1 - size[0] * size[1] / SIDE**2
 
 
-def feed_cells(folder: str, **timing: Any) -> Result:
-    def read(key: str, dtype: Any) -> Any:
-        data, _ = _read(folder, key, timing["epoch"])
-        if folder.endswith("_raw"):
-            return fn.reinterpret(data, dtype=dtype, shape=batches.CELLS_SHAPE, layout="HWC")
+def masks(folder: str, crop: int | None = None, **timing: Any) -> Result:
+    files = Files(folder)
+    turns = files.is_square(crop)
+
+    def read(key: str) -> Any:
+        data, _ = _read(files, key)
+        dtype = getattr(types, files.dtypes[key].upper())
+        if files.raw:
+            return fn.reinterpret(data, dtype=dtype, shape=files.shape(key), layout="HWC")
         return fn.decoders.image(data, output_type=types.ANY_DATA, dtype=dtype)
 
     def graph() -> tuple[Any, Any]:
+        image, mask = read("image"), read("mask")
+        if crop:
+            place = {f"crop_pos_{axis}": fn.random.uniform(range=(0, 1)) for axis in "xy"}
+            image = fn.crop(image, crop=(crop, crop), **place)
+            mask = fn.crop(mask, crop=(crop, crop), **place)
+        if turns and fn.random.coin_flip(dtype=types.BOOL):
+            image = fn.transpose(image, perm=[1, 0, 2], transpose_layout=False)
+            mask = fn.transpose(mask, perm=[1, 0, 2], transpose_layout=False)
         flips = {"horizontal": fn.random.coin_flip(), "vertical": fn.random.coin_flip()}
-        image = fn.flip(read("image", types.UINT8), **flips)
-        ids = fn.flip(read("instance_map", types.UINT16), **flips)
-        return _scaled(image), fn.cast(ids, dtype=types.INT32)
+        dtype = getattr(types, files.batch_mask_dtype.upper())
+        return _scaled(fn.flip(image, **flips)), fn.cast(fn.flip(mask, **flips), dtype=dtype)
 
-    return batches.time_sartorius(_run(graph, timing), **timing)
+    pairs = _run(graph, timing, enable_conditionals=turns)
+    return batches.time_masks(pairs, files, crop, **timing)

@@ -12,68 +12,73 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks.bench import ALL_FOLDS, CASSAVA, SARTORIUS
+from benchmarks.bench import ALL_FOLDS, HUBMAP, SARTORIUS
 from benchmarks.contenders.batches import checksum
+from sartorius_cassava_datasets import data_source, open_prepared
 from sartorius_cassava_datasets.io import tfrecord
 from sartorius_cassava_datasets.io.tf_example import Example, encode_example
-from sartorius_cassava_datasets.store.prepared import Prepared, open_prepared
 
+_MASKS = {SARTORIUS: "instance_map", HUBMAP: "mask"}
 _RECORD_SHARDS = 4
 _TAR_SHARDS = 16
 
 Sample = tuple[bytes, int]
 
 
-def write_cassava(data_dir: str, configs: list[str], out: str) -> None:
+def write(dataset: str, configs: list[str], data_dir: str, out: str) -> None:
+    """A folder for each config, as `batches.Files` reads it."""
     for config in configs:
-        prepared = open_prepared(f"{CASSAVA}/{config}", data_dir)
-        assert prepared.config is not None
-        records = _stored(prepared, ("image",))
-        for record, row in zip(records, prepared.rows(ALL_FOLDS), strict=True):
+        (folder := Path(out, config)).mkdir()
+        prepared = open_prepared(f"{dataset}/{config}", data_dir)
+        keys = {"image": "image"}
+        if dataset in _MASKS:
+            keys["mask"] = _MASKS[dataset]
+        records, checksums = [], []
+        pixels: dict[str, list[np.ndarray]] = {key: [] for key in keys}
+        examples = data_source(f"{dataset}/{config}", split=ALL_FOLDS, data_dir=data_dir)
+        for (index, tile), example in zip(prepared.records_of(ALL_FOLDS), examples, strict=True):
+            stored = Example.FromString(prepared.record(index, tile))
+            record = {key: _content(stored, feature) for key, feature in keys.items()}
             # The layout of the `jpeg` recipe.
-            side, label = prepared.config.size, prepared.read(row.index, ("label",))["label"]
-            record |= {
-                "label": int(label),
-                "height": side or row.height,
-                "width": side or row.width,
-            }
-            record["depth"] = 3
-        samples = [(record["image"], record["label"]) for record in records]
-        _write(folder := Path(out, config), records, ("image",))
-        (folder / "labels.json").write_text(json.dumps([label for _, label in samples]))
-        if prepared.config.raw:
-            np.save(folder / "pixels.npy", [np.frombuffer(image, np.uint8) for image, _ in samples])
+            record |= dict(zip(("height", "width", "depth"), example["image"].shape, strict=True))
+            if "mask" in keys:
+                checksums.append(checksum(example["image"], example[keys["mask"]]))
+            else:
+                record["label"] = int(example["label"])
+            records.append(record)
+            if config.endswith("_raw"):
+                for key, feature in keys.items():
+                    pixels[key].append(example[feature])
+
+        _write_records_and_files(folder, records, list(keys))
+        for key, arrays in pixels.items():
+            if arrays:
+                np.save(folder / f"{key}.npy", arrays)
+        layout = {
+            "count": len(records),
+            "size": [records[0]["height"], records[0]["width"]],
+            "channels": records[0]["depth"],
+            "mask_dtype": "uint16" if dataset == SARTORIUS else "uint8",
+            "labels": [record["label"] for record in records if "label" in record],
+            "checksums": checksums,
+        }
+        (folder / "layout.json").write_text(json.dumps(layout))
         if config == "256px":
+            samples = [(record["image"], record["label"]) for record in records]
             _write_tars(folder, samples)
             _write_arrow(folder, samples)
 
 
-def write_sartorius(data_dir: str, configs: list[str], out: str) -> None:
-    keys = ("image", "instance_map")
-    for config in configs:
-        prepared = open_prepared(f"{SARTORIUS}/{config}", data_dir)
-        _write(Path(out, config), _stored(prepared, keys), keys)
-    checksums = [
-        checksum(*(np.flip(example[key], axes) for key in keys))
-        for example in (prepared.read(row.index, keys) for row in prepared.rows(ALL_FOLDS))
-        for axes in ((), 0, 1, (0, 1))
-    ]
-    Path(out, "checksums.json").write_text(json.dumps(checksums))
-
-
-def _stored(prepared: Prepared, keys: Sequence[str]) -> list[dict[str, Any]]:
+def _content(example: Example, key: str) -> bytes:
+    features = example.features.feature
     # Raw pixels of no fixed size are stored beside their shape.
-    suffix = "/value" if prepared.config.raw and not prepared.config.fixed_size else ""
-    examples = (Example.FromString(prepared.record(row.index)) for row in prepared.rows(ALL_FOLDS))
-    return [
-        {key: example.features.feature[key + suffix].bytes_list.value[0] for key in keys}
-        for example in examples
-    ]
+    return features[key if key in features else f"{key}/value"].bytes_list.value[0]
 
 
-def _write(folder: Path, records: list[dict[str, Any]], pictures: Sequence[str]) -> None:
+def _write_records_and_files(
+    folder: Path, records: list[dict[str, Any]], pictures: Sequence[str]
+) -> None:
     """TFRecord shards, and a file for each picture, such as `7.image`."""
-    folder.mkdir()
     for shard in range(_RECORD_SHARDS):
         with (folder / f"train-{shard}.tfrec").open("wb") as file:
             for record in map(encode_example, records[shard::_RECORD_SHARDS]):

@@ -37,7 +37,7 @@ def _time(dataset: Any, collate: Any, timing: dict[str, Any]) -> Result:
         expect("labels from 0 to 4", set(labels.tolist()) <= set(range(5)), True)
         expect("TensorFlow in the main process", "tensorflow" in sys.modules, False)
 
-    expect("examples", len(dataset), timing["epoch"])
+    expect("examples", len(dataset), timing.pop("images"))
     torch.set_num_threads(1)  # The workers have the cores.
     # One long epoch, so that the workers never wait for the next one to start.
     epochs = (torch.randperm(len(dataset)).tolist() for _ in itertools.count())

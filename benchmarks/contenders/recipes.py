@@ -9,7 +9,7 @@ import pandas as pd
 import tensorflow as tf
 from PIL import Image
 
-from benchmarks.contenders.batches import SIDE, time_cassava
+from benchmarks.contenders.batches import SIDE, time_labels
 from benchmarks.contenders.tuned_tf_data import inception_window
 from benchmarks.worker import Result, expect, folder_bytes, stopwatch, time_batches
 
@@ -32,7 +32,7 @@ def feed_jpeg(folder: str, **timing: Any) -> Result:
 
     records = tf.data.TFRecordDataset(tf.io.gfile.glob(f"{folder}/train-*.tfrec"))
     batches = records.repeat().shuffle(100).map(prepare).batch(timing["batch_size"])
-    return time_cassava(batches, **timing)
+    return time_labels(batches, **timing)
 
 
 def _cell_mask(annotation: str) -> np.ndarray:

@@ -43,10 +43,9 @@ def build(
     expect("built", [summary["built"] for summary in summaries], [not is_prepared] * len(names))
     for name in names:
         examples = scd.data_source(name, split=ALL_FOLDS, data_dir=out)
-        rows, last = scd.open_prepared(name, out).rows(ALL_FOLDS), examples[-1]
-        expect(f"examples of {name}", (len(set(rows)), len(examples)), (images, len(rows)))
-        side = re.search(r"/(\d+)px|_tile(\d+)", name)
-        size = (int(side[1] or side[2]),) * 2 if side else tuple(last["original_size"])
+        expect(f"examples of {name}", len(examples), images)
+        last, side = examples[-1], re.search(r"/(\d+)px", name)
+        size = (int(side[1]),) * 2 if side else tuple(last["original_size"])
         expect(f"image size of {name}", last["image"].shape[:2], size)
     return {**result, "images": images, "bytes": folder_bytes(out)}
 

@@ -1,51 +1,92 @@
-"""This package's training pipelines. An earlier release runs this file too, so it uses nothing
-newer than the first release but what `options` holds: further arguments of `train_dataset`.
-"""
+"""This package's training pipelines. An earlier release runs this file too, with its default."""
 
 from __future__ import annotations
 
+import itertools
+import sys
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, TypedDict
 
+import sartorius_cassava_datasets as scd
 from benchmarks.bench import ALL_FOLDS
-from benchmarks.contenders.batches import CUTMIX, JITTER, MIXUP, SIDE, time_cassava, time_sartorius
-from benchmarks.worker import Result, expect, time_batches
-from sartorius_cassava_datasets import Preprocess, build, steps_per_epoch, train_dataset
-
-_HEAVY = {"color_jitter": JITTER, "mixup": MIXUP, "cutmix": CUTMIX, "quarter_turns": True}
+from benchmarks.contenders import batches
+from benchmarks.contenders.batches import CUTMIX, JITTER, MIXUP, SIDE, Files
+from benchmarks.worker import Result, expect, stopwatch
 
 
-def prepare(names: list[str], source: str, data_dir: str) -> None:
-    build(*names, source=source, data_dir=data_dir)
+class Pipeline(TypedDict):
+    way: str
+    """"graph", "loader", "pure_graph=False" or "earlier"."""
+    name: str
+    data_dir: str
+    cached: bool
 
 
-def _pairs(name: str, target: str, timing: dict[str, Any], **arguments: Any) -> Iterator[Any]:
-    batches = train_dataset(name, split=ALL_FOLDS, batch_size=timing["batch_size"], **arguments)
-    return ((batch["image"], batch[target]) for batch in batches)
+def prepare(names: list[str], source: str, out: str) -> None:
+    scd.build(*names, source=source, data_dir=out)
 
 
-def feed_cassava(
-    name: str, data_dir: str, options: dict[str, Any], heavy: bool, **timing: Any
-) -> Result:
-    preprocess = Preprocess(image_size=SIDE, **(_HEAVY if heavy else {}))
-    pairs = _pairs(name, "label", timing, data_dir=data_dir, preprocess=preprocess, **options)
-    return time_cassava(pairs, heavy, **timing)
+def _endless(way: str, name: str, **arguments: Any) -> Iterator[Any]:
+    if way == "loader":
+        # Pass after pass, as a training loop takes it.
+        return itertools.chain.from_iterable(itertools.repeat(scd.train_loader(name, **arguments)))
+    if way != "earlier":
+        arguments["pure_graph"] = way == "graph"
+    return iter(scd.train_dataset(name, **arguments))
 
 
-def feed_sartorius(name: str, data_dir: str, options: dict[str, Any], **timing: Any) -> Result:
-    preprocess = Preprocess(targets=(target := "instance_map"))
-    pairs = _pairs(name, target, timing, data_dir=data_dir, preprocess=preprocess, **options)
-    return time_sartorius(pairs, **timing)
+def _pairs(
+    pipeline: Pipeline, preprocess: scd.Preprocess, target: str, batch_size: int
+) -> Iterator[Any]:
+    stream = _endless(
+        pipeline["way"],
+        pipeline["name"],
+        split=ALL_FOLDS,
+        batch_size=batch_size,
+        data_dir=pipeline["data_dir"],
+        preprocess=preprocess,
+        **({} if pipeline["cached"] else {"cache_bytes": 0}),
+    )
+    for batch in stream:
+        if pipeline["way"] == "loader":
+            expect("TensorFlow beside the loader", "tensorflow" in sys.modules, False)
+        yield batch["image"], batch[target]
 
 
-def feed_hubmap(
-    name: str, data_dir: str, options: dict[str, Any], side: int, **timing: Any
-) -> Result:
-    def check(batch: Any) -> None:
-        shapes = [(timing["batch_size"], side, side, channels) for channels in (3, 1)]
-        expect("shapes of the images and masks", [tuple(each.shape) for each in batch], shapes)
+def _epochs(pipeline: Pipeline, files: Files) -> dict[str, int]:
+    """A cache is filled first. The graph reads ahead by epochs, so it is timed over whole ones."""
+    return {
+        "skip": files.count if pipeline["cached"] else 0,
+        "multiple": files.count if pipeline["way"] == "graph" else 1,
+    }
 
-    preprocess = Preprocess(crop_size=None if "tile" in name else side)
-    pairs = _pairs(name, "mask", timing, data_dir=data_dir, preprocess=preprocess, **options)
-    epoch = steps_per_epoch(name, batch_size=1, split=ALL_FOLDS, data_dir=data_dir)
-    return time_batches(pairs, check, **{**timing, "epoch": epoch})
+
+def labels(pipeline: Pipeline, folder: str, **timing: Any) -> Result:
+    pairs = _pairs(pipeline, scd.Preprocess(image_size=SIDE), "label", timing["batch_size"])
+    return batches.time_labels(pairs, **_epochs(pipeline, Files(folder)), **timing)
+
+
+def heavy(pipeline: Pipeline, folder: str, **timing: Any) -> Result:
+    preprocess = scd.Preprocess(
+        image_size=SIDE, color_jitter=JITTER, mixup=MIXUP, cutmix=CUTMIX, quarter_turns=True
+    )
+    pairs = _pairs(pipeline, preprocess, "label", timing["batch_size"])
+    return batches.time_labels(pairs, mixed=True, **_epochs(pipeline, Files(folder)), **timing)
+
+
+def masks(pipeline: Pipeline, folder: str, crop: int | None = None, **timing: Any) -> Result:
+    files = Files(folder)
+    target = "instance_map" if files.dtypes["mask"] == "uint16" else "mask"
+    preprocess = scd.Preprocess(targets=target, crop_size=crop)
+    pairs = _pairs(pipeline, preprocess, target, timing["batch_size"])
+    return batches.time_masks(pairs, files, crop, **_epochs(pipeline, files), **timing)
+
+
+def first_batch(way: str, name: str, data_dir: str) -> Result:
+    with stopwatch() as result:
+        preprocess = scd.Preprocess(image_size=SIDE)
+        stream = _endless(way, name, batch_size=32, data_dir=data_dir, preprocess=preprocess)
+        batch = next(stream)
+    expect("shape of the images", tuple(batch["image"].shape), (32, SIDE, SIDE, 3))
+    expect("TensorFlow is imported", "tensorflow" in sys.modules, way != "loader")
+    return result

@@ -7,10 +7,8 @@ quarter of the data between processes.
 from __future__ import annotations
 
 import io
-import json
-import math
 import random
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -20,25 +18,13 @@ from PIL import Image
 from torch.utils import data
 
 from benchmarks.contenders import batches
-from benchmarks.contenders.batches import SIDE
+from benchmarks.contenders.batches import SIDE, Files
 from benchmarks.machine import cores
 from benchmarks.worker import Result
 
 
-def _inception_box(width: int, height: int) -> tuple[int, int, int, int]:
-    """A random (left, top, right, bottom), drawn as torchvision's RandomResizedCrop draws it."""
-    for _ in range(batches.CROP_ATTEMPTS):
-        area = width * height * random.uniform(*batches.CROP_AREA)
-        aspect = math.exp(random.uniform(*map(math.log, batches.CROP_ASPECT)))
-        across, down = round(math.sqrt(area * aspect)), round(math.sqrt(area / aspect))
-        if across <= width and down <= height:
-            left, top = random.randint(0, width - across), random.randint(0, height - down)
-            return left, top, left + across, top + down
-    return 0, 0, width, height
-
-
 def _augment(image: Image.Image) -> torch.Tensor:
-    left, top, right, bottom = _inception_box(*image.size)
+    left, top, right, bottom = batches.inception_box(*image.size)
     scale = 1.0
     if min(right - left, bottom - top) >= 2 * SIDE:
         # The JPEG decoder halves a large crop almost for free.
@@ -56,94 +42,99 @@ def _from_jpeg(content: bytes) -> torch.Tensor:
     return _augment(Image.open(io.BytesIO(content)))
 
 
-class _Files(data.Dataset):
-    """A folder of JPEGs, or one mapped array of raw pixels."""
-
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
-        self._labels = json.loads((folder / "labels.json").read_bytes())
-        raw = folder / "pixels.npy"
-        self._pixels = np.load(raw, mmap_mode="r") if raw.exists() else None
-
-    def __getitem__(self, index: int) -> tuple[torch.Tensor, int]:
-        if self._pixels is None:
-            image = _from_jpeg((self._folder / f"{index}.image").read_bytes())
-        else:
-            image = _augment(Image.fromarray(self._pixels[index].reshape(batches.RAW_SHAPE)))
-        return image, self._labels[index]
-
-
-def _endless_order(count: int) -> Iterator[int]:
-    """One long epoch, so that the workers never wait for the next one to start."""
-    while True:
-        yield from random.sample(range(count), count)
-
-
-def _loader(dataset: Any, timing: dict[str, Any], *, sampled: bool = True) -> data.DataLoader:
+def data_loader(
+    dataset: Any, files: Files | None, timing: dict[str, Any], **options: Any
+) -> data.DataLoader:
+    """Without `files`, the dataset gives its own order."""
     torch.set_num_threads(1)  # The workers have the cores.
     return data.DataLoader(
         dataset,
         batch_size=timing["batch_size"],
-        sampler=_endless_order(timing["epoch"]) if sampled else None,
+        sampler=files.endless_order() if files else None,
         num_workers=cores(),
+        **options,
     )
 
 
-def _time(pairs: Any, timing: dict[str, Any]) -> Result:
-    scaled = ((images.float().mul_(1 / 255), labels) for images, labels in pairs)
-    return batches.time_cassava(scaled, **timing)
+def scaled(pairs: Iterable[Any]) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
+    return ((images.float().mul_(1 / 255), targets) for images, targets in pairs)
 
 
-def feed_files(folder: str, **timing: Any) -> Result:
-    return _time(_loader(_Files(Path(folder)), timing), timing)
+class _Labelled(data.Dataset):
+    def __init__(self, files: Files) -> None:
+        self._files = files
 
-
-class _Cells(data.Dataset):
-    """A file for each image and each instance map: PNGs, or raw pixels."""
-
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
-
-    def _read(self, name: str, dtype: type) -> np.ndarray:
-        if self._folder.name.endswith("_raw"):
-            pixels = np.fromfile(self._folder / name, dtype)
+    def __getitem__(self, number: int) -> tuple[torch.Tensor, int]:
+        if self._files.raw:
+            image = _augment(Image.fromarray(self._files.pixels["image"][number]))
         else:
-            pixels = np.array(Image.open(self._folder / name), dtype)
-        return pixels.reshape(batches.CELLS_SHAPE[:2])
+            image = _from_jpeg(self._files.path(number).read_bytes())
+        return image, self._files.labels[number]
 
-    def __getitem__(self, index: int) -> list[torch.Tensor]:
+
+def labels(folder: str, **timing: Any) -> Result:
+    files = Files(folder)
+    return batches.time_labels(scaled(data_loader(_Labelled(files), files, timing)), **timing)
+
+
+def to_tensor(pixels: np.ndarray) -> torch.Tensor:
+    """(H, W, C). PyTorch flips no uint16, and no instance map has 32,768 cells."""
+    if pixels.dtype == np.uint16:
+        pixels = pixels.view(np.int16)
+    return torch.from_numpy(np.atleast_3d(pixels))
+
+
+class _Masked(data.Dataset):
+    def __init__(self, files: Files, crop: int | None) -> None:
+        self._files, self._crop = files, crop
+
+    def _read(self, number: int, key: str) -> np.ndarray:
+        if self._files.raw:
+            return self._files.pixels[key][number]
+        return np.asarray(Image.open(self._files.path(number, key)), self._files.dtypes[key])
+
+    def __getitem__(self, number: int) -> list[torch.Tensor]:
+        pair = [self._read(number, key) for key in ("image", "mask")]
+        tensors = [to_tensor(pixels) for pixels in batches.random_crop(pair, self._crop)]
+        if self._files.is_square(self._crop) and random.random() < 0.5:
+            tensors = [tensor.transpose(0, 1) for tensor in tensors]
         axes = [axis for axis in (0, 1) if random.random() < 0.5]
-        # PyTorch flips no uint16, and no map has 32,768 cells.
-        pair = self._read(f"{index}.image", np.uint8), self._read(f"{index}.instance_map", np.int16)
-        return [torch.from_numpy(pixels).flip(axes)[..., None] for pixels in pair]
+        return [tensor.flip(axes) for tensor in tensors]
 
 
-def feed_cells(folder: str, **timing: Any) -> Result:
-    loader = _loader(_Cells(Path(folder)), timing)
-    pairs = ((images.float().mul_(1 / 255), maps.int()) for images, maps in loader)
-    return batches.time_sartorius(pairs, **timing)
+def time_masks(dataset: Any, files: Files, crop: int | None, timing: dict[str, Any]) -> Result:
+    dtype = getattr(torch, files.batch_mask_dtype)
+    loader = scaled(data_loader(dataset, files, timing))
+    pairs = ((images, truths.to(dtype)) for images, truths in loader)
+    return batches.time_masks(pairs, files, crop, **timing)
+
+
+def masks(folder: str, crop: int | None = None, **timing: Any) -> Result:
+    return time_masks(_Masked(files := Files(folder), crop), files, crop, timing)
 
 
 def _from_tar(sample: dict[str, bytes]) -> tuple[torch.Tensor, int]:
     return _from_jpeg(sample["jpg"]), int(sample["cls"])
 
 
-def feed_webdataset(folder: str, **timing: Any) -> Result:
+def from_webdataset(folder: str, **timing: Any) -> Result:
     import webdataset
 
     shards = sorted(map(str, Path(folder).glob("train-*.tar")))
-    buffer = min(batches.SHUFFLE_BUFFER, timing["epoch"]) // cores()
+    buffer = min(batches.SHUFFLE_BUFFER, Files(folder).count) // cores()
     dataset = webdataset.WebDataset(shards, resampled=True, shardshuffle=False)
     dataset = dataset.shuffle(buffer, initial=buffer).map(_from_tar)
-    return _time(_loader(dataset, timing, sampled=False), timing)
+    return batches.time_labels(scaled(data_loader(dataset, None, timing)), **timing)
 
 
 def _from_arrow(rows: dict[str, list[Any]]) -> dict[str, list[Any]]:
     return {"image": [_from_jpeg(content) for content in rows["image"]], "label": rows["label"]}
 
 
-def feed_arrow(folder: str, **timing: Any) -> Result:
+def from_datasets(folder: str, **timing: Any) -> Result:
     import datasets
 
-    loader = _loader(datasets.load_from_disk(f"{folder}/arrow").with_transform(_from_arrow), timing)
-    return _time(((batch["image"], batch["label"]) for batch in loader), timing)
+    dataset = datasets.load_from_disk(f"{folder}/arrow").with_transform(_from_arrow)
+    loader = data_loader(dataset, Files(folder), timing)
+    pairs = ((batch["image"], batch["label"]) for batch in loader)
+    return batches.time_labels(scaled(pairs), **timing)

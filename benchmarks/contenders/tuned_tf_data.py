@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import tensorflow as tf
 
 from benchmarks.contenders import batches
-from benchmarks.contenders.batches import SIDE
+from benchmarks.contenders.batches import SIDE, Files
 from benchmarks.machine import cores
-from benchmarks.worker import Result
+from benchmarks.worker import Result, expect
 
 _FEATURES = {
     "image": tf.io.FixedLenFeature([], tf.string),
@@ -33,59 +32,82 @@ def inception_window(shape: tf.Tensor) -> tf.Tensor:
     return tf.concat([corner[:2], size[:2]], 0)
 
 
-def _crop(example: dict[str, tf.Tensor], config: str) -> tf.Tensor:
-    data = example["image"]
-    if config == "original":
+def _crop(record: tf.Tensor, files: Files) -> tuple[tf.Tensor, tf.Tensor]:
+    """An Inception crop of a record, and its label."""
+    example = tf.io.parse_single_example(record, _FEATURES)
+    data, label = example["image"], example["label"]
+    if files.folder.name == "original":
         window = inception_window(tf.cast([example["height"], example["width"], 3], tf.int32))
         # The JPEG decoder halves a large crop almost for free.
-        return tf.cond(
+        crop = tf.cond(
             tf.reduce_min(window[2:]) >= 2 * SIDE,
             lambda: tf.io.decode_and_crop_jpeg(data, window // 2, 3, ratio=2),
             lambda: tf.io.decode_and_crop_jpeg(data, window, 3),
         )
-    window = inception_window(tf.constant(batches.RAW_SHAPE))
-    if not config.endswith("_raw"):
-        return tf.io.decode_and_crop_jpeg(data, window, 3)
-    y, x, height, width = tf.unstack(window)
-    pixels = tf.reshape(tf.io.decode_raw(data, tf.uint8), batches.RAW_SHAPE)
+        return crop, label
+    shape = files.shape("image")
+    if files.raw:
+        return _crop_pixels(tf.reshape(tf.io.decode_raw(data, tf.uint8), shape)), label
+    return tf.io.decode_and_crop_jpeg(data, inception_window(tf.constant(shape)), 3), label
+
+
+def _crop_pixels(pixels: tf.Tensor) -> tf.Tensor:
+    y, x, height, width = tf.unstack(inception_window(tf.constant(pixels.shape)))
     return tf.slice(pixels, [y, x, 0], [height, width, 3])
 
 
 def _batches(
-    folder: str,
+    files: Files,
     prepare: Callable[..., Any],
-    timing: dict[str, Any],
+    batch_size: int,
+    cached: Callable[..., Any] | None = None,
     mix: Callable[..., Any] | None = None,
 ) -> tf.data.Dataset:
+    """`prepare` gets each record, or what `cached` has made of it in the first epoch."""
     options = tf.data.Options()
     options.deterministic = False
     options.threading.max_intra_op_parallelism = 1
     options.threading.private_threadpool_size = cores() + 1
+    shards = tf.data.Dataset.list_files(f"{files.folder}/train-*.tfrec")
+    dataset = (shards if cached else shards.repeat()).interleave(
+        tf.data.TFRecordDataset, cycle_length=4, num_parallel_calls=tf.data.AUTOTUNE
+    )
+    if cached:
+        dataset = dataset.map(cached, num_parallel_calls=tf.data.AUTOTUNE).cache().repeat()
     dataset = (
-        tf.data.Dataset.list_files(f"{folder}/train-*.tfrec")
-        .repeat()
-        .interleave(tf.data.TFRecordDataset, cycle_length=4, num_parallel_calls=tf.data.AUTOTUNE)
-        .shuffle(min(batches.SHUFFLE_BUFFER, timing["epoch"]))
+        dataset.shuffle(min(batches.SHUFFLE_BUFFER, files.count))
         .map(prepare, num_parallel_calls=tf.data.AUTOTUNE)
-        .batch(timing["batch_size"], drop_remainder=True)
+        .batch(batch_size, drop_remainder=True)
     )
     if mix:
         dataset = dataset.map(mix, num_parallel_calls=2)
     return dataset.prefetch(2).with_options(options)
 
 
-def feed(folder: str, **timing: Any) -> Result:
-    def prepare(record: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        example = tf.io.parse_single_example(record, _FEATURES)
-        # Flipped while it is still one byte a value.
-        crop = tf.image.random_flip_left_right(_crop(example, Path(folder).name))
-        if folder.endswith("original"):
-            return tf.image.resize(crop, (SIDE, SIDE)) * (1 / 255), example["label"]
-        # Scaled first, because most of these crops have fewer pixels than the output.
-        crop = tf.cast(crop, tf.float32) * (1 / 255)
-        return tf.image.resize(crop, (SIDE, SIDE)), example["label"]
+def labels(folder: str, cached: bool, **timing: Any) -> Result:
+    files = Files(folder)
 
-    return batches.time_cassava(_batches(folder, prepare, timing), **timing)
+    def finish(crop: tf.Tensor, label: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        # Flipped while it is still one byte a value.
+        crop = tf.image.random_flip_left_right(crop)
+        if folder.endswith("original"):
+            return tf.image.resize(crop, (SIDE, SIDE)) * (1 / 255), label
+        # Scaled first, because most of these crops have fewer pixels than the output.
+        return tf.image.resize(tf.cast(crop, tf.float32) * (1 / 255), (SIDE, SIDE)), label
+
+    def decode(record: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        example = tf.io.parse_single_example(record, _FEATURES)
+        pixels = tf.ensure_shape(tf.io.decode_jpeg(example["image"], 3), files.shape("image"))
+        return pixels, example["label"]
+
+    size = timing["batch_size"]
+    if cached:
+        pairs = _batches(
+            files, lambda pixels, label: finish(_crop_pixels(pixels), label), size, decode
+        )
+    else:
+        pairs = _batches(files, lambda record: finish(*_crop(record, files)), size)
+    return batches.time_labels(pairs, **timing)
 
 
 def _sometimes(change: Callable[[Any], Any], value: Any) -> Any:
@@ -151,32 +173,60 @@ def _mix(images: tf.Tensor, labels: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
     return mixed, shares(own) @ tf.one_hot(labels, batches.CLASSES)
 
 
-def feed_heavy(folder: str, **timing: Any) -> Result:
+def heavy(folder: str, cached: bool, **timing: Any) -> Result:
+    expect("a cache, which this pipeline lacks", cached, False)
+    files = Files(folder)
+
     def prepare(record: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        example = tf.io.parse_single_example(record, _FEATURES)
+        crop, label = _crop(record, files)
         # All before the resize, because most crops have fewer pixels than the output.
-        crop = tf.image.random_flip_left_right(_crop(example, Path(folder).name))
+        crop = tf.image.random_flip_left_right(crop)
         crop = _sometimes(tf.image.transpose, _sometimes(_upside_down, crop))
-        return tf.image.resize(_jitter(crop), (SIDE, SIDE)), example["label"]
+        return tf.image.resize(_jitter(crop), (SIDE, SIDE)), label
 
-    return batches.time_cassava(_batches(folder, prepare, timing, _mix), heavy=True, **timing)
+    pairs = _batches(files, prepare, timing["batch_size"], mix=_mix)
+    return batches.time_labels(pairs, mixed=True, **timing)
 
 
-def feed_cells(folder: str, **timing: Any) -> Result:
-    dtypes = {"image": tf.uint8, "instance_map": tf.uint16}
-    features = dict.fromkeys(dtypes, tf.io.FixedLenFeature([], tf.string))
+def masks(folder: str, cached: bool, crop: int | None = None, **timing: Any) -> Result:
+    files, keys = Files(folder), ("image", "mask")
+    features = dict.fromkeys(keys, tf.io.FixedLenFeature([], tf.string))
 
-    def decode(data: tf.Tensor, dtype: tf.DType) -> tf.Tensor:
-        raw = folder.endswith("_raw")
-        pixels = tf.io.decode_raw(data, dtype) if raw else tf.io.decode_png(data, 1, dtype)
-        # Single bytes, and a last axis of one, are both reversed several times slower.
-        return tf.cast(tf.reshape(pixels, batches.CELLS_SHAPE[:2]), tf.uint16)
+    def decode_one(data: tf.Tensor, key: str) -> tf.Tensor:
+        if files.raw:
+            return tf.reshape(tf.io.decode_raw(data, files.dtypes[key]), files.shape(key))
+        return tf.io.decode_png(data, files.channels[key], files.dtypes[key])
 
-    def prepare(record: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    def decode(record: tf.Tensor) -> list[tf.Tensor]:
         example = tf.io.parse_single_example(record, features)
-        pair = [decode(example[name], dtype) for name, dtype in dtypes.items()]
-        pair = _sometimes(lambda both: [_upside_down(each) for each in both], pair)
-        image, ids = _sometimes(lambda both: [tf.reverse(each, [1]) for each in both], pair)
-        return tf.cast(image, tf.float32)[..., None] * (1 / 255), tf.cast(ids, tf.int32)[..., None]
+        pair = [decode_one(example[key], key) for key in keys]
+        if crop:
+            room = tf.shape(pair[0])[:2] - crop + 1
+            top, left = tf.unstack(tf.random.uniform([2], maxval=2**30, dtype=tf.int32) % room)
+            pair = [tf.slice(pixels, [top, left, 0], [crop, crop, -1]) for pixels in pair]
+        return [fastest_to_flip(pixels, key) for pixels, key in zip(pair, keys, strict=True)]
 
-    return batches.time_sartorius(_batches(folder, prepare, timing), **timing)
+    def fastest_to_flip(pixels: tf.Tensor, key: str) -> tf.Tensor:
+        """Single bytes, and a last axis of one, are both reversed several times slower."""
+        if files.channels[key] == 3:
+            return tf.ensure_shape(pixels, files.shape(key, crop))
+        return tf.cast(tf.reshape(pixels, files.shape(key, crop)[:2]), tf.uint16)
+
+    def transposed(pixels: tf.Tensor) -> tf.Tensor:
+        return tf.transpose(pixels, [1, 0, 2][: pixels.shape.rank])
+
+    def augment(*pair: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        changes = [_upside_down, lambda pixels: tf.reverse(pixels, [1])]
+        if files.is_square(crop):
+            changes.append(transposed)
+        for change in changes:
+            pair = _sometimes(lambda both, change=change: tuple(map(change, both)), pair)
+        image, mask = pair
+        image = tf.reshape(tf.cast(image, tf.float32) * (1 / 255), files.shape("image", crop))
+        return image, tf.cast(mask, files.batch_mask_dtype)[..., None]
+
+    if cached:
+        pairs = _batches(files, augment, timing["batch_size"], decode)
+    else:
+        pairs = _batches(files, lambda record: augment(*decode(record)), timing["batch_size"])
+    return batches.time_masks(pairs, files, crop, **timing)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -28,30 +29,64 @@ def scd_build(
 
 def _plain_tfds(name: str, sides: Sequence[int], source: Source) -> Contender:
     arguments = {"sides": sides, "source": source.path, "images": source.images, "out": OUTPUT}
-    return Contender(name, "contenders.plain_tfds:build", arguments)
+    return Contender(name, "contenders.plain_tfds:build", arguments, forked=True)
+
+
+def _codecs(name: str, sides: Sequence[int], source: Source) -> Contender:
+    arguments = {"sides": sides, "source": source.path, "images": source.images}
+    return Contender(name, "contenders.limits:build", arguments)
 
 
 def five_resolutions(bench: Bench) -> Report:
-    """Five Cassava resolutions in one build, against a plain TFDS builder."""
+    """Five Cassava resolutions in one build, against a plain TFDS builder and the codecs alone."""
     source = cached(bench.cassava(bench.sizes.cassava_to_build))
     ours = scd_build("scd build", CASSAVA, [f"{side}px" for side in FIVE_SIDES], source)
     plain = _plain_tfds("plain TFDS", FIVE_SIDES, source)
-    arguments = {"sides": FIVE_SIDES, "source": source.path, "images": source.images}
-    limit = Contender("decoding, resizing and encoding alone", "contenders.limits:build", arguments)
-    runs = bench.compare([ours, plain, limit])
+    codecs = _codecs("the codecs alone", FIVE_SIDES, source)
+    contenders = [ours, codecs, plain]
+    runs = bench.compare(contenders)
     return Report(
         f"{source} of 800 x 600, each stored at {', '.join(map(str, FIVE_SIDES))} pixels a side. "
         + _SAME_WORK,
-        rate_table([ours, plain, limit], runs, builds=True),
-        [speed_up(runs, ours, plain, 8), speed_up(runs, limit, plain, None)],
+        rate_table(contenders, runs, builds=True),
+        [
+            speed_up(runs, ours, plain, None),
+            speed_up(runs, codecs, plain, None),
+            speed_up(runs, ours, codecs, 0.85),
+        ],
     )
 
 
+def _one_resolution_sides(bench: Bench) -> tuple[int, ...]:
+    return (224,) if bench.quick else (512, 224)
+
+
 def one_resolution(bench: Bench) -> Report:
+    """One Cassava resolution, against the codecs alone and the release of --against."""
+    source = cached(bench.cassava(bench.sizes.cassava_to_build))
+    contenders, contests = [], []
+    for side in _one_resolution_sides(bench):
+        ours = scd_build(f"scd build, {side}px", CASSAVA, [f"{side}px"], source)
+        codecs = _codecs(f"the codecs alone, {side}px", [side], source)
+        contenders += [ours, codecs]
+        contests.append((ours, codecs, None))
+        if bench.against:
+            earlier = dataclasses.replace(ours, name=f"earlier, {side}px", checkout=bench.against)
+            contenders.append(earlier)
+            contests.append((ours, earlier, 1))
+    runs = bench.compare(contenders)
+    return Report(
+        f"{source} of 800 x 600. {_SAME_WORK}",
+        rate_table(contenders, runs, builds=True),
+        [speed_up(runs, *contest) for contest in contests],
+    )
+
+
+def peers(bench: Bench) -> Report:
     """One Cassava resolution, against a plain TFDS builder and datasets.map."""
     source = cached(bench.cassava(bench.sizes.cassava_to_build))
     contests = []
-    for side in (512, 224):
+    for side in _one_resolution_sides(bench):
         arguments = {"side": side, "source": source.path, "images": source.images, "out": OUTPUT}
         mapped = Contender(
             f"datasets.map, {side}px", "contenders.hugging_face:build", arguments, ("datasets",)

@@ -21,12 +21,7 @@ def data_source(bench: Bench) -> Report:
     arguments = {**prepared, "out": folder / "classes"}
     bench.run(Contender("copying", "contenders.class_folders:write", arguments))
 
-    timing = {
-        "batch_size": 32,
-        "epoch": source.images,
-        "warm_up": bench.sizes.warm_up_seconds,
-        "seconds": bench.sizes.feeding_seconds,
-    }
+    timing = {**bench.timing(32), "images": source.images}
     module = "contenders.random_access"
     ours = Contender("scd.data_source", f"{module}:feed_source", prepared | timing, ("torch",))
     arguments = {"folder": folder / "classes", **timing}
@@ -34,7 +29,7 @@ def data_source(bench: Bench) -> Report:
         Contender(name, f"{module}:{function}", arguments, ("torch", "torchvision"))
         for name, function in _PEERS.items()
     ]
-    runs = bench.compare([ours, *peers])
+    runs = bench.take_turns("random access", [ours, *peers])
     shutil.rmtree(folder)
     return Report(
         f"{source}, as the JPEGs that `256px` stores; shuffled batches of 32 in uint8, from a "
