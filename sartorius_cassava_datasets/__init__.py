@@ -41,6 +41,7 @@ from sartorius_cassava_datasets.exports.frames import to_frame
 from sartorius_cassava_datasets.folds.duplicates.search import Search
 from sartorius_cassava_datasets.pipeline.data_source import data_source
 from sartorius_cassava_datasets.pipeline.hosts import Host
+from sartorius_cassava_datasets.pipeline.loader import eval_loader, train_loader
 from sartorius_cassava_datasets.pipeline.mixture import Extra
 from sartorius_cassava_datasets.pipeline.preprocess import Preprocess
 from sartorius_cassava_datasets.pipeline.statistics import class_weights, steps_per_epoch
@@ -88,6 +89,7 @@ __all__ = [
     "data_source",
     "diff",
     "eval_dataset",
+    "eval_loader",
     "instance_features",
     "instance_masks",
     "mean_dice",
@@ -99,6 +101,7 @@ __all__ = [
     "steps_per_epoch",
     "to_frame",
     "train_dataset",
+    "train_loader",
     "verify",
     "write_submission",
 ]

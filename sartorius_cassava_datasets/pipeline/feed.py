@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 
 import numpy as np
 
@@ -44,13 +45,18 @@ class Feed:
     def mixes(self) -> bool:
         return bool(self.options.mixup or self.options.cutmix)
 
-    @property
+    @functools.cached_property
     def tasks(self) -> list[Batched]:
         """Those of which a batch holds something."""
         offered = Batched.among(self.schema.tasks)
         return [task for task in offered if set(task.targets) & set(self.targets)]
 
     @property
+    def supervised_task(self) -> Batched:
+        """That of the target which `as_supervised` yields."""
+        return next(task for task in self.tasks if self.targets[0] in task.targets)
+
+    @functools.cached_property
     def masked_tasks(self) -> list[Masked]:
         return Masked.among(self.tasks)
 
@@ -86,16 +92,19 @@ class Feed:
         return any(task.has_void or self.mixed_with_void for task in self.masked_tasks)
 
     @property
+    def pads(self) -> bool:
+        return bool(self.tile or self.options.fit == "pad" or self.scale_jitter)
+
+    @property
     def has_valid_pixels(self) -> bool:
-        pads = self.tile or self.options.fit == "pad" or self.scale_jitter
-        return bool(pads and self.masked_tasks) or self.has_void
+        return bool(self.pads and self.masked_tasks) or self.has_void
 
     @property
     def needs_image_maximum(self) -> bool:
         """A deep image is scaled by its brightest pixel, which may lie in another tile."""
         return bool(self.tile) and self.schema.dtype != np.uint8
 
-    @property
+    @functools.cached_property
     def foreground_task(self) -> Masked | None:
         """That whose mask `foreground` looks at."""
         wanted = self.training and self.options.foreground is not None

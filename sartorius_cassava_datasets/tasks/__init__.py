@@ -11,6 +11,8 @@ from sartorius_cassava_datasets.tasks.auditing import (
 )
 from sartorius_cassava_datasets.tasks.classes import Classes
 from sartorius_cassava_datasets.tasks.protocols import (
+    Arrays,
+    ArrayView,
     Audited,
     Batch,
     Batched,
@@ -20,6 +22,7 @@ from sartorius_cassava_datasets.tasks.protocols import (
     ExportedAsMasks,
     ExportedAsObjects,
     ExportedObject,
+    Loaded,
     Masked,
     Mixed,
     Moved,
@@ -37,6 +40,8 @@ from sartorius_cassava_datasets.tasks.submitting import SampleSubmission, Submis
 from sartorius_cassava_datasets.tasks.task import Example, Features, Task, Traits
 
 __all__ = [
+    "ArrayView",
+    "Arrays",
     "Audit",
     "Audited",
     "Batch",
@@ -52,6 +57,7 @@ __all__ = [
     "ExportedObject",
     "Features",
     "FoldTally",
+    "Loaded",
     "Masked",
     "Measure",
     "Metric",

@@ -40,11 +40,14 @@ from sartorius_cassava_datasets.tasks.column_names import (
     renaming,
 )
 from sartorius_cassava_datasets.tasks.protocols import (
+    Arrays,
+    ArrayView,
     Batch,
     Cell,
     Classifying,
     Drawn,
     Exported,
+    Loaded,
     RecordView,
     Relabelled,
     Reviewed,
@@ -73,7 +76,9 @@ from sartorius_cassava_datasets.wording import listed
 _NUMBER_IN_NAME = re.compile(r"(\D*)(\d+(?:\.\d+)?)")
 
 
-class LabelTask(Stored[None], Classifying, Relabelled, Submitted, Reviewed, Drawn, Exported):
+class LabelTask(
+    Stored[None], Classifying, Relabelled, Loaded, Submitted, Reviewed, Drawn, Exported
+):
     """An example gives its class by name or by number. An image without one stores -1."""
 
     NAME = "label"
@@ -123,6 +128,12 @@ class LabelTask(Stored[None], Classifying, Relabelled, Submitted, Reviewed, Draw
 
         label = tf.cast(view.record[self.feature], tf.int32)
         return {"label": tf.one_hot(label, len(self.names)) if view.one_hot else label}
+
+    def load(self, view: ArrayView, targets: Collection[str]) -> Arrays:
+        label = np.int32(view.record[self.feature])
+        if view.one_hot:
+            return {"label": (np.arange(len(self.names)) == label).astype(np.float32)}
+        return {"label": label}
 
     @property
     def truth_features(self) -> tuple[str, ...]:

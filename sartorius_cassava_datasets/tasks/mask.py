@@ -23,11 +23,14 @@ from sartorius_cassava_datasets.tasks.instances.instance_runs import (
 from sartorius_cassava_datasets.tasks.instances.precision import IOU_TWENTIETHS
 from sartorius_cassava_datasets.tasks.instances.shapes import split_pieces
 from sartorius_cassava_datasets.tasks.protocols import (
+    Arrays,
+    ArrayView,
     Audited,
     Batch,
     Drawn,
     ExportedAsMasks,
     ExportedObject,
+    Loaded,
     Mixed,
     RecordView,
     Reviewed,
@@ -63,7 +66,9 @@ _CHECKS = {
 }
 
 
-class MaskTask(Stored[frozenset[int]], Mixed, Submitted, Reviewed, Drawn, Audited, ExportedAsMasks):
+class MaskTask(
+    Stored[frozenset[int]], Mixed, Loaded, Submitted, Reviewed, Drawn, Audited, ExportedAsMasks
+):
     """An example gives the mask as an array or a file, or else as `runs`."""
 
     NAME = "mask"
@@ -164,6 +169,12 @@ class MaskTask(Stored[frozenset[int]], Mixed, Submitted, Reviewed, Drawn, Audite
             mask = tf.cast(tf.cast(mask, tf.bool), tf.uint8)
         # Accelerators do not all take uint16.
         return {self.feature: mask if mask.dtype == tf.uint8 else tf.cast(mask, tf.int32)}
+
+    def load(self, view: ArrayView, targets: Collection[str]) -> Arrays:
+        mask = view.mask(self.feature)
+        if self.is_binary and (self.values != [1] or mask.dtype != np.uint8):
+            mask = (mask != 0).view(np.uint8)
+        return {self.feature: mask if mask.dtype == np.uint8 else mask.astype(np.int32)}
 
     def identity(self, truth: Example) -> object:
         mask = self.truth(truth)

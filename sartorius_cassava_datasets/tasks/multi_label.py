@@ -28,10 +28,13 @@ from sartorius_cassava_datasets.tasks.classification import (
     separator_in,
 )
 from sartorius_cassava_datasets.tasks.protocols import (
+    Arrays,
+    ArrayView,
     Batch,
     Cell,
     Drawn,
     Exported,
+    Loaded,
     RecordView,
     Relabelled,
     Reviewed,
@@ -62,7 +65,15 @@ if TYPE_CHECKING:
 
 
 class MultiLabelTask(
-    Stored[tuple[int, ...]], Weighted, Relabelled, Submitted, Reviewed, Drawn, Tallied, Exported
+    Stored[tuple[int, ...]],
+    Weighted,
+    Relabelled,
+    Loaded,
+    Submitted,
+    Reviewed,
+    Drawn,
+    Tallied,
+    Exported,
 ):
     """An example gives the vector, or the names of its classes, which stay light."""
 
@@ -134,16 +145,26 @@ class MultiLabelTask(
 
         return {"labels": tf.cast(view.record[self.feature], tf.float32)}
 
-    def even_weight(self, record: Batch) -> tf.Tensor:
-        """Each class, and having none, shares out an equal weight among its images."""
-        import tensorflow as tf
+    def load(self, view: ArrayView, targets: Collection[str]) -> Arrays:
+        return {"labels": view.record[self.feature].astype(np.float32)}
 
+    @property
+    def _weight_shares(self) -> np.ndarray:
+        """Each class, and having none, shares out an equal weight among its images."""
         counts = np.array([*self.summary["label_counts"], self.summary["without_labels"]])
         total = self.summary["with_labels"] + self.summary["without_labels"]
-        shares = np.float32(total / np.count_nonzero(counts) / np.maximum(counts, 1))
+        return (total / np.count_nonzero(counts) / np.maximum(counts, 1)).astype(np.float32)
+
+    def loaded_weight(self, example: Example) -> float:
+        labels = example[self.feature].astype(np.float32)
+        return float(np.append(labels, 1 - labels.max()) @ self._weight_shares)
+
+    def even_weight(self, record: Batch) -> tf.Tensor:
+        import tensorflow as tf
+
         labels = tf.cast(record[self.feature], tf.float32)
         return tf.reduce_sum(
-            tf.concat([labels, 1 - tf.reduce_max(labels, -1, True)], -1) * shares, -1
+            tf.concat([labels, 1 - tf.reduce_max(labels, -1, True)], -1) * self._weight_shares, -1
         )
 
     def frame_cell(self, value: np.ndarray) -> tuple[str, ...]:

@@ -21,6 +21,7 @@ from typing import (
 
 import numpy as np
 
+from sartorius_cassava_datasets.errors import UsageError
 from sartorius_cassava_datasets.geometry.placement import Size, Window
 from sartorius_cassava_datasets.io import rle
 from sartorius_cassava_datasets.io.tables import Table
@@ -36,6 +37,8 @@ if TYPE_CHECKING:
 
 Batch: TypeAlias = "dict[str, tf.Tensor]"
 """Tensors by their keys in a batch: of one example, or of a whole batch."""
+Arrays: TypeAlias = dict[str, np.ndarray | np.generic]
+"""One example's NumPy values by their keys in a batch."""
 Stratum = float | tuple[int, ...]
 """What the folds balance: a class's number, an amount, or the numbers of several classes."""
 Cell = str | int | float
@@ -217,7 +220,7 @@ class RecordView(Protocol):
 
 
 class Batched(Task):
-    """Goes into the batches of `train_dataset` and `eval_dataset`."""
+    """Goes into the batches of `train_dataset` and `eval_dataset`. See `Loaded` for the loaders."""
 
     PADDING: ClassVar[Mapping[str, int]] = {}
     """The batch keys whose padding is not 0."""
@@ -244,12 +247,82 @@ class Batched(Task):
         return batch[target]
 
 
+class TransformedBoxes(NamedTuple):
+    """What the user's `transform` has made of `Loaded.boxes_to_transform`."""
+
+    rows: np.ndarray
+    """The places, among the boxes that it was given, of those that are left."""
+    boxes: np.ndarray
+    """Top, left, bottom and right, in the batch's pixels."""
+
+
+class ArrayView(Protocol):
+    """`RecordView` for the loader: always of one record, whose values are NumPy's.
+
+    The values may lie in a cache, so do not change them in place.
+    """
+
+    record: Example
+    one_hot: bool
+    size: Size
+    transformed_boxes: TransformedBoxes | None
+    """None without a `transform`."""
+
+    @property
+    def options(self) -> BatchOptions: ...
+
+    @property
+    def frame(self) -> Size:
+        """The size that the record's runs count pixels in: the original's, or the tile's."""
+
+    @property
+    def shown(self) -> Window:
+        """The pixels of `frame` that the crop touches."""
+
+    @property
+    def mirrored(self) -> bool:
+        """Whether the image shows as in a mirror, so that left and right have changed places."""
+
+    def mask(self, name: str) -> np.ndarray:
+        """A stored mask, taken through the image's geometry and `transform`. Void pixels are 0."""
+
+    def points(self, fractions: np.ndarray) -> np.ndarray:
+        """As `RecordView.points`."""
+
+    def boxes(self, boxes: np.ndarray) -> np.ndarray:
+        """Takes (n, 4) of top, left, bottom and right from `frame` to the batch's pixels."""
+
+    def orient(self, planes: np.ndarray) -> np.ndarray:
+        """Flips and turns the last two axes as the image was."""
+
+    def origins(self, y: np.ndarray, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Beside `transformed_boxes`: where these pixels of the batch lie in `frame`, or -1."""
+
+
+class Loaded(Batched):
+    """Also goes into the NumPy batches of `train_loader` and `eval_loader`."""
+
+    @abc.abstractmethod
+    def load(self, view: ArrayView, targets: Collection[str]) -> Arrays:
+        """`batch` in NumPy. A batch holds uint16 and int64 as int32, and float64 as float32."""
+
+    def boxes_to_transform(self, view: ArrayView, targets: Collection[str]) -> np.ndarray | None:
+        """The boxes, from `view.boxes`, that the user's `transform` is to move before `load`."""
+        return None
+
+
 class Weighted(Batched):
     """Evens out its own values under `Preprocess(balance="weights")`."""
 
     @abc.abstractmethod
     def even_weight(self, record: Batch) -> tf.Tensor:
         """A record's weight. Its mean over the labelled images is 1."""
+
+    def loaded_weight(self, example: Example) -> float:
+        """`even_weight` in NumPy, for the loader."""
+        raise UsageError(
+            f"The task {self.NAME!r} has no `loaded_weight`, so a loader cannot balance it."
+        )
 
 
 # Scoring and submitting

@@ -29,10 +29,13 @@ from sartorius_cassava_datasets.tasks.auditing import (
     Verdict,
 )
 from sartorius_cassava_datasets.tasks.protocols import (
+    Arrays,
+    ArrayView,
     Batch,
     Cell,
     Drawn,
     Exported,
+    Loaded,
     RecordView,
     Relabelled,
     Reviewed,
@@ -58,7 +61,9 @@ _BINS = 10
 _LARGEST = float(np.finfo(np.float32).max)
 
 
-class ValueTask(Stored[float], Weighted, Relabelled, Submitted, Reviewed, Drawn, Tallied, Exported):
+class ValueTask(
+    Stored[float], Weighted, Relabelled, Loaded, Submitted, Reviewed, Drawn, Tallied, Exported
+):
     """An image without truth stores NaN, since any other number could pass for one."""
 
     NAME = "value"
@@ -113,16 +118,26 @@ class ValueTask(Stored[float], Weighted, Relabelled, Submitted, Reviewed, Drawn,
     def batch(self, view: RecordView, targets: Collection[str]) -> Batch:
         return {"value": view.record[self.feature]}
 
-    def even_weight(self, record: Batch) -> tf.Tensor:
+    def load(self, view: ArrayView, targets: Collection[str]) -> Arrays:
+        return {"value": view.record[self.feature]}
+
+    @property
+    def _weight_shares(self) -> np.ndarray:
         """Each tenth of the values' range shares out an equal weight among its images."""
+        counts = np.array(self.summary["value_counts"])
+        return (counts.sum() / np.count_nonzero(counts) / np.maximum(counts, 1)).astype(np.float32)
+
+    def loaded_weight(self, example: Example) -> float:
+        edges = np.array(self.summary["value_edges"], np.float32)
+        return float(self._weight_shares[np.count_nonzero(example[self.feature] >= edges)])
+
+    def even_weight(self, record: Batch) -> tf.Tensor:
         import tensorflow as tf
 
-        counts = np.array(self.summary["value_counts"])
-        shares = np.float32(counts.sum() / np.count_nonzero(counts) / np.maximum(counts, 1))
         place = tf.math.count_nonzero(
             record[self.feature][..., None] >= self.summary["value_edges"], -1
         )
-        return tf.gather(shares, place)
+        return tf.gather(self._weight_shares, place)
 
     def identity(self, truth: Example) -> object:
         return truth[self.feature]

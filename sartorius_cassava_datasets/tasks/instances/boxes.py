@@ -10,22 +10,9 @@ from collections.abc import Mapping
 
 import tensorflow as tf
 
-from sartorius_cassava_datasets.errors import UsageError
 from sartorius_cassava_datasets.geometry.tensors import Orientation, centres, when
-from sartorius_cassava_datasets.tasks.protocols import Batch, BatchOptions, RecordView
+from sartorius_cassava_datasets.tasks.protocols import Batch, RecordView
 from sartorius_cassava_datasets.tasks.task import Size
-
-
-def instance_limit(options: BatchOptions, most: int) -> int:
-    """The rows of the target, where one image has up to `most` instances."""
-    limit = int(options.max_instances or max(most, 1))
-    if limit < most and not options.drop_extra_instances:
-        raise UsageError(
-            f"max_instances is {limit}, but an image of the dataset has {most}. Raise it, "
-            "leave it out, or set drop_extra_instances=True to keep the largest and have the rest "
-            "counted in `num_dropped`."
-        )
-    return limit
 
 
 def instance_targets(

@@ -12,6 +12,7 @@ from sartorius_cassava_datasets.geometry.placement import Window
 from sartorius_cassava_datasets.io import rle
 from sartorius_cassava_datasets.tasks.auditing import Audit
 from sartorius_cassava_datasets.tasks.classes import Classes
+from sartorius_cassava_datasets.tasks.instances import box_arrays
 from sartorius_cassava_datasets.tasks.instances.audit import make_audit
 from sartorius_cassava_datasets.tasks.instances.instance_runs import (
     MAX_INSTANCES,
@@ -27,11 +28,14 @@ from sartorius_cassava_datasets.tasks.instances.object_scoring import ObjectChec
 from sartorius_cassava_datasets.tasks.instances.tiling import tile_instances
 from sartorius_cassava_datasets.tasks.label import LabelTask
 from sartorius_cassava_datasets.tasks.protocols import (
+    Arrays,
+    ArrayView,
     Audited,
     Batch,
     Drawn,
     ExportedAsObjects,
     ExportedObject,
+    Loaded,
     Mixed,
     RecordView,
     Reviewed,
@@ -93,7 +97,7 @@ class ObjectFacts(NamedTuple):
 
 
 class InstancesTask(
-    Stored[ObjectFacts], Mixed, Submitted, Reviewed, Drawn, Audited, ExportedAsObjects
+    Stored[ObjectFacts], Mixed, Loaded, Submitted, Reviewed, Drawn, Audited, ExportedAsObjects
 ):
     """An example gives `instances` with its `runs` and `run_count`, or else an `instance_map`."""
 
@@ -252,10 +256,34 @@ class InstancesTask(
             if labels is None:
                 label = view.record[self._image_class[0]] if self._image_class else 0
                 labels = tf.fill(tf.shape(view.record["instances"]["area"]), label)
-            limit = boxes.instance_limit(view.options, self.most_objects)
+            limit = box_arrays.instance_limit(view.options, self.most_objects)
             labels = tf.cast(labels, tf.int32)
             batch |= boxes.instance_targets(view, labels, limit, self.PADDING, self.has_void)
         return batch
+
+    def load(self, view: ArrayView, targets: Collection[str]) -> Arrays:
+        arrays: Arrays = {}
+        if "instance_map" in targets:
+            arrays["instance_map"] = view.mask("instance_map")
+            if "mask" in targets:
+                arrays["mask"] = (arrays["instance_map"] != 0).view(np.uint8)
+        elif "mask" in targets and self.has_void:  # The stored mask holds the crowds.
+            arrays["mask"] = (view.mask("instance_map") != 0).view(np.uint8)
+        elif "mask" in targets:
+            arrays["mask"] = view.mask("mask")
+        if "instances" in targets:
+            labels = view.record["instances"].get("label")
+            if labels is None:
+                label = view.record[self._image_class[0]] if self._image_class else 0
+                labels = np.full(len(view.record["instances"]["area"]), label)
+            limit = box_arrays.instance_limit(view.options, self.most_objects)
+            arrays |= box_arrays.instance_arrays(view, labels, limit, self.PADDING, self.has_void)
+        return arrays
+
+    def boxes_to_transform(self, view: ArrayView, targets: Collection[str]) -> np.ndarray | None:
+        if "instances" not in targets:
+            return None
+        return view.boxes(box_arrays.visible_objects(view, self.has_void).boxes)
 
     def supervised(self, batch: Batch, target: str) -> tf.Tensor | Batch:
         return {key: batch[key] for key in _BOX_KEYS} if target == "instances" else batch[target]

@@ -1,0 +1,283 @@
+"""Makes one of the loader's batches, from its step alone."""
+
+from __future__ import annotations
+
+import math
+import random
+from collections.abc import Mapping
+from typing import TypeAlias
+
+import cv2
+import numpy as np
+
+from sartorius_cassava_datasets.errors import UsageError
+from sartorius_cassava_datasets.pipeline.feed import Feed
+from sartorius_cassava_datasets.pipeline.memory import BufferPool, DecodedCache
+from sartorius_cassava_datasets.pipeline.pixels import PixelScaler
+from sartorius_cassava_datasets.pipeline.placed_example import PlacedExample
+from sartorius_cassava_datasets.pipeline.planning import DatasetPlan, PipelinePlan
+from sartorius_cassava_datasets.pipeline.record_reader import (
+    DecodedRecord,
+    RecordReader,
+    blank_record,
+)
+from sartorius_cassava_datasets.pipeline.sampler import Sampler
+from sartorius_cassava_datasets.pipeline.user_transform import (
+    SeededTransform,
+    Transform,
+    check_transform,
+)
+from sartorius_cassava_datasets.tasks.protocols import Arrays, Loaded, Masked
+
+NumpyBatch: TypeAlias = dict[str, np.ndarray]
+SupervisedBatch: TypeAlias = tuple[np.ndarray | NumpyBatch, ...]
+"""(image, target), or (image, target, weight)."""
+
+# Accelerators do not all take the others.
+_BATCH_DTYPES = {
+    np.dtype(np.uint16): np.dtype(np.int32),
+    np.dtype(np.int64): np.dtype(np.int32),
+    np.dtype(np.float64): np.dtype(np.float32),
+}
+
+
+class Collator:
+    """Any number of threads may share it. Each makes a whole batch, so none waits for another."""
+
+    def __init__(
+        self,
+        plan: PipelinePlan,
+        seed: int,
+        cache: DecodedCache,
+        channels_first: bool,
+        transform: Transform | None,
+    ) -> None:
+        self.plan, self._seed, self._transform = plan, seed, transform
+        self._channels_first, feed = channels_first, plan.feed
+        check_transform(transform, feed)
+        self._examples = [_ExampleMaker(dataset) for dataset in plan.datasets]
+        blanks = [maker.blank(None) for maker in self._examples]
+        plan.check_examples_agree([_outline(blank) for blank in blanks])
+        self.batch_bytes = plan.batch_rows * sum(4 * np.size(part) for part in blanks[0].values())
+        """About how much memory a batch takes."""
+        self._readers = [RecordReader(dataset, cache, n) for n, dataset in enumerate(plan.datasets)]
+        self._sampler, self._buffers = Sampler(plan, seed), BufferPool()
+        masks = {target for task in feed.masked_tasks for target in task.targets}
+        self._transposed = {*masks, "valid_pixels"} if channels_first else set()
+        if plan.as_supervised:
+            _check_weights(feed)
+
+    def batch(self, step: int) -> NumpyBatch | SupervisedBatch:
+        plan, feed = self.plan, self.plan.feed
+        draws = random.Random(f"{self._seed}/{plan.host.index}/{step}")
+        transform = None
+        if self._transform is not None:
+            transform = SeededTransform(self._transform, draws.getrandbits(63))
+        records = self._sampler.records(step)
+        batch: NumpyBatch = {}
+        for row, (dataset, number) in enumerate(records):
+            reader = self._readers[dataset]
+            try:
+                record = reader.read(number)
+                example = self._examples[dataset].make(
+                    record, draws, transform, reader.scales_jpegs
+                )
+                if not batch:
+                    batch, scaler = self._allocate(example)
+                self._write(example, batch, row, scaler)
+            except Exception as error:
+                name_example(error, reader.describe(number))
+                raise
+        if not records:  # A host may have only padding left.
+            batch, _ = self._allocate(self._examples[0].blank(transform))
+        if not feed.training:
+            for key, values in batch.items():
+                values[len(records) :] = plan.padding.get(key, 0)
+            batch["valid"] = np.arange(plan.batch_rows) < len(records)
+        elif feed.mixes:
+            _mix(batch, feed, draws, self._channels_first)
+        batch["image"] = to_asked_dtype(batch["image"], feed)
+        return _supervised(batch, plan, self._channels_first) if plan.as_supervised else batch
+
+    def _allocate(self, example: Arrays) -> tuple[NumpyBatch, PixelScaler]:
+        """The first example decides the shapes, since a transform may change them."""
+        image = np.asarray(example["image"])
+        scaler = PixelScaler(self.plan.feed.options.scaling, image.shape[2], self._channels_first)
+        batch = {}
+        for key, value in example.items():
+            shape, dtype = np.shape(value), _BATCH_DTYPES.get(value.dtype, value.dtype)
+            if key == "image":
+                shape, dtype = scaler.empty_row(image)
+            elif key in self._transposed:
+                shape = shape[2], shape[0], shape[1]
+            batch[key] = self._buffers.empty((self.plan.batch_rows, *shape), dtype)
+        return batch, scaler
+
+    def _write(self, example: Arrays, batch: NumpyBatch, row: int, scaler: PixelScaler) -> None:
+        image, out = np.asarray(example.pop("image")), batch["image"][row]
+        if self._transform is not None and scaler.empty_row(image) != (out.shape, out.dtype):
+            raise UsageError(
+                f"transform returned an image of {image.dtype} {image.shape}, unlike the others of "
+                "its batch. End it with a step that always gives one size and dtype."
+            )
+        scaler.write(image, out)
+        for key, value in example.items():
+            batch[key][row] = np.moveaxis(value, 2, 0) if key in self._transposed else value
+
+
+class _ExampleMaker:
+    """Turns one dataset's records into examples. It asks the settings its questions only once."""
+
+    def __init__(self, plan: DatasetPlan) -> None:
+        feed = plan.feed
+        self._plan, self._feed = plan, feed
+        self._tasks = [Loaded.require(task, "The NumPy loader") for task in feed.tasks]
+        self._has_valid_pixels, self._jpeg_ratios = feed.has_valid_pixels, feed.jpeg_ratios
+        self._balanced, self._weighted = feed.balanced, plan.weighted_task
+
+    def blank(self, transform: SeededTransform | None) -> Arrays:
+        return self.make(blank_record(self._feed), random.Random(0), transform, False)
+
+    def make(
+        self,
+        record: DecodedRecord,
+        draws: random.Random,
+        transform: SeededTransform | None,
+        scales_jpegs: bool,
+    ) -> Arrays:
+        """Its image is still on the scale of 0 to 255."""
+        plan, feed, values = self._plan, self._feed, record.values
+        view = PlacedExample(record, feed, draws)
+        image = view.image(self._jpeg_ratios if scales_jpegs else [1])
+        if transform is not None:
+            offered = (task.boxes_to_transform(view, feed.targets) for task in self._tasks)
+            boxes = next((boxes for boxes in offered if boxes is not None), None)
+            image = view.transform(transform, image, boxes)
+        example: Arrays = {"image": image, "index": np.int32(plan.batch_index(values["index"]))}
+        for task in self._tasks:
+            example |= task.load(view, feed.targets)
+        if self._has_valid_pixels:
+            example["valid_pixels"] = view.valid_pixels()
+        if not feed.training:
+            example["original_size"] = values["original_size"]
+            if feed.tile:
+                example["window"] = values["window"]
+        if self._weighted:
+            example["weight"] = np.float32(self._weighted.loaded_weight(values))
+        elif self._balanced and plan.class_weights is not None:
+            example["weight"] = np.float32(plan.class_weights[values[self._balanced.feature]])
+
+        for key, table in plan.soft_targets.items():
+            example[key] = table[values["index"]]
+        for key, channels in plan.mask_channels.items():
+            example[key] = ((example[key] != 0) @ channels.astype(bool)).astype(np.uint8)
+        for key, numbers in plan.class_numbers.items():
+            example[key] = np.where(example[key] < 0, -1, numbers[np.maximum(example[key], 0)])
+        return example
+
+
+def name_example(error: Exception, example: str) -> None:
+    """Adds the example to an error's message, and keeps its type and its traceback."""
+    if len(error.args) == 1 and isinstance(error.args[0], str):
+        error.args = (f"{error.args[0]} (At {example}.)",)
+    if example not in str(error):
+        error.add_note(f"At {example}.")
+
+
+def to_asked_dtype(images: np.ndarray, feed: Feed) -> np.ndarray:
+    if feed.options.dtype == "float32":
+        return images
+    import ml_dtypes  # NumPy has no bfloat16 of its own.
+
+    return images.astype(ml_dtypes.bfloat16)
+
+
+def _outline(example: Mapping[str, np.ndarray | np.generic]) -> dict[str, str]:
+    """Each key's dtype and shape. Deep and 8-bit images end in the same dtype."""
+    outline = {
+        key: f"{_BATCH_DTYPES.get(value.dtype, value.dtype)} {value.shape}"
+        for key, value in example.items()
+    }
+    return outline | {"image": str(example["image"].shape)}
+
+
+# MixUp and CutMix
+
+
+def _mix(batch: NumpyBatch, feed: Feed, draws: random.Random, channels_first: bool) -> None:
+    """Mixes each row's image, targets and weight with those of the row before it."""
+    options, images = feed.options, batch["image"]
+    if options.mixup and (not options.cutmix or draws.random() < 0.5):
+        own = draws.betavariate(options.mixup, options.mixup)
+        flat = images.reshape(len(images), images.shape[1], -1)
+        # In place and from the last row up, so that each partner is still unmixed.
+        partners = [flat[-1].copy(), *flat[:-1]]
+        for image, partner in zip(flat[::-1], partners[::-1], strict=True):
+            cv2.addWeighted(image, own, partner, 1 - own, 0, image)
+    else:
+        half = math.sqrt(1 - draws.betavariate(options.cutmix, options.cutmix)) / 2
+        pictures = np.moveaxis(images, 1, 3) if channels_first else images
+        rows, columns = (_span(side, draws.random(), half) for side in pictures.shape[1:3])
+        boxes = pictures[:, rows, columns]
+        last = boxes[-1].copy()
+        for row in range(len(boxes) - 1, 0, -1):
+            boxes[row] = boxes[row - 1]
+        boxes[0] = last
+        own = 1 - boxes.size / images.size  # Measured after the edges have cut the box.
+    for key in batch.keys() & {*feed.targets, "weight"}:
+        batch[key] = own * batch[key] + (1 - own) * np.roll(batch[key], 1, axis=0)
+
+
+def _span(side: int, centre: float, half: float) -> slice:
+    """The pixels whose centres lie within `half` of `centre`, both as fractions of the side."""
+    return slice(max(round((centre - half) * side), 0), min(round((centre + half) * side), side))
+
+
+# Tuples for Keras
+
+
+def _check_weights(feed: Feed) -> None:
+    task = feed.supervised_task
+    is_mask = isinstance(task, Masked) and feed.targets[0] != getattr(task, "OBJECT_TARGET", "")
+    if is_mask and feed.has_void and feed.options.weights_for == "images":
+        raise UsageError(
+            f"The {feed.targets[0]} has void pixels or crowds, and with weights_for='images' they "
+            "would count as background. Leave that out, or use a batch's `valid_pixels` without "
+            "as_supervised."
+        )
+
+
+def _supervised(batch: NumpyBatch, plan: PipelinePlan, channels_first: bool) -> SupervisedBatch:
+    """(image, target), with weights where some rows or pixels count less."""
+    feed, task = plan.feed, plan.feed.supervised_task
+    weight = batch.get("weight")
+    if "valid" in batch:
+        count = np.count_nonzero(batch["valid"])
+        if plan.short_last_batch:
+            batch = {key: values[:count] for key, values in batch.items()}
+        weight = batch["valid"].astype(np.float32)
+    image, target = batch["image"], task.supervised(batch, feed.targets[0])
+    if isinstance(target, dict) and isinstance(task, Masked) and feed.has_void:
+        target |= {"valid_pixels": batch["valid_pixels"]}
+    form = feed.options.weights_for
+    if isinstance(target, dict) or not isinstance(task, Masked) or form == "images":
+        return (image, target) if weight is None else (image, target, weight)
+    if weight is None and "valid_pixels" not in batch:
+        return image, target
+
+    # Keras's losses and IoU metrics fail on one weight a row where there is a value a pixel.
+    axis = 1 if channels_first else 3
+    if "valid_pixels" in batch:
+        weights = batch["valid_pixels"].squeeze(axis).astype(np.float32)
+    else:
+        weights = np.ones(np.delete(target.shape, axis), np.float32)
+    if weight is not None:
+        weights *= weight[:, None, None]
+    if form == "pixels" or "weight" in batch:
+        return image, target, weights
+    # An axis of 1 also suits a loss with a value an image, but that loss then takes the mean
+    # weight for every row. So it must not be given class weights, nor blank rows.
+    if "valid" in batch and count < len(image):
+        rows = np.arange(len(image)) % max(count, 1)
+        image, target = image[rows], target[rows]
+    return image, target, np.expand_dims(weights, axis)

@@ -1,0 +1,221 @@
+"""Reads a plan's records by their place, as NumPy values, and seldom copies their pictures."""
+
+from __future__ import annotations
+
+import functools
+import zlib
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+import tensorflow_datasets as tfds
+
+from sartorius_cassava_datasets.errors import UsageError
+from sartorius_cassava_datasets.geometry.placement import Size
+from sartorius_cassava_datasets.io import jpeg
+from sartorius_cassava_datasets.io.paths import is_local
+from sartorius_cassava_datasets.io.stored_png import decode_png
+from sartorius_cassava_datasets.io.tf_example import entry_spans, example_prefix, value_span
+from sartorius_cassava_datasets.pipeline.feed import Feed
+from sartorius_cassava_datasets.pipeline.memory import DecodedCache
+from sartorius_cassava_datasets.pipeline.planning import DatasetPlan
+from sartorius_cassava_datasets.store.record_decoding import make_decoder
+from sartorius_cassava_datasets.tasks.protocols import Relabelled
+from sartorius_cassava_datasets.tasks.task import Example
+
+_PictureDecoder = Callable[[memoryview, Size], np.ndarray]
+
+
+class DecodedRecord(NamedTuple):
+    """A record whose image is decoded only once it is known how much of it is needed."""
+
+    values: Example
+    """All its features but the image."""
+    size: Size
+    image: Callable[[int, int | None], np.ndarray]
+    """Takes one of `Feed.jpeg_ratios`, and how many rows are needed from the top, or None."""
+    maximum: float | None = None
+    """For a tile of a deep image, the highest value of the whole image."""
+
+    @classmethod
+    def of(cls, image: np.ndarray, values: Example, maximum: float | None = None) -> DecodedRecord:
+        return cls(values, (image.shape[0], image.shape[1]), lambda ratio, rows: image, maximum)
+
+
+class RecordReader:
+    """Reads the features that a plan needs. Any number of threads may share it."""
+
+    def __init__(self, plan: DatasetPlan, cache: DecodedCache, number: int) -> None:
+        """`number` tells its records from those of the other datasets in the cache."""
+        prepared, feed = plan.prepared, plan.feed
+        self._plan, self._number = plan, number
+        records = prepared.records_of(plan.split)
+        self.places = [records[at] for at in plan.taken]
+        """The index and the tile of each record."""
+        self._maxima = plan.image_maxima() if feed.needs_image_maximum else None
+        # The system's page cache holds local raw pixels already.
+        self._cache = cache if feed.image_formats or not is_local(prepared.path) else None
+
+        names = sorted(feed.features - plan.values.keys() - {"index"})
+        self._pictures: dict[str, tuple[bytes, _PictureDecoder]] = {}
+        if plan.stored_keys is None:
+            for name in {"image", *feed.schema.masks}.intersection(names):
+                if decoder := _quick_decoder(name, prepared.features[name]):
+                    self._pictures[name] = decoder
+        keys = plan.stored_keys or {name: name for name in names}
+        self._others = {n: keys[n] for n in names if n in keys and n not in self._pictures}
+        self._other_keys = {key.encode() for key in self._others.values()}
+        self._decode_others = make_decoder(prepared.features, list(self._others.values()))
+
+    @property
+    def scales_jpegs(self) -> bool:
+        """Whether `DecodedRecord.image` heeds its ratio."""
+        return "image" in self._pictures
+
+    def describe(self, number: int) -> str:
+        """Names a record in a message."""
+        prepared, (index, tile) = self._plan.prepared, self.places[number]
+        text = f"image {prepared.examples[index].image_id or index!r} of {prepared.name}"
+        return f"tile {tile} of {text}" if self._plan.feed.tile else text
+
+    def read(self, number: int) -> DecodedRecord:
+        index = self.places[number][0]
+        maximum = None if self._maxima is None else float(self._maxima[index])
+        cache, key = self._cache, (self._number, number)
+        values, encoded = cache.get(key) if cache else None, None
+        if values is None:
+            values, encoded = self._parse(number)
+            if cache:
+                cache.add(key, values)
+        if "image" in values:
+            return DecodedRecord.of(values["image"], values, maximum)
+        size = self._size(index)
+        image = functools.partial(self._image, number, encoded, size)
+        return DecodedRecord(values, size, image, maximum)
+
+    def _size(self, index: int) -> Size:
+        prepared, feed = self._plan.prepared, self._plan.feed
+        return feed.stored_size or prepared.stored_size(prepared.examples[index])
+
+    def _parse(self, number: int) -> tuple[Example, memoryview | None]:
+        """The record's values, and apart from them its image if that is still encoded."""
+        plan, (index, tile) = self._plan, self.places[number]
+        record = plan.prepared.record_view(index, tile)
+        values: Example = {"index": index}
+        encoded = None
+        if self._pictures:
+            entries = entry_spans(record)
+            for name, (key, decode) in self._pictures.items():
+                start, end = value_span(record, entries[key][0])
+                if name == "image":
+                    encoded = record[start:end]
+                else:
+                    values[name] = decode(record[start:end], self._size(index))
+            others = self._without_pictures(record, entries)
+        else:
+            others = bytes(record)
+        [decoded] = self._decode_others([others])
+        for name, key in self._others.items():
+            values[name] = decoded[key]
+        for name, table in plan.values.items():
+            values[name] = table[index]
+        if plan.stored_keys is not None:
+            self._complete_import(values)
+        return values, encoded
+
+    def _without_pictures(self, record: memoryview, entries: dict[bytes, tuple[int, int]]) -> bytes:
+        """A record of the other features alone, since protobuf copies all that it parses."""
+        wanted = self._other_keys
+        body = b"".join(
+            record[start:end]
+            for key, (start, end) in entries.items()
+            if key in wanted or key.partition(b"/")[0] in wanted
+        )
+        return example_prefix(len(body)) + body
+
+    def _complete_import(self, values: Example) -> None:
+        """An imported record may lack truth, a size, and its pictures' axis of channels."""
+        plan = self._plan
+        for name in {"image", *plan.feed.schema.masks}.intersection(values):
+            values[name] = np.atleast_3d(values[name])
+        values["original_size"] = np.array(values["image"].shape[:2], np.int32)
+        if not plan.needs_truth:
+            return
+        for task in Relabelled.among(plan.feed.schema.tasks):
+            value = np.asarray(values.get(task.feature, 0))
+            if np.isnan(value) if value.dtype.kind == "f" else value < 0:
+                raise UsageError(plan.lacks_truth())
+
+    def _image(
+        self, number: int, encoded: memoryview | None, size: Size, ratio: int, rows: int | None
+    ) -> np.ndarray:
+        cache, key = self._cache, (self._number, number, ratio)
+        if cache and (kept := cache.get(key)):
+            return kept["image"]
+        stored_key, decode = self._pictures["image"]
+        if encoded is None:
+            record = self._plan.prepared.record_view(*self.places[number])
+            start, end = value_span(record, entry_spans(record)[stored_key][0])
+            encoded = record[start:end]
+        feed = self._plan.feed
+        channels = feed.schema.channels
+        if cache and not cache.has_room(size[0] * size[1] * channels // ratio**2):
+            cache = None
+        if feed.image_formats and jpeg.is_jpeg(encoded):
+            pixels = jpeg.decode_top(encoded, channels, ratio, None if cache else rows)
+        else:
+            pixels = decode(encoded, size)
+        if cache:
+            cache.add(key, {"image": pixels})
+        return pixels
+
+
+def blank_record(feed: Feed) -> DecodedRecord:
+    """A black image with zeros for its targets. It shows what examples look like, unread."""
+    size = feed.stored_size or feed.output_size
+
+    def blank(feature: tfds.features.FeatureConnector) -> Example | np.ndarray:
+        if isinstance(feature, tfds.features.FeaturesDict):
+            return {name: blank(part) for name, part in feature.items()}
+        return np.zeros([side or 0 for side in feature.shape], feature.np_dtype)
+
+    values: Example = {}
+    for name in feed.features & {*feed.schema.features} - {"image"}:
+        feature = feed.schema.features[name]
+        if name in feed.schema.masks:
+            values[name] = np.zeros((*size, (*feature.shape, 1)[2]), feature.np_dtype)
+        else:
+            values[name] = blank(feature)
+    for task in Relabelled.among(feed.schema.tasks):  # An extra dataset need not store these.
+        values.setdefault(task.feature, blank(task.features[task.feature]))
+    values["index"] = 0
+    values["original_size"] = np.array(size, np.int32)
+    values["window"] = np.array([0, 0, *size], np.int32)
+    return DecodedRecord.of(np.zeros((*size, feed.schema.channels), feed.schema.dtype), values)
+
+
+def _quick_decoder(
+    name: str, feature: tfds.features.FeatureConnector
+) -> tuple[bytes, _PictureDecoder] | None:
+    """The key of a picture's bytes and their decoder. None leaves it to the general decoder."""
+    channels, dtype = feature.shape[2], feature.np_dtype
+    if isinstance(feature, tfds.features.Image):
+        if channels not in (1, 3) or dtype not in (np.uint8, np.uint16):
+            return None
+
+        def decode_file(data: memoryview, size: Size) -> np.ndarray:
+            if jpeg.is_jpeg(data):
+                return jpeg.decode_top(data, channels, 1, None)
+            return decode_png(data, channels)
+
+        return name.encode(), decode_file
+    encoding = feature.to_json_content().encoding
+    if encoding not in ("bytes", "zlib"):
+        return None
+
+    def decode_tensor(data: memoryview, size: Size) -> np.ndarray:
+        pixels = zlib.decompress(data) if encoding == "zlib" else data
+        return np.ndarray((*size, channels), dtype, pixels)
+
+    key = f"{name}/value" if feature.shape.count(None) > 1 else name
+    return key.encode(), decode_tensor

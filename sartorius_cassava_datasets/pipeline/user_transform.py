@@ -1,0 +1,152 @@
+"""Calls the user's `transform` as albumentations is called, without importing that."""
+
+from __future__ import annotations
+
+import contextlib
+import copy
+import inspect
+import random
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from sartorius_cassava_datasets.errors import UsageError
+from sartorius_cassava_datasets.pipeline.feed import Feed
+from sartorius_cassava_datasets.tasks.protocols import Masked, Moved, TransformedBoxes
+
+Transform = Callable[..., Mapping[str, np.ndarray]]
+
+
+class TransformResult(NamedTuple):
+    image: np.ndarray
+    mask: np.ndarray | None
+    origins: np.ndarray | None
+    """(2, height, width): the row and the column that each pixel came from, or -1."""
+    boxes: TransformedBoxes | None
+
+
+def check_transform(transform: Transform | None, feed: Feed) -> None:
+    """Refuses what is no transform, and targets that could not follow one."""
+    if transform is None:
+        return
+    if not callable(transform):
+        raise UsageError(
+            "transform must be callable, such as albumentations.Compose([...]), "
+            f"not {transform!r:.80}."
+        )
+    for task in Moved.among(feed.tasks):
+        if not isinstance(task, Masked):
+            raise UsageError(
+                f"The task {task.NAME!r} cannot follow a transform, which moves only masks and "
+                "boxes with the image. Augment with Preprocess's flips, quarter_turns, crop_size, "
+                "scale_jitter and color_jitter instead."
+            )
+
+
+class SeededTransform:
+    """A transform for one thread, whose draws depend on `seed` alone."""
+
+    def __init__(self, transform: Transform, seed: int) -> None:
+        self._transform = transform
+        self._arguments: dict[str, object] = {}
+        generator = np.random.default_rng(seed)
+        if hasattr(transform, "set_random_state"):
+            # A copy, since albumentations keeps its generators and each call's draws in itself.
+            # `set_random_seed` would give all its steps one seed, so that they drew alike.
+            own = copy.deepcopy(transform)
+            own.set_random_state(generator, random.Random(seed))
+            self._transform = own
+        elif _takes_rng(transform):
+            self._arguments["rng"] = generator
+
+    def __call__(
+        self,
+        image: np.ndarray,
+        mask: np.ndarray | None,
+        boxes: np.ndarray | None,
+        *,
+        needs_origins: bool,
+        may_normalise: bool,
+    ) -> TransformResult:
+        """`boxes` are yxyx. With `may_normalise`, a uint8 image may come back as floats."""
+        # Copies, since a transform may work in place, and these may lie in the cache.
+        # albumentations takes floats to lie between 0 and 1.
+        is_deep = image.dtype != np.uint8
+        arguments = {**self._arguments, "image": image / 255 if is_deep else image.copy()}
+        if mask is not None:
+            arguments["mask"] = mask.astype(np.uint8 if mask.dtype == bool else mask.dtype, "C")
+        if needs_origins:
+            # Counted from 1, since 0 fills what a transform brings in from outside.
+            dtype = np.uint16 if max(image.shape) < 1 << 16 else np.float32
+            arguments["masks"] = np.indices(image.shape[:2], dtype) + 1
+        if boxes is not None:
+            arguments |= self._box_arguments(boxes)
+
+        result = self._transform(**arguments)
+        wanted = [key for key in ("image", "mask", "masks", "bboxes") if key in arguments]
+        if not isinstance(result, Mapping) or not all(key in result for key in wanted):
+            raise UsageError(f"transform must return a dict with the keys {', '.join(wanted)}.")
+        image = _checked_image(result["image"], is_deep, may_normalise)
+        size, origins, moved = image.shape[:2], None, None
+        if mask is not None:
+            mask = _checked_plane(result["mask"], size).astype(mask.dtype, copy=False)
+        if needs_origins:
+            planes = [_checked_plane(plane, size)[..., 0] for plane in result["masks"]]
+            origins = np.array(planes, np.int32) - 1
+        if boxes is not None:
+            rows = np.asarray(result["bboxes"], np.float32).reshape(-1, 5)
+            moved = TransformedBoxes(np.rint(rows[:, 4]).astype(int), rows[:, [1, 0, 3, 2]])
+        return TransformResult(image, mask, origins, moved)
+
+    def _box_arguments(self, boxes: np.ndarray) -> dict[str, object]:
+        """Each row is xmin, ymin, xmax, ymax, and a number that tells which boxes are left."""
+        numbers = np.arange(len(boxes))
+        rows = np.column_stack([boxes[:, [1, 0, 3, 2]], numbers]).astype(np.float32)
+        arguments: dict[str, object] = {"bboxes": rows}
+        if (processors := getattr(self._transform, "processors", None)) is not None:
+            parameters = getattr(processors.get("bboxes"), "params", None)
+            if parameters is None or parameters.format != "pascal_voc":
+                raise UsageError(
+                    "The batches hold boxes, so make the transform as albumentations.Compose("
+                    "[...], bbox_params=albumentations.BboxParams('pascal_voc'))."
+                )
+            arguments |= {field: numbers.tolist() for field in parameters.label_fields or ()}
+        return arguments
+
+
+def _takes_rng(transform: Transform) -> bool:
+    with contextlib.suppress(TypeError, ValueError):  # Not every callable has a signature.
+        return "rng" in inspect.signature(transform).parameters
+    return False
+
+
+def _checked_image(image: object, is_deep: bool, may_normalise: bool) -> np.ndarray:
+    """As uint8, or as float32 on the scale on which it was given."""
+    if not isinstance(image, np.ndarray) or image.ndim not in (2, 3):
+        raise UsageError(
+            "transform must return the image as a NumPy array of (height, width, channels). "
+            "In place of ToTensorV2, give channels_first=True."
+        )
+    image = np.ascontiguousarray(np.atleast_3d(image))
+    if image.dtype == np.uint8:
+        return image
+    if may_normalise:
+        return image.astype(np.float32, copy=False)
+    if is_deep and image.min() > -0.25 and image.max() < 1.25:  # Cubic kernels overshoot.
+        return np.clip(image, 0, 1).astype(np.float32) * 255
+    raise UsageError(
+        f"transform has changed the pixels' scale (to {image.dtype}), and Preprocess would scale "
+        "them again. In place of Normalize, give Preprocess(scaling='imagenet'); or keep it, and "
+        "give scaling='none'."
+    )
+
+
+def _checked_plane(mask: object, size: tuple[int, ...]) -> np.ndarray:
+    plane = np.atleast_3d(np.asarray(mask))
+    if plane.shape[:2] != size:
+        raise UsageError(
+            f"transform returned an image of {size} and a mask of {plane.shape[:2]}. "
+            "It must move `mask` and each of `masks` as it moves the image."
+        )
+    return plane
