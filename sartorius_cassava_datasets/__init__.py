@@ -55,7 +55,7 @@ from sartorius_cassava_datasets.tasks.task import Task
 
 if TYPE_CHECKING:
     from sartorius_cassava_datasets.evaluation.predict import predict
-    from sartorius_cassava_datasets.pipeline.tf_datasets import eval_dataset, train_dataset
+    from sartorius_cassava_datasets.pipeline.graph.input_pipeline import eval_dataset, train_dataset
     from sartorius_cassava_datasets.tfrecord_tools.read_tfrecords import read_tfrecords
 
 __version__ = "2.0.0"
@@ -110,9 +110,9 @@ __all__ = [
 def __getattr__(name: str) -> Any:
     """These import TensorFlow, which takes seconds, so they wait for their first use."""
     if name in ("train_dataset", "eval_dataset"):
-        from sartorius_cassava_datasets.pipeline import tf_datasets
+        from sartorius_cassava_datasets.pipeline.graph import input_pipeline
 
-        return getattr(tf_datasets, name)
+        return getattr(input_pipeline, name)
     if name == "predict":
         from sartorius_cassava_datasets.evaluation.predict import predict
 

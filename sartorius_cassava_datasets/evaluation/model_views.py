@@ -20,9 +20,9 @@ from sartorius_cassava_datasets.geometry.placement import (
     overlapping_windows,
 )
 from sartorius_cassava_datasets.geometry.resizing import resize_mask
-from sartorius_cassava_datasets.pipeline import graph_examples
 from sartorius_cassava_datasets.pipeline.feed import Feed
-from sartorius_cassava_datasets.pipeline.graph_decoding import IMAGE_MAXIMUM
+from sartorius_cassava_datasets.pipeline.graph import example_ops
+from sartorius_cassava_datasets.pipeline.graph.decoding import IMAGE_MAXIMUM
 from sartorius_cassava_datasets.pipeline.preprocess import Example
 from sartorius_cassava_datasets.store.manifest import ExampleRow
 from sartorius_cassava_datasets.tasks.arrays import as_array
@@ -106,19 +106,19 @@ class ModelViews:
     def _placed(self, record: Example) -> tuple[tf.Tensor, tf.Tensor, Example]:
         """The input before the hook, its extent, and what else a hook is given."""
         hooked = self.feed.options.eval_hook is not None
-        view = graph_examples.evaluation_view(
+        view = example_ops.evaluation_view(
             self._with_blanks(record) if hooked else record, self.feed
         )
         return (
-            graph_examples.make_image(view),
+            example_ops.make_image(view),
             view.extent,
-            graph_examples.make_targets(view) if hooked else {},
+            example_ops.make_targets(view) if hooked else {},
         )
 
     def _hooked(self, example: Example) -> tf.Tensor:
-        return graph_examples.apply_hook(
-            example, graph_examples.evaluation_view(example, self.feed)
-        )["image"]
+        return example_ops.apply_hook(example, example_ops.evaluation_view(example, self.feed))[
+            "image"
+        ]
 
     def _with_blanks(self, record: Example) -> Example:
         """Zeros stand for the targets, which a hook may expect and prediction must not see."""

@@ -17,8 +17,8 @@ from sartorius_cassava_datasets.evaluation import model_views
 from sartorius_cassava_datasets.evaluation.model_views import TTA, ModelView, ModelViews
 from sartorius_cassava_datasets.io.paths import PathLike
 from sartorius_cassava_datasets.pipeline.contents import Contents, contents_of
-from sartorius_cassava_datasets.pipeline.devices import spare_gpu_memory
 from sartorius_cassava_datasets.pipeline.feed import as_preprocess, make_feed, whole_size
+from sartorius_cassava_datasets.pipeline.graph.input_pipeline import spare_gpu_memory
 from sartorius_cassava_datasets.pipeline.preprocess import Preprocess
 from sartorius_cassava_datasets.pipeline.statistics import open_split
 from sartorius_cassava_datasets.store.configs import TEST

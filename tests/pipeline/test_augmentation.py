@@ -6,7 +6,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 import sartorius_cassava_datasets as scd
 from sartorius_cassava_datasets.errors import UsageError
 from sartorius_cassava_datasets.geometry import tensors as geometry
-from sartorius_cassava_datasets.pipeline import colors
+from sartorius_cassava_datasets.pipeline.graph import color_ops
 from tests.pipeline.batches import CASSAVA, HUBMAP, SARTORIUS, joined, orientations, rows, stored
 
 
@@ -117,12 +117,12 @@ def test_each_scaling_follows_its_formula(channels):
         "imagenet": (rgb / 255 - [0.485, 0.456, 0.406]) / [0.229, 0.224, 0.225],
     }
     for scaling, expected in formulas.items():
-        result = colors.finish(tf.constant(image), scd.Preprocess(scaling=scaling, rgb=True))
+        result = color_ops.finish(tf.constant(image), scd.Preprocess(scaling=scaling, rgb=True))
         assert result.dtype == (tf.uint8 if scaling == "none" else tf.float32)
         np.testing.assert_allclose(result, expected, atol=1e-6)
-    grey = colors.finish(tf.constant(image[..., :1]), scd.Preprocess(scaling="imagenet"))
+    grey = color_ops.finish(tf.constant(image[..., :1]), scd.Preprocess(scaling="imagenet"))
     np.testing.assert_allclose(grey, (image[..., :1] / 255 - 0.449) / 0.226, atol=1e-5)
-    halved = colors.finish(tf.constant(image), scd.Preprocess(dtype="bfloat16"))
+    halved = color_ops.finish(tf.constant(image), scd.Preprocess(dtype="bfloat16"))
     assert halved.dtype == tf.bfloat16
     np.testing.assert_allclose(tf.cast(halved, tf.float32), image / 255, rtol=2**-8)
 
@@ -134,7 +134,7 @@ def test_jitter_is_saturation_then_contrast_then_brightness(channels):
     grey = (image @ [0.299, 0.587, 0.114])[..., None] if channels == 3 else image * 1.0
     expected = grey + saturation * (image - grey)
     expected = brightness * (image.mean() + contrast * (expected - image.mean()))
-    result = colors.recolor(tf.constant(image), colors.draw_colors(0.8, image.shape[-1], [1, 2]))
+    result = color_ops.jitter_colors(tf.constant(image), 0.8, [1, 2])
     np.testing.assert_allclose(result, expected.clip(0, 255), atol=1e-3)
 
 

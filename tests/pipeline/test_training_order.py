@@ -8,7 +8,7 @@ import tensorflow_datasets as tfds
 from sklearn.utils.class_weight import compute_class_weight
 
 import sartorius_cassava_datasets as scd
-from sartorius_cassava_datasets.pipeline import graph_reading
+from sartorius_cassava_datasets.pipeline.graph import reading
 from sartorius_cassava_datasets.store.prepared import open_prepared
 from tests.pipeline.batches import (
     CASSAVA,
@@ -48,7 +48,7 @@ def test_every_epoch_holds_each_example_once_in_a_new_and_even_order(data_dir):
 
 
 def test_a_split_larger_than_the_buffer_still_mixes_its_shards(ramps, monkeypatch):
-    monkeypatch.setattr(graph_reading, "SHUFFLE_BYTES", 1)
+    monkeypatch.setattr(reading, "SHUFFLE_BYTES", 1)
     train = open_prepared(RAMPS, ramps).rows("train")
     dataset = scd.train_dataset(RAMPS, batch_size=len(train), data_dir=ramps, preprocess=TINY)
     epochs = np.array([batch["index"] for batch in take(dataset, 20)])
@@ -104,7 +104,7 @@ def test_resuming_far_ahead_neither_replays_epochs_nor_preprocesses_what_it_skip
 
 def test_one_seed_gives_the_same_batches_on_any_cores_and_any_global_seed(ramps, monkeypatch):
     def run(threads, global_seed, seed):
-        monkeypatch.setattr(graph_reading, "usable_cores", lambda: threads)
+        monkeypatch.setattr(reading, "usable_cores", lambda: threads)
         tf.random.set_seed(global_seed)
         options = tf.data.Options()
         options.threading.private_threadpool_size = threads

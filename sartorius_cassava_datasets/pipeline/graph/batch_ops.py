@@ -1,0 +1,128 @@
+"""What is done to a whole batch: MixUp and CutMix, and the tuples that Keras takes."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import tensorflow as tf
+
+from sartorius_cassava_datasets.errors import UsageError
+from sartorius_cassava_datasets.pipeline.feed import Feed
+from sartorius_cassava_datasets.pipeline.graph.color_ops import to_dtype
+from sartorius_cassava_datasets.pipeline.graph.seeds import Seeds
+from sartorius_cassava_datasets.pipeline.preprocess import Example
+from sartorius_cassava_datasets.tasks.protocols import Masked
+
+
+class _Mix(NamedTuple):
+    """How each image of a batch is mixed with the one before it."""
+
+    own: tf.Tensor
+    """The part of the result that is the row's own."""
+    pastes: tf.Tensor
+    """True for CutMix, which takes `box` from the partner. MixUp blends the whole images."""
+    box: tf.Tensor
+    """(y, x, height, width)."""
+
+
+def mix(step: tf.Tensor, batch: Example, feed: Feed, seeds: Seeds) -> Example:
+    """Mixes images, targets and weights with those of the row before. `index` stays the row's."""
+    draw = _draw_mix(step, batch["image"].shape[1:3], feed, seeds)
+    mixed = {"image": _mix_images(batch["image"], draw, feed)}
+    for key in batch.keys() & {*feed.targets, "weight"}:
+        mixed[key] = draw.own * batch[key] + (1 - draw.own) * _partners(batch[key])
+    return batch | mixed
+
+
+def _draw_mix(step: tf.Tensor, size: tf.TensorShape, feed: Feed, seeds: Seeds) -> _Mix:
+    options = feed.options
+    choice, *place = tf.unstack(tf.random.stateless_uniform([3], seeds.at("mix", step)))
+
+    def mixup() -> _Mix:
+        own = _beta(options.mixup, seeds.at("mixup", step))
+        return _Mix(own, tf.constant(False), tf.zeros([4], tf.int32))
+
+    def cutmix() -> _Mix:
+        half = tf.sqrt(1 - _beta(options.cutmix, seeds.at("cutmix", step))) / 2
+        spans = [
+            tf.abs((tf.range(side, dtype=tf.float32) + 0.5) / side - centre) < half
+            for side, centre in zip(size, place, strict=True)
+        ]
+        corner = [tf.argmax(span, output_type=tf.int32) for span in spans]
+        down, across = (tf.math.count_nonzero(span, dtype=tf.int32) for span in spans)
+        # Measured after the edges have cut the box.
+        own = 1 - tf.cast(down * across, tf.float32) / (size[0] * size[1])
+        return _Mix(own, tf.constant(True), tf.stack([*corner, down, across]))
+
+    if options.mixup and options.cutmix:
+        return tf.cond(choice < 0.5, mixup, cutmix)
+    return mixup() if options.mixup else cutmix()
+
+
+def _mix_images(images: tf.Tensor, draw: _Mix, feed: Feed) -> tf.Tensor:
+    def blend() -> tf.Tensor:
+        values = tf.cast(images, tf.float32)
+        return to_dtype(draw.own * values + (1 - draw.own) * _partners(values), images.dtype)
+
+    def paste() -> tf.Tensor:
+        rows, height, _, channels = images.shape
+        top, left, down, across = tf.unstack(draw.box * [1, channels, 1, channels])
+        # Splits and joins copy whole runs of values, where `where` goes one by one.
+        flat = tf.reshape(images, [rows, height, -1])
+        above, band, below = tf.split(flat, tf.stack([top, down, -1]), 1, 3)
+        before, box, after = tf.split(band, tf.stack([left, across, -1]), 2, 3)
+        band = tf.concat([before, _partners(box), after], 2)
+        return tf.reshape(tf.concat([above, band, below], 1), images.shape)
+
+    if feed.options.mixup and feed.options.cutmix:
+        return tf.ensure_shape(tf.cond(draw.pastes, paste, blend), images.shape)
+    return paste() if feed.options.cutmix else blend()
+
+
+def _beta(alpha: float, seed: tf.Tensor) -> tf.Tensor:
+    # In float32, both draws of a small alpha often underflow.
+    draws = tf.random.stateless_gamma([2], seed, tf.constant(alpha, tf.float64), dtype=tf.float64)
+    return tf.cast(draws[0] / tf.reduce_sum(draws), tf.float32)
+
+
+def _partners(values: tf.Tensor) -> tf.Tensor:
+    return tf.concat([values[-1:], values[:-1]], 0)
+
+
+def supervised(batch: Example, feed: Feed) -> tuple:
+    """(image, target), with weights where some rows or pixels count less."""
+    name = feed.targets[0]
+    task = next(task for task in feed.tasks if name in task.targets)
+    image, target, weight = batch["image"], task.supervised(batch, name), batch.get("weight")
+    if "valid" in batch:
+        valid = tf.cast(batch["valid"], tf.float32)
+        weight = valid if weight is None else valid * weight
+    has_mask = isinstance(task, Masked)
+    form = feed.options.weights_for
+    by_pixel = has_mask and not isinstance(target, dict) and form != "images"
+    pixels = batch.get("valid_pixels") if by_pixel else None
+    if has_mask and feed.has_void and isinstance(target, dict):
+        target |= {"valid_pixels": batch["valid_pixels"]}
+    elif has_mask and feed.has_void and form == "images":
+        raise UsageError(
+            f"The {name} has void pixels or crowds, and with weights_for='images' they would count "
+            "as background. Leave that out, or use a batch's `valid_pixels` without as_supervised."
+        )
+    if weight is None and pixels is None:
+        return image, target
+    if not by_pixel or isinstance(target, dict):
+        return image, target, weight
+
+    # Keras's losses and IoU metrics fail on one weight a row where there is a value a pixel.
+    weights = tf.ones(target.shape[:3]) if pixels is None else tf.cast(pixels[..., 0], tf.float32)
+    if weight is not None:
+        weights *= weight[:, None, None]
+    if form == "pixels" or "weight" in batch:
+        return image, target, weights
+    # A last axis of 1 also suits a loss with a value an image, but that loss then takes the mean
+    # weight for every row. So it must not be given class weights, nor blank rows.
+    if "valid" in batch:
+        count = tf.math.count_nonzero(batch["valid"], dtype=tf.int32)
+        rows = tf.range(image.shape[0]) % tf.maximum(count, 1)
+        image, target = tf.gather(image, rows), tf.gather(target, rows)
+    return image, target, weights[..., None]

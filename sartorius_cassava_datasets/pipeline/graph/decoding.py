@@ -1,0 +1,160 @@
+"""Parses a record, and decodes its image and its masks, or only a window of a JPEG."""
+
+from __future__ import annotations
+
+import functools
+
+import numpy as np
+import tensorflow as tf
+import tensorflow_datasets as tfds
+
+from sartorius_cassava_datasets.geometry import tensors as geometry
+from sartorius_cassava_datasets.pipeline.feed import Feed
+from sartorius_cassava_datasets.pipeline.graph.image_cache import CachedRecord
+from sartorius_cassava_datasets.pipeline.planning import DatasetPlan
+from sartorius_cassava_datasets.pipeline.preprocess import Example
+
+IMAGE_MAXIMUM = "image/maximum"
+"""Under this key, a tile's record has the highest value of its whole image."""
+
+# TensorFlow's default transform overflows on hard edges at every quality, and is no quicker.
+_ACCURATE = "INTEGER_ACCURATE"
+
+
+def parse(serialized: tf.Tensor, number: tf.Tensor, plan: DatasetPlan) -> Example:
+    """The features that the batches need. Images and masks stay bytes until they are used."""
+    feed = plan.feed
+    # Imported records have keys of their own.
+    keys = plan.stored_keys or {name: name for name in feed.features}
+    keys = {name: key for name, key in keys.items() if name in feed.features - plan.values.keys()}
+    pictures = keys.keys() & {"image", *feed.schema.masks}
+    features = tfds.features.FeaturesDict(
+        {key: plan.prepared.features[key] for key in keys.values()}
+    )
+    stored = features.deserialize_example(
+        serialized, decoders={keys[name]: tfds.decode.SkipDecoding() for name in pictures}
+    )
+    record = {name: stored[key] for name, key in keys.items()}
+    if plan.stored_keys is not None:
+        indexes = np.array([plan.rows[position].index for position in plan.positions], np.int32)
+        record["index"] = tf.gather(indexes, number)
+        if plan.needs_truth:
+            for name in record.keys() & {task.feature for task in feed.schema.tasks} - pictures:
+                record[name] = _require_truth(record[name], plan)
+    tables = dict(plan.values)
+    if feed.needs_image_maximum:
+        tables[IMAGE_MAXIMUM] = plan.image_maxima()
+    return record | {name: tf.gather(table, record["index"]) for name, table in tables.items()}
+
+
+def _require_truth(target: tf.Tensor, plan: DatasetPlan) -> tf.Tensor:
+    unknown = tf.math.is_nan(target) if target.dtype.is_floating else target < 0
+    check = tf.raw_ops.Assert(condition=~unknown, data=[plan.lacks_truth()])
+    with tf.control_dependencies([check]):
+        return tf.identity(target)
+
+
+def decode(record: Example, name: str, feed: Feed, cache: CachedRecord | None) -> tf.Tensor:
+    """The whole of the image or of a mask, with its static shape if all records share one."""
+    feature = feed.schema.features[name]
+    channels = feed.schema.channels if name == "image" else (*feature.shape, 1)[2]
+    shape = [*(feed.stored_size or (None, None)), channels]
+
+    def decode_anew() -> tf.Tensor:
+        pixels = record[name]
+        if isinstance(pixels, dict) or pixels.dtype == tf.string:
+            if isinstance(feature, tfds.features.Tensor) or feature.np_dtype == tf.float32:
+                pixels = feature.decode_example(pixels)
+            elif name == "image" and "jpeg" in feed.image_formats:
+                # This reads PNG as well, for a dataset that has both.
+                pixels = tf.io.decode_jpeg(pixels, channels, dct_method=_ACCURATE)
+            else:
+                pixels = tf.io.decode_png(pixels, channels, feature.tf_dtype)
+        if pixels.shape.rank == 2:
+            pixels = pixels[..., None]
+        return pixels if pixels.shape.as_list() == shape else tf.ensure_shape(pixels, shape)
+
+    if cache is None:
+        return decode_anew()
+    spec = tf.TensorSpec(shape, feature.tf_dtype)
+    return tf.cond(cache.has_room, lambda: cache.get(name, decode_anew, spec), decode_anew)
+
+
+def decode_image(record: Example, feed: Feed, cache: CachedRecord | None) -> tf.Tensor:
+    """The image on the scale of 0 to 255: uint8 as it is stored, and anything deeper as float32."""
+    image = decode(record, "image", feed, cache)
+    if image.dtype == tf.uint8:
+        return image
+    # Scanners and microscopes use a small part of 16 bits, and another part in every image.
+    signed, image = not image.dtype.is_unsigned, tf.cast(image, tf.float32)
+    if signed:
+        image -= tf.minimum(tf.reduce_min(image), 0)
+    maximum = record[IMAGE_MAXIMUM] if IMAGE_MAXIMUM in record else tf.reduce_max(image)
+    return tf.math.divide_no_nan(image, maximum) * 255
+
+
+def size_of(pixels: tf.Tensor) -> tf.Tensor:
+    known = pixels.shape[:2].as_list()
+    return tf.shape(pixels)[:2] if None in known else tf.constant(known)
+
+
+def jpeg_size(record: Example, feed: Feed) -> tf.Tensor:
+    if feed.stored_size:
+        return tf.constant(feed.stored_size)
+    return tf.io.extract_jpeg_shape(record["image"])[:2]
+
+
+def scale_window(window: tf.Tensor, feed: Feed) -> tuple[tf.Tensor | None, tf.Tensor]:
+    """The ratio of `feed.jpeg_ratios` for a (y, x, height, width), and the window at its scale."""
+    if len(ratios := feed.jpeg_ratios) == 1:
+        return None, window
+    corner, size = tf.split(window, 2)
+    spare = tf.reduce_min(size // feed.output_size)
+    ratio = tf.gather(ratios, tf.reduce_sum(tf.cast(spare >= ratios[1:], tf.int32)))
+    start, stop = ((edge + ratio // 2) // ratio for edge in (corner, corner + size))
+    return ratio, tf.concat([start, stop - start], 0)
+
+
+def decode_jpeg_window(
+    record: Example,
+    ratio: tf.Tensor | None,
+    window: tf.Tensor,
+    feed: Feed,
+    cache: CachedRecord | None,
+) -> tf.Tensor:
+    """Takes what `scale_window` returns."""
+    decoders = [
+        functools.partial(_jpeg_window, record, option, window, feed, cache)
+        for option in feed.jpeg_ratios
+    ]
+    if ratio is None:
+        return decoders[0]()
+    return tf.switch_case(tf.argmax(ratio == feed.jpeg_ratios, output_type=tf.int32), decoders)
+
+
+def _jpeg_window(
+    record: Example, ratio: int, window: tf.Tensor, feed: Feed, cache: CachedRecord | None
+) -> tf.Tensor:
+    """Decodes little more than the window, unless the cache keeps the whole image."""
+    data, channels = record["image"], feed.schema.channels
+
+    def decode_window() -> tf.Tensor:
+        # The decoder gets the colour of its first and last column wrong, so these are spare ones.
+        y, x, height, width = tf.unstack(window)
+        left = tf.maximum(x - 1, 0)
+        right = tf.minimum(x + width + 1, -(-jpeg_size(record, feed)[1] // ratio))
+        wider = tf.stack([y, left, height, right - left])
+        pixels = tf.io.decode_and_crop_jpeg(data, wider, channels, ratio, dct_method=_ACCURATE)
+        return geometry.cut(pixels, tf.stack([0, x - left, height, width]))
+
+    def decode_whole() -> tf.Tensor:
+        return tf.io.decode_jpeg(data, channels, ratio, dct_method=_ACCURATE)
+
+    if cache is None:
+        return decode_window()
+    spec = tf.TensorSpec([None, None, channels], tf.uint8)
+    return tf.cond(
+        cache.has_room,
+        lambda: geometry.cut(cache.get(("image", ratio), decode_whole, spec), window),
+        decode_window,
+    )

@@ -1,0 +1,289 @@
+"""Turns a parsed record into an example: its image and its targets, through the same geometry.
+
+The steps are: resize, crop or pad, flip and turn, jitter the colours, scale, the user's hook.
+`View` draws the geometry, and `make_example` takes the steps.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import math
+from collections.abc import Callable
+
+import numpy as np
+import tensorflow as tf
+
+from sartorius_cassava_datasets.errors import UsageError
+from sartorius_cassava_datasets.geometry import placement
+from sartorius_cassava_datasets.geometry import tensors as geometry
+from sartorius_cassava_datasets.pipeline.feed import Feed
+from sartorius_cassava_datasets.pipeline.graph import color_ops, decoding
+from sartorius_cassava_datasets.pipeline.graph.image_cache import CachedRecord
+from sartorius_cassava_datasets.pipeline.graph.seeds import Seeds
+from sartorius_cassava_datasets.pipeline.hosts import Host
+from sartorius_cassava_datasets.pipeline.planning import DatasetPlan
+from sartorius_cassava_datasets.pipeline.preprocess import Example, Hook
+from sartorius_cassava_datasets.tasks.protocols import Masked
+
+_DEVICE_DTYPES = (tf.uint8, tf.int32, tf.float32, tf.bfloat16, tf.bool)
+
+
+@dataclasses.dataclass
+class View:
+    """One example's random draws, and the geometry that its image and its targets share.
+
+    A part enters the graph when it is first used, so that use may not be within a `tf.cond`.
+    """
+
+    record: Example
+    feed: Feed
+    seed_for: Callable[[str], tf.Tensor]
+    """`seed_for(purpose)` gives this example's seed for one use."""
+    cache: CachedRecord | None = None
+
+    def __post_init__(self) -> None:
+        self.options, self.size = self.feed.options, self.feed.output_size
+        self.one_hot = self.options.one_hot or self.feed.mixes
+        self._masks: dict[str, tf.Tensor] = {}
+
+    @functools.cached_property
+    def orientation(self) -> geometry.Orientation:
+        feed, seed = self.feed, self.seed_for("orientation")
+        return geometry.random_orientation(feed.flips, feed.quarter_turns, self.size, seed)
+
+    @functools.cached_property
+    def inception_window(self) -> tuple[tf.Tensor | None, tf.Tensor]:
+        """The ratio that a JPEG is decoded at, and the window of what is decoded."""
+        area, seed = self.options.min_crop_area, self.seed_for("crop")
+        window = geometry.inception_window(self.source_size, area, seed)
+        return decoding.scale_window(window, self.feed)
+
+    @property
+    def source_size(self) -> tf.Tensor:
+        """That of `pixels`."""
+        if self.feed.crops_while_decoding:
+            return decoding.jpeg_size(self.record, self.feed)
+        return decoding.size_of(self.pixels)
+
+    @functools.cached_property
+    def pixels(self) -> tf.Tensor:
+        """The image before any resizing."""
+        image = decoding.decode_image(self.record, self.feed, self.cache)
+        if self.feed.training or self.options.central_crop == 1:
+            return image
+        window = geometry.central_window(decoding.size_of(image), self.options.central_crop)
+        return geometry.cut(image, window)
+
+    @property
+    def frame(self) -> tf.Tensor:
+        return tf.constant([self.feed.tile] * 2) if self.feed.tile else self.record["original_size"]
+
+    @functools.cached_property
+    def resized(self) -> tf.Tensor:
+        feed = self.feed
+        if feed.resize_to and self.options.fit == "stretch":
+            size = tf.constant(feed.resize_to)
+        else:
+            size = self.source_size
+        if feed.resize_to and self.options.fit == "pad":
+            enlarge = self.options.image_size is not None
+            size = tf.stack(placement.fitted_size(size, feed.resize_to, enlarge, tf.clip_by_value))
+        if jitter := feed.scale_jitter:
+            factor = tf.random.stateless_uniform([], self.seed_for("scale"), 1 - jitter, 1 + jitter)
+            size = tf.maximum(tf.cast(tf.round(tf.cast(size, tf.float32) * factor), tf.int32), 1)
+        return size
+
+    @functools.cached_property
+    def _filled(self) -> tf.Tensor:
+        """The part of `resized` that is not a tile's padding."""
+        if not self.feed.tile:
+            return self.resized
+        return placement.covered(self.record["window"][2:], self.feed.tile, self.resized)
+
+    @functools.cached_property
+    def corner(self) -> tf.Tensor:
+        if not self.feed.crop_to and not self.feed.scale_jitter:
+            return tf.constant([0, 0])
+        corner = geometry.random_corner(self._filled, self.size, self.seed_for("crop"))
+        if (task := self.feed.foreground_task) is None:
+            return corner
+        mask = self._without_void(task, self._resized_mask(task.mask_feature))
+        chance, seed = self.feed.foreground_chance, self.seed_for("foreground")
+        return geometry.foreground_corner(mask, self._filled, self.size, chance, corner, seed)
+
+    @functools.cached_property
+    def extent(self) -> tf.Tensor:
+        """The height and width of what is not padding."""
+        return tf.minimum(self._filled - self.corner, self.size)
+
+    def image(self) -> tf.Tensor:
+        image = self.pixels
+        if self.feed.resizes_unevenly:
+            image = geometry.resample(image, self.resized, self.corner, self.size)
+        else:
+            if self.feed.resize_to:
+                image = geometry.resize_image(image, self.feed.resize_to)
+            if self.feed.crop_to:
+                image = geometry.crop(image, self.corner, self.size)
+        return geometry.orient(image, self.orientation)
+
+    def _resized_mask(self, name: str) -> tf.Tensor:
+        mask = decoding.decode(self.record, name, self.feed, self.cache)
+        if self.feed.resizes_unevenly:
+            return geometry.resize_mask(mask, (self.resized[0], self.resized[1]))
+        return geometry.resize_mask(mask, self.feed.resize_to) if self.feed.resize_to else mask
+
+    def mask(self, name: str) -> tf.Tensor:
+        """Void pixels become 0, since a loss refuses a number that is no class at any weight."""
+        task = next((task for task in self.feed.masked_tasks if task.mask_feature == name), None)
+        mask = self._placed_mask(name)
+        return self._without_void(task, mask) if task else mask
+
+    @property
+    def mirrored(self) -> tf.Tensor:
+        return geometry.is_mirrored(self.orientation)
+
+    def points(self, fractions: tf.Tensor) -> tf.Tensor:
+        return geometry.place_points(
+            fractions, self.resized, self.corner, self.size, self.orientation
+        )
+
+    def valid_pixels(self) -> tf.Tensor:
+        """0 at padding and at void pixels."""
+        valid = geometry.oriented_rectangle(self.extent, self.size, self.orientation)
+        for task in self.feed.masked_tasks:
+            if task.has_void:
+                void = self._void(task, self._placed_mask(task.mask_feature))
+                valid *= tf.cast(~void, tf.uint8)
+        return valid
+
+    def _void(self, task: Masked, mask: tf.Tensor) -> tf.Tensor:
+        return task.void_tensor(self.record | {task.mask_feature: mask})
+
+    def _without_void(self, task: Masked, mask: tf.Tensor) -> tf.Tensor:
+        return mask * tf.cast(~self._void(task, mask), mask.dtype) if task.has_void else mask
+
+    def _placed_mask(self, name: str) -> tf.Tensor:
+        if name not in self._masks:
+            mask = self._resized_mask(name)
+            if self.feed.crop_to or self.feed.resizes_unevenly:
+                mask = geometry.crop(mask, self.corner, self.size)
+            self._masks[name] = geometry.orient(mask, self.orientation)
+        return self._masks[name]
+
+
+def evaluation_view(record: Example, feed: Feed) -> View:
+    """Its seeds depend on the example's `index` alone."""
+    seeds, index = Seeds(0, Host()), tf.cast(record["index"], tf.int64)
+    return View(record, feed, lambda purpose: seeds.at(purpose, index))
+
+
+def make_example(view: View, plan: DatasetPlan) -> Example:
+    example = {"image": make_image(view), **make_targets(view)}
+    if plan.class_weights is not None and (label := view.feed.balanced):
+        example["weight"] = tf.gather(plan.class_weights, view.record[label.feature])
+    elif plan.weighted_task:
+        example["weight"] = plan.weighted_task.even_weight(view.record)
+    return apply_hook(_in_main_classes(example, plan), view)
+
+
+def make_image(view: View) -> tf.Tensor:
+    return _inception_crop(view) if view.feed.inception_crop else _color(view.image(), view)
+
+
+def make_targets(view: View) -> Example:
+    """All that an example holds beside its image and its weight."""
+    record, feed = view.record, view.feed
+    example = {"index": record["index"]}
+    for task in feed.tasks:
+        example |= task.batch(view, feed.targets)
+    if feed.has_valid_pixels:
+        example["valid_pixels"] = view.valid_pixels()
+    if not feed.training:
+        if "original_size" in record:
+            example["original_size"] = record["original_size"]
+        else:
+            example["original_size"] = decoding.size_of(
+                decoding.decode(record, "image", feed, view.cache)
+            )
+        if feed.tile:
+            example["window"] = record["window"]
+    return example
+
+
+def _in_main_classes(example: Example, plan: DatasetPlan) -> Example:
+    """Puts in soft labels, and gives an extra dataset's example the main one's classes."""
+    changed = {"index": plan.batch_index(example["index"])}
+    for key, table in plan.soft_targets.items():
+        changed[key] = tf.gather(table, example["index"])
+    for key, channels in plan.mask_channels.items():
+        counts = tf.tensordot(tf.cast(example[key], tf.float32), np.float32(channels), 1)
+        changed[key] = tf.cast(counts > 0, tf.uint8)
+    for key, numbers in plan.class_numbers.items():
+        classes = example[key]
+        changed[key] = tf.where(classes < 0, -1, tf.gather(numbers, tf.maximum(classes, 0)))
+    return example | changed
+
+
+def apply_hook(example: Example, view: View) -> Example:
+    options, training = view.options, view.feed.training
+    hook = options.hook if training else options.eval_hook
+    if hook is None:
+        return example
+    result = _run_hook(hook, example, view.seed_for("hook"))
+    if training and options.cutmix:
+        _check_channels_last(result["image"].shape, example["image"].shape[-1])
+    return result
+
+
+def _check_channels_last(shape: tf.TensorShape, channels: int) -> None:
+    if shape.rank != 3 or shape[0] == channels != shape[2]:
+        raise UsageError(
+            f"CutMix runs after the hook and needs (height, width, channels), not {shape}. "
+            "Change the layout of the finished batches instead, with `.map`."
+        )
+
+
+def _color(image: tf.Tensor, view: View) -> tf.Tensor:
+    options = view.options
+    if view.feed.training and options.stain_jitter:
+        image = color_ops.jitter_stains(image, options.stain_jitter, view.seed_for("stain"))
+    if view.feed.training and options.color_jitter:
+        image = color_ops.jitter_colors(image, options.color_jitter, view.seed_for("color"))
+    return color_ops.finish(image, options)
+
+
+def _inception_crop(view: View) -> tf.Tensor:
+    feed, size, (ratio, window) = view.feed, view.size, view.inception_window
+    if feed.crops_while_decoding:
+        image = decoding.decode_jpeg_window(view.record, ratio, window, feed, view.cache)
+    else:
+        image = geometry.cut(view.pixels, window)
+    # A window averages 0.4 of the image. Flip and scale where there are fewer pixels.
+    small = feed.stored_size and 0.4 * math.prod(feed.stored_size) < math.prod(size)
+    if small and color_ops.scales_before_resizing(feed.options):
+        image = color_ops.finish(geometry.orient(image, view.orientation), feed.options)
+        return tf.image.resize(image, size)
+    return _color(geometry.orient(tf.image.resize(image, size), view.orientation), view)
+
+
+def _run_hook(hook: Hook, example: Example, seed: tf.Tensor) -> Example:
+    """Runs the user's function, and holds its result to what every batch promises."""
+    # As `Dataset.map` would, so that the hook may use `if` on tensors.
+    result = tf.function(hook)(dict(example), seed)
+    if not isinstance(result, dict) or not result.keys() >= example.keys():
+        raise UsageError(
+            f"A hook must return a dict with at least the keys it was given: {', '.join(example)}."
+        )
+    for name, value in result.items():
+        if not isinstance(value, tf.Tensor) or value.dtype not in _DEVICE_DTYPES:
+            allowed = ", ".join(dtype.name for dtype in _DEVICE_DTYPES)
+            kind = value.dtype.name if isinstance(value, tf.Tensor) else type(value).__name__
+            raise UsageError(f"The hook's {name!r} is {kind}; a batch holds tensors of {allowed}.")
+        if not value.shape.is_fully_defined():
+            raise UsageError(
+                f"The hook's {name!r} has the shape {value.shape}, and a batch must be static. "
+                "State the shape with tf.ensure_shape."
+            )
+    return result

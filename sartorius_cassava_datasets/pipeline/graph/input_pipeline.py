@@ -1,0 +1,263 @@
+"""`train_dataset` and `eval_dataset`: read, shuffle, preprocess, batch, mix, prefetch.
+
+`planning` has decided which records a host takes, and how. This file turns that plan into tf.data.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import functools
+import os
+import sys
+
+import numpy as np
+import tensorflow as tf
+
+from sartorius_cassava_datasets.checks import one_of, whole_number
+from sartorius_cassava_datasets.errors import UsageError
+from sartorius_cassava_datasets.io.paths import PathLike
+from sartorius_cassava_datasets.parallel import usable_cores
+from sartorius_cassava_datasets.pipeline.graph import batch_ops, decoding, example_ops, reading
+from sartorius_cassava_datasets.pipeline.graph.image_cache import CachedRecord, cache_capacity
+from sartorius_cassava_datasets.pipeline.graph.seeds import Seeds
+from sartorius_cassava_datasets.pipeline.hosts import Host, as_host
+from sartorius_cassava_datasets.pipeline.memory import cache_budget
+from sartorius_cassava_datasets.pipeline.mixture import PERIOD
+from sartorius_cassava_datasets.pipeline.planning import (
+    DatasetPlan,
+    Extras,
+    Labels,
+    PipelinePlan,
+    Split,
+    plan_evaluation,
+    plan_training,
+)
+from sartorius_cassava_datasets.pipeline.preprocess import Example, Preprocess
+
+_ONLY_HOST = Host(index=0, count=1)
+_BATCHES_AHEAD = 2
+# Positions are int64, and must go on counting from there.
+_LAST_START = 2**62
+
+# AutoGraph would spend seconds rewriting code that has no control flow on tensors.
+_without_autograph = tf.autograph.experimental.do_not_convert
+
+
+def train_dataset(
+    name: str,
+    *,
+    batch_size: int,
+    split: Split = "train",
+    data_dir: PathLike | None = None,
+    preprocess: Preprocess | None = None,
+    host: Host = _ONLY_HOST,
+    seed: int = 0,
+    start_step: int = 0,
+    as_supervised: bool = False,
+    extra: Extras | None = None,
+    labels: Labels | None = None,
+    pure_graph: bool = True,
+    cache_bytes: int | None = None,
+) -> tf.data.Dataset:
+    """Endless, shuffled and augmented batches of static shape.
+
+    Images without truth are left out, and so are near-duplicates and group members of validation
+    and holdout images.
+
+    Args:
+        name: A dataset and its config, such as "cassava_leaf_disease/384px_fold0".
+        batch_size: Rows of a step, over all hosts.
+        split: Any TFDS split expression.
+        data_dir: Where datasets are prepared; TFDS's default if None.
+        preprocess: Size, scaling, augmentation and targets; the dataset's defaults if None.
+        host: This process, among those that feed the job. No two read the same example.
+        seed: Decides the order and all augmentation. Give every host the same one.
+        start_step: The number of batches already taken; the rest follow bit for bit.
+        as_supervised: Yield (image, target) in place of a dict, and weights if classes have them.
+        extra: Other prepared datasets, each with its share of the rows or an `Extra`.
+            docs/pipelines.md explains this and `labels`.
+        labels: A table or DataFrame of labels to train on in place of the stored ones.
+        pure_graph: Use TensorFlow's ops alone. False gives the batches of `train_loader`, in its
+            order: quicker on few cores, but for this process only.
+        cache_bytes: An iterator keeps as many images decoded as fit in this much memory, which
+            changes no batch. None is a quarter of the memory that the process may use.
+    """
+    spare_gpu_memory()
+    host = as_host(host)
+    one_of("pure_graph", pure_graph, (True, False))
+    seeds = Seeds(whole_number("seed", seed, 0), host)
+    start_step = whole_number("start_step", start_step, 0)
+    if start_step > (last_step := _LAST_START // host.batch_size(batch_size)):
+        raise UsageError(
+            f"start_step is too large: at this batch size, the limit is {last_step:,}."
+        )
+    plan = plan_training(
+        name,
+        batch_size=batch_size,
+        split=split,
+        data_dir=data_dir,
+        preprocess=preprocess,
+        host=host,
+        as_supervised=as_supervised,
+        extra=extra,
+        labels=labels,
+    )
+    with tf.device("CPU"):
+        start, budget = start_step * plan.batch_rows, cache_budget(cache_bytes)
+        examples = _mixed_datasets(plan, seeds, start, budget)
+        batches = examples.batch(plan.batch_rows, drop_remainder=True)
+        if plan.feed.mixes:
+            mix = functools.partial(batch_ops.mix, feed=plan.feed, seeds=seeds)
+            batches = batches.enumerate(start_step).map(_without_autograph(mix), _BATCHES_AHEAD)
+        if as_supervised:
+            batches = _as_tuples(batches, plan)
+        return _finish(batches, tf.data.INFINITE_CARDINALITY, host)
+
+
+def eval_dataset(
+    name: str,
+    *,
+    batch_size: int,
+    split: Split = "validation",
+    data_dir: PathLike | None = None,
+    preprocess: Preprocess | None = None,
+    host: Host = _ONLY_HOST,
+    as_supervised: bool = False,
+    static_shapes: bool = False,
+) -> tf.data.Dataset:
+    """Every example of the split exactly once, unaugmented, in as many steps on every host.
+
+    Dicts have static shapes: rows of padding have `valid` False and `index` -1.
+
+    `as_supervised` yields (image, target, weight) for the images that have truth. On one host the
+    last batch is short, so no metric meets a row of padding. With `static_shapes`, or several
+    hosts, it is padded at a weight of 0: give Keras `weighted_metrics=`, since `metrics=` ignores
+    weights. The other arguments are those of `train_dataset`.
+    """
+    spare_gpu_memory()
+    plan = plan_evaluation(
+        name,
+        batch_size=batch_size,
+        split=split,
+        data_dir=data_dir,
+        preprocess=preprocess,
+        host=as_host(host),
+        as_supervised=as_supervised,
+        static_shapes=static_shapes,
+    )
+    [dataset] = plan.datasets
+
+    @_without_autograph
+    def preprocess_record(number: tf.Tensor, serialized: tf.Tensor) -> Example:
+        view = example_ops.evaluation_view(decoding.parse(serialized, number, dataset), plan.feed)
+        return example_ops.make_example(view, dataset) | {"valid": tf.constant(True)}
+
+    with tf.device("CPU"):
+        examples = reading.read_once(dataset).map(preprocess_record, tf.data.AUTOTUNE)
+        padding = {
+            key: tf.fill(spec.shape, tf.cast(plan.padding.get(key, 0), spec.dtype))
+            for key, spec in examples.element_spec.items()
+        }
+        missing = plan.steps * plan.batch_rows - len(dataset.taken)
+        examples = examples.concatenate(tf.data.Dataset.from_tensors(padding).repeat(missing))
+        batches = examples.batch(plan.batch_rows, drop_remainder=True)
+        if as_supervised:
+            batches = _as_tuples(batches, plan)
+        return _finish(batches, plan.steps, plan.host)
+
+
+def _mixed_datasets(plan: PipelinePlan, seeds: Seeds, start: int, budget: int) -> tf.data.Dataset:
+    """The training examples from the position `start` on, of the main and any extra datasets.
+
+    Each dataset is read, shuffled and counted on its own, so resuming is as exact as with one.
+    """
+    streams = []
+    for number, dataset in enumerate(plan.datasets):
+        capacity, used = cache_capacity(dataset, budget)
+        budget -= used
+        own_seeds = dataclasses.replace(seeds, seed=seeds.seed + (number << 64))
+        own_start = plan.mixture.taken(number, start) if plan.mixture else start
+        streams.append(_training_examples(dataset, own_seeds, own_start, capacity))
+    if plan.mixture is None or len(streams) == 1:
+        return streams[0]
+    plan.check_examples_agree(
+        [
+            {key: f"{spec.dtype.name} {spec.shape}" for key, spec in stream.element_spec.items()}
+            for stream in streams
+        ]
+    )
+    choices = tf.data.Dataset.from_tensor_slices(np.roll(plan.mixture.pattern, -(start % PERIOD)))
+    return tf.data.Dataset.choose_from_datasets(streams, choices.repeat())
+
+
+def _training_examples(
+    dataset: DatasetPlan, seeds: Seeds, start: int, capacity: int
+) -> tf.data.Dataset:
+    """One dataset's examples, without end. Its first `capacity` records are decoded only once."""
+
+    @_without_autograph
+    def preprocess_record(position: tf.Tensor, pair: tuple[tf.Tensor, tf.Tensor]) -> Example:
+        number, serialized = pair
+        view = example_ops.View(
+            decoding.parse(serialized, number, dataset),
+            dataset.feed,
+            seed_for=functools.partial(seeds.at, position=position),
+            cache=CachedRecord(number, capacity) if capacity else None,
+        )
+        return example_ops.make_example(view, dataset)
+
+    return reading.read_forever(dataset, seeds, start).map(preprocess_record, tf.data.AUTOTUNE)
+
+
+def _as_tuples(batches: tf.data.Dataset, plan: PipelinePlan) -> tf.data.Dataset:
+    @_without_autograph
+    def as_tuple(batch: Example) -> tuple:
+        parts = batch_ops.supervised(batch, plan.feed)
+        if not plan.short_last_batch:
+            return parts
+        count = tf.math.count_nonzero(batch["valid"], dtype=tf.int32)
+        return tf.nest.map_structure(lambda part: part[:count], parts)
+
+    return batches.map(as_tuple)
+
+
+def _finish(batches: tf.data.Dataset, steps: int, host: Host) -> tf.data.Dataset:
+    options = tf.data.Options()
+    options.deterministic = True
+    # A sum that is split among threads rounds differently for each number of them.
+    options.threading.max_intra_op_parallelism = 1
+    # TensorFlow's shared threads spin while they wait, and are busy with the model's own work.
+    options.threading.private_threadpool_size = usable_cores() + 1
+    # Or no iterator could go into a checkpoint: the cache counts as state, and so does `shuffle`.
+    options.experimental_external_state_policy = tf.data.experimental.ExternalStatePolicy.IGNORE
+    # tf.distribute must not shard a host's records again, and never by file, which would undo the
+    # padding. Of a dataset for one host, each worker may take its part of every batch.
+    policy = tf.data.experimental.AutoShardPolicy
+    options.experimental_distribute.auto_shard_policy = (
+        policy.OFF if host.count > 1 else policy.DATA
+    )
+    batches = batches.apply(tf.data.experimental.assert_cardinality(steps))
+    return batches.prefetch(_BATCHES_AHEAD).with_options(options)
+
+
+def spare_gpu_memory() -> None:
+    """Stops TensorFlow from reserving nearly all of each GPU as it starts.
+
+    The GPUs are hidden only if the model is known to run elsewhere. That JAX or PyTorch has been
+    imported proves nothing, since TensorFlow itself imports JAX. Otherwise they stay visible and
+    memory is taken as it is needed, which suits a TensorFlow model too.
+    """
+    gpus = tf.config.get_visible_devices("GPU")
+    # TensorFlow refuses both calls once it has started, or if the user has set memory limits.
+    with contextlib.suppress(RuntimeError, ValueError):
+        if gpus and _keras_backend() in ("jax", "torch"):
+            tf.config.set_visible_devices([], "GPU")
+        elif not any(tf.config.get_logical_device_configuration(gpu) for gpu in gpus):
+            for gpu in gpus:
+                tf.config.experimental.set_memory_growth(gpu, True)
+
+
+def _keras_backend() -> str | None:
+    config = getattr(sys.modules.get("keras"), "config", None)
+    return config.backend() if config else os.environ.get("KERAS_BACKEND")
