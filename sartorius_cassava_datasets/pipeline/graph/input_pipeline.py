@@ -10,6 +10,7 @@ import dataclasses
 import functools
 import os
 import sys
+from collections.abc import Callable
 
 import numpy as np
 import tensorflow as tf
@@ -18,10 +19,12 @@ from sartorius_cassava_datasets.checks import one_of, whole_number
 from sartorius_cassava_datasets.errors import UsageError
 from sartorius_cassava_datasets.io.paths import PathLike
 from sartorius_cassava_datasets.parallel import usable_cores
+from sartorius_cassava_datasets.pipeline.feed import as_preprocess
 from sartorius_cassava_datasets.pipeline.graph import batch_ops, decoding, example_ops, reading
 from sartorius_cassava_datasets.pipeline.graph.image_cache import CachedRecord, cache_capacity
 from sartorius_cassava_datasets.pipeline.graph.seeds import Seeds
 from sartorius_cassava_datasets.pipeline.hosts import Host, as_host
+from sartorius_cassava_datasets.pipeline.loader import Loader, train_loader
 from sartorius_cassava_datasets.pipeline.memory import cache_budget
 from sartorius_cassava_datasets.pipeline.mixture import PERIOD
 from sartorius_cassava_datasets.pipeline.planning import (
@@ -79,7 +82,8 @@ def train_dataset(
             docs/pipelines.md explains this and `labels`.
         labels: A table or DataFrame of labels to train on in place of the stored ones.
         pure_graph: Use TensorFlow's ops alone. False gives the batches of `train_loader`, in its
-            order: quicker on few cores, but for this process only.
+            order, unless there is a hook: quicker on few cores, but they can neither be
+            serialized nor go into a checkpoint.
         cache_bytes: An iterator keeps as many images decoded as fit in this much memory, which
             changes no batch. None is a quarter of the memory that the process may use.
     """
@@ -92,6 +96,24 @@ def train_dataset(
         raise UsageError(
             f"start_step is too large: at this batch size, the limit is {last_step:,}."
         )
+    # A hook is a TensorFlow function, which only the graph can run.
+    if not pure_graph and as_preprocess(preprocess).hook is None:
+        make_loader = functools.partial(
+            train_loader,
+            name,
+            batch_size=batch_size,
+            split=split,
+            data_dir=data_dir,
+            preprocess=preprocess,
+            host=host,
+            seed=seed,
+            start_step=start_step,
+            as_supervised=as_supervised,
+            extra=extra,
+            labels=labels,
+            cache_bytes=cache_bytes,
+        )
+        return _from_loader(make_loader, host)
     plan = plan_training(
         name,
         batch_size=batch_size,
@@ -167,6 +189,25 @@ def eval_dataset(
         return _finish(batches, plan.steps, plan.host)
 
 
+def _from_loader(make_loader: Callable[[], Loader], host: Host) -> tf.data.Dataset:
+    """Each iterator makes a loader of its own, for TensorFlow never frees a generator function."""
+    signature = tf.nest.map_structure(
+        lambda array: tf.TensorSpec(array.shape, array.dtype), make_loader().batch(0)
+    )
+    with tf.device("CPU"):
+        batches = tf.data.Dataset.from_generator(
+            lambda: make_loader().repeat(), output_signature=signature
+        )
+        batches = batches.apply(
+            tf.data.experimental.assert_cardinality(tf.data.INFINITE_CARDINALITY)
+        )
+        options = _sharding(host)
+        # The loader works ahead already. And a thread of TensorFlow's that waits for the loader
+        # would hang the garbage collector, if that freed the iterator on one of the loader's.
+        options.experimental_optimization.inject_prefetch = False
+        return batches.with_options(options)
+
+
 def _mixed_datasets(plan: PipelinePlan, seeds: Seeds, start: int, budget: int) -> tf.data.Dataset:
     """The training examples from the position `start` on, of the main and any extra datasets.
 
@@ -223,7 +264,7 @@ def _as_tuples(batches: tf.data.Dataset, plan: PipelinePlan) -> tf.data.Dataset:
 
 
 def _finish(batches: tf.data.Dataset, steps: int, host: Host) -> tf.data.Dataset:
-    options = tf.data.Options()
+    options = _sharding(host)
     options.deterministic = True
     # A sum that is split among threads rounds differently for each number of them.
     options.threading.max_intra_op_parallelism = 1
@@ -231,14 +272,21 @@ def _finish(batches: tf.data.Dataset, steps: int, host: Host) -> tf.data.Dataset
     options.threading.private_threadpool_size = usable_cores() + 1
     # Or no iterator could go into a checkpoint: the cache counts as state, and so does `shuffle`.
     options.experimental_external_state_policy = tf.data.experimental.ExternalStatePolicy.IGNORE
-    # tf.distribute must not shard a host's records again, and never by file, which would undo the
-    # padding. Of a dataset for one host, each worker may take its part of every batch.
-    policy = tf.data.experimental.AutoShardPolicy
+    batches = batches.apply(tf.data.experimental.assert_cardinality(steps))
+    return batches.prefetch(_BATCHES_AHEAD).with_options(options)
+
+
+def _sharding(host: Host) -> tf.data.Options:
+    """Keeps tf.distribute from sharding a host's records again.
+
+    Of a dataset for one host, each worker may take its part of every batch; but never its part of
+    the files, which would undo the padding.
+    """
+    options, policy = tf.data.Options(), tf.data.experimental.AutoShardPolicy
     options.experimental_distribute.auto_shard_policy = (
         policy.OFF if host.count > 1 else policy.DATA
     )
-    batches = batches.apply(tf.data.experimental.assert_cardinality(steps))
-    return batches.prefetch(_BATCHES_AHEAD).with_options(options)
+    return options
 
 
 def spare_gpu_memory() -> None:
