@@ -55,6 +55,7 @@ def report(options: argparse.Namespace, score: Any, **details: Any) -> None:
 def score_and_submit(
     options: argparse.Namespace,
     predict: Callable[[str], Iterable[tuple[int | str, Any]]],
+    metric: str | None = None,
     **details: Any,
 ) -> None:
     """Writes validation.csv, result.json and, if there are test images, submission.csv.
@@ -67,6 +68,6 @@ def score_and_submit(
     scd.write_submission(
         name, predict("validation"), validation, split="validation", data_dir=data_dir
     )
-    report(options, scd.score(name, validation, data_dir=data_dir), **details)
+    report(options, scd.score(name, validation, metric=metric, data_dir=data_dir), **details)
     if "test" in tfds.builder(name, data_dir=data_dir).info.splits:
         scd.write_submission(name, predict("test"), submission, data_dir=data_dir)

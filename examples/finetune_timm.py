@@ -4,9 +4,9 @@ It scores the out-of-fold predictions, and submits the mean of the folds' models
 """
 
 import argparse
-import functools
+import itertools
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 import common
 import numpy as np
@@ -23,27 +23,29 @@ PREPROCESS = scd.Preprocess(
 )
 
 
-def to_tensor(images: np.ndarray) -> torch.Tensor:
-    return torch.tensor(images, device=DEVICE).permute(0, 3, 1, 2)
-
-
-def finetune(model: torch.nn.Module, batches: Any, steps: int, learning_rate: float) -> None:
+def finetune(
+    model: torch.nn.Module,
+    batches: Iterator[tuple[np.ndarray, np.ndarray]],
+    steps: int,
+    learning_rate: float,
+) -> None:
     optimizer = torch.optim.AdamW(model.parameters(), learning_rate)
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, steps)
-    model.train()
-    for images, labels in tqdm(batches.take(steps).as_numpy_iterator(), total=steps, disable=None):
-        labels = torch.tensor(labels, dtype=torch.long, device=DEVICE)
-        loss = torch.nn.functional.cross_entropy(model(to_tensor(images)), labels)
+    for images, labels in tqdm(itertools.islice(batches, steps), total=steps, disable=None):
+        logits = model(torch.from_numpy(images).to(DEVICE))
+        labels = torch.from_numpy(labels).to(DEVICE, torch.long)
+        loss = torch.nn.functional.cross_entropy(logits, labels)
         optimizer.zero_grad()
         loss.backward()
         optimizer.step()
         schedule.step()
-    model.eval()
 
 
-@torch.inference_mode()
-def probabilities(models: list[torch.nn.Module], images: np.ndarray) -> torch.Tensor:
-    return torch.stack([model(to_tensor(images)).softmax(1) for model in models]).mean(0).cpu()
+class MeanProbabilities(torch.nn.ModuleList):
+    """The mean over its models."""
+
+    def forward(self, images: torch.Tensor) -> torch.Tensor:
+        return torch.stack([model(images).softmax(1) for model in self]).mean(0)
 
 
 def parse_options() -> argparse.Namespace:
@@ -77,7 +79,12 @@ def main() -> None:
     )
     name = f"{options.name}/{options.image_size}px"
     classes = tfds.builder(name, data_dir=data_dir).info.features["label"].num_classes
-    feed = {"batch_size": options.batch_size, "preprocess": PREPROCESS, "data_dir": data_dir}
+    shared = {
+        "batch_size": options.batch_size,
+        "preprocess": PREPROCESS,
+        "channels_first": True,
+        "data_dir": data_dir,
+    }
     out.mkdir(parents=True, exist_ok=True)
 
     torch.manual_seed(options.seed)
@@ -86,20 +93,18 @@ def main() -> None:
         view = f"{name}_fold{fold}"
         print(f"Training on {view}")
         model = timm.create_model(options.model, pretrained=True, num_classes=classes).to(DEVICE)
-        batches = scd.train_dataset(view, seed=options.seed, as_supervised=True, **feed)
-        finetune(model, batches, options.steps, options.learning_rate)
+        loader = scd.train_loader(view, seed=options.seed, as_supervised=True, **shared)
+        finetune(model, loader.repeat(), options.steps, options.learning_rate)
         torch.save(model.state_dict(), out / f"fold{fold}.pt")
         models.append(model)
-        run = functools.partial(probabilities, [model])
-        out_of_fold.update(scd.predict(run, view, tta=options.tta, **feed))
+        out_of_fold.update(scd.predict(MeanProbabilities([model]), view, tta=options.tta, **shared))
 
     validation = out / "validation.csv"
     scd.write_submission(
         name, out_of_fold, validation, split=None, probabilities=True, data_dir=data_dir
     )
     common.report(options, scd.score(name, out_of_fold, data_dir=data_dir), classes=classes)
-    run = functools.partial(probabilities, models)
-    pairs = scd.predict(run, name, "test", tta=options.tta, **feed)
+    pairs = scd.predict(MeanProbabilities(models), name, "test", tta=options.tta, **shared)
     scd.write_submission(name, pairs, out / "submission.csv", data_dir=data_dir)
 
 

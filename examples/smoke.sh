@@ -1,29 +1,20 @@
 #!/usr/bin/env bash
-# Runs each example briefly on synthetic data. Usage: examples/smoke.sh SCRATCH_FOLDER
+# Runs each example briefly on synthetic data, and salt.py on $SCD_REAL_DATA if that is set.
+# Usage: examples/smoke.sh SCRATCH_FOLDER
 set -euo pipefail
 examples=$(cd "$(dirname "$0")" && pwd)
+if [[ -n ${SCD_REAL_DATA:-} ]]; then SCD_REAL_DATA=$(cd "$SCD_REAL_DATA" && pwd); fi
 mkdir -p "${1:?Give a scratch folder}"
 cd "$(mktemp -d "$1/examples.XXXXXX")"
-export TF_CPP_MIN_LOG_LEVEL=2 TFDS_DATA_DIR=$PWD/data
+export TF_CPP_MIN_LOG_LEVEL=2 NO_ALBUMENTATIONS_UPDATE=1 TFDS_DATA_DIR=$PWD/data
 trap 'chmod -R u+w .' EXIT
 cassava=cassava-leaf-disease-classification
 
-python - <<'PYTHON'
-import shutil
-
-from sartorius_cassava_datasets.datasets import COMPETITIONS
-from sartorius_cassava_datasets.datasets.synthetic import make_download
-
-for name, count in [("cassava_leaf_disease", 300), ("sartorius_cells", 40), ("hubmap_organs", 40)]:
-    make_download(COMPETITIONS[name], "downloads", count=count, size=(96, 128))
-
-# A hidden test set: images that no model has seen, with their labels kept aside.
-hidden = make_download(COMPETITIONS["cassava_leaf_disease"], "hidden", count=60, size=(96, 128), seed=1)
-shutil.rmtree(hidden / "test_images")
-(hidden / "train_images").rename(hidden / "test_images")
-header, *rows = (hidden / "train.csv").rename("answers.csv").read_text().splitlines()
-(hidden / "sample_submission.csv").write_text("\n".join([header, *(row[:-1] + "4" for row in rows)]))
-PYTHON
+python "$examples/smoke_data.py"
+if [[ -n ${SCD_REAL_DATA:-} ]]; then
+    rm -r downloads/tgs-salt
+    ln -s "$SCD_REAL_DATA/other/tgs-salt" downloads/tgs-salt
+fi
 
 # run FOLDER SCRIPT [ARGUMENT...]
 run() {
@@ -42,6 +33,10 @@ KERAS_BACKEND=jax JAX_NUM_CPU_DEVICES=2 run tissue train_unet.py hubmap_organs/0
     --source downloads --steps 100 --width 4 --learning-rate 0.02 --tta flips
 run timm finetune_timm.py "downloads/$cassava" --folds 2 --steps 60 --batch-size 16 --image-size 64 \
     --learning-rate 0.002
+run salt salt.py downloads/tgs-salt --epochs 30
+
+echo "-- the loader in each framework ($SECONDS s)"
+python "$examples/check_loader_frameworks.py"
 
 echo "-- notebook ($SECONDS s)"
 mkdir notebook

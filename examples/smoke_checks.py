@@ -12,6 +12,7 @@ import sartorius_cassava_datasets as scd
 CASSAVA = Path("downloads/cassava-leaf-disease-classification")
 SARTORIUS = Path("downloads/sartorius-cell-instance-segmentation")
 HUBMAP = Path("downloads/hubmap-organ-segmentation")
+SALT = Path("downloads/tgs-salt")
 # Always naming Cassava's commonest class scores about 0.6.
 DOWNLOADS_AND_LEAST_SCORES = {
     "baseline": (SARTORIUS, 0),
@@ -55,6 +56,13 @@ for folder, (download, least) in DOWNLOADS_AND_LEAST_SCORES.items():
         assert set(submission["label"]) <= set("01234"), f"{folder} has unknown labels"
     else:
         check_runs(submission, download)
+
+# A short run on few real images seldom finds an outline well enough for the competition's metric.
+result = json.loads(Path("salt/result.json").read_text(encoding="utf-8"))
+dice = scd.score(result["dataset"], "salt/validation.csv", metric="dice").score
+print(f"salt: {result['score']:.3f}, Dice {dice:.3f}; no salt at all: {result['empty_score']:.3f}")
+assert dice > result["empty_score"] + 0.05, "salt did not beat an empty prediction"
+read_submission("salt", SALT)
 
 submission = read_submission("notebook", Path("hidden", CASSAVA.name))
 accuracy = (submission["label"] == pd.read_csv("answers.csv", dtype=str)["label"]).mean()

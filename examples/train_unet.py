@@ -3,11 +3,13 @@
 For HuBMAP, name tiles at one physical scale, such as hubmap_organs/1.6um_tile256_fold0.
 """
 
+from typing import Any
+
 import common
 import keras
 import numpy as np
-import tensorflow as tf
 import training
+from keras import ops
 from scipy import ndimage
 
 import sartorius_cassava_datasets as scd
@@ -31,11 +33,11 @@ def make_unet(width: int, channels: int, classes: int) -> keras.Model:
     return keras.Model(image, keras.layers.Conv2D(classes, 1, activation="softmax")(features))
 
 
-def inside_and_rim(instance_map: tf.Tensor) -> tf.Tensor:
+def inside_and_rim(instance_map: Any) -> Any:
     """A cell's rim is a class of its own, so that cells which touch can be told apart."""
-    ids = tf.cast(instance_map, tf.float32)
-    highest, lowest = tf.nn.max_pool2d(ids, 3, 1, "SAME"), -tf.nn.max_pool2d(-ids, 3, 1, "SAME")
-    return tf.where(ids == 0, BACKGROUND, tf.where(highest == lowest, INSIDE, RIM))
+    ids = ops.cast(instance_map, "float32")
+    highest, lowest = ops.max_pool(ids, 3, 1, "same"), -ops.max_pool(-ids, 3, 1, "same")
+    return ops.where(ids == 0, BACKGROUND, ops.where(highest == lowest, INSIDE, RIM))
 
 
 def split_into_cells(probabilities: np.ndarray) -> np.ndarray:
@@ -63,10 +65,10 @@ def main() -> None:
         preprocess = scd.Preprocess(targets="mask", foreground=0.7, stain_jitter=0.05, **shared)
         classes, target, to_prediction = 2, training.unchanged, lambda output: output[..., 1]
 
-    inputs = scd.eval_dataset(
+    loader = scd.eval_loader(
         options.name, batch_size=1, data_dir=options.data_dir, preprocess=preprocess
     )
-    _, height, width, channels = inputs.element_spec["image"].shape
+    _, height, width, channels = loader.batch(0)["image"].shape
     if any(side % 2**POOLINGS for side in (height, width, options.crop_size or height)):
         parser.error(f"the sides of images, tiles and crops must be multiples of {2**POOLINGS}")
     training.train_and_score(

@@ -1,4 +1,7 @@
-"""Keras 3 on whatever devices one host has. KERAS_BACKEND chooses "jax" or "tensorflow"."""
+"""Keras 3 on whatever devices one host has. KERAS_BACKEND chooses "jax" or "tensorflow".
+
+JAX takes the loader's NumPy batches, and TensorFlow the tf.data graph.
+"""
 
 import argparse
 import contextlib
@@ -8,7 +11,6 @@ from typing import Any
 
 import keras
 import numpy as np
-import tensorflow as tf
 from common import score_and_submit
 
 import sartorius_cassava_datasets as scd
@@ -32,6 +34,8 @@ def all_devices() -> tuple[Any, list[str]]:
             spread = keras.distribution.DataParallel(devices=devices, auto_shard_dataset=False)
             keras.distribution.set_distribution(spread)
         return contextlib.nullcontext(), devices
+    import tensorflow as tf
+
     devices = [device.name for device in tf.config.list_logical_devices("GPU")] or ["CPU:0"]
     strategy = tf.distribute.MirroredStrategy() if devices[1:] else tf.distribute.get_strategy()
     return strategy.scope(), devices
@@ -51,22 +55,29 @@ def train_and_score(
     options: argparse.Namespace,
     make_model: Callable[[], keras.Model],
     preprocess: scd.Preprocess,
-    target: Callable[[tf.Tensor], tf.Tensor] = unchanged,
+    target: Callable[[Any], Any] = unchanged,
     to_prediction: Callable[[np.ndarray], Any] = unchanged,
 ) -> None:
     """Fits a model whose last axis holds class probabilities, then scores the fold.
 
-    `target` turns a batch's targets into the class numbers to learn. `to_prediction` turns one
-    image's probabilities, at its original size, into what `scd.write_submission` takes.
+    `target` turns a batch's targets into the class numbers to learn, with Keras's ops.
+    `to_prediction` turns one image's probabilities, at its original size, into what
+    `scd.write_submission` takes.
     """
-    feed = {
+    shared = {
         "batch_size": options.batch_size,
         "data_dir": options.data_dir,
         "preprocess": preprocess,
     }
-    train = scd.train_dataset(options.name, seed=options.seed, as_supervised=True, **feed)
     # Batches of tiles have weights too, which keep padding out of the loss.
-    train = train.map(lambda images, truth, *weights: (images, target(truth), *weights))
+    if keras.backend.backend() == "tensorflow":
+        train = scd.train_dataset(options.name, seed=options.seed, as_supervised=True, **shared)
+    else:
+        loader = scd.train_loader(options.name, seed=options.seed, as_supervised=True, **shared)
+        train = loader.repeat()
+
+    def loss(truth: Any, probabilities: Any) -> Any:
+        return keras.losses.sparse_categorical_crossentropy(target(truth), probabilities)
 
     scope, devices = all_devices()
     if options.batch_size % len(devices):
@@ -75,12 +86,12 @@ def train_and_score(
     with scope:
         model = make_model()
         rate = keras.optimizers.schedules.CosineDecay(options.learning_rate, options.steps)
-        model.compile(keras.optimizers.Adam(rate), "sparse_categorical_crossentropy")
+        model.compile(keras.optimizers.Adam(rate), loss)
     model.fit(train, steps_per_epoch=options.steps, shuffle=False)
 
     def predict(split: str) -> Iterator[tuple[str, Any]]:
         run = functools.partial(model.predict, batch_size=options.batch_size, verbose=0)
-        for image_id, output in scd.predict(run, options.name, split, tta=options.tta, **feed):
+        for image_id, output in scd.predict(run, options.name, split, tta=options.tta, **shared):
             yield image_id, to_prediction(output)
 
     backend = f"keras {keras.__version__} on {keras.backend.backend()}"

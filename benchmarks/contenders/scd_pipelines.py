@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import sys
 from collections.abc import Iterator
 from typing import Any, TypedDict
@@ -28,8 +27,7 @@ def prepare(names: list[str], source: str, out: str) -> None:
 
 def _endless(way: str, name: str, **arguments: Any) -> Iterator[Any]:
     if way == "loader":
-        # Pass after pass, as a training loop takes it.
-        return itertools.chain.from_iterable(itertools.repeat(scd.train_loader(name, **arguments)))
+        return scd.train_loader(name, **arguments).repeat()  # One long epoch, as the peers get.
     if way != "earlier":
         arguments["pure_graph"] = way == "graph"
     return iter(scd.train_dataset(name, **arguments))
