@@ -52,7 +52,7 @@ def _crop(record: tf.Tensor, files: Files) -> tuple[tf.Tensor, tf.Tensor]:
 
 
 def _crop_pixels(pixels: tf.Tensor) -> tf.Tensor:
-    y, x, height, width = tf.unstack(inception_window(tf.constant(pixels.shape)))
+    y, x, height, width = tf.unstack(inception_window(tf.constant(pixels.shape.as_list())))
     return tf.slice(pixels, [y, x, 0], [height, width, 3])
 
 
