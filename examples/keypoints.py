@@ -26,7 +26,7 @@ MIRRORED_ORDER = (1, 0, 2)
 SHAPE = (len(POINTS), 2)
 
 
-class Keypoints(tasks.Stored, tasks.Moved, tasks.Batched, tasks.Scored, tasks.Drawn):
+class Keypoints(tasks.Stored, tasks.Moved, tasks.Loaded, tasks.Scored, tasks.Drawn):
     """A (y, x) for each of POINTS, stored as fractions of the image to suit every resolution."""
 
     NAME = "keypoints"
@@ -54,6 +54,10 @@ class Keypoints(tasks.Stored, tasks.Moved, tasks.Batched, tasks.Scored, tasks.Dr
         # In a mirror, what was the left eye looks like the right one.
         swapped = tf.gather(points, MIRRORED_ORDER, axis=-2)
         return {self.feature: tf.where(view.mirrored[..., None, None], swapped, points)}
+
+    def load(self, view: tasks.ArrayView, targets: Collection[str]) -> tasks.Arrays:
+        points = view.points(view.record[self.feature])
+        return {self.feature: points[list(MIRRORED_ORDER)] if view.mirrored else points}
 
     def overlay(self, example: Example) -> np.ndarray:
         size = example["image"].shape[:2]
@@ -141,8 +145,9 @@ def main() -> None:
     pictures.draw_examples(scd.open_prepared(name)).save(out / "faces.jpg")
 
     flips = scd.Preprocess(flips="horizontal")
-    points = next(iter(scd.train_dataset(name, batch_size=16, preprocess=flips)))["keypoints"]
-    assert np.all(points[:, 0, 1] < points[:, 1, 1]), "The left eye stays left, flipped or not."
+    for make in (scd.train_dataset, scd.train_loader):
+        points = next(iter(make(name, batch_size=16, preprocess=flips)))["keypoints"]
+        assert np.all(points[:, 0, 1] < points[:, 1, 1]), "The left eye stays left, flipped or not."
 
     predictions = {
         example["index"]: find_dots(example["image"]) / 64 * example["original_size"]

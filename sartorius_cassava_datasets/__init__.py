@@ -33,6 +33,7 @@ from sartorius_cassava_datasets.datasets import (
 from sartorius_cassava_datasets.datasets.cassava import accuracy
 from sartorius_cassava_datasets.errors import DataError, DataWarning, UsageError
 from sartorius_cassava_datasets.evaluation.compare import compare
+from sartorius_cassava_datasets.evaluation.predict import predict
 from sartorius_cassava_datasets.evaluation.score import score
 from sartorius_cassava_datasets.evaluation.submission import write_submission
 from sartorius_cassava_datasets.exports.croissant import croissant
@@ -54,7 +55,6 @@ from sartorius_cassava_datasets.tasks.mask import mean_dice
 from sartorius_cassava_datasets.tasks.task import Task
 
 if TYPE_CHECKING:
-    from sartorius_cassava_datasets.evaluation.predict import predict
     from sartorius_cassava_datasets.pipeline.graph.input_pipeline import eval_dataset, train_dataset
     from sartorius_cassava_datasets.tfrecord_tools.read_tfrecords import read_tfrecords
 
@@ -113,10 +113,6 @@ def __getattr__(name: str) -> Any:
         from sartorius_cassava_datasets.pipeline.graph import input_pipeline
 
         return getattr(input_pipeline, name)
-    if name == "predict":
-        from sartorius_cassava_datasets.evaluation.predict import predict
-
-        return predict
     if name == "read_tfrecords":
         from sartorius_cassava_datasets.tfrecord_tools.read_tfrecords import read_tfrecords
 

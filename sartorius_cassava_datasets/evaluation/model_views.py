@@ -5,11 +5,11 @@ from __future__ import annotations
 import dataclasses
 import itertools
 import operator
+import random
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
-import tensorflow as tf
 from PIL import Image
 
 from sartorius_cassava_datasets.errors import UsageError
@@ -20,15 +20,24 @@ from sartorius_cassava_datasets.geometry.placement import (
     overlapping_windows,
 )
 from sartorius_cassava_datasets.geometry.resizing import resize_mask
+from sartorius_cassava_datasets.pipeline.collate import name_example, to_asked_dtype
 from sartorius_cassava_datasets.pipeline.feed import Feed
-from sartorius_cassava_datasets.pipeline.graph import example_ops
-from sartorius_cassava_datasets.pipeline.graph.decoding import IMAGE_MAXIMUM
-from sartorius_cassava_datasets.pipeline.preprocess import Example
+from sartorius_cassava_datasets.pipeline.pixels import PixelScaler
+from sartorius_cassava_datasets.pipeline.placed_example import PlacedExample
+from sartorius_cassava_datasets.pipeline.record_reader import DecodedRecord
+from sartorius_cassava_datasets.pipeline.user_transform import (
+    SeededTransform,
+    Transform,
+    check_transform,
+    takes_argument,
+)
 from sartorius_cassava_datasets.store.manifest import ExampleRow
 from sartorius_cassava_datasets.tasks.arrays import as_array
+from sartorius_cassava_datasets.tasks.task import Example
 
 TTA = {"none": 1, "flips": 4, "dihedral": 8}
 """How many of the orientations each takes."""
+_NO_DRAWS = random.Random(0)
 
 
 class Turn(NamedTuple):
@@ -58,88 +67,114 @@ class ModelView:
     """Of its rows and its columns, where other tiles overlap it."""
     extent: Size
     """The top left part of the model's input that shows it; the rest is padding."""
+    is_moved: bool
+    """Whether the user's transform has moved its pixels, other than by resizing the whole."""
+
+
+class ModelInputs(NamedTuple):
+    """What a model is given of one tile or image."""
+
+    images: Iterable[np.ndarray]
+    """One for each turn."""
+    extent: Size
+    is_moved: bool = False
+
+
+class InputMaker(Protocol):
+    size: Size
+    """The height and width of the inputs."""
+
+    def make(self, record: Example, maximum: float, turns: Sequence[Turn]) -> ModelInputs:
+        """`maximum` is the highest value of the whole image, of which the record may be a tile."""
+
+
+class NumpyInputs:
+    """An `InputMaker` that takes the steps of `eval_loader`."""
+
+    def __init__(self, feed: Feed, channels_first: bool, transform: Transform | None) -> None:
+        check_transform(transform, feed)
+        self._feed, self._channels_first, self._transform = feed, channels_first, transform
+        self.size = feed.output_size
+        if transform is not None:
+            channels = 3 if feed.options.rgb else feed.schema.channels
+            blank, _ = self._transformed(np.zeros((*self.size, channels), np.uint8), 0)
+            self.size = blank.shape[0], blank.shape[1]
+
+    def make(self, record: Example, maximum: float, turns: Sequence[Turn]) -> ModelInputs:
+        source = DecodedRecord.of(record["image"], record, maximum if self._feed.tile else None)
+        view = PlacedExample(source, self._feed, _NO_DRAWS)
+        image, is_moved = self._transformed(view.image([1]), int(record["index"]))
+        scaler = PixelScaler(self._feed.options.scaling, image.shape[2], False)
+        scaler.write(image, scaled := np.empty(*scaler.empty_row(image)))
+        scaled = to_asked_dtype(scaled, self._feed)
+        images = [turn.apply(scaled) for turn in turns]
+        if self._channels_first:
+            images = [np.moveaxis(image, 2, 0) for image in images]
+        return ModelInputs(images, view.extent, is_moved)
+
+    def _transformed(self, image: np.ndarray, seed: int) -> tuple[np.ndarray, bool]:
+        """Where masks are wanted, one that holds each pixel's place shows what has moved."""
+        if self._transform is None:
+            return image, False
+        places = None
+        if self._feed.masked_tasks and takes_argument(self._transform, "mask"):
+            places = _pixel_places(image.shape[:2])
+        result = SeededTransform(self._transform, seed)(
+            image,
+            places,
+            None,
+            needs_origins=False,
+            may_normalise=self._feed.options.scaling == "none",
+        )
+        size = result.image.shape[:2]
+        if result.mask is None:
+            return result.image, size != image.shape[:2]
+        # Sampling the nearest pixel may be off by half a pixel of each size.
+        slack = 0.5 / min(size) + 1 / min(image.shape[:2]) if size != image.shape[:2] else 0
+        return result.image, bool(np.abs(result.mask - _pixel_places(size)).max() > slack + 1e-6)
+
+
+def _pixel_places(size: Sequence[int]) -> np.ndarray:
+    """Float32 (height, width, 2): each pixel's centre as fractions of the image, plus 1."""
+    return (1 + (np.dstack(np.indices(size)) + 0.5) / size).astype(np.float32)
 
 
 class ModelViews:
-    def __init__(self, feed: Feed, tta: str) -> None:
-        self.feed = feed
+    """Cuts images into the tiles and orientations that a model sees."""
+
+    def __init__(self, feed: Feed, tta: str, inputs: InputMaker) -> None:
+        self.feed, self._inputs, self.size = feed, inputs, inputs.size
         turns = [Turn(*turn) for turn in itertools.product((False, True), (1, -1), (1, -1))]
         # As in training, an input that is not square keeps its shape.
-        square = feed.output_size[0] == feed.output_size[1]
+        square = self.size[0] == self.size[1]
         self.turns = [turn for turn in turns[: TTA[tta]] if square or not turn.swap]
-        pair = tf.TensorSpec([2], tf.int32)
-        record = {
-            "image": tf.TensorSpec([None, None, feed.schema.channels], feed.schema.dtype),
-            "index": tf.TensorSpec([], tf.int32),
-            "original_size": pair,
-            "window": tf.TensorSpec([4], tf.int32),
-            IMAGE_MAXIMUM: tf.TensorSpec([], tf.float32),
-        }
-        self._place = tf.function(self._placed, input_signature=[record], autograph=False)
-        self._hook = tf.function(self._hooked, autograph=False)
 
     def of(self, row: ExampleRow, image: np.ndarray) -> Iterator[tuple[ModelView, np.ndarray]]:
         """Yields each piece once for each of `turns`, with the model's input."""
         scaled, side = (image.shape[0], image.shape[1]), self.feed.tile
-        tiles: list[Any] = overlapping_windows(scaled, side) if side else [(Window(0, 0, *scaled),)]
-        maximum = np.float32(image.max())
-        for window, *weights in tiles:
+        tiles = overlapping_windows(scaled, side) if side else []
+        maximum = float(image.max())
+        for number, window in enumerate([tile[0] for tile in tiles] or [Window(0, 0, *scaled)]):
             record = {
                 "image": cut_tile(image, window, side) if side else image,
                 "index": np.int32(row.index),
                 "original_size": np.array([row.height, row.width], np.int32),
                 "window": np.array(window, np.int32),
-                IMAGE_MAXIMUM: maximum,
             }
-            with tf.device("CPU"):
-                placed, (height, width), others = self._place(record)
-            placed = placed.numpy()
-            overlap = (weights[0], weights[1]) if len(tiles) > 1 else None
-            piece = ModelView(row, scaled, window, overlap, (int(height), int(width)))
-            for turn in self.turns:
-                pixels = turn.apply(placed)
-                if others:
-                    with tf.device("CPU"):
-                        pixels = self._hook({**others, "image": tf.constant(pixels)}).numpy()
+            try:
+                inputs = self._inputs.make(record, maximum, self.turns)
+            except Exception as error:
+                name_example(error, f"image {row.image_id!r}")
+                raise
+            overlap = tiles[number][1:] if len(tiles) > 1 else None
+            piece = ModelView(row, scaled, window, overlap, inputs.extent, inputs.is_moved)
+            for pixels in inputs.images:
                 yield piece, pixels
 
-    def _placed(self, record: Example) -> tuple[tf.Tensor, tf.Tensor, Example]:
-        """The input before the hook, its extent, and what else a hook is given."""
-        hooked = self.feed.options.eval_hook is not None
-        view = example_ops.evaluation_view(
-            self._with_blanks(record) if hooked else record, self.feed
-        )
-        return (
-            example_ops.make_image(view),
-            view.extent,
-            example_ops.make_targets(view) if hooked else {},
-        )
 
-    def _hooked(self, example: Example) -> tf.Tensor:
-        return example_ops.apply_hook(example, example_ops.evaluation_view(example, self.feed))[
-            "image"
-        ]
-
-    def _with_blanks(self, record: Example) -> Example:
-        """Zeros stand for the targets, which a hook may expect and prediction must not see."""
-        schema = self.feed.schema
-
-        def blank(name: str) -> Any:
-            feature = schema.features[name]
-            if name in schema.masks:
-                shape = tf.concat([tf.shape(record["image"])[:2], feature.shape[2:]], 0)
-                return tf.zeros(shape, feature.np_dtype)
-            return tf.nest.map_structure(
-                lambda spec: tf.zeros([side or 0 for side in spec.shape], spec.dtype),
-                feature.get_tensor_spec(),
-            )
-
-        return record | {name: blank(name) for name in self.feed.features - record.keys()}
-
-
-def checked(result: Any, rows: int, feed: Feed) -> np.ndarray:
+def checked(result: object, rows: int, size: Size, channels_first: bool = False) -> np.ndarray:
     """What the model returned, as (rows,), (rows, classes) or (rows, height, width, channels)."""
-    if result is None or isinstance(result, dict | tuple) or _lists_outputs(result, rows, feed):
+    if result is None or isinstance(result, dict | tuple) or _lists_outputs(result, rows, size):
         raise UsageError(
             f"The model must return one array, not {type(result).__name__}. Pick the output in a "
             "lambda, as in `lambda images: model(images)['out']`."
@@ -155,23 +190,24 @@ def checked(result: Any, rows: int, feed: Feed) -> np.ndarray:
     if outputs.ndim < 3:
         return outputs
     # (4, 16, 64) for an input of 16 x 64 is not a mask of 4 x 16 with 64 channels.
-    ends_in_size = outputs.shape[2:] == feed.output_size != outputs.shape[1:3]
-    if ends_in_size or not _spans(outputs.shape[1:3], feed.output_size):
-        is_channels_first = outputs.ndim == 4 and _spans(outputs.shape[2:], feed.output_size)
+    ends_in_size = outputs.shape[2:] == size != outputs.shape[1:3]
+    may_be_either = channels_first and outputs.ndim == 4 and outputs.shape[3] > 1
+    if may_be_either and _spans(outputs.shape[2:], size):
+        outputs = np.moveaxis(outputs, 1, 3)
+    elif ends_in_size or not _spans(outputs.shape[1:3], size):
+        is_channels_first = outputs.ndim == 4 and _spans(outputs.shape[2:], size)
         if not is_channels_first or outputs.shape[2:] == (1, 1):
-            height, width = feed.output_size
+            height, width = size
             raise UsageError(
                 f"For images of {height} x {width}, the model returned the shape {outputs.shape}. "
                 "Return (batch, classes), or masks with the images' proportions as (batch, "
                 "height, width, channels) or (batch, channels, height, width)."
             )
         outputs = np.moveaxis(outputs, 1, 3)
-    if feed.options.central_crop < 1:
-        raise UsageError("A mask cannot be predicted for the whole image under central_crop.")
     return outputs.reshape(*outputs.shape[:3], -1)
 
 
-def _lists_outputs(result: Any, rows: int, feed: Feed) -> bool:
+def _lists_outputs(result: object, rows: int, size: Size) -> bool:
     """Whether a list has a batch for each of a model's heads, and not an output for each image."""
     if not isinstance(result, list) or not result:
         return False
@@ -179,7 +215,7 @@ def _lists_outputs(result: Any, rows: int, feed: Feed) -> bool:
     if any(shape[:1] != (rows,) for shape in shapes):
         return False
     shape = shapes.pop()
-    suits_an_image = len(shape) == 1 or feed.output_size in (shape[:2], shape[-2:])
+    suits_an_image = len(shape) == 1 or size in (shape[:2], shape[-2:])
     return bool(shapes) or len(result) != rows or not suits_an_image
 
 
@@ -191,7 +227,7 @@ def _spans(sides: Sequence[int], size: Size) -> bool:
 def join(
     outputs: Iterable[tuple[ModelView, np.ndarray]], turns: Sequence[Turn], feed: Feed
 ) -> np.ndarray:
-    """Takes one image's outputs, in the order of `Inputs.of`."""
+    """Takes one image's outputs, in the order of `ModelViews.of`."""
     whole: Any = None
     low, high = np.inf, -np.inf
     for piece, group in itertools.groupby(outputs, operator.itemgetter(0)):
@@ -235,6 +271,14 @@ def _mean(outputs: Iterable[np.ndarray], turns: Sequence[Turn]) -> np.ndarray:
 
 def _without_padding(output: np.ndarray, piece: ModelView, feed: Feed) -> np.ndarray:
     """Of a tile, this gives its window's pixels."""
+    if feed.options.central_crop < 1:
+        raise UsageError("A mask cannot be predicted for the whole image under central_crop.")
+    if piece.is_moved:
+        raise UsageError(
+            f"transform has moved the pixels of image {piece.row.image_id!r}, so its mask would "
+            "not lie on the original. Give predict a transform that changes only values, and size "
+            "or pad the images with Preprocess(image_size=..., fit='pad')."
+        )
     if feed.tile and feed.options.fit == "stretch":
         # From the whole tile, because its window need not end on a pixel of the output.
         return _resize(output, (feed.tile, feed.tile))[: piece.window.height, : piece.window.width]

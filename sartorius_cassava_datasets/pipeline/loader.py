@@ -77,7 +77,7 @@ def train_loader(
         channels_first: Give images and masks as (batch, channels, height, width).
         transform: Called as albumentations is, on the resized pixels before they are scaled.
     """
-    _refuse_hook("hook", as_preprocess(preprocess).hook, "train_dataset")
+    _refuse_hooks(as_preprocess(preprocess), "train_dataset")
     make_plan = functools.partial(
         plan_training,
         name,
@@ -113,7 +113,7 @@ def eval_loader(
     Without `host`, every process of a job gets the whole split, so that one alone may evaluate.
     `train_loader` explains the other arguments.
     """
-    _refuse_hook("eval_hook", as_preprocess(preprocess).eval_hook, "eval_dataset")
+    _refuse_hooks(as_preprocess(preprocess), "eval_dataset")
     make_plan = functools.partial(
         plan_evaluation,
         name,
@@ -128,10 +128,10 @@ def eval_loader(
     return _loader_class()(make_plan, Host() if host is None else host, settings, 0)
 
 
-def _refuse_hook(name: str, hook: object, dataset: str) -> None:
-    if hook is not None:
+def _refuse_hooks(options: Preprocess, dataset: str) -> None:
+    if options.hook is not None or options.eval_hook is not None:
         raise UsageError(
-            f"Preprocess({name}=) is a TensorFlow function, which a loader cannot run. Give a "
+            "hook and eval_hook are TensorFlow functions, which a loader cannot run. Give a "
             f"NumPy function or an albumentations pipeline as transform=, or use {dataset}."
         )
 

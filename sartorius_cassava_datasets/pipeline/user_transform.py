@@ -57,7 +57,7 @@ class SeededTransform:
             own = copy.deepcopy(transform)
             own.set_random_state(generator, random.Random(seed))
             self._transform = own
-        elif _takes_rng(transform):
+        elif takes_argument(transform, "rng", by_name=True):
             self._arguments["rng"] = generator
 
     def __call__(
@@ -115,9 +115,12 @@ class SeededTransform:
         return arguments
 
 
-def _takes_rng(transform: Transform) -> bool:
+def takes_argument(transform: Transform, name: str, *, by_name: bool = False) -> bool:
+    """Whether it takes this keyword. Unless `by_name`, **keywords count too."""
     with contextlib.suppress(TypeError, ValueError):  # Not every callable has a signature.
-        return "rng" in inspect.signature(transform).parameters
+        parameters = inspect.signature(transform).parameters
+        takes_any = any(each.kind is each.VAR_KEYWORD for each in parameters.values())
+        return name in parameters or (takes_any and not by_name)
     return False
 
 

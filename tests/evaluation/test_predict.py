@@ -250,7 +250,7 @@ def test_channels_may_come_first(prepare, channels):
 def test_a_tensor_may_be_bfloat16_and_need_a_gradient():
     torch = pytest.importorskip("torch")
     scores = torch.tensor([[0.25, 0.75]], dtype=torch.bfloat16, requires_grad=True)
-    assert outputs.checked(scores, 1, None).tolist() == [[0.25, 0.75]]
+    assert outputs.checked(scores, 1, (8, 8)).tolist() == [[0.25, 0.75]]
 
 
 def test_folds_are_gathered_scored_and_submitted_as_the_docs_show(prepare, dummy_data, tmp_path):
