@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 import random
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import TypeAlias
 
 import cv2
 import numpy as np
 
 from sartorius_cassava_datasets.errors import UsageError
+from sartorius_cassava_datasets.geometry.placement import Size
 from sartorius_cassava_datasets.pipeline.feed import Feed
 from sartorius_cassava_datasets.pipeline.memory import BufferPool, DecodedCache
 from sartorius_cassava_datasets.pipeline.pixels import PixelScaler
@@ -18,6 +20,7 @@ from sartorius_cassava_datasets.pipeline.placed_example import PlacedExample
 from sartorius_cassava_datasets.pipeline.planning import DatasetPlan, PipelinePlan
 from sartorius_cassava_datasets.pipeline.record_reader import (
     DecodedRecord,
+    OpenShards,
     RecordReader,
     blank_record,
 )
@@ -57,8 +60,10 @@ class Collator:
         check_transform(transform, feed)
         self._examples = [_ExampleMaker(dataset) for dataset in plan.datasets]
         blanks = [maker.blank(None) for maker in self._examples]
-        plan.check_examples_agree([_outline(blank) for blank in blanks])
-        self.batch_bytes = plan.batch_rows * sum(4 * np.size(part) for part in blanks[0].values())
+        plan.check_examples_agree([_outline(blank, feed.output_size) for blank in blanks])
+        values = sum(np.size(value) for key, value in blanks[0].items() if key != "image")
+        values += math.prod(feed.output_size) * blanks[0]["image"].shape[2]
+        self.batch_bytes = 4 * values * plan.batch_rows
         """About how much memory a batch takes."""
         self._readers = [RecordReader(dataset, cache, n) for n, dataset in enumerate(plan.datasets)]
         self._sampler, self._buffers = Sampler(plan, seed), BufferPool()
@@ -74,21 +79,10 @@ class Collator:
         if self._transform is not None:
             transform = SeededTransform(self._transform, draws.getrandbits(63))
         records = self._sampler.records(step)
-        batch: NumpyBatch = {}
-        for row, (dataset, number) in enumerate(records):
-            reader = self._readers[dataset]
-            try:
-                record = reader.read(number)
-                example = self._examples[dataset].make(
-                    record, draws, transform, reader.scales_jpegs
-                )
-                if not batch:
-                    batch, scaler = self._allocate(example)
-                self._write(example, batch, row, scaler)
-            except Exception as error:
-                name_example(error, reader.describe(number))
-                raise
-        if not records:  # A host may have only padding left.
+        if records:
+            with contextlib.closing(OpenShards()) as shards:
+                batch = self._fill(records, shards, draws, transform)
+        else:  # A host may have only padding left.
             batch, _ = self._allocate(self._examples[0].blank(transform))
         if not feed.training:
             for key, values in batch.items():
@@ -99,6 +93,27 @@ class Collator:
         batch["image"] = to_asked_dtype(batch["image"], feed)
         return _supervised(batch, plan, self._channels_first) if plan.as_supervised else batch
 
+    def _fill(
+        self,
+        records: Sequence[tuple[int, int]],
+        shards: OpenShards,
+        draws: random.Random,
+        transform: SeededTransform | None,
+    ) -> NumpyBatch:
+        batch: NumpyBatch = {}
+        for row, (dataset, number) in enumerate(records):
+            reader, maker = self._readers[dataset], self._examples[dataset]
+            try:
+                record = reader.read(number, shards)
+                example = maker.make(record, draws, transform, reader.scales_jpegs)
+                if not batch:
+                    batch, scaler = self._allocate(example)
+                self._write(example, batch, row, scaler)
+            except Exception as error:
+                name_example(error, reader.describe(number))
+                raise
+        return batch
+
     def _allocate(self, example: Arrays) -> tuple[NumpyBatch, PixelScaler]:
         """The first example decides the shapes, since a transform may change them."""
         image = np.asarray(example["image"])
@@ -107,7 +122,10 @@ class Collator:
         for key, value in example.items():
             shape, dtype = np.shape(value), _BATCH_DTYPES.get(value.dtype, value.dtype)
             if key == "image":
-                shape, dtype = scaler.empty_row(image)
+                size = (
+                    image.shape[:2] if self._transform is not None else self.plan.feed.output_size
+                )
+                shape, dtype = scaler.empty_row(image, size)
             elif key in self._transposed:
                 shape = shape[2], shape[0], shape[1]
             batch[key] = self._buffers.empty((self.plan.batch_rows, *shape), dtype)
@@ -145,10 +163,10 @@ class _ExampleMaker:
         transform: SeededTransform | None,
         scales_jpegs: bool,
     ) -> Arrays:
-        """Its image is still on the scale of 0 to 255."""
+        """Its image is still as `PlacedExample.image` gives it."""
         plan, feed, values = self._plan, self._feed, record.values
         view = PlacedExample(record, feed, draws)
-        image = view.image(self._jpeg_ratios if scales_jpegs else [1])
+        image = view.image(self._jpeg_ratios if scales_jpegs else [1], transform is None)
         if transform is not None:
             offered = (task.boxes_to_transform(view, feed.targets) for task in self._tasks)
             boxes = next((boxes for boxes in offered if boxes is not None), None)
@@ -192,13 +210,13 @@ def to_asked_dtype(images: np.ndarray, feed: Feed) -> np.ndarray:
     return images.astype(ml_dtypes.bfloat16)
 
 
-def _outline(example: Mapping[str, np.ndarray | np.generic]) -> dict[str, str]:
+def _outline(example: Mapping[str, np.ndarray | np.generic], size: Size) -> dict[str, str]:
     """Each key's dtype and shape. Deep and 8-bit images end in the same dtype."""
     outline = {
         key: f"{_BATCH_DTYPES.get(value.dtype, value.dtype)} {value.shape}"
         for key, value in example.items()
     }
-    return outline | {"image": str(example["image"].shape)}
+    return outline | {"image": str((*size, example["image"].shape[2]))}
 
 
 # MixUp and CutMix

@@ -6,6 +6,7 @@ Every long call releases the interpreter's lock. Images are uint8, or float32 of
 from __future__ import annotations
 
 import random
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import cv2
@@ -128,34 +129,41 @@ class PixelScaler:
         # Multiplying is twice as quick as dividing, and may differ from it in the last bit.
         self._gains = np.broadcast_to(1 / divisor, channels).tolist()
         self._shifts = np.broadcast_to(-offset / divisor, channels).tolist()
-        self._rows: dict[int, tuple[np.ndarray, np.ndarray]] = {}
+        self._row_terms = np.zeros((2, 0), np.float32)
 
-    def empty_row(self, image: np.ndarray) -> tuple[tuple[int, ...], np.dtype]:
-        """The shape and the dtype that `write` needs for such an image."""
-        height, width, channels = image.shape
-        shape = (channels, height, width) if self._channels_first else image.shape
+    def empty_row(
+        self, image: np.ndarray, size: Sequence[int] | None = None
+    ) -> tuple[tuple[int, ...], np.dtype]:
+        """The shape and the dtype that `write` needs for such an image, at `size` or its own."""
+        size, channels = size or image.shape[:2], image.shape[2]
+        shape = (channels, *size) if self._channels_first else (*size, channels)
         return shape, np.dtype(np.float32) if self._scales else image.dtype
 
     def write(self, image: np.ndarray, out: np.ndarray) -> None:
-        height, width, channels = image.shape
-        if self._channels_first and channels > 1:
-            for channel, plane in enumerate(cv2.split(image)):
-                self._write_values(plane, channel, out[channel])
-            return
-        rows, out = image.reshape(height, -1), out.reshape(height, -1)
-        if self._is_even:
-            self._write_values(rows, 0, out)
-            return
-        # Broadcasting along whole rows is several times quicker than along three channels.
-        if width not in self._rows:
-            gains, shifts = (np.tile(np.float32(t), width) for t in (self._gains, self._shifts))
-            self._rows[width] = gains, shifts
-        gains, shifts = self._rows[width]
-        np.add(np.multiply(rows, gains, out), shifts, out)
-
-    def _write_values(self, rows: np.ndarray, channel: int, out: np.ndarray) -> None:
-        if self._scales:
-            gain, shift = self._gains[channel], self._shifts[channel]
-            cv2.addWeighted(rows, gain, rows, 0, shift, out, cv2.CV_32F)
+        """An image of another size than `out` is scaled first, and then resized bilinearly."""
+        if not self._channels_first:
+            self._write(image, None, out)
+        elif image.shape[2] == 1:
+            self._write(image[..., 0], 0, out[0])
         else:
-            out[:] = rows
+            for channel, plane in enumerate(cv2.split(image)):
+                self._write(plane, channel, out[channel])
+
+    def _write(self, pixels: np.ndarray, channel: int | None, out: np.ndarray) -> None:
+        if not self._scales:
+            out[:] = pixels
+            return
+        scaled = out if pixels.shape == out.shape else np.empty(pixels.shape, np.float32)
+        rows, scaled_rows = pixels.reshape(len(pixels), -1), scaled.reshape(len(pixels), -1)
+        if channel is not None or self._is_even:
+            gain, shift = self._gains[channel or 0], self._shifts[channel or 0]
+            cv2.addWeighted(rows, gain, rows, 0, shift, scaled_rows, cv2.CV_32F)
+        else:
+            # Broadcasting along whole rows is several times quicker than along three channels.
+            width = rows.shape[1]
+            if self._row_terms.shape[1] < width:
+                self._row_terms = np.tile(np.float32([self._gains, self._shifts]), width)
+            gains, shifts = self._row_terms[:, :width]
+            np.add(np.multiply(rows, gains, scaled_rows), shifts, scaled_rows)
+        if scaled is not out:
+            cv2.resize(scaled, (out.shape[1], out.shape[0]), out)

@@ -104,10 +104,22 @@ class PlacedExample:
 
     # The image
 
-    def image(self, jpeg_ratios: list[int]) -> np.ndarray:
-        """At the batch's size and channels, but still on the scale of 0 to 255."""
+    def image(self, jpeg_ratios: list[int], may_stay_small: bool = False) -> np.ndarray:
+        """At the batch's size and channels, but still on the scale of 0 to 255.
+
+        With `may_stay_small`, an Inception crop may be left for `PixelScaler` to resize. OpenCV
+        enlarges floats in half the time of bytes, and there are fewer pixels to flip and scale.
+        """
         feed, options = self._feed, self.options
-        image = self._inception_crop(jpeg_ratios) if feed.inception_crop else self._cropped()
+        if feed.inception_crop:
+            image = self._inception_crop(jpeg_ratios)
+            is_small = image.shape[0] * image.shape[1] < 2 * self.size[0] * self.size[1]
+            # Jitter clips, and so must see the resized pixels.
+            is_linear = not (options.color_jitter or options.stain_jitter)
+            if not (may_stay_small and is_small and is_linear and options.scaling != "none"):
+                image = pixels.resize_bilinear(image, self.size)
+        else:
+            image = self._cropped()
         image = pixels.reflect(image, self._reflections)
         if feed.training and options.stain_jitter:
             image = pixels.jitter_stains(image, options.stain_jitter, self._draws)
@@ -130,9 +142,7 @@ class PlacedExample:
             top, left, bottom, right = (
                 (n + ratio // 2) // ratio for n in (top, left, bottom, right)
             )
-        return pixels.resize_bilinear(
-            self._decoded(ratio, bottom)[top:bottom, left:right], self.size
-        )
+        return self._decoded(ratio, bottom)[top:bottom, left:right]
 
     def _cropped(self) -> np.ndarray:
         if self._window is None and self.resized == self._source.size:

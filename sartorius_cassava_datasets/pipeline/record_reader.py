@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import os
 import zlib
 from collections.abc import Callable
 from typing import NamedTuple
@@ -13,7 +14,7 @@ import tensorflow_datasets as tfds
 from sartorius_cassava_datasets.errors import UsageError
 from sartorius_cassava_datasets.geometry.placement import Size
 from sartorius_cassava_datasets.io import jpeg
-from sartorius_cassava_datasets.io.paths import is_local
+from sartorius_cassava_datasets.io.paths import is_local, read_range
 from sartorius_cassava_datasets.io.stored_png import decode_png
 from sartorius_cassava_datasets.io.tf_example import entry_spans, example_prefix, value_span
 from sartorius_cassava_datasets.pipeline.feed import Feed
@@ -24,6 +25,8 @@ from sartorius_cassava_datasets.tasks.protocols import Relabelled
 from sartorius_cassava_datasets.tasks.task import Example
 
 _PictureDecoder = Callable[[memoryview, Size], np.ndarray]
+# Sixteen threads stay within the 256 that macOS allows. Windows cannot read at an offset.
+_MOST_OPEN = 12 if hasattr(os, "pread") else 0
 
 
 class DecodedRecord(NamedTuple):
@@ -40,6 +43,27 @@ class DecodedRecord(NamedTuple):
     @classmethod
     def of(cls, image: np.ndarray, values: Example, maximum: float | None = None) -> DecodedRecord:
         return cls(values, (image.shape[0], image.shape[1]), lambda ratio, rows: image, maximum)
+
+
+class OpenShards:
+    """The shards that one batch reads. They stay open meanwhile, since each system call hands over
+    the interpreter's lock, but no longer: a loader at rest must hold no deleted dataset's space.
+    """
+
+    def __init__(self) -> None:
+        self._files: dict[str, int] = {}
+
+    def read_range(self, path: str, start: int, length: int) -> bytes:
+        """As `paths.read_range`."""
+        file = self._files.get(path)
+        if file is None and len(self._files) < _MOST_OPEN and is_local(path):
+            file = self._files[path] = os.open(path, os.O_RDONLY)
+        data = b"" if file is None else os.pread(file, length, start)
+        return data if len(data) == length else read_range(path, start, length)
+
+    def close(self) -> None:
+        while self._files:
+            os.close(self._files.popitem()[1])
 
 
 class RecordReader:
@@ -78,29 +102,29 @@ class RecordReader:
         text = f"image {prepared.examples[index].image_id or index!r} of {prepared.name}"
         return f"tile {tile} of {text}" if self._plan.feed.tile else text
 
-    def read(self, number: int) -> DecodedRecord:
+    def read(self, number: int, shards: OpenShards) -> DecodedRecord:
         index = self.places[number][0]
         maximum = None if self._maxima is None else float(self._maxima[index])
         cache, key = self._cache, (self._number, number)
         values, encoded = cache.get(key) if cache else None, None
         if values is None:
-            values, encoded = self._parse(number)
+            values, encoded = self._parse(number, shards)
             if cache:
                 cache.add(key, values)
         if "image" in values:
             return DecodedRecord.of(values["image"], values, maximum)
         size = self._size(index)
-        image = functools.partial(self._image, number, encoded, size)
+        image = functools.partial(self._image, number, shards, encoded, size)
         return DecodedRecord(values, size, image, maximum)
 
     def _size(self, index: int) -> Size:
         prepared, feed = self._plan.prepared, self._plan.feed
         return feed.stored_size or prepared.stored_size(prepared.examples[index])
 
-    def _parse(self, number: int) -> tuple[Example, memoryview | None]:
+    def _parse(self, number: int, shards: OpenShards) -> tuple[Example, memoryview | None]:
         """The record's values, and apart from them its image if that is still encoded."""
         plan, (index, tile) = self._plan, self.places[number]
-        record = plan.prepared.record_view(index, tile)
+        record = plan.prepared.record_view(index, tile, shards.read_range)
         values: Example = {"index": index}
         encoded = None
         if self._pictures:
@@ -147,14 +171,20 @@ class RecordReader:
                 raise UsageError(plan.lacks_truth())
 
     def _image(
-        self, number: int, encoded: memoryview | None, size: Size, ratio: int, rows: int | None
+        self,
+        number: int,
+        shards: OpenShards,
+        encoded: memoryview | None,
+        size: Size,
+        ratio: int,
+        rows: int | None,
     ) -> np.ndarray:
         cache, key = self._cache, (self._number, number, ratio)
         if cache and (kept := cache.get(key)):
             return kept["image"]
         stored_key, decode = self._pictures["image"]
         if encoded is None:
-            record = self._plan.prepared.record_view(*self.places[number])
+            record = self._plan.prepared.record_view(*self.places[number], shards.read_range)
             start, end = value_span(record, entry_spans(record)[stored_key][0])
             encoded = record[start:end]
         feed = self._plan.feed
