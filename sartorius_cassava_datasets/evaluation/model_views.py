@@ -136,7 +136,7 @@ class NumpyInputs:
 
 def _pixel_places(size: Sequence[int]) -> np.ndarray:
     """Float32 (height, width, 2): each pixel's centre as fractions of the image, plus 1."""
-    return (1 + (np.dstack(np.indices(size)) + 0.5) / size).astype(np.float32)
+    return (1 + (np.indices(size).transpose(1, 2, 0) + 0.5) / size).astype(np.float32)
 
 
 class ModelViews:

@@ -67,10 +67,12 @@ class Collator:
         """About how much memory a batch takes."""
         self._readers = [RecordReader(dataset, cache, n) for n, dataset in enumerate(plan.datasets)]
         self._sampler, self._buffers = Sampler(plan, seed), BufferPool()
-        masks = {target for task in feed.masked_tasks for target in task.targets}
+        masks = {
+            target for task in feed.tasks if isinstance(task, Masked) for target in task.targets
+        }
         self._transposed = {*masks, "valid_pixels"} if channels_first else set()
         if plan.as_supervised:
-            _check_weights(feed)
+            _check_weights(feed, blanks[0])
 
     def batch(self, step: int) -> NumpyBatch | SupervisedBatch:
         plan, feed = self.plan, self.plan.feed
@@ -140,7 +142,7 @@ class Collator:
             )
         scaler.write(image, out)
         for key, value in example.items():
-            batch[key][row] = np.moveaxis(value, 2, 0) if key in self._transposed else value
+            batch[key][row] = value.transpose(2, 0, 1) if key in self._transposed else value
 
 
 class _ExampleMaker:
@@ -190,7 +192,8 @@ class _ExampleMaker:
         for key, channels in plan.mask_channels.items():
             example[key] = ((example[key] != 0) @ channels.astype(bool)).astype(np.uint8)
         for key, numbers in plan.class_numbers.items():
-            example[key] = np.where(example[key] < 0, -1, numbers[np.maximum(example[key], 0)])
+            own = np.asarray(example[key])
+            example[key] = np.where(own < 0, -1, numbers[np.maximum(own, 0)])
         return example
 
 
@@ -254,9 +257,10 @@ def _span(side: int, centre: float, half: float) -> slice:
 # Tuples for Keras
 
 
-def _check_weights(feed: Feed) -> None:
+def _check_weights(feed: Feed, example: Arrays) -> None:
     task = feed.supervised_task
-    is_mask = isinstance(task, Masked) and feed.targets[0] != getattr(task, "OBJECT_TARGET", "")
+    target = task.supervised(example, feed.targets[0])
+    is_mask = isinstance(task, Masked) and not isinstance(target, dict)
     if is_mask and feed.has_void and feed.options.weights_for == "images":
         raise UsageError(
             f"The {feed.targets[0]} has void pixels or crowds, and with weights_for='images' they "
@@ -270,7 +274,7 @@ def _supervised(batch: NumpyBatch, plan: PipelinePlan, channels_first: bool) -> 
     feed, task = plan.feed, plan.feed.supervised_task
     weight = batch.get("weight")
     if "valid" in batch:
-        count = np.count_nonzero(batch["valid"])
+        count = int(batch["valid"].sum())
         if plan.short_last_batch:
             batch = {key: values[:count] for key, values in batch.items()}
         weight = batch["valid"].astype(np.float32)

@@ -4,8 +4,12 @@ from __future__ import annotations
 
 import os
 import sys
+from typing import TYPE_CHECKING
 
 from sartorius_cassava_datasets.pipeline.hosts import Host
+
+if TYPE_CHECKING:
+    import keras
 
 _MOST_RANKS, _MOST_WORKERS = 64, 256
 
@@ -14,7 +18,7 @@ def torch_dataset_class() -> type | None:
     return getattr(sys.modules.get("torch.utils.data"), "IterableDataset", None)
 
 
-def keras_dataset_class() -> type | None:
+def keras_dataset_class() -> type[keras.utils.PyDataset] | None:
     return getattr(getattr(sys.modules.get("keras"), "utils", None), "PyDataset", None)
 
 

@@ -304,8 +304,9 @@ class _KerasLoader(Loader):
 
     def _use(self, plan: PipelinePlan) -> None:
         super()._use(plan)
-        self.workers, self.use_multiprocessing = max(self._threads(), 1), False
-        self.max_queue_size = self.workers + 1
+        threads = max(self._threads(), 1)
+        if keras_class := frameworks.keras_dataset_class():
+            keras_class.__init__(self, workers=threads, max_queue_size=threads + 1)
 
     def __getitem__(self, number: int) -> LoaderBatch:
         return self.batch(self._step + number)

@@ -53,7 +53,9 @@ def resize_antialiased(image: np.ndarray, size: Size) -> np.ndarray:
     if image.dtype == np.uint8 and image.shape[2] in (1, 3):
         return ImageResizer(image, "bilinear").resize(*size)
     planes = [Image.fromarray(np.float32(plane)) for plane in image.transpose(2, 0, 1)]
-    resized = np.dstack([plane.resize(size[::-1], Image.Resampling.BILINEAR) for plane in planes])
+    resized = np.dstack(
+        [np.asarray(plane.resize(size[::-1], Image.Resampling.BILINEAR)) for plane in planes]
+    )
     return to_uint8(resized) if image.dtype == np.uint8 else resized
 
 
@@ -162,7 +164,7 @@ class PixelScaler:
             # Broadcasting along whole rows is several times quicker than along three channels.
             width = rows.shape[1]
             if self._row_terms.shape[1] < width:
-                self._row_terms = np.tile(np.float32([self._gains, self._shifts]), width)
+                self._row_terms = np.tile(np.array([self._gains, self._shifts], np.float32), width)
             gains, shifts = self._row_terms[:, :width]
             np.add(np.multiply(rows, gains, scaled_rows), shifts, scaled_rows)
         if scaled is not out:

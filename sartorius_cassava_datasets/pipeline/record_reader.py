@@ -139,8 +139,8 @@ class RecordReader:
         else:
             others = bytes(record)
         [decoded] = self._decode_others([others])
-        for name, key in self._others.items():
-            values[name] = decoded[key]
+        for name, stored_key in self._others.items():
+            values[name] = decoded[stored_key]
         for name, table in plan.values.items():
             values[name] = table[index]
         if plan.stored_keys is not None:

@@ -222,6 +222,11 @@ def test_a_prepared_test_split_that_differs_from_the_download_is_refused(downloa
     ("model", "arguments", "message"),
     [
         ("model.keras", {}, "must be callable"),
+        (
+            perfect,
+            {"preprocess": scd.Preprocess(hook=channels_first), "transform": dict},
+            "one of the two",
+        ),
         (perfect, {"tta": True}, "tta must be one of"),
         (perfect, {"split": "validation", "source": "."}, "gives the test images"),
         (lambda x: {"out": x}, {}, "one array, not dict"),
@@ -251,6 +256,49 @@ def test_a_tensor_may_be_bfloat16_and_need_a_gradient():
     torch = pytest.importorskip("torch")
     scores = torch.tensor([[0.25, 0.75]], dtype=torch.bfloat16, requires_grad=True)
     assert outputs.checked(scores, 1, (8, 8)).tolist() == [[0.25, 0.75]]
+
+
+def test_a_module_runs_as_it_is_and_gets_its_modes_back(prepare):
+    torch = pytest.importorskip("torch")
+    layers = [torch.nn.Conv2d(3, 4, 1), torch.nn.BatchNorm2d(4), torch.nn.Dropout(0.9)]
+    model = torch.nn.Sequential(*layers, torch.nn.AdaptiveAvgPool2d(1), torch.nn.Flatten()).double()
+    layers[1].eval()
+    tracked = []
+    model.register_forward_hook(lambda _, images, out: tracked.append(out.requires_grad))
+    arguments = {"batch_size": 8, "data_dir": prepare(CASSAVA), "channels_first": True}
+    pairs = scd.predict(model, CASSAVA, **arguments)
+    first = next(pairs)[1]
+    assert [model.training, *(layer.training for layer in layers)] == [True, True, False, True]
+    assert tracked == [False]
+    images = torch.from_numpy(scd.eval_loader(CASSAVA, **arguments).batch(0)["image"])
+    np.testing.assert_allclose(first, model.eval()(images.double())[0].detach(), atol=1e-6)
+    with pytest.raises(RuntimeError, match="channels_first=True"):
+        next(scd.predict(model.train(), CASSAVA, data_dir=prepare(CASSAVA)))
+    assert model.training
+
+
+def test_a_transform_may_change_values_and_resize_but_not_move_a_mask(tmp_path):
+    albumentations = pytest.importorskip("albumentations")
+    [mask] = write_test_set(tmp_path, [blobs(np.random.default_rng(1), (90, 140))]).values()
+    shapes = set()
+
+    def output(*steps):
+        [(_, output)] = scd.predict(
+            lambda images: shapes.add(images.shape) or images[:, :1],
+            "hubmap_organs/128px",
+            source=tmp_path,
+            data_dir=tmp_path,
+            tta="dihedral",
+            channels_first=True,
+            transform=albumentations.Compose(list(steps)),
+        )
+        return output
+
+    assert dice(~mask, output(albumentations.InvertImg(p=1), albumentations.Resize(64, 96))) > 0.96
+    assert shapes == {(8, 3, 64, 96)}
+    for step in (albumentations.HorizontalFlip(p=1), albumentations.PadIfNeeded(140, 140)):
+        with pytest.raises(scd.UsageError, match=r"moved the pixels of image '1'.*fit='pad'"):
+            output(step)
 
 
 def test_folds_are_gathered_scored_and_submitted_as_the_docs_show(prepare, dummy_data, tmp_path):

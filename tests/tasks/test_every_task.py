@@ -8,6 +8,7 @@ from collections.abc import Callable
 import numpy as np
 import pytest
 import tensorflow_datasets as tfds
+from tests.pipeline.loader_checks import assert_evaluations_agree
 
 import sartorius_cassava_datasets as scd
 from sartorius_cassava_datasets import pictures, reports, tasks
@@ -170,19 +171,49 @@ def test_export_records(built, layout, tmp_path):
             export()
 
 
-@pytest.mark.parametrize("pipeline", ["graph", "default", "evaluation"])
-def test_batches(built, pipeline):
-    name, arguments = f"{built.name}_fold0", {"batch_size": 2, **built.where}
-    with built.needing(tasks.Batched):
-        if pipeline == "evaluation":
-            batches = scd.eval_dataset(name, **arguments)
-        else:
-            batches = scd.train_dataset(name, pure_graph=pipeline == "graph", **arguments)
-        batch = next(batches.as_numpy_iterator())
+@pytest.mark.parametrize(
+    ("make", "protocol"),
+    [
+        (scd.train_dataset, tasks.Batched),
+        (scd.eval_dataset, tasks.Batched),
+        (scd.train_loader, tasks.Loaded),
+        (scd.eval_loader, tasks.Loaded),
+    ],
+    ids=lambda value: value.__name__,
+)
+def test_batches(built, make, protocol):
+    with built.needing(protocol):
+        batches = make(f"{built.name}_fold0", batch_size=2, **built.where)
+        batch = {key: np.asarray(values) for key, values in next(iter(batches)).items()}
         assert batch["image"].shape == (2, *SIZE, 3)
         for index, value in zip(batch["index"], batch[built.key], strict=True):
             truth = built.right[built.prepared.examples[index].image_id]
             np.testing.assert_allclose(value, built.sample.batched(truth), atol=1e-4)
+
+
+def test_the_loader_evaluates_as_the_graph_does(built):
+    preprocess = scd.Preprocess((30, 24), fit="pad")
+    assert_evaluations_agree(f"{built.name}_fold0", preprocess=preprocess, **built.where)
+
+
+def test_a_transform_moves_the_truth_or_is_refused(built):
+    def mirror(image, mask=None):
+        return {"image": image[:, ::-1], "mask": None if mask is None else mask[:, ::-1]}
+
+    def batch(**transform):
+        return scd.eval_loader(
+            f"{built.name}_fold0", batch_size=2, **built.where, **transform
+        ).batch(0)
+
+    if isinstance(built.task, tasks.Moved) and not isinstance(built.task, tasks.Masked):
+        with pytest.raises(scd.UsageError, match="cannot follow a transform"):
+            batch(transform=mirror)
+        return
+    plain, mirrored = batch(), batch(transform=mirror)
+    np.testing.assert_array_equal(mirrored["image"], plain["image"][:, :, ::-1])
+    truth = plain[built.key]
+    expected = truth[:, :, ::-1] if isinstance(built.task, tasks.Masked) else truth
+    np.testing.assert_array_equal(mirrored[built.key], expected)
 
 
 def test_predict(built):

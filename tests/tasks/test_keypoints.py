@@ -9,7 +9,7 @@ import pytest
 import sartorius_cassava_datasets as scd
 from sartorius_cassava_datasets import tasks
 from sartorius_cassava_datasets.pictures.example_sheet import read_sample
-from sartorius_cassava_datasets.pipeline.painter import Painter
+from sartorius_cassava_datasets.tasks import schema
 
 
 @pytest.fixture(scope="module")
@@ -45,7 +45,7 @@ def test_stored_points_lie_on_the_dots_of_a_resized_image(faces):
         )
 
 
-@pytest.mark.parametrize("pure_graph", [True, False])
+@pytest.mark.parametrize("make", [scd.train_dataset, scd.train_loader])
 @pytest.mark.parametrize(
     ("config", "options"),
     [
@@ -54,21 +54,11 @@ def test_stored_points_lie_on_the_dots_of_a_resized_image(faces):
         ("48x96px", {"flips": "both", "image_size": 96, "fit": "pad", "scale_jitter": 0.2}),
     ],
 )
-def test_points_follow_the_image_and_a_mirror_swaps_the_eyes(
-    faces, config, options, pure_graph, monkeypatch
-):
-    painted, paint = [], Painter.paint
-    monkeypatch.setattr(Painter, "paint", lambda *given: painted.append(1) or paint(*given))
+def test_points_follow_the_image_and_a_mirror_swaps_the_eyes(faces, config, options, make):
     preprocess = scd.Preprocess(scaling="none", **options)
-    batches = scd.train_dataset(
-        f"faces/{config}_fold0",
-        batch_size=32,
-        preprocess=preprocess,
-        data_dir=faces[0],
-        pure_graph=pure_graph,
-    )
-    batch, mirrors = next(batches.as_numpy_iterator()), set()
-    assert bool(painted) != pure_graph
+    batches = make(f"faces/{config}_fold0", batch_size=32, preprocess=preprocess, data_dir=faces[0])
+    batch = {key: np.asarray(values) for key, values in next(iter(batches)).items()}
+    mirrors = set()
     for image, points in zip(batch["image"], batch["keypoints"], strict=True):
         red, green, blue = dots(image)
         if np.isnan([red, green, blue]).any():
@@ -96,6 +86,15 @@ def test_a_tile_has_its_own_coordinates_and_is_scored_as_a_whole(faces):
     np.testing.assert_allclose(batch["keypoints"][shown], centres[shown], atol=1e-3)
     shifted = {key: np.add(points, (3, 4)) for key, points in places.items()}
     assert scd.score(name, shifted, data_dir=folder).score == pytest.approx(5, abs=1e-3)
+
+
+def test_a_task_without_numpy_batches_is_refused_by_the_loader_alone(faces, keypoints, monkeypatch):
+    members = {"NAME": "keypoints", "batch": keypoints.Keypoints.batch}
+    monkeypatch.setitem(schema._BUILDERS_TASKS, "faces", [type("Old", (tasks.Batched,), members)])
+    arguments = {"name": "faces/48x96px_fold0", "batch_size": 2, "data_dir": faces[0]}
+    assert scd.eval_dataset(**arguments).element_spec["keypoints"].shape == (2, 3, 2)
+    with pytest.raises(scd.UsageError, match=r"loader.*'keypoints'.*scd\.tasks\.Loaded"):
+        scd.eval_loader(**arguments)
 
 
 def test_each_point_is_drawn_on_its_dot(faces):

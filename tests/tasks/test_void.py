@@ -11,6 +11,7 @@ import tensorflow_datasets as tfds
 from pycocotools import mask as coco_mask
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
+from tests.pipeline.loader_checks import assert_evaluations_agree
 
 import sartorius_cassava_datasets as scd
 from sartorius_cassava_datasets import reports
@@ -99,9 +100,29 @@ def test_void_pixels_have_no_class_and_no_weight(maps, folder, make, arguments):
     np.testing.assert_array_equal(weights.reshape(shown.shape), shown != 255)
 
 
-def test_weights_by_image_cannot_pass_over_void(maps, folder):
+def test_the_loader_passes_over_void_and_crowds_as_the_graph_does(maps, objects, folder):
+    where = {"split": ALL, "data_dir": folder}
+    assert_evaluations_agree(maps, as_supervised=True, static_shapes=True, **where)
+    padded = scd.Preprocess(24, fit="pad", targets=("instances", "mask"))
+    assert_evaluations_agree(objects, preprocess=padded, **where)
+    assert_evaluations_agree(objects, preprocess=padded, as_supervised=True, **where)
+
+    def turn(image, mask):
+        return {"image": np.rot90(image), "mask": np.rot90(mask)}
+
+    for name, transform in [(maps, None), (maps, turn), (objects, turn)]:
+        loader = fed(scd.train_loader, name, folder, MOVED, as_supervised=True, transform=transform)
+        image, target, weights = loader.batch(0)
+        shown = image[..., :1]
+        assert (shown == 255).any()
+        np.testing.assert_array_equal(target > 0, (shown > 0) & (shown < 255))
+        np.testing.assert_array_equal(weights, shown != 255)
+
+
+@pytest.mark.parametrize("make", [scd.eval_dataset, scd.eval_loader])
+def test_weights_by_image_cannot_pass_over_void(maps, folder, make):
     with pytest.raises(scd.UsageError, match="void pixels"):
-        fed(scd.eval_dataset, maps, folder, {"weights_for": "images"}, as_supervised=True)
+        fed(make, maps, folder, {"weights_for": "images"}, as_supervised=True)
 
 
 def test_void_is_no_foreground_in_tiles_or_crops(maps, folder):
