@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 import numpy as np
 import tensorflow_datasets as tfds
 from etils import epath
-from tensorflow_datasets.core import read_only_builder, registered
+from tensorflow_datasets.core import dataset_info, read_only_builder, registered
 from tensorflow_datasets.core import splits as splits_lib
 from tensorflow_datasets.core.features import image_feature
 from tensorflow_datasets.core.utils import file_utils
@@ -305,6 +305,14 @@ def split_dict(
         stored[name] if [name] == parts else _JoinedSplit(name, [stored[part] for part in parts])
         for name, parts in view.items()
     )
+
+
+def supervised_keys(folder: epath.Path) -> dataset_info.SupervisedKeysType | None:
+    """Those of a prepared dataset. A builder's `info` has them, but TFDS never frees either."""
+    info = dataset_info.read_proto_from_builder_dir(folder)
+    if not info.HasField("supervised_keys"):
+        return None
+    return dataset_info._supervised_keys_from_proto(info.supervised_keys)
 
 
 def set_view(

@@ -89,7 +89,9 @@ def orient(pixels: tf.Tensor, orientation: Orientation) -> tf.Tensor:
 def _mirror_x(pixels: tf.Tensor) -> tf.Tensor:
     if pixels.dtype == tf.uint8 and pixels.shape.rank == 2:
         # TensorFlow reverses single bytes so slowly that two casts are quicker.
-        return tf.cast(tf.reverse(tf.cast(pixels, tf.uint16), [1]), tf.uint8)
+        # Without the bitcast, its optimizer would take them out again.
+        wide = tf.bitcast(tf.cast(pixels, tf.uint16), tf.int16)
+        return tf.cast(tf.reverse(wide, [1]), tf.uint8)
     return tf.reverse(pixels, [1])
 
 
@@ -194,8 +196,12 @@ def oriented_rectangle(extent: tf.Tensor, size: Size, orientation: Orientation) 
 
 
 def cut(pixels: tf.Tensor, window: tf.Tensor) -> tf.Tensor:
-    y, x, height, width = tf.unstack(window)
-    return tf.slice(pixels, [y, x, 0], [height, width, pixels.shape[-1]])
+    """The (y, x, height, width) of an image."""
+    channels = pixels.shape[-1]
+    # TensorFlow copies a slice of two axes by whole rows, and one of three by pixels.
+    rows = tf.reshape(pixels, [pixels.shape[0] or tf.shape(pixels)[0], -1])
+    corner, size = tf.split(window * [1, channels, 1, channels], 2)
+    return tf.reshape(tf.slice(rows, corner, size), [window[2], window[3], channels])
 
 
 def crop(pixels: tf.Tensor, corner: tf.Tensor, size: Size) -> tf.Tensor:

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import tensorflow_datasets as tfds
 
+from sartorius_cassava_datasets import tfds_internals
 from sartorius_cassava_datasets.errors import UsageError, warn
 from sartorius_cassava_datasets.store.configs import Config
 from sartorius_cassava_datasets.store.prepared import Prepared
@@ -50,7 +51,7 @@ def _imported(prepared: Prepared) -> Contents:
     """The import found the image and the target. They get the names that every batch uses."""
     stored = prepared.features
     images = [key for key, feature in stored.items() if isinstance(feature, tfds.features.Image)]
-    supervised = tfds.builder_from_directory(prepared.path).info.supervised_keys
+    supervised = tfds_internals.supervised_keys(prepared.path)
     image, target = supervised or (images[0] if len(images) == 1 else "image", None)
     if image not in stored or not _is_picture(stored[image]):
         raise UsageError(

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, TypeAlias, TypeVar
 import numpy as np
 import tensorflow_datasets as tfds
 
-from sartorius_cassava_datasets.builder.folder_builder import FolderBuilder
+from sartorius_cassava_datasets import tfds_internals
 from sartorius_cassava_datasets.checks import one_of
 from sartorius_cassava_datasets.errors import UsageError
 from sartorius_cassava_datasets.io.paths import PathLike
@@ -246,7 +246,7 @@ def _whole_split(
     prepared, rows = statistics.open_split(name, split, data_dir)
     contents = contents_of(prepared)
     feed = make_feed(contents, options, training=training)
-    declared, keys = FolderBuilder(prepared).info.supervised_keys, contents.stored_keys
+    declared, keys = tfds_internals.supervised_keys(prepared.path), contents.stored_keys
     if keys is None:
         check_declared_target(feed, declared)
     elif as_supervised and declared and declared[1] not in keys.values():

@@ -1,7 +1,5 @@
 """Deep images, every kind of target, mixed files and imported records, in batches."""
 
-import functools
-
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -169,9 +167,7 @@ def test_stain_jitter_scales_and_shifts_each_stain_and_spares_evaluation(data_di
         return joined(make(HUBMAP, preprocess=options, **arguments), 1)["image"].reshape(6, -1, 3)
 
     fits = []
-    # The kernel rounds to whole levels, and test_kernel.py compares it with this path.
-    unrounded = functools.partial(scd.train_dataset, pure_graph=True)
-    for pair in zip(images(unrounded, 0), images(unrounded, 0.05), strict=True):
+    for pair in zip(images(scd.train_dataset, 0), images(scd.train_dataset, 0.05), strict=True):
         unclipped = (pair[1] < 1).all(axis=1)
         before, after = (
             -np.log((255 * p[unclipped] + 1) / 256) @ np.linalg.inv(stains) for p in pair

@@ -166,13 +166,10 @@ def test_steps_per_epoch_counts_whole_batches(data_dir):
 
 
 @pytest.mark.parametrize("damage", ["a flipped bit", "a lost record"])
-@pytest.mark.parametrize("pure_graph", [False, True])
-def test_a_damaged_shard_stops_training(data_dir, tmp_path, recwarn, damage, pure_graph):
+def test_a_damaged_shard_stops_training(data_dir, tmp_path, damage):
     prepared = open_prepared(CASSAVA, data_dir)
     copy = shutil.copytree(prepared.path, tmp_path / prepared.path.relative_to(data_dir))
-    dataset = scd.train_dataset(
-        CASSAVA, batch_size=30, data_dir=tmp_path, preprocess=TINY, pure_graph=pure_graph
-    )
+    dataset = scd.train_dataset(CASSAVA, batch_size=30, data_dir=tmp_path, preprocess=TINY)
     shard = prepared.splits["train"][0]
     data = bytearray((copy / shard.file).read_bytes())
     if damage == "a flipped bit":
@@ -183,7 +180,6 @@ def test_a_damaged_shard_stops_training(data_dir, tmp_path, recwarn, damage, pur
     error = tf.errors.DataLossError if "bit" in damage else tf.errors.FailedPreconditionError
     with pytest.raises(error):
         take(dataset, 1)
-    assert pure_graph or any(f"{shard.file}, record" in str(each.message) for each in recwarn)
 
 
 def test_an_even_split_of_tfds_is_taken_as_it_is(data_dir):

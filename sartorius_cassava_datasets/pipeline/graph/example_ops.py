@@ -260,12 +260,13 @@ def _inception_crop(view: View) -> tf.Tensor:
         image = decoding.decode_jpeg_window(view.record, ratio, window, feed, view.cache)
     else:
         image = geometry.cut(view.pixels, window)
-    # A window averages 0.4 of the image. Flip and scale where there are fewer pixels.
-    small = feed.stored_size and 0.4 * math.prod(feed.stored_size) < math.prod(size)
-    if small and color_ops.scales_before_resizing(feed.options):
-        image = color_ops.finish(geometry.orient(image, view.orientation), feed.options)
-        return tf.image.resize(image, size)
-    return _color(geometry.orient(tf.image.resize(image, size), view.orientation), view)
+    # Bytes are the quickest to flip and turn, and floats the quickest to resize.
+    image = tf.cast(geometry.orient(image, view.orientation), tf.float32)
+    # A window averages 0.4 of the image. Scale where there are fewer pixels.
+    is_small = feed.stored_size and 0.4 * math.prod(feed.stored_size) < math.prod(size)
+    if is_small and color_ops.scales_before_resizing(feed.options):
+        return tf.image.resize(color_ops.finish(image, feed.options), size)
+    return _color(tf.image.resize(image, size), view)
 
 
 def _run_hook(hook: Hook, example: Example, seed: tf.Tensor) -> Example:

@@ -28,6 +28,7 @@ _Record = tuple[tf.Tensor, tf.Tensor]
 SHUFFLE_BYTES = 512 << 20
 _OPEN_SHARDS = 16
 _READ_BUFFER_BYTES = 256 << 10
+_UNBUFFERED_RECORD_BYTES = 64 << 10
 # Parallel reading holds about 100 records ahead, which is too much of records larger than this.
 _PARALLEL_RECORD_BYTES = 2 << 20
 # One thread reads local files as fast as this many cores preprocess, and saves the hand-overs.
@@ -102,11 +103,14 @@ def _shards(plan: DatasetPlan) -> _Shards:
 
 def _read(plan: DatasetPlan, shards: tf.data.Dataset, cycle_length: int) -> tf.data.Dataset:
     """Takes a record of each open shard in turn. The order is the same on any number of threads."""
+    # A buffer saves calls for small records and for buckets. Otherwise it costs one more copy.
+    is_large = _record_bytes(plan.prepared) >= _UNBUFFERED_RECORD_BYTES
+    buffer_bytes = 0 if is_large and is_local(plan.prepared.path) else _READ_BUFFER_BYTES
 
     @_without_autograph
     def read_shard(shard: _Shards) -> tf.data.Dataset:
         numbers = tf.data.Dataset.range(shard.first_number, shard.first_number + shard.take)
-        records = tf.data.TFRecordDataset(shard.path, buffer_size=_READ_BUFFER_BYTES)
+        records = tf.data.TFRecordDataset(shard.path, buffer_size=buffer_bytes)
         return tf.data.Dataset.zip((numbers, records.skip(shard.skip)))
 
     calls = tf.data.AUTOTUNE if _parallel_reading_pays(plan.prepared) else None
