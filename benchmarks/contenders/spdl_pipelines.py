@@ -37,7 +37,7 @@ def _running(
         .add_sink(3)
         .build(num_threads=cores(), max_failures=0)
     )
-    with pipeline.auto_stop():
+    with pipeline.auto_stop(timeout=60):
         yield pipeline.get_iterator()
 
 
