@@ -98,7 +98,7 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument("--fold", type=int, default=0, help="to score; it trains on the other four")
     parser.add_argument("--image-size", type=int, default=64, help="side of the model's input")
     parser.add_argument("--width", type=int, default=8, help="filters of the first layer")
-    parser.add_argument("--epochs", type=int, default=100, help="passes over the training folds")
+    parser.add_argument("--epochs", type=int, default=30, help="passes over the training folds")
     parser.add_argument("--batch-size", type=int, default=16, help="images of a step")
     parser.add_argument("--learning-rate", type=float, default=0.005, help="at its peak")
     options = parser.parse_args()

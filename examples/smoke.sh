@@ -33,7 +33,7 @@ KERAS_BACKEND=jax JAX_NUM_CPU_DEVICES=2 run tissue train_unet.py hubmap_organs/0
     --source downloads --steps 100 --width 4 --learning-rate 0.02 --tta flips
 run timm finetune_timm.py "downloads/$cassava" --folds 2 --steps 60 --batch-size 16 --image-size 64 \
     --learning-rate 0.002
-run salt salt.py downloads/tgs-salt --epochs 30
+run salt salt.py downloads/tgs-salt
 
 echo "-- the loader in each framework ($SECONDS s)"
 python "$examples/check_loader_frameworks.py"
