@@ -34,9 +34,7 @@ KERAS_BACKEND=jax JAX_NUM_CPU_DEVICES=2 run tissue train_unet.py hubmap_organs/0
 run timm finetune_timm.py "downloads/$cassava" --folds 2 --steps 60 --batch-size 16 --image-size 64 \
     --learning-rate 0.002
 run salt salt.py downloads/tgs-salt
-
-echo "-- the loader in each framework ($SECONDS s)"
-python "$examples/check_loader_frameworks.py"
+run frameworks check_loader_frameworks.py
 
 echo "-- notebook ($SECONDS s)"
 mkdir notebook

@@ -8,7 +8,6 @@ from collections.abc import Callable
 import numpy as np
 import pytest
 import tensorflow_datasets as tfds
-from tests.pipeline.loader_checks import assert_evaluations_agree
 
 import sartorius_cassava_datasets as scd
 from sartorius_cassava_datasets import pictures, reports, tasks
@@ -16,6 +15,7 @@ from sartorius_cassava_datasets.exports import export_files, export_records, rec
 from sartorius_cassava_datasets.pictures.example_sheet import read_sample
 from sartorius_cassava_datasets.tasks.schema import TASKS
 from tests.helpers import read_csv
+from tests.pipeline.loader_checks import assert_evaluations_agree
 from tests.toys import SIZE, build_toy, labels_feature, value_feature
 
 COUNT = 10

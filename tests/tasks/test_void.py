@@ -11,7 +11,6 @@ import tensorflow_datasets as tfds
 from pycocotools import mask as coco_mask
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
-from tests.pipeline.loader_checks import assert_evaluations_agree
 
 import sartorius_cassava_datasets as scd
 from sartorius_cassava_datasets import reports
@@ -21,6 +20,7 @@ from sartorius_cassava_datasets.tasks.instances.instance_runs import join_runs
 from sartorius_cassava_datasets.tasks.instances.instances_task import packed_int32
 from sartorius_cassava_datasets.tasks.instances.object_scoring import Objects
 from tests.pipeline.batches import joined, rows, take
+from tests.pipeline.loader_checks import assert_evaluations_agree
 from tests.toys import SIZE, build_config, build_toy, noise
 
 ALL = "fold0+fold1+fold2+fold3+fold4"
