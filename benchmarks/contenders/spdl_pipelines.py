@@ -1,7 +1,8 @@
 """SPDL as its image examples use it: the source is batched first, and a thread loads a whole batch.
 
 Its docs advise functions that release Python's lock, and no tensor for each image. So OpenCV writes
-straight into the batch, in uint8 until one last multiplication.
+straight into the batch, in uint8 until one last multiplication. SPDL's own FFmpeg decoder and
+filters took about two to three times as long.
 """
 
 from __future__ import annotations
