@@ -89,9 +89,9 @@ def orient(pixels: tf.Tensor, orientation: Orientation) -> tf.Tensor:
 def _mirror_x(pixels: tf.Tensor) -> tf.Tensor:
     if pixels.dtype == tf.uint8 and pixels.shape.rank == 2:
         # TensorFlow reverses single bytes so slowly that two casts are quicker.
-        # Without the bitcast, its optimizer would take them out again.
+        # Without the bitcasts, its optimizer would move the reversal past one of them.
         wide = tf.bitcast(tf.cast(pixels, tf.uint16), tf.int16)
-        return tf.cast(tf.reverse(wide, [1]), tf.uint8)
+        return tf.cast(tf.bitcast(tf.reverse(wide, [1]), tf.uint16), tf.uint8)
     return tf.reverse(pixels, [1])
 
 

@@ -67,14 +67,12 @@ def _mix_images(images: tf.Tensor, draw: _Mix, feed: Feed) -> tf.Tensor:
     def paste() -> tf.Tensor:
         rows, height, _, channels = images.shape
         top, left, down, across = tf.unstack(draw.box * [1, channels, 1, channels])
-        begin, size = tf.stack([0, top, left]), tf.stack([rows, down, across])
-        # Without an axis of channels, whole runs of values are copied, and only those of the box.
+        # Splits and joins copy whole runs of values, where `where` and updates go one by one.
         flat = tf.reshape(images, [rows, height, -1])
-        box = _partners(tf.slice(flat, begin, size))
-        pasted = tf.raw_ops.TensorStridedSliceUpdate(
-            input=flat, begin=begin, end=begin + size, strides=[1, 1, 1], value=box
-        )
-        return tf.reshape(pasted, images.shape)
+        above, band, below = tf.split(flat, tf.stack([top, down, -1]), 1, 3)
+        before, box, after = tf.split(band, tf.stack([left, across, -1]), 2, 3)
+        band = tf.concat([before, _partners(box), after], 2)
+        return tf.reshape(tf.concat([above, band, below], 1), images.shape)
 
     if feed.options.mixup and feed.options.cutmix:
         return tf.ensure_shape(tf.cond(draw.pastes, paste, blend), images.shape)
