@@ -139,7 +139,7 @@ def check_keras(out: Path) -> None:
     train = scd.train_loader(NAME, as_supervised=True, **arguments_for(out))
     validation = scd.eval_loader(NAME, as_supervised=True, **arguments_for(out) | {"batch_size": 4})
     fitted, stepped = make_model(), make_model()
-    history = fitted.fit(train, validation_data=validation, epochs=2, shuffle=False, verbose=0)
+    history = fitted.fit(train, validation_data=validation, epochs=2, verbose=0)
     for step in range(2 * len(train)):
         stepped.train_on_batch(*train.batch(step))
     np.testing.assert_allclose(fitted.get_weights()[0], stepped.get_weights()[0], atol=1e-5)

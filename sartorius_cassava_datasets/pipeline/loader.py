@@ -9,6 +9,7 @@ import functools
 import hashlib
 import itertools
 import os
+import sys
 import threading
 from collections.abc import Callable, Generator, Iterable, Mapping
 
@@ -292,33 +293,49 @@ class Loader:
     def __reduce__(self) -> tuple[Callable[..., Loader], tuple[object, ...]]:
         """A copy has the same place, and an empty cache."""
         state = {
-            key: value for key, value in vars(self).items() if key not in ("_current", "_cache")
+            key: value
+            for key, value in vars(self).items()
+            if key not in ("_current", "_cache", "_epoch")
         }
         return _unpickle, (state, self._collator.plan)
 
 
 class _KerasLoader(Loader):
-    """Serves `keras.utils.PyDataset`, whose own threads ask for an epoch's batches by number."""
+    """Serves `keras.utils.PyDataset`, which is asked for an epoch's batches by number.
 
-    _in_epoch = False
+    Training gives them in its own order whatever Keras asks for, so that threads can work ahead.
+    """
+
+    _epoch: Generator[LoaderBatch, None, None] | None = None
+    _served = 0
+    _is_first_epoch = True
 
     def _use(self, plan: PipelinePlan) -> None:
         super()._use(plan)
-        threads = max(self._threads(), 1)
         if keras_class := frameworks.keras_dataset_class():
-            keras_class.__init__(self, workers=threads, max_queue_size=threads + 1)
+            keras_class.__init__(self)
 
     def __getitem__(self, number: int) -> LoaderBatch:
-        return self.batch(self._step + number)
+        epoch, training = self._epoch, self._current.plan.feed.training
+        if epoch is None or not (training or number == self._served):
+            return self.batch(self._step + number if training else number)
+        self._served += 1
+        return next(epoch)
 
     def on_epoch_begin(self) -> None:
-        self._in_epoch = True
+        is_training = self._collator.plan.feed.training
+        self._epoch = self.repeat() if is_training else self._batches(range(len(self)))
+        self._served = 0
 
     def on_epoch_end(self) -> None:
         # Keras also calls this before it begins, and twice at the end.
-        if self._in_epoch and self._current.plan.feed.training:
-            self._move_to(self._step + len(self), has_begun=False)
-        self._in_epoch = False
+        if self._epoch is not None and self._current.plan.feed.training:
+            # To build a model, Keras begins an epoch, looks at a batch or two, and ends it.
+            was_a_look = self._is_first_epoch and self._served <= min(2, len(self) - 1)
+            if not was_a_look:
+                self._move_to(self.state_dict()["step"] + self._served, has_begun=False)
+            self._is_first_epoch = False
+        self._epoch = None
 
 
 def _loader_class() -> type[Loader]:
@@ -365,7 +382,7 @@ def _made_ahead(
         finally:
             # A forked child has none of the threads. And the garbage collector may end this
             # generator on one of them, which cannot wait for itself.
-            if os.getpid() == process:
+            if os.getpid() == process and not sys.is_finalizing():
                 is_worker = threading.current_thread().name.startswith("scd-loader")
                 pool.shutdown(wait=not is_worker, cancel_futures=True)
     yield from map(make, itertools.chain([step for step, _ in pending], steps))

@@ -123,7 +123,9 @@ def test_keras_gets_the_next_epoch_in_each_of_its_own(make):
 
     loader = make(as_supervised=True)
     assert isinstance(loader, keras.utils.PyDataset)
-    (epochs := EpochIterator(loader)).reset()
+    epochs = EpochIterator(loader, shuffle=True)
+    next(iter(epochs))  # As `fit` does, to build the model.
+    epochs.reset()
     images = [batch[0] for _ in range(2) for *_, [batch] in epochs]
     np.testing.assert_equal(images, [loader.batch(step)[0] for step in range(8)])
 
@@ -304,4 +306,6 @@ next(left_running := iter(loader))
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="It forks.")
 def test_a_process_forks_is_interrupted_and_ends_without_tensorflow(data_dir):
-    subprocess.run([sys.executable, "-c", PROCESS, CASSAVA, data_dir], check=True, timeout=120)
+    command = [sys.executable, "-c", PROCESS, CASSAVA, data_dir]
+    result = subprocess.run(command, capture_output=True, text=True, timeout=120)
+    assert result.returncode == 0 and "Traceback" not in result.stderr, result.stderr
