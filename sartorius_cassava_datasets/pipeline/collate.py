@@ -142,7 +142,7 @@ class Collator:
             )
         scaler.write(image, out)
         for key, value in example.items():
-            batch[key][row] = value.transpose(2, 0, 1) if key in self._transposed else value
+            batch[key][row] = np.transpose(value, (2, 0, 1)) if key in self._transposed else value
 
 
 class _ExampleMaker:
@@ -192,7 +192,7 @@ class _ExampleMaker:
         for key, channels in plan.mask_channels.items():
             example[key] = ((example[key] != 0) @ channels.astype(bool)).astype(np.uint8)
         for key, numbers in plan.class_numbers.items():
-            own = np.asarray(example[key])
+            own = np.asarray(example[key], np.int32)
             example[key] = np.where(own < 0, -1, numbers[np.maximum(own, 0)])
         return example
 

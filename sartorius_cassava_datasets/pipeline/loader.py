@@ -340,15 +340,16 @@ class _KerasLoader(Loader):
 
 def _loader_class() -> type[Loader]:
     """PyTorch and Keras take only their own subclasses, so it derives from those imported."""
-    return _derived(frameworks.torch_dataset_class(), frameworks.keras_dataset_class())
+    keras_class = frameworks.keras_dataset_class()
+    bases = [base for base in (keras_class, frameworks.torch_dataset_class()) if base is not None]
+    return _derived(tuple(bases), keras_class is not None)
 
 
 @functools.cache
-def _derived(torch_class: type | None, keras_class: type | None) -> type[Loader]:
-    bases = [base for base in (keras_class, torch_class) if base is not None]
+def _derived(bases: tuple[type, ...], serves_keras: bool) -> type[Loader]:
     if not bases:
         return Loader
-    own = Loader if keras_class is None else _KerasLoader
+    own = _KerasLoader if serves_keras else Loader
     return type("Loader", (own, *bases), {"__module__": __name__, "__doc__": Loader.__doc__})
 
 
