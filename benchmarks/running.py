@@ -115,7 +115,8 @@ class Process:
         return False
 
     def resume(self) -> None:
-        self._process.resume()
+        with contextlib.suppress(psutil.NoSuchProcess):  # The next wait tells how it ended.
+            self._process.resume()
 
     def take_turn(self) -> None:
         self.resume()

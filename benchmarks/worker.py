@@ -52,7 +52,8 @@ def _wait_for_turn() -> None:
     workers = psutil.Process().children(recursive=True)
     for worker in workers:
         worker.suspend()
-    os.kill(os.getpid(), signal.SIGSTOP)
+    # To this thread: another one might take the signal, and this one would run on for a moment.
+    signal.raise_signal(signal.SIGSTOP)
     for worker in workers:
         worker.resume()
 
