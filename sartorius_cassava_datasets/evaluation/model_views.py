@@ -190,7 +190,7 @@ def checked(result: object, rows: int, size: Size, channels_first: bool = False)
     if outputs.ndim < 3:
         return outputs
     # (4, 16, 64) for an input of 16 x 64 is not a mask of 4 x 16 with 64 channels.
-    ends_in_size = outputs.shape[2:] == size != outputs.shape[1:3]
+    ends_in_size = outputs.shape[2:] == size and outputs.shape[1:3] != size
     may_be_either = channels_first and outputs.ndim == 4 and outputs.shape[3] > 1
     if may_be_either and _spans(outputs.shape[2:], size):
         outputs = np.moveaxis(outputs, 1, 3)
@@ -214,9 +214,11 @@ def _lists_outputs(result: object, rows: int, size: Size) -> bool:
     shapes = {tuple(np.shape(part)) for part in result}
     if any(shape[:1] != (rows,) for shape in shapes):
         return False
-    shape = shapes.pop()
+    if len(shapes) > 1:
+        return True
+    (shape,) = shapes
     suits_an_image = len(shape) == 1 or size in (shape[:2], shape[-2:])
-    return bool(shapes) or len(result) != rows or not suits_an_image
+    return len(result) != rows or not suits_an_image
 
 
 def _spans(sides: Sequence[int], size: Size) -> bool:

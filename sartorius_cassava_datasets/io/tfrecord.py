@@ -84,10 +84,5 @@ def unframe(framed: bytes, place: str) -> memoryview:
     raise _damage(place, "the record has another length" if framed else "the file ends here")
 
 
-def checksum_after(record: memoryview) -> int:
-    """The checksum of a record that `unframe` gave, without computing it again."""
-    return _FOOTER.unpack_from(record.obj, -FOOTER_BYTES)[0]
-
-
 def _damage(place: str, problem: str) -> DataError:
     return DataError(f"{place}: {problem}. Copy the file again, or rebuild with --overwrite.")

@@ -13,6 +13,7 @@ import tensorflow_datasets as tfds
 from sartorius_cassava_datasets import tfds_internals
 from sartorius_cassava_datasets.errors import UsageError, warn
 from sartorius_cassava_datasets.store.configs import Config
+from sartorius_cassava_datasets.store.older_formats import image_formats
 from sartorius_cassava_datasets.store.prepared import Prepared
 from sartorius_cassava_datasets.tasks.schema import Schema
 from sartorius_cassava_datasets.tasks.task import Size, Traits
@@ -34,10 +35,7 @@ def contents_of(prepared: Prepared) -> Contents:
     schema, config = prepared.schema, prepared.config
     if schema is None or config is None:
         return _imported(prepared)
-    # The first release's folders do not list them.
-    formats = prepared.manifest.summary.get("image_formats") or [
-        getattr(schema.features["image"], "encoding_format", "")
-    ]
+    formats = image_formats(prepared.manifest, schema.features)
     # Taken from the whole dataset, so that every split and every host agrees.
     sizes = (
         [config.fixed_size] if config.fixed_size else map(prepared.stored_size, prepared.examples)

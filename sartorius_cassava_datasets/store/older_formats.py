@@ -31,7 +31,7 @@ from sartorius_cassava_datasets.store.manifest import (
 )
 from sartorius_cassava_datasets.tasks.protocols import Stored
 from sartorius_cassava_datasets.tasks.schema import Schema
-from sartorius_cassava_datasets.tasks.task import Example, Summary, Task, Traits
+from sartorius_cassava_datasets.tasks.task import Example, Features, Summary, Task, Traits
 
 ReadTruths = Callable[[Collection[str]], Iterable[Example]]
 
@@ -65,6 +65,13 @@ def recorded_declarations(manifest: Manifest) -> Mapping[str, str]:
 def recorded_code(manifest: Manifest) -> Mapping[str, str]:
     """The digests of the builder's code. The first release recorded none."""
     return manifest.definition.get("code", {})
+
+
+def image_formats(manifest: Manifest, features: Features) -> Sequence[str]:
+    """How the images are encoded. Format 1 left that to the feature."""
+    return manifest.summary.get("image_formats") or [
+        getattr(features["image"], "encoding_format", "")
+    ]
 
 
 def splits_with_truth(manifest: Manifest) -> Sequence[str]:
