@@ -25,6 +25,11 @@ from sartorius_cassava_datasets.tasks.protocols import Relabelled
 from sartorius_cassava_datasets.tasks.task import Example
 
 _PictureDecoder = Callable[[memoryview, Size], np.ndarray]
+_Outline = tuple[Example, dict[str, tuple[int, int]]]
+"""A record's values but for its pictures, and where each picture's bytes start and end."""
+# Together these keep the remembered outlines to some tens of megabytes.
+_SMALL_OUTLINE_BYTES = 256
+_MOST_OUTLINES = 50_000
 # Sixteen threads stay within the 256 that macOS allows. Windows cannot read at an offset.
 _MOST_OPEN = 12 if hasattr(os, "pread") else 0
 
@@ -90,6 +95,7 @@ class RecordReader:
         self._others = {n: keys[n] for n in names if n in keys and n not in self._pictures}
         self._other_keys = {key.encode() for key in self._others.values()}
         self._decode_others = make_decoder(prepared.features, list(self._others.values()))
+        self._outlines: dict[int, _Outline] = {}
 
     @property
     def scales_jpegs(self) -> bool:
@@ -125,27 +131,37 @@ class RecordReader:
         """The record's values, and apart from them its image if that is still encoded."""
         plan, (index, tile) = self._plan, self.places[number]
         record = plan.prepared.record_view(index, tile, shards.read_range)
-        values: Example = {"index": index}
+        light_values, spans = self._outlines.get(number) or self._outline(number, record)
+        values: Example = {"index": index, **light_values}
         encoded = None
-        if self._pictures:
-            entries = entry_spans(record)
-            for name, (key, decode) in self._pictures.items():
-                start, end = value_span(record, entries[key][0])
-                if name == "image":
-                    encoded = record[start:end]
-                else:
-                    values[name] = decode(record[start:end], self._size(index))
-            others = self._without_pictures(record, entries)
-        else:
-            others = bytes(record)
-        [decoded] = self._decode_others([others])
-        for name, stored_key in self._others.items():
-            values[name] = decoded[stored_key]
+        for name, (start, end) in spans.items():
+            if name == "image":
+                encoded = record[start:end]
+            else:
+                _, decode = self._pictures[name]
+                values[name] = decode(record[start:end], self._size(index))
         for name, table in plan.values.items():
             values[name] = table[index]
         if plan.stored_keys is not None:
             self._complete_import(values)
         return values, encoded
+
+    def _outline(self, number: int, record: memoryview) -> _Outline:
+        """Parses a record. That holds the interpreter's lock, so a small result is remembered."""
+        spans = {}
+        if self._pictures:
+            entries = entry_spans(record)
+            for name, (key, _) in self._pictures.items():
+                spans[name] = value_span(record, entries[key][0])
+            others = self._without_pictures(record, entries)
+        else:
+            others = bytes(record)
+        [decoded] = self._decode_others([others])
+        outline = {name: decoded[key] for name, key in self._others.items()}, spans
+        is_small = self._pictures and len(others) <= _SMALL_OUTLINE_BYTES
+        if is_small and len(self._outlines) < _MOST_OUTLINES:
+            self._outlines[number] = outline
+        return outline
 
     def _without_pictures(self, record: memoryview, entries: dict[bytes, tuple[int, int]]) -> bytes:
         """A record of the other features alone, since protobuf copies all that it parses."""
