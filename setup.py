@@ -28,7 +28,7 @@ setup(
         # TFDS imports this without declaring it.
         "importlib_resources>=6",
         "filelock>=3.32",
-        "beautifulsoup4>=4.12",
+        "beautifulsoup4>=4.13",
         "google-crc32c>=1.6",
         "simplejpeg>=1.8",
         "deflate>=0.8.1",

@@ -80,10 +80,11 @@ def test_imported_records_agree_and_need_truth_to_train(tmp_path):
         for n, label in enumerate([0, 1, 1, 0, 1, -1]):
             file = image_bytes(Image.fromarray(noise(n)[:, n:]), "JPEG")
             features = {
-                "image/encoded": {"bytes_list": {"value": [file]}},
-                "target": {"int64_list": {"value": [label]}},
+                "image/encoded": tf.train.Feature(bytes_list={"value": [file]}),
+                "target": tf.train.Feature(int64_list={"value": [label]}),
             }
-            writer.write(tf.train.Example(features={"feature": features}).SerializeToString())
+            example = tf.train.Example(features=tf.train.Features(feature=features))
+            writer.write(example.SerializeToString())
     import_records([tmp_path / "train.tfrec"], "theirs", data_dir=tmp_path)
     preprocess = scd.Preprocess(8, inception_crop=True)
     assert_evaluations_agree("theirs", split="train", data_dir=tmp_path, preprocess=preprocess)
