@@ -48,7 +48,7 @@ from sartorius_cassava_datasets.io.refusals import remedy_for
 from sartorius_cassava_datasets.io.tf_example import encode_entries
 from sartorius_cassava_datasets.parallel import keep_image_buffers_mapped
 from sartorius_cassava_datasets.store.configs import UNLABELED, Config
-from sartorius_cassava_datasets.tasks.protocols import Masked, Moved, Stored
+from sartorius_cassava_datasets.tasks.protocols.storing import Masked, Moved, Stored
 from sartorius_cassava_datasets.tasks.schema import Schema
 from sartorius_cassava_datasets.tasks.task import ORIGINAL, Example
 

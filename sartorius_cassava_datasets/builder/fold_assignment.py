@@ -22,7 +22,7 @@ from sartorius_cassava_datasets.io.table_labels import group_key
 from sartorius_cassava_datasets.io.table_values import quoted
 from sartorius_cassava_datasets.store.configs import HOLDOUT, TRAIN
 from sartorius_cassava_datasets.store.manifest import ExampleRow, MatchEntry, separated_groups
-from sartorius_cassava_datasets.tasks.protocols import Stored
+from sartorius_cassava_datasets.tasks.protocols.storing import Stored
 from sartorius_cassava_datasets.tasks.schema import Schema
 from sartorius_cassava_datasets.tasks.task import Example
 from sartorius_cassava_datasets.wording import counted, listed, span

@@ -12,7 +12,7 @@ import tensorflow_datasets as tfds
 from sartorius_cassava_datasets.errors import UsageError
 from sartorius_cassava_datasets.geometry.placement import Size, Window
 from sartorius_cassava_datasets.store.configs import Config
-from sartorius_cassava_datasets.tasks.protocols import Moved
+from sartorius_cassava_datasets.tasks.protocols.storing import Moved
 from sartorius_cassava_datasets.tasks.schema import Schema
 
 _COORDINATES = re.compile(r"(^|_)(b?box(es)?|(key)?points?|landmarks?|polygons?)(_|$)", re.I)

@@ -34,7 +34,7 @@ from sartorius_cassava_datasets.store.configs import TEST
 from sartorius_cassava_datasets.store.dataset_folders import find_prepared
 from sartorius_cassava_datasets.store.manifest import ExampleRow
 from sartorius_cassava_datasets.store.prepared import Prepared, open_prepared
-from sartorius_cassava_datasets.tasks.protocols import Masked, Moved
+from sartorius_cassava_datasets.tasks.protocols.storing import Masked, Moved
 
 if TYPE_CHECKING:
     import torch

@@ -16,7 +16,8 @@ from sartorius_cassava_datasets.store.configs import TEST, fold_of
 from sartorius_cassava_datasets.store.manifest import ExampleRow
 from sartorius_cassava_datasets.store.prepared import Prepared
 from sartorius_cassava_datasets.tasks.classes import Classes
-from sartorius_cassava_datasets.tasks.protocols import Moved, Scored
+from sartorius_cassava_datasets.tasks.protocols.evaluating import Scored
+from sartorius_cassava_datasets.tasks.protocols.storing import Moved
 from sartorius_cassava_datasets.tasks.schema import Schema
 from sartorius_cassava_datasets.tasks.scoring import ANY_CLASS, Output, Scorer
 from sartorius_cassava_datasets.tasks.task import Task

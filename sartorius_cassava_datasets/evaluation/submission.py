@@ -21,7 +21,7 @@ from sartorius_cassava_datasets.store.configs import TEST
 from sartorius_cassava_datasets.store.dataset_folders import find_any_config
 from sartorius_cassava_datasets.store.manifest import ExampleRow
 from sartorius_cassava_datasets.store.prepared import Prepared, open_prepared
-from sartorius_cassava_datasets.tasks.protocols import Submitted
+from sartorius_cassava_datasets.tasks.protocols.evaluating import Submitted
 from sartorius_cassava_datasets.tasks.submitting import (
     OTHER_SAMPLE,
     SampleSubmission,

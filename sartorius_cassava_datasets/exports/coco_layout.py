@@ -17,7 +17,7 @@ from sartorius_cassava_datasets.exports.exported_images import (
 )
 from sartorius_cassava_datasets.geometry.placement import Size
 from sartorius_cassava_datasets.io import rle
-from sartorius_cassava_datasets.tasks.protocols import ExportedObject
+from sartorius_cassava_datasets.tasks.protocols.exporting import ExportedObject
 from sartorius_cassava_datasets.tasks.schema import Schema
 
 _Json = dict[str, object]

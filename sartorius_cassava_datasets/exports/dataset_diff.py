@@ -10,7 +10,7 @@ from sartorius_cassava_datasets.store.configs import TRAIN
 from sartorius_cassava_datasets.store.dataset_folders import find_any_config
 from sartorius_cassava_datasets.store.manifest import ExampleRow, read_source_record
 from sartorius_cassava_datasets.store.prepared import Prepared
-from sartorius_cassava_datasets.tasks.protocols import Moved
+from sartorius_cassava_datasets.tasks.protocols.storing import Moved
 from sartorius_cassava_datasets.tasks.task import Task
 from sartorius_cassava_datasets.wording import listed
 

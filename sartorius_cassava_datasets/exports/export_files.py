@@ -33,7 +33,8 @@ from sartorius_cassava_datasets.store.configs import TRAIN, fold_of
 from sartorius_cassava_datasets.store.manifest import ExampleRow
 from sartorius_cassava_datasets.store.prepared import Prepared, open_prepared
 from sartorius_cassava_datasets.store.transaction import Transaction, check_replaceable
-from sartorius_cassava_datasets.tasks.protocols import Cell, Exported, ExportedAsMasks, Masked
+from sartorius_cassava_datasets.tasks.protocols.exporting import Cell, Exported, ExportedAsMasks
+from sartorius_cassava_datasets.tasks.protocols.storing import Masked
 from sartorius_cassava_datasets.tasks.schema import Schema
 from sartorius_cassava_datasets.wording import backticked, counted, listed, printable
 

@@ -22,13 +22,13 @@ from sartorius_cassava_datasets.io.png import encode_png
 from sartorius_cassava_datasets.store.manifest import ExampleRow
 from sartorius_cassava_datasets.store.prepared import Prepared
 from sartorius_cassava_datasets.store.record_decoding import decode_record
-from sartorius_cassava_datasets.tasks.protocols import (
+from sartorius_cassava_datasets.tasks.protocols.exporting import (
     Exported,
     ExportedAsMasks,
     ExportedAsObjects,
     ExportedObject,
-    Masked,
 )
+from sartorius_cassava_datasets.tasks.protocols.storing import Masked
 from sartorius_cassava_datasets.tasks.schema import Schema
 from sartorius_cassava_datasets.tasks.task import Example
 from sartorius_cassava_datasets.wording import backticked

@@ -19,7 +19,8 @@ from sartorius_cassava_datasets.exports.safe_names import class_folders
 from sartorius_cassava_datasets.io.png import encode_png
 from sartorius_cassava_datasets.io.tables import write_table
 from sartorius_cassava_datasets.tasks.instances.instance_runs import instance_map, join_runs
-from sartorius_cassava_datasets.tasks.protocols import Classifying, ExportedAsMasks, ExportedObject
+from sartorius_cassava_datasets.tasks.protocols.exporting import ExportedAsMasks, ExportedObject
+from sartorius_cassava_datasets.tasks.protocols.storing import Classifying
 from sartorius_cassava_datasets.tasks.schema import Schema
 from sartorius_cassava_datasets.wording import backticked
 

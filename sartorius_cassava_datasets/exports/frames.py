@@ -9,7 +9,8 @@ import tensorflow_datasets as tfds
 from sartorius_cassava_datasets.io.paths import PathLike
 from sartorius_cassava_datasets.store.configs import fold_of
 from sartorius_cassava_datasets.store.prepared import open_prepared
-from sartorius_cassava_datasets.tasks.protocols import Exported, Masked
+from sartorius_cassava_datasets.tasks.protocols.exporting import Exported
+from sartorius_cassava_datasets.tasks.protocols.storing import Masked
 
 if TYPE_CHECKING:
     import pandas as pd

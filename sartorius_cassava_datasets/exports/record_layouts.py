@@ -17,7 +17,7 @@ from sartorius_cassava_datasets.store.configs import Config
 from sartorius_cassava_datasets.store.manifest import ExampleRow
 from sartorius_cassava_datasets.store.prepared import Prepared
 from sartorius_cassava_datasets.tasks.instances.instance_runs import instance_masks
-from sartorius_cassava_datasets.tasks.protocols import ExportedAsObjects
+from sartorius_cassava_datasets.tasks.protocols.exporting import ExportedAsObjects
 from sartorius_cassava_datasets.tasks.task import Example
 
 SIZE_ANY = -1

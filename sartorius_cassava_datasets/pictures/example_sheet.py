@@ -23,7 +23,7 @@ from sartorius_cassava_datasets.pictures.picture_grid import Tile, grid
 from sartorius_cassava_datasets.store.configs import fold_of
 from sartorius_cassava_datasets.store.prepared import Prepared
 from sartorius_cassava_datasets.tasks.arrays import painted_ids, to_ids
-from sartorius_cassava_datasets.tasks.protocols import Drawn
+from sartorius_cassava_datasets.tasks.protocols.reporting import Drawn
 
 T = TypeVar("T")
 

@@ -30,7 +30,8 @@ from sartorius_cassava_datasets.pipeline.user_transform import (
     Transform,
     check_transform,
 )
-from sartorius_cassava_datasets.tasks.protocols import Arrays, Loaded, Masked
+from sartorius_cassava_datasets.tasks.protocols.batching import Arrays, Loaded
+from sartorius_cassava_datasets.tasks.protocols.storing import Masked
 
 NumpyBatch: TypeAlias = dict[str, np.ndarray]
 SupervisedBatch: TypeAlias = tuple[np.ndarray | NumpyBatch, ...]

@@ -17,7 +17,9 @@ from sartorius_cassava_datasets.pipeline import leak_guard
 from sartorius_cassava_datasets.pipeline.fitting import fit_masks
 from sartorius_cassava_datasets.pipeline.mixture import PERIOD, Mixture, Part, make_mixture
 from sartorius_cassava_datasets.store.random_access import DataSource
-from sartorius_cassava_datasets.tasks.protocols import Batched, Masked, Mixed
+from sartorius_cassava_datasets.tasks.protocols.batching import Batched
+from sartorius_cassava_datasets.tasks.protocols.evaluating import Mixed
+from sartorius_cassava_datasets.tasks.protocols.storing import Masked
 from sartorius_cassava_datasets.tasks.task import Example, Task
 
 

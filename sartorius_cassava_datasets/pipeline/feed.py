@@ -11,7 +11,8 @@ from sartorius_cassava_datasets import checks
 from sartorius_cassava_datasets.errors import UsageError
 from sartorius_cassava_datasets.pipeline.contents import Contents
 from sartorius_cassava_datasets.pipeline.preprocess import Flips, Preprocess
-from sartorius_cassava_datasets.tasks.protocols import Batched, Classifying, Masked, Moved, Weighted
+from sartorius_cassava_datasets.tasks.protocols.batching import Batched, Weighted
+from sartorius_cassava_datasets.tasks.protocols.storing import Classifying, Masked, Moved
 from sartorius_cassava_datasets.tasks.schema import Schema
 from sartorius_cassava_datasets.tasks.task import Size, Task
 from sartorius_cassava_datasets.wording import listed

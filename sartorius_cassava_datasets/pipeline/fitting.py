@@ -10,7 +10,8 @@ import numpy as np
 
 from sartorius_cassava_datasets.errors import UsageError
 from sartorius_cassava_datasets.pipeline.mixture import Part
-from sartorius_cassava_datasets.tasks.protocols import Mixed, Moved
+from sartorius_cassava_datasets.tasks.protocols.evaluating import Mixed
+from sartorius_cassava_datasets.tasks.protocols.storing import Moved
 from sartorius_cassava_datasets.tasks.schema import Schema
 from sartorius_cassava_datasets.tasks.task import Task
 

@@ -26,7 +26,8 @@ from sartorius_cassava_datasets.io.tables import (
     table_bytes,
     table_columns,
 )
-from sartorius_cassava_datasets.tasks.protocols import Classifying, Relabelled
+from sartorius_cassava_datasets.tasks.protocols.evaluating import Relabelled
+from sartorius_cassava_datasets.tasks.protocols.storing import Classifying
 from sartorius_cassava_datasets.wording import counted, listed
 
 _MOST_FAULTS = 10

@@ -11,7 +11,7 @@ from sartorius_cassava_datasets.pipeline import related_images
 from sartorius_cassava_datasets.store.configs import HOLDOUT, fold_of
 from sartorius_cassava_datasets.store.manifest import ExampleRow
 from sartorius_cassava_datasets.store.prepared import Prepared
-from sartorius_cassava_datasets.tasks.protocols import Classifying
+from sartorius_cassava_datasets.tasks.protocols.storing import Classifying
 from sartorius_cassava_datasets.tasks.task import Task
 from sartorius_cassava_datasets.wording import counted, listed
 

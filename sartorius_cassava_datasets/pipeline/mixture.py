@@ -17,7 +17,8 @@ from sartorius_cassava_datasets.pipeline import leak_guard
 from sartorius_cassava_datasets.pipeline.given_labels import GivenLabels, read_labels
 from sartorius_cassava_datasets.store.manifest import ExampleRow
 from sartorius_cassava_datasets.store.prepared import Prepared
-from sartorius_cassava_datasets.tasks.protocols import Classifying, Moved, Relabelled, Scored
+from sartorius_cassava_datasets.tasks.protocols.evaluating import Relabelled, Scored
+from sartorius_cassava_datasets.tasks.protocols.storing import Classifying, Moved
 from sartorius_cassava_datasets.tasks.schema import Schema
 from sartorius_cassava_datasets.tasks.task import Task
 from sartorius_cassava_datasets.wording import listed

@@ -14,7 +14,8 @@ from sartorius_cassava_datasets.pipeline.feed import Feed
 from sartorius_cassava_datasets.pipeline.pixels import Reflections
 from sartorius_cassava_datasets.pipeline.record_reader import DecodedRecord
 from sartorius_cassava_datasets.pipeline.user_transform import SeededTransform
-from sartorius_cassava_datasets.tasks.protocols import Masked, TransformedBoxes
+from sartorius_cassava_datasets.tasks.protocols.batching import TransformedBoxes
+from sartorius_cassava_datasets.tasks.protocols.storing import Masked
 
 _INCEPTION_TRIES = 100
 _EMPTY_CROP_TRIES = 8

@@ -28,7 +28,9 @@ from sartorius_cassava_datasets.pipeline.preprocess import Preprocess
 from sartorius_cassava_datasets.store.manifest import ExampleRow
 from sartorius_cassava_datasets.store.prepared import Prepared
 from sartorius_cassava_datasets.store.record_decoding import decode_record
-from sartorius_cassava_datasets.tasks.protocols import Classifying, Masked, Mixed, Moved, Weighted
+from sartorius_cassava_datasets.tasks.protocols.batching import Weighted
+from sartorius_cassava_datasets.tasks.protocols.evaluating import Mixed
+from sartorius_cassava_datasets.tasks.protocols.storing import Classifying, Masked, Moved
 
 if TYPE_CHECKING:
     import pandas as pd

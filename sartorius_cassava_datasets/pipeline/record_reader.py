@@ -21,7 +21,7 @@ from sartorius_cassava_datasets.pipeline.feed import Feed
 from sartorius_cassava_datasets.pipeline.memory import DecodedCache
 from sartorius_cassava_datasets.pipeline.planning import DatasetPlan
 from sartorius_cassava_datasets.store.record_decoding import make_decoder
-from sartorius_cassava_datasets.tasks.protocols import Relabelled
+from sartorius_cassava_datasets.tasks.protocols.evaluating import Relabelled
 from sartorius_cassava_datasets.tasks.task import Example
 
 _PictureDecoder = Callable[[memoryview, Size], np.ndarray]

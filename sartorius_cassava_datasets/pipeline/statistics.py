@@ -17,7 +17,7 @@ from sartorius_cassava_datasets.pipeline.mixture import make_mixture
 from sartorius_cassava_datasets.pipeline.preprocess import Preprocess
 from sartorius_cassava_datasets.store.manifest import ExampleRow
 from sartorius_cassava_datasets.store.prepared import Prepared
-from sartorius_cassava_datasets.tasks.protocols import Classifying
+from sartorius_cassava_datasets.tasks.protocols.storing import Classifying
 from sartorius_cassava_datasets.tasks.task import Task
 
 

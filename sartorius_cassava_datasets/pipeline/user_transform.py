@@ -13,7 +13,8 @@ import numpy as np
 
 from sartorius_cassava_datasets.errors import UsageError
 from sartorius_cassava_datasets.pipeline.feed import Feed
-from sartorius_cassava_datasets.tasks.protocols import Masked, Moved, TransformedBoxes
+from sartorius_cassava_datasets.tasks.protocols.batching import TransformedBoxes
+from sartorius_cassava_datasets.tasks.protocols.storing import Masked, Moved
 
 Transform = Callable[..., Mapping[str, np.ndarray]]
 

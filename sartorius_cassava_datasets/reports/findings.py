@@ -30,7 +30,7 @@ from sartorius_cassava_datasets.store.configs import fold_of
 from sartorius_cassava_datasets.store.older_formats import recorded_declarations
 from sartorius_cassava_datasets.store.prepared import Prepared
 from sartorius_cassava_datasets.tasks.auditing import Audit, Measure
-from sartorius_cassava_datasets.tasks.protocols import Audited, Tallied
+from sartorius_cassava_datasets.tasks.protocols.reporting import Audited, Tallied
 from sartorius_cassava_datasets.tasks.schema import Schema
 
 _BINS = 24

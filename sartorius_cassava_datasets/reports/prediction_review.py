@@ -16,7 +16,7 @@ from sartorius_cassava_datasets.reports.finding_types import (
 )
 from sartorius_cassava_datasets.store.manifest import ExampleRow
 from sartorius_cassava_datasets.tasks.auditing import PredictionCheck, Verdict
-from sartorius_cassava_datasets.tasks.protocols import Reviewed
+from sartorius_cassava_datasets.tasks.protocols.reporting import Reviewed
 from sartorius_cassava_datasets.tasks.scoring import Function
 
 WORST_PICTURED = 24

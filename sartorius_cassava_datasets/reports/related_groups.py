@@ -15,7 +15,8 @@ from sartorius_cassava_datasets.reports.finding_types import (
 )
 from sartorius_cassava_datasets.store.configs import fold_of
 from sartorius_cassava_datasets.store.prepared import Prepared
-from sartorius_cassava_datasets.tasks.protocols import Classifying, Drawn, Moved
+from sartorius_cassava_datasets.tasks.protocols.reporting import Drawn
+from sartorius_cassava_datasets.tasks.protocols.storing import Classifying, Moved
 
 
 def describe_image(prepared: Prepared, index: int) -> ImageEntry:

@@ -29,7 +29,7 @@ from sartorius_cassava_datasets.store.manifest import (
     Manifest,
     separated_groups,
 )
-from sartorius_cassava_datasets.tasks.protocols import Stored
+from sartorius_cassava_datasets.tasks.protocols.storing import Stored
 from sartorius_cassava_datasets.tasks.schema import Schema
 from sartorius_cassava_datasets.tasks.task import Example, Features, Summary, Task, Traits
 

@@ -10,30 +10,33 @@ from sartorius_cassava_datasets.tasks.auditing import (
     Verdict,
 )
 from sartorius_cassava_datasets.tasks.classes import Classes
-from sartorius_cassava_datasets.tasks.protocols import (
+from sartorius_cassava_datasets.tasks.protocols.batching import (
     Arrays,
     ArrayView,
-    Audited,
-    Batch,
     Batched,
-    Classifying,
-    Drawn,
+    Loaded,
+    RecordView,
+    Weighted,
+)
+from sartorius_cassava_datasets.tasks.protocols.evaluating import (
+    Mixed,
+    Relabelled,
+    Scored,
+    Submitted,
+)
+from sartorius_cassava_datasets.tasks.protocols.exporting import (
     Exported,
     ExportedAsMasks,
     ExportedAsObjects,
     ExportedObject,
-    Loaded,
+)
+from sartorius_cassava_datasets.tasks.protocols.reporting import Audited, Drawn, Reviewed, Tallied
+from sartorius_cassava_datasets.tasks.protocols.storing import (
+    Batch,
+    Classifying,
     Masked,
-    Mixed,
     Moved,
-    RecordView,
-    Relabelled,
-    Reviewed,
-    Scored,
     Stored,
-    Submitted,
-    Tallied,
-    Weighted,
 )
 from sartorius_cassava_datasets.tasks.scoring import CellForm, Metric, Output, Scorer
 from sartorius_cassava_datasets.tasks.submitting import SampleSubmission, SubmissionLayout, Wishes

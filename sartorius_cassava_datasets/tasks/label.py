@@ -39,21 +39,16 @@ from sartorius_cassava_datasets.tasks.column_names import (
     is_generic,
     renaming,
 )
-from sartorius_cassava_datasets.tasks.protocols import (
+from sartorius_cassava_datasets.tasks.protocols.batching import (
     Arrays,
     ArrayView,
-    Batch,
-    Cell,
-    Classifying,
-    Drawn,
-    Exported,
     Loaded,
     RecordView,
-    Relabelled,
-    Reviewed,
-    Stored,
-    Submitted,
 )
+from sartorius_cassava_datasets.tasks.protocols.evaluating import Relabelled, Submitted
+from sartorius_cassava_datasets.tasks.protocols.exporting import Cell, Exported
+from sartorius_cassava_datasets.tasks.protocols.reporting import Drawn, Reviewed
+from sartorius_cassava_datasets.tasks.protocols.storing import Batch, Classifying, Stored
 from sartorius_cassava_datasets.tasks.scoring import (
     ColumnInDoubt,
     Function,

@@ -22,21 +22,16 @@ from sartorius_cassava_datasets.tasks.instances.instance_runs import (
 )
 from sartorius_cassava_datasets.tasks.instances.precision import IOU_TWENTIETHS
 from sartorius_cassava_datasets.tasks.instances.shapes import split_pieces
-from sartorius_cassava_datasets.tasks.protocols import (
+from sartorius_cassava_datasets.tasks.protocols.batching import (
     Arrays,
     ArrayView,
-    Audited,
-    Batch,
-    Drawn,
-    ExportedAsMasks,
-    ExportedObject,
     Loaded,
-    Mixed,
     RecordView,
-    Reviewed,
-    Stored,
-    Submitted,
 )
+from sartorius_cassava_datasets.tasks.protocols.evaluating import Mixed, Submitted
+from sartorius_cassava_datasets.tasks.protocols.exporting import ExportedAsMasks, ExportedObject
+from sartorius_cassava_datasets.tasks.protocols.reporting import Audited, Drawn, Reviewed
+from sartorius_cassava_datasets.tasks.protocols.storing import Batch, Stored
 from sartorius_cassava_datasets.tasks.scoring import ANY_CLASS, Function, Metric, Output, Part
 from sartorius_cassava_datasets.tasks.segmentation import (
     CLOSE,

@@ -27,22 +27,17 @@ from sartorius_cassava_datasets.tasks.classification import (
     mean_auc,
     separator_in,
 )
-from sartorius_cassava_datasets.tasks.protocols import (
+from sartorius_cassava_datasets.tasks.protocols.batching import (
     Arrays,
     ArrayView,
-    Batch,
-    Cell,
-    Drawn,
-    Exported,
     Loaded,
     RecordView,
-    Relabelled,
-    Reviewed,
-    Stored,
-    Submitted,
-    Tallied,
     Weighted,
 )
+from sartorius_cassava_datasets.tasks.protocols.evaluating import Relabelled, Submitted
+from sartorius_cassava_datasets.tasks.protocols.exporting import Cell, Exported
+from sartorius_cassava_datasets.tasks.protocols.reporting import Drawn, Reviewed, Tallied
+from sartorius_cassava_datasets.tasks.protocols.storing import Batch, Stored
 from sartorius_cassava_datasets.tasks.scoring import (
     Function,
     Metric,

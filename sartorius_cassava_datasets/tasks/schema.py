@@ -16,7 +16,7 @@ from sartorius_cassava_datasets.tasks.instances.instances_task import InstancesT
 from sartorius_cassava_datasets.tasks.label import LabelTask
 from sartorius_cassava_datasets.tasks.mask import MaskTask
 from sartorius_cassava_datasets.tasks.multi_label import MultiLabelTask
-from sartorius_cassava_datasets.tasks.protocols import Classifying, Masked, Moved, Stored
+from sartorius_cassava_datasets.tasks.protocols.storing import Classifying, Masked, Moved, Stored
 from sartorius_cassava_datasets.tasks.task import Features, Summary, Task, Traits, UnimportedTask
 from sartorius_cassava_datasets.tasks.value import ValueTask
 from sartorius_cassava_datasets.wording import listed

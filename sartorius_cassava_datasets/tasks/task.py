@@ -1,6 +1,6 @@
 """`Task`, the base of everything that a dataset can hold as truth.
 
-What a task can do is in `protocols.py`, and docs/tasks.md shows how to add one.
+What a task can do is in `protocols/`, and docs/tasks.md shows how to add one.
 """
 
 from __future__ import annotations

@@ -11,7 +11,7 @@ from sartorius_cassava_datasets.pipeline.feed import Feed
 from sartorius_cassava_datasets.pipeline.graph.color_ops import to_dtype
 from sartorius_cassava_datasets.pipeline.graph.seeds import Seeds
 from sartorius_cassava_datasets.pipeline.preprocess import Example
-from sartorius_cassava_datasets.tasks.protocols import Masked
+from sartorius_cassava_datasets.tasks.protocols.storing import Masked
 
 
 class _Mix(NamedTuple):

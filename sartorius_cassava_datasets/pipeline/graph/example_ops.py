@@ -24,7 +24,7 @@ from sartorius_cassava_datasets.pipeline.graph.seeds import Seeds
 from sartorius_cassava_datasets.pipeline.hosts import Host
 from sartorius_cassava_datasets.pipeline.planning import DatasetPlan
 from sartorius_cassava_datasets.pipeline.preprocess import Example, Hook
-from sartorius_cassava_datasets.tasks.protocols import Masked
+from sartorius_cassava_datasets.tasks.protocols.storing import Masked
 
 _DEVICE_DTYPES = (tf.uint8, tf.int32, tf.float32, tf.bfloat16, tf.bool)
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from sartorius_cassava_datasets.errors import UsageError
-from sartorius_cassava_datasets.tasks.protocols import Arrays, ArrayView, BatchOptions
+from sartorius_cassava_datasets.tasks.protocols.batching import Arrays, ArrayView, BatchOptions
 
 
 class VisibleObjects(NamedTuple):

@@ -11,7 +11,8 @@ from collections.abc import Mapping
 import tensorflow as tf
 
 from sartorius_cassava_datasets.geometry.tensors import Orientation, centres, when
-from sartorius_cassava_datasets.tasks.protocols import Batch, RecordView
+from sartorius_cassava_datasets.tasks.protocols.batching import RecordView
+from sartorius_cassava_datasets.tasks.protocols.storing import Batch
 from sartorius_cassava_datasets.tasks.task import Size
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from sartorius_cassava_datasets.errors import UsageError
 from sartorius_cassava_datasets.io import rle
-from sartorius_cassava_datasets.tasks.protocols import ExportedObject
+from sartorius_cassava_datasets.tasks.protocols.exporting import ExportedObject
 from sartorius_cassava_datasets.tasks.task import Example
 
 if TYPE_CHECKING:

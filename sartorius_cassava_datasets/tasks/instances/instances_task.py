@@ -27,21 +27,16 @@ from sartorius_cassava_datasets.tasks.instances.instance_runs import (
 from sartorius_cassava_datasets.tasks.instances.object_scoring import ObjectCheck, ObjectScorer
 from sartorius_cassava_datasets.tasks.instances.tiling import tile_instances
 from sartorius_cassava_datasets.tasks.label import LabelTask
-from sartorius_cassava_datasets.tasks.protocols import (
+from sartorius_cassava_datasets.tasks.protocols.batching import (
     Arrays,
     ArrayView,
-    Audited,
-    Batch,
-    Drawn,
-    ExportedAsObjects,
-    ExportedObject,
     Loaded,
-    Mixed,
     RecordView,
-    Reviewed,
-    Stored,
-    Submitted,
 )
+from sartorius_cassava_datasets.tasks.protocols.evaluating import Mixed, Submitted
+from sartorius_cassava_datasets.tasks.protocols.exporting import ExportedAsObjects, ExportedObject
+from sartorius_cassava_datasets.tasks.protocols.reporting import Audited, Drawn, Reviewed
+from sartorius_cassava_datasets.tasks.protocols.storing import Batch, Stored
 from sartorius_cassava_datasets.tasks.segmentation import columns_with_class, runs_layout
 from sartorius_cassava_datasets.tasks.submitting import SampleSubmission, SubmissionLayout, Wishes
 from sartorius_cassava_datasets.tasks.task import Example, Features, Size, Summary
