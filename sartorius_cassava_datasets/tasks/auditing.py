@@ -10,6 +10,7 @@ from typing import Any, ClassVar, Generic, Protocol, TypeVar
 
 import numpy as np
 
+from sartorius_cassava_datasets.tasks.outlines import Marks
 from sartorius_cassava_datasets.tasks.scoring import Answer, Function, Scorer
 from sartorius_cassava_datasets.tasks.task import Example
 
@@ -71,7 +72,7 @@ class Audit:
 class FoldTally:
     """How a task's values are spread over the folds."""
 
-    measure: Measure
+    measure: Measure | None
     values: Mapping[str, Sequence[float]]
     """The measure's, by fold."""
     labels: Mapping[str, Mapping[str, int]] = dataclasses.field(default_factory=dict)
@@ -93,6 +94,8 @@ class Verdict:
     blank: bool = False
     """Nothing is true and nothing predicted, which says nothing of the model's usual error."""
     close: bool = False
+    mistakes: Mapping[str, int] = dataclasses.field(default_factory=dict)
+    """How many it has of each of `PredictionCheck.MISTAKES`."""
 
 
 class PredictionCheck(abc.ABC, Generic[Answer]):
@@ -103,6 +106,8 @@ class PredictionCheck(abc.ABC, Generic[Answer]):
     UNIT: ClassVar[str] = "images"
     SUGGESTS_LABELS: ClassVar[bool] = True
     """Whether its verdicts have `labels`. If not, its answers are drawn from their `ids`."""
+    MISTAKES: ClassVar[Mapping[str, str]] = {}
+    """The kinds of mistake that it tells apart, each with its rule in a sentence."""
 
     def __init__(self, scorer: Scorer[Answer]) -> None:
         self.scorer, self.names = scorer, list(scorer.classes.names)
@@ -110,6 +115,8 @@ class PredictionCheck(abc.ABC, Generic[Answer]):
         """For each class: found, true and predicted."""
         self.confusion: collections.Counter[tuple[int, int]] = collections.Counter()
         self.lacks_probabilities = False
+        self.thresholds = np.array([0.5])
+        """Above which a score counts: one for each class, or just one. The report sets them."""
 
     @abc.abstractmethod
     def verdict(self, truth: Answer, guess: Answer, score: Function) -> Verdict:
@@ -134,3 +141,8 @@ class PredictionCheck(abc.ABC, Generic[Answer]):
     def ids(self, answer: Answer) -> np.ndarray | None:
         """An answer as a (height, width) map to draw, if it is one."""
         return None
+
+    def marks(self, truth: Answer, guess: Answer) -> tuple[Marks, Marks] | None:
+        """What to lay over the image to show its truth, and its prediction."""
+        true, predicted = self.ids(truth), self.ids(guess)
+        return None if true is None or predicted is None else (true, predicted)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import dataclasses
 import functools
 import re
@@ -18,7 +19,7 @@ from sartorius_cassava_datasets.io.table_labels import flag_in
 from sartorius_cassava_datasets.io.table_values import is_missing, number_in, parse_class, quoted
 from sartorius_cassava_datasets.io.tables import Table
 from sartorius_cassava_datasets.tasks.arrays import as_numbers, check_probabilities
-from sartorius_cassava_datasets.tasks.auditing import Image, Verdict
+from sartorius_cassava_datasets.tasks.auditing import FoldTally, Image, Verdict
 from sartorius_cassava_datasets.tasks.classes import Classes
 from sartorius_cassava_datasets.tasks.classification import (
     ClassCheck,
@@ -47,7 +48,7 @@ from sartorius_cassava_datasets.tasks.protocols.batching import (
 )
 from sartorius_cassava_datasets.tasks.protocols.evaluating import Relabelled, Submitted
 from sartorius_cassava_datasets.tasks.protocols.exporting import Cell, Exported
-from sartorius_cassava_datasets.tasks.protocols.reporting import Drawn, Reviewed
+from sartorius_cassava_datasets.tasks.protocols.reporting import Drawn, Reviewed, Tallied
 from sartorius_cassava_datasets.tasks.protocols.storing import Batch, Classifying, Stored
 from sartorius_cassava_datasets.tasks.scoring import (
     ColumnInDoubt,
@@ -116,19 +117,19 @@ class LabelTask(
 
     @property
     def targets(self) -> tuple[str, ...]:
-        return ("label",)
+        return (self.key,)
 
     def batch(self, view: RecordView, targets: Collection[str]) -> Batch:
         import tensorflow as tf
 
         label = tf.cast(view.record[self.feature], tf.int32)
-        return {"label": tf.one_hot(label, len(self.names)) if view.one_hot else label}
+        return {self.key: tf.one_hot(label, len(self.names)) if view.one_hot else label}
 
     def load(self, view: ArrayView, targets: Collection[str]) -> Arrays:
         label = np.int32(view.record[self.feature])
         if view.one_hot:
-            return {"label": (np.arange(len(self.names)) == label).astype(np.float32)}
-        return {"label": label}
+            return {self.key: (np.arange(len(self.names)) == label).astype(np.float32)}
+        return {self.key: label}
 
     @property
     def truth_features(self) -> tuple[str, ...]:
@@ -186,6 +187,39 @@ class LabelTask(
         if order := class_order(scorer.classes, sample.columns[1:]):
             return columns_layout(scorer, order, sample, wishes)
         return _label_layout(scorer, sample, wishes) if len(sample.columns) == 2 else None
+
+
+class NamedLabelTask(LabelTask, Tallied):
+    """A label that `TARGETS` lists. It is read from the records, as there may be several."""
+
+    NAME = "named_label"
+
+    @classmethod
+    def find(cls, features: Features, masks: Sequence[str], named: Sequence[str]) -> list[str]:
+        return []
+
+    @classmethod
+    def can_hold(cls, feature: tfds.features.FeatureConnector) -> bool:
+        return isinstance(feature, tfds.features.ClassLabel)
+
+    @property
+    def truth_features(self) -> tuple[str, ...]:
+        return (self.feature,)
+
+    def identity(self, truth: Example) -> str:
+        return self.names[truth[self.feature]] if truth[self.feature] >= 0 else ""
+
+    def caption(self, example: Example) -> str:
+        number = example[self.feature]
+        return f"{self.feature} {self.titles[number]}" if number >= 0 else ""
+
+    def tally(self, by_fold: Mapping[str, Sequence[np.ndarray]]) -> FoldTally:
+        counts = {fold: collections.Counter(map(int, numbers)) for fold, numbers in by_fold.items()}
+        labels = {
+            f"{self.feature}: {name}": {fold: counts[fold][number] for fold in by_fold}
+            for number, name in enumerate(self.names)
+        }
+        return FoldTally(None, {}, labels)
 
 
 def to_class(value: Output, names: Sequence[str], titles: Sequence[str]) -> int:

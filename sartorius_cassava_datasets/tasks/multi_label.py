@@ -77,10 +77,13 @@ class MultiLabelTask(
 
     @classmethod
     def find(cls, features: Features, masks: Sequence[str], named: Sequence[str]) -> list[str]:
-        feature = features.get("labels")
+        return ["labels"] if cls.can_hold(features.get("labels")) else []
+
+    @classmethod
+    def can_hold(cls, feature: tfds.features.FeatureConnector) -> bool:
         if not isinstance(feature, tfds.features.Tensor) or feature.np_dtype != np.uint8:
-            return []
-        return ["labels"] if len(feature.shape) == 1 and feature.shape[0] else []
+            return False
+        return len(feature.shape) == 1 and bool(feature.shape[0])
 
     @functools.cached_property
     def names(self) -> tuple[str, ...]:
@@ -90,11 +93,17 @@ class MultiLabelTask(
     def titles(self) -> tuple[str, ...]:
         titles = self.traits.class_titles
         has_label = any(isinstance(f, tfds.features.ClassLabel) for f in self.features.values())
+        has_label &= "class_titles" not in self.traits.targets.get(self.feature, ())
         return tuple(titles) if len(titles) == len(self.names) and not has_label else self.names
 
     @functools.cached_property
     def _numbers(self) -> dict[str, int]:
         return {name: number for number, name in enumerate(self.names)}
+
+    @property
+    def _prefix(self) -> str:
+        """Keeps its entries in the summary and in the report apart from those of another."""
+        return "" if self.feature == self.NAME else f"{self.feature}: "
 
     def _classes(self, value: object) -> list[int]:
         if isinstance(value, list | tuple | set) and all(isinstance(v, str) for v in value):
@@ -130,24 +139,32 @@ class MultiLabelTask(
     def summarise(self, facts: Sequence[tuple[int, ...]]) -> Summary:
         counts = collections.Counter(number for numbers in facts for number in numbers)
         return {
-            "label_counts": [counts[number] for number in range(len(self.names))],
-            "without_labels": facts.count(()),
-            "with_labels": len(facts) - facts.count(()),
+            f"{self._prefix}label_counts": [counts[number] for number in range(len(self.names))],
+            f"{self._prefix}without_labels": facts.count(()),
+            f"{self._prefix}with_labels": len(facts) - facts.count(()),
         }
 
     def batch(self, view: RecordView, targets: Collection[str]) -> Batch:
         import tensorflow as tf
 
-        return {"labels": tf.cast(view.record[self.feature], tf.float32)}
+        return {self.feature: tf.cast(view.record[self.feature], tf.float32)}
 
     def load(self, view: ArrayView, targets: Collection[str]) -> Arrays:
-        return {"labels": view.record[self.feature].astype(np.float32)}
+        return {self.feature: view.record[self.feature].astype(np.float32)}
 
     @property
     def _weight_shares(self) -> np.ndarray:
         """Each class, and having none, shares out an equal weight among its images."""
-        counts = np.array([*self.summary["label_counts"], self.summary["without_labels"]])
-        total = self.summary["with_labels"] + self.summary["without_labels"]
+        counts = np.array(
+            [
+                *self.summary[f"{self._prefix}label_counts"],
+                self.summary[f"{self._prefix}without_labels"],
+            ]
+        )
+        total = (
+            self.summary[f"{self._prefix}with_labels"]
+            + self.summary[f"{self._prefix}without_labels"]
+        )
         return (total / np.count_nonzero(counts) / np.maximum(counts, 1)).astype(np.float32)
 
     def loaded_weight(self, example: Example) -> float:
@@ -173,7 +190,7 @@ class MultiLabelTask(
         return ", ".join(self.titles[number] for number in np.flatnonzero(value)) or "No label"
 
     def scorer(self) -> LabelsScorer:
-        return LabelsScorer(Classes(self.names, self.titles), self.traits.separator)
+        return LabelsScorer(Classes(self.names, self.titles), self.traits.separator, self.feature)
 
     def label_parser(self, table: Table, column: str) -> Callable[[str], np.ndarray]:
         classes = Classes(self.names, self.titles)
@@ -188,17 +205,19 @@ class MultiLabelTask(
         }
         totals = {fold: np.count_nonzero(vectors, axis=0) for fold, vectors in by_fold.items()}
         labels = {
-            name: {fold: int(totals[fold][number]) for fold in by_fold}
+            self._prefix + name: {fold: int(totals[fold][number]) for fold in by_fold}
             for number, name in enumerate(self.names)
         }
         return FoldTally(
-            Measure("labels_per_image", "Labels of an image, by fold"), per_image, labels
+            Measure(f"{self.feature}_per_image", f"{self._prefix}Labels of an image, by fold"),
+            per_image,
+            labels,
         )
 
     def cells(self, example: Example) -> Mapping[str, Cell]:
         vector = example.get(self.feature)
         return {
-            f"labels/{name}": "" if vector is None else int(vector[number])
+            f"{self.feature}/{name}": "" if vector is None else int(vector[number])
             for number, name in enumerate(self.names)
         }
 
@@ -242,12 +261,12 @@ class LabelsScorer(ClassScorer):
     DEFAULT_METRIC = "f1"
     COLUMNS = ("image_id", "labels")
 
-    def __init__(self, classes: Classes, separator: str = " ") -> None:
+    def __init__(self, classes: Classes, separator: str = " ", feature: str = "labels") -> None:
         super().__init__(classes)
-        self.separator = separator
+        self.separator, self._feature = separator, feature
 
     def truth(self, example: Example) -> Guess:
-        return Guess(example["labels"], example["labels"])
+        return Guess(example[self._feature], example[self._feature])
 
     def accept(self, output: Output, size: Size, thresholds: np.ndarray) -> Guess:
         if isinstance(output, list | tuple | set) and all(isinstance(v, str) for v in output):

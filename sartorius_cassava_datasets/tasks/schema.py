@@ -13,20 +13,31 @@ import tensorflow_datasets as tfds
 
 from sartorius_cassava_datasets.errors import DataError, UsageError
 from sartorius_cassava_datasets.tasks.instances.instances_task import InstancesTask
-from sartorius_cassava_datasets.tasks.label import LabelTask
+from sartorius_cassava_datasets.tasks.label import LabelTask, NamedLabelTask
 from sartorius_cassava_datasets.tasks.mask import MaskTask
 from sartorius_cassava_datasets.tasks.multi_label import MultiLabelTask
 from sartorius_cassava_datasets.tasks.protocols.storing import Classifying, Masked, Moved, Stored
+from sartorius_cassava_datasets.tasks.several_targets import SeveralTargets
+from sartorius_cassava_datasets.tasks.several_values import SeveralValuesTask
 from sartorius_cassava_datasets.tasks.task import Features, Summary, Task, Traits, UnimportedTask
 from sartorius_cassava_datasets.tasks.value import ValueTask
 from sartorius_cassava_datasets.wording import listed
 
-TASKS: tuple[type[Task], ...] = (InstancesTask, MaskTask, LabelTask, MultiLabelTask, ValueTask)
+TASKS: tuple[type[Task], ...] = (
+    InstancesTask,
+    MaskTask,
+    LabelTask,
+    MultiLabelTask,
+    ValueTask,
+    NamedLabelTask,
+    SeveralValuesTask,
+)
 """Where `supervised_keys` does not say, the first of these that a dataset has is its target."""
 
 _BUILDERS_TASKS: dict[str, Sequence[type[Task]]] = {}
 """The `TASKS` of each imported builder, by its dataset's name."""
 _MASK_NAMES = ("mask", "class_map", "instance_map")
+_BATCH_KEYS = ("image", "index", "valid", "weight", "window", "original_size", "valid_pixels")
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -51,12 +62,18 @@ class Schema:
     ) -> Schema:
         """Finds the tasks among a builder's features, and adds the features that they derive.
 
-        The builder's `own_tasks` choose first.
+        The features that `TARGETS` lists are taken first, and then the builder's `own_tasks` choose.
         """
         features = dict(features.items())
         keys = list(supervised_keys or ())
         target = keys[1] if len(keys) > 1 and isinstance(keys[1], str) else ""
-        tasks: list[Task] = []
+        target = target or next(iter(traits.targets), "")
+        tasks = [
+            _class_of_target(name, features, (*own_tasks, *TASKS))(
+                name, features, traits.of_target(name), summary or {}
+            )
+            for name in traits.targets
+        ]
         for task_class in (*own_tasks, *TASKS):
             taken = {name for task in tasks for name in task.owned}
             free = [name for name in _masks(features) if name not in taken]
@@ -82,7 +99,8 @@ class Schema:
         classes = {task.NAME: task for task in (*TASKS, *_BUILDERS_TASKS.get(dataset, ()))}
         tasks = []
         for entry in stored["kinds"]:
-            name, arguments = entry["kind"], (entry["feature"], features, traits, summary)
+            name, feature = entry["kind"], entry["feature"]
+            arguments = feature, features, traits.of_target(feature), summary
             if name in classes:
                 tasks.append(classes[name](*arguments))
             elif "file" in entry:
@@ -104,9 +122,19 @@ class Schema:
         for task in UnimportedTask.among(self.tasks):
             raise task.refusal()
 
-    @property
+    @functools.cached_property
     def target(self) -> Task | None:
-        return self.tasks[0] if self.tasks else None
+        """The first task; or, as one task, it and the others of its kind that `TARGETS` lists."""
+        if not self.tasks:
+            return None
+        first, listed_tasks = self.tasks[0], self._listed_tasks
+        alike = [task for task in listed_tasks if type(task) is type(first)]
+        is_several = len(alike) > 1 and alike[0] is first
+        return SeveralTargets.of(alike, self.traits) if is_several else first
+
+    @property
+    def _listed_tasks(self) -> list[Task]:
+        return [task for task in self.tasks if task.feature in self.traits.targets]
 
     @functools.cached_property
     def label(self) -> Classifying | None:
@@ -125,7 +153,8 @@ class Schema:
     @property
     def usual_tasks(self) -> list[Task]:
         """What is fed unless told otherwise: the target, and all that moves with the image."""
-        return [task for task in self.tasks if task is self.target or isinstance(task, Moved)]
+        own = self.target.owned if self.target else ()
+        return [task for task in self.tasks if task.feature in own or isinstance(task, Moved)]
 
     @property
     def class_names(self) -> Sequence[str]:
@@ -160,6 +189,21 @@ def register_tasks(dataset: str, tasks: Sequence[type[Task]]) -> None:
             raise UsageError(f"{task.__name__} lacks {lacking}, which its protocols ask for.")
         names.add(task.NAME)
     _BUILDERS_TASKS[dataset] = tasks
+
+
+def _class_of_target(name: str, features: Features, classes: Sequence[type[Task]]) -> type[Task]:
+    """The task of a feature that `TARGETS` lists."""
+    if name not in features:
+        raise UsageError(f"TARGETS lists {name!r}, which is not one of {listed(list(features))}.")
+    if name in _BATCH_KEYS:
+        raise UsageError(f"A target cannot be called {name!r}, as another part of a batch is.")
+    for task_class in classes:
+        if task_class.can_hold(features[name]):
+            return task_class
+    raise UsageError(
+        f"TARGETS lists {name!r}, which is neither a ClassLabel, a float32 number, nor a float32 "
+        "or uint8 vector of a fixed length."
+    )
 
 
 def _manifest_entry(task: Task) -> dict[str, str]:

@@ -27,6 +27,7 @@ Summary = Mapping[str, Any]
 
 ORIGINAL = "original/"
 """Before a mask's name: the key under which that mask is read at its original size."""
+_OWN_TRAITS = ("classes", "class_titles", "classes_numbered", "classes_ordered", "separator")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -60,6 +61,17 @@ class Traits:
     """Whether a submission's objects may not overlap, even though true ones do."""
     augmentation: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     """Arguments of `Preprocess`."""
+    per: Sequence[str] = ()
+    """The features whose values together name a study, which gets one prediction."""
+    train_only: Sequence[str] = ()
+    """The features that the test images lack, and that are stored as unknown for them."""
+    targets: Mapping[str, Mapping[str, object]] = dataclasses.field(default_factory=dict)
+    """The features that are targets under their own names, each with the traits of its own."""
+
+    def of_target(self, feature: str) -> Traits:
+        """The traits as the task of this feature sees them."""
+        own: Mapping[str, Any] = self.targets.get(feature, {})
+        return dataclasses.replace(self, **own) if own else self
 
     def class_names(self, count: int) -> tuple[str, ...]:
         """The names of `count` classes: the builder's, or else their numbers."""
@@ -68,6 +80,26 @@ class Traits:
     @property
     def order(self) -> rle.Order:
         return "C" if self.run_order == "rows" else "F"
+
+
+def declared_targets(declared: object) -> dict[str, dict[str, object]]:
+    """`Traits.targets` from a builder's `TARGETS`: names, or a dict with each one's own traits."""
+    if isinstance(declared, str):
+        declared = [declared]
+    if isinstance(declared, list | tuple):
+        declared = {name: {} for name in declared}
+    if not isinstance(declared, Mapping) or not all(
+        isinstance(name, str) and isinstance(own, Mapping) and set(own) <= set(_OWN_TRAITS)
+        for name, own in declared.items()
+    ):
+        raise UsageError(
+            "TARGETS must list the names of features, or give each name a dict with any of "
+            f"{', '.join(_OWN_TRAITS)}; not {declared!r:.200}."
+        )
+    return {
+        name: {key: list(v) if isinstance(v, tuple) else v for key, v in own.items()}
+        for name, own in declared.items()
+    }
 
 
 @dataclasses.dataclass(frozen=True)
@@ -96,6 +128,21 @@ class Task(abc.ABC):
         then the builder's `STRATIFY`.
         """
         return [cls.NAME] if cls.NAME in features else []
+
+    @classmethod
+    def can_hold(cls, feature: tfds.features.FeatureConnector) -> bool:
+        """Whether a feature that a builder lists in `TARGETS` is a task of this class."""
+        return False
+
+    @property
+    def key(self) -> str:
+        """Its name in batches: its feature's if `TARGETS` lists that, or else `NAME`."""
+        return self.feature if self.feature in self.traits.targets else self.NAME
+
+    @property
+    def parts(self) -> tuple[Task, ...]:
+        """The tasks of `Schema.tasks` that it stands for: itself, or each of several targets."""
+        return (self,)
 
     @property
     def owned(self) -> tuple[str, ...]:

@@ -66,13 +66,13 @@ class ValueTask(
 
     @classmethod
     def find(cls, features: Features, masks: Sequence[str], named: Sequence[str]) -> list[str]:
-        for name in (named[0], "value"):
-            feature = features.get(name)
-            if not isinstance(feature, tfds.features.Tensor):
-                continue
-            if not feature.shape and feature.np_dtype == np.float32:
-                return [name]
-        return []
+        held = [name for name in (named[0], "value") if cls.can_hold(features.get(name))]
+        return held[:1]
+
+    @classmethod
+    def can_hold(cls, feature: tfds.features.FeatureConnector) -> bool:
+        is_tensor = isinstance(feature, tfds.features.Tensor)
+        return is_tensor and not feature.shape and feature.np_dtype == np.float32
 
     def has_truth(self, example: Example) -> bool:
         value = example.get(self.feature)
@@ -104,33 +104,33 @@ class ValueTask(
         values = [value for value in facts if not math.isnan(value)] or [0.0]
         edges = np.linspace(min(values), max(values), _BINS + 1)[1:-1].astype(np.float32)
         counts = np.bincount(np.searchsorted(edges, values, "right"), minlength=_BINS)
-        return {"value_edges": edges.tolist(), "value_counts": counts.tolist()}
+        return {f"{self.key}_edges": edges.tolist(), f"{self.key}_counts": counts.tolist()}
 
     @property
     def targets(self) -> tuple[str, ...]:
-        return ("value",)
+        return (self.key,)
 
     def batch(self, view: RecordView, targets: Collection[str]) -> Batch:
-        return {"value": view.record[self.feature]}
+        return {self.key: view.record[self.feature]}
 
     def load(self, view: ArrayView, targets: Collection[str]) -> Arrays:
-        return {"value": view.record[self.feature]}
+        return {self.key: view.record[self.feature]}
 
     @property
     def _weight_shares(self) -> np.ndarray:
         """Each tenth of the values' range shares out an equal weight among its images."""
-        counts = np.array(self.summary["value_counts"])
+        counts = np.array(self.summary[f"{self.key}_counts"])
         return (counts.sum() / np.count_nonzero(counts) / np.maximum(counts, 1)).astype(np.float32)
 
     def loaded_weight(self, example: Example) -> float:
-        edges = np.array(self.summary["value_edges"], np.float32)
+        edges = np.array(self.summary[f"{self.key}_edges"], np.float32)
         return float(self._weight_shares[np.count_nonzero(example[self.feature] >= edges)])
 
     def even_weight(self, record: Batch) -> tf.Tensor:
         import tensorflow as tf
 
         place = tf.math.count_nonzero(
-            record[self.feature][..., None] >= self.summary["value_edges"], -1
+            record[self.feature][..., None] >= self.summary[f"{self.key}_edges"], -1
         )
         return tf.gather(self._weight_shares, place)
 

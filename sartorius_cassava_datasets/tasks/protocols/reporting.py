@@ -4,26 +4,21 @@ from __future__ import annotations
 
 import abc
 from collections.abc import Mapping, Sequence
-from typing import (
-    TYPE_CHECKING,
-    ClassVar,
-)
+from typing import ClassVar
 
 import numpy as np
 
 from sartorius_cassava_datasets.tasks.auditing import Audit, FoldTally, PredictionCheck
+from sartorius_cassava_datasets.tasks.outlines import Marks
 from sartorius_cassava_datasets.tasks.protocols.evaluating import Scored
 from sartorius_cassava_datasets.tasks.task import Example, Task
-
-if TYPE_CHECKING:
-    pass
 
 
 class Drawn(Task):
     """Shows in the pictures of `scd show`, as words or as an overlay."""
 
     OVERLAY_NOUN: ClassVar[str] = "classes"
-    """What the ids of an overlay count."""
+    """What the ids or the outlines of an overlay count."""
 
     @property
     def drawn_features(self) -> tuple[str, ...]:
@@ -34,8 +29,8 @@ class Drawn(Task):
         """Its value in words, for below a picture."""
         return ""
 
-    def overlay(self, example: Example) -> np.ndarray | None:
-        """(height, width) ids to lay over `example["image"]`, with 0 for nothing."""
+    def overlay(self, example: Example) -> Marks | None:
+        """What to lay over `example["image"]`: ids or outlines."""
         return None
 
 
@@ -52,6 +47,10 @@ class Tallied(Task):
     @abc.abstractmethod
     def tally(self, by_fold: Mapping[str, Sequence[np.ndarray]]) -> FoldTally:
         """Takes its feature's values in each fold."""
+
+    def tallies(self, by_fold: Mapping[str, Sequence[np.ndarray]]) -> Sequence[FoldTally]:
+        """All that the report shows, for a task with more than one measure."""
+        return [self.tally(by_fold)]
 
 
 class Reviewed(Scored):

@@ -24,16 +24,24 @@ if TYPE_CHECKING:
 
 Batch: TypeAlias = "dict[str, tf.Tensor]"
 """Tensors by their keys in a batch: of one example, or of a whole batch."""
-Stratum = float | tuple[int, ...]
-"""What the folds balance: a class's number, an amount, or the numbers of several classes."""
+Stratum = float | tuple[float, ...]
+"""What the folds balance: a class's number, an amount, or several of either."""
+Balance = Literal["class", "classes", "labels", "objects", "quantile", "quantiles", "area"]
+"""What a stratum is. "classes" has a class for each of several labels, "labels" the classes that
+an image has, "objects" the class of each object, and "quantiles" several values, or NaN."""
 Facts = TypeVar("Facts")
 
 
 class Stored(Task, Generic[Facts]):
     """Checks and completes what generators yield. Without it, values are stored as they come."""
 
-    BALANCE: ClassVar[Literal["class", "labels", "quantile", "area"]] = "class"
+    BALANCE: ClassVar[Balance] = "class"
     """How the folds balance what `stratum` gives."""
+
+    @property
+    def balance(self) -> Balance:
+        """`BALANCE`, unless it depends on the dataset."""
+        return self.BALANCE
 
     def added_features(self) -> Features:
         """Features that it stores whether or not the builder declares them."""
