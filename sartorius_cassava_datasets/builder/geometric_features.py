@@ -12,8 +12,9 @@ import tensorflow_datasets as tfds
 from sartorius_cassava_datasets.errors import UsageError
 from sartorius_cassava_datasets.geometry.placement import Size, Window
 from sartorius_cassava_datasets.store.configs import Config
-from sartorius_cassava_datasets.tasks.protocols.storing import Moved
+from sartorius_cassava_datasets.tasks.protocols.storing import Masked, Moved
 from sartorius_cassava_datasets.tasks.schema import Schema
+from sartorius_cassava_datasets.tasks.task import Example
 
 _COORDINATES = re.compile(r"(^|_)(b?box(es)?|(key)?points?|landmarks?|polygons?)(_|$)", re.I)
 _FRACTIONS = ("REL_YXYX", "REL_XYXY")
@@ -32,6 +33,14 @@ def geometric_features(schema: Schema) -> dict[str, tfds.features.FeatureConnect
         if name not in moved
         for path, part in _geometric_parts(name, feature)
     }
+
+
+def has_coordinates(example: Example, schema: Schema) -> bool:
+    """Whether anything but a mask points into the example's image."""
+    tasks = [task for task in Moved.among(schema.tasks) if not isinstance(task, Masked)]
+    return any(task.has_truth(example) for task in tasks) or any(
+        example.get(path.partition("/")[0]) is not None for path in geometric_features(schema)
+    )
 
 
 def check_config(schema: Schema, config: Config) -> None:

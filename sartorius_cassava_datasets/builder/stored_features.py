@@ -12,7 +12,9 @@ from sartorius_cassava_datasets.errors import UsageError
 from sartorius_cassava_datasets.io.png import encode_png
 from sartorius_cassava_datasets.io.tf_example import encode_entries, example_prefix, sorted_entries
 from sartorius_cassava_datasets.store.configs import Config
+from sartorius_cassava_datasets.store.record_decoding import number_columns
 from sartorius_cassava_datasets.tasks.schema import Schema
+from sartorius_cassava_datasets.tasks.task import Features
 
 
 def added_features() -> dict[str, tfds.features.FeatureConnector]:
@@ -126,6 +128,8 @@ def _flatten(
         return value.keys() == feature.keys() and all(
             _flatten(f"{key}/{name}", part, value[name], flat) for name, part in feature.items()
         )
+    if kind is tfds.features.Sequence and isinstance(value, dict):
+        return _flatten_columns(key, number_columns(feature), value, flat)
     if kind is tfds.features.Text:
         flat[key] = value
         return isinstance(value, str | bytes)
@@ -134,5 +138,34 @@ def _flatten(
         return type(flat[key]) is int
     if kind in (tfds.features.Tensor, tfds.features.Scalar) and value is not None:
         flat[key] = feature.encode_example(value)
+        if feature.np_dtype == np.float64:
+            return isinstance(flat[key], bytes)
         return feature.np_dtype in (np.int32, np.float32) and not isinstance(flat[key], dict)
     return False
+
+
+def _flatten_columns(
+    key: str, columns: Features, arrays: Mapping[str, object], flat: dict[str, Any]
+) -> bool:
+    """Takes arrays that TFDS would store unchanged. It would check them one row at a time."""
+    if not columns or arrays.keys() != columns.keys():
+        return False
+    lengths = set()
+    for name, feature in columns.items():
+        array = arrays[name]
+        if not isinstance(array, np.ndarray) or not array.ndim or not _is_valid(array, feature):
+            return False
+        lengths.add(len(array))
+        flat[f"{key}/{name}"] = array.astype(np.int64) if array.dtype == bool else array
+    return len(lengths) == 1
+
+
+def _is_valid(column: np.ndarray, feature: tfds.features.FeatureConnector) -> bool:
+    if column.dtype != feature.np_dtype or column.shape[1:] != tuple(feature.shape):
+        return False
+    if isinstance(feature, tfds.features.ClassLabel):
+        return bool(((column >= 0) & (column < (feature.num_classes or 0))).all())
+    if isinstance(feature, tfds.features.BBoxFeature):
+        starts, ends = column[:, :2], column[:, 2:]
+        return bool(((starts >= 0) & (starts <= ends) & (ends <= 1)).all())
+    return True

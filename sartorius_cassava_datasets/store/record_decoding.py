@@ -16,7 +16,7 @@ from sartorius_cassava_datasets.errors import UsageError
 from sartorius_cassava_datasets.geometry.placement import join_tiles, tile_windows
 from sartorius_cassava_datasets.io.images import decode_stored
 from sartorius_cassava_datasets.io.tf_example import Example
-from sartorius_cassava_datasets.tasks.task import ORIGINAL, Size
+from sartorius_cassava_datasets.tasks.task import ORIGINAL, Features, Size
 
 if TYPE_CHECKING:
     from tensorflow.core.example.feature_pb2 import Feature
@@ -107,11 +107,43 @@ def _reader(key: str, feature: tfds.features.FeatureConnector, decode: bool = Tr
     if isinstance(feature, tfds.features.FeaturesDict):
         parts = {n: _reader(f"{key}/{n}", part, decode) for n, part in feature.items()}
         return lambda stored: {name: read(stored) for name, read in parts.items()}
+    if columns := number_columns(feature):
+        parts = {n: _column_reader(f"{key}/{n}", part) for n, part in columns.items()}
+        return lambda stored: {name: read(stored) for name, read in parts.items()}
     if isinstance(feature, tfds.features.Image) and feature.np_dtype != np.float32:
         return _image_reader(key, feature, decode)
     if isinstance(feature, tfds.features.Tensor) and not feature.get_tensor_info().optional:
         return _tensor_reader(key, feature)
     return lambda stored: _decode_with_tfds(stored, key, feature)
+
+
+def number_columns(feature: tfds.features.FeatureConnector) -> Features:
+    """The parts of a list of dicts of plain numbers, such as `objects`. Of any other, nothing."""
+    if type(feature) is not tfds.features.Sequence or feature.to_json_content().length != -1:
+        return {}
+    if type(feature.feature) is not tfds.features.FeaturesDict:
+        return {}
+    kinds = (tfds.features.BBoxFeature, tfds.features.ClassLabel, tfds.features.Scalar)
+    parts = dict(feature.feature.items())
+    are_numbers = all(
+        type(part) in kinds
+        and part.np_dtype in (np.float32, np.int64, np.bool_)
+        and not part.get_tensor_info().optional
+        for part in parts.values()
+    )
+    return parts if are_numbers else {}
+
+
+def _column_reader(key: str, feature: tfds.features.FeatureConnector) -> _Reader:
+    dtype, shape = np.dtype(feature.np_dtype), (-1, *feature.shape)
+    is_float = dtype.kind == "f"
+
+    def read(stored: _Entries) -> object:
+        entry = stored[key]
+        values = (entry.float_list if is_float else entry.int64_list).value
+        return np.array(values[:], dtype).reshape(shape)
+
+    return read
 
 
 def _image_reader(key: str, feature: tfds.features.FeatureConnector, decode: bool) -> _Reader:

@@ -1,0 +1,1 @@
+"""The task whose truth is a box around each object."""

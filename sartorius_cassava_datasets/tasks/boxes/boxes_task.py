@@ -1,0 +1,9 @@
+"""The task whose truth is a box around each object. Each of its bases has a file of its own."""
+
+from __future__ import annotations
+
+from sartorius_cassava_datasets.tasks.boxes.box_storing import StoredBoxes
+
+
+class BoxesTask(StoredBoxes):
+    """Object detection."""
