@@ -9,15 +9,17 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from sartorius_cassava_datasets.exports.exported_images import (
+    BOX_DIGITS,
     Counts,
     FileLayout,
     Files,
     Item,
-    object_task,
+    object_classes,
+    object_tasks,
 )
 from sartorius_cassava_datasets.geometry.placement import Size
 from sartorius_cassava_datasets.io import rle
-from sartorius_cassava_datasets.tasks.protocols.exporting import ExportedObject
+from sartorius_cassava_datasets.tasks.protocols.exporting import ExportedBox, ExportedObject
 from sartorius_cassava_datasets.tasks.schema import Schema
 
 _Json = dict[str, object]
@@ -28,9 +30,10 @@ class CocoLayout(FileLayout[_ImageAndAnnotations]):
     """A folder of images and a JSON file of annotations for each split."""
 
     def __init__(self, schema: Schema, source: str) -> None:
-        self.task = task = object_task(schema)
-        assert task  # `export_files` has refused a dataset without one.
-        self.classes = dict(enumerate(task.object_classes(schema.class_names), 1))
+        self.task, self.box_task = object_tasks(schema)
+        self.classes = dict(enumerate(object_classes(schema), 1))
+        if self.box_task:
+            self.classes = dict(self.box_task.box_classes)
         self._header = {
             "info": {"description": source},
             "licenses": [{"id": 1, "name": schema.traits.terms}] if schema.traits.terms else [],
@@ -46,11 +49,12 @@ class CocoLayout(FileLayout[_ImageAndAnnotations]):
     def add(self, item: Item, counts: Counts) -> tuple[Files, _ImageAndAnnotations]:
         height, width = item.size
         image = {"id": item.number, "file_name": item.file_name, "height": height, "width": width}
-        annotations = []
+        category_ids = list(self.classes)
+        annotations = [_box_annotation(box, item, category_ids) for box in item.boxes]
         objects = [*item.objects, item.void] if item.void else item.objects
         for instance in objects:
             # A crowd excuses predictions of its own category only, so void is one of each.
-            categories = [instance.label + 1] if instance.label >= 0 else list(self.classes)
+            categories = [instance.label + 1] if instance.label >= 0 else category_ids
             annotation = _annotation(instance, item)
             annotations += [annotation | {"category_id": number} for number in categories]
         if item.void:
@@ -81,6 +85,21 @@ def _annotation(instance: ExportedObject, item: Item) -> _Json:
         "iscrowd": int(instance.is_crowd),
         "segmentation": {"size": list(item.size), "counts": _compressed(instance.runs, item.size)},
     }
+
+
+def _box_annotation(box: ExportedBox, item: Item, category_ids: Sequence[int]) -> _Json:
+    left, top, right, bottom = box.corners
+    annotation: _Json = {
+        "image_id": item.number,
+        "category_id": category_ids[box.label],
+        "bbox": [round(value, BOX_DIGITS) for value in (left, top, right - left, bottom - top)],
+        "area": round(box.area, BOX_DIGITS),
+        # COCO's evaluation passes over crowds alone, so a difficult object is one too.
+        "iscrowd": int(box.is_crowd or box.is_difficult),
+    }
+    if box.is_difficult:
+        annotation["difficult"] = 1
+    return annotation
 
 
 def _compressed(runs: np.ndarray, size: Size) -> str:

@@ -18,7 +18,7 @@ from sartorius_cassava_datasets.exports.exported_images import (
     Entry,
     FileLayout,
     Item,
-    object_task,
+    object_tasks,
     read_items,
 )
 from sartorius_cassava_datasets.exports.folder_layout import FolderLayout
@@ -33,7 +33,12 @@ from sartorius_cassava_datasets.store.configs import TRAIN, fold_of
 from sartorius_cassava_datasets.store.manifest import ExampleRow
 from sartorius_cassava_datasets.store.prepared import Prepared, open_prepared
 from sartorius_cassava_datasets.store.transaction import Transaction, check_replaceable
-from sartorius_cassava_datasets.tasks.protocols.exporting import Cell, Exported, ExportedAsMasks
+from sartorius_cassava_datasets.tasks.protocols.exporting import (
+    Cell,
+    Exported,
+    ExportedAsBoxes,
+    ExportedAsMasks,
+)
 from sartorius_cassava_datasets.tasks.protocols.storing import Masked
 from sartorius_cassava_datasets.tasks.schema import Schema
 from sartorius_cassava_datasets.wording import backticked, counted, listed, printable
@@ -45,6 +50,7 @@ _CAUSES = {
     "hidden_objects": ("object", "Wholly under others, and so left out: {}."),
     "joined_objects": ("object", "In pieces, which one polygon must join by thin lines: {}."),
     "crowds_left_out": ("crowd", "Left out, as only the coco layout has crowds: {}."),
+    "difficult_left_out": ("difficult object", "Left out, as the layout cannot mark them: {}."),
     "void_left_out": ("void pixel", "In no object, as the layout cannot mark them: {}."),
     "void_as_crowds": ("void pixel", "Written as a crowd of every class: {}."),
     "left_out_of_training": ("image", "Kept out of training, as related to held-out ones: {}."),
@@ -127,7 +133,7 @@ def export_files(
     schema.check_imported()
     if schema.target:
         Exported.require(schema.target, "scd export")
-    if object_task(schema) is None and not LAYOUTS[layout].HOLDS_MASKS:
+    if not any(object_tasks(schema)) and not LAYOUTS[layout].HOLDS_MASKS:
         raise UsageError(
             f"The {layout} layout holds objects or masks, and {prepared.name} has neither. "
             "Use --layout folders."
@@ -164,7 +170,7 @@ def export_files(
                 files = {file_layout.image_path(item): item.image, **files}
                 _write(staging, files)
                 image_counts.update(
-                    objects=len(item.objects),
+                    objects=len(item.objects) + len(item.boxes),
                     pixels=sum(instance.area for instance in item.objects),
                 )
                 outputs.append(_Written(split_name, list(files), list(_cells(schema, item)), part))
@@ -224,10 +230,11 @@ def _describe_losses(schema: Schema, layout: FileLayout, counts: Counts) -> Iter
     for key, (noun, sentence) in _CAUSES.items():
         if counts[key]:
             yield sentence.format(counted(counts[key], noun))
+    written = (layout.task, layout.box_task)
     for task in schema.tasks:
         if not isinstance(task, Exported):
             yield f"Left out, as its task has no export: the feature {backticked(task.feature)}."
-        elif isinstance(task, Masked) and task is not layout.task:
+        elif isinstance(task, Masked | ExportedAsBoxes) and task not in written:
             yield (
                 f"Left out, as the layout holds one target: the feature {backticked(task.feature)}."
             )

@@ -24,14 +24,19 @@ from sartorius_cassava_datasets.store.prepared import Prepared
 from sartorius_cassava_datasets.store.record_decoding import decode_record
 from sartorius_cassava_datasets.tasks.protocols.exporting import (
     Exported,
+    ExportedAsBoxes,
     ExportedAsMasks,
     ExportedAsObjects,
+    ExportedBox,
     ExportedObject,
 )
 from sartorius_cassava_datasets.tasks.protocols.storing import Masked
 from sartorius_cassava_datasets.tasks.schema import Schema
 from sartorius_cassava_datasets.tasks.task import Example
 from sartorius_cassava_datasets.wording import backticked
+
+BOX_DIGITS = 4
+"""The decimals of a box's pixels. A stored fraction has no more."""
 
 Files = dict[str, bytes]
 """By their paths in the export."""
@@ -59,6 +64,7 @@ class Item:
     objects: Sequence[ExportedObject]
     void: ExportedObject | None
     """The void pixels of a mask that is written as objects."""
+    boxes: Sequence[ExportedBox]
 
     @property
     def file_name(self) -> str:
@@ -73,6 +79,8 @@ class FileLayout(abc.ABC, Generic[Entry]):
 
     task: ExportedAsObjects | None
     """The task that it writes as objects or masks."""
+    box_task: ExportedAsBoxes | None
+    """The task that it writes as boxes. Of the two, it has at most one."""
     classes: dict[int, str]
     """The name of each number that its files give a class."""
 
@@ -99,9 +107,22 @@ class FileLayout(abc.ABC, Generic[Entry]):
         return []
 
 
-def object_task(schema: Schema) -> ExportedAsObjects | None:
-    """The one task that a layout writes as objects or masks."""
-    return next(iter(ExportedAsObjects.among(schema.tasks)), None)
+def object_tasks(schema: Schema) -> tuple[ExportedAsObjects | None, ExportedAsBoxes | None]:
+    """The one task that a layout writes: as objects or masks, or else as boxes."""
+    for task in schema.tasks:
+        if isinstance(task, ExportedAsObjects):
+            return task, None
+        if isinstance(task, ExportedAsBoxes):
+            return None, task
+    return None, None
+
+
+def object_classes(schema: Schema) -> Sequence[str]:
+    """The names of the labels of that task's objects."""
+    task, box_task = object_tasks(schema)
+    if task:
+        return task.object_classes(schema.class_names)
+    return list(box_task.box_classes.values()) if box_task else ()
 
 
 def read_items(
@@ -139,7 +160,10 @@ def read_items(
         else:
             image = cut_tile(picture, window, side) if side else picture
         values = decode_record(record, prepared.features, keys) if has_truth else {}
-        objects, void = [], None
+        objects, void, boxes = [], None, []
+        if layout.box_task and has_truth:
+            frame = size if side else (row.height, row.width)
+            boxes = layout.box_task.exported_boxes(values, frame, size)
         as_masks = layout.HOLDS_MASKS and isinstance(task, ExportedAsMasks)
         if task and has_truth and not as_masks:
             example = values | next(cuts) if cuts else values
@@ -165,6 +189,7 @@ def read_items(
             values,
             objects,
             void,
+            boxes,
         )
     if task and cuts:
         counts["empty_objects"] += len(task.crowd_flags(whole)) - len(seen)

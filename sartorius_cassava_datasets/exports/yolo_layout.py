@@ -1,4 +1,4 @@
-"""Ultralytics's layout for segmentation: a text file an image, and one polygon an object."""
+"""Ultralytics's layout: a text file an image, and in it a box or a polygon for each object."""
 
 from __future__ import annotations
 
@@ -11,7 +11,8 @@ from sartorius_cassava_datasets.exports.exported_images import (
     FileLayout,
     Files,
     Item,
-    object_task,
+    object_classes,
+    object_tasks,
 )
 from sartorius_cassava_datasets.exports.polygons import drawn, outline
 from sartorius_cassava_datasets.store.configs import TEST, TRAIN, fold_of
@@ -26,9 +27,8 @@ class YoloLayout(FileLayout[None]):
     """Folders of images and of labels, and a YAML file for each way to train on them."""
 
     def __init__(self, schema: Schema, source: str) -> None:
-        self.task = task = object_task(schema)
-        assert task  # `export_files` has refused a dataset without one.
-        self.classes = dict(enumerate(task.object_classes(schema.class_names)))
+        self.task, self.box_task = object_tasks(schema)
+        self.classes = dict(enumerate(object_classes(schema)))
 
     def folders(self, splits: Sequence[str]) -> Sequence[str]:
         return "images", "labels"
@@ -41,6 +41,13 @@ class YoloLayout(FileLayout[None]):
             return {}, None
         height, width = item.size
         lines = []
+        for box in item.boxes:
+            if box.is_crowd or box.is_difficult:
+                counts["crowds_left_out" if box.is_crowd else "difficult_left_out"] += 1
+                continue
+            left, top, right, bottom = np.divide(box.corners, (width, height) * 2)
+            centre_and_size = ((left + right) / 2, (top + bottom) / 2, right - left, bottom - top)
+            lines.append(f"{box.label}{_NUMBER * 4 % centre_and_size}\n")
         if item.void:
             counts["void_left_out"] += item.void.area
         for instance in item.objects:

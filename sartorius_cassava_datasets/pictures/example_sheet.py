@@ -23,6 +23,7 @@ from sartorius_cassava_datasets.pictures.picture_grid import Tile, grid
 from sartorius_cassava_datasets.store.configs import fold_of
 from sartorius_cassava_datasets.store.prepared import Prepared
 from sartorius_cassava_datasets.tasks.arrays import painted_ids, to_ids
+from sartorius_cassava_datasets.tasks.outlines import Marks
 from sartorius_cassava_datasets.tasks.protocols.reporting import Drawn
 
 T = TypeVar("T")
@@ -32,6 +33,7 @@ MAX_COUNT = 100
 # The layout of a sheet of plain images, and of one with masks.
 _SIDE, _COLUMNS, _COUNT = 256, 5, 20
 _MASKED_SIDE, _MASKED_COUNT = 440, 6
+_OUTLINED_COUNT = 12
 _MOST_IN_ONE_COLUMN = 6
 
 # What the keys of imported records are recognised by.
@@ -45,8 +47,8 @@ class DrawnExample:
 
     picture: Image.Image
     caption: str
-    labels: np.ndarray | None = None
-    """The mask or instance map, at the picture's size. None where the image is not annotated."""
+    labels: Marks | None = None
+    """Outlines, or ids at the picture's size. None where the image is not annotated."""
     labels_name: str = ""
 
 
@@ -121,8 +123,11 @@ def read_sample(prepared: Prepared, index: int, side: int) -> DrawnExample:
     sample = DrawnExample(_picture(prepared, values["image"], side), caption)
     if prepared.has_truth(row):
         for task in tasks:
-            if (ids := task.overlay(values)) is not None:
-                return _with_labels(sample, ids, task.drawn_features[0], task.OVERLAY_NOUN)
+            marks = task.overlay(values)
+            if isinstance(marks, list):
+                return dataclasses.replace(sample, labels=marks)
+            if marks is not None:
+                return _with_labels(sample, marks, task.drawn_features[0], task.OVERLAY_NOUN)
     return sample
 
 
@@ -196,7 +201,7 @@ def draw_examples(
     Args:
         prepared: A competition's dataset, or an imported one.
         split: Any TFDS split expression. By default, all the folds.
-        count: The most examples to draw. By default 20, or 6 with masks.
+        count: The most examples to draw. By default 20, or 12 with boxes, or 6 with masks.
         ids: The images to draw, from any split, in place of `split` and `count`.
     """
     if count is not None and not 1 <= count <= MAX_COUNT:
@@ -210,20 +215,31 @@ def draw_examples(
         title += f" ({note})"
     # Named images may come from any split. Of the others, the first tells whether there are masks.
     probed = indexes[: len(ids) or 1]
-    if all(read_sample(prepared, index, 1).labels is None for index in probed):
-        samples = [read_sample(prepared, index, _SIDE) for index in indexes]
-        tiles = [Tile(sample.picture, sample.caption) for sample in samples]
-        return grid(tiles, columns=_COLUMNS if len(tiles) <= 40 else 10, side=_SIDE, title=title)
+    marks = [read_sample(prepared, index, 1).labels for index in probed]
+    if not any(isinstance(mark, np.ndarray) for mark in marks):
+        columns, side = _COLUMNS if len(indexes) <= 40 else 10, _SIDE
+        if any(mark is not None for mark in marks):
+            indexes = indexes[: count or _OUTLINED_COUNT]
+            if len(indexes) <= _OUTLINED_COUNT:
+                columns, side = 3, _MASKED_SIDE
+        tiles = [_one_view(read_sample(prepared, index, side)) for index in indexes]
+        return grid(tiles, columns=columns, side=side, title=title)
     indexes = indexes[: count or _MASKED_COUNT]
     columns, side = (3, _MASKED_SIDE) if len(indexes) <= _MOST_IN_ONE_COLUMN else (6, _SIDE)
     tiles = [tile for index in indexes for tile in _three_views(read_sample(prepared, index, side))]
     return grid(tiles, columns=columns, side=side, title=title)
 
 
+def _one_view(sample: DrawnExample) -> Tile:
+    """The tile of the image, under its outlines if it has any."""
+    picture = sample.picture if sample.labels is None else overlay(sample.picture, sample.labels)
+    return Tile(picture, sample.caption)
+
+
 def _three_views(sample: DrawnExample) -> list[Tile]:
     """The tiles of the image, its mask and their overlay."""
     image = Tile(sample.picture, sample.caption)
-    if sample.labels is None:
+    if not isinstance(sample.labels, np.ndarray):
         blank = np.full((sample.picture.height, sample.picture.width), 235, np.uint8)
         return [image, Tile(blank, "not annotated"), Tile(blank)]
     mask = Tile(mask_picture(sample.labels), sample.labels_name)

@@ -1,18 +1,24 @@
-"""Images and masks as RGB pictures."""
+"""Images, masks and boxes as RGB pictures."""
 
 from __future__ import annotations
 
 import colorsys
+from collections.abc import Sequence
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageDraw, ImageFont
 
 from sartorius_cassava_datasets.geometry.resizing import resize_mask
 from sartorius_cassava_datasets.tasks.arrays import to_ids
+from sartorius_cassava_datasets.tasks.outlines import Marks, Outline
 
 Pixels = np.ndarray | Image.Image
 
 _FILL_OPACITY = 0.3
+_FAINT = (200, 200, 200)
+_TEXT_SIZE = 11
+_MOST_TEXTS = 30
+"""With more outlines than this, their words would hide the picture."""
 _GOLDEN_RATIO = 0.618033988749895
 # Steps of the golden ratio keep the hues of neighbouring ids far apart.
 _COLOURS = np.array(
@@ -79,11 +85,14 @@ def mask_picture(labels: np.ndarray, side: int | None = None) -> Image.Image:
     return Image.fromarray(colours * (ids > 0)[..., None])
 
 
-def overlay(image: Pixels, labels: np.ndarray, side: int | None = None) -> Image.Image:
+def overlay(image: Pixels, labels: Marks, side: int | None = None) -> Image.Image:
     """Tints and outlines each id of a mask or an instance map in a colour of its own.
 
-    Outlines are drawn after the picture is fitted to `side`, so they stay one pixel wide.
+    `labels` may also be a task's outlines. Lines are drawn after the picture is fitted to `side`,
+    so they stay thin.
     """
+    if isinstance(labels, list) and all(isinstance(mark, Outline) for mark in labels):
+        return _with_outlines(to_picture(image, side), labels)
     pixels = np.asarray(to_picture(image, side))
     ids = resize_mask(to_ids(labels), pixels.shape[0], pixels.shape[1])
     around = np.pad(ids, 1, mode="edge")
@@ -92,6 +101,26 @@ def overlay(image: Pixels, labels: np.ndarray, side: int | None = None) -> Image
     opacity = (np.where(edge, 1, _FILL_OPACITY) * (ids > 0)).astype(np.float32)[..., None]
     blended = pixels * (1 - opacity) + _colours(ids) * opacity
     return Image.fromarray(np.rint(blended).astype(np.uint8))
+
+
+def _with_outlines(picture: Image.Image, outlines: Sequence[Outline]) -> Image.Image:
+    """Draws on the picture: first all rectangles, so that none crosses out another's words."""
+    draw, font = ImageDraw.Draw(picture), ImageFont.load_default(_TEXT_SIZE)
+    size = np.array([picture.height, picture.width] * 2)
+    tags = []
+    for outline in sorted(outlines, key=lambda outline: not outline.is_faint):
+        top, left, bottom, right = np.rint(np.clip(outline.fractions, 0, 1) * size).tolist()
+        colour = _FAINT if outline.is_faint else tuple(_COLOURS[outline.shade % len(_COLOURS)])
+        corners = (left, top, max(right - 1, left), max(bottom - 1, top))
+        draw.rectangle(corners, outline=colour, width=1 if outline.is_faint else 2)
+        if text := " ".join(outline.text.split())[:40]:
+            tags.append((text, left, top, colour))
+    for text, left, top, colour in tags if len(tags) <= _MOST_TEXTS else ():
+        width, height = font.getlength(text) + 3, _TEXT_SIZE + 2
+        left, top = max(0, min(left, picture.width - width)), max(0, top - height)
+        draw.rectangle((left, top, left + width, top + height), colour)
+        draw.text((left + 2, top), text, "black", font)
+    return picture
 
 
 def _colours(ids: np.ndarray) -> np.ndarray:

@@ -20,6 +20,7 @@ from sartorius_cassava_datasets.reports.finding_types import (
 from sartorius_cassava_datasets.reports.related_groups import facts
 from sartorius_cassava_datasets.store.prepared import Prepared
 from sartorius_cassava_datasets.tasks.auditing import Audit
+from sartorius_cassava_datasets.tasks.outlines import Marks
 
 IMAGES_PER_SET = 24
 _SAMPLE_SIDE, _VERDICT_SIDE, _THUMBNAIL_SIDE = 352, 256, 168
@@ -88,17 +89,16 @@ def sample_figure(prepared: Prepared, image: ImageEntry) -> Figure:
 def verdict_card(
     prepared: Prepared,
     image: VerdictEntry,
-    truth: np.ndarray | None,
-    prediction: np.ndarray | None,
+    marks: tuple[Marks, Marks] | None,
     is_doubtful: bool,
 ) -> VerdictCard:
     """An image with its truth beside the prediction: two overlays, or else two captions."""
-    if truth is None or prediction is None:
+    if marks is None:
         pictures = [_jpeg(read_picture(prepared, image["index"], _VERDICT_SIDE), 75)]
         details = [image["split"]]
     else:
         plain = read_picture(prepared, image["index"], _SAMPLE_SIDE)
-        pictures = [_jpeg(overlay(plain, ids), 80) for ids in (truth, prediction)]
+        pictures = [_jpeg(overlay(plain, mark), 80) for mark in marks]
         details = facts(image)
     details = [*details, f"error {image['error']:.3g}"]
     return VerdictCard(

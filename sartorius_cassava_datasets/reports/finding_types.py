@@ -129,6 +129,12 @@ class ConfusionEntry(TypedDict):
     images: int
 
 
+class MistakeEntry(CheckEntry):
+    """One kind of error in the predictions, and the number of images that have it."""
+
+    images: int
+
+
 class PredictionFindings(ScoreJson):
     """The score of some predictions, their mistakes, and the labels that they put in doubt."""
 
@@ -136,6 +142,8 @@ class PredictionFindings(ScoreJson):
     """What `classes` counts, such as "images"."""
     classes: dict[str, ClassEntry]
     confusion: list[ConfusionEntry]
+    mistakes: dict[str, MistakeEntry]
+    """Empty where the task tells no kinds of error apart."""
     worst: list[VerdictEntry]
     doubtful_labels: list[VerdictEntry]
 

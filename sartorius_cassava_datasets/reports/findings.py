@@ -115,9 +115,10 @@ def _by_fold(prepared: Prepared) -> tuple[dict[str, Mapping[str, int]], dict[str
         values: dict[str, list[np.ndarray]] = {fold: [] for fold in folds}
         for row in tqdm(labelled, f"Reading {task.feature}", leave=False, disable=None):
             values[row.split].append(prepared.read(row.index, [task.feature])[task.feature])
-        tally = task.tally(values)
-        labels.update(tally.labels)
-        measures[tally.measure.name] = _summarise(tally.measure, tally.values)
+        for tally in task.tallies(values):
+            labels.update(tally.labels)
+            if tally.measure:
+                measures[tally.measure.name] = _summarise(tally.measure, tally.values)
     return labels, measures
 
 

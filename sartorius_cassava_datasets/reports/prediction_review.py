@@ -61,6 +61,7 @@ def review(
     worst: list[tuple[float, int, object]] = []
 
     def watch(image: ExampleRow, truth: object, answer: object) -> None:
+        check.thresholds = scored.thresholds(image)
         verdict = verdicts[image] = check.verdict(truth, answer, image_score)
         if verdict.wrong:
             keep = heapq.heappush if len(worst) < WORST_PICTURED else heapq.heappushpop
@@ -98,6 +99,14 @@ def review(
             {"truth": check.names[true], "predicted": check.names[predicted], "images": count}
             for (true, predicted), count in sorted(check.confusion.items())
         ],
+        "mistakes": {
+            kind: {
+                "rule": rule,
+                "found": sum(verdict.mistakes.get(kind, 0) for verdict in verdicts.values()),
+                "images": sum(bool(verdict.mistakes.get(kind)) for verdict in verdicts.values()),
+            }
+            for kind, rule in check.MISTAKES.items()
+        },
         "worst": [entry(image) for image in ranked if verdicts[image].wrong],
         "doubtful_labels": [doubtful_entry(image) for image in ranked if image in doubts],
     }

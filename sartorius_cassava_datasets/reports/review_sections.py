@@ -54,6 +54,10 @@ def sections(prepared: Prepared, review: Review) -> str:
         columns=describe(findings["columns"]) if findings["columns"] else "",
         mean_cards=_mean_cards(findings),
         precision_card=_precision_card(findings),
+        mistakes=[
+            [kind, mistake["found"], mistake["images"], mistake["rule"]]
+            for kind, mistake in findings["mistakes"].items()
+        ],
         pair_counts=pair_counts,
         confused=sorted(confused, key=lambda row: -row[-1]),
         most_rows=_MOST_ROWS,
@@ -96,6 +100,6 @@ def _verdicts(prepared: Prepared, review: Review) -> Iterator[figures.VerdictCar
     doubtful = {image["index"] for image in review.findings["doubtful_labels"]}
     for image in review.findings["worst"][:WORST_PICTURED]:
         index = image["index"]
-        truth = review.check.ids(review.scored.truth(prepared.examples[index]))
-        prediction = review.check.ids(review.worst_answers[index])
-        yield figures.verdict_card(prepared, image, truth, prediction, index in doubtful)
+        truth = review.scored.truth(prepared.examples[index])
+        marks = review.check.marks(truth, review.worst_answers[index])
+        yield figures.verdict_card(prepared, image, marks, index in doubtful)

@@ -5,18 +5,15 @@ from __future__ import annotations
 import abc
 from collections.abc import Callable, Mapping, Sequence
 from typing import (
-    TYPE_CHECKING,
     NamedTuple,
 )
 
 import numpy as np
 
+from sartorius_cassava_datasets.geometry.placement import Size
 from sartorius_cassava_datasets.io import rle
 from sartorius_cassava_datasets.tasks.protocols.storing import Masked
 from sartorius_cassava_datasets.tasks.task import Example, Task
-
-if TYPE_CHECKING:
-    pass
 
 Cell = str | int | float
 
@@ -108,3 +105,31 @@ class ExportedAsMasks(ExportedAsObjects):
     @abc.abstractmethod
     def mask_files(self, example: Example) -> list[np.ndarray]:
         """The pixels of each PNG."""
+
+
+class ExportedBox(NamedTuple):
+    """One box of an exported image."""
+
+    corners: Sequence[float]
+    """Left, top, right and bottom, in the exported image's pixels."""
+    area: float
+    """By which COCO's metric tells small objects from large ones."""
+    label: int
+    is_crowd: bool
+    is_difficult: bool
+
+
+class ExportedAsBoxes(Exported):
+    """Is exported as boxes: COCO's annotations, YOLO's lines or the rows of a table."""
+
+    @property
+    @abc.abstractmethod
+    def box_classes(self) -> Mapping[int, str]:
+        """For each label in turn, its category's id in a COCO file and its name."""
+
+    @abc.abstractmethod
+    def exported_boxes(self, example: Example, frame: Size, size: Size) -> list[ExportedBox]:
+        """Those of a record whose picture has `size`. `frame` is the original's, or the tile's."""
+
+    def cells(self, example: Example) -> Mapping[str, Cell]:
+        return {}
