@@ -35,6 +35,7 @@ setup(
         "opencv-python-headless>=4.11.0.86",
         # It has no wheel for Linux on Arm, where Pillow resizes instead.
         "cykooz-resizer>=4.0.1; sys_platform != 'linux' or platform_machine == 'x86_64'",
+        "pyyaml>=6.0.1",
         "jinja2>=3.1.2",
         "tifffile>=2024.8.30",
         "scikit-learn>=1.5",
@@ -71,7 +72,6 @@ setup(
             "dill",
             "iterative-stratification",
             "pycocotools>=2.0.8",
-            "pyyaml",
             "ml_dtypes",
             "jax>=0.7",
             "grain>=0.2",

@@ -48,6 +48,8 @@ from sartorius_cassava_datasets.pipeline.preprocess import Preprocess
 from sartorius_cassava_datasets.pipeline.statistics import class_weights, steps_per_epoch
 from sartorius_cassava_datasets.store.prepared import open_prepared
 from sartorius_cassava_datasets.store.verify import verify
+from sartorius_cassava_datasets.tasks.boxes.box_storing import box_features
+from sartorius_cassava_datasets.tasks.boxes.image_boxes import ImageBoxes
 from sartorius_cassava_datasets.tasks.instances.instance_runs import instance_masks
 from sartorius_cassava_datasets.tasks.instances.instances_task import instance_features
 from sartorius_cassava_datasets.tasks.instances.precision import mean_precision
@@ -68,6 +70,7 @@ __all__ = [
     "Extra",
     "Host",
     "HubmapOrgans",
+    "ImageBoxes",
     "ImageBuilder",
     "Label",
     "Livecell",
@@ -81,6 +84,7 @@ __all__ = [
     "UsageError",
     "Value",
     "accuracy",
+    "box_features",
     "build",
     "class_weights",
     "compare",

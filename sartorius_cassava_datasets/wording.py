@@ -23,8 +23,9 @@ def backticked(key: str) -> str:
 
 
 def counted(count: int, noun: str) -> str:
-    """Writes "1 file" or "2,000 files"."""
-    return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"
+    """Writes "1 file", "2,000 files" or "3 boxes"."""
+    ending = "es" if noun.endswith(("x", "ss", "ch")) else "s"
+    return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}{ending}"
 
 
 def listed(items: Sequence[str], conjunction: str = "and", *, most: int = 6) -> str:

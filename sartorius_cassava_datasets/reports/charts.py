@@ -42,6 +42,8 @@ class FoldCounts:
     """Empty for a table that is too short to fold away."""
     absent: int
     """How many of its rows are absent from some fold."""
+    untrained: int
+    """How many are in one fold alone, so that the model which is scored on them saw none."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -105,7 +107,8 @@ def fold_counts(findings: ReportFindings) -> list[FoldCounts]:
             summary = f"Images by {noun.lower()}, {len(rows):,} in all, the rarest first"
         if rows:
             absent = sum(not all(by_fold.values()) for by_fold in counts.values())
-            tables.append(FoldCounts([noun, *folds, "All folds"], rows, summary, absent))
+            untrained = sum(sum(map(bool, by_fold.values())) == 1 for by_fold in counts.values())
+            tables.append(FoldCounts([noun, *folds, "All folds"], rows, summary, absent, untrained))
     return tables
 
 

@@ -13,6 +13,7 @@ from sartorius_cassava_datasets.builder.definition import declared_parts
 from sartorius_cassava_datasets.errors import UsageError
 from sartorius_cassava_datasets.folds import prepared_duplicates
 from sartorius_cassava_datasets.folds.duplicates.search import Search
+from sartorius_cassava_datasets.reports.charts import MOST_CLASSES
 from sartorius_cassava_datasets.reports.finding_types import (
     AnnotationFindings,
     Distribution,
@@ -35,6 +36,7 @@ from sartorius_cassava_datasets.tasks.schema import Schema
 
 _BINS = 24
 _COMMON_SHARE = 0.05
+_CLASS_SIZES = Measure("images_per_class", "Images per class", logarithmic=True)
 
 
 def schema_of(prepared: Prepared) -> Schema:
@@ -61,6 +63,8 @@ def find(prepared: Prepared, wide_search: bool = True) -> ReportFindings:
     fold = prepared.config.fold if prepared.config else None
     annotated = _check_annotations(prepared, audit)
     labels, measures = _by_fold(prepared)
+    if len(schema.class_names) > MOST_CLASSES:
+        measures[_CLASS_SIZES.name] = _summarise(_CLASS_SIZES, {"": _class_sizes(prepared)})
     titles = schema.label.titles if schema.label else ()
     runs_wide_search = wide_search and not _was_searched_widely(prepared)
     return {
@@ -103,6 +107,12 @@ def _count_classes(prepared: Prepared, names: Sequence[str]) -> dict[str, SplitE
         split: {"images": totals[split], "classes": {name: counts[split, name] for name in names}}
         for split in order
     }
+
+
+def _class_sizes(prepared: Prepared) -> list[int]:
+    """The number of images in the folds, for each class that has any."""
+    names = (row.class_name for row in prepared.examples if fold_of(row.split) >= 0)
+    return list(collections.Counter(filter(None, names)).values())
 
 
 def _by_fold(prepared: Prepared) -> tuple[dict[str, Mapping[str, int]], dict[str, MeasureEntry]]:

@@ -87,7 +87,13 @@ def _sizes(findings: ReportFindings) -> str:
     measures = []
     for measure in findings["measures"].values():
         parts = measure["classes"] if 1 < len(measure["classes"]) <= charts.MOST_CLASSES else {}
-        measures.append((measure, parts, charts.histogram(measure, parts or {"all": measure})))
+        many = [
+            [name, part["count"], part["min"], part["median"], part["max"]]
+            for name, part in measure["classes"].items()
+            if part["count"] and len(measure["classes"]) > charts.MOST_CLASSES
+        ]
+        chart = charts.histogram(measure, parts or {"all": measure})
+        measures.append((measure, parts, chart, many))
     sizes = findings["sizes"]
     rows = [
         [f"{size['width']} x {size['height']}", size["images"]] for size in sizes[:_SIZES_SHOWN]

@@ -35,7 +35,7 @@ class ShownBoxes(StoredBoxes, Drawn, Audited, Tallied, ExportedAsBoxes):
     def caption(self, example: Example) -> str:
         objects = example[OBJECTS]
         ignored = int((objects["is_crowd"] | objects["is_difficult"]).sum())
-        words = counted(len(objects["label"]) - ignored, "box", "boxes")
+        words = counted(len(objects["label"]) - ignored, "box")
         return f"{words}, and {ignored:,} ignored" if ignored else words
 
     def overlay(self, example: Example) -> list[Outline]:

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from sartorius_cassava_datasets.tasks.boxes.box_storing import StoredBoxes
+from sartorius_cassava_datasets.tasks.boxes.box_showing import ShownBoxes
 
 
-class BoxesTask(StoredBoxes):
+class BoxesTask(ShownBoxes):
     """Object detection."""
