@@ -12,6 +12,7 @@ import numpy as np
 import tensorflow_datasets as tfds
 
 from sartorius_cassava_datasets.errors import DataError, UsageError
+from sartorius_cassava_datasets.tasks.boxes.boxes_task import BoxesTask
 from sartorius_cassava_datasets.tasks.instances.instances_task import InstancesTask
 from sartorius_cassava_datasets.tasks.label import LabelTask, NamedLabelTask
 from sartorius_cassava_datasets.tasks.mask import MaskTask
@@ -26,6 +27,7 @@ from sartorius_cassava_datasets.wording import listed
 TASKS: tuple[type[Task], ...] = (
     InstancesTask,
     MaskTask,
+    BoxesTask,
     LabelTask,
     MultiLabelTask,
     ValueTask,
@@ -62,7 +64,7 @@ class Schema:
     ) -> Schema:
         """Finds the tasks among a builder's features, and adds the features that they derive.
 
-        The features that `TARGETS` lists are taken first, and then the builder's `own_tasks` choose.
+        What `TARGETS` lists is taken first, and then the builder's `own_tasks` choose.
         """
         features = dict(features.items())
         keys = list(supervised_keys or ())

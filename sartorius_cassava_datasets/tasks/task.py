@@ -42,6 +42,8 @@ class Traits:
     classes: Sequence[str] = ()
     """The names of a target's channels or numbers, where its feature holds none."""
     class_titles: Sequence[str] = ()
+    class_ids: Sequence[int] = ()
+    """Each class's id in the source's COCO file, which results and exports must use."""
     classes_numbered: bool = False
     """Whether the source's tables give a class by its number, and not by its name."""
     classes_ordered: bool = True
