@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import tensorflow_datasets as tfds
@@ -46,7 +46,8 @@ def define(builder: tfds.core.DatasetBuilder, info: tfds.core.DatasetInfo) -> De
     """Reads and checks a builder's declarations. `info` is what the builder's `_info` gives."""
     features, traits = dict(info.features.items()), builder.traits()
     _check_image(builder.name, features)
-    _check_names(builder.name, features, {"GROUP": traits.group, "STRATIFY": traits.stratify})
+    named = [("GROUP", traits.group), ("STRATIFY", traits.stratify)]
+    _check_names(builder.name, features, [*named, *(("PER", name) for name in traits.per)])
     checks.one_of("RUN_ORDER", traits.run_order, ("rows", "columns"))
     features.pop("image_id", None)
     terms = info.redistribution_info.license
@@ -76,7 +77,7 @@ def define(builder: tfds.core.DatasetBuilder, info: tfds.core.DatasetInfo) -> De
 def declared_parts(schema: Schema, search: Search) -> dict[str, str]:
     """A digest of each declaration that decides the content, by the name that messages give it."""
     traits = schema.traits
-    parts = {
+    parts: dict[str, object] = {
         "GROUP": traits.group,
         "STRATIFY": traits.stratify,
         "RUN_ORDER": traits.run_order,
@@ -85,6 +86,11 @@ def declared_parts(schema: Schema, search: Search) -> dict[str, str]:
         "CLASSES": list(traits.classes),
         **{f"the feature {name!r}": _outline(part) for name, part in schema.features.items()},
     }
+    # Only where they are used, since a folder without the key would count as changed.
+    if traits.per:
+        parts["PER"] = list(traits.per)
+    if traits.targets:
+        parts["TARGETS"] = [(name, own.get("classes")) for name, own in traits.targets.items()]
     return {key: declared_digest(value) for key, value in parts.items()}
 
 
@@ -126,16 +132,21 @@ def _check_image(name: str, features: Mapping[str, tfds.features.FeatureConnecto
         )
 
 
+def single_values(features: Mapping[str, tfds.features.FeatureConnector]) -> list[str]:
+    """The features that hold one number, class or text."""
+    return [k for k, f in features.items() if isinstance(f, tfds.features.Tensor) and not f.shape]
+
+
 def _check_names(
     name: str,
     features: Mapping[str, tfds.features.FeatureConnector],
-    named: Mapping[str, str | None],
+    named: Sequence[tuple[str, str | None]],
 ) -> None:
     for key in added_features().keys() & features.keys():
         if key != "image_id" or not isinstance(features[key], tfds.features.Text):
             raise UsageError(f"{name} declares {key!r}, which every dataset gets. Rename yours.")
-    single = [k for k, f in features.items() if isinstance(f, tfds.features.Tensor) and not f.shape]
-    for attribute, value in named.items():
+    single = single_values(features)
+    for attribute, value in named:
         if value is not None and value not in single:
             raise UsageError(
                 f"{attribute} of {name} is {value!r}. It must name a feature that holds one value: "

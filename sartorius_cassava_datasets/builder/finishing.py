@@ -95,7 +95,11 @@ def restage_folder(
             os.link(prepared.path / name, folder / name)
         except OSError:
             (prepared.path / name).copy(folder / name)
-    manifest = dataclasses.replace(prepared.manifest, schema=definition.schema.to_json(), files={})
+    # Only the source tells what its test images lack.
+    lacking = prepared.schema.traits.train_only if prepared.schema else ()
+    traits = dataclasses.replace(definition.schema.traits, train_only=lacking)
+    schema = dataclasses.replace(definition.schema, traits=traits)
+    manifest = dataclasses.replace(prepared.manifest, schema=schema.to_json(), files={})
     _describe_folder(folder, manifest, prepared.examples, info, definition)
 
 

@@ -17,6 +17,11 @@ from sartorius_cassava_datasets.folds.duplicates import find_matches
 from sartorius_cassava_datasets.folds.duplicates.search import Search
 from sartorius_cassava_datasets.folds.kept_folds import keep_folds
 from sartorius_cassava_datasets.folds.multilabel import assign_folds_multilabel
+from sartorius_cassava_datasets.folds.strata import (
+    labels_of_classes,
+    labels_of_objects,
+    labels_of_values,
+)
 from sartorius_cassava_datasets.graphs import join_groups
 from sartorius_cassava_datasets.io.table_labels import group_key
 from sartorius_cassava_datasets.io.table_values import quoted
@@ -56,15 +61,24 @@ def match_images(search: Search, encoded_examples: Sequence[EncodedExample]) -> 
 def group_images(
     train: Sequence[Example], schema: Schema, matches: Sequence[MatchEntry]
 ) -> list[int]:
-    """Joins matches and shared keys. A test image joins nothing, so it cannot change the folds."""
+    """Joins matches, groups and studies. A test image joins nothing, so it cannot move a fold."""
     pairs = [(m["first"], m["second"]) for m in matches if m["second"] < len(train)]
-    by_key = collections.defaultdict(list)
+    by_key: dict[tuple[str, ...], list[int]] = collections.defaultdict(list)
     for index, example in enumerate(train):
         if key := group_key(group_of(example, schema)):
-            by_key[key].append(index)
+            by_key["group", key].append(index)
+        if study := _study_of(example, schema):
+            by_key["study", *study].append(index)
     for indexes in by_key.values():
         pairs += itertools.pairwise(indexes)
     return join_groups(len(train), pairs)
+
+
+def _study_of(example: Example, schema: Schema) -> list[str]:
+    """What names the example's study. Empty without studies, or where all of it is unknown."""
+    values = (example[name] for name in schema.traits.per)
+    keys = [group_key(v.decode() if isinstance(v, bytes) else str(v)) for v in values]
+    return keys if any(keys) else []
 
 
 def choose_folds(
@@ -79,7 +93,7 @@ def choose_folds(
     """Stratifies by `STRATIFY`, or else by the target. What `earlier` has stays where it is."""
     ids = [example["image_id"] for example in train]
     strata = [encoded_example.stratum for encoded_example in encoded_examples[: len(train)]]
-    balance = schema.target.BALANCE if isinstance(schema.target, Stored) else "class"
+    balance = schema.target.balance if isinstance(schema.target, Stored) else "class"
     if name := schema.traits.stratify:
         feature = schema.features[name]
         strata = [np.asarray(feature.encode_example(example[name])).item() for example in train]
@@ -91,15 +105,23 @@ def choose_folds(
     elif balance == "class":
         numbers = {stratum: number for number, stratum in enumerate(sorted(set(strata)))}
         strata = [numbers[stratum] for stratum in strata]
+    elif balance == "classes":
+        strata = labels_of_classes(strata)
+    elif balance == "quantiles":
+        strata = labels_of_values(strata, num_folds)
+    elif balance == "objects":
+        strata = labels_of_objects(strata, num_folds)
+    has_one_stratum = balance in ("class", "quantile", "area")
     if earlier:
         kept = [
             earlier.fold(i, encoded_example.digest)
             for i, encoded_example in zip(ids, encoded_examples, strict=False)
         ]
-        sets = strata if balance == "labels" else [(stratum,) for stratum in strata]
+        sets = [(stratum,) for stratum in strata] if has_one_stratum else strata
         return keep_folds(ids, kept, sets, groups, num_folds, seed)
-    assign = assign_folds_multilabel if balance == "labels" else stratified.assign_folds
-    return assign(ids, strata, groups, num_folds, seed)
+    if has_one_stratum:
+        return stratified.assign_folds(ids, strata, groups, num_folds, seed)
+    return assign_folds_multilabel(ids, strata, groups, num_folds, seed, repeats=True)
 
 
 def example_rows(

@@ -19,6 +19,7 @@ from sartorius_cassava_datasets.builder.example_loading import (
     read_contents,
 )
 from sartorius_cassava_datasets.builder.freshness import SourceComparison
+from sartorius_cassava_datasets.builder.selection import with_train_only
 from sartorius_cassava_datasets.errors import DataError, Fault, SourceNotFound, warn
 from sartorius_cassava_datasets.geometry.placement import Size, join_tiles
 from sartorius_cassava_datasets.io.images import decode_stored, upright_size
@@ -116,9 +117,8 @@ def open_test_images(
     for note in listing.problems.notes:
         warn(note)
     config = Config.parse(builder.builder_config.name)
-    return UnbuiltImages(
-        name, builder.definition.schema, config, listing.examples, listing.problems
-    )
+    schema = with_train_only(builder.definition.schema, listing.problems)
+    return UnbuiltImages(name, schema, config, listing.examples, listing.problems)
 
 
 def check_test_is_current(prepared: Prepared) -> None:

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import functools
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, ClassVar
 
 import tensorflow_datasets as tfds
 from etils import epath
 
 from sartorius_cassava_datasets import tfds_internals
+from sartorius_cassava_datasets.builder.definition import single_values
 from sartorius_cassava_datasets.builder.download_manager import Downloads, unpacked
 from sartorius_cassava_datasets.builder.listing import Listing, list_examples
 from sartorius_cassava_datasets.builder.preparing_builder import PreparingBuilder
@@ -22,7 +23,7 @@ from sartorius_cassava_datasets.io.problems import Problems
 from sartorius_cassava_datasets.io.sources import FolderSource
 from sartorius_cassava_datasets.store.configs import TEST, Config
 from sartorius_cassava_datasets.tasks.schema import register_tasks
-from sartorius_cassava_datasets.tasks.task import Task, Traits
+from sartorius_cassava_datasets.tasks.task import Example, Task, Traits, declared_targets
 
 
 class ImageBuilder(PreparingBuilder, skip_registration=True):  # type: ignore[call-arg]
@@ -35,7 +36,9 @@ class ImageBuilder(PreparingBuilder, skip_registration=True):  # type: ignore[ca
     # What is built, and how it is split into folds.
     RESOLUTIONS: ClassVar[tuple[str, ...]] = ("original",)
     TASKS: ClassVar[Sequence[type[Task]]] = ()
+    TARGETS: ClassVar[Sequence[str] | Mapping[str, Mapping[str, object]]] = ()
     GROUP: ClassVar[str | None] = None
+    PER: ClassVar[Sequence[str]] = ()
     STRATIFY: ClassVar[str | None] = None
     SEARCH: ClassVar[Search] = Search()
 
@@ -105,6 +108,8 @@ class ImageBuilder(PreparingBuilder, skip_registration=True):  # type: ignore[ca
             submission_columns=tuple(cls.SUBMISSION_COLUMNS),
             disjoint_submissions=cls.DISJOINT_SUBMISSIONS,
             augmentation=dict(cls.AUGMENTATION),
+            per=(cls.PER,) if isinstance(cls.PER, str) else tuple(cls.PER),
+            targets=declared_targets(cls.TARGETS),
         )
 
     def report_fault(
@@ -143,7 +148,21 @@ class ImageBuilder(PreparingBuilder, skip_registration=True):  # type: ignore[ca
         self.problems = Problems(os.fspath(place) if source else self.name)
         downloads = Downloads(make_manager, place, source is not None, only, self._as_manual_dir)
         generators = tfds_internals.split_generators(self, downloads)
+        if TEST in generators:
+            generators = {**generators, TEST: self._noting_absent_features(generators[TEST])}
         return list_examples(generators, self.definition.schema, self.problems, only)
+
+    def _noting_absent_features(
+        self, pairs: Iterable[tuple[object, Example]]
+    ) -> Iterator[tuple[object, Example]]:
+        """Passes the test examples on, and notes the single values that none of them has."""
+        schema = self.definition.schema
+        absent = set(single_values(schema.features))
+        absent -= set(schema.target.owned if schema.target else ())
+        for key, example in pairs:
+            absent = {name for name in absent if example.get(name) is None}
+            yield key, example
+        self.problems.train_only |= absent
 
     def _as_manual_dir(self, downloads: Downloads) -> epath.Path:
         """What generators get as `dl_manager.manual_dir`. A zip is unpacked first."""

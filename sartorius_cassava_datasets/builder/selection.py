@@ -52,6 +52,12 @@ class Selection:
         return DEFAULT_SEED if self.settings.seed is None else self.settings.seed
 
 
+def with_train_only(schema: Schema, problems: Problems) -> Schema:
+    """The schema, with the features that a listed source's test images lack."""
+    names = tuple(name for name in schema.features if name in problems.train_only)
+    return dataclasses.replace(schema, traits=dataclasses.replace(schema.traits, train_only=names))
+
+
 def select(
     listing: Listing,
     schema: Schema,

@@ -105,7 +105,11 @@ class HubmapOrgans(KaggleBuilder):
 
     def _generate_examples(self, download: Download, split: str) -> Iterator[tuple[str, Example]]:
         """The mask is drawn from `runs`, on a worker."""
-        if table := _table(download, split):
+        table = _table(download, split)
+        if split == "test":
+            columns = table.columns if table else ()
+            download.problems.train_only |= {"organ", "sex", "data_source", *_NUMBERS} - {*columns}
+        if table:
             longest = max((len(row["rle"]) for row in table.rows), default=0)
             folder = f"{split}_images"
             for rows in download.table_images(table, "id", folder, split=split, has_runs=True):

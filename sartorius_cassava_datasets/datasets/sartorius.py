@@ -114,6 +114,8 @@ class SartoriusCells(KaggleBuilder):
 
     def _generate_examples(self, download: Download, split: str) -> Iterator[tuple[str, Example]]:
         """`mask` and `instance_map` are drawn from `instances`, on a worker."""
+        if split == "test":
+            download.problems.train_only |= {"cell_type", *_TEXTS}
         if split != "train":
             for image_id, image in download.folder_images(_FOLDERS[split], split):
                 cell_type = _named_cell_type(image.name) if split == "unlabeled" else -1

@@ -30,13 +30,17 @@ def assign_folds_multilabel(
     groups: Sequence[Hashable],
     num_folds: int,
     seed: int,
+    *,
+    repeats: bool = False,
 ) -> list[int]:
     """Gives each image a fold. Images with equal `groups` values share one.
 
-    `label_sets` holds the numbers of each image's labels. Every label, the images without any, and
-    the folds' sizes are evened together. Neither the order of the images nor the names of the
-    groups and labels matter.
+    `label_sets` holds the numbers of each image's labels. With `repeats`, each counts as often as
+    it is listed. Every label, the images without any, and the folds' sizes are evened together.
+    Neither the order of the images nor the names of the groups and labels matter.
     """
+    if not repeats:
+        label_sets = [list(set(labels)) for labels in label_sets]
     members = shuffled_groups(ids, groups, num_folds, seed)
     table = _LabelCounts(members, label_sets)
     looks = _LOOKS
@@ -69,7 +73,7 @@ class _LabelCounts:
             group * width + label
             for group, images in enumerate(members)
             for image in images
-            for label in (0, *({numbers[name] for name in label_sets[image]} or (1,)))
+            for label in (0, *([numbers[name] for name in label_sets[image]] or (1,)))
         )
         keys, self.counts = np.unique(np.fromiter(cells, np.int64), return_counts=True)
         rows, self.labels = np.divmod(keys, width)
@@ -77,7 +81,7 @@ class _LabelCounts:
         totals = np.zeros(width, np.int64)
         np.add.at(totals, self.labels, self.counts)
         # An image of a rare label counts for more. The scale keeps every sum within int64.
-        scale = 2**57 // (width * math.isqrt(len(label_sets)))
+        scale = 2**57 // (width * math.isqrt(int(totals.max())))
         weights = [1 + scale // max(math.isqrt(total**3), 1) for total in totals.tolist()]
         self.weights = np.array(weights, np.int64)
         self.weights[0] *= width  # The size counts as much as all labels together.

@@ -24,6 +24,8 @@ class Problems:
     so that one run finds everything."""
     notes: list[str] = dataclasses.field(default_factory=list)
     """What the user should hear about when building, though it stops nothing."""
+    train_only: set[str] = dataclasses.field(default_factory=set)
+    """The features that the test images lack. A generator adds those that it fills in blank."""
 
     def portable(self, fault: Fault) -> FaultEntry:
         """A fault for the manifest, which is shared, without the source's place on this machine."""
