@@ -15,6 +15,7 @@ from sartorius_cassava_datasets.errors import UsageError
 from sartorius_cassava_datasets.geometry.placement import Size
 from sartorius_cassava_datasets.pipeline.feed import Feed
 from sartorius_cassava_datasets.pipeline.memory import BufferPool, DecodedCache
+from sartorius_cassava_datasets.pipeline.mosaic import Mosaic
 from sartorius_cassava_datasets.pipeline.pixels import PixelScaler
 from sartorius_cassava_datasets.pipeline.placed_example import PlacedExample
 from sartorius_cassava_datasets.pipeline.planning import DatasetPlan, PipelinePlan
@@ -30,12 +31,12 @@ from sartorius_cassava_datasets.pipeline.user_transform import (
     Transform,
     check_transform,
 )
-from sartorius_cassava_datasets.tasks.protocols.batching import Arrays, Loaded
+from sartorius_cassava_datasets.tasks.protocols.batching import Arrays, Detected, Loaded
 from sartorius_cassava_datasets.tasks.protocols.storing import Masked
 
 NumpyBatch: TypeAlias = dict[str, np.ndarray]
 SupervisedBatch: TypeAlias = tuple[np.ndarray | NumpyBatch, ...]
-"""(image, target), or (image, target, weight)."""
+"""(image, target), or (image, target, weight). With inputs, the image is in a dict with them."""
 
 # Accelerators do not all take the others.
 _BATCH_DTYPES = {
@@ -59,6 +60,8 @@ class Collator:
         self.plan, self._seed, self._transform = plan, seed, transform
         self._channels_first, feed = channels_first, plan.feed
         check_transform(transform, feed)
+        self._mosaic = feed.options.mosaic if feed.training else 0
+        self._visibility = feed.options.min_box_visibility if Detected.among(feed.tasks) else 0
         self._examples = [_ExampleMaker(dataset) for dataset in plan.datasets]
         blanks = [maker.blank(None) for maker in self._examples]
         plan.check_examples_agree([_outline(blank, feed.output_size) for blank in blanks])
@@ -80,7 +83,7 @@ class Collator:
         draws = random.Random(f"{self._seed}/{plan.host.index}/{step}")
         transform = None
         if self._transform is not None:
-            transform = SeededTransform(self._transform, draws.getrandbits(63))
+            transform = SeededTransform(self._transform, draws.getrandbits(63), self._visibility)
         records = self._sampler.records(step)
         if records:
             with contextlib.closing(OpenShards()) as shards:
@@ -107,8 +110,12 @@ class Collator:
         for row, (dataset, number) in enumerate(records):
             reader, maker = self._readers[dataset], self._examples[dataset]
             try:
-                record = reader.read(number, shards)
-                example = maker.make(record, draws, transform, reader.scales_jpegs)
+                own = [reader.read(number, shards)]
+                if self._mosaic and draws.random() < self._mosaic:
+                    # From the records that the plan takes, and so past the leak guard.
+                    partners = draws.choices(range(len(reader.places)), k=3)
+                    own += [reader.read(partner, shards) for partner in partners]
+                example = maker.make(own, draws, transform, reader.scales_jpegs)
                 if not batch:
                     batch, scaler = self._allocate(example)
                 self._write(example, batch, row, scaler)
@@ -157,18 +164,19 @@ class _ExampleMaker:
         self._balanced, self._weighted = feed.balanced, plan.weighted_task
 
     def blank(self, transform: SeededTransform | None) -> Arrays:
-        return self.make(blank_record(self._feed), random.Random(0), transform, False)
+        return self.make([blank_record(self._feed)], random.Random(0), transform, False)
 
     def make(
         self,
-        record: DecodedRecord,
+        records: Sequence[DecodedRecord],
         draws: random.Random,
         transform: SeededTransform | None,
         scales_jpegs: bool,
     ) -> Arrays:
-        """Its image is still as `PlacedExample.image` gives it."""
-        plan, feed, values = self._plan, self._feed, record.values
-        view = PlacedExample(record, feed, draws)
+        """Takes one record, or a mosaic's four. The image is as `PlacedExample.image` gives it."""
+        plan, feed, values = self._plan, self._feed, records[0].values
+        is_mosaic = len(records) > 1
+        view = Mosaic(records, feed, draws) if is_mosaic else PlacedExample(records[0], feed, draws)
         image = view.image(self._jpeg_ratios if scales_jpegs else [1], transform is None)
         if transform is not None:
             offered = (task.boxes_to_transform(view, feed.targets) for task in self._tasks)
@@ -177,7 +185,7 @@ class _ExampleMaker:
         example: Arrays = {"image": image, "index": np.int32(plan.batch_index(values["index"]))}
         for task in self._tasks:
             example |= task.load(view, feed.targets)
-        if self._has_valid_pixels:
+        if self._has_valid_pixels and "valid_pixels" not in example:
             example["valid_pixels"] = view.valid_pixels()
         if not feed.training:
             example["original_size"] = values["original_size"]
@@ -188,7 +196,7 @@ class _ExampleMaker:
         elif self._balanced and plan.class_weights is not None:
             example["weight"] = np.float32(plan.class_weights[values[self._balanced.feature]])
 
-        for key, table in plan.soft_targets.items():
+        for key, table in (*plan.inputs.items(), *plan.soft_targets.items()):
             example[key] = table[values["index"]]
         for key, channels in plan.mask_channels.items():
             example[key] = ((example[key] != 0) @ channels.astype(bool)).astype(np.uint8)
@@ -227,7 +235,7 @@ def _outline(example: Mapping[str, np.ndarray | np.generic], size: Size) -> dict
 
 
 def _mix(batch: NumpyBatch, feed: Feed, draws: random.Random, channels_first: bool) -> None:
-    """Mixes each row's image, targets and weight with those of the row before it."""
+    """Mixes each row's image, inputs, targets and weight with those of the row before it."""
     options, images = feed.options, batch["image"]
     if options.mixup and (not options.cutmix or draws.random() < 0.5):
         own = draws.betavariate(options.mixup, options.mixup)
@@ -246,7 +254,7 @@ def _mix(batch: NumpyBatch, feed: Feed, draws: random.Random, channels_first: bo
             boxes[row] = boxes[row - 1]
         boxes[0] = last
         own = 1 - boxes.size / images.size  # Measured after the edges have cut the box.
-    for key in batch.keys() & {*feed.targets, "weight"}:
+    for key in batch.keys() & feed.mixed_keys:
         batch[key] = own * batch[key] + (1 - own) * np.roll(batch[key], 1, axis=0)
 
 
@@ -279,9 +287,13 @@ def _supervised(batch: NumpyBatch, plan: PipelinePlan, channels_first: bool) -> 
         if plan.short_last_batch:
             batch = {key: values[:count] for key, values in batch.items()}
         weight = batch["valid"].astype(np.float32)
-    image, target = batch["image"], task.supervised(batch, feed.targets[0])
-    if isinstance(target, dict) and isinstance(task, Masked) and feed.has_void:
+    image, target = feed.model_input(batch), task.supervised(batch, feed.targets[0])
+    if isinstance(target, dict) and task in feed.void_aware_tasks and feed.has_void:
         target |= {"valid_pixels": batch["valid_pixels"]}
+    if feed.has_gaps:  # A weight of 0 would not keep NaN out of a loss.
+        known = np.float32(~np.isnan(target))
+        weights = known if weight is None else known * weight[:, None]
+        return image, np.where(known, target, 0), weights
     form = feed.options.weights_for
     if isinstance(target, dict) or not isinstance(task, Masked) or form == "images":
         return (image, target) if weight is None else (image, target, weight)
@@ -300,7 +312,8 @@ def _supervised(batch: NumpyBatch, plan: PipelinePlan, channels_first: bool) -> 
         return image, target, weights
     # An axis of 1 also suits a loss with a value an image, but that loss then takes the mean
     # weight for every row. So it must not be given class weights, nor blank rows.
-    if "valid" in batch and count < len(image):
-        rows = np.arange(len(image)) % max(count, 1)
-        image, target = image[rows], target[rows]
+    if "valid" in batch and count < len(target):
+        rows = np.arange(len(target)) % max(count, 1)
+        image = feed.model_input({key: batch[key][rows] for key in ("image", *feed.input_keys)})
+        target = target[rows]
     return image, target, np.expand_dims(weights, axis)

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+from collections.abc import Mapping
+from typing import TypeVar
 
 import numpy as np
 
@@ -11,11 +13,13 @@ from sartorius_cassava_datasets import checks
 from sartorius_cassava_datasets.errors import UsageError
 from sartorius_cassava_datasets.pipeline.contents import Contents
 from sartorius_cassava_datasets.pipeline.preprocess import Flips, Preprocess
-from sartorius_cassava_datasets.tasks.protocols.batching import Batched, Weighted
+from sartorius_cassava_datasets.tasks.protocols.batching import Batched, Detected, Weighted
 from sartorius_cassava_datasets.tasks.protocols.storing import Classifying, Masked, Moved
 from sartorius_cassava_datasets.tasks.schema import Schema
 from sartorius_cassava_datasets.tasks.task import Size, Task
 from sartorius_cassava_datasets.wording import listed
+
+Array = TypeVar("Array")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -41,6 +45,10 @@ class Feed:
     """With `foreground`, how often a record that holds some mask is cropped around it."""
     mixed_with_void: bool = False
     """Whether any dataset in the same batches has void pixels. All then need `valid_pixels`."""
+    mixed_with_gaps: bool = False
+    """Whether extra data or given labels lack some of the target's numbers."""
+    input_keys: tuple[str, ...] = ()
+    """What `Preprocess(inputs=)` adds to a batch. Planning sets it."""
 
     @property
     def mixes(self) -> bool:
@@ -48,14 +56,41 @@ class Feed:
 
     @functools.cached_property
     def tasks(self) -> list[Batched]:
-        """Those of which a batch holds something."""
+        """Those of which a batch holds something. Several targets are in the order asked for."""
         offered = Batched.among(self.schema.tasks)
-        return [task for task in offered if set(task.targets) & set(self.targets)]
+        tasks = [task for task in offered if set(task.targets) & set(self.targets)]
+        if self.schema.traits.targets:
+            tasks.sort(key=lambda task: [name in task.targets for name in self.targets].index(True))
+        return tasks
 
     @property
+    def mixed_keys(self) -> set[str]:
+        """What MixUp and CutMix mix beside the images, if a batch has it."""
+        return {*self.targets, *self.input_keys, "weight"}
+
+    @functools.cached_property
     def supervised_task(self) -> Batched:
-        """That of the target which `as_supervised` yields."""
-        return next(task for task in self.tasks if self.targets[0] in task.targets)
+        """That of the first target; or the dataset's target, if that is several and they are fed."""
+        first = next(task for task in self.tasks if self.targets[0] in task.targets)
+        whole = self.schema.target
+        fed = [task for task in self.tasks if whole and task in whole.parts]
+        return whole if isinstance(whole, Batched) and first in fed and len(fed) > 1 else first
+
+    @property
+    def has_gaps(self) -> bool:
+        """Whether the target that `as_supervised` yields may hold NaN, which needs a weight of 0."""
+        return self.supervised_task.has_gaps or self.mixed_with_gaps
+
+    def model_input(self, batch: Mapping[str, Array]) -> Array | dict[str, Array]:
+        """What `as_supervised` yields first: the images, or a dict of them and the inputs."""
+        if not self.input_keys:
+            return batch["image"]
+        return {key: batch[key] for key in ("image", *self.input_keys)}
+
+    @functools.cached_property
+    def void_aware_tasks(self) -> list[Masked | Detected]:
+        """Those beside which a batch may need `valid_pixels`."""
+        return [*self.masked_tasks, *Detected.among(self.tasks)]
 
     @functools.cached_property
     def masked_tasks(self) -> list[Masked]:
@@ -90,7 +125,7 @@ class Feed:
     @property
     def has_void(self) -> bool:
         """Whether the targets in a batch may have pixels that are neither truth nor error."""
-        return any(task.has_void or self.mixed_with_void for task in self.masked_tasks)
+        return any(task.has_void or self.mixed_with_void for task in self.void_aware_tasks)
 
     @property
     def pads(self) -> bool:
@@ -98,7 +133,7 @@ class Feed:
 
     @property
     def has_valid_pixels(self) -> bool:
-        return bool(self.pads and self.masked_tasks) or self.has_void
+        return bool(self.pads and self.void_aware_tasks) or self.has_void
 
     @property
     def needs_image_maximum(self) -> bool:
@@ -122,10 +157,7 @@ class Feed:
         if not self.training or self.options.balance == "none":
             return None
         tasks = (*self.tasks, *self.schema.tasks)
-        return next(
-            (task for task in tasks if isinstance(task, Weighted) or task is self.schema.label),
-            None,
-        )
+        return next((task for task in tasks if isinstance(task, Weighted | Classifying)), None)
 
     @property
     def features(self) -> set[str]:
@@ -262,9 +294,11 @@ def _targets(name: str, schema: Schema, options: Preprocess) -> tuple[str, ...]:
         }
         for option in (option for option, asked in labels_only.items() if asked):
             raise UsageError(
-                f"{option} works only with targets='label', 'labels' or 'value', and the targets "
-                f"are {targets}. To crop masks with the image, use crop_size."
+                f"{option} works only with targets such as 'label', 'labels' or 'value', and the "
+                f"targets are {targets}. To crop masks or boxes with the image, use crop_size."
             )
+    if options.mosaic and not all(isinstance(offered[target], Detected) for target in targets):
+        raise UsageError(f"mosaic works only with targets='boxes', and the targets are {targets}.")
     if options.one_hot and not Classifying.among(offered[target] for target in targets):
         raise UsageError(f"one_hot applies to the 'label' target, and the targets are {targets}.")
     return targets

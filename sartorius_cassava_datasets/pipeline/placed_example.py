@@ -35,10 +35,14 @@ class PlacedExample:
         self.transformed_boxes: TransformedBoxes | None = None
         self._masks: dict[str, np.ndarray] = {}
         self._origins: np.ndarray | None = None
-        self._reflections = self._draw_reflections()
         self._window: Window | None = None
         self.resized = self._filled = self.size
         self.corner = (0, 0)
+        self._place()
+
+    def _place(self) -> None:
+        feed, record, draws = self._feed, self._source, self._draws
+        self._reflections = self._draw_reflections()
         if feed.inception_crop:
             self._window = _inception_window(record.size, self.options.min_crop_area, draws)
             return
@@ -164,11 +168,15 @@ class PlacedExample:
         names = [name for name in dict.fromkeys(names) if name in self.record]
         if not feed.masked_tasks:
             names = []
+        if boxes is None:
+            needs_origins = len(names) > 1 or bool(names and feed.pads)
+        else:
+            needs_origins = bool(feed.masked_tasks or feed.has_valid_pixels)
         result = transform(
             image,
             self._placed_mask(names[0]) if names else None,
             boxes,
-            needs_origins=len(names) > 1 or boxes is not None or bool(names and feed.pads),
+            needs_origins=needs_origins,
             may_normalise=self.options.scaling == "none",
         )
         self._origins, self.transformed_boxes = result.origins, result.boxes

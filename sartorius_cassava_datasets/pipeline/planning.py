@@ -18,7 +18,7 @@ from sartorius_cassava_datasets.checks import one_of
 from sartorius_cassava_datasets.errors import UsageError
 from sartorius_cassava_datasets.io.paths import PathLike
 from sartorius_cassava_datasets.parallel import ThreadRunner
-from sartorius_cassava_datasets.pipeline import leak_guard, statistics
+from sartorius_cassava_datasets.pipeline import leak_guard, statistics, tabular_inputs
 from sartorius_cassava_datasets.pipeline.contents import contents_of
 from sartorius_cassava_datasets.pipeline.feed import Feed, check_declared_target, make_feed
 from sartorius_cassava_datasets.pipeline.fitting import MaskFit, fit_masks
@@ -81,6 +81,8 @@ class DatasetPlan:
     sampling: Sampling | None = None
 
     # These change the finished example, by its keys in a batch.
+    inputs: Mapping[str, np.ndarray] = dataclasses.field(default_factory=dict)
+    """Added from the value at `index`. The keys are `feed.input_keys`."""
     soft_targets: Mapping[str, np.ndarray] = dataclasses.field(default_factory=dict)
     """Replaced by the row at `index`."""
     mask_channels: Mapping[str, np.ndarray] = dataclasses.field(default_factory=dict)
@@ -196,7 +198,7 @@ def plan_training(
     if extra or labels is not None:
         mixture = make_mixture(whole.prepared, split, extra, labels, needed, data_dir)
         feed = _feed_of_mixture(mixture, whole.feed)
-        datasets = [_plan_part(mixture, part, feed, host) for part in mixture.parts]
+        datasets = _with_inputs([_plan_part(mixture, part, feed, host) for part in mixture.parts])
         steps = max(1, mixture.length // batch_size)
         return PipelinePlan(datasets, host, batch_rows, steps, as_supervised, mixture)
     left_out = leak_guard.left_out_of_training(whole.prepared, split, needed)
@@ -207,8 +209,8 @@ def plan_training(
             f"{split!r}: each needs at least one of its own."
         )
     dataset = dataclasses.replace(whole, positions=host.span(kept), left_out=left_out)
-    dataset = _favour_foreground(_balance(dataset))
-    return PipelinePlan([dataset], host, batch_rows, max(1, len(kept) // batch_size), as_supervised)
+    datasets = _with_inputs([_favour_foreground(_balance(dataset))])
+    return PipelinePlan(datasets, host, batch_rows, max(1, len(kept) // batch_size), as_supervised)
 
 
 def plan_evaluation(
@@ -233,7 +235,24 @@ def plan_evaluation(
     steps = -(-len(kept) // batch_size)
     # Several hosts must take equal steps, or they wait for each other for ever.
     short = as_supervised and host.count == 1 and not static_shapes and len(kept) % batch_size > 0
-    return PipelinePlan([dataset], host, batch_rows, steps, as_supervised, short_last_batch=short)
+    datasets = _with_inputs([dataset])
+    return PipelinePlan(datasets, host, batch_rows, steps, as_supervised, short_last_batch=short)
+
+
+def _with_inputs(datasets: list[DatasetPlan]) -> list[DatasetPlan]:
+    """Adds the tables of `Preprocess(inputs=)`. The first dataset's training folds code them all."""
+    main = datasets[0]
+    if not (columns := tabular_inputs.fit_inputs(main.prepared, main.feed)):
+        return datasets
+    if main.feed.training:
+        tabular_inputs.check_training(columns, main.prepared, main.rows, main.feed)
+    planned = []
+    for dataset in datasets:
+        rows = [row for row in dataset.rows if row.index not in dataset.left_out]
+        tables = tabular_inputs.input_tables(columns, dataset.prepared, rows)
+        feed = dataclasses.replace(dataset.feed, input_keys=tuple(tables))
+        planned.append(dataclasses.replace(dataset, feed=feed, inputs=tables))
+    return planned
 
 
 def _whole_split(

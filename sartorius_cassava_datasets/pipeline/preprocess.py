@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, Literal, get_args
 
 from sartorius_cassava_datasets import checks
 from sartorius_cassava_datasets.checks import whole_number
 from sartorius_cassava_datasets.errors import UsageError
+from sartorius_cassava_datasets.tasks.boxes.image_boxes import BOX_FORMATS, BoxFormat
 
 Scaling = Literal["none", "unit", "centered", "imagenet"]
 Flips = Literal["none", "horizontal", "both"]
@@ -35,7 +36,7 @@ class Preprocess:
     """What a batch holds beside the image. `as_supervised` yields the first."""
     one_hot: bool = False
     max_instances: int | None = None
-    """Rows of the "instances" target. None: the most that any image of the dataset has."""
+    """Rows of boxes or instances. None: the most that any image of the dataset has."""
     drop_extra_instances: bool = False
     """Allow a lower `max_instances`: the smallest go, and `num_dropped` counts them."""
     box_mask_size: int = 28
@@ -77,6 +78,18 @@ class Preprocess:
     weights_for: WeightsFor = "any"
     """Shapes the supervised weights of masks for a loss with a value a pixel, or an image."""
 
+    inputs: tuple[str, ...] = ()
+    """Kept columns, by name or pattern, that batches hold and that a model gets with the image."""
+    trusted_inputs: tuple[str, ...] = ()
+    """Those of `inputs` that are truly known beforehand, however well they tell the target."""
+
+    box_format: BoxFormat = "yxyx"
+    """How a batch writes its boxes, in pixels of its image."""
+    min_box_visibility: float = 0.1
+    """A box is dropped if less of its area than this shows, unless it fills as much of the image."""
+    mosaic: float = 0.0
+    """The share of training images that are made of four. For boxes, in the loader."""
+
     def __post_init__(self) -> None:
         self._normalise()
         for name in ("image_size", "crop_size"):
@@ -87,6 +100,14 @@ class Preprocess:
         checks.one_of("flips", self.flips, (None, *get_args(Flips)))
         checks.one_of("balance", self.balance, get_args(Balance))
         checks.one_of("fit", self.fit, get_args(Fit))
+        checks.one_of("box_format", self.box_format, BOX_FORMATS)
+        checks.number("min_box_visibility", self.min_box_visibility, 1)
+        checks.number("mosaic", self.mosaic, 1)
+        if self.mosaic and (self.inputs or self.balance != "none"):
+            raise UsageError(
+                "mosaic joins four images, each with its own inputs and class. Use it without "
+                "inputs and balance."
+            )
         checks.one_of("weights_for", self.weights_for, get_args(WeightsFor))
         for name in ("rgb", "one_hot", "drop_extra_instances", "augment"):
             checks.one_of(name, getattr(self, name), (True, False))
@@ -128,6 +149,8 @@ class Preprocess:
         for name in ("image_size", "crop_size", "targets"):
             if isinstance(getattr(self, name), list):
                 object.__setattr__(self, name, tuple(getattr(self, name)))
+        for name in ("inputs", "trusted_inputs"):
+            object.__setattr__(self, name, _column_names(name, getattr(self, name)))
         name = getattr(self.dtype, "name", None) or getattr(self.dtype, "__name__", self.dtype)
         object.__setattr__(self, "dtype", name)
 
@@ -136,3 +159,15 @@ class Preprocess:
         if self.targets is None:
             return ()
         return self.targets if isinstance(self.targets, tuple) else (self.targets,)
+
+
+def _column_names(field: str, given: object) -> tuple[str, ...]:
+    """One name, or any sequence of them, such as a DataFrame's `columns`."""
+    if given is None:
+        return ()
+    names = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+    if not all(isinstance(name, str) for name in names):
+        raise UsageError(
+            f"{field} are names of columns, such as ('age', 'sex'), not {given!r:.80}."
+        )
+    return tuple(map(str, names))

@@ -7,13 +7,13 @@ import copy
 import inspect
 import random
 from collections.abc import Callable, Mapping
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from sartorius_cassava_datasets.errors import UsageError
 from sartorius_cassava_datasets.pipeline.feed import Feed
-from sartorius_cassava_datasets.tasks.protocols.batching import TransformedBoxes
+from sartorius_cassava_datasets.tasks.protocols.batching import Boxed, TransformedBoxes
 from sartorius_cassava_datasets.tasks.protocols.storing import Masked, Moved
 
 Transform = Callable[..., Mapping[str, np.ndarray]]
@@ -37,7 +37,7 @@ def check_transform(transform: Transform | None, feed: Feed) -> None:
             f"not {transform!r:.80}."
         )
     for task in Moved.among(feed.tasks):
-        if not isinstance(task, Masked):
+        if not isinstance(task, Masked | Boxed):
             raise UsageError(
                 f"The task {task.NAME!r} cannot follow a transform, which moves only masks and "
                 "boxes with the image. Augment with Preprocess's flips, quarter_turns, crop_size, "
@@ -48,7 +48,7 @@ def check_transform(transform: Transform | None, feed: Feed) -> None:
 class SeededTransform:
     """A transform for one thread, whose draws depend on `seed` alone."""
 
-    def __init__(self, transform: Transform, seed: int) -> None:
+    def __init__(self, transform: Transform, seed: int, min_box_visibility: float = 0) -> None:
         self._transform = transform
         self._arguments: dict[str, object] = {}
         generator = np.random.default_rng(seed)
@@ -58,6 +58,9 @@ class SeededTransform:
             own = copy.deepcopy(transform)
             own.set_random_state(generator, random.Random(seed))
             self._transform = own
+            # It clips the boxes itself, so only it can tell a sliver. A rule of its own stands.
+            if (parameters := _box_parameters(own)) and not parameters.min_visibility:
+                parameters.min_visibility = min_box_visibility
         elif takes_argument(transform, "rng", by_name=True):
             self._arguments["rng"] = generator
 
@@ -97,7 +100,7 @@ class SeededTransform:
             origins = np.array(planes, np.int32) - 1
         if boxes is not None:
             rows = np.asarray(result["bboxes"], np.float32).reshape(-1, 5)
-            moved = TransformedBoxes(np.rint(rows[:, 4]).astype(int), rows[:, [1, 0, 3, 2]])
+            moved = TransformedBoxes(np.rint(rows[:, 4]).astype(int), rows[:, [1, 0, 3, 2]], size)
         return TransformResult(image, mask, origins, moved)
 
     def _box_arguments(self, boxes: np.ndarray) -> dict[str, object]:
@@ -105,8 +108,8 @@ class SeededTransform:
         numbers = np.arange(len(boxes))
         rows = np.column_stack([boxes[:, [1, 0, 3, 2]], numbers]).astype(np.float32)
         arguments: dict[str, object] = {"bboxes": rows}
-        if (processors := getattr(self._transform, "processors", None)) is not None:
-            parameters = getattr(processors.get("bboxes"), "params", None)
+        if hasattr(self._transform, "processors"):
+            parameters = _box_parameters(self._transform)
             if parameters is None or parameters.format != "pascal_voc":
                 raise UsageError(
                     "The batches hold boxes, so make the transform as albumentations.Compose("
@@ -114,6 +117,18 @@ class SeededTransform:
                 )
             arguments |= {field: numbers.tolist() for field in parameters.label_fields or ()}
         return arguments
+
+
+class _BoxParameters(Protocol):
+    """What is used of albumentations' `BboxParams`."""
+
+    format: str
+    label_fields: list[str] | None
+    min_visibility: float
+
+
+def _box_parameters(transform: Transform) -> _BoxParameters | None:
+    return getattr(getattr(transform, "processors", {}).get("bboxes"), "params", None)
 
 
 def takes_argument(transform: Transform, name: str, *, by_name: bool = False) -> bool:

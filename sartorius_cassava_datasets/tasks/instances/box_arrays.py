@@ -1,4 +1,4 @@
-"""The padded boxes and box-cropped masks of `boxes.py`, in NumPy, for the loader."""
+"""Padded rows of boxes, and the box-cropped masks of `boxes.py`, in NumPy, for the loader."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from sartorius_cassava_datasets.errors import UsageError
+from sartorius_cassava_datasets.tasks.boxes.image_boxes import convert_boxes
 from sartorius_cassava_datasets.tasks.protocols.batching import Arrays, ArrayView, BatchOptions
 
 
@@ -22,15 +23,40 @@ class VisibleObjects(NamedTuple):
 
 
 def instance_limit(options: BatchOptions, most: int) -> int:
-    """The rows of the target, where one image has up to `most` instances."""
+    """The rows of the target, where one image has up to `most` objects. A mosaic has four."""
+    holder = "a mosaic may have" if options.mosaic else "an image of the dataset has"
+    most *= 4 if options.mosaic else 1
     limit = int(options.max_instances or max(most, 1))
     if limit < most and not options.drop_extra_instances:
         raise UsageError(
-            f"max_instances is {limit}, but an image of the dataset has {most}. Raise it, "
+            f"max_instances is {limit}, but {holder} {most}. Raise it, "
             "leave it out, or set drop_extra_instances=True to keep the largest and have the rest "
             "counted in `num_dropped`."
         )
     return limit
+
+
+def largest(areas: np.ndarray, limit: int) -> np.ndarray:
+    """The places of the objects that get a row, in their stored order."""
+    return np.sort(np.argsort(-areas, kind="stable")[:limit])
+
+
+def padded_rows(
+    boxes: np.ndarray, labels: np.ndarray, in_view: int, limit: int, box_format: str
+) -> Arrays:
+    """The keys that every target with boxes has. `boxes` are yxyx, of `in_view` objects or fewer."""
+    return {
+        "boxes": _pad(convert_boxes(boxes, "yxyx", box_format).astype(np.float32), limit, -1),
+        "box_labels": _pad(labels.astype(np.int32), limit, -1),
+        "num_instances": np.int32(len(boxes)),
+        "num_dropped": np.int32(in_view - len(boxes)),
+    }
+
+
+def _pad(rows: np.ndarray, limit: int, fill: int) -> np.ndarray:
+    padded = np.full((limit, *rows.shape[1:]), fill, rows.dtype)
+    padded[: len(rows)] = rows
+    return padded
 
 
 def visible_objects(view: ArrayView, has_crowds: bool) -> VisibleObjects:
@@ -64,7 +90,7 @@ def instance_arrays(
     objects, moved = visible_objects(view, has_crowds), view.transformed_boxes
     if moved is not None:
         objects = VisibleObjects(*(values[moved.rows] for values in objects))
-    kept = np.sort(np.argsort(-objects.areas, kind="stable")[:limit])
+    kept = largest(objects.areas, limit)
     numbers, side = objects.numbers[kept], int(view.options.box_mask_size)
     if moved is None:
         boxes = view.boxes(objects.boxes[kept])
@@ -73,20 +99,11 @@ def instance_arrays(
         boxes = moved.boxes[kept]
         y, x = view.origins(*_grid(boxes, side))
         masks = _covers(view, numbers, y, x) & (y >= 0)
-    rows = {
-        "boxes": boxes.astype(np.float32),
-        "box_masks": masks.astype(np.uint8),
-        "box_labels": labels[numbers].astype(np.int32),
-        "box_ids": (numbers + 1).astype(np.int32),
+    in_view, box_format = len(objects.numbers), view.options.box_format
+    return padded_rows(boxes, labels[numbers], in_view, limit, box_format) | {
+        "box_masks": _pad(masks.astype(np.uint8), limit, 0),
+        "box_ids": _pad((numbers + 1).astype(np.int32), limit, padding["box_ids"]),
     }
-    arrays: Arrays = {}
-    for name, values in rows.items():
-        padded = np.full((limit, *values.shape[1:]), padding.get(name, 0), values.dtype)
-        padded[: len(values)] = values
-        arrays[name] = padded
-    arrays["num_instances"] = np.int32(len(kept))
-    arrays["num_dropped"] = np.int32(len(objects.numbers) - len(kept))
-    return arrays
 
 
 def _spans(instances: Mapping[str, np.ndarray]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import abc
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from typing import (
     TYPE_CHECKING,
     ClassVar,
@@ -16,7 +16,7 @@ import numpy as np
 
 from sartorius_cassava_datasets.errors import UsageError
 from sartorius_cassava_datasets.geometry.placement import Size, Window
-from sartorius_cassava_datasets.tasks.protocols.storing import Batch
+from sartorius_cassava_datasets.tasks.protocols.storing import Batch, Moved
 from sartorius_cassava_datasets.tasks.task import Example, Task
 
 if TYPE_CHECKING:
@@ -39,6 +39,15 @@ class BatchOptions(Protocol):
 
     @property
     def box_mask_size(self) -> int: ...
+
+    @property
+    def box_format(self) -> str: ...
+
+    @property
+    def min_box_visibility(self) -> float: ...
+
+    @property
+    def mosaic(self) -> float: ...
 
 
 class RecordView(Protocol):
@@ -85,6 +94,9 @@ class RecordView(Protocol):
         The first pixel's centre is (0.5, 0.5). A crop may leave a point outside the image.
         """
 
+    def valid_pixels(self) -> tf.Tensor:
+        """Uint8 (height, width, 1), with 0 at padding and at masks' void pixels."""
+
 
 class Batched(Task):
     """Goes into the batches of `train_dataset` and `eval_dataset`. See `Loaded` for the loaders."""
@@ -100,6 +112,11 @@ class Batched(Task):
     @property
     def default_targets(self) -> tuple[str, ...]:
         return self.targets
+
+    @property
+    def has_gaps(self) -> bool:
+        """Whether an image with truth may lack some of its numbers, which are then NaN."""
+        return False
 
     def batch_features(self, targets: Collection[str]) -> set[str]:
         """The features that `batch` needs parsed."""
@@ -121,6 +138,8 @@ class TransformedBoxes(NamedTuple):
     """The places, among the boxes that it was given, of those that are left."""
     boxes: np.ndarray
     """Top, left, bottom and right, in the batch's pixels."""
+    size: Size
+    """That of the transformed image."""
 
 
 class ArrayView(Protocol):
@@ -156,6 +175,9 @@ class ArrayView(Protocol):
     def points(self, fractions: np.ndarray) -> np.ndarray:
         """As `RecordView.points`."""
 
+    def valid_pixels(self) -> np.ndarray:
+        """As `RecordView.valid_pixels`, and through `transform`."""
+
     def boxes(self, boxes: np.ndarray) -> np.ndarray:
         """Takes (n, 4) of top, left, bottom and right from `frame` to the batch's pixels."""
 
@@ -176,6 +198,58 @@ class Loaded(Batched):
     def boxes_to_transform(self, view: ArrayView, targets: Collection[str]) -> np.ndarray | None:
         """The boxes, from `view.boxes`, that the user's `transform` is to move before `load`."""
         return None
+
+
+class Boxed(Moved, Loaded):
+    """Has a target with a padded row for each object, in `boxes` and `box_labels`.
+
+    A transform moves those boxes, and `extra=` may supply them from a dataset with other classes.
+    """
+
+    OBJECT_TARGET: ClassVar[str]
+    """The name of that target."""
+
+    @property
+    @abc.abstractmethod
+    def most_objects(self) -> int:
+        """In any one image of the dataset."""
+
+    @property
+    def objects_have_classes(self) -> bool:
+        """If not, each takes its image's."""
+        return True
+
+    def with_classes(self, example: Example, numbers: np.ndarray) -> Example:
+        """Its stored features, with `numbers[n]` in place of each object's class `n`."""
+        objects = example[self.feature]
+        return {self.feature: objects | {"label": numbers[objects["label"]]}}
+
+
+class MosaicPiece(NamedTuple):
+    """One of the images of a mosaic."""
+
+    view: ArrayView
+    window: Window
+    """The part of the view that is shown."""
+    corner: Size
+    """Where in the mosaic that part's top left corner lies."""
+
+
+class Detected(Boxed):
+    """Has boxes and no mask, so that a mosaic can join several images' truth."""
+
+    @property
+    def has_void(self) -> bool:
+        """Whether some boxes are neither truth nor error. It then gives its own `valid_pixels`."""
+        return False
+
+    @abc.abstractmethod
+    def count(self, example: Example) -> int:
+        """How many true boxes its feature holds."""
+
+    @abc.abstractmethod
+    def join(self, pieces: Sequence[MosaicPiece], size: Size) -> Example:
+        """The features that `load` reads, for a mosaic of this size as a record of its own."""
 
 
 class Weighted(Batched):

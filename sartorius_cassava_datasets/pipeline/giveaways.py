@@ -1,0 +1,141 @@
+"""Tells a column that gives a target away from one that only predicts it well.
+
+A giveaway follows the target without one exception, on enough images that luck does not explain
+it. Images of one group count once, so a patient's id is no giveaway of the patient's diagnosis.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+_LUCK = 0.01
+"""A pattern is put down to luck if shuffled targets would show it more often than this."""
+_LUCK_IF_SUSPECT = 0.5
+_LEAST_REPEATS = 4
+"""A text that fewer groups than this share, on average, is an id and not a diagnosis."""
+_LEAST_STEPS = 10
+"""Numbers with fewer values than this may well sort the targets, as a sex may sort heights."""
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Cells:
+    """A column, or one target, of the images that have truth."""
+
+    name: str
+    numbers: np.ndarray
+    """Float64, with NaN where empty. For text, each cell's place in `texts`."""
+    texts: Sequence[str] | None = None
+
+    @functools.cached_property
+    def is_filled(self) -> np.ndarray:
+        return ~np.isnan(self.numbers)
+
+    @functools.cached_property
+    def codes(self) -> np.ndarray:
+        """Each cell's rank among the distinct ones. The empty ones share the last."""
+        return np.unique(self.numbers, return_inverse=True)[1]
+
+
+def giveaway(column: Cells, target: Cells, groups: np.ndarray, *, is_suspect: bool) -> str | None:
+    """How the column gives the target away, as a clause; or None.
+
+    Less evidence counts against a column that `is_suspect`, as one is that the test images lack.
+    """
+    known, luck = target.is_filled, math.log(_LUCK_IF_SUSPECT if is_suspect else _LUCK)
+    both = known & column.is_filled
+    if not both.any():
+        return None
+    x, y = column.codes[both], target.codes[both]
+    if _determines(x, y):
+        if _is_copy(column, target, both) and _log_luck_of_recoding(y) < luck:
+            return f"it is a copy of {target.name!r}"
+        x_once, y_once = _once_a_group(groups[both], x, y)
+        values, answers = len(np.unique(x)), len(np.unique(y))
+        if values == answers and _log_luck_of_recoding(y_once) < luck:
+            return f"it is {target.name!r} in other words or numbers"
+        repeats = column.texts is not None and len(x_once) >= _LEAST_REPEATS * values
+        if repeats and _log_luck_of_order(y_once) + values * math.log(answers) < luck:
+            return f"each of its texts goes with one {target.name!r} only"
+    if column.texts is None and target.texts is None and _rises_or_falls_with(x, y):
+        if _log_luck_of_ranking(*_once_a_group(groups[both], x, y)) < math.log(_LUCK):
+            return f"it puts the images in the very order of {target.name!r}"
+    if both.sum() == known.sum():
+        return None
+    is_filled, y = _once_a_group(groups[known], column.is_filled[known], target.codes[known])
+    if _log_luck_of_one_answer(is_filled == 1, y) < luck:
+        return f"it is filled for one {target.name!r} only"
+    # A few gaps in one class are no giveaway; a column that is there for every sick patient is.
+    is_sparse = is_suspect and is_filled.mean() < 0.5
+    if is_sparse and _log_luck_of_one_answer(is_filled == 0, y) < math.log(_LUCK):
+        return f"it is empty for one {target.name!r} only"
+    return None
+
+
+def _determines(x: np.ndarray, y: np.ndarray) -> bool:
+    """Whether equal values of `x` always have equal values of `y`."""
+    answers = np.empty(x.max() + 1, y.dtype)
+    answers[x] = y
+    return bool((answers[x] == y).all())
+
+
+def _is_copy(column: Cells, target: Cells, rows: np.ndarray) -> bool:
+    if column.texts is None or target.texts is None:
+        return column.texts is None and bool((column.numbers == target.numbers)[rows].all())
+    pairs = np.unique(np.stack([column.numbers[rows], target.numbers[rows]], 1), axis=0)
+    return all(column.texts[int(own)] == target.texts[int(other)] for own, other in pairs)
+
+
+def _rises_or_falls_with(x: np.ndarray, y: np.ndarray) -> bool:
+    """Whether no two images are ordered one way by `x`, and the other way by `y`."""
+    return any(
+        (np.diff(signed[np.lexsort((signed, x))]) >= 0).all()
+        and len(np.unique(x)) >= max(min(len(np.unique(y)), _LEAST_STEPS), 3)
+        and len(np.unique(y)) >= min(len(np.unique(x)), _LEAST_STEPS)
+        for signed in (y, -y)
+    )
+
+
+def _once_a_group(
+    groups: np.ndarray, x: np.ndarray, y: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    _, x, y = np.unique(np.stack([groups, x, y], 1), axis=0).T
+    return x, y
+
+
+# Each of these is the logarithm of the chance that shuffled targets show a pattern.
+
+
+def _log_factorials(values: np.ndarray) -> float:
+    """The ways to shuffle the rows that leave each value in its place."""
+    counts = np.unique(values, return_counts=True, axis=0)[1]
+    return sum(math.lgamma(count + 1) for count in counts.tolist())
+
+
+def _log_luck_of_order(y: np.ndarray) -> float:
+    """One given order of the answers."""
+    return _log_factorials(y) - math.lgamma(len(y) + 1)
+
+
+def _log_luck_of_recoding(y: np.ndarray) -> float:
+    """Answers that are equally common may swap their names, so ids never count as a recoding."""
+    return _log_luck_of_order(y) + _log_factorials(np.unique(y, return_counts=True)[1])
+
+
+def _log_luck_of_ranking(x: np.ndarray, y: np.ndarray) -> float:
+    ties = _log_factorials(x) - _log_factorials(np.stack([x, y], 1))
+    return math.log(2) + _log_luck_of_order(y) + ties
+
+
+def _log_luck_of_one_answer(is_chosen: np.ndarray, y: np.ndarray) -> float:
+    """That the chosen rows all have the answer that they do have; 0 if they have several."""
+    chosen, counts = y[is_chosen], np.bincount(y)
+    if (chosen != chosen[0]).any():
+        return 0.0
+    drawn = np.arange(len(chosen))
+    rivals = np.count_nonzero(counts >= len(chosen))
+    return float(np.log((counts[chosen[0]] - drawn) / (len(y) - drawn)).sum() + math.log(rivals))
