@@ -70,7 +70,7 @@ class Feed:
 
     @functools.cached_property
     def supervised_task(self) -> Batched:
-        """That of the first target; or the dataset's target, if that is several and they are fed."""
+        """That of the first target; or the dataset's target, if several of its parts are fed."""
         first = next(task for task in self.tasks if self.targets[0] in task.targets)
         whole = self.schema.target
         fed = [task for task in self.tasks if whole and task in whole.parts]
@@ -78,7 +78,7 @@ class Feed:
 
     @property
     def has_gaps(self) -> bool:
-        """Whether the target that `as_supervised` yields may hold NaN, which needs a weight of 0."""
+        """Whether the target of `as_supervised` may hold NaN, which needs a weight of 0."""
         return self.supervised_task.has_gaps or self.mixed_with_gaps
 
     def model_input(self, batch: Mapping[str, Array]) -> Array | dict[str, Array]:

@@ -61,9 +61,9 @@ def giveaway(column: Cells, target: Cells, groups: np.ndarray, *, is_suspect: bo
         repeats = column.texts is not None and len(x_once) >= _LEAST_REPEATS * values
         if repeats and _log_luck_of_order(y_once) + values * math.log(answers) < luck:
             return f"each of its texts goes with one {target.name!r} only"
-    if column.texts is None and target.texts is None and _rises_or_falls_with(x, y):
-        if _log_luck_of_ranking(*_once_a_group(groups[both], x, y)) < math.log(_LUCK):
-            return f"it puts the images in the very order of {target.name!r}"
+    is_ranking = column.texts is None and target.texts is None and _rises_or_falls_with(x, y)
+    if is_ranking and _log_luck_of_ranking(*_once_a_group(groups[both], x, y)) < math.log(_LUCK):
+        return f"it puts the images in the very order of {target.name!r}"
     if both.sum() == known.sum():
         return None
     is_filled, y = _once_a_group(groups[known], column.is_filled[known], target.codes[known])

@@ -240,7 +240,7 @@ def plan_evaluation(
 
 
 def _with_inputs(datasets: list[DatasetPlan]) -> list[DatasetPlan]:
-    """Adds the tables of `Preprocess(inputs=)`. The first dataset's training folds code them all."""
+    """Adds the tables of `Preprocess(inputs=)`. The main dataset's folds code them all."""
     main = datasets[0]
     if not (columns := tabular_inputs.fit_inputs(main.prepared, main.feed)):
         return datasets

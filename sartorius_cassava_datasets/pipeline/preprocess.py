@@ -86,7 +86,7 @@ class Preprocess:
     box_format: BoxFormat = "yxyx"
     """How a batch writes its boxes, in pixels of its image."""
     min_box_visibility: float = 0.1
-    """A box is dropped if less of its area than this shows, unless it fills as much of the image."""
+    """A box is dropped if less of it than this shows, unless it fills as much of the image."""
     mosaic: float = 0.0
     """The share of training images that are made of four. For boxes, in the loader."""
 

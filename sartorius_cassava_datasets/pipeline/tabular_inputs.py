@@ -1,4 +1,4 @@
-"""`Preprocess(inputs=)`: kept columns, coded by the training folds, as tables that feeds look up."""
+"""`Preprocess(inputs=)`: kept columns, coded by the training folds, as tables to look up."""
 
 from __future__ import annotations
 
@@ -158,7 +158,7 @@ def prediction_inputs(
             columns[place] = dataclasses.replace(column, has_gaps=True)
             warn(
                 f"{column.name!r} is missing for {counted(gaps, 'test image')}, and for none that "
-                f"was prepared. They get the training mean, and the model {columns[place].keys[1]!r}."
+                f"was prepared. They get the training mean, and a 1 in {columns[place].keys[1]!r}."
             )
     return _encode(columns, hidden)
 
@@ -281,7 +281,7 @@ def _passed(fingerprint: str, targets: tuple[str, ...]) -> set[str]:
 
 
 def _targets(prepared: Prepared, tasks: Sequence[Task], indexes: np.ndarray) -> Iterator[Cells]:
-    """Each number or class that the tasks hold for these images, and their classes taken together."""
+    """Each number or class that the tasks hold for these images, and their classes together."""
     fixed, classes = Relabelled.among(tasks), []
     stored = read_columns(prepared, [task.feature for task in fixed])
     for task in fixed:

@@ -70,7 +70,10 @@ class BatchedBoxes(StoredBoxes, Detected):
         return np.count_nonzero(~_is_ignored(example))
 
     def batch(self, view: RecordView, targets: Collection[str]) -> Batch:
-        raise NotImplementedError
+        from sartorius_cassava_datasets.tasks.boxes import box_tensors
+
+        limit = box_arrays.instance_limit(view.options, self.most_objects)
+        return box_tensors.box_targets(view, limit, self.has_void)
 
     def boxes_to_transform(self, view: ArrayView, targets: Collection[str]) -> np.ndarray:
         return _placed(view).without_slivers(view.size, view.options.min_box_visibility).boxes

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from sartorius_cassava_datasets.tasks.boxes.box_batches import BatchedBoxes
 from sartorius_cassava_datasets.tasks.boxes.box_showing import ShownBoxes
 
 
-class BoxesTask(ShownBoxes):
+class BoxesTask(BatchedBoxes, ShownBoxes):
     """Object detection."""

@@ -44,7 +44,7 @@ def largest(areas: np.ndarray, limit: int) -> np.ndarray:
 def padded_rows(
     boxes: np.ndarray, labels: np.ndarray, in_view: int, limit: int, box_format: str
 ) -> Arrays:
-    """The keys that every target with boxes has. `boxes` are yxyx, of `in_view` objects or fewer."""
+    """The keys of every target with boxes. `boxes` are yxyx, of `in_view` objects or fewer."""
     return {
         "boxes": _pad(convert_boxes(boxes, "yxyx", box_format).astype(np.float32), limit, -1),
         "box_labels": _pad(labels.astype(np.int32), limit, -1),
