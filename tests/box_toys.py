@@ -1,9 +1,7 @@
 """Small datasets of boxes, from a hand-written builder."""
 
 from sartorius_cassava_datasets.tasks.boxes.box_storing import box_features
-from sartorius_cassava_datasets.tasks.boxes.boxes_task import BoxesTask
 from sartorius_cassava_datasets.tasks.boxes.image_boxes import ImageBoxes
-from sartorius_cassava_datasets.tasks.schema import TASKS
 from tests.toys import build_toy
 
 CLASSES = ("cat", "dog", "bird")
@@ -26,5 +24,4 @@ def build_box_toy(data_dir, boxes=None, classes=CLASSES, images=None, **attribut
     train = [{"objects": each} for each in boxes or map(some_boxes, range(10))]
     for example, image in zip(train, images or (), strict=False):
         example["image"] = image
-    attributes["TASKS"] = [] if BoxesTask in TASKS else [BoxesTask]
     return build_toy(data_dir, box_features(classes), train, **attributes)

@@ -157,12 +157,12 @@ def _image_reader(key: str, feature: tfds.features.FeatureConnector, decode: boo
 
 
 def _scalar_reader(key: str, dtype: np.dtype, otherwise: _Reader) -> _Reader:
-    """An id or a label, several times sooner than by way of an array."""
+    """An id, a label or a value, several times sooner than by way of an array."""
     is_text = dtype.kind in "OSU"
+    field = "bytes_list" if is_text else "float_list" if dtype.kind == "f" else "int64_list"
 
     def read(stored: _Entries) -> object:
-        entry = stored[key]
-        values = (entry.bytes_list if is_text else entry.int64_list).value
+        values = getattr(stored[key], field).value
         if len(values) != 1:
             return otherwise(stored)
         return values[0] if is_text else dtype.type(values[0])
@@ -193,6 +193,6 @@ def _tensor_reader(key: str, feature: tfds.features.FeatureConnector) -> _Reader
             array = np.array(values).astype(dtype)
         return array.reshape(shape)[()]
 
-    if not declared and dtype.kind in "iOSU":
+    if not declared and dtype.kind in "fiOSU":
         return _scalar_reader(key, dtype, read)
     return read

@@ -65,7 +65,7 @@ class StoredBoxes(Stored[BoxFacts], Moved):
     """An example gives `objects` as `ImageBoxes`, or as it would to TFDS, with fractions."""
 
     NAME = "boxes"
-    BALANCE = "labels"
+    BALANCE = "objects"
 
     @classmethod
     def find(cls, features: Features, masks: Sequence[str], named: Sequence[str]) -> list[str]:
@@ -92,7 +92,7 @@ class StoredBoxes(Stored[BoxFacts], Moved):
     @property
     def category_ids(self) -> tuple[int, ...]:
         """Each class's id in COCO files: the source's, or else its number counted from 1."""
-        return tuple(getattr(self.traits, "class_ids", ()) or range(1, len(self.names) + 1))
+        return tuple(self.traits.class_ids or range(1, len(self.names) + 1))
 
     @property
     def most_boxes(self) -> int:
@@ -171,9 +171,7 @@ class StoredBoxes(Stored[BoxFacts], Moved):
             yield _stored(inside[is_shown], (side, side), visible[is_shown])
 
     def stratum(self, example: Example, size: Size) -> tuple[int, ...]:
-        """Its classes, and one more that stands for the order of its number of boxes."""
-        labels = self.facts(example).labels
-        return (*sorted(set(labels)), len(self.names) + len(labels).bit_length())
+        return self.facts(example).labels
 
     def facts(self, example: Example) -> BoxFacts:
         boxes = self.boxes(example)
