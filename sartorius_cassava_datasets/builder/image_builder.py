@@ -49,6 +49,7 @@ class ImageBuilder(PreparingBuilder, skip_registration=True):  # type: ignore[ca
     CLASS_TITLES: ClassVar[Sequence[str]] = ()
     CLASSES_NUMBERED: ClassVar[bool] = False
     CLASSES_ORDERED: ClassVar[bool] = True
+    CLASS_IDS: ClassVar[Sequence[int]] = ()
     VOID: ClassVar[int | None] = None
 
     # How its tables and submissions are written.
@@ -99,6 +100,7 @@ class ImageBuilder(PreparingBuilder, skip_registration=True):  # type: ignore[ca
             class_titles=tuple(cls.CLASS_TITLES),
             classes_numbered=cls.CLASSES_NUMBERED,
             classes_ordered=cls.CLASSES_ORDERED,
+            class_ids=tuple(cls.CLASS_IDS),
             void=cls.VOID,
             id_column=cls.ID_COLUMN,
             separator=cls.SEPARATOR,

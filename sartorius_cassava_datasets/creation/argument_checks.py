@@ -68,6 +68,18 @@ def rooted_arguments(
     return root, arguments.with_paths(functools.partial(places.relative, root=root))
 
 
+def with_own_places(
+    target: object, images: PathLike | None, test: PathLike | None
+) -> tuple[PathLike | None, PathLike | None]:
+    """The training and the test images: as given, or else where a target's own files put them."""
+    for reader in _as_readers(target):
+        own_images, own_test = reader.own_places()
+        images = images or own_images
+        if images and own_test and own_test.startswith(f"{places.absolute(images)}/"):
+            test = test or own_test
+    return images, test
+
+
 def as_texts(value: str | Iterable[object] | None) -> list[str]:
     """One text, several or none, as a list."""
     if value is None:
@@ -138,8 +150,8 @@ def check_arguments(arguments: SourceArguments[TargetReader]) -> None:
     """Refuses arguments that do not fit together."""
     if not arguments.targets:
         raise UsageError(
-            "Give a target: scd.Label, MultiLabel, Value, MaskFiles, Runs or Coco. "
-            "`scd create NAME --images DIR --table FILE` suggests one."
+            "Give a target: scd.Label, MultiLabel, Value, MaskFiles, Runs, Coco, Boxes, Voc or "
+            "Yolo. `scd create NAME --images DIR --table FILE` suggests one."
         )
     columns = [arguments.id, *arguments.columns] if arguments.id else arguments.columns
     if columns and not arguments.has_table:

@@ -4,7 +4,10 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Callable, Sequence
-from typing import Generic, Literal, Self, TypeVar
+from typing import TYPE_CHECKING, Generic, Literal, Self, TypeVar
+
+if TYPE_CHECKING:
+    from sartorius_cassava_datasets.creation.source_images import SourceImages
 
 _LONGEST_SHOWN = 300
 
@@ -35,6 +38,15 @@ class SourceNeeds:
     def coco_files(self) -> Sequence[str]:
         """The COCO files, which list the images where there is no table."""
         return ()
+
+    def listed_images(self, inputs: SourceImages, names: Sequence[str]) -> Sequence[str]:
+        """Those of a folder's images that it has truth for, where no table lists them."""
+        return names
+
+    @property
+    def needs_every_group(self) -> bool:
+        """Whether an image without a row is refused where images are grouped."""
+        return False
 
     @property
     def unlisted_images(self) -> str | None:

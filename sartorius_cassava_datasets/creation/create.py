@@ -25,6 +25,7 @@ from sartorius_cassava_datasets.creation.argument_checks import (
     check_arguments,
     rooted_arguments,
     with_mask_patterns,
+    with_own_places,
 )
 from sartorius_cassava_datasets.creation.arguments import SourceArguments
 from sartorius_cassava_datasets.creation.created_builder import (
@@ -143,6 +144,8 @@ def create(
     _check_job(job)
     earlier = _recipe_of(like, data_dir) if like else None
 
+    if source is None:
+        images, test = with_own_places(target, images, test)
     if source is None and images is not None:
         root, arguments = rooted_arguments(
             images=images,

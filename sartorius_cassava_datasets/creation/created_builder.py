@@ -115,7 +115,7 @@ class CreatedBuilder(ImageBuilder, skip_registration=True):  # type: ignore[call
             if split == TRAIN:
                 parts.append(reader.reader(inputs, target))
             elif split == TEST:
-                parts.append(reader.test_reader(entries, target))
+                parts.append(reader.test_reader(inputs, entries, target))
         for entry in entries:
             example: Example = {"image": entry.image}
             for read in parts:
@@ -177,8 +177,14 @@ def _note_unused_files(inputs: SourceImages) -> None:
             f"as in {inputs.entries[-1].image_id!r}. If one folder is a copy, narrow --images."
         )
     unused = other_splits.unused_names(inputs)
-    lister = inputs.table.file if arguments.has_table else "the COCO data"
-    if unused and any(reader.unlisted_images is None for reader in arguments.targets):
+    lister = "the COCO data" if inputs.coco else "the source's annotation"
+    if arguments.has_table:
+        lister = inputs.table.file
+    if (
+        unused
+        and arguments.has_table
+        and any(reader.unlisted_images is None for reader in arguments.targets)
+    ):
         raise DataError(
             f"{lister} has no row for {counted(len(unused), 'image')} of {images.path}, such as "
             f"{quoted(unused[0], 200)}. If it lists only the images that have a mask, pass "

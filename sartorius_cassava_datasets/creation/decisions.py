@@ -163,7 +163,8 @@ def _check_run_order(inputs: SourceImages, target: Runs) -> None:
 
 def confirm_decisions(inputs: SourceImages, recipe: Recipe, remedy: str) -> None:
     """Refuses an unconfirmed recipe, unless a survey of its source comes to the same decisions."""
-    readers = recipe.arguments.targets
+    pairs = zip(recipe.arguments.targets, recipe.survey.targets, strict=True)
+    readers = [reader.following(stored) for reader, stored in pairs]
     today = survey_source(inputs, readers)
     changed: list[str] = []
     for reader, stored, new in zip(readers, recipe.survey.targets, today.targets, strict=True):

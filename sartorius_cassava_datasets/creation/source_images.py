@@ -231,7 +231,10 @@ class SourceImages:
         elif self.coco:
             entries, lister = list(self._coco_entries()), "the COCO data"
         else:
-            return folder_entries(self.images, self.image_names, self.names_repeat)
+            names: Sequence[str] = self.image_names
+            for target in self.arguments.targets:
+                names = target.listed_images(self, names)
+            return folder_entries(self.images, names, self.names_repeat)
         if not any(entry.image for entry in entries):
             raise DataError(
                 f"None of the images of {lister} is in {self.images.path}, which holds such files "
@@ -243,7 +246,7 @@ class SourceImages:
         return entries
 
     def _entries_without_rows(self, with_rows: Sequence[Entry]) -> list[Entry]:
-        """The images that have an empty mask because the table does not list them."""
+        """The images that have no mask or box because the table does not list them."""
         arguments = self.arguments
         taken: set[str | None] = {entry.name for entry in with_rows}
         places = {"test": arguments.test, "unlabeled": arguments.unlabeled}
@@ -259,16 +262,17 @@ class SourceImages:
         if names and sharing:
             raise DataError(
                 f"{self.table.file} has no row for {counted(len(names), 'image')}, such as "
-                f"{quoted(names[0], 200)}, and nothing tells those with an empty mask from the "
-                f"{sharing[0]} images in the same folder. Give each empty one a row without runs, "
-                f"and leave out --unlisted (unlisted=); or give --{sharing[0]} a folder or a "
+                f"{quoted(names[0], 200)}, and nothing tells the empty ones from the "
+                f"{sharing[0]} images in the same folder. Give each empty one a row without runs "
+                f"or boxes, and pass --unlisted skip (unlisted='skip'); or give --{sharing[0]} a folder or a "
                 "pattern of its own."
             )
-        if names and (arguments.group or len(arguments.targets) > 1):
+        needs_groups = arguments.group and any(t.needs_every_group for t in arguments.targets)
+        if names and (needs_groups or len(arguments.targets) > 1):
             raise DataError(
                 f"{self.table.file} has no row for {counted(len(names), 'image')}, such as "
                 f"{quoted(names[0], 200)}, so their group or other target is not known. Give each "
-                "a row without runs."
+                "a row without runs or boxes."
             )
         with_extension = id_stem(with_rows[0].image_id) != with_rows[0].image_id
         return folder_entries(self.images, names, self.names_repeat, with_extension)

@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import collections
 import json
+import os
 import re
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
+from sartorius_cassava_datasets.creation.places import absolute, open_file
 from sartorius_cassava_datasets.creation.readers.target_reader import Decision, TargetSurvey
-from sartorius_cassava_datasets.errors import DataError
+from sartorius_cassava_datasets.errors import DataError, UsageError
+from sartorius_cassava_datasets.io.paths import PathLike
 from sartorius_cassava_datasets.io.table_labels import class_key, class_name, is_blank
 from sartorius_cassava_datasets.io.table_parsing import (
     decode_lines,
@@ -26,6 +29,12 @@ from sartorius_cassava_datasets.io.table_values import (
 from sartorius_cassava_datasets.io.tables import COMMENTS
 from sartorius_cassava_datasets.wording import listed, shortened
 
+Columns = str | tuple[str, ...]
+"""One column that names classes, or a column of 0 and 1 for each class."""
+GivenClasses = PathLike | Mapping[str, str] | Mapping[int, str] | Iterable[object]
+"""A file that lists classes, their titles by name, or names or (name, title) pairs."""
+TitledClasses = tuple[tuple[str, str], ...]
+
 CLASSES_ARGUMENT = "--classes (classes=)"
 _PAIRS_IN_AN_ALPHABET = 3
 
@@ -33,6 +42,25 @@ _HEADER_WORDS = re.compile(
     "(class(es)?|labels?|names?|titles?|categor(y|ies)|ids?|index|number|code|key|value|tags?"
     "|targets?|description|species|diagnosis|disease|breed|grade|type|attribute)+"
 )
+
+
+def given_classes(
+    classes: GivenClasses | None, column: Columns | None = None
+) -> TitledClasses | None:
+    """(name, title) pairs from a list, a dict, or a file that lists them."""
+    if classes is None:
+        return None
+    if isinstance(column, tuple):
+        raise UsageError("A list of columns names the classes itself. Leave out `classes`.")
+    if isinstance(classes, str | os.PathLike):
+        file = open_file(absolute(classes))
+        classes = read_class_list(file.read_bytes(), str(file), column)
+    items = classes.items() if isinstance(classes, Mapping) else classes
+    pairs = [item if isinstance(item, list | tuple) else (item, item) for item in items]
+    named = {class_name(str(name)) or str(name): str(title) for name, title in pairs}
+    if len(named) < len(pairs) or not named or "" in named:
+        raise UsageError("`classes` must name each class once, and none may be blank.")
+    return tuple(named.items())
 
 
 def read_class_list(data: bytes, file: str, column: str | None) -> list[tuple[str, str]]:

@@ -3,13 +3,11 @@
 from __future__ import annotations
 
 import dataclasses
-import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
 import numpy as np
 import tensorflow_datasets as tfds
 
-from sartorius_cassava_datasets.creation.places import absolute, open_file
 from sartorius_cassava_datasets.creation.readers.class_folders import (
     class_folder_names,
     classes_of_folders,
@@ -19,8 +17,11 @@ from sartorius_cassava_datasets.creation.readers.class_folders import (
 from sartorius_cassava_datasets.creation.readers.class_names import (
     CLASSES_ARGUMENT,
     ClassIndex,
+    Columns,
+    GivenClasses,
+    TitledClasses,
     class_decisions,
-    read_class_list,
+    given_classes,
     survey_classes,
 )
 from sartorius_cassava_datasets.creation.readers.label_separators import (
@@ -35,7 +36,6 @@ from sartorius_cassava_datasets.creation.readers.target_reader import (
 )
 from sartorius_cassava_datasets.creation.source_images import Entry, SourceImages
 from sartorius_cassava_datasets.errors import DataError, Fault, UsageError
-from sartorius_cassava_datasets.io.paths import PathLike
 from sartorius_cassava_datasets.io.table_labels import (
     class_key,
     class_name,
@@ -51,12 +51,6 @@ from sartorius_cassava_datasets.io.table_values import (
 )
 from sartorius_cassava_datasets.tasks.task import Example
 
-Columns = str | tuple[str, ...]
-"""One column that names classes, or a column of 0 and 1 for each class."""
-GivenClasses = PathLike | Mapping[str, str] | Mapping[int, str] | Iterable[object]
-"""A file that lists classes, their titles by name, or names or (name, title) pairs."""
-TitledClasses = tuple[tuple[str, str], ...]
-
 _FLOAT32_MAX = float(np.finfo(np.float32).max)
 
 
@@ -67,23 +61,6 @@ def _as_columns(column: object) -> Columns:
     if not names or len(set(names)) < len(names):
         raise UsageError(f"Give a column's name, or a list of different names, not {column!r}.")
     return names
-
-
-def _as_classes(classes: GivenClasses | None, column: Columns | None) -> TitledClasses | None:
-    """(name, title) pairs from a list, a dict, or a file that lists them."""
-    if classes is None:
-        return None
-    if isinstance(column, tuple):
-        raise UsageError("A list of columns names the classes itself. Leave out `classes`.")
-    if isinstance(classes, str | os.PathLike):
-        file = open_file(absolute(classes))
-        classes = read_class_list(file.read_bytes(), str(file), column)
-    items = classes.items() if isinstance(classes, Mapping) else classes
-    pairs = [item if isinstance(item, list | tuple) else (item, item) for item in items]
-    named = {class_name(str(name)) or str(name): str(title) for name, title in pairs}
-    if len(named) < len(pairs) or not named or "" in named:
-        raise UsageError("`classes` must name each class once, and none may be blank.")
-    return tuple(named.items())
 
 
 def _decisions(survey: TargetSurvey, column: Columns | None) -> list[Decision]:
@@ -116,7 +93,7 @@ class Label(TargetReader):
         columns = None if column is None else _as_columns(column)
         if isinstance(columns, tuple) and len(columns) == 1:
             columns = columns[0]
-        self._set(column=columns, classes=_as_classes(classes, columns))
+        self._set(column=columns, classes=given_classes(classes, columns))
 
     @property
     def columns(self) -> Sequence[str]:
@@ -164,7 +141,7 @@ class Label(TargetReader):
         return lambda entry: _from_folder(entry, classes)
 
     def test_reader(
-        self, entries: Sequence[Entry], survey: TargetSurvey
+        self, inputs: SourceImages, entries: Sequence[Entry], survey: TargetSurvey
     ) -> Callable[[Entry], Example]:
         """Test images have labels if they are sorted into the classes' folders."""
         folders = image_folders(entries) if self.column is None else set()
@@ -217,7 +194,7 @@ class MultiLabel(TargetReader):
         if not isinstance(separator, str) or not separator:
             raise UsageError(f"The separator must be some text, not {separator!r}.")
         columns = _as_columns(column)
-        self._set(column=columns, separator=separator, classes=_as_classes(classes, columns))
+        self._set(column=columns, separator=separator, classes=given_classes(classes, columns))
 
     @property
     def columns(self) -> Sequence[str]:

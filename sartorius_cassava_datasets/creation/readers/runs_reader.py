@@ -82,6 +82,10 @@ class Runs(TargetReader):
         return self.instances or self.classes is not None
 
     @property
+    def needs_every_group(self) -> bool:
+        return True
+
+    @property
     def unlisted_images(self) -> str | None:
         return self.unlisted
 

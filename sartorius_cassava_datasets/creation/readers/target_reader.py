@@ -5,7 +5,7 @@ from __future__ import annotations
 import abc
 import dataclasses
 from collections.abc import Callable, Mapping, Sequence
-from typing import ClassVar, TypedDict
+from typing import ClassVar, Self, TypedDict
 
 import tensorflow_datasets as tfds
 
@@ -57,6 +57,14 @@ class TargetDetails(TypedDict, total=False):
     """The values of two-valued masks, the background first, unless they are the usual ones."""
     names: list[list[str]]
     """The prefix and the suffix of the images' names, and those of their masks'."""
+    class_ids: dict[str, int]
+    """Each class's id in the source, by its name."""
+    size_columns: list[str]
+    """The columns with the height and the width of the image on which boxes were drawn."""
+    box_counts: dict[str, int]
+    """How many boxes there are, how many were clipped, and so on."""
+    missing: int
+    """How many of several values are missing."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -95,6 +103,14 @@ class TargetReader(SourceNeeds, abc.ABC):
         fields = dict(stored)
         return TargetReader.READERS[str(fields.pop("reader"))](**fields)
 
+    def own_places(self) -> tuple[str | None, str | None]:
+        """Where its own files say that the training and the test images are, as absolute paths."""
+        return None, None
+
+    def following(self, survey: TargetSurvey) -> Self:
+        """A copy whose survey gives the same task as this stored one."""
+        return self
+
     @abc.abstractmethod
     def survey(self, inputs: SourceImages) -> TargetSurvey:
         """Looks at the source, and decides all that the reader's arguments leave open."""
@@ -125,7 +141,7 @@ class TargetReader(SourceNeeds, abc.ABC):
         """A function that gives an image's light values, and notes its faults in the entry."""
 
     def test_reader(
-        self, entries: Sequence[Entry], survey: TargetSurvey
+        self, inputs: SourceImages, entries: Sequence[Entry], survey: TargetSurvey
     ) -> Callable[[Entry], Example]:
         """The same for test images, which seldom have a target."""
         return lambda entry: {}
