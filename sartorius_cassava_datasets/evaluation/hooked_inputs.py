@@ -7,12 +7,13 @@ from collections.abc import Sequence
 import numpy as np
 import tensorflow as tf
 
-from sartorius_cassava_datasets.evaluation.model_views import ModelInputs, Turn
+from sartorius_cassava_datasets.evaluation.model_views import ModelInputs
 from sartorius_cassava_datasets.pipeline.feed import Feed
 from sartorius_cassava_datasets.pipeline.graph import example_ops
 from sartorius_cassava_datasets.pipeline.graph.decoding import IMAGE_MAXIMUM
 from sartorius_cassava_datasets.pipeline.graph.input_pipeline import spare_gpu_memory
-from sartorius_cassava_datasets.tasks.task import Example
+from sartorius_cassava_datasets.tasks.protocols.predicting import Turn
+from sartorius_cassava_datasets.tasks.task import Example, Size
 
 
 class HookedInputs:
@@ -33,9 +34,11 @@ class HookedInputs:
 
     def make(self, record: Example, maximum: float, turns: Sequence[Turn]) -> ModelInputs:
         with tf.device("CPU"):
-            placed, extent, others = self._place(record | {IMAGE_MAXIMUM: np.float32(maximum)})
+            placed, resized, extent, others = self._place(
+                record | {IMAGE_MAXIMUM: np.float32(maximum)}
+            )
         images = (self._finish(turn.apply(placed.numpy()), others) for turn in turns)
-        return ModelInputs(images, (int(extent[0]), int(extent[1])))
+        return ModelInputs(images, _size(resized), _size(extent))
 
     def _finish(self, pixels: np.ndarray, others: Example) -> np.ndarray:
         if others:
@@ -43,14 +46,14 @@ class HookedInputs:
                 pixels = self._hook({**others, "image": tf.constant(pixels)}).numpy()
         return np.moveaxis(pixels, -1, 0) if self._channels_first else pixels
 
-    def _placed(self, record: Example) -> tuple[tf.Tensor, tf.Tensor, Example]:
-        """The input before the hook, its extent, and what else a hook is given."""
+    def _placed(self, record: Example) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor, Example]:
+        """The input before the hook, its resized size, its extent, and what else a hook is given."""
         hooked = self._feed.options.eval_hook is not None
         if hooked:
             record = self._with_blanks(record)
         view = example_ops.evaluation_view(record, self._feed)
         others = example_ops.make_targets(view) if hooked else {}
-        return example_ops.make_image(view), view.extent, others
+        return example_ops.make_image(view), view.resized, view.extent, others
 
     def _hooked(self, example: Example) -> tf.Tensor:
         view = example_ops.evaluation_view(example, self._feed)
@@ -71,3 +74,7 @@ class HookedInputs:
             )
 
         return record | {name: blank(name) for name in self._feed.features - record.keys()}
+
+
+def _size(sides: tf.Tensor) -> Size:
+    return int(sides[0]), int(sides[1])

@@ -6,20 +6,18 @@ import collections
 import dataclasses
 import functools
 import itertools
-import sys
 from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from sartorius_cassava_datasets import checks
 from sartorius_cassava_datasets.builder import hidden_test_images
 from sartorius_cassava_datasets.errors import DataError, UsageError, warn
-from sartorius_cassava_datasets.evaluation import model_views
+from sartorius_cassava_datasets.evaluation import torch_modules
 from sartorius_cassava_datasets.evaluation.model_views import (
     TTA,
     InputMaker,
-    ModelView,
     ModelViews,
     NumpyInputs,
 )
@@ -34,16 +32,23 @@ from sartorius_cassava_datasets.store.configs import TEST
 from sartorius_cassava_datasets.store.dataset_folders import find_prepared
 from sartorius_cassava_datasets.store.manifest import ExampleRow
 from sartorius_cassava_datasets.store.prepared import Prepared, open_prepared
-from sartorius_cassava_datasets.tasks.protocols.storing import Masked, Moved
-
-if TYPE_CHECKING:
-    import torch
+from sartorius_cassava_datasets.tasks.array_outputs import joiner_of
+from sartorius_cassava_datasets.tasks.protocols.predicting import (
+    Joiner,
+    JoinOptions,
+    ModelView,
+    Turn,
+)
 
 Model = Callable[..., object]
 
 
+Prediction = Any
+"""An array, or a dict of them for boxes and for several targets. The dataset decides which."""
+
+
 def predict(
-    model: Model,
+    model: Model | Sequence[Model],
     name: str,
     split: Split | None = None,
     source: PathLike | None = None,
@@ -54,31 +59,45 @@ def predict(
     data_dir: PathLike | None = None,
     channels_first: bool = False,
     transform: Transform | None = None,
-) -> Iterator[tuple[str, np.ndarray]]:
-    """Lazily yields (image_id, output), once for each image. A mask has the original's size.
+    merge: str | None = None,
+    merge_iou: float | None = None,
+    first_label: int | None = None,
+) -> Iterator[tuple[str, Prediction]]:
+    """Lazily yields (image_id, output), once for each image, at the original's size.
+
+    Boxes come as a dict of "xyxy", "scores" and "labels", and several targets as a dict by name.
 
     Args:
-        model: From a NumPy batch of images, always of one shape, to an array: a score for each
-            class, or masks with their channels last or first. A `torch.nn.Module` gets a tensor on
-            its device, and runs in evaluation mode without gradients.
+        model: From a NumPy batch of images, always of one shape, to a score for each class, masks
+            with their channels last or first, a head for each target, or boxes. With
+            `Preprocess(inputs=)` it gets a dict of "image" and those columns. A `torch.nn.Module`
+            gets tensors on its device, and runs in evaluation mode without gradients. The outputs
+            of a list of models are joined as those of orientations are.
         name: A dataset and its config, such as "hubmap_organs/1.6um_tile512_fold0".
         split: Any TFDS split expression. By default "validation", or "test" with `source`.
         source: A download whose test images are read in place. Nothing need be prepared.
         preprocess: The one that the model was evaluated with.
         batch_size: Inputs of each call. Every tile and every orientation is one.
-        tta: "none", "flips" or "dihedral": the orientations to average over.
+        tta: "none", "flips" or "dihedral": the orientations to average over, or to merge.
         data_dir: Where datasets are prepared; TFDS's default if None.
-        channels_first: Give the model (batch, channels, height, width).
-        transform: That of `eval_loader`. For masks it may resize, but not crop, pad or flip.
+        channels_first: Give the model (batch, channels, height, width). torchvision's detectors
+            get that unasked.
+        transform: That of `eval_loader`. For masks and boxes it may resize, but not crop, pad or
+            flip.
+        merge: How the boxes of several orientations or models become one set: "nms", the
+            default, or "wbf". If it is given, a single output is merged too.
+        merge_iou: Above it, two boxes are one object: 0.5 for "nms" and 0.55 for "wbf".
+        first_label: A detector's label for the first class: 0 as in batches, or 1 where 0 is the
+            background. torchvision's detectors tell it by their number of classes.
     """
-    if not callable(model):
+    models = list(model) if isinstance(model, list | tuple) else [model]
+    if not models or not all(map(callable, models)):
         raise UsageError(f"The model comes first, and must be callable, not {model!r:.80}.")
     checks.one_of("tta", tta, TTA)
-    batch_size, options = (
-        checks.whole_number("batch_size", batch_size, 1),
-        as_preprocess(preprocess),
-    )
+    batch_size = checks.whole_number("batch_size", batch_size, 1)
+    options = as_preprocess(preprocess)
     checks.one_of("channels_first", channels_first, (True, False))
+    channels_first = channels_first or all(map(torch_modules.is_detector, models))
     images: Prepared | hidden_test_images.UnbuiltImages
     if source is None:
         images, rows = open_split(name, "validation" if split is None else split, data_dir)
@@ -93,17 +112,40 @@ def predict(
     else:
         raise UsageError(f"source= gives the test images, not {split!r}. Leave out one of the two.")
     feed = dataclasses.replace(make_feed(contents, options, training=False), stored_size=None)
-    for task in Moved.among(feed.tasks):
-        # Only a mask can be joined from tiles and orientations, and taken to the original's size.
-        Masked.require(task, "predict")
     views = ModelViews(feed, tta, _input_maker(feed, channels_first, transform))
-    if "torch" in sys.modules and isinstance(model, sys.modules["torch"].nn.Module):
-        model = functools.partial(_call_module, model)
+    joining = JoinOptions(
+        input_size=views.size,
+        placed_size=feed.output_size,
+        outputs_per_view=len(views.turns) * len(models),
+        tile=feed.tile,
+        fit=options.fit,
+        central_crop=options.central_crop,
+        channels_first=channels_first,
+        box_format=getattr(options, "box_format", "yxyx"),
+        merge=merge,
+        merge_iou=merge_iou,
+        first_label=first_label,
+    )
+    runners = [_Runner.of(each, feed, joining) for each in models]
+    return _predictions(runners, images, list(dict.fromkeys(rows)), views, batch_size)
 
-    def run(batch: np.ndarray) -> np.ndarray:
-        return model_views.checked(model(batch), batch_size, views.size, channels_first)
 
-    return _predictions(run, images, list(dict.fromkeys(rows)), views, batch_size)
+class _Runner(NamedTuple):
+    """A model that takes NumPy batches, and what reads its outputs."""
+
+    call: Model
+    joiner: Joiner
+
+    @classmethod
+    def of(cls, model: Model, feed: Feed, options: JoinOptions) -> _Runner:
+        target = feed.schema.target
+        is_fed = target is not None and any(part in feed.tasks for part in target.parts)
+        tasks = [target, *feed.tasks] if target and is_fed else feed.tasks
+        classes = torch_modules.detector_classes(model)
+        joiner = joiner_of(tasks, dataclasses.replace(options, detector_classes=classes))
+        if torch_modules.is_module(model):
+            return cls(functools.partial(torch_modules.call_module, model), joiner)
+        return cls(model, joiner)
 
 
 def _input_maker(feed: Feed, channels_first: bool, transform: Transform | None) -> InputMaker:
@@ -117,34 +159,6 @@ def _input_maker(feed: Feed, channels_first: bool, transform: Transform | None) 
     from sartorius_cassava_datasets.evaluation.hooked_inputs import HookedInputs
 
     return HookedInputs(feed, channels_first)
-
-
-def _call_module(module: torch.nn.Module, batch: np.ndarray) -> object:
-    """Its mode is put back after each batch, since the caller may train between two outputs."""
-    import torch
-
-    if batch.dtype.name == "bfloat16":  # PyTorch cannot take over NumPy's.
-        images = torch.from_numpy(batch.view(np.int16)).view(torch.bfloat16)
-    else:
-        images = torch.from_numpy(batch)
-    tensors = itertools.chain(module.parameters(), module.buffers())
-    if (weight := next((t for t in tensors if t.is_floating_point()), None)) is not None:
-        images = images.to(weight.device, weight.dtype if images.is_floating_point() else None)
-    modes = [(part, part.training) for part in module.modules()]
-    try:
-        module.eval()
-        with torch.no_grad():
-            return module(images)
-    except RuntimeError as error:
-        error.add_note(
-            f"predict gave the module images of {tuple(images.shape)}. "
-            "channels_first=True makes them (batch, channels, height, width)."
-        )
-        raise
-    finally:
-        module.train(modes[0][1])
-        for part, training in modes:  # Some parts may have been frozen.
-            part.training = training
 
 
 def _contents_without_build(
@@ -174,37 +188,40 @@ def _contents_without_build(
 
 
 def _predictions(
-    model: Callable[[np.ndarray], np.ndarray],
+    runners: Sequence[_Runner],
     images: Prepared | hidden_test_images.UnbuiltImages,
     rows: Sequence[ExampleRow],
-    inputs: ModelViews,
+    views: ModelViews,
     batch_size: int,
-) -> Iterator[tuple[str, np.ndarray]]:
+) -> Iterator[tuple[str, Prediction]]:
     stream = itertools.chain.from_iterable(
-        inputs.of(row, images.read(row.index, ["image"])["image"]) for row in rows
+        views.of(row, images.read(row.index, ["image"])["image"]) for row in rows
     )
-    results = _run(model, stream, batch_size)
-    for row, own in itertools.groupby(results, lambda result: result[0].row):
-        yield row.image_id, model_views.join(own, inputs.turns, inputs.feed)
+    outputs = _run(runners, stream, batch_size)
+    for image_id, own in itertools.groupby(outputs, lambda output: output[0].image_id):
+        yield image_id, runners[0].joiner.join(own)
 
 
 def _run(
-    model: Callable[[np.ndarray], np.ndarray],
-    stream: Iterator[tuple[ModelView, np.ndarray]],
+    runners: Sequence[_Runner],
+    stream: Iterator[tuple[ModelView, Turn, np.ndarray]],
     batch_size: int,
-) -> Iterator[tuple[ModelView, np.ndarray]]:
-    """Batches span images, and zeros fill the last, so that the model sees one shape."""
+) -> Iterator[tuple[ModelView, Turn, object]]:
+    """Batches span images, and zeros fill the last, so that a model sees one shape."""
     while True:
-        pieces: list[ModelView] = []
-        for piece, pixels in itertools.islice(stream, batch_size):
-            if not pieces:
+        places: list[tuple[ModelView, Turn]] = []
+        for view, turn, pixels in itertools.islice(stream, batch_size):
+            if not places:
                 batch = np.zeros((batch_size, *pixels.shape), pixels.dtype)
-            batch[len(pieces)] = pixels
-            pieces.append(piece)
-        if not pieces:
+            batch[len(places)] = pixels
+            places.append((view, turn))
+        if not places:
             return
-        results = model(batch)
-        del batch
-        # Copies, since one row that is still in use would keep the whole batch in memory.
-        yield from ((piece, np.array(row)) for piece, row in zip(pieces, results, strict=False))
-        del results
+        by_model = []
+        for number, (call, joiner) in enumerate(runners, 1):
+            # A model may work in place.
+            given = batch if number == len(runners) else batch.copy()
+            by_model.append(collections.deque(joiner.split(call(given), batch_size, len(places))))
+        del batch, given
+        for view, turn in places:
+            yield from ((view, turn, outputs.popleft()) for outputs in by_model)

@@ -8,8 +8,8 @@ import tensorflow as tf
 from PIL import Image
 
 import sartorius_cassava_datasets as scd
-from sartorius_cassava_datasets.evaluation import model_views as outputs
 from sartorius_cassava_datasets.geometry.placement import overlapping_windows
+from sartorius_cassava_datasets.tasks import array_outputs as outputs
 from tests.helpers import read_csv, write_csv
 from tests.pipeline.batches import rows, stored
 
@@ -186,8 +186,8 @@ def test_ids_and_coarse_outputs_come_back_at_the_original_size(tmp_path):
 
 
 def test_only_the_image_that_is_asked_for_is_joined(prepare, monkeypatch):
-    calls, join = [], outputs.join
-    monkeypatch.setattr(outputs, "join", lambda *values: calls.append(1) or join(*values))
+    calls, join = [], outputs.OneArray.join
+    monkeypatch.setattr(outputs.OneArray, "join", lambda *values: calls.append(1) or join(*values))
     name = "hubmap_organs/original_tile32_fold0"
     pairs = scd.predict(perfect, name, data_dir=prepare(name))
     first = next(pairs)
