@@ -63,6 +63,8 @@ class Traits:
     """Whether a submission's objects may not overlap, even though true ones do."""
     augmentation: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     """Arguments of `Preprocess`."""
+    box_format: str | None = None
+    """How the source's table writes a box, and so its submissions."""
     per: Sequence[str] = ()
     """The features whose values together name a study, which gets one prediction."""
     train_only: Sequence[str] = ()
