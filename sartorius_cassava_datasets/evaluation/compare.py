@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import math
+from collections.abc import Sequence
 
 import numpy as np
 from tqdm import tqdm
@@ -16,7 +17,7 @@ from sartorius_cassava_datasets.evaluation.score import Measured, measure
 from sartorius_cassava_datasets.evaluation.scored_split import ScoredSplit, Threshold
 from sartorius_cassava_datasets.io.paths import PathLike
 from sartorius_cassava_datasets.store.prepared import open_prepared
-from sartorius_cassava_datasets.tasks.scoring import Function
+from sartorius_cassava_datasets.tasks.scoring import Function, ScoreSettings, Weights
 from sartorius_cassava_datasets.wording import counted
 
 
@@ -70,9 +71,11 @@ def compare(
     metric: str | Function | None = None,
     split: str | None = None,
     data_dir: PathLike | None = None,
-    threshold: Threshold = 0.5,
+    threshold: Threshold | None = None,
     columns: Columns = None,
     columns_b: Columns = None,
+    weights: Weights | None = None,
+    iou_thresholds: Sequence[float] | None = None,
     confidence: float = 0.95,
     resamples: int = 1000,
     seed: int = 0,
@@ -93,7 +96,7 @@ def compare(
     resamples = checks.whole_number("resamples", resamples, 100)
     seed = checks.whole_number("seed", seed, 0)
     prepared = open_prepared(name, data_dir)
-    scored = ScoredSplit.of(prepared, split, threshold)
+    scored = ScoredSplit.of(prepared, split, threshold, ScoreSettings(weights, iou_thresholds))
     used_metric = scored.scorer.metric(metric)
     first = measure(scored, used_metric, a, columns)
     second = measure(scored, used_metric, b, columns if columns_b is None else columns_b)
@@ -132,16 +135,22 @@ def interval(
     draws = (
         np.bincount(random.integers(count, size=count), minlength=count) for _ in range(resamples)
     )
-    if a.metric.combine is None and not a.void and not b.void:
-        gains, sizes = np.bincount(members, b.arrays[0] - a.arrays[0]), np.bincount(members)
+    each_a, each_b = a.totals.by_image(), b.totals.by_image()
+    is_whole = a.is_judged.all() and b.is_judged.all()
+    if (
+        each_a is not None
+        and each_b is not None
+        and is_whole
+        and np.isfinite(each_b - each_a).all()
+    ):
+        gains, sizes = np.bincount(members, each_b - each_a), np.bincount(members)
         differences = [(times * gains).sum() / (times * sizes).sum() for times in draws]
     else:
         shown = tqdm(draws, "Resampling", resamples, leave=False, disable=None)
-        resampled = (np.repeat(np.arange(len(members)), times[members]) for times in shown)
-        differences = [b.part(places) - a.part(places) for places in resampled]
+        differences = [b.sample(times[members]) - a.sample(times[members]) for times in shown]
     defined = [difference for difference in differences if math.isfinite(difference)]
     if 2 * len(defined) < resamples:
-        raise DataError(f"{a.metric.title} is not defined for most resamples. Score more images.")
+        raise DataError(f"{a.title} is not defined for most resamples. Score more images.")
     # Plain percentiles are too narrow for few groups, so they are widened to Student's t.
     reach = math.sqrt(count / (count - 1)) * scipy.special.stdtrit(count - 1, (1 - confidence) / 2)
     tail = scipy.special.ndtr(reach)

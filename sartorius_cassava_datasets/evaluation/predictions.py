@@ -17,6 +17,7 @@ from sartorius_cassava_datasets.evaluation.prediction_tables import (
     PredictionColumns,
     TableCells,
     describe,
+    existing_table,
     find_key,
     frame_cells,
     match_rows,
@@ -62,6 +63,9 @@ def map_answers(
     Also gives the columns that were read. By default, all the split's images are `needed`.
     """
     needed = scored.images if needed is None else needed
+    if isinstance(predictions, str | os.PathLike) and (form := scored.results_file(predictions)):
+        images = list(map(scored.listed, scored.images))
+        predictions = form.read(existing_table(predictions), os.fspath(predictions), images).items()
     if isinstance(predictions, str | os.PathLike):
         return _map_table(use, read_cells(predictions, scored), scored, columns, needed)
     if _is_frame(predictions):

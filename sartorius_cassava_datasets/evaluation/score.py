@@ -10,7 +10,6 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import TypedDict
 
 import numpy as np
-import numpy.typing as npt
 
 from sartorius_cassava_datasets.errors import DataError, UsageError
 from sartorius_cassava_datasets.evaluation.prediction_tables import describe
@@ -19,7 +18,8 @@ from sartorius_cassava_datasets.evaluation.scored_split import ScoredSplit, Thre
 from sartorius_cassava_datasets.io.paths import PathLike
 from sartorius_cassava_datasets.store.manifest import ExampleRow
 from sartorius_cassava_datasets.store.prepared import open_prepared
-from sartorius_cassava_datasets.tasks.scoring import Function, Metric
+from sartorius_cassava_datasets.tasks.scoring import ScoreSettings, Weights
+from sartorius_cassava_datasets.tasks.totals import Function, Mean, Metric, MetricFailure, Totals
 from sartorius_cassava_datasets.wording import counted
 
 _MOST_CLASSES_PRINTED = 40
@@ -30,48 +30,33 @@ Watch = Callable[[ExampleRow, object, object], None]
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Measured:
-    """What a metric keeps of each image, from which any subset of them can be scored."""
+    """What a metric keeps of each image, from which any sample of them can be scored."""
 
-    metric: Metric
-    arrays: tuple[np.ndarray, ...]
-    """The images' scores, or else their truths and predictions; in the split's order."""
-    columns: tuple[str, ...]
-    void: Sequence[int] = ()
-    """The places of the images in which there is nothing to judge."""
-
-    def judged(self, places: np.ndarray) -> np.ndarray:
-        """These places, less those of void images."""
-        return places[~np.isin(places, self.void)] if self.void else places
-
-    def _over(self, places: np.ndarray) -> float:
-        places = self.judged(places)
-        if not len(places):
-            return math.nan
-        selected = [array[places] for array in self.arrays]
-        if self.metric.combine is None:
-            return math.fsum(selected[0].tolist()) / len(selected[0])
-        return float(self.metric.combine(*selected))
+    title: str
+    totals: Totals
+    is_judged: np.ndarray
+    """For each image in the split's order. False where void leaves nothing to judge."""
+    columns: tuple[str, ...] = ()
 
     def whole(self) -> float:
         """The score of all the images. Refuses a metric that fails or is not defined."""
         try:
-            value = self._over(np.arange(len(self.arrays[0])))
-        except (ValueError, TypeError) as error:
-            shapes = " and ".join(f"{array.dtype} {array.shape}" for array in self.arrays)
-            raise UsageError(f"{self.metric.title} failed on {shapes}: {error}") from error
+            value = self.totals.score(self.is_judged.astype(np.int64))
+        except MetricFailure as failure:
+            raise UsageError(str(failure)) from failure.__cause__
         if not math.isfinite(value):
             raise DataError(
-                f"{self.metric.title} is not defined for these images, as happens when all have "
+                f"{self.title} is not defined for these images, as happens when all have "
                 "one class. Score more images, or choose another metric."
             )
         return value
 
-    def part(self, places: np.ndarray) -> float:
-        """The score of some images. NaN where it is not defined, as AUC is not for one class."""
+    def sample(self, times: np.ndarray) -> float:
+        """The score with each image counted so many times. NaN where it is not defined."""
         with warnings.catch_warnings(action="ignore"):
             try:
-                return self._over(places)
-            except ValueError:
+                return self.totals.score(times * self.is_judged)
+            except MetricFailure:
                 return math.nan
 
 
@@ -91,34 +76,21 @@ def measure(
 
     void = set()
 
-    def measure_image(image: ExampleRow, answer: object) -> tuple[npt.ArrayLike, ...]:
+    def measure_image(image: ExampleRow, answer: object) -> object:
         truth = scored.truth(image)
         measurement = metric.measure(truth, answer)
         if scored.scorer.is_void(truth, answer):
             void.add(image)
         if watch:
             watch(image, truth, answer)
-        return measurement if metric.combine else (float(measurement),)
+        return measurement
 
     results, columns_read = map_answers(measure_image, predictions, scored, columns)
-    sides = list(zip(*(results[image] for image in scored.images), strict=True))
-    if len(set(map(np.shape, sides[-1]))) > 1:
-        raise DataError(f"{metric.title} needs all predictions as classes, or all as scores.")
     if len(void) == len(scored.images):
         raise DataError("These images hold nothing but void pixels or crowds. Score more images.")
-    places = [place for place, image in enumerate(scored.images) if image in void]
-    return Measured(metric, tuple(map(np.array, sides)), columns_read, places)
-
-
-@dataclasses.dataclass(frozen=True)
-class Mean:
-    """The metric over some of the images."""
-
-    score: float
-    images: int
-
-    def to_dict(self) -> MeanJson:
-        return {"score": self.score, "images": self.images}
+    totals = metric.totals([results[image] for image in scored.images])
+    is_judged = np.array([image not in void for image in scored.images])
+    return Measured(metric.title, totals, is_judged, columns_read)
 
 
 class MeanJson(TypedDict):
@@ -143,6 +115,8 @@ class ScoreJson(TypedDict):
     by_class: dict[str, MeanJson]
     by_fold: dict[str, MeanJson]
     by_image: dict[str, float]
+    by_target: dict[str, float]
+    by_size: dict[str, MeanJson]
     columns: Sequence[str]
 
 
@@ -163,6 +137,8 @@ class Score:
     by_fold: dict[str, Mean]
     by_image: dict[str, float] = dataclasses.field(repr=False)
     """Empty where the metric is not a mean over the images."""
+    by_target: dict[str, float]
+    by_size: dict[str, Mean]
     columns: tuple[str, ...] = ()
     """Those of the table that were scored."""
 
@@ -170,21 +146,7 @@ class Score:
         return self.score
 
     def to_dict(self) -> ScoreJson:
-        return {
-            "dataset": self.dataset,
-            "version": self.version,
-            "fingerprint": self.fingerprint,
-            "folds_fingerprint": self.folds_fingerprint,
-            "fold": self.fold,
-            "split": self.split,
-            "metric": self.metric,
-            "score": self.score,
-            "images": self.images,
-            "by_class": {name: mean.to_dict() for name, mean in self.by_class.items()},
-            "by_fold": {name: mean.to_dict() for name, mean in self.by_fold.items()},
-            "by_image": dict(self.by_image),
-            "columns": self.columns,
-        }
+        return dataclasses.asdict(self)
 
     def __str__(self) -> str:
         lines = [
@@ -213,8 +175,10 @@ def score(
     split: str | None = None,
     data_dir: PathLike | None = None,
     metric: str | Function | None = None,
-    threshold: Threshold = 0.5,
+    threshold: Threshold | None = None,
     columns: Columns = None,
+    weights: Weights | None = None,
+    iou_thresholds: Sequence[float] | None = None,
 ) -> Score:
     """Scores predictions against the original-size truth. docs/scoring.md has their forms.
 
@@ -234,7 +198,9 @@ def score(
         DataError: An id is missing, unknown or repeated, a prediction is malformed or overlaps
             another, or a table's names do not tell which columns are the predictions.
     """
-    scored = ScoredSplit.of(open_prepared(name, data_dir), split, threshold)
+    scored = ScoredSplit.of(
+        open_prepared(name, data_dir), split, threshold, ScoreSettings(weights, iou_thresholds)
+    )
     return score_split(scored, predictions, metric, columns)
 
 
@@ -249,13 +215,16 @@ def score_split(
     measured = measure(scored, scored.scorer.metric(metric), predictions, columns, watch)
     prepared = scored.prepared
     assert prepared is not None  # Without one, `measure` has refused.
-    images, is_mean = scored.images, measured.metric.combine is None
+    images, totals = scored.images, measured.totals
+    value, each = measured.whole(), totals.by_image()
+    by_class = totals.by_class()
     # Within one true class, a metric that compares the classes means nothing.
-    by_class = is_mean or scored.schema.label is not scored.schema.target
-    judged = measured.judged(np.arange(len(images)))
+    if by_class is None and (each is not None or scored.schema.label is not scored.schema.target):
+        by_class = _parts((image.class_name for image in images), measured)
     by_image = {}
-    if is_mean:
-        by_image = {images[place].image_id: float(measured.arrays[0][place]) for place in judged}
+    if each is not None:
+        places = np.flatnonzero(measured.is_judged & ~np.isnan(each))
+        by_image = {images[place].image_id: float(each[place]) for place in places}
     return Score(
         dataset=prepared.full_name,
         version=prepared.version,
@@ -263,12 +232,14 @@ def score_split(
         folds_fingerprint=prepared.manifest.folds_fingerprint,
         fold=prepared.config.fold if prepared.config else None,
         split=scored.split,
-        metric=measured.metric.title,
-        score=measured.whole(),
-        images=len(judged),
-        by_class=_parts((image.class_name for image in images), measured) if by_class else {},
+        metric=measured.title,
+        score=value,
+        images=int(measured.is_judged.sum()),
+        by_class=dict(by_class or {}),
         by_fold=_parts((image.split for image in images), measured),
         by_image=by_image,
+        by_target=dict(totals.by_target()),
+        by_size=dict(totals.by_size()),
         columns=measured.columns,
     )
 
@@ -277,9 +248,16 @@ def _parts(keys: Iterable[str], measured: Measured) -> dict[str, Mean]:
     """The score of the images under each key, where it is defined."""
     places = collections.defaultdict(list)
     for place, key in enumerate(keys):
-        places[key].append(place)
-    return {
-        key: Mean(value, len(measured.judged(np.array(part))))
-        for key, part in sorted(places.items())
-        if key and math.isfinite(value := measured.part(np.array(part)))
-    }
+        if key:
+            places[key].append(place)
+    parts, each = {}, measured.totals.by_image()
+    for key, part in sorted(places.items()):
+        judged = np.array(part)[measured.is_judged[part]]
+        if each is None:
+            value = measured.sample(np.bincount(judged, minlength=len(measured.is_judged)))
+        else:  # Without a pass over all the images for each of thousands of classes.
+            judged = judged[~np.isnan(each[judged])]
+            value = math.fsum(each[judged].tolist()) / len(judged) if len(judged) else math.nan
+        if math.isfinite(value):
+            parts[key] = Mean(value, len(judged))
+    return parts

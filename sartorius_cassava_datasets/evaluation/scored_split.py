@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-from collections.abc import Iterable, Mapping, Sequence
+import os
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 
 import numpy as np
 
 from sartorius_cassava_datasets import checks
 from sartorius_cassava_datasets.errors import UsageError
 from sartorius_cassava_datasets.io.ids import IdMatcher, id_stem
+from sartorius_cassava_datasets.io.paths import PathLike
 from sartorius_cassava_datasets.io.table_values import quoted
 from sartorius_cassava_datasets.store.configs import TEST, fold_of
 from sartorius_cassava_datasets.store.manifest import ExampleRow
@@ -19,8 +21,15 @@ from sartorius_cassava_datasets.tasks.classes import Classes
 from sartorius_cassava_datasets.tasks.protocols.evaluating import Scored
 from sartorius_cassava_datasets.tasks.protocols.storing import Moved
 from sartorius_cassava_datasets.tasks.schema import Schema
-from sartorius_cassava_datasets.tasks.scoring import ANY_CLASS, Output, Scorer
-from sartorius_cassava_datasets.tasks.task import Task
+from sartorius_cassava_datasets.tasks.scoring import (
+    ANY_CLASS,
+    ListedImage,
+    Output,
+    ResultsFile,
+    Scorer,
+    ScoreSettings,
+)
+from sartorius_cassava_datasets.tasks.task import Example, Task
 from sartorius_cassava_datasets.wording import listed
 
 Threshold = float | Sequence[float] | Mapping[str, float] | Mapping[int, float]
@@ -34,9 +43,12 @@ class ScoredSplit:
     schema: Schema
     split: str
     images: Sequence[ExampleRow]
-    threshold: Threshold = 0.5
+    threshold: Threshold | None = None
     prepared: Prepared | None = None
     """None for test images that come straight from a download."""
+    settings: ScoreSettings = dataclasses.field(default_factory=ScoreSettings)
+    read_unbuilt: Callable[[int, Collection[str]], Example] | None = None
+    """Reads features of such test images."""
 
     def __post_init__(self) -> None:
         if not self.images:
@@ -44,7 +56,13 @@ class ScoredSplit:
         _ = self._thresholds  # A wrong one is refused before any prediction is made.
 
     @classmethod
-    def of(cls, prepared: Prepared, split: str | None, threshold: Threshold) -> ScoredSplit:
+    def of(
+        cls,
+        prepared: Prepared,
+        split: str | None,
+        threshold: Threshold | None,
+        settings: ScoreSettings | None = None,
+    ) -> ScoredSplit:
         """A split of a prepared dataset: by default validation, or else all the folds."""
         _ = prepared.target  # Refuses a dataset without one.
         assert prepared.schema is not None
@@ -57,11 +75,12 @@ class ScoredSplit:
             split = "validation" if split is None else split
             rows = prepared.rows(split)
         images = sorted(set(rows), key=lambda image: image.index)
-        return cls(prepared.schema, split, images, threshold, prepared)
+        return cls(prepared.schema, split, images, threshold, prepared, settings or ScoreSettings())
 
     @functools.cached_property
     def scorer(self) -> Scorer:
-        return Scored.require(self.target, "Scoring").scorer()
+        settings = dataclasses.replace(self.settings, has_threshold=self.has_threshold)
+        return Scored.require(self.target, "Scoring").scorer().using(settings)
 
     @property
     def target(self) -> Task:
@@ -89,6 +108,22 @@ class ScoredSplit:
             {**stored, "original_size": size_of(image), "class_name": image.class_name}
         )
 
+    def read(self, index: int, keys: Collection[str]) -> Example:
+        """Some of an image's features."""
+        if self.prepared is not None:
+            return self.prepared.read(index, keys)
+        assert self.read_unbuilt is not None
+        return self.read_unbuilt(index, keys)
+
+    def listed(self, image: ExampleRow) -> ListedImage:
+        read = functools.partial(self.read, image.index)
+        return ListedImage(image.image_id, image.index, size_of(image), read)
+
+    def results_file(self, path: PathLike) -> ResultsFile | None:
+        """What reads and writes this file, unless it is a table."""
+        form = self.scorer.results_file()
+        return form if form and os.fspath(path).lower().endswith(form.SUFFIX) else None
+
     def accept(self, output: Output, image: ExampleRow) -> object:
         """The answer from a model's output, or from the text of a submission's cell."""
         size, thresholds = size_of(image), self.thresholds(image)
@@ -99,8 +134,7 @@ class ScoredSplit:
 
     @property
     def has_threshold(self) -> bool:
-        """Whether the caller gave a threshold other than the default."""
-        return any((values != 0.5).any() for values in self._thresholds.values())
+        return self.threshold is not None
 
     def thresholds(self, image: ExampleRow) -> np.ndarray:
         """An image's thresholds: one for each class of the target, or just one."""
@@ -116,15 +150,23 @@ class ScoredSplit:
     def _thresholds(self) -> dict[str, np.ndarray]:
         """By the name of an image's class, or under "" for all images."""
         of_target, given, label = self.scorer.classes, self.threshold, self.schema.label
-        count = max(len(of_target), 1)
+        count, default = max(len(of_target), 1), self.scorer.DEFAULT_THRESHOLD
+        if given is None:
+            return {"": np.full(count, default)}
         if not isinstance(given, Mapping) and not np.ndim(given):
             return {"": np.full(count, checks.number("threshold", given, 1))}
         of_images = Classes()
         if label and isinstance(self.target, Moved):
             of_images = Classes(label.names, label.titles)
-        if len(of_target) and (values := _threshold_per_class(given, of_target)) is not None:
+        if (
+            len(of_target)
+            and (values := _threshold_per_class(given, of_target, default)) is not None
+        ):
             return {"": np.array(values)}
-        if len(of_images) and (values := _threshold_per_class(given, of_images)) is not None:
+        if (
+            len(of_images)
+            and (values := _threshold_per_class(given, of_images, default)) is not None
+        ):
             return {
                 name: np.full(count, value)
                 for name, value in zip(of_images.names, values, strict=True)
@@ -193,12 +235,14 @@ class ScoredSplit:
         )
 
 
-def _threshold_per_class(given: Threshold, classes: Classes) -> list[float] | None:
-    """A threshold for each class, if that is what is given. A dict may leave some at 0.5."""
+def _threshold_per_class(given: Threshold, classes: Classes, default: float) -> list[float] | None:
+    """A threshold for each class, if that is what is given. A dict may leave some out."""
     values: list[object] = list(given) if isinstance(given, Iterable) else []
     if isinstance(given, Mapping):
         by_number = {classes.find(str(name)): value for name, value in given.items()}
-        values = [] if None in by_number else [by_number.get(n, 0.5) for n in range(len(classes))]
+        values = (
+            [] if None in by_number else [by_number.get(n, default) for n in range(len(classes))]
+        )
     fits = len(values) == len(classes)
     return [checks.number("threshold", value, 1) for value in values] if fits else None
 

@@ -51,7 +51,7 @@ def write_submission(
     data_dir: PathLike | None = None,
     source: PathLike | None = None,
     sample: PathLike | Literal[False] | None = None,
-    threshold: Threshold = 0.5,
+    threshold: Threshold | None = None,
     columns: Columns = None,
     probabilities: bool | None = None,
     positive: str | None = None,
@@ -83,7 +83,9 @@ def write_submission(
         if split != TEST:
             raise UsageError(f"source gives test images only, and not the split {split!r}.")
         test_images = hidden_test_images.open_test_images(name, source, data_dir)
-        scored = ScoredSplit(test_images.schema, TEST, test_images.rows, threshold)
+        scored = ScoredSplit(
+            test_images.schema, TEST, test_images.rows, threshold, read_unbuilt=test_images.read
+        )
         if sample is None:
             stored = _sample_of(test_images)
             if stored is None:
@@ -96,6 +98,13 @@ def write_submission(
         scored = ScoredSplit.of(prepared, split, threshold)
         if sample is None:
             stored, is_current = prepared.manifest.summary.get("sample_submission"), split == TEST
+    if results_file := scored.results_file(path):
+        if left_out:
+            raise _lacks_left_out(left_out)
+        answers, _ = map_answers(lambda _, answer: answer, predictions, scored, columns)
+        pairs = [(scored.listed(image), answers[image]) for image in scored.images]
+        write_file(path, results_file.write(pairs))
+        return
     if sample:
         stored = read_sample_submission(existing_table(sample), str(sample))
     for_score = not sample and any(image.split != TEST for image in scored.images)

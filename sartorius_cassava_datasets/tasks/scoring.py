@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import abc
+import copy
 import dataclasses
 import re
 from collections.abc import Callable, Collection, Mapping, Sequence, Set
-from typing import Any, ClassVar, Generic, TypeAlias, TypeVar
+from typing import Any, ClassVar, Generic, Literal, Self, TypeAlias, TypeVar
 
 import numpy as np
 import numpy.typing as npt
@@ -16,13 +17,18 @@ from sartorius_cassava_datasets.geometry.placement import Size
 from sartorius_cassava_datasets.io.table_labels import flag_in, listed_items
 from sartorius_cassava_datasets.io.table_values import parse_float
 from sartorius_cassava_datasets.tasks.classes import Classes
+from sartorius_cassava_datasets.tasks.sweeps import Sweep
 from sartorius_cassava_datasets.tasks.task import Example
+from sartorius_cassava_datasets.tasks.totals import Function as Function
+from sartorius_cassava_datasets.tasks.totals import Metric as Metric
 
 Answer = TypeVar("Answer")
 Output: TypeAlias = npt.ArrayLike | Collection[object]
 """What a model gives for one image: any framework's array, a list of names or masks, or a dict."""
-Function = Callable[[Any, Any], Any]
-"""Of a truth and a prediction, as users and scikit-learn write them."""
+Weights = Sequence[float] | Mapping[str, float]
+"""One for each target: in their order, or by their names."""
+Reduce = Callable[[np.ndarray], np.ndarray]
+"""From the numbers of a study's images, (images, ...), to the study's, (...)."""
 
 Part = tuple[int, Any]
 """The class that a cell is about, or `ANY_CLASS`, and what `parse` gave for it."""
@@ -31,14 +37,15 @@ _BETA = re.compile(r"(?<![a-z])f(?![0.]*$)([0-9]{1,3}(\.[0-9]+)?)$")
 
 
 @dataclasses.dataclass(frozen=True)
-class Metric:
-    """A score, and how it is worked out image by image."""
+class ScoreSettings:
+    """What the caller of `score` asks for, beside the metric. The scorer checks what it takes."""
 
-    title: str
-    measure: Function
-    """From an image's two answers to its score, or to its rows of the two arrays for `combine`."""
-    combine: Function | None = None
-    """From all images' truths and predictions to the score. Without it, the score is the mean."""
+    weights: Weights | None = None
+    iou_thresholds: Sequence[float] | None = None
+    has_threshold: bool = False
+    """Whether the caller gave a threshold, which is a wish for decisions and not probabilities."""
+    is_sweep: bool = False
+    """Whether answers are read for a `Sweep`, and so must keep their scores."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -60,6 +67,32 @@ class CellForm:
     """What cells are filled with, for the message about a sample that does not fit."""
 
 
+@dataclasses.dataclass(frozen=True)
+class ListedImage:
+    """An image of the split, as a `ResultsFile` sees it."""
+
+    image_id: str
+    index: int
+    size: Size
+    read: Callable[[Collection[str]], Example]
+    """Gives some of its stored features."""
+
+
+class ResultsFile(abc.ABC, Generic[Answer]):
+    """All images' predictions in one file that is not a table, such as COCO's results."""
+
+    SUFFIX: ClassVar[str]
+    """The files whose names end so are read and written by it."""
+
+    @abc.abstractmethod
+    def read(self, data: bytes, file: str, images: Sequence[ListedImage]) -> Mapping[str, Output]:
+        """The output for each of the images, by its `image_id`. Raises DataError."""
+
+    @abc.abstractmethod
+    def write(self, answers: Sequence[tuple[ListedImage, Answer]]) -> bytes:
+        """The file's content."""
+
+
 class Scorer(abc.ABC, Generic[Answer]):
     """Reads a task's predictions and scores them. It refuses a value with a ValueError."""
 
@@ -67,7 +100,21 @@ class Scorer(abc.ABC, Generic[Answer]):
     COLUMNS: ClassVar[tuple[str, str]] = ("image_id", "prediction")
     """Those of a submission, where nothing else names them."""
     CELLS: ClassVar[CellForm] = CellForm()
+    DEFAULT_THRESHOLD: ClassVar[float] = 0.5
+    TAKES: ClassVar[Collection[Literal["weights", "iou_thresholds"]]] = ()
+    """The settings that mean something to it. Any other is refused."""
     classes = Classes()
+    settings = ScoreSettings()
+
+    def using(self, settings: ScoreSettings) -> Self:
+        """A copy with these settings."""
+        if settings.weights is not None and "weights" not in self.TAKES:
+            raise UsageError("weights is for datasets with several values, or several targets.")
+        if settings.iou_thresholds is not None and "iou_thresholds" not in self.TAKES:
+            raise UsageError("iou_thresholds is for datasets of boxes.")
+        scorer = copy.copy(self)
+        scorer.settings = settings
+        return scorer
 
     @abc.abstractmethod
     def truth(self, example: Example) -> Answer:
@@ -93,6 +140,10 @@ class Scorer(abc.ABC, Generic[Answer]):
     def join(self, parts: Sequence[Part], size: Size, thresholds: np.ndarray) -> Answer:
         """The answer from an image's cells."""
         return self.accept(parts[0][1], size, thresholds)
+
+    def results_file(self) -> ResultsFile[Answer] | None:
+        """A form of its predictions that is not a table."""
+        return None
 
     def agree(self, first: Answer, second: Answer) -> bool:
         """Whether two answers say the same."""
@@ -131,6 +182,19 @@ class Scorer(abc.ABC, Generic[Answer]):
             f"{choice!r} is not a metric for this dataset's target. Choose one of "
             f"{', '.join(metrics)}{betas}; or give a function."
         )
+
+    def sweep(self, choice: str | Function | None) -> Sweep[Answer]:
+        """The metric at every threshold, for `best_threshold`."""
+        raise UsageError("This dataset's target has no threshold to choose.")
+
+    # Studies.
+
+    POOLS: ClassVar[bool] = False
+    """Whether a study's images can share one truth and one prediction."""
+
+    def pool(self, answers: Sequence[Answer], reduce: Reduce, thresholds: np.ndarray) -> Answer:
+        """A study's prediction from its images'. By default, answers are numbers."""
+        return self.accept(reduce(np.array(answers, np.float64)), (0, 0), thresholds)
 
     # A lone column of numbers, which only tasks with classes read as more than numbers.
 

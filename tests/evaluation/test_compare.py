@@ -12,6 +12,10 @@ from sartorius_cassava_datasets.tasks.scoring import Metric
 MEAN = Metric("mean", None)
 
 
+def measured(metric, measurements):
+    return Measured(metric.title, metric.totals(measurements), np.ones(len(measurements), bool))
+
+
 @pytest.mark.parametrize(
     ("kind", "metric"), [("labels", None), ("labels", "auc"), ("value", None), ("channels", "iou")]
 )
@@ -43,7 +47,7 @@ def coverage(count, grouped, trials=400):
     for trial in range(trials):
         a = random.normal(size=len(groups))
         b = a + 0.1 + random.normal(size=count)[groups] + random.normal(0, 0.3, len(groups))
-        sides = (Measured(MEAN, (scores,), ()) for scores in (a, b))
+        sides = (measured(MEAN, scores) for scores in (a, b))
         units = groups if grouped else np.arange(len(groups))
         low, high, _ = interval(*sides, units, 0.9, 100, trial)
         held += low <= 0.1 <= high
@@ -60,8 +64,8 @@ def test_a_metric_over_all_images_is_resampled_as_a_mean_is():
     a, b = np.random.default_rng(0).random((2, 40))
     pooled = Metric("pooled", None, lambda truths, predictions: predictions.mean())
     options = (np.arange(40) ** 2 // 100, 0.95, 200, 0)
-    expected = interval(Measured(MEAN, (a,), ()), Measured(MEAN, (b,), ()), *options)
-    found = interval(Measured(pooled, (a, a), ()), Measured(pooled, (a, b), ()), *options)
+    expected = interval(measured(MEAN, a), measured(MEAN, b), *options)
+    found = interval(measured(pooled, np.c_[a, a]), measured(pooled, np.c_[a, b]), *options)
     assert found == pytest.approx(expected)
 
 
