@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dataclasses
 import math
-from collections.abc import Sequence
 
 import numpy as np
 from tqdm import tqdm
@@ -17,7 +16,7 @@ from sartorius_cassava_datasets.evaluation.score import Measured, measure
 from sartorius_cassava_datasets.evaluation.scored_split import ScoredSplit, Threshold
 from sartorius_cassava_datasets.io.paths import PathLike
 from sartorius_cassava_datasets.store.prepared import open_prepared
-from sartorius_cassava_datasets.tasks.scoring import Function, ScoreSettings, Weights
+from sartorius_cassava_datasets.tasks.scoring import Function, IouThresholds, ScoreSettings, Weights
 from sartorius_cassava_datasets.wording import counted
 
 
@@ -75,7 +74,8 @@ def compare(
     columns: Columns = None,
     columns_b: Columns = None,
     weights: Weights | None = None,
-    iou_thresholds: Sequence[float] | None = None,
+    iou_thresholds: IouThresholds | None = None,
+    box_format: str | None = None,
     confidence: float = 0.95,
     resamples: int = 1000,
     seed: int = 0,
@@ -96,7 +96,9 @@ def compare(
     resamples = checks.whole_number("resamples", resamples, 100)
     seed = checks.whole_number("seed", seed, 0)
     prepared = open_prepared(name, data_dir)
-    scored = ScoredSplit.of(prepared, split, threshold, ScoreSettings(weights, iou_thresholds))
+    scored = ScoredSplit.of(
+        prepared, split, threshold, ScoreSettings(weights, iou_thresholds, box_format)
+    )
     used_metric = scored.scorer.metric(metric)
     first = measure(scored, used_metric, a, columns)
     second = measure(scored, used_metric, b, columns if columns_b is None else columns_b)

@@ -63,9 +63,8 @@ def map_answers(
     Also gives the columns that were read. By default, all the split's images are `needed`.
     """
     needed = scored.images if needed is None else needed
-    if isinstance(predictions, str | os.PathLike) and (form := scored.results_file(predictions)):
-        images = list(map(scored.listed, scored.images))
-        predictions = form.read(existing_table(predictions), os.fspath(predictions), images).items()
+    if (results := _results_in(predictions, scored)) is not None:
+        predictions = results.items()
     if isinstance(predictions, str | os.PathLike):
         return _map_table(use, read_cells(predictions, scored), scored, columns, needed)
     if _is_frame(predictions):
@@ -76,6 +75,18 @@ def map_answers(
         raise UsageError(_FORMS)
     pairs = predictions.items() if isinstance(predictions, Mapping) else predictions
     return _map_pairs(use, pairs, scored, needed), ()
+
+
+def _results_in(predictions: Predictions, scored: ScoredSplit) -> Mapping[str, Output] | None:
+    """The outputs in a task's own kind of file, or in its content. None for any other form."""
+    if (form := scored.scorer.results_file()) is None:
+        return None
+    images = list(map(scored.listed, scored.images))
+    if not isinstance(predictions, str | os.PathLike):
+        return form.unpack(predictions, images)
+    if scored.results_file(predictions) is None:
+        return None
+    return form.read(existing_table(predictions), os.fspath(predictions), images)
 
 
 def _is_frame(predictions: object) -> TypeIs[pd.DataFrame | pd.Series]:

@@ -18,7 +18,7 @@ from sartorius_cassava_datasets.evaluation.scored_split import ScoredSplit, Thre
 from sartorius_cassava_datasets.io.paths import PathLike
 from sartorius_cassava_datasets.store.manifest import ExampleRow
 from sartorius_cassava_datasets.store.prepared import open_prepared
-from sartorius_cassava_datasets.tasks.scoring import ScoreSettings, Weights
+from sartorius_cassava_datasets.tasks.scoring import IouThresholds, ScoreSettings, Weights
 from sartorius_cassava_datasets.tasks.totals import Function, Mean, Metric, MetricFailure, Totals
 from sartorius_cassava_datasets.wording import counted
 
@@ -178,7 +178,8 @@ def score(
     threshold: Threshold | None = None,
     columns: Columns = None,
     weights: Weights | None = None,
-    iou_thresholds: Sequence[float] | None = None,
+    iou_thresholds: IouThresholds | None = None,
+    box_format: str | None = None,
 ) -> Score:
     """Scores predictions against the original-size truth. docs/scoring.md has their forms.
 
@@ -199,7 +200,10 @@ def score(
             another, or a table's names do not tell which columns are the predictions.
     """
     scored = ScoredSplit.of(
-        open_prepared(name, data_dir), split, threshold, ScoreSettings(weights, iou_thresholds)
+        open_prepared(name, data_dir),
+        split,
+        threshold,
+        ScoreSettings(weights, iou_thresholds, box_format),
     )
     return score_split(scored, predictions, metric, columns)
 
@@ -219,7 +223,7 @@ def score_split(
     value, each = measured.whole(), totals.by_image()
     by_class = totals.by_class()
     # Within one true class, a metric that compares the classes means nothing.
-    if by_class is None and (each is not None or scored.schema.label is not scored.schema.target):
+    if by_class is None and (each is not None or scored.schema.label not in scored.target.parts):
         by_class = _parts((image.class_name for image in images), measured)
     by_image = {}
     if each is not None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import dataclasses
 import functools
 import os
@@ -104,9 +105,17 @@ class ScoredSplit:
             return None
         keys = self.prepared.target.truth_features
         stored = self.prepared.read(image.index, keys) if keys else {}
-        return self.scorer.truth(
-            {**stored, "original_size": size_of(image), "class_name": image.class_name}
-        )
+        is_new = self._folds_of_class[image.class_name] <= {image.split}
+        facts = {"original_size": size_of(image), "class_name": image.class_name}
+        return self.scorer.truth({**stored, **facts, "is_new_class": is_new})
+
+    @functools.cached_property
+    def _folds_of_class(self) -> dict[str, set[str]]:
+        folds = collections.defaultdict(set)
+        for image in self.prepared.examples if self.prepared else ():
+            if fold_of(image.split) >= 0:
+                folds[image.class_name].add(image.split)
+        return folds
 
     def read(self, index: int, keys: Collection[str]) -> Example:
         """Some of an image's features."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 import collections
 import csv
 import io
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Literal, NamedTuple
 
 from sartorius_cassava_datasets.builder import hidden_test_images
@@ -22,6 +22,7 @@ from sartorius_cassava_datasets.store.dataset_folders import find_any_config
 from sartorius_cassava_datasets.store.manifest import ExampleRow
 from sartorius_cassava_datasets.store.prepared import Prepared, open_prepared
 from sartorius_cassava_datasets.tasks.protocols.evaluating import Submitted
+from sartorius_cassava_datasets.tasks.scoring import ScoreSettings
 from sartorius_cassava_datasets.tasks.submitting import (
     OTHER_SAMPLE,
     SampleSubmission,
@@ -55,6 +56,8 @@ def write_submission(
     columns: Columns = None,
     probabilities: bool | None = None,
     positive: str | None = None,
+    sample_names: Mapping[str, str] | None = None,
+    box_format: str | None = None,
 ) -> None:
     """Writes predictions with the sample submission's rows and columns, at the original size.
 
@@ -76,7 +79,11 @@ def write_submission(
         probabilities: Whether labels are written as probabilities. By default, as in the sample.
         positive: Which of two classes a lone column of probabilities, or of 0 and 1, is about.
             By default the one that its header names, or else the second.
+        sample_names: The dataset's target for each of the sample's names, where that is not
+            certain, as in {"X4": "X4_mean"}.
+        box_format: What a cell holds for each box, such as "xywh" or "class score xyxy".
     """
+    settings = ScoreSettings(box_format=box_format)
     left_out: Sequence[str] = ()
     stored, is_current = None, True
     if source is not None:
@@ -84,7 +91,7 @@ def write_submission(
             raise UsageError(f"source gives test images only, and not the split {split!r}.")
         test_images = hidden_test_images.open_test_images(name, source, data_dir)
         scored = ScoredSplit(
-            test_images.schema, TEST, test_images.rows, threshold, read_unbuilt=test_images.read
+            test_images.schema, TEST, test_images.rows, threshold, None, settings, test_images.read
         )
         if sample is None:
             stored = _sample_of(test_images)
@@ -95,7 +102,7 @@ def write_submission(
         if split == TEST:
             hidden_test_images.check_test_is_current(prepared)
             left_out = prepared.manifest.summary["test_left_out"]
-        scored = ScoredSplit.of(prepared, split, threshold)
+        scored = ScoredSplit.of(prepared, split, threshold, settings)
         if sample is None:
             stored, is_current = prepared.manifest.summary.get("sample_submission"), split == TEST
     if results_file := scored.results_file(path):
@@ -115,6 +122,8 @@ def write_submission(
         scored.has_threshold,
         scored.columns,
         scored.schema.traits,
+        sample_names or {},
+        box_format,
     )
     form, layout = _choose_form(
         Submitted.require(scored.target, "write_submission"), stored, wishes

@@ -27,6 +27,7 @@ Output: TypeAlias = npt.ArrayLike | Collection[object]
 """What a model gives for one image: any framework's array, a list of names or masks, or a dict."""
 Weights = Sequence[float] | Mapping[str, float]
 """One for each target: in their order, or by their names."""
+IouThresholds = float | str | Sequence[float]
 Reduce = Callable[[np.ndarray], np.ndarray]
 """From the numbers of a study's images, (images, ...), to the study's, (...)."""
 
@@ -41,7 +42,8 @@ class ScoreSettings:
     """What the caller of `score` asks for, beside the metric. The scorer checks what it takes."""
 
     weights: Weights | None = None
-    iou_thresholds: Sequence[float] | None = None
+    iou_thresholds: IouThresholds | None = None
+    box_format: str | None = None
     has_threshold: bool = False
     """Whether the caller gave a threshold, which is a wish for decisions and not probabilities."""
     is_sweep: bool = False
@@ -88,6 +90,10 @@ class ResultsFile(abc.ABC, Generic[Answer]):
     def read(self, data: bytes, file: str, images: Sequence[ListedImage]) -> Mapping[str, Output]:
         """The output for each of the images, by its `image_id`. Raises DataError."""
 
+    def unpack(self, content: object, images: Sequence[ListedImage]) -> Mapping[str, Output] | None:
+        """`read` for such a file's content in memory. None for predictions of any other form."""
+        return None
+
     @abc.abstractmethod
     def write(self, answers: Sequence[tuple[ListedImage, Answer]]) -> bytes:
         """The file's content."""
@@ -101,7 +107,7 @@ class Scorer(abc.ABC, Generic[Answer]):
     """Those of a submission, where nothing else names them."""
     CELLS: ClassVar[CellForm] = CellForm()
     DEFAULT_THRESHOLD: ClassVar[float] = 0.5
-    TAKES: ClassVar[Collection[Literal["weights", "iou_thresholds"]]] = ()
+    TAKES: ClassVar[Collection[Literal["weights", "iou_thresholds", "box_format"]]] = ()
     """The settings that mean something to it. Any other is refused."""
     classes = Classes()
     settings = ScoreSettings()
@@ -112,13 +118,18 @@ class Scorer(abc.ABC, Generic[Answer]):
             raise UsageError("weights is for datasets with several values, or several targets.")
         if settings.iou_thresholds is not None and "iou_thresholds" not in self.TAKES:
             raise UsageError("iou_thresholds is for datasets of boxes.")
+        if settings.box_format is not None and "box_format" not in self.TAKES:
+            raise UsageError("box_format is for datasets of boxes.")
         scorer = copy.copy(self)
         scorer.settings = settings
         return scorer
 
     @abc.abstractmethod
     def truth(self, example: Example) -> Answer:
-        """The answer from the task's `truth_features`, `original_size` and `class_name`."""
+        """The answer from the task's `truth_features`, `original_size` and `class_name`.
+
+        `is_new_class` says whether that class is in no fold but the image's own.
+        """
 
     @abc.abstractmethod
     def accept(self, output: Output, size: Size, thresholds: np.ndarray) -> Answer:
@@ -140,6 +151,11 @@ class Scorer(abc.ABC, Generic[Answer]):
     def join(self, parts: Sequence[Part], size: Size, thresholds: np.ndarray) -> Answer:
         """The answer from an image's cells."""
         return self.accept(parts[0][1], size, thresholds)
+
+    @property
+    def reading(self) -> str:
+        """How it takes a table's cells, where there is a choice: "as score x y width height"."""
+        return ""
 
     def results_file(self) -> ResultsFile[Answer] | None:
         """A form of its predictions that is not a table."""

@@ -112,6 +112,9 @@ class Wishes:
     own_columns: Sequence[str]
     """The dataset's names for the id and the prediction."""
     traits: Traits
+    sample_names: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    """The dataset's target for each of the sample's names, where that is not certain."""
+    box_format: str | None = None
 
     def refuse_probabilities(self) -> None:
         """For a task that has no labels."""

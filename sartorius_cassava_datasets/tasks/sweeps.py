@@ -37,7 +37,7 @@ class Sweep(abc.ABC, Generic[Answer]):
 
     @abc.abstractmethod
     def add(self, fold: int, truth: Answer, guess: Answer) -> None:
-        """Takes one image, whose fold counts from 0. A ValueError refuses a guess without scores."""
+        """Takes one image. Folds count from 0. A ValueError refuses a guess without scores."""
 
     @abc.abstractmethod
     def curves(self, folds: int) -> Curves:

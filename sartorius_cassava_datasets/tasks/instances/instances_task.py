@@ -30,7 +30,7 @@ from sartorius_cassava_datasets.tasks.label import LabelTask
 from sartorius_cassava_datasets.tasks.protocols.batching import (
     Arrays,
     ArrayView,
-    Loaded,
+    Boxed,
     RecordView,
 )
 from sartorius_cassava_datasets.tasks.protocols.evaluating import Mixed, Submitted
@@ -92,7 +92,7 @@ class ObjectFacts(NamedTuple):
 
 
 class InstancesTask(
-    Stored[ObjectFacts], Mixed, Loaded, Submitted, Reviewed, Drawn, Audited, ExportedAsObjects
+    Stored[ObjectFacts], Mixed, Boxed, Submitted, Reviewed, Drawn, Audited, ExportedAsObjects
 ):
     """An example gives `instances` with its `runs` and `run_count`, or else an `instance_map`."""
 
