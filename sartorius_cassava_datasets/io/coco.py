@@ -7,7 +7,7 @@ import collections
 import dataclasses
 import math
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,6 +16,24 @@ from sartorius_cassava_datasets.io import coco_masks, json_stream
 from sartorius_cassava_datasets.io.table_values import quoted
 
 _REMEDY = "Correct or delete it."
+
+
+class CocoBox(NamedTuple):
+    """What an annotation says beside its segmentation. A number that it lacks is NaN."""
+
+    x: float
+    y: float
+    width: float
+    height: float
+    area: float
+    category: float
+    record: float
+    """Its place among the file's annotations, from 1."""
+    state: float
+    """The sum of any of `CROWD`, `DIFFICULT` and `ROTATED`."""
+
+
+CROWD, DIFFICULT, ROTATED = 1, 2, 4
 
 
 @dataclasses.dataclass(slots=True)
@@ -32,6 +50,15 @@ class CocoImage:
     hollow: list[Fault] = dataclasses.field(default_factory=list)
     """For the objects whose polygons cannot be what their file means, and would draw nothing."""
     categories: set[int] = dataclasses.field(default_factory=set)
+    number: int = -1
+    """Its id in the file, if that is a whole number."""
+    box_values: array.array[float] = dataclasses.field(default_factory=lambda: array.array("d"))
+    """The fields of a `CocoBox`, object after object."""
+
+    @property
+    def boxes(self) -> list[CocoBox]:
+        rows = np.reshape(self.box_values, (-1, len(CocoBox._fields)))
+        return list(map(CocoBox._make, rows.tolist()))
 
     @property
     def objects(self) -> np.ndarray:
@@ -111,6 +138,8 @@ class _Reader:
         if record.get("height") and record.get("width"):
             image.size = int(record["height"]), int(record["width"])
         image.file_name = name
+        if (text := str(record["id"])).isdecimal() and len(text) < 19:
+            image.number = int(text)
 
     def _add_category(self, record: Mapping[str, Any]) -> None:
         name = " ".join(str(record["name"]).split())
@@ -131,6 +160,7 @@ class _Reader:
             problem = f"the segmentation of the object {quoted(str(record.get('id')))} {cause}"
             remedy = "Give its outline in pixels, or an empty list to have its box drawn."
             image.hollow.append(Fault(self.coco.file, problem, remedy))
+        image.box_values.extend(_box(record, category, self.counts["annotations"], is_crowd))
         image.count += 1
         image.categories.add(category)
         self.coco.objects += 1
@@ -155,6 +185,29 @@ class _Reader:
         return coco
 
 
+def _box(record: Mapping[str, Any], category: int, place: int, is_crowd: bool) -> CocoBox:
+    """Never raises, since an object with a segmentation does without all this."""
+    box = record.get("bbox")
+    x, y, width, height = map(
+        _number, box if isinstance(box, list) and len(box) == 4 else [None] * 4
+    )
+    attributes = record.get("attributes")
+    angle = _number(attributes.get("rotation")) if isinstance(attributes, dict) else 0
+    state = CROWD if is_crowd else 0
+    if record.get("is_difficult"):
+        state += DIFFICULT
+    if abs(angle) > 0:
+        state += ROTATED
+    return CocoBox(x, y, width, height, _number(record.get("area")), category, place, state)
+
+
+def _number(value: Any) -> float:
+    try:
+        return float(value)
+    except (TypeError, ValueError, OverflowError):
+        return math.nan
+
+
 def _is_blank(segmentation: list[object]) -> bool:
     return all(polygon == [] for polygon in segmentation)
 
@@ -170,6 +223,8 @@ def _box_outline(record: Mapping[str, Any]) -> list[float]:
 
     CVAT's `rotation` turns the box clockwise about its centre, in degrees.
     """
+    if len(record["bbox"]) == 5:
+        raise ValueError("its bbox has five numbers, as a rotated box has, and those are not read")
     left, top, width, height = map(float, record["bbox"])
     right, bottom = left + width, top + height
     corners = np.array([[left, top], [left, bottom], [right, bottom], [right, top]])

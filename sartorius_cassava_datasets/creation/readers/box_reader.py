@@ -1,0 +1,257 @@
+"""What the readers of boxes share: the survey, the checks of each box, and the example."""
+
+from __future__ import annotations
+
+import abc
+import dataclasses
+import functools
+import weakref
+from collections.abc import Callable, Mapping, Sequence
+
+import numpy as np
+import tensorflow_datasets as tfds
+
+from sartorius_cassava_datasets.creation.readers import box_checks
+from sartorius_cassava_datasets.creation.readers.box_checks import Evidence, Notation
+from sartorius_cassava_datasets.creation.readers.class_names import ClassIndex, class_decisions
+from sartorius_cassava_datasets.creation.readers.target_reader import (
+    Decision,
+    TargetReader,
+    TargetSurvey,
+)
+from sartorius_cassava_datasets.creation.source_images import Entry, SourceImages
+from sartorius_cassava_datasets.errors import DataError, Fault
+from sartorius_cassava_datasets.io.box_records import BoxRecord, BoxRecords
+from sartorius_cassava_datasets.io.handles import Deferred
+from sartorius_cassava_datasets.io.refusals import Unsupported
+from sartorius_cassava_datasets.io.table_values import quoted
+from sartorius_cassava_datasets.parallel import ThreadRunner
+from sartorius_cassava_datasets.tasks.boxes.box_storing import MAX_BOXES, OBJECTS, box_features
+from sartorius_cassava_datasets.tasks.boxes.image_boxes import ImageBoxes
+from sartorius_cassava_datasets.tasks.task import Example, Size
+from sartorius_cassava_datasets.wording import counted, listed
+
+Annotations = Mapping[str, BoxRecords]
+"""By the name of each image that has a row or a file."""
+
+_FAULTS_SHOWN = 5
+_READ: weakref.WeakKeyDictionary[SourceImages, dict[BoxReader, Annotations]]
+_READ = weakref.WeakKeyDictionary()
+"""The survey and the build that follows it read a source once."""
+
+
+@dataclasses.dataclass(frozen=True)
+class BoxReader(TargetReader):
+    """A reader of boxes. A subclass says what its files hold, and what the classes are."""
+
+    @property
+    @abc.abstractmethod
+    def notation(self) -> Notation: ...
+
+    @abc.abstractmethod
+    def _read(self, inputs: SourceImages) -> Annotations:
+        """The training images' boxes. It leaves the entries as they are."""
+
+    @abc.abstractmethod
+    def _survey_classes(self, inputs: SourceImages, boxes: Sequence[BoxRecord]) -> TargetSurvey: ...
+
+    def annotations(self, inputs: SourceImages) -> Annotations:
+        known = _READ.setdefault(inputs, {})
+        if self not in known:
+            known[self] = self._read(inputs)
+        return known[self]
+
+    def survey(self, inputs: SourceImages) -> TargetSurvey:
+        annotations = self.annotations(inputs)
+        boxes = [box for records in annotations.values() for box in records.boxes]
+        if not boxes:
+            faults = [fault for records in annotations.values() for fault in records.faults]
+            raise DataError(
+                f"No box was found for the images of {inputs.images.path}. Check that the "
+                "annotations are theirs.",
+                faults[:_FAULTS_SHOWN],
+            )
+        evidence, owners = gather_evidence(inputs, annotations)
+        self._check_notation(inputs, evidence, owners)
+        survey = self._survey_classes(inputs, boxes)
+        xywh = self.notation.xywh(evidence.numbers, evidence.sizes)
+        images = [annotations.get(entry.name) for entry in inputs.entries if entry.image]
+        counts = {
+            "boxes": len(boxes),
+            "images": len(images),
+            "empty": sum(not (records and records.boxes) for records in images),
+            "unlisted": images.count(None),
+            "clipped": int((box_checks.overhang(xywh, evidence.sizes) > 1e-9).any(axis=1).sum()),
+            "difficult": sum(box.is_difficult for box in boxes),
+        }
+        return dataclasses.replace(survey, details={**survey.details, "box_counts": counts})
+
+    def _check_notation(
+        self,
+        inputs: SourceImages,
+        evidence: Evidence,
+        owners: Sequence[tuple[BoxRecords, BoxRecord]],
+    ) -> None:
+        """A file's format fixes the notation, so boxes that can all be clipped are let pass."""
+        if evidence.has_unusable(self.notation) and (
+            found := evidence.contradiction(self.notation)
+        ):
+            raise self._contradicted(*found, owners, f"Write them as {self.notation}.")
+
+    def _contradicted(
+        self,
+        misfits: np.ndarray,
+        fitting: Sequence[Notation],
+        owners: Sequence[tuple[BoxRecords, BoxRecord]],
+        remedy: str,
+    ) -> DataError:
+        problem = f"is no box within its image as {self.notation}"
+        faults = [
+            Fault(records.file, f"{_described(box)} {problem}", "", box.row)
+            for records, box in (owners[place] for place in np.flatnonzero(misfits)[:_FAULTS_SHOWN])
+        ]
+        return DataError(
+            f"The boxes fit {listed(list(map(str, fitting)), 'or')}. As {self.notation}, "
+            f"{misfits.sum():,} of {len(misfits):,} are empty, within the first pixel or past the "
+            f"image's edge. {remedy}",
+            faults,
+        )
+
+    def revised(self, inputs: SourceImages, earlier: TargetSurvey) -> TargetSurvey:
+        later = self.survey(inputs)
+        ids = {**earlier.details.get("class_ids", {}), **later.details.get("class_ids", {})}
+        details = later.details | {"class_ids": ids} if ids else later.details
+        return dataclasses.replace(earlier.with_classes_of(later), details=details)
+
+    def _box_decisions(self, survey: TargetSurvey, classes_argument: str) -> list[Decision]:
+        counts = survey.details["box_counts"]
+        images = f"{counted(counts['images'], 'image')}, {counts['empty']:,} of them without any"
+        decisions = [Decision("boxes", f"{counts['boxes']:,} on {images}")]
+        if counts["unlisted"]:
+            choice = f"kept without boxes: {counted(counts['unlisted'], 'image')}"
+            decisions.append(Decision("not annotated", choice, "--unlisted skip (unlisted=)"))
+        if counts["clipped"]:
+            choice = f"{counts['clipped']:,} of the boxes, which reach past the image's edge"
+            decisions.append(Decision("clipped", choice))
+        if counts["difficult"]:
+            choice = f"{counts['difficult']:,} of the boxes, which are neither truth nor error"
+            decisions.append(Decision("difficult", choice))
+        return decisions + class_decisions(survey, classes_argument)
+
+    def attributes(self, survey: TargetSurvey) -> dict[str, object]:
+        ids = survey.details.get("class_ids", {})
+        numbers = [ids[name] for name in survey.classes if name in ids]
+        is_whole = len(set(numbers)) == len(survey.classes)
+        return {"OBJECT_NAME": "object", "CLASS_IDS": numbers if is_whole else ()}
+
+    def features(self, survey: TargetSurvey) -> dict[str, tfds.features.FeatureConnector]:
+        return box_features(survey.classes)
+
+    def reader(self, inputs: SourceImages, survey: TargetSurvey) -> Callable[[Entry], Example]:
+        return self._example_reader(self.annotations(inputs), survey)
+
+    @property
+    def _clips(self) -> bool:
+        """Whether scores too go by the clipped boxes."""
+        return True
+
+    def _example_reader(
+        self, annotations: Annotations, survey: TargetSurvey
+    ) -> Callable[[Entry], Example]:
+        number_of = functools.cache(ClassIndex(survey.classes).number)
+
+        def read(entry: Entry) -> Example:
+            records = annotations.get(entry.name) or BoxRecords(entry.file)
+            faults = list(records.faults)
+            table = _checked_table(records, self.notation, number_of, faults)
+            for fault in faults:
+                problem = f"for the image {quoted(entry.image_id)}, {fault.problem}"
+                entry.faults.append(
+                    dataclasses.replace(fault, problem=problem, image_id=entry.image_id)
+                )
+            # Rows are for messages, and not among the arguments, which make data stale.
+            rows = [(box.row, box.note) for box in records.boxes]
+            place = functools.partial(_placed, self.notation, self._clips, records.file, rows)
+            return {OBJECTS: Deferred(place, (table,)), "original_size": records.size}
+
+        return read
+
+
+def gather_evidence(
+    inputs: SourceImages, annotations: Annotations
+) -> tuple[Evidence, list[tuple[BoxRecords, BoxRecord]]]:
+    """The boxes with their images' sizes, and the place of each in its file."""
+    annotated = [
+        (entry.image, annotations[entry.name])
+        for entry in inputs.entries
+        if entry.image and entry.name in annotations and annotations[entry.name].boxes
+    ]
+    sizes = ThreadRunner().map(
+        lambda pair: pair[1].size or box_checks.image_size(pair[0]), annotated
+    )
+    known = [(records, size) for (_, records), size in zip(annotated, sizes, strict=True) if size]
+    owners = [(records, box) for records, _ in known for box in records.boxes]
+    evidence = Evidence(
+        np.reshape([box.numbers for _, box in owners], (-1, 4)),
+        np.reshape([size for records, size in known for _ in records.boxes], (-1, 2)),
+    )
+    return evidence, owners
+
+
+def _described(box: BoxRecord) -> str:
+    return f"the box [{', '.join(f'{number:.10g}' for number in box.numbers)}]{box.note}"
+
+
+def _checked_table(
+    records: BoxRecords, notation: Notation, number_of: Callable[[str], int], faults: list[Fault]
+) -> np.ndarray:
+    """A row a box: its four numbers, its class, both flags, and its area or NaN."""
+    if len(records.boxes) > MAX_BOXES:
+        problem = f"there are {len(records.boxes):,} boxes, and the limit is {MAX_BOXES:,}"
+        faults.append(Fault(records.file, problem, "Cut the image into parts."))
+        return np.zeros((0, 8))
+    rows = []
+    for box in records.boxes:
+        try:
+            label = number_of(box.name)
+        except ValueError as error:
+            label = 0
+            faults.append(Fault(records.file, str(error), "Correct the class.", box.row))
+        rows.append([*box.numbers, label, box.is_crowd, box.is_difficult, box.area])
+    table = np.array(rows, np.float64).reshape(-1, 8)
+    shortest = notation.xywh(table[:, :4], (1, 1))[:, 2:].min(axis=1)
+    for place in np.flatnonzero(shortest <= 0):
+        box, state = records.boxes[place], "inverted" if shortest[place] < 0 else "empty"
+        problem = f"{_described(box)} is {state} as {notation.format}"
+        faults.append(Fault(records.file, problem, "Correct or delete it.", box.row))
+    return table
+
+
+def _placed(
+    notation: Notation,
+    clips: bool,
+    file: str,
+    rows: Sequence[tuple[int | None, str]],
+    size: Size,
+    _: Sequence[bytes],
+    table: np.ndarray,
+) -> ImageBoxes:
+    """An image's boxes in pixels, computed on a worker once its size is known."""
+    xywh = notation.xywh(table[:, :4], size)
+    for place in np.flatnonzero(box_checks.are_far_outside(xywh, size))[:1]:
+        row, note = rows[place]
+        box = _described(BoxRecord(table[place, :4], note=note))
+        raise Unsupported(
+            f"{box} lies outside the image, which is {size[1]} wide and {size[0]} high "
+            f"({file}{f', row {row}' if row else ''})",
+            "Correct or delete it, or give the images at the size at which they were annotated.",
+        )
+    boxes = ImageBoxes.of(
+        xywh,
+        "xywh",
+        table[:, 4].astype(int),
+        is_crowd=table[:, 5],
+        is_difficult=table[:, 6],
+        area=np.where(np.isnan(table[:, 7]), xywh[:, 2] * xywh[:, 3], table[:, 7]),
+    )
+    return boxes.clipped(size) if clips else boxes

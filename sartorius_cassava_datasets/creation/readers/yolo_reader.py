@@ -1,0 +1,231 @@
+"""The reader of YOLO's text files, and of the `data.yaml` that describes them."""
+
+from __future__ import annotations
+
+import collections
+import dataclasses
+import posixpath
+import re
+from collections.abc import Callable, Iterator, Sequence
+from typing import Self
+
+from sartorius_cassava_datasets import checks
+from sartorius_cassava_datasets.creation.places import Place, absolute, open_file, open_source
+from sartorius_cassava_datasets.creation.readers.box_checks import Notation
+from sartorius_cassava_datasets.creation.readers.box_files import (
+    BoxFiles,
+    Parser,
+    exists,
+    one_path,
+    path_key,
+)
+from sartorius_cassava_datasets.creation.readers.class_names import (
+    CLASSES_ARGUMENT,
+    GivenClasses,
+    given_classes,
+)
+from sartorius_cassava_datasets.creation.readers.target_reader import Decision, TargetSurvey
+from sartorius_cassava_datasets.creation.source_images import SourceImages
+from sartorius_cassava_datasets.errors import DataError
+from sartorius_cassava_datasets.io import yolo
+from sartorius_cassava_datasets.io.box_records import BoxRecord, BoxRecords
+from sartorius_cassava_datasets.io.paths import PathLike
+from sartorius_cassava_datasets.io.table_parsing import decode_lines
+from sartorius_cassava_datasets.tasks.boxes.box_storing import OBJECTS
+
+_YAML = re.compile(r"[^.].*\.ya?ml", re.IGNORECASE)
+_NAMES = re.compile(r"classes\.txt|[^.].*\.names|_darknet\.labels", re.IGNORECASE)
+_NOT_LABELS = re.compile(r"(.*/)?(classes|readme[^/]*|license)\.txt", re.IGNORECASE)
+_PARTS = re.compile("labels|images|train|val|valid|validation|test|obj_.*", re.IGNORECASE)
+"""Folders within a dataset, above which its description may be."""
+
+
+@dataclasses.dataclass(frozen=True, init=False)
+class Yolo(BoxFiles):
+    """YOLO's boxes, from a `data.yaml` or a folder. A polygon gives its bounds.
+
+    The classes are those of the YAML file, of a `classes.txt`, or `classes`. The folds are made
+    of `train` and `val` together. An image without a file has no box, unless `unlisted` is "skip".
+    """
+
+    SUFFIX = ".txt"
+    FOLDER = "labels"
+
+    path: str
+
+    def __init__(
+        self, path: PathLike, classes: GivenClasses | None = None, unlisted: str | None = None
+    ) -> None:
+        checks.one_of("unlisted", unlisted, (None, "empty", "skip"))
+        self._set(path=one_path(path, "Yolo"), classes=given_classes(classes), unlisted=unlisted)
+
+    @property
+    def notation(self) -> Notation:
+        return Notation("cxcywh", fractions=True)
+
+    @property
+    def paths(self) -> Sequence[str]:
+        return [self.path]
+
+    def with_paths(self, change: Callable[[str], str]) -> Self:
+        return dataclasses.replace(self, path=change(self.path))
+
+    def own_places(self) -> tuple[str | None, str | None]:
+        path = absolute(self.path)
+        description = _describe(path)
+        images = _folder(path)
+        if posixpath.basename(images) == "labels" and exists(twin := images[:-6] + "images"):
+            images = twin
+        folders = description.folders("train") + description.folders("val")
+        if _is_yaml(path) and not all(_is_within(folder, images) for folder in folders):
+            images = posixpath.commonpath(folders)
+        tests = [folder for folder in description.folders("test") if folder not in folders]
+        return images, tests[0] if len(tests) == 1 else None
+
+    def listed_images(self, inputs: SourceImages, names: Sequence[str]) -> Sequence[str]:
+        """Only those of the YAML file's splits, where it names folders that are there."""
+        description = _describe(inputs.absolute(self.path))
+        folders = [
+            each for split in ("train", "val", "test") for each in description.folders(split)
+        ]
+        if description.names_folders:
+            top = inputs.images.folder
+            names = [n for n in names if any(_is_within(f"{top}/{n}", f) for f in folders)] or names
+        return super().listed_images(inputs, names)
+
+    def _places(self, inputs: SourceImages, images: Place) -> Sequence[Place]:
+        if not _is_yaml(self.path):
+            return [inputs.place(self.path)]
+        # The YAML file need not lie with the data.
+        own = inputs.place(posixpath.dirname(self.path) or ".")
+        twin = re.sub("(.*/)images(?=/|$)", r"\1labels", images.folder, count=1)
+        if _is_within(twin, own.folder) or not exists(twin):
+            return [own]
+        return [own, Place(twin)]
+
+    def _is_annotation(self, name: str) -> bool:
+        return super()._is_annotation(name) and not _NOT_LABELS.fullmatch(name)
+
+    def _names(self, inputs: SourceImages) -> list[str]:
+        """The classes by number. Two of one name get the number added."""
+        if self.classes:
+            return [name for name, _ in self.classes]
+        names = [" ".join(n.split()) for n in _describe(inputs.absolute(self.path)).config.names]
+        uses = collections.Counter(names)
+        return [
+            name if name and uses[name] == 1 else f"{name} ({number})".strip()
+            for number, name in enumerate(names)
+        ]
+
+    def _parser(self, inputs: SourceImages) -> Parser:
+        names = self._names(inputs)
+        has_keypoints = _describe(inputs.absolute(self.path)).config.has_keypoints
+
+        def parse(data: bytes, file: str) -> BoxRecords:
+            records = yolo.read_labels(data, file, has_keypoints)
+            if names:
+                numbered, records.boxes = records.boxes, []
+                for box in numbered:
+                    if int(box.name) < len(names):
+                        records.boxes.append(box._replace(name=names[int(box.name)]))
+                    else:
+                        problem = (
+                            f"the class {box.name} has no name: those are 0 to {len(names) - 1}"
+                        )
+                        records.refuse(problem, "Correct it, or name more classes.", box.row)
+            return records
+
+        return parse
+
+    def _survey_classes(self, inputs: SourceImages, boxes: Sequence[BoxRecord]) -> TargetSurvey:
+        names = self._names(inputs) or [str(n) for n in range(max(int(b.name) for b in boxes) + 1)]
+        titles = [title for _, title in self.classes or ()]
+        ids = {name: number for number, name in enumerate(names)}
+        return TargetSurvey(OBJECTS, names, titles, details={"class_ids": ids})
+
+    def decisions(self, survey: TargetSurvey) -> list[Decision]:
+        folds = Decision("splits", "train and val together make the folds", "--folds CSV (folds=)")
+        return [*self._box_decisions(survey, CLASSES_ARGUMENT), folds]
+
+
+@dataclasses.dataclass(frozen=True)
+class _Description:
+    """What a dataset's YAML file or list of names says, and the folder that it lies in."""
+
+    config: yolo.YoloConfig
+    folder: str
+
+    def folders(self, split: str) -> list[str]:
+        """Those of a split's folders of images that are found."""
+        found = (
+            next(filter(exists, self._readings(p)), None) for p in self.config.splits.get(split, ())
+        )
+        return [folder for folder in found if folder]
+
+    @property
+    def names_folders(self) -> bool:
+        """Whether the splits are folders, and not lists of files."""
+        paths = [path for paths in self.config.splits.values() for path in paths]
+        return bool(paths) and not any(path.lower().endswith(".txt") for path in paths)
+
+    def _readings(self, path: str) -> Iterator[str]:
+        """Where a path may lead, from the file's own folder.
+
+        Roboflow writes `../train/images` for a folder beside the file, and others a path on their
+        own machine. So it is tried with ever fewer of its first parts, and only then as it stands.
+        """
+        path, top = path.replace("\\", "/"), self.config.path.replace("\\", "/")
+        whole = posixpath.normpath(posixpath.join(top, path))
+        parts = [part for part in whole.split("/") if part not in ("", ".", "..")]
+        # `images` alone would be any split's.
+        for start in range(max(len(parts) - (parts[-1:] == ["images"]), 1)):
+            yield "/".join([self.folder, *parts[start:]])
+        if "://" not in self.folder:
+            yield posixpath.normpath(posixpath.join(self.folder, whole))
+
+
+def _is_yaml(path: str) -> bool:
+    return bool(_YAML.fullmatch(posixpath.basename(path)))
+
+
+def _folder(path: str) -> str:
+    return posixpath.dirname(path) if _is_yaml(path) else path.removesuffix("/.")
+
+
+def _is_within(path: str, folder: str) -> bool:
+    return f"{path_key(path)}/".startswith(f"{path_key(folder)}/")
+
+
+def _describe(path: str) -> _Description:
+    """From the given YAML file, or from what lies in or just above a folder of labels."""
+    folder = _folder(path)
+    if _is_yaml(path):
+        return _Description(_read_description(path), folder)
+    while True:
+        source, inner = open_source(folder)
+        files = sorted(source.files(inner) or ())
+        for pattern in (_YAML, _NAMES):
+            configs = [_read_description(f"{folder}/{f}") for f in files if pattern.fullmatch(f)]
+            configs = [config for config in configs if config.names]
+            if len({tuple(config.names) for config in configs}) > 1:
+                raise DataError(
+                    f"The files in {folder} name the classes in different ways. Give the right "
+                    "YAML file itself, or remove the others."
+                )
+            if configs:
+                return _Description(configs[0], folder)
+        parent, name = posixpath.split(folder)
+        if not _PARTS.fullmatch(name) and posixpath.basename(parent) != "labels":
+            return _Description(yolo.YoloConfig(), folder)
+        folder = parent
+
+
+def _read_description(path: str) -> yolo.YoloConfig:
+    file = open_file(path)
+    try:
+        data = file.source.head(file.path, yolo.MAX_YAML_BYTES + 1)
+    except OSError as error:
+        raise DataError(f"{file} cannot be read: {error}. Check the path.") from None
+    if _is_yaml(path) or len(data) > yolo.MAX_YAML_BYTES:
+        return yolo.read_config(data, str(file))
+    return yolo.YoloConfig("\n".join(decode_lines(data, str(file))).rstrip().splitlines())
