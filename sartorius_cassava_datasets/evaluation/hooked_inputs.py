@@ -12,6 +12,7 @@ from sartorius_cassava_datasets.pipeline.feed import Feed
 from sartorius_cassava_datasets.pipeline.graph import example_ops
 from sartorius_cassava_datasets.pipeline.graph.decoding import IMAGE_MAXIMUM
 from sartorius_cassava_datasets.pipeline.graph.input_pipeline import spare_gpu_memory
+from sartorius_cassava_datasets.tasks.protocols.batching import Arrays
 from sartorius_cassava_datasets.tasks.protocols.predicting import Turn
 from sartorius_cassava_datasets.tasks.task import Example, Size
 
@@ -32,22 +33,28 @@ class HookedInputs:
         self._place = tf.function(self._placed, input_signature=[record], autograph=False)
         self._hook = tf.function(self._hooked, autograph=False)
 
-    def make(self, record: Example, maximum: float, turns: Sequence[Turn]) -> ModelInputs:
+    def make(
+        self, record: Example, columns: Arrays, maximum: float, turns: Sequence[Turn]
+    ) -> ModelInputs:
         with tf.device("CPU"):
             placed, resized, extent, others = self._place(
                 record | {IMAGE_MAXIMUM: np.float32(maximum)}
             )
-        images = (self._finish(turn.apply(placed.numpy()), others) for turn in turns)
-        return ModelInputs(images, _size(resized), _size(extent))
+        examples = (self._finish(turn.apply(placed.numpy()), columns, others) for turn in turns)
+        return ModelInputs(examples, _size(resized), _size(extent))
 
-    def _finish(self, pixels: np.ndarray, others: Example) -> np.ndarray:
+    def _finish(self, pixels: np.ndarray, columns: Arrays, others: Example) -> Arrays:
+        example = {"image": pixels, **columns}
         if others:
             with tf.device("CPU"):
-                pixels = self._hook({**others, "image": tf.constant(pixels)}).numpy()
-        return np.moveaxis(pixels, -1, 0) if self._channels_first else pixels
+                hooked = self._hook(others | {key: tf.constant(v) for key, v in example.items()})
+            example = {key: np.asarray(hooked[key]) for key in example}
+        if self._channels_first:
+            example["image"] = np.moveaxis(example["image"], -1, 0)
+        return example
 
     def _placed(self, record: Example) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor, Example]:
-        """The input before the hook, its resized size, its extent, and what else a hook is given."""
+        """The input before the hook, its `resized` and `extent`, and what else a hook gets."""
         hooked = self._feed.options.eval_hook is not None
         if hooked:
             record = self._with_blanks(record)
@@ -55,9 +62,9 @@ class HookedInputs:
         others = example_ops.make_targets(view) if hooked else {}
         return example_ops.make_image(view), view.resized, view.extent, others
 
-    def _hooked(self, example: Example) -> tf.Tensor:
+    def _hooked(self, example: Example) -> Example:
         view = example_ops.evaluation_view(example, self._feed)
-        return example_ops.apply_hook(example, view)["image"]
+        return example_ops.apply_hook(example, view)
 
     def _with_blanks(self, record: Example) -> Example:
         """Zeros stand for the targets, which a hook may expect and prediction must not see."""

@@ -27,6 +27,7 @@ from sartorius_cassava_datasets.pipeline.user_transform import (
     takes_argument,
 )
 from sartorius_cassava_datasets.store.manifest import ExampleRow
+from sartorius_cassava_datasets.tasks.protocols.batching import Arrays, Boxed
 from sartorius_cassava_datasets.tasks.protocols.predicting import ModelView, Turn
 from sartorius_cassava_datasets.tasks.protocols.storing import Moved
 from sartorius_cassava_datasets.tasks.task import Example
@@ -34,13 +35,15 @@ from sartorius_cassava_datasets.tasks.task import Example
 TTA = {"none": 1, "flips": 4, "dihedral": 8}
 """How many of the orientations each takes."""
 _NO_DRAWS = random.Random(0)
+_PROBE = np.array([[0.1, 0.3, 0.6, 0.95]])
+"""A box, in fractions, that no flip or turn leaves in place."""
 
 
 class ModelInputs(NamedTuple):
     """What a model is given of one tile or image."""
 
-    images: Iterable[np.ndarray]
-    """One for each turn."""
+    examples: Iterable[Arrays]
+    """For each turn, the "image" and any tabular inputs."""
     resized: Size
     extent: Size
     is_moved: bool = False
@@ -50,7 +53,9 @@ class InputMaker(Protocol):
     size: Size
     """The height and width of the inputs."""
 
-    def make(self, record: Example, maximum: float, turns: Sequence[Turn]) -> ModelInputs:
+    def make(
+        self, record: Example, columns: Arrays, maximum: float, turns: Sequence[Turn]
+    ) -> ModelInputs:
         """`maximum` is the highest value of the whole image, of which the record may be a tile."""
 
 
@@ -66,7 +71,9 @@ class NumpyInputs:
             blank, _ = self._transformed(np.zeros((*self.size, channels), np.uint8), 0)
             self.size = blank.shape[0], blank.shape[1]
 
-    def make(self, record: Example, maximum: float, turns: Sequence[Turn]) -> ModelInputs:
+    def make(
+        self, record: Example, columns: Arrays, maximum: float, turns: Sequence[Turn]
+    ) -> ModelInputs:
         source = DecodedRecord.of(record["image"], record, maximum if self._feed.tile else None)
         view = PlacedExample(source, self._feed, _NO_DRAWS)
         image, is_moved = self._transformed(view.image([1]), int(record["index"]))
@@ -76,28 +83,44 @@ class NumpyInputs:
         images = [turn.apply(scaled) for turn in turns]
         if self._channels_first:
             images = [np.moveaxis(image, 2, 0) for image in images]
-        return ModelInputs(images, view.resized, view.extent, is_moved)
+        examples = [{"image": image, **columns} for image in images]
+        return ModelInputs(examples, view.resized, view.extent, is_moved)
 
     def _transformed(self, image: np.ndarray, seed: int) -> tuple[np.ndarray, bool]:
-        """Where masks or boxes are wanted, a mask that holds each pixel's place shows what has moved."""
+        """A box, or a mask that holds each pixel's place, shows what the transform has moved."""
         if self._transform is None:
             return image, False
-        places = None
-        if Moved.among(self._feed.tasks) and takes_argument(self._transform, "mask"):
-            places = _pixel_places(image.shape[:2])
+        places = box = None
+        if Boxed.among(self._feed.tasks) and _takes_boxes(self._transform):
+            box = _PROBE * np.tile(image.shape[:2], 2)
+        is_probed = box is not None and not self._feed.masked_tasks
+        if Moved.among(self._feed.tasks) and not is_probed:
+            has_mask = takes_argument(self._transform, "mask")
+            places = _pixel_places(image.shape[:2]) if has_mask else None
         result = SeededTransform(self._transform, seed)(
             image,
             places,
-            None,
+            box,
             needs_origins=False,
             may_normalise=self._feed.options.scaling == "none",
         )
         size = result.image.shape[:2]
-        if result.mask is None:
-            return result.image, size != image.shape[:2]
-        # Sampling the nearest pixel may be off by half a pixel of each size.
-        slack = 0.5 / min(size) + 1 / min(image.shape[:2]) if size != image.shape[:2] else 0
-        return result.image, bool(np.abs(result.mask - _pixel_places(size)).max() > slack + 1e-6)
+        if result.mask is not None:
+            # Sampling the nearest pixel may be off by half a pixel of each size.
+            slack = 0.5 / min(size) + 1 / min(image.shape[:2]) if size != image.shape[:2] else 0
+            shift = np.abs(result.mask - _pixel_places(size)).max()
+            return result.image, bool(shift > slack + 1e-6)
+        if result.boxes is not None:
+            shifts = np.abs(result.boxes.boxes - _PROBE * np.tile(size, 2))
+            return result.image, not shifts.size or bool(shifts.max() > 0.1)
+        return result.image, size != image.shape[:2]
+
+
+def _takes_boxes(transform: Transform) -> bool:
+    """albumentations takes them only if it was made with `bbox_params`, and then may need them."""
+    if (processors := getattr(transform, "processors", None)) is not None:
+        return "bboxes" in processors
+    return takes_argument(transform, "bboxes")
 
 
 def _pixel_places(size: Sequence[int]) -> np.ndarray:
@@ -116,8 +139,8 @@ class ModelViews:
         self.turns = [turn for turn in turns[: TTA[tta]] if square or not turn.swap]
 
     def of(
-        self, row: ExampleRow, image: np.ndarray
-    ) -> Iterator[tuple[ModelView, Turn, np.ndarray]]:
+        self, row: ExampleRow, image: np.ndarray, columns: Arrays
+    ) -> Iterator[tuple[ModelView, Turn, Arrays]]:
         """Yields each view once for each of `turns`, with the model's input."""
         scaled, side = (image.shape[0], image.shape[1]), self.feed.tile
         tiles = overlapping_windows(scaled, side) if side else []
@@ -130,7 +153,7 @@ class ModelViews:
                 "window": np.array(window, np.int32),
             }
             try:
-                inputs = self._inputs.make(record, maximum, self.turns)
+                inputs = self._inputs.make(record, columns, maximum, self.turns)
             except Exception as error:
                 name_example(error, f"image {row.image_id!r}")
                 raise
@@ -145,5 +168,5 @@ class ModelViews:
                 extent=inputs.extent,
                 is_moved=inputs.is_moved,
             )
-            for turn, pixels in zip(self.turns, inputs.images, strict=True):
-                yield view, turn, pixels
+            for turn, example in zip(self.turns, inputs.examples, strict=True):
+                yield view, turn, example

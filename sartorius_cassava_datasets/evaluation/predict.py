@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import copy
 import dataclasses
 import functools
 import itertools
@@ -27,12 +28,13 @@ from sartorius_cassava_datasets.pipeline.feed import Feed, as_preprocess, make_f
 from sartorius_cassava_datasets.pipeline.planning import Split
 from sartorius_cassava_datasets.pipeline.preprocess import Preprocess
 from sartorius_cassava_datasets.pipeline.statistics import open_split
+from sartorius_cassava_datasets.pipeline.tabular_inputs import prediction_inputs
 from sartorius_cassava_datasets.pipeline.user_transform import Transform
 from sartorius_cassava_datasets.store.configs import TEST
 from sartorius_cassava_datasets.store.dataset_folders import find_prepared
-from sartorius_cassava_datasets.store.manifest import ExampleRow
 from sartorius_cassava_datasets.store.prepared import Prepared, open_prepared
 from sartorius_cassava_datasets.tasks.array_outputs import joiner_of
+from sartorius_cassava_datasets.tasks.protocols.batching import Arrays
 from sartorius_cassava_datasets.tasks.protocols.predicting import (
     Joiner,
     JoinOptions,
@@ -121,13 +123,24 @@ def predict(
         fit=options.fit,
         central_crop=options.central_crop,
         channels_first=channels_first,
-        box_format=getattr(options, "box_format", "yxyx"),
+        box_format=options.box_format,
         merge=merge,
         merge_iou=merge_iou,
         first_label=first_label,
     )
     runners = [_Runner.of(each, feed, joining) for each in models]
-    return _predictions(runners, images, list(dict.fromkeys(rows)), views, batch_size)
+    rows = list(dict.fromkeys(rows))
+    tables = prediction_inputs(name, images, rows, feed, data_dir)
+    stream = itertools.chain.from_iterable(
+        views.of(
+            row,
+            images.read(row.index, ["image"])["image"],
+            {key: np.asarray(table[row.index]) for key, table in tables.items()},
+        )
+        for row in rows
+    )
+    by_image = itertools.groupby(_run(runners, stream, batch_size), lambda out: out[0].image_id)
+    return ((image_id, runners[0].joiner.join(outputs)) for image_id, outputs in by_image)
 
 
 class _Runner(NamedTuple):
@@ -187,41 +200,28 @@ def _contents_without_build(
     return dataclasses.replace(contents, sizes=sizes)
 
 
-def _predictions(
-    runners: Sequence[_Runner],
-    images: Prepared | hidden_test_images.UnbuiltImages,
-    rows: Sequence[ExampleRow],
-    views: ModelViews,
-    batch_size: int,
-) -> Iterator[tuple[str, Prediction]]:
-    stream = itertools.chain.from_iterable(
-        views.of(row, images.read(row.index, ["image"])["image"]) for row in rows
-    )
-    outputs = _run(runners, stream, batch_size)
-    for image_id, own in itertools.groupby(outputs, lambda output: output[0].image_id):
-        yield image_id, runners[0].joiner.join(own)
-
-
 def _run(
     runners: Sequence[_Runner],
-    stream: Iterator[tuple[ModelView, Turn, np.ndarray]],
+    stream: Iterator[tuple[ModelView, Turn, Arrays]],
     batch_size: int,
 ) -> Iterator[tuple[ModelView, Turn, object]]:
     """Batches span images, and zeros fill the last, so that a model sees one shape."""
     while True:
         places: list[tuple[ModelView, Turn]] = []
-        for view, turn, pixels in itertools.islice(stream, batch_size):
+        for view, turn, example in itertools.islice(stream, batch_size):
             if not places:
-                batch = np.zeros((batch_size, *pixels.shape), pixels.dtype)
-            batch[len(places)] = pixels
+                batch = {k: np.zeros((batch_size, *v.shape), v.dtype) for k, v in example.items()}
+            for key, value in example.items():
+                batch[key][len(places)] = value
             places.append((view, turn))
         if not places:
             return
         by_model = []
         for number, (call, joiner) in enumerate(runners, 1):
             # A model may work in place.
-            given = batch if number == len(runners) else batch.copy()
-            by_model.append(collections.deque(joiner.split(call(given), batch_size, len(places))))
-        del batch, given
+            own = batch if number == len(runners) else copy.deepcopy(batch)
+            result = call(own if len(own) > 1 else own["image"])
+            by_model.append(collections.deque(joiner.split(result, batch_size, len(places))))
+        del batch, own, result
         for view, turn in places:
             yield from ((view, turn, outputs.popleft()) for outputs in by_model)

@@ -78,7 +78,7 @@ def format_key(output: Mapping[str, object]) -> str | None:
 
 
 def read_detections(output: object, classes: Classes | None) -> Detections:
-    """From a user's dict. A ValueError says what is wrong. Without `classes`, labels are numbers."""
+    """From a user's dict, or a ValueError. Without `classes`, labels are any numbers."""
     if not isinstance(output, Mapping):
         if isinstance(output, list | tuple) and not output:
             return Detections.joined([])

@@ -76,7 +76,9 @@ class DetectorOutputs(Joiner[Detections]):
             raise ValueError(f"'boxes' does not say how they are written; call them {FORMAT_KEYS}")
         arrays = {key or self._options.box_format: _required(result, key or "boxes")}
         arrays["scores"] = scores = _required(result, "scores")
-        arrays |= {"labels": as_array(result[name]) for name in _LABEL_KEYS if name in result}
+        for name in _LABEL_KEYS:
+            if name in result:
+                arrays["labels"] = as_array(result[name])
         shapes = [array.shape for array in arrays.values()]
         if scores.ndim != 2 or {shape[:2] for shape in shapes} != {(rows, scores.shape[1])}:
             raise ValueError(f"for {rows} images its shapes are {' and '.join(map(str, shapes))}")
