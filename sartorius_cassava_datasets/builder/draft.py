@@ -20,7 +20,7 @@ from sartorius_cassava_datasets.builder.encoding import (
 )
 from sartorius_cassava_datasets.builder.freshness import values_digest
 from sartorius_cassava_datasets.builder.listing import HAS_TRUTH, SPLIT, group_of, key_of
-from sartorius_cassava_datasets.builder.selection import Selection, shuffle_key
+from sartorius_cassava_datasets.builder.selection import Selection, shuffle_key, with_train_only
 from sartorius_cassava_datasets.builder.shards import SpooledRecord
 from sartorius_cassava_datasets.errors import DataError, Fault, warn
 from sartorius_cassava_datasets.folds.fold_tables import check_folds_filled
@@ -135,7 +135,7 @@ def make_draft(definition: Definition, job: Job, selection: Selection, runner: R
         source_fingerprint=source_fingerprint(record),
         settings=_stored_settings(selection, train),
         summary=_summarise(selection, schema, examples, encoded_examples),
-        schema=schema.to_json(),
+        schema=with_train_only(schema, selection.problems).to_json(),
         definition={"declared": dict(definition.declared), "code": dict(definition.code)},
         excluded=selection.excluded,
         skipped=list(map(selection.problems.portable, faults)),

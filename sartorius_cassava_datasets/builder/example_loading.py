@@ -7,7 +7,7 @@ from collections.abc import Mapping
 import numpy as np
 import tensorflow_datasets as tfds
 
-from sartorius_cassava_datasets.builder.geometric_features import geometric_features
+from sartorius_cassava_datasets.builder.geometric_features import has_coordinates
 from sartorius_cassava_datasets.builder.listing import HAS_TRUTH
 from sartorius_cassava_datasets.errors import Fault
 from sartorius_cassava_datasets.io.handles import Blob, Deferred, File, Handle, array_of, handles_of
@@ -110,10 +110,8 @@ def _as_annotated(
     upright: LoadedImage, example: Example, schema: Schema, contents: Contents, sizes: list[Size]
 ) -> LoadedImage:
     """Some annotation tools apply an orientation tag and some do not. Only a size tells which."""
-    has_coordinates = any(
-        example.get(path.partition("/")[0]) is not None for path in geometric_features(schema)
-    )
-    if not example[HAS_TRUTH] or not (schema.masks or has_coordinates):
+    is_pointed_at = has_coordinates(example, schema)
+    if not example[HAS_TRUTH] or not (schema.masks or is_pointed_at):
         return upright
     fitting = []
     for image in (upright, upright.unturned()):
@@ -125,7 +123,7 @@ def _as_annotated(
         except (ValueError, TypeError, KeyError):
             continue
         masks = (whole.get(name) for name in schema.masks)
-        fitting.append((image, has_coordinates or any(np.any(mask) for mask in masks)))
+        fitting.append((image, is_pointed_at or any(np.any(mask) for mask in masks)))
     if len(fitting) == 2 and any(has_content for _, has_content in fitting):
         problem = (
             f"the image has an EXIF orientation tag ({upright.orientation}), and nothing tells "

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import os
+import weakref
 import zlib
 from collections.abc import Callable
 from typing import NamedTuple
@@ -30,8 +31,9 @@ _Outline = tuple[Example, dict[str, tuple[int, int]]]
 # Together these keep the remembered outlines to some tens of megabytes.
 _SMALL_OUTLINE_BYTES = 256
 _MOST_OUTLINES = 50_000
-# Sixteen threads stay within the 256 that macOS allows. Windows cannot read at an offset.
-_MOST_OPEN = 12 if hasattr(os, "pread") else 0
+_MOST_OPEN = 256
+_SHARE_OF_FILE_LIMIT = 8
+"""A pass keeps open no more than one in so many of the files that the process may have."""
 
 
 class DecodedRecord(NamedTuple):
@@ -51,24 +53,37 @@ class DecodedRecord(NamedTuple):
 
 
 class OpenShards:
-    """The shards that one batch reads. They stay open meanwhile, since each system call hands over
-    the interpreter's lock, but no longer: a loader at rest must hold no deleted dataset's space.
+    """The shards that one pass reads, on any number of threads.
+
+    They stay open meanwhile, since each system call hands over the interpreter's lock. They close
+    with the last reference to this object: a loader at rest holds no deleted dataset's space.
     """
 
     def __init__(self) -> None:
         self._files: dict[str, int] = {}
+        self._most = 0  # Windows cannot read at an offset.
+        if hasattr(os, "pread"):
+            limit = os.sysconf("SC_OPEN_MAX")
+            self._most = min(limit // _SHARE_OF_FILE_LIMIT, _MOST_OPEN) if limit > 0 else _MOST_OPEN
+        weakref.finalize(self, _close_all, self._files).atexit = False
 
     def read_range(self, path: str, start: int, length: int) -> bytes:
         """As `paths.read_range`."""
         file = self._files.get(path)
-        if file is None and len(self._files) < _MOST_OPEN and is_local(path):
-            file = self._files[path] = os.open(path, os.O_RDONLY)
+        if file is None and len(self._files) < self._most and is_local(path):
+            opened = os.open(path, os.O_RDONLY)
+            if (file := self._files.setdefault(path, opened)) != opened:
+                os.close(opened)  # Another thread was first.
         data = b"" if file is None else os.pread(file, length, start)
         return data if len(data) == length else read_range(path, start, length)
 
     def close(self) -> None:
-        while self._files:
-            os.close(self._files.popitem()[1])
+        _close_all(self._files)
+
+
+def _close_all(files: dict[str, int]) -> None:
+    while files:
+        os.close(files.popitem()[1])
 
 
 class RecordReader:
@@ -220,10 +235,10 @@ def blank_record(feed: Feed) -> DecodedRecord:
     """A black image with zeros for its targets. It shows what examples look like, unread."""
     size = feed.stored_size or feed.output_size
 
-    def blank(feature: tfds.features.FeatureConnector) -> Example | np.ndarray:
-        if isinstance(feature, tfds.features.FeaturesDict):
-            return {name: blank(part) for name, part in feature.items()}
-        return np.zeros([side or 0 for side in feature.shape], feature.np_dtype)
+    def zeros(info: tfds.features.TensorInfo | Example) -> Example | np.ndarray:
+        if isinstance(info, dict):
+            return {name: zeros(part) for name, part in info.items()}
+        return np.zeros([side or 0 for side in info.shape], info.np_dtype)
 
     values: Example = {}
     for name in feed.features & {*feed.schema.features} - {"image"}:
@@ -231,9 +246,9 @@ def blank_record(feed: Feed) -> DecodedRecord:
         if name in feed.schema.masks:
             values[name] = np.zeros((*size, (*feature.shape, 1)[2]), feature.np_dtype)
         else:
-            values[name] = blank(feature)
+            values[name] = zeros(feature.get_tensor_info())
     for task in Relabelled.among(feed.schema.tasks):  # An extra dataset need not store these.
-        values.setdefault(task.feature, blank(task.features[task.feature]))
+        values.setdefault(task.feature, zeros(task.features[task.feature].get_tensor_info()))
     values["index"] = 0
     values["original_size"] = np.array(size, np.int32)
     values["window"] = np.array([0, 0, *size], np.int32)

@@ -58,8 +58,10 @@ def _sample(dataset: DatasetPlan, generator: np.random.Generator) -> np.ndarray:
     """An epoch's records. Those of one class are repeated equally often, to within one."""
     if dataset.sampling is None:
         return np.arange(len(dataset.taken))
+    sampling = dataset.sampling
+    members = np.split(np.argsort(sampling.classes, kind="stable"), np.cumsum(sampling.counts)[:-1])
     chosen = [
-        np.resize(generator.permutation(np.flatnonzero(dataset.sampling.classes == number)), quota)
-        for number, quota in enumerate(dataset.sampling.quotas)
+        np.resize(generator.permutation(own), quota)
+        for own, quota in zip(members, sampling.quotas, strict=True)
     ]
     return np.concatenate(chosen)
