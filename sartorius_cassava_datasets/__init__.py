@@ -20,10 +20,13 @@ if not hasattr(_tfds, "load"):
 from sartorius_cassava_datasets.builder.by_name import build
 from sartorius_cassava_datasets.builder.image_builder import ImageBuilder
 from sartorius_cassava_datasets.creation.create import create
+from sartorius_cassava_datasets.creation.readers.box_table_reader import Boxes
 from sartorius_cassava_datasets.creation.readers.coco_reader import Coco
 from sartorius_cassava_datasets.creation.readers.label_readers import Label, MultiLabel, Value
 from sartorius_cassava_datasets.creation.readers.mask_reader import MaskFiles
 from sartorius_cassava_datasets.creation.readers.runs_reader import Runs
+from sartorius_cassava_datasets.creation.readers.voc_reader import Voc
+from sartorius_cassava_datasets.creation.readers.yolo_reader import Yolo
 from sartorius_cassava_datasets.datasets import (
     CassavaLeafDisease,
     HubmapOrgans,
@@ -42,10 +45,12 @@ from sartorius_cassava_datasets.exports.frames import to_frame
 from sartorius_cassava_datasets.folds.duplicates.search import Search
 from sartorius_cassava_datasets.pipeline.data_source import data_source
 from sartorius_cassava_datasets.pipeline.hosts import Host
+from sartorius_cassava_datasets.pipeline.input_coding import InputColumn
 from sartorius_cassava_datasets.pipeline.loader import eval_loader, train_loader
 from sartorius_cassava_datasets.pipeline.mixture import Extra
 from sartorius_cassava_datasets.pipeline.preprocess import Preprocess
 from sartorius_cassava_datasets.pipeline.statistics import class_weights, steps_per_epoch
+from sartorius_cassava_datasets.pipeline.tabular_inputs import input_columns
 from sartorius_cassava_datasets.store.prepared import open_prepared
 from sartorius_cassava_datasets.store.verify import verify
 from sartorius_cassava_datasets.tasks.boxes.box_storing import box_features
@@ -63,6 +68,7 @@ if TYPE_CHECKING:
 __version__ = "2.0.0"
 
 __all__ = [
+    "Boxes",
     "CassavaLeafDisease",
     "Coco",
     "DataError",
@@ -72,6 +78,7 @@ __all__ = [
     "HubmapOrgans",
     "ImageBoxes",
     "ImageBuilder",
+    "InputColumn",
     "Label",
     "Livecell",
     "MaskFiles",
@@ -83,6 +90,8 @@ __all__ = [
     "Task",
     "UsageError",
     "Value",
+    "Voc",
+    "Yolo",
     "accuracy",
     "box_features",
     "build",
@@ -94,6 +103,7 @@ __all__ = [
     "diff",
     "eval_dataset",
     "eval_loader",
+    "input_columns",
     "instance_features",
     "instance_masks",
     "mean_dice",

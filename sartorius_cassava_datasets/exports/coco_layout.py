@@ -98,7 +98,7 @@ def _box_annotation(box: ExportedBox, item: Item, category_ids: Sequence[int]) -
         "iscrowd": int(box.is_crowd or box.is_difficult),
     }
     if box.is_difficult:
-        annotation["difficult"] = 1
+        annotation["is_difficult"] = True
     return annotation
 
 
