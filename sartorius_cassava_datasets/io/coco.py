@@ -30,7 +30,7 @@ class CocoBox(NamedTuple):
     record: float
     """Its place among the file's annotations, from 1."""
     state: float
-    """The sum of any of `CROWD`, `DIFFICULT` and `ROTATED`."""
+    """`CROWD`, `DIFFICULT` or 0; plus `ROTATED` if it is."""
 
 
 CROWD, DIFFICULT, ROTATED = 1, 2, 4
@@ -194,8 +194,9 @@ def _box(record: Mapping[str, Any], category: int, place: int, is_crowd: bool) -
     attributes = record.get("attributes")
     angle = _number(attributes.get("rotation")) if isinstance(attributes, dict) else 0
     state = CROWD if is_crowd else 0
-    if record.get("is_difficult"):
-        state += DIFFICULT
+    # COCO's scorer passes over crowds alone, so our exports mark a difficult object as both.
+    if is_crowd and (record.get("difficult") or record.get("is_difficult")):
+        state = DIFFICULT
     if abs(angle) > 0:
         state += ROTATED
     return CocoBox(x, y, width, height, _number(record.get("area")), category, place, state)

@@ -16,6 +16,7 @@ from sartorius_cassava_datasets.io.table_values import number_in, parse_float, p
 MAX_YAML_BYTES = 1 << 20
 MAX_CLASSES = 100_000
 
+_NOTHING = ("", "null", "~")
 _SPLITS = {"train": "train", "val": "val", "valid": "val", "validation": "val", "test": "test"}
 
 
@@ -33,7 +34,8 @@ class YoloConfig:
 def read_config(data: bytes, file: str) -> YoloConfig:
     try:
         content = _load(data, file)
-        splits = {_SPLITS[key]: _texts(content[key], key) for key in _SPLITS if content.get(key)}
+        content = {key: value for key, value in content.items() if value not in _NOTHING}
+        splits = {_SPLITS[key]: _texts(content[key], key) for key in _SPLITS if key in content}
         path = "".join(_texts(content.get("path", ""), "path"))
         return YoloConfig(_names(content), splits, path, "kpt_shape" in content)
     except ValueError as error:
@@ -62,15 +64,15 @@ def _texts(value: object, key: str) -> list[str]:
     items = value if isinstance(value, list) else [value]
     if not all(isinstance(item, str) for item in items):
         raise ValueError(f"its {key!r} is neither text nor a list of texts")
-    return [item.strip() for item in items if item not in ("null", "~")]
+    return [str(item).strip() for item in items]
 
 
 def _names(content: Mapping[str, object]) -> list[str]:
     """From a list, or from a dict by number, in which a gap is named by its number."""
     given = content.get("names", [])
     if isinstance(given, dict):
-        texts = _texts([f"{name} " if name == "null" else name for name in given.values()], "names")
-        by_number = dict(zip(map(parse_int, given), texts, strict=False))
+        texts = _texts(list(given.values()), "names")
+        by_number = dict(zip(map(parse_int, given), texts, strict=True))
         if len(by_number) < len(given) or not all(0 <= n < MAX_CLASSES for n in by_number):
             raise ValueError(f"its 'names' need different numbers, from 0 to {MAX_CLASSES - 1:,}")
         names = [by_number.get(n, str(n)) for n in range(max(by_number, default=-1) + 1)]

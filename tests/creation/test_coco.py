@@ -173,7 +173,7 @@ def test_a_coco_file_means_the_images_beside_it(create, source, data_dir):
 def test_iscrowd_marks_a_crowd_unless_it_comes_from_a_brush(create, source, data, data_dir):
     def crowds(data, **options):
         write_coco(source / "coco.json", data)
-        create(scd.Coco("coco.json", **options), overwrite=True)
+        create(scd.Coco("coco.json", boxes=False, **options), overwrite=True)
         return examples("things", data_dir)["0"]["instances"]["is_crowd"].tolist()
 
     crowd = BOX | {"iscrowd": 1}

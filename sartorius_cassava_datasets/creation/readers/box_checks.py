@@ -15,7 +15,8 @@ from sartorius_cassava_datasets.tasks.task import Size
 
 SLIGHTLY = 0.1
 """How far past the edge any box may reach, as a share of the image's side."""
-_HEADER_BYTES = 4096
+_HEADER_BYTES = (4 << 10, 128 << 10)
+"""Enough for most files, and for a camera's with its thumbnail."""
 _ROUNDING = 1e-6
 """Fractions are mostly written with six digits."""
 
@@ -64,8 +65,9 @@ def are_far_outside(xywh: np.ndarray, sizes: np.ndarray | Size) -> np.ndarray:
 def image_size(file: File) -> Size | None:
     """None for a file that is turned by a tag, or that is invalid and so the build's to report."""
     with contextlib.suppress(OSError, ValueError):
-        if size := upright_size(file.source.head(file.path, _HEADER_BYTES)):
-            return size
+        for count in _HEADER_BYTES:
+            if size := upright_size(file.source.head(file.path, count)):
+                return size
         data = file.read_bytes()
         if orientation_tag(data) is None:
             height, width = upright_size(data) or load_image(data, 3).pixels.shape[:2]

@@ -101,7 +101,7 @@ class BoxFiles(BoxReader):
             return found[0] if len(found) == 1 else ""
 
         def matches(layout: Callable[[str, str], str]) -> dict[str, str]:
-            keys = {}
+            keys: dict[str, str] = {}
             for name in names:
                 # Some tools keep the image's extension: cat.jpg.txt.
                 for text in (id_stem(name), name):

@@ -6,7 +6,7 @@ import abc
 import dataclasses
 import functools
 import weakref
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import numpy as np
 import tensorflow_datasets as tfds
@@ -22,7 +22,7 @@ from sartorius_cassava_datasets.creation.readers.target_reader import (
 from sartorius_cassava_datasets.creation.source_images import Entry, SourceImages
 from sartorius_cassava_datasets.errors import DataError, Fault
 from sartorius_cassava_datasets.io.box_records import BoxRecord, BoxRecords
-from sartorius_cassava_datasets.io.handles import Deferred
+from sartorius_cassava_datasets.io.handles import Deferred, File
 from sartorius_cassava_datasets.io.refusals import Unsupported
 from sartorius_cassava_datasets.io.table_values import quoted
 from sartorius_cassava_datasets.parallel import ThreadRunner
@@ -35,6 +35,7 @@ Annotations = Mapping[str, BoxRecords]
 """By the name of each image that has a row or a file."""
 
 _FAULTS_SHOWN = 5
+_RESIZED = "Correct or delete it, or give the images at the size at which they were annotated."
 _READ: weakref.WeakKeyDictionary[SourceImages, dict[BoxReader, Annotations]]
 _READ = weakref.WeakKeyDictionary()
 """The survey and the build that follows it read a source once."""
@@ -163,15 +164,15 @@ class BoxReader(TargetReader):
         def read(entry: Entry) -> Example:
             records = annotations.get(entry.name) or BoxRecords(entry.file)
             faults = list(records.faults)
-            table = _checked_table(records, self.notation, number_of, faults)
+            table = _checked_table(records, number_of, faults)
+            if len(table):
+                faults += _misplaced(records, self.notation, table[:, :4], entry.image)
             for fault in faults:
                 problem = f"for the image {quoted(entry.image_id)}, {fault.problem}"
                 entry.faults.append(
                     dataclasses.replace(fault, problem=problem, image_id=entry.image_id)
                 )
-            # Rows are for messages, and not among the arguments, which make data stale.
-            rows = [(box.row, box.note) for box in records.boxes]
-            place = functools.partial(_placed, self.notation, self._clips, records.file, rows)
+            place = functools.partial(_placed, self.notation, self._clips)
             return {OBJECTS: Deferred(place, (table,)), "original_size": records.size}
 
         return read
@@ -203,7 +204,7 @@ def _described(box: BoxRecord) -> str:
 
 
 def _checked_table(
-    records: BoxRecords, notation: Notation, number_of: Callable[[str], int], faults: list[Fault]
+    records: BoxRecords, number_of: Callable[[str], int], faults: list[Fault]
 ) -> np.ndarray:
     """A row a box: its four numbers, its class, both flags, and its area or NaN."""
     if len(records.boxes) > MAX_BOXES:
@@ -218,34 +219,42 @@ def _checked_table(
             label = 0
             faults.append(Fault(records.file, str(error), "Correct the class.", box.row))
         rows.append([*box.numbers, label, box.is_crowd, box.is_difficult, box.area])
-    table = np.array(rows, np.float64).reshape(-1, 8)
-    shortest = notation.xywh(table[:, :4], (1, 1))[:, 2:].min(axis=1)
-    for place in np.flatnonzero(shortest <= 0):
-        box, state = records.boxes[place], "inverted" if shortest[place] < 0 else "empty"
-        problem = f"{_described(box)} is {state} as {notation.format}"
-        faults.append(Fault(records.file, problem, "Correct or delete it.", box.row))
-    return table
+    return np.array(rows, np.float64).reshape(-1, 8)
+
+
+def _misplaced(
+    records: BoxRecords, notation: Notation, numbers: np.ndarray, image: File | None
+) -> Iterator[Fault]:
+    """The faults of boxes that are empty, inverted, or far outside their image."""
+    size = (
+        (1, 1) if notation.fractions else records.size or (image and box_checks.image_size(image))
+    )
+    xywh = notation.xywh(numbers, size or (1, 1))
+    shortest = xywh[:, 2:].min(axis=1)
+    is_outside = box_checks.are_far_outside(xywh, size) if size else False
+    for place in np.flatnonzero((shortest <= 0) | is_outside):
+        box, remedy = records.boxes[place], "Correct or delete it."
+        if shortest[place] <= 0:
+            problem = f"is {'inverted' if shortest[place] < 0 else 'empty'} as {notation.format}"
+        elif notation.fractions or not size:
+            problem = f"lies outside the image as {notation}"
+        else:
+            problem, remedy = _lies_outside(size), _RESIZED
+        yield Fault(records.file, f"{_described(box)} {problem}", remedy, box.row)
+
+
+def _lies_outside(size: Size) -> str:
+    return f"lies outside the image, which is {size[1]} wide and {size[0]} high"
 
 
 def _placed(
-    notation: Notation,
-    clips: bool,
-    file: str,
-    rows: Sequence[tuple[int | None, str]],
-    size: Size,
-    _: Sequence[bytes],
-    table: np.ndarray,
+    notation: Notation, clips: bool, size: Size, _: Sequence[bytes], table: np.ndarray
 ) -> ImageBoxes:
-    """An image's boxes in pixels, computed on a worker once its size is known."""
+    """An image's boxes in pixels, computed on a worker."""
     xywh = notation.xywh(table[:, :4], size)
-    for place in np.flatnonzero(box_checks.are_far_outside(xywh, size))[:1]:
-        row, note = rows[place]
-        box = _described(BoxRecord(table[place, :4], note=note))
-        raise Unsupported(
-            f"{box} lies outside the image, which is {size[1]} wide and {size[0]} high "
-            f"({file}{f', row {row}' if row else ''})",
-            "Correct or delete it, or give the images at the size at which they were annotated.",
-        )
+    # An image with an orientation tag is tried both ways round, and this tells which fits.
+    if len(outside := table[box_checks.are_far_outside(xywh, size), :4]):
+        raise Unsupported(f"{_described(BoxRecord(outside[0]))} {_lies_outside(size)}", _RESIZED)
     boxes = ImageBoxes.of(
         xywh,
         "xywh",

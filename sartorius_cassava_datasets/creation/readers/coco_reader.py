@@ -252,9 +252,8 @@ class _CocoBoxes(BoxReader):
             problem = f"the object{note} has no bbox of four numbers"
             records.faults.append(Fault(file, problem, "Correct or delete it."))
         else:
-            # Our exports mark a difficult object as a crowd too, so that COCO's scorer ignores it.
             is_difficult = bool(state & DIFFICULT)
-            is_crowd = bool(state & CROWD) and self.has_crowds and not is_difficult
+            is_crowd = bool(state & CROWD) and self.has_crowds
             area = box.area if 0 <= box.area < math.inf else None
             records.boxes.append(BoxRecord(box[:4], name, None, is_crowd, is_difficult, area, note))
 

@@ -166,7 +166,7 @@ class StoredBoxes(Stored[BoxFacts], Moved):
         for window in windows:
             moved = dataclasses.replace(whole, xywh=whole.xywh - (window.left, window.top, 0, 0))
             inside = moved.clipped((window.height, window.width))
-            is_shown = (inside.xywh[:, 2:] > 1e-6).all(axis=1)
+            is_shown = inside.xywh[:, 2:].min(axis=1) > 1e-6
             visible = inside.xywh[:, 2:].prod(axis=1) / whole.xywh[:, 2:].prod(axis=1)
             yield _stored(inside[is_shown], (side, side), visible[is_shown])
 
