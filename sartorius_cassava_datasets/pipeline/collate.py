@@ -203,7 +203,18 @@ class _ExampleMaker:
         for key, numbers in plan.class_numbers.items():
             own = np.asarray(example[key], np.int32)
             example[key] = np.where(own < 0, -1, numbers[np.maximum(own, 0)])
+            if numbers.min() < 0:
+                example |= _without_classless(example)
         return example
+
+
+def _without_classless(example: Arrays) -> Arrays:
+    """Closes the gaps that boxes of a class which is left out leave among the rows."""
+    labels = np.asarray(example["box_labels"])
+    order = np.argsort(labels < 0, kind="stable")
+    boxes = np.where(labels[:, None] < 0, np.float32(-1), example["boxes"])
+    count = np.int32(np.count_nonzero(labels >= 0))
+    return {"boxes": boxes[order], "box_labels": labels[order], "num_instances": count}
 
 
 def name_example(error: Exception, example: str) -> None:

@@ -17,8 +17,7 @@ from sartorius_cassava_datasets.pipeline import leak_guard
 from sartorius_cassava_datasets.pipeline.fitting import fit_masks
 from sartorius_cassava_datasets.pipeline.mixture import PERIOD, Mixture, Part, make_mixture
 from sartorius_cassava_datasets.store.random_access import DataSource
-from sartorius_cassava_datasets.tasks.protocols.batching import Batched
-from sartorius_cassava_datasets.tasks.protocols.evaluating import Mixed
+from sartorius_cassava_datasets.tasks.protocols.batching import Batched, Boxed
 from sartorius_cassava_datasets.tasks.protocols.storing import Masked
 from sartorius_cassava_datasets.tasks.task import Example, Task
 
@@ -70,7 +69,7 @@ class MixedSource(Sequence[Any]):
         targets = [target for task in Batched.among(tasks) for target in task.default_targets]
         if all(map(_objects_have_classes, mixture.parts)):
             # Items hold the objects' classes, so these must agree.
-            targets += [task.OBJECT_TARGET for task in Mixed.among(tasks)]
+            targets += [task.OBJECT_TARGET for task in Boxed.among(tasks)]
         self._fits = [None, *(fit_masks(part, main.schema, tasks, targets) for part in extras)]
         self._mask = main.schema.masked.feature if main.schema.masked else ""
         for part in extras:
@@ -118,16 +117,16 @@ class MixedSource(Sequence[Any]):
         example = read(self._sources[number], own[mixture.taken(number, position) % len(own)])
         index = example["index"]
         example |= {name: values[index] for name, values in part.values.items()}
-        if part.soft is not None:
-            example[next(iter(part.values))] = part.soft[index]
+        example |= {name: shares[index] for name, shares in part.soft.items()}
         if fit := self._fits[number]:
             repeats = mixture.parts[0].schema.channels // part.schema.channels
             example["image"] = example["image"].repeat(repeats, axis=2)
             example |= {"index": np.int32(mixture.index(part, index)), "fold": np.int32(-1)}
             if fit.channels is not None:
                 example[self._mask] = ((example[self._mask] != 0) @ fit.channels).astype(np.uint8)
-            if fit.object_classes is not None and "label" in example.get("instances", ()):
-                example["instances"]["label"] = fit.object_classes[example["instances"]["label"]]
+            for task in Boxed.among(part.schema.tasks):
+                if fit.object_classes is not None and task.feature in example:
+                    example |= task.with_classes(example, fit.object_classes)
         return example
 
     def __repr__(self) -> str:
@@ -149,7 +148,7 @@ def _refuse_lost_void(mixture: Mixture, keys: Sequence[str]) -> None:
 
 
 def _objects_have_classes(part: Part) -> bool:
-    return any(task.objects_have_classes for task in Mixed.among(part.schema.tasks))
+    return any(task.objects_have_classes for task in Boxed.among(part.schema.tasks))
 
 
 def _outline(feature: Any, is_mask: bool) -> str:

@@ -5,15 +5,19 @@ from __future__ import annotations
 import dataclasses
 import functools
 from collections.abc import Sequence
+from typing import TypeVar
 
 import numpy as np
 
 from sartorius_cassava_datasets.errors import UsageError
 from sartorius_cassava_datasets.pipeline.mixture import Part
-from sartorius_cassava_datasets.tasks.protocols.evaluating import Mixed
+from sartorius_cassava_datasets.tasks.protocols.batching import Batched, Boxed, Detected
+from sartorius_cassava_datasets.tasks.protocols.evaluating import Mixed, Scored
 from sartorius_cassava_datasets.tasks.protocols.storing import Moved
 from sartorius_cassava_datasets.tasks.schema import Schema
 from sartorius_cassava_datasets.tasks.task import Task
+
+Fed = TypeVar("Fed", bound=Batched)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -31,15 +35,12 @@ def fit_masks(part: Part, main: Schema, tasks: Sequence[Task], targets: Sequence
     """Raises UsageError unless the part has all of `targets` that are masks or objects."""
     name, fit = part.prepared.name, MaskFit()
     for moved in Moved.among(tasks):
-        task = Mixed.require(moved, "extra=")
-        wanted = set(task.targets) & set(targets)
-        own = next((k for k in Mixed.among(part.schema.tasks) if wanted <= set(k.targets)), None)
-        if own is None:
-            raise UsageError(f"{name} does not fit: it has no target {sorted(wanted)[0]!r}.")
-        names = list(own.scorer().classes.names)
-        if task.OBJECT_TARGET in wanted:
-            fit = _fit_objects(part, main, task, own)
+        if isinstance(moved, Boxed) and moved.OBJECT_TARGET in targets:
+            fit = _fit_objects(part, main, moved, _having(part, Boxed, moved, targets))
             continue
+        task = Mixed.require(moved, "extra=")
+        own = _having(part, Mixed, task, targets)
+        names = list(own.scorer().classes.names)
         try:
             channels = task.channels_from(own, functools.partial(part.class_numbers, names, task))
         except UsageError:
@@ -51,14 +52,25 @@ def fit_masks(part: Part, main: Schema, tasks: Sequence[Task], targets: Sequence
     return fit
 
 
-def _fit_objects(part: Part, main: Schema, task: Mixed, extra_task: Mixed) -> MaskFit:
+def _having(part: Part, protocol: type[Fed], task: Batched, targets: Sequence[str]) -> Fed:
+    """The part's task that has what is fed of the main dataset's."""
+    wanted = set(task.targets) & set(targets)
+    for own in protocol.among(part.schema.tasks):
+        if wanted <= set(own.targets):
+            return own
+    raise UsageError(f"{part.prepared.name} does not fit: it has no target {sorted(wanted)[0]!r}.")
+
+
+def _fit_objects(part: Part, main: Schema, task: Boxed, extra_task: Boxed) -> MaskFit:
     """An object has a class of its own, or else its image's, or else 0."""
     wanted = task if task.objects_have_classes else main.label
     of_objects = extra_task.objects_have_classes
-    own = extra_task.scorer().classes.names if of_objects else part.schema.class_names
-    if wanted is None:
-        numbers = [0] * len(own)
-    elif not own or min(numbers := part.class_numbers(own, wanted)) < 0:
+    own = part.schema.class_names
+    if of_objects:
+        own = Scored.require(extra_task, "extra=").scorer().classes.names
+    numbers = [0] * len(own) if wanted is None else part.class_numbers(own, wanted)
+    # Boxes may be left out, but not what a mask shows as well.
+    if wanted is not None and (not own or (-1 in numbers and not isinstance(task, Detected))):
         raise UsageError(
             f"Every object of {part.prepared.name} needs a class of the main dataset. Map them all."
         )

@@ -5,8 +5,8 @@ from __future__ import annotations
 import dataclasses
 import json
 import os
-from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from collections.abc import Callable, Container, Iterable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -35,26 +35,45 @@ _MOST_FAULTS = 10
 
 @dataclasses.dataclass(frozen=True)
 class GivenLabels:
-    by_id: dict[str, Any]
-    """A class's number, a float32 share for each class, or a value."""
-    soft: bool
+    by_feature: dict[str, dict[str, Any]] = dataclasses.field(default_factory=dict)
+    """For each target and id: a class's number, a float32 share for each class, or values."""
+    soft: frozenset[str] = frozenset()
+    """The labels that are given as shares."""
     groups: dict[str, str] = dataclasses.field(default_factory=dict)
     """By id, the cells of the dataset's group column, if the table has it."""
 
+    def without(self, ids: Container[str]) -> GivenLabels:
+        by_feature = {
+            feature: {image_id: value for image_id, value in own.items() if image_id not in ids}
+            for feature, own in self.by_feature.items()
+        }
+        return dataclasses.replace(self, by_feature=by_feature)
 
-def read_labels(labels: Any, task: Relabelled, ids: Iterable[str]) -> GivenLabels:
-    """Reads a path or a DataFrame. Rows that name none of `ids` are counted, and not used."""
-    data, file = _as_bytes(labels)
-    id_column = column_of_ids(task.traits.id_column)
+
+class _TargetColumns(NamedTuple):
+    task: Relabelled
+    names: Sequence[str]
+    by_class: bool
+    """Whether there is one for each class."""
+
+
+def read_labels(labels: Any, tasks: Sequence[Relabelled], ids: Iterable[str]) -> GivenLabels:
+    """Reads a path or a DataFrame, which has columns for one or more of the tasks.
+
+    Rows that name none of `ids` are counted, and not used.
+    """
+    (data, file), traits = _as_bytes(labels), tasks[0].traits
+    id_column = column_of_ids(traits.id_column)
     header = table_columns(data, file, id_column)
-    columns, by_class = _target_columns(task, header, file)
-    key = group_column_key(task.traits.group) if task.traits.group else None
+    targets = _columns_of_targets(tasks, header, file)
+    columns = [name for target in targets for name in target.names]
+    key = group_column_key(traits.group) if traits.group else None
     group = [name for name in header if group_column_key(name) == key and name not in columns][:1]
     table = read_table(data, file, [id_column, *map(Column, [*columns, *group])])
-    groups: dict[str, str] = {}
-    parse, is_label = _parser(task, table, columns, by_class), isinstance(task, Classifying)
+    parsers = [_parser(target, table) for target in targets]
+    soft = (t.task.feature for t in targets if t.by_class and isinstance(t.task, Classifying))
+    given = GivenLabels({target.task.feature: {} for target in targets}, frozenset(soft))
     matcher, faults, absent = IdMatcher(ids), list(table.faults), []
-    by_id: dict[str, Any] = {}
     for row in table.rows:
         try:
             image_id = matcher.match(row["image_id"])
@@ -65,14 +84,10 @@ def read_labels(labels: Any, task: Relabelled, ids: Iterable[str]) -> GivenLabel
             faults.append(Fault(file, str(error), "Correct or delete the row.", row.line))
             continue
         if group and row[group[0]]:
-            groups[image_id] = row[group[0]]
+            given.groups[image_id] = row[group[0]]
         try:
-            value = parse(row)
-            earlier = by_id.setdefault(image_id, value)
-            if np.ndim(value) and not by_class:  # Rows of several labels add up, as in `create`.
-                by_id[image_id] = np.maximum(earlier, value)
-            elif not np.array_equal(earlier, value):
-                raise ValueError("an earlier row gives it another label")
+            for target, parse in zip(targets, parsers, strict=True):
+                _add(given.by_feature[target.task.feature], image_id, parse(row), target.by_class)
         except ValueError as error:
             problem = f"for the image {quoted(image_id)}, {error}"
             faults.append(Fault(file, problem, "Correct or delete the row.", row.line))
@@ -81,14 +96,22 @@ def read_labels(labels: Any, task: Relabelled, ids: Iterable[str]) -> GivenLabel
         raise DataError(f"The labels cannot be used: {count}.", faults[:_MOST_FAULTS])
     if not table.rows:
         warn(f"{file} has no rows, so no label is changed.")
-    if absent and not by_id:
+    if absent and not any(given.by_feature.values()):
         raise DataError(f"No row of {file} names an image of the data, as in {absent[0]}.")
     if absent:
         warn(
             f"Not used: {counted(len(absent), 'row')} of {file} for other images, such as "
             f"{absent[0]}."
         )
-    return GivenLabels(by_id, soft=by_class and is_label, groups=groups)
+    return given
+
+
+def _add(by_id: dict[str, Any], image_id: str, value: float | np.ndarray, by_class: bool) -> None:
+    earlier = by_id.setdefault(image_id, value)
+    if np.ndim(value) and not by_class:  # Rows of several labels add up, as in `create`.
+        by_id[image_id] = np.maximum(earlier, value)
+    elif not np.array_equal(earlier, value, equal_nan=True):
+        raise ValueError("an earlier row gives it another label")
 
 
 def _as_bytes(labels: Any) -> tuple[bytes, str]:
@@ -108,12 +131,32 @@ def _cell(value: Any) -> Any:
     return value
 
 
+def _columns_of_targets(
+    tasks: Sequence[Relabelled], header: Sequence[str], file: str
+) -> list[_TargetColumns]:
+    """Of several targets, each has the columns whose names start with its own, if any."""
+    first = tasks[0]
+    if len(tasks) == 1:
+        names = ("label", first.feature, *first.traits.submission_columns[1:])
+        return [_target_columns(first, names, header, file)]
+    # The longest name first, so that "root_2" takes its columns before "root" can.
+    found, free = [], list(header)
+    for task in sorted(tasks, key=lambda task: -len(task.feature)):
+        own = [name for name in free if name_key(name).startswith(name_key(task.feature))]
+        free = [name for name in free if name not in own]
+        if own:
+            found.append(_target_columns(task, [task.feature], own, file))
+    if not found:
+        features = listed([repr(task.feature) for task in tasks], "or")
+        raise DataError(f"{file} must have a column {features}. It has {listed(header)}.")
+    return found
+
+
 def _target_columns(
-    task: Relabelled, header: Sequence[str], file: str
-) -> tuple[Sequence[str], bool]:
-    """The columns to read, and whether they are one for each class."""
-    classes = task.scorer().classes
-    keys = {name_key(name) for name in ("label", task.feature, *task.traits.submission_columns[1:])}
+    task: Relabelled, names: Sequence[str], header: Sequence[str], file: str
+) -> _TargetColumns:
+    """One column with any of these names, or one for each class."""
+    classes, keys = task.scorer().classes, set(map(name_key, names))
     single = [column for column in header if name_key(column) in keys]
     sets = classes.column_sets([column for column in header if column not in single])
     if len(sets) > 1 or (not sets and len(single) != 1):
@@ -129,17 +172,18 @@ def _target_columns(
             f"{file} has {single[0]!r} and a column for each class. Those columns are used; "
             f"drop them to train on {single[0]!r}."
         )
-    return (sets[0], True) if sets else (single, False)
+    return _TargetColumns(task, sets[0] if sets else single, bool(sets))
 
 
-def _parser(
-    task: Relabelled, table: Table, columns: Sequence[str], by_class: bool
-) -> Callable[[Row], Any]:
-    if by_class:
-        sum_to_one = isinstance(task, Classifying)
-        return lambda row: _shares([row[name] for name in columns], sum_to_one=sum_to_one)
-    parse = task.label_parser(table, columns[0])
-    return lambda row: parse(row[columns[0]])
+def _parser(target: _TargetColumns, table: Table) -> Callable[[Row], float | np.ndarray]:
+    task, columns, by_class = target
+    if not by_class:
+        parse = task.label_parser(table, columns[0])
+        return lambda row: parse(row[columns[0]])
+    sum_to_one = isinstance(task, Classifying)
+    return task.columns_parser(table, columns) or (
+        lambda row: _shares([row[name] for name in columns], sum_to_one=sum_to_one)
+    )
 
 
 def _shares(texts: Sequence[str], *, sum_to_one: bool) -> np.ndarray:

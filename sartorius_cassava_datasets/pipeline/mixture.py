@@ -15,6 +15,7 @@ from sartorius_cassava_datasets.errors import DataError, UsageError
 from sartorius_cassava_datasets.io.table_values import quoted
 from sartorius_cassava_datasets.pipeline import leak_guard
 from sartorius_cassava_datasets.pipeline.given_labels import GivenLabels, read_labels
+from sartorius_cassava_datasets.pipeline.stored_columns import read_columns
 from sartorius_cassava_datasets.store.manifest import ExampleRow
 from sartorius_cassava_datasets.store.prepared import Prepared
 from sartorius_cassava_datasets.tasks.protocols.evaluating import Relabelled, Scored
@@ -33,7 +34,10 @@ class Extra:
 
     share: float
     classes: Mapping[Any, Any] | None = None
-    """From its classes to the main dataset's, by name or number. None leaves those images out."""
+    """From its classes to the main dataset's, by name or number. None leaves those images out.
+
+    Beside several labels, it has such a dict under each one's name.
+    """
     split: Any = None
     """By default `train` of a fold view, and else every image that has a target."""
 
@@ -53,7 +57,8 @@ class Part:
     left_out: set[int] = dataclasses.field(default_factory=set)
     values: dict[str, np.ndarray] = dataclasses.field(default_factory=dict)
     """For each of the main dataset's features that is replaced, a value for each `index`."""
-    soft: np.ndarray | None = None
+    soft: dict[str, np.ndarray] = dataclasses.field(default_factory=dict)
+    """For each label that is given as shares, a row of them for each `index`."""
 
     @property
     def positions(self) -> list[int]:
@@ -62,21 +67,28 @@ class Part:
     def class_numbers(self, own: Sequence[str], main: Task) -> list[int]:
         """For each of its classes the main dataset's number; -1 for one that is left out."""
         wanted, numbers = Scored.require(main, "extra=").scorer().classes, []
-        given = {name: to for name in own for key, to in self.classes.items() if str(key) == name}
-        for key in self.classes.keys() - given.keys():
-            if str(key) not in own and not (isinstance(key, int) and 0 <= key < len(own)):
+        classes = self.classes
+        if any(isinstance(to, Mapping) for to in classes.values()):
+            classes = classes.get(main.feature, {})
+        own_names, wanted_names = set(own), set(wanted.names)
+        given = {str(key): to for key, to in classes.items() if str(key) in own_names}
+        for key in (key for key in classes if str(key) not in own_names):
+            if not (isinstance(key, int) and 0 <= key < len(own)):
                 raise UsageError(f"{self.prepared.name} has no class {key!r}, only {listed(own)}.")
-            given.setdefault(str(key) if str(key) in own else own[key], self.classes[key])
+            given.setdefault(own[key], classes[key])
         for name in own:
             to = given.get(name, name)
             # A class that is named by a number says nothing of another dataset's numbering.
-            unsafe = name not in given and name.isdigit() and name not in wanted.names
+            unsafe = name not in given and name.isdigit() and name not in wanted_names
             number = -1 if to is None else None if unsafe else wanted.find(str(to))
             if number is None:
+                example = f"{{{name!r}: {wanted.names[0]!r}, ...}}"
+                if len(main.traits.targets) > 1:
+                    example = f"{{{main.feature!r}: {example}}}"
                 raise UsageError(
                     f"The class {quoted(str(to))} for {self.prepared.name} is not one of "
                     f"{listed(wanted.names)}. Map each of its classes, to None to leave it out: "
-                    f"scd.Extra(share, classes={{{name!r}: {wanted.names[0]!r}, ...}})."
+                    f"scd.Extra(share, classes={example})."
                 )
             numbers.append(number)
         return numbers
@@ -138,19 +150,19 @@ def make_mixture(
         for task in needed
         if not isinstance(task, Moved)
     ]
-    given = GivenLabels({}, False)
+    given = GivenLabels()
     if labels is not None:
         if not plain:
             raise UsageError(f"labels replaces a label or a value, and none of {main.name} is fed.")
-        given = read_labels(
-            labels, plain[0], [r.image_id for p in parts for r in p.prepared.examples]
-        )
+        several = main.target.parts if plain[0] in main.target.parts else plain[:1]
+        ids = [row.image_id for part in parts for row in part.prepared.examples]
+        given = read_labels(labels, Relabelled.among(several), ids)
     own_ids = {row.image_id for row in main.examples}
     for part in parts:
         # An id that both have means the main dataset's image.
-        by_id = {i: v for i, v in given.by_id.items() if not part.first or i not in own_ids}
-        _refuse_shared_ids(part, by_id)
-        _set_targets(part, needed, plain, GivenLabels(by_id, given.soft))
+        own = given.without(own_ids) if part.first else given
+        _refuse_shared_ids(part, set().union(*own.by_feature.values()))
+        _set_targets(part, needed, plain, own)
         if not part.positions:
             raise UsageError(
                 f"No image in the split {str(part.split)!r} of {part.prepared.full_name} has truth "
@@ -219,19 +231,18 @@ def _set_targets(
             np.int64 if isinstance(task, Classifying) else np.float32,
         )
         values = part.values[task.feature] = np.zeros((len(prepared.examples), *shape), dtype)
-        by_id = given.by_id if task is plain[0] else {}
+        by_id, soft = given.by_feature.get(task.feature, {}), None
         stored = _stored(part, task, [row for row in images.values() if row.image_id not in by_id])
-        if given.soft and task is plain[0]:
-            part.soft = np.zeros((len(values), len(task.scorer().classes)), np.float32)
+        if task.feature in given.soft:
+            soft = np.zeros((len(values), len(task.scorer().classes)), np.float32)
+            part.soft[task.feature] = soft
         for index, row in images.items():
             value = by_id.get(row.image_id, stored.get(index))
-            if value is None:
+            if value is None or np.isnan(value).all():
                 without.add(index)
-            elif part.soft is not None and task is plain[0]:
-                part.soft[index] = (
-                    value if np.ndim(value) else np.arange(part.soft.shape[1]) == value
-                )
-                values[index] = part.soft[index].argmax()
+            elif soft is not None:
+                soft[index] = value if np.ndim(value) else np.arange(soft.shape[1]) == value
+                values[index] = soft[index].argmax()
             else:
                 values[index] = value
     part.left_out |= without
@@ -239,21 +250,34 @@ def _set_targets(
 
 def _stored(part: Part, task: Relabelled, rows: Sequence[ExampleRow]) -> dict[int, Any]:
     """The stored targets of these images, in the main dataset's classes."""
-    own = next(
-        (other for other in Relabelled.among(part.schema.tasks) if type(other) is type(task)), None
-    )
+    own = _counterpart(task, part.schema)
     rows = [row for row in rows if leak_guard.has_truth(part.prepared, row, own)]
     if own is None:
         if rows and part.schema.target:
-            raise UsageError(f"{part.prepared.name} does not fit: it has no task {task.NAME!r}.")
+            raise UsageError(f"{part.prepared.name} does not fit: it has no task {task.key!r}.")
         return {}
     names = list(own.scorer().classes.names)
     numbers = part.class_numbers(names, task) if part.first else list(range(len(names)))
-    if isinstance(own, Classifying):
+    if own is part.schema.label:  # The table of examples has that one.
         by_name = dict(zip(names, numbers, strict=True))
         return {row.index: by_name[row.class_name] for row in rows if by_name[row.class_name] >= 0}
-    values = {row.index: part.prepared.read(row.index, [own.feature])[own.feature] for row in rows}
-    if not names:
+    column = read_columns(part.prepared, [own.feature])[own.feature]
+    values = {row.index: column[row.index] for row in rows}
+    if isinstance(own, Classifying):
+        return {i: numbers[n] for i, n in values.items() if n >= 0 and numbers[n] >= 0}
+    if not names or not part.first:
         return values
-    wanted = range(len(task.scorer().classes))
-    return {i: np.isin(wanted, np.compress(value, numbers)) for i, value in values.items()}
+    return {index: task.reordered(value, numbers) for index, value in values.items()}
+
+
+def _counterpart(task: Relabelled, schema: Schema) -> Relabelled | None:
+    """The task of the same kind in another dataset. Several targets are told apart by name."""
+    alike = [
+        other
+        for other in Relabelled.among(schema.tasks)
+        if isinstance(other, type(task)) or isinstance(task, type(other))
+    ]
+    named = [other for other in alike if other.feature == task.feature]
+    if named or max(len(task.traits.targets), len(schema.traits.targets)) > 1:
+        alike = named
+    return next(iter(alike), None)

@@ -28,8 +28,7 @@ from sartorius_cassava_datasets.pipeline.preprocess import Preprocess
 from sartorius_cassava_datasets.store.manifest import ExampleRow
 from sartorius_cassava_datasets.store.prepared import Prepared
 from sartorius_cassava_datasets.store.record_decoding import decode_record
-from sartorius_cassava_datasets.tasks.protocols.batching import Weighted
-from sartorius_cassava_datasets.tasks.protocols.evaluating import Mixed
+from sartorius_cassava_datasets.tasks.protocols.batching import Boxed, Detected, Weighted
 from sartorius_cassava_datasets.tasks.protocols.storing import Classifying, Masked, Moved
 
 if TYPE_CHECKING:
@@ -88,7 +87,10 @@ class DatasetPlan:
     mask_channels: Mapping[str, np.ndarray] = dataclasses.field(default_factory=dict)
     """Bool (its channels, the main dataset's): which goes into which."""
     class_numbers: Mapping[str, np.ndarray] = dataclasses.field(default_factory=dict)
-    """The main dataset's number for each of its classes. Negative padding stays."""
+    """The main dataset's number for each of its classes. Negative padding stays.
+
+    The objects of a class whose number is -1 lose their rows.
+    """
     first_extra_index: int | None = None
     """The batch's `index` for image 0 of an extra dataset. The others count down from it."""
 
@@ -286,20 +288,27 @@ def _whole_split(
 def _feed_of_mixture(mixture: Mixture, feed: Feed) -> Feed:
     """The main dataset's settings, with room for what the other datasets and the labels hold."""
     options = feed.options
-    if mixture.parts[0].soft is not None and Classifying.among(feed.tasks):
+    if mixture.parts[0].soft:
         options = dataclasses.replace(options, one_hot=True)
+    tasks = [task for part in mixture.parts for task in part.schema.tasks]
     if options.max_instances is None and _object_task(feed):
-        tasks = [task for part in mixture.parts for task in Mixed.among(part.schema.tasks)]
-        most = max(task.most_objects for task in tasks)
+        most = max(task.most_objects for task in Boxed.among(tasks)) * (4 if options.mosaic else 1)
         options = dataclasses.replace(options, max_instances=max(most, 1))
-    masked = [task for part in mixture.parts for task in Masked.among(part.schema.tasks)]
-    has_void = any(task.has_void for task in masked)
-    return dataclasses.replace(feed, options=options, mixed_with_void=has_void)
+    void_aware: list[Masked | Detected] = list(Detected.among(tasks))
+    if feed.masked_tasks:
+        void_aware = list(Masked.among(tasks))
+    supervised = feed.supervised_task.feature if feed.targets else ""
+    return dataclasses.replace(
+        feed,
+        options=options,
+        mixed_with_void=any(task.has_void for task in void_aware),
+        mixed_with_gaps=any(np.isnan(p.values.get(supervised, 0)).any() for p in mixture.parts),
+    )
 
 
-def _object_task(feed: Feed) -> Mixed | None:
+def _object_task(feed: Feed) -> Boxed | None:
     """The task whose objects are in the batches."""
-    tasks = Mixed.among(feed.tasks)
+    tasks = Boxed.among(feed.tasks)
     return next((task for task in tasks if task.OBJECT_TARGET in feed.targets), None)
 
 
@@ -316,17 +325,17 @@ def _plan_part(mixture: Mixture, part: Part, main: Feed, host: Host) -> DatasetP
             f"{part.prepared.name}."
         )
 
-    soft_targets, mask_channels, class_numbers = {}, {}, {}
-    if part.soft is not None:
-        classifying = [task for task in main.tasks if isinstance(task, Classifying)]
-        soft_targets = {task.targets[0]: part.soft for task in classifying}
+    soft_targets = {
+        t.targets[0]: part.soft[t.feature] for t in main.tasks if t.feature in part.soft
+    }
+    mask_channels, class_numbers = {}, {}
     if fit.channels is not None and main.schema.masked:
         mask_channels[main.schema.masked.feature] = fit.channels
     numbers = fit.object_classes
     if numbers is None and part.schema.label and part.schema.label.feature not in part.values:
         numbers = fit.image_classes
-    if numbers is not None and (objects := _object_task(main)):
-        class_numbers[objects.OBJECT_CLASSES_KEY] = numbers
+    if numbers is not None and _object_task(main):
+        class_numbers["box_labels"] = numbers
 
     dataset = DatasetPlan(
         part.prepared,
@@ -384,7 +393,9 @@ def _balance(dataset: DatasetPlan) -> DatasetPlan:
         return dataset
 
     # Counted over the whole split, so that if one host refuses it, all do.
-    label = feed.schema.label or statistics.label_of(prepared)
+    label = (
+        feed.balanced if isinstance(feed.balanced, Classifying) else statistics.label_of(prepared)
+    )
     kept = [row for row in dataset.rows if row.index not in dataset.left_out]
     if label.feature in dataset.values:
         classes = dataset.values[label.feature][[row.index for row in kept]].tolist()

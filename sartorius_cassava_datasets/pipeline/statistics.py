@@ -8,13 +8,14 @@ from typing import Any
 import numpy as np
 
 from sartorius_cassava_datasets.builder.by_name import open_dataset
-from sartorius_cassava_datasets.checks import whole_number
+from sartorius_cassava_datasets.checks import one_of, whole_number
 from sartorius_cassava_datasets.errors import UsageError
 from sartorius_cassava_datasets.pipeline import leak_guard
 from sartorius_cassava_datasets.pipeline.contents import contents_of
 from sartorius_cassava_datasets.pipeline.feed import Feed, make_feed
 from sartorius_cassava_datasets.pipeline.mixture import make_mixture
 from sartorius_cassava_datasets.pipeline.preprocess import Preprocess
+from sartorius_cassava_datasets.pipeline.stored_columns import read_columns
 from sartorius_cassava_datasets.store.manifest import ExampleRow
 from sartorius_cassava_datasets.store.prepared import Prepared
 from sartorius_cassava_datasets.tasks.protocols.storing import Classifying
@@ -72,13 +73,19 @@ def class_weights(
     preprocess: Preprocess | None = None,
     extra: Mapping[str, Any] | None = None,
     labels: Any = None,
+    target: str | None = None,
 ) -> dict[int, float]:
     """Weights under which every class counts alike, as Keras's `class_weight` takes them.
 
     They average 1 over the examples that `train_dataset` gives. A class that has none gets 0.
+    Where several labels are trained on, `target` names one.
     """
     prepared, rows = open_split(name, split, data_dir)
-    label, tasks = label_of(prepared), _trained_tasks(prepared, preprocess)
+    tasks = _trained_tasks(prepared, preprocess)
+    choices = {task.key: task for task in Classifying.among(tasks) or [label_of(prepared)]}
+    if target is not None or len(choices) > 1:
+        one_of("target", target, choices)
+    label = choices[target or next(iter(choices))]
     if label not in tasks:
         tasks = [*tasks, label]
     if extra or labels is not None:
@@ -111,7 +118,10 @@ def classes_of(prepared: Prepared, rows: Sequence[ExampleRow], label: Classifyin
     if prepared.schema is None:  # Only the records of an import have its classes.
         key = stored_key(prepared, "label")
         classes = [int(prepared.read(row.index, [key])[key]) for row in rows]
-    else:
+    elif prepared.schema.label and label.feature != prepared.schema.label.feature:
+        column = read_columns(prepared, [label.feature])[label.feature]
+        classes = column[[row.index for row in rows]].tolist()
+    else:  # The table of examples has the first label.
         numbers = {name: number for number, name in enumerate(label.names)}
         classes = [numbers.get(row.class_name, -1) for row in rows]
     if unknown := classes.count(-1):
@@ -127,5 +137,5 @@ def class_counts(classes: Sequence[int], label: Classifying) -> list[int]:
 
 
 def even_weights(counts: Sequence[float]) -> list[float]:
-    present = sum(count > 0 for count in counts)
-    return [sum(counts) / (present * count) if count else 0.0 for count in counts]
+    present, total = sum(count > 0 for count in counts), sum(counts)
+    return [total / (present * count) if count else 0.0 for count in counts]

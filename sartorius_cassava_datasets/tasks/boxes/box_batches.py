@@ -9,7 +9,7 @@ import numpy as np
 
 from sartorius_cassava_datasets.errors import UsageError
 from sartorius_cassava_datasets.geometry.placement import Size
-from sartorius_cassava_datasets.tasks.boxes.box_storing import OBJECTS, StoredBoxes
+from sartorius_cassava_datasets.tasks.boxes.box_storing import EXACT, OBJECTS, StoredBoxes
 from sartorius_cassava_datasets.tasks.instances import box_arrays
 from sartorius_cassava_datasets.tasks.protocols.batching import (
     Arrays,
@@ -68,6 +68,13 @@ class BatchedBoxes(StoredBoxes, Detected):
 
     def count(self, example: Example) -> int:
         return np.count_nonzero(~_is_ignored(example))
+
+    def with_classes(self, example: Example, numbers: np.ndarray) -> Example:
+        """The boxes of a class whose number is -1 are left out."""
+        objects = example[OBJECTS] | {"label": numbers[example[OBJECTS]["label"]].astype(np.int64)}
+        is_kept = objects["label"] >= 0
+        kept = {name: values[is_kept] for name, values in objects.items()}
+        return {OBJECTS: kept, EXACT: example[EXACT][is_kept]}
 
     def batch(self, view: RecordView, targets: Collection[str]) -> Batch:
         from sartorius_cassava_datasets.tasks.boxes import box_tensors
