@@ -101,7 +101,6 @@ class InstancesTask(
     OVERLAY_NOUN = "instances"
     PADDING = dict.fromkeys(("boxes", "box_labels", "box_ids"), -1)
     OBJECT_TARGET = "instances"
-    OBJECT_CLASSES_KEY = "box_labels"
 
     @classmethod
     def find(cls, features: Features, masks: Sequence[str], named: Sequence[str]) -> list[str]:

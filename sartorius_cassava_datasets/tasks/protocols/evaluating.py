@@ -6,7 +6,6 @@ import abc
 from collections.abc import Callable, Sequence
 from typing import (
     TYPE_CHECKING,
-    ClassVar,
 )
 
 import numpy as np
@@ -57,26 +56,12 @@ class Relabelled(Batched, Scored):
 
 
 class Mixed(Masked, Batched, Scored):
-    """Has masks or objects that `extra=` may supply from a dataset with other classes."""
-
-    OBJECT_TARGET: ClassVar[str] = ""
-    """The target, if any, whose batches have a row for each object."""
-    OBJECT_CLASSES_KEY: ClassVar[str] = ""
-    """The batch key of those objects' classes."""
-
-    @property
-    def most_objects(self) -> int:
-        """In any one image of the dataset."""
-        return 0
+    """Has masks that `extra=` may supply from a dataset with other classes."""
 
     @property
     def mask_class_count(self) -> int:
         """How many classes its masks in a batch tell apart."""
         return 1
-
-    @property
-    def objects_have_classes(self) -> bool:
-        return False
 
     def channels_from(
         self, other: Mixed, renumber: Callable[[], Sequence[int]]
