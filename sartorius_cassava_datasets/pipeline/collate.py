@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import math
 import random
 from collections.abc import Mapping, Sequence
@@ -78,7 +77,8 @@ class Collator:
         if plan.as_supervised:
             _check_weights(feed, blanks[0])
 
-    def batch(self, step: int) -> NumpyBatch | SupervisedBatch:
+    def batch(self, step: int, shards: OpenShards | None = None) -> NumpyBatch | SupervisedBatch:
+        """`shards` lets the batches of a pass share their open files."""
         plan, feed = self.plan, self.plan.feed
         draws = random.Random(f"{self._seed}/{plan.host.index}/{step}")
         transform = None
@@ -86,8 +86,7 @@ class Collator:
             transform = SeededTransform(self._transform, draws.getrandbits(63), self._visibility)
         records = self._sampler.records(step)
         if records:
-            with contextlib.closing(OpenShards()) as shards:
-                batch = self._fill(records, shards, draws, transform)
+            batch = self._fill(records, shards or OpenShards(), draws, transform)
         else:  # A host may have only padding left.
             batch, _ = self._allocate(self._examples[0].blank(transform))
         if not feed.training:

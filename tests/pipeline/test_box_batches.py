@@ -227,7 +227,7 @@ def test_the_rule_for_slivers_holds_in_a_transform(slivers, folder):
 
 
 def test_no_box_is_cut_off_in_silence(slivers, folder):
-    with pytest.raises(scd.UsageError, match="max_instances is 2, but an image .* has 3"):
+    with pytest.raises(scd.UsageError, match=r"max_instances is 2, but an image .* has 3"):
         evaluated(slivers, folder, max_instances=2)
     with pytest.raises(scd.UsageError, match="a mosaic may have 12"):
         evaluated(slivers, folder, max_instances=3, mosaic=0.5)
@@ -244,7 +244,7 @@ def test_no_box_is_cut_off_in_silence(slivers, folder):
 
 
 def test_what_boxes_cannot_do_is_refused(plain, folder, prepare):
-    with pytest.raises(scd.UsageError, match="mosaic .*train_loader"):
+    with pytest.raises(scd.UsageError, match=r"mosaic .*train_loader"):
         batches("graph", plain, folder, options={"mosaic": 0.5})
     with pytest.raises(scd.UsageError, match="mixup works only"):
         batches("loader", plain, folder, options={"mixup": 0.5})

@@ -212,7 +212,7 @@ def test_hubmap_gives_a_supervised_model_organ_age_and_sex(prepare, dummy_data, 
         assert inputs["age"][place] == float(expected["age"])
         for key in ("organ", "sex"):
             assert columns[key].categories[inputs[key][place]] == expected[key].lower()
-    with pytest.raises(scd.UsageError, match="test images .* have no 'age' or 'sex'"):
+    with pytest.raises(scd.UsageError, match=r"test images .* have no 'age' or 'sex'"):
         first_batch(scd.eval_loader, name, folder, options, batch_size=1, split="test")
 
 
