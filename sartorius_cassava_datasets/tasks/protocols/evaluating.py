@@ -10,7 +10,7 @@ from typing import (
 
 import numpy as np
 
-from sartorius_cassava_datasets.io.tables import Table
+from sartorius_cassava_datasets.io.tables import Row, Table
 from sartorius_cassava_datasets.tasks.protocols.batching import Batched
 from sartorius_cassava_datasets.tasks.protocols.storing import Masked
 from sartorius_cassava_datasets.tasks.scoring import Scorer
@@ -53,6 +53,16 @@ class Relabelled(Batched, Scored):
     @abc.abstractmethod
     def label_parser(self, table: Table, column: str) -> Callable[[str], float | np.ndarray]:
         """What reads a cell of this column as the feature's value."""
+
+    def columns_parser(
+        self, table: Table, columns: Sequence[str]
+    ) -> Callable[[Row], np.ndarray] | None:
+        """What reads a row with a column for each of the scorer's classes; None if of shares."""
+        return None
+
+    def reordered(self, value: np.ndarray, numbers: Sequence[int]) -> np.ndarray:
+        """Another dataset's vector in these classes. `numbers` has one for each of the other's."""
+        return np.isin(range(len(self.scorer().classes)), np.compress(value, numbers))
 
 
 class Mixed(Masked, Batched, Scored):
