@@ -25,6 +25,8 @@ from sartorius_cassava_datasets.tasks.column_names import (
     role_of,
     shared_role,
 )
+from sartorius_cassava_datasets.tasks.target_names import NamedSet, named_sets
+from sartorius_cassava_datasets.tasks.target_scoring import TargetsScorer
 from sartorius_cassava_datasets.wording import listed
 
 _CHOOSE = "Name the predictions with --columns (columns=)."
@@ -41,6 +43,11 @@ def named_columns(table: MatchedTable, columns: str | Sequence[str]) -> Predicti
             f"{table.cells.file} has no column {quoted(absent[0])}, only "
             f"{listed(list(map(quoted, present)), most=12)}."
         )
+    if table.cells.targets and len(names) != 1:
+        raise UsageError("The table has a row for each target, so columns must name one column.")
+    for wanted in _target_columns(table):
+        if len(set(names)) == len(names) == len(wanted):
+            return _in_target_order(names, wanted)
     if len(set(names)) != len(names) or len(names) not in (1, len(classes) or 1):
         or_per_class = (
             f", or one for each of the {len(classes)} classes" if len(classes) > 1 else ""
@@ -53,6 +60,22 @@ def named_columns(table: MatchedTable, columns: str | Sequence[str]) -> Predicti
     return next(iter(classes.column_sets(names)), None) or _in_class_order(table, names)
 
 
+def _target_columns(table: MatchedTable) -> list[Sequence[str]]:
+    """In a wide table of several targets: their names, and those of a column for each class."""
+    scorer = table.scored.scorer
+    if table.cells.targets or not isinstance(scorer, TargetsScorer):
+        return []
+    return [names for names in (scorer.classes.names, scorer.class_columns) if len(names) > 1]
+
+
+def _in_target_order(columns: Sequence[str], names: Sequence[str]) -> PredictionColumns:
+    """Each column under the target that it names. The others fill the gaps in their own order."""
+    if sets := named_sets(columns, names):
+        return sets[0].columns
+    others = (column for column in columns if column not in names)
+    return tuple(name if name in columns else next(others) for name in names)
+
+
 def _in_class_order(table: MatchedTable, columns: Sequence[str]) -> PredictionColumns:
     """Each column under the class that it names. The others fill the gaps in their own order."""
     places = {class_named(column, table.scored.scorer.classes): column for column in columns}
@@ -63,6 +86,8 @@ def _in_class_order(table: MatchedTable, columns: Sequence[str]) -> PredictionCo
 
 def choose_columns(table: MatchedTable) -> PredictionColumns:
     """The columns that hold the predictions. Refuses one that is named as the truth."""
+    if chosen := _for_each_target(table):
+        return chosen
     best = _likeliest(table)
     is_submission_column = name_key(best[0]) in map(name_key, table.scored.columns[1:])
     names_class = class_named(best[0], table.scored.scorer.classes) is not None
@@ -73,6 +98,43 @@ def choose_columns(table: MatchedTable) -> PredictionColumns:
         return best
     problem = f"it has no predictions, since {describe(best)} is named as the truth"
     raise table.cells.refusal(problem, f"Add a column 'pred'. {_CHOOSE}")
+
+
+def _for_each_target(table: MatchedTable) -> PredictionColumns:
+    """A column for each of several targets, unless one column may hold them all."""
+    scored, wanted = table.scored, _target_columns(table)
+    if not wanted:
+        return ()
+    stored = set(scored.schema.features) - set(scored.target.owned)
+    free = [name for name in table.cells.columns if name != table.key and name not in stored]
+    sets = [found for names in wanted for found in named_sets(free, names)]
+    own = tuple(scored.columns[1:])
+    if not sets and len(own) == len(wanted[0]) and set(own) <= set(free):
+        sets = [NamedSet(_in_target_order(own, wanted[0]), "")]
+    by_role = collections.defaultdict(list)
+    for columns, affix in sets:
+        by_role[role_of(affix, ())].append(columns)
+    if named := by_role[Role.PREDICTION] + by_role[Role.PROBABILITY]:
+        return _agreed(table, named)
+    taken = {column for found in sets for column in found.columns}
+    others = [name for name in free if name not in taken and not counts_rows(name)]
+    roles = {name: role_of(name, ()) for name in others}
+    rivals = [name for name in others if roles[name] in (Role.PREDICTION, Role.PROBABILITY)]
+    if candidates := by_role[Role.UNKNOWN] + by_role[Role.TARGET]:
+        best = _agreed(table, candidates)
+        unknown = [name for name in others if roles[name] is Role.UNKNOWN and table.numbers(name)]
+        if not rivals and not (unknown and _is_truth(table, best)):
+            return best
+        if len(rivals) != 1:
+            raise _ambiguity_error(table, [best, tuple(rivals or unknown)])
+    if len(rivals) == 1 or (len(others) == 1 and others[0] not in wanted[0]):
+        return tuple(rivals or others)
+    lacking = [name for name in wanted[0] if name not in table.cells.columns]
+    raise table.cells.refusal(
+        f"it has no predictions for {listed(lacking or wanted[0], most=12)}",
+        f"Give each target a column under its name; or give --columns (columns=) with those of "
+        f"{listed(wanted[0], most=12)}, in that order.",
+    )
 
 
 def _likeliest(table: MatchedTable) -> PredictionColumns:
@@ -105,7 +167,7 @@ def _by_role(table: MatchedTable, columns: Sequence[str]) -> Mapping[Role, list[
             role = Role.PREDICTION
         by_role[Role.TARGET if role is Role.UNKNOWN else role].append(candidate)
         taken.update(candidate)
-    stored = set(map(name_key, scored.schema.features)) - {name_key(scored.target.feature)}
+    stored = set(map(name_key, scored.schema.features)) - set(map(name_key, scored.target.owned))
     for column in columns:
         if column in taken:
             continue

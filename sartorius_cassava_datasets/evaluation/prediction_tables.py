@@ -35,6 +35,7 @@ from sartorius_cassava_datasets.tasks.column_names import (
     role_of,
 )
 from sartorius_cassava_datasets.tasks.scoring import ANY_CLASS, ColumnInDoubt, Output, Part
+from sartorius_cassava_datasets.tasks.target_scoring import RowScorer
 from sartorius_cassava_datasets.wording import listed
 
 if TYPE_CHECKING:
@@ -57,6 +58,8 @@ class TableCells:
     """A file's cells are text. A DataFrame's may be numbers or arrays too."""
     lines: Sequence[int]
     faults: Sequence[Fault] = ()
+    targets: Sequence[int] = ()
+    """In a long table, the number of the target or label that each row is about."""
 
     def cell(self, column: str, row: int) -> Any:
         """A cell as text, unless a DataFrame holds a model's output in it."""
@@ -236,7 +239,7 @@ class MatchedTable:
         """Whether a cell holds nothing. "none" may be the name of a class."""
         if not isinstance(cell, str):
             return False
-        return is_missing(cell) and cell not in self.scored.scorer.classes.names
+        return is_missing(cell) and cell not in self.scored.scorer.classes
 
     @functools.cached_property
     def class_column(self) -> str | None:
@@ -273,6 +276,8 @@ class MatchedTable:
         Without `strict`, objects may overlap, as true ones do.
         """
         scorer, rows, size = self.scored.scorer, self.rows[image], size_of(image)
+        if self.cells.targets and isinstance(scorer, RowScorer):
+            return self._long_answer(scorer, columns[0], image)
         parts: list[Part] = []
         rows_of_parts: list[int] = []
         row = rows[0]
@@ -307,6 +312,26 @@ class MatchedTable:
         except ValueError as error:
             raise CellError(str(error), row) from None
 
+    def _long_answer(self, scorer: RowScorer, column: str, image: ExampleRow) -> object:
+        rows, size = self.rows[image], size_of(image)
+        rows_of_targets: dict[int, int] = {}
+        parts: list[Part] = []
+        for row in rows:
+            number, cell = self.cells.targets[row], self.cells.cell(column, row)
+            name = scorer.classes.names[number]
+            if (first := rows_of_targets.setdefault(number, row)) != row:
+                where = f"{name} of {quoted(image.image_id)}"
+                raise CellError(f"the {where} is repeated from row {self.cells.lines[first]}", row)
+            try:
+                is_text = isinstance(cell, str)
+                parts.append((number, scorer.parse_row(number, cell, size) if is_text else cell))
+            except ValueError as error:
+                raise CellError(f"for {name}, {error}", row) from None
+        try:
+            return scorer.join_rows(parts, size, self.scored.thresholds(image))
+        except ValueError as error:
+            raise CellError(str(error), rows[0]) from None
+
     def _class_of(self, row: int) -> int:
         text = str(self.cells.cell(self.class_column, row)) if self.class_column else ""
         classes = self.scored.scorer.classes
@@ -322,6 +347,8 @@ class MatchedTable:
 
     def parse(self, column: str, text: str, image: ExampleRow) -> Output:
         """A cell of a lone column, which may be named for the class whose probability it holds."""
+        if self.cells.targets and isinstance(scorer := self.scored.scorer, RowScorer):
+            return scorer.parse_row(self.cells.targets[self.rows[image][0]], text, size_of(image))
         if column not in self._owners:
             self._owners[column] = self._owner(column)
         if column in self._logit_columns:
@@ -375,7 +402,7 @@ class MatchedTable:
         are_probabilities = all(number is not None and 0 <= number <= 1 for number in numbers)
         if not are_probabilities and column not in self._logit_columns:
             return None
-        if all(text in classes.names for text in texts) and column in self.scored.columns:
+        if all(text in classes for text in texts) and column in self.scored.columns:
             return None
         try:
             return scorer.class_of_column(column)

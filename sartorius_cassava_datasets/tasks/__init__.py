@@ -14,7 +14,10 @@ from sartorius_cassava_datasets.tasks.protocols.batching import (
     Arrays,
     ArrayView,
     Batched,
+    Boxed,
+    Detected,
     Loaded,
+    MosaicPiece,
     RecordView,
     Weighted,
 )
@@ -30,6 +33,7 @@ from sartorius_cassava_datasets.tasks.protocols.exporting import (
     ExportedAsObjects,
     ExportedObject,
 )
+from sartorius_cassava_datasets.tasks.protocols.predicting import Predicted
 from sartorius_cassava_datasets.tasks.protocols.reporting import Audited, Drawn, Reviewed, Tallied
 from sartorius_cassava_datasets.tasks.protocols.storing import (
     Batch,
@@ -49,9 +53,11 @@ __all__ = [
     "Audited",
     "Batch",
     "Batched",
+    "Boxed",
     "CellForm",
     "Classes",
     "Classifying",
+    "Detected",
     "Drawn",
     "Example",
     "Exported",
@@ -65,8 +71,10 @@ __all__ = [
     "Measure",
     "Metric",
     "Mixed",
+    "MosaicPiece",
     "Moved",
     "Output",
+    "Predicted",
     "PredictionCheck",
     "RecordView",
     "Relabelled",

@@ -115,6 +115,8 @@ class PredictionCheck(abc.ABC, Generic[Answer]):
         """For each class: found, true and predicted."""
         self.confusion: collections.Counter[tuple[int, int]] = collections.Counter()
         self.lacks_probabilities = False
+        self.label_columns: Sequence[str] = ("label",)
+        """Those of a table of labels. Where they are targets' names, `cell` gives a list."""
         self.thresholds = np.array([0.5])
         """Above which a score counts: one for each class, or just one. The report sets them."""
 

@@ -58,6 +58,9 @@ class Classes:
     def __len__(self) -> int:
         return len(self.names)
 
+    def __contains__(self, name: str) -> bool:
+        return name in self._exact
+
     @functools.cached_property
     def values(self) -> dict[float, int]:
         """The classes whose names are numbers. If any are, a number in a cell is a name."""
@@ -141,7 +144,7 @@ class Classes:
 
     def column_sets(self, columns: Sequence[str]) -> list[tuple[str, ...]]:
         """Each set with a column for every class, such as p_rust, p_scab; in the classes' order."""
-        if len(self) < 2:
+        if not 2 <= len(self) <= len(columns):
             return []
         counts = [[str(n + start) for n in range(len(self))] for start in (0, 1)]
         free, found = list(columns), []
@@ -151,9 +154,8 @@ class Classes:
             wanted, by_key = list(map(key, spellings)), {key(column): column for column in free}
             for text in list(by_key):
                 before, first, after = text.rpartition(wanted[0] or "?")
-                keys = [before + spelling + after for spelling in wanted] if first else []
-                if keys and all(name in by_key for name in keys):
-                    found.append(tuple(by_key.pop(name) for name in keys))
+                if first and all(before + name + after in by_key for name in wanted):
+                    found.append(tuple(by_key.pop(before + name + after) for name in wanted))
             taken = {column for columns in found for column in columns}
             free = [column for column in free if column not in taken]
         return found

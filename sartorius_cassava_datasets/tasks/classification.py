@@ -17,7 +17,13 @@ from sartorius_cassava_datasets.tasks.arrays import check_probabilities
 from sartorius_cassava_datasets.tasks.auditing import ROUNDING, Image, PredictionCheck, Verdict
 from sartorius_cassava_datasets.tasks.classes import Classes, words_of
 from sartorius_cassava_datasets.tasks.column_names import class_named
-from sartorius_cassava_datasets.tasks.scoring import ColumnInDoubt, Metric, Scorer, sklearn_metric
+from sartorius_cassava_datasets.tasks.scoring import (
+    ColumnInDoubt,
+    Metric,
+    Reduce,
+    Scorer,
+    sklearn_metric,
+)
 from sartorius_cassava_datasets.tasks.submitting import (
     CASES,
     FLAG_WORDS,
@@ -37,10 +43,18 @@ class Guess(NamedTuple):
     scores: np.ndarray | None = None
     is_lone: bool = False
     """Whether one probability was given, and taken for the second of two classes'."""
+    ranking: tuple[int, ...] = ()
+    """The classes that were named, the best first."""
+    unseen: str = ""
+    """The name in that ranking, if any, that is no class of the dataset."""
+    is_new: bool = False
+    """For a truth: whether the other folds have no image of its class."""
 
 
 class ClassScorer(Scorer[Guess]):
     """Reads a class's name or a score for each class."""
+
+    POOLS = True
 
     def __init__(self, classes: Classes) -> None:
         self.classes = classes
@@ -52,6 +66,20 @@ class ClassScorer(Scorer[Guess]):
         if np.ndim(guess.decided):
             return guess.decided
         return (np.arange(len(self.classes)) == guess.decided).view(np.uint8)
+
+    def pool(self, answers: Sequence[Guess], reduce: Reduce, thresholds: np.ndarray) -> Guess:
+        """Pools the scores of each class. A class that is only named scores 1."""
+        if len(answers) == 1:
+            return answers[0]
+        if any(len(guess.ranking) > 1 or guess.unseen for guess in answers):
+            raise ValueError("ranked names cannot be pooled, so a score for each class is needed")
+        scores = np.array([self.scores(guess) for guess in answers], np.float64)
+        return self._pooled(scores, reduce, thresholds, any(guess.is_lone for guess in answers))
+
+    def _pooled(
+        self, scores: np.ndarray, reduce: Reduce, thresholds: np.ndarray, is_lone: bool
+    ) -> Guess:
+        return self.accept(reduce(scores), (0, 0), thresholds)
 
     def has_scores(self, answer: Guess) -> bool:
         return answer.scores is not None
@@ -123,17 +151,12 @@ class ClassCheck(PredictionCheck[Guess]):
         self._sums = np.zeros((2, 2, len(self.names)))
         """For absent and for present classes: the probabilities given to that, and their count."""
 
-    def _tally(self, truth: Guess, guess: Guess) -> np.ndarray:
-        """Gives the prediction's probabilities."""
-        import scipy.special
-
-        held, chosen = (self.scorer.scores(Guess(g.decided)) != 0 for g in (truth, guess))
+    def _probabilities(self, guess: Guess) -> np.ndarray:
         scores = self.scorer.scores(guess).astype(np.float64)
-        if scores.min() < -ROUNDING or scores.max() > 1 + ROUNDING:
-            scores = scipy.special.softmax(scores)
-        self.counts += [held & chosen, held, chosen]
-        self._sums += [[(1 - scores) * ~held, ~held], [scores * held, held]]
         self.lacks_probabilities |= guess.scores is None
+        if scores.min() < -ROUNDING or scores.max() > 1 + ROUNDING:
+            scores = np.exp(scores - scores.max())
+            scores /= scores.sum()
         return scores
 
     def _sure(self, verdicts: Mapping[Image, Verdict]) -> Iterator[tuple[Image, Any, set[int]]]:
@@ -172,8 +195,12 @@ def columns_layout(
 def probabilities_layout(
     scorer: ClassScorer, order: Sequence[int], wishes: Wishes
 ) -> SubmissionLayout:
+    """A threshold is a wish for 0 and 1, wherever it decides anything."""
+
     def fill(guess: Guess) -> Rows:
-        scores = scorer.scores(Guess(guess.decided) if wishes.probabilities is False else guess)
+        is_cut = wishes.has_threshold and (np.ndim(guess.decided) or len(scorer.classes) == 2)
+        wants_scores = not is_cut if wishes.probabilities is None else wishes.probabilities
+        scores = scorer.scores(guess if wants_scores else Guess(guess.decided))
         check_probabilities(scores)
         return [list(scores.clip(0, 1)[list(order)])]
 

@@ -90,11 +90,7 @@ def names_class_column(column: str) -> bool:
 def class_sets(columns: Sequence[str], classes: Classes) -> list[tuple[str, ...]]:
     """Each set with a column for every class. The numbers of folds and models are not classes'."""
     return classes.column_sets(
-        [
-            name
-            for name in columns
-            if name in classes.names or not _RUN_NUMBER.fullmatch(name_key(name))
-        ]
+        [name for name in columns if name in classes or not _RUN_NUMBER.fullmatch(name_key(name))]
     )
 
 

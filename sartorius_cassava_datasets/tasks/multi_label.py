@@ -43,6 +43,7 @@ from sartorius_cassava_datasets.tasks.scoring import (
     Metric,
     Output,
     f_beta,
+    flag_or_number,
     sklearn_metric,
 )
 from sartorius_cassava_datasets.tasks.submitting import (
@@ -52,6 +53,8 @@ from sartorius_cassava_datasets.tasks.submitting import (
     class_order,
     class_spellings,
 )
+from sartorius_cassava_datasets.tasks.target_layouts import LongSample, as_long, named_layout
+from sartorius_cassava_datasets.tasks.target_scoring import RowScorer
 from sartorius_cassava_datasets.tasks.task import Example, Features, Summary
 from sartorius_cassava_datasets.wording import listed
 
@@ -228,13 +231,19 @@ class MultiLabelTask(
             return [wishes.own_columns[0], *self.names]
         return wishes.own_columns
 
+    def adapt_sample(self, sample: SampleSubmission, wishes: Wishes) -> SampleSubmission:
+        return as_long(sample, self.names, wishes) if len(self.names) > 1 else sample
+
     def submission_layout(
         self, sample: SampleSubmission, wishes: Wishes
     ) -> SubmissionLayout | None:
         wishes.refuse_positive()
         scorer = self.scorer()
+        by_class = functools.partial(columns_layout, scorer, wishes=wishes)
+        if isinstance(sample, LongSample) or (wishes.sample_names and len(self.names) > 1):
+            return named_layout(sample, self.names, wishes, by_class)
         if order := class_order(scorer.classes, sample.columns[1:]):
-            return columns_layout(scorer, order, sample, wishes)
+            return by_class(order, sample)
         if len(sample.columns) != 2 or wishes.probabilities:
             return None
         shown = [cell for cell in sample.cells() if not is_missing(cell)]
@@ -255,7 +264,7 @@ def _given_labels(text: str, classes: Classes, separator: str) -> np.ndarray:
     return np.isin(range(len(classes)), classes.parse_several(text, separator)).astype(np.float32)
 
 
-class LabelsScorer(ClassScorer):
+class LabelsScorer(ClassScorer, RowScorer[Guess]):
     """Reads a list of names, or a probability for each class."""
 
     DEFAULT_METRIC = "f1"
@@ -285,12 +294,15 @@ class LabelsScorer(ClassScorer):
         return Guess((scores > thresholds).view(np.uint8), scores)
 
     def parse(self, text: str, size: Size) -> Output:
-        if text in self.classes.names:
+        if text in self.classes:
             return [text]
         scores = listed_numbers(text)
         if scores is not None and len(scores) == len(self.classes) and scores.max() <= 1:
             return scores
         return [self.classes.names[n] for n in self.classes.parse_several(text, self.separator)]
+
+    def parse_row(self, number: int, text: str, size: Size) -> float:
+        return flag_or_number(text)
 
     def metrics(self, beta: float) -> dict[str, Metric]:
         def image_f(truth: Guess, guess: Guess) -> float:
@@ -323,7 +335,9 @@ class LabelsCheck(ClassCheck):
     _MOST_NAMED = 12
 
     def verdict(self, truth: Guess, guess: Guess, score: Function) -> Verdict:
-        scores = self._tally(truth, guess)
+        scores, has, gets = self._probabilities(guess), truth.decided != 0, guess.decided != 0
+        self.counts += [has & gets, has, gets]
+        self._sums += [[(1 - scores) * ~has, ~has], [scores * has, has]]
         held, chosen = (np.flatnonzero(side.decided).tolist() for side in (truth, guess))
         disputed = {n: abs((n in held) - scores[n]) for n in sorted({*held} ^ {*chosen})}
 

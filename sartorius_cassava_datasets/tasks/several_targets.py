@@ -3,27 +3,53 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
 
 from sartorius_cassava_datasets.geometry.placement import Size
+from sartorius_cassava_datasets.tasks.array_outputs import NamedArrays
+from sartorius_cassava_datasets.tasks.auditing import PredictionCheck
 from sartorius_cassava_datasets.tasks.protocols.batching import (
     Arrays,
     ArrayView,
     Loaded,
     RecordView,
 )
-from sartorius_cassava_datasets.tasks.protocols.evaluating import Scored
+from sartorius_cassava_datasets.tasks.protocols.evaluating import Scored, Submitted
 from sartorius_cassava_datasets.tasks.protocols.exporting import Cell, Exported
+from sartorius_cassava_datasets.tasks.protocols.predicting import JoinOptions, Predicted
+from sartorius_cassava_datasets.tasks.protocols.reporting import Reviewed
 from sartorius_cassava_datasets.tasks.protocols.storing import Balance, Batch, Stored
+from sartorius_cassava_datasets.tasks.scoring import Scorer
+from sartorius_cassava_datasets.tasks.several_values import SeveralValuesTask
+from sartorius_cassava_datasets.tasks.submitting import (
+    Rows,
+    SampleSubmission,
+    SubmissionLayout,
+    Wishes,
+)
+from sartorius_cassava_datasets.tasks.target_layouts import (
+    LongSample,
+    as_long,
+    default_header,
+    named_layout,
+)
+from sartorius_cassava_datasets.tasks.target_scoring import JointCheck, JointScorer, TargetsScorer
 from sartorius_cassava_datasets.tasks.task import Example, Task, Traits
+from sartorius_cassava_datasets.tasks.value import ValueTask
+from sartorius_cassava_datasets.tasks.value_scoring import (
+    SeveralValuesCheck,
+    SeveralValuesScorer,
+    numbers_layout,
+)
 
 _BALANCES: Mapping[Balance, Balance] = {"class": "classes", "quantile": "quantiles"}
 
 
 @dataclasses.dataclass(frozen=True)
-class SeveralTargets(Stored[None], Loaded, Exported):
+class SeveralTargets(Stored[None], Loaded, Predicted, Submitted, Reviewed, Exported):
     """`Schema.target` where there are several. It is not among `Schema.tasks`: its parts are."""
 
     NAME = "targets"
@@ -94,9 +120,112 @@ class SeveralTargets(Stored[None], Loaded, Exported):
         return {name: batch[name] for name in self.targets if name in batch}
 
     @property
+    def has_gaps(self) -> bool:
+        return any(task.has_gaps for task in Loaded.among(self.members))
+
+    def joiner(self, options: JoinOptions) -> NamedArrays:
+        return NamedArrays(self.targets, options)
+
+    @property
+    def _numeric(self) -> list[ValueTask | SeveralValuesTask]:
+        """Its members if they are numbers, which are scored as one row so that R2 can pool them."""
+        return [task for task in self.members if isinstance(task, ValueTask | SeveralValuesTask)]
+
+    def _values_scorer(self) -> SeveralValuesScorer:
+        return SeveralValuesScorer(
+            {task.feature: task.scorer().classes.names or [task.feature] for task in self._numeric}
+        )
+
+    def _joint_scorer(self) -> JointScorer:
+        return JointScorer({t.feature: Scored.require(t, "Scoring").scorer() for t in self.members})
+
+    def scorer(self) -> TargetsScorer:
+        return self._values_scorer() if self._numeric else self._joint_scorer()
+
+    def prediction_check(self) -> PredictionCheck:
+        if self._numeric:
+            spreads = [spread for task in self._numeric for spread in task.spreads]
+            return SeveralValuesCheck(self._values_scorer(), spreads)
+        parts = (Reviewed.require(task, "scd report --predictions") for task in self.members)
+        return JointCheck(self._joint_scorer(), [task.prediction_check() for task in parts])
+
+    @property
+    def _submitted(self) -> list[Submitted]:
+        return [Submitted.require(task, "write_submission") for task in self.members]
+
+    def default_columns(self, wishes: Wishes) -> Sequence[str]:
+        """A column for each target; or for each class of each, if one target needs that."""
+        scorer, key = self.scorer(), wishes.own_columns[0]
+        own = dataclasses.replace(wishes, own_columns=[key, ""])
+        if not self._numeric and any(len(t.default_columns(own)) > 2 for t in self._submitted):
+            return [key, *scorer.class_columns]
+        return default_header(scorer.classes.names, wishes)
+
+    def adapt_sample(self, sample: SampleSubmission, wishes: Wishes) -> SampleSubmission:
+        return as_long(sample, self.scorer().classes.names, wishes)
+
+    def submission_layout(
+        self, sample: SampleSubmission, wishes: Wishes
+    ) -> SubmissionLayout | None:
+        scorer = self.scorer()
+        if self._numeric:
+            wishes.refuse_probabilities()
+            return named_layout(sample, scorer.classes.names, wishes, numbers_layout)
+        wishes.refuse_positive()
+        if len(sample.columns) - 1 == len(scorer.class_columns) > len(self.members):
+            by_class = functools.partial(self._class_columns_layout, wishes)
+            return named_layout(sample, scorer.class_columns, wishes, by_class)
+        by_target = functools.partial(self._labels_layout, wishes, isinstance(sample, LongSample))
+        return named_layout(sample, scorer.classes.names, wishes, by_target)
+
+    def _labels_layout(
+        self, wishes: Wishes, is_long: bool, order: Sequence[int], sample: SampleSubmission
+    ) -> SubmissionLayout | None:
+        """Each label fills its column as if it were the only one."""
+        layouts = {}
+        for place, number in enumerate(order):
+            task, shown = self._submitted[number], list(dict.fromkeys(sample.cells(place)))
+            if is_long:  # The cells of all targets stand in one column.
+                shown = [cell for cell in shown if _reads(task.scorer(), cell)]
+            columns = [sample.columns[0], sample.columns[1 + place]]
+            own = SampleSubmission(columns, rows=[[cell] for cell in shown])
+            if (layout := task.submission_layout(own, wishes)) is None:
+                return None
+            layouts[number] = layout
+        return SubmissionLayout(
+            lambda answers: [[layout.fill(answers[n])[0][0] for n, layout in layouts.items()]]
+        )
+
+    def _class_columns_layout(
+        self, wishes: Wishes, order: Sequence[int], sample: SampleSubmission
+    ) -> SubmissionLayout | None:
+        """A probability for each class of each label."""
+        layouts = []
+        for task in self._submitted:
+            own = SampleSubmission([sample.columns[0], *task.scorer().classes.names])
+            if (layout := task.submission_layout(own, wishes)) is None:
+                return None
+            layouts.append(layout)
+
+        def fill(answers: Sequence[object]) -> Rows:
+            pairs = zip(layouts, answers, strict=True)
+            cells = [cell for layout, answer in pairs for cell in layout.fill(answer)[0]]
+            return [[cells[number] for number in order]]
+
+        return SubmissionLayout(fill)
+
+    @property
     def exported_features(self) -> tuple[str, ...]:
         return tuple(n for task in Exported.among(self.members) for n in task.exported_features)
 
     def cells(self, example: Example) -> Mapping[str, Cell]:
         parts = (task.cells(example) for task in Exported.among(self.members))
         return {column: cell for part in parts for column, cell in part.items()}
+
+
+def _reads(scorer: Scorer, cell: str) -> bool:
+    try:
+        scorer.parse(cell, (0, 0))
+    except ValueError:
+        return False
+    return True

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 
 import numpy as np
 import tensorflow_datasets as tfds
 
 from sartorius_cassava_datasets.geometry.placement import Size
-from sartorius_cassava_datasets.io.table_values import quoted
+from sartorius_cassava_datasets.io.table_labels import listed_items
+from sartorius_cassava_datasets.io.table_values import is_missing, parse_float, quoted
+from sartorius_cassava_datasets.io.tables import Row, Table
 from sartorius_cassava_datasets.tasks.auditing import FoldTally, Measure
 from sartorius_cassava_datasets.tasks.protocols.batching import (
     Arrays,
@@ -18,16 +20,28 @@ from sartorius_cassava_datasets.tasks.protocols.batching import (
     Loaded,
     RecordView,
 )
+from sartorius_cassava_datasets.tasks.protocols.evaluating import Relabelled, Submitted
 from sartorius_cassava_datasets.tasks.protocols.exporting import Cell, Exported
-from sartorius_cassava_datasets.tasks.protocols.reporting import Drawn, Tallied
+from sartorius_cassava_datasets.tasks.protocols.reporting import Drawn, Reviewed, Tallied
 from sartorius_cassava_datasets.tasks.protocols.storing import Batch, Stored
-from sartorius_cassava_datasets.tasks.task import Example, Features
+from sartorius_cassava_datasets.tasks.submitting import SampleSubmission, SubmissionLayout, Wishes
+from sartorius_cassava_datasets.tasks.target_layouts import as_long, default_header, named_layout
+from sartorius_cassava_datasets.tasks.task import Example, Features, Summary
+from sartorius_cassava_datasets.tasks.value import number_parser
+from sartorius_cassava_datasets.tasks.value_scoring import (
+    SeveralValuesCheck,
+    SeveralValuesScorer,
+    as_stored,
+    numbers_layout,
+)
 from sartorius_cassava_datasets.wording import listed
 
 _LARGEST = float(np.finfo(np.float32).max)
 
 
-class SeveralValuesTask(Stored[None], Loaded, Drawn, Tallied, Exported):
+class SeveralValuesTask(
+    Stored[np.ndarray], Relabelled, Loaded, Submitted, Reviewed, Drawn, Tallied, Exported
+):
     """An example gives its numbers in order, or by name. A missing one is stored as NaN."""
 
     NAME = "values"
@@ -81,6 +95,26 @@ class SeveralValuesTask(Stored[None], Loaded, Drawn, Tallied, Exported):
     def stratum(self, example: Example, size: Size) -> tuple[float, ...]:
         return tuple(self._numbers(example).tolist())
 
+    def facts(self, example: Example) -> np.ndarray:
+        return self._numbers(example)
+
+    def summarise(self, facts: Sequence[np.ndarray]) -> Summary:
+        columns = np.array(facts, np.float64).reshape(-1, len(self.names)).T
+        known = [column[~np.isnan(column)] for column in columns]
+        return {
+            f"{self.feature}_missing": [len(facts) - len(column) for column in known],
+            f"{self.feature}_spreads": [as_stored(own.std()) if len(own) else 0 for own in known],
+        }
+
+    @property
+    def spreads(self) -> Sequence[float]:
+        """Each value's standard deviation."""
+        return self.summary[f"{self.feature}_spreads"]
+
+    @property
+    def has_gaps(self) -> bool:
+        return any(self.summary.get(f"{self.feature}_missing", ()))
+
     def batch(self, view: RecordView, targets: Collection[str]) -> Batch:
         return {self.feature: view.record[self.feature]}
 
@@ -96,6 +130,53 @@ class SeveralValuesTask(Stored[None], Loaded, Drawn, Tallied, Exported):
 
     def caption(self, example: Example) -> str:
         return ", ".join(f"{n} {v:.4g}" for n, v in self._known(example[self.feature]).items())
+
+    def scorer(self) -> SeveralValuesScorer:
+        return SeveralValuesScorer({self.feature: self.names})
+
+    def label_parser(self, table: Table, column: str) -> Callable[[str], np.ndarray]:
+        """A cell lists the values in order, as `to_frame` gives them."""
+
+        def parse(text: str) -> np.ndarray:
+            items = listed_items(text) or text.split()
+            numbers = [math.nan if is_missing(item) else parse_float(item) for item in items]
+            return self._given(numbers)
+
+        return parse
+
+    def columns_parser(self, table: Table, columns: Sequence[str]) -> Callable[[Row], np.ndarray]:
+        parsers = {column: number_parser(table, column) for column in columns}
+        return lambda row: self._given(
+            [
+                math.nan if is_missing(row[name]) else read(row[name])
+                for name, read in parsers.items()
+            ]
+        )
+
+    def _given(self, numbers: Sequence[float]) -> np.ndarray:
+        if not self.has_truth({self.feature: numbers}):
+            raise ValueError(f"it has none of {listed(self.names)}")
+        return self._numbers({self.feature: numbers})
+
+    def reordered(self, value: np.ndarray, numbers: Sequence[int]) -> np.ndarray:
+        own, places = np.full(len(self.names), np.nan, np.float32), np.array(numbers)
+        own[places[places >= 0]] = value[places >= 0]
+        return own
+
+    def prediction_check(self) -> SeveralValuesCheck:
+        return SeveralValuesCheck(self.scorer(), self.spreads)
+
+    def default_columns(self, wishes: Wishes) -> Sequence[str]:
+        return default_header(self.names, wishes)
+
+    def adapt_sample(self, sample: SampleSubmission, wishes: Wishes) -> SampleSubmission:
+        return as_long(sample, self.names, wishes)
+
+    def submission_layout(
+        self, sample: SampleSubmission, wishes: Wishes
+    ) -> SubmissionLayout | None:
+        wishes.refuse_probabilities()
+        return named_layout(sample, self.names, wishes, numbers_layout)
 
     def tally(self, by_fold: Mapping[str, Sequence[np.ndarray]]) -> FoldTally:
         """How many images have each value."""
@@ -122,8 +203,7 @@ class SeveralValuesTask(Stored[None], Loaded, Drawn, Tallied, Exported):
 
     def cells(self, example: Example) -> Mapping[str, Cell]:
         known = self._known(self._numbers(example))
-        # The shortest text that gives the float32 back.
-        return {n: float(str(np.float32(known[n]))) if n in known else "" for n in self.names}
+        return {n: as_stored(known[n]) if n in known else "" for n in self.names}
 
     def frame_cell(self, value: np.ndarray) -> tuple[float, ...]:
         return tuple(value.tolist())

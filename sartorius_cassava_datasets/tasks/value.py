@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import math
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import TYPE_CHECKING
@@ -14,19 +13,13 @@ from sartorius_cassava_datasets.errors import DataError
 from sartorius_cassava_datasets.geometry.placement import Size
 from sartorius_cassava_datasets.io.table_values import (
     decimal_mark,
-    is_missing,
-    number_in,
     parse_float,
     quoted,
 )
 from sartorius_cassava_datasets.io.tables import Table
-from sartorius_cassava_datasets.tasks.arrays import as_numbers
 from sartorius_cassava_datasets.tasks.auditing import (
-    OUTLIERS,
     FoldTally,
     Measure,
-    PredictionCheck,
-    Verdict,
 )
 from sartorius_cassava_datasets.tasks.protocols.batching import (
     Arrays,
@@ -39,15 +32,9 @@ from sartorius_cassava_datasets.tasks.protocols.evaluating import Relabelled, Su
 from sartorius_cassava_datasets.tasks.protocols.exporting import Cell, Exported
 from sartorius_cassava_datasets.tasks.protocols.reporting import Drawn, Reviewed, Tallied
 from sartorius_cassava_datasets.tasks.protocols.storing import Batch, Stored
-from sartorius_cassava_datasets.tasks.scoring import (
-    Function,
-    Metric,
-    Output,
-    Scorer,
-    sklearn_metric,
-)
 from sartorius_cassava_datasets.tasks.submitting import SampleSubmission, SubmissionLayout, Wishes
 from sartorius_cassava_datasets.tasks.task import Example, Features, Summary
+from sartorius_cassava_datasets.tasks.value_scoring import ValueCheck, ValueScorer, numbers_layout
 
 if TYPE_CHECKING:
     import tensorflow as tf
@@ -134,6 +121,13 @@ class ValueTask(
         )
         return tf.gather(self._weight_shares, place)
 
+    @property
+    def spreads(self) -> Sequence[float]:
+        """The standard deviation of its values, as near as the summary's ten bins tell."""
+        edges, counts = (self.summary[f"{self.key}_{part}"] for part in ("edges", "counts"))
+        centres = (edges[1] - edges[0]) * np.arange(_BINS)
+        return [math.sqrt(np.cov(centres, fweights=counts, ddof=0))]
+
     def identity(self, truth: Example) -> object:
         return truth[self.feature]
 
@@ -145,14 +139,7 @@ class ValueTask(
         return ValueScorer(self.feature)
 
     def label_parser(self, table: Table, column: str) -> Callable[[str], float]:
-        try:
-            decimal = decimal_mark((row[column] for row in table.rows), table.delimiter)
-        except ValueError as error:
-            raise DataError(
-                f"In the column {column!r} of {table.file}, {error}. Write thousands without a "
-                "point, or add a 0 to one decimal number, as in 1.2000."
-            ) from None
-        return lambda text: parse_float(text, decimal)
+        return number_parser(table, column)
 
     def prediction_check(self) -> ValueCheck:
         return ValueCheck(self.scorer())
@@ -172,53 +159,16 @@ class ValueTask(
         self, sample: SampleSubmission, wishes: Wishes
     ) -> SubmissionLayout | None:
         wishes.refuse_probabilities()
-        if len(sample.columns) != 2:
-            return None
-        if any(number_in(cell) is None for cell in sample.cells() if not is_missing(cell)):
-            return None
-        return SubmissionLayout(lambda value: [[value]])
+        return numbers_layout([0], sample) if len(sample.columns) == 2 else None
 
 
-class ValueScorer(Scorer[float]):
-    """Reads one finite number."""
-
-    DEFAULT_METRIC = "rmse"
-    COLUMNS = ("image_id", "value")
-
-    def __init__(self, feature: str) -> None:
-        self._feature = feature
-
-    def truth(self, example: Example) -> float:
-        return float(example[self._feature])
-
-    def accept(self, output: Output, size: Size, thresholds: np.ndarray) -> float:
-        array = as_numbers(output)
-        if array.size != 1:
-            raise ValueError(f"its shape is {array.shape}, which is not one number")
-        if not math.isfinite(number := float(array.item())):
-            raise ValueError(f"it is {number}")
-        return number
-
-    def parse(self, text: str, size: Size) -> float:
-        return parse_float(text)
-
-    def agree(self, first: float, second: float) -> bool:
-        return math.isclose(first, second, rel_tol=1e-6)  # The truth is stored as float32.
-
-    def metrics(self, beta: float) -> dict[str, Metric]:
-        rmse = functools.partial(sklearn_metric, "root_mean_squared_error")
-        return {
-            "rmse": self.custom_metric("RMSE", rmse),
-            "mae": Metric("mean absolute error", lambda truth, value: abs(truth - value)),
-        }
-
-
-class ValueCheck(PredictionCheck[float]):
-    """Doubts a value that lies unusually far from its prediction."""
-
-    ERROR = "The error is the distance between truth and prediction."
-    RULE = f"The error is {OUTLIERS}."
-
-    def verdict(self, truth: float, guess: float, score: Function) -> Verdict:
-        wrong, stored = not self.scorer.agree(truth, guess), float(str(np.float32(truth)))
-        return Verdict(f"{truth:.6g}", f"{guess:.6g}", abs(truth - guess), wrong, (stored, guess))
+def number_parser(table: Table, column: str) -> Callable[[str], float]:
+    """Reads a column's cells by the decimal mark that the column shows."""
+    try:
+        decimal = decimal_mark((row[column] for row in table.rows), table.delimiter)
+    except ValueError as error:
+        raise DataError(
+            f"In the column {column!r} of {table.file}, {error}. Write thousands without a "
+            "point, or add a 0 to one decimal number, as in 1.2000."
+        ) from None
+    return lambda text: parse_float(text, decimal)

@@ -9,7 +9,7 @@ from sklearn import metrics
 
 import sartorius_cassava_datasets as scd
 from sartorius_cassava_datasets.tasks.classes import Classes
-from sartorius_cassava_datasets.tasks.label import LabelScorer
+from sartorius_cassava_datasets.tasks.label_scoring import LabelScorer
 from tests.evaluation import reference
 from tests.evaluation.conftest import COUNT, NAMES
 
