@@ -22,9 +22,10 @@ from sartorius_cassava_datasets.builder.image_builder import ImageBuilder
 from sartorius_cassava_datasets.creation.create import create
 from sartorius_cassava_datasets.creation.readers.box_table_reader import Boxes
 from sartorius_cassava_datasets.creation.readers.coco_reader import Coco
-from sartorius_cassava_datasets.creation.readers.label_readers import Label, MultiLabel, Value
+from sartorius_cassava_datasets.creation.readers.label_readers import Label, MultiLabel
 from sartorius_cassava_datasets.creation.readers.mask_reader import MaskFiles
 from sartorius_cassava_datasets.creation.readers.runs_reader import Runs
+from sartorius_cassava_datasets.creation.readers.value_reader import Value
 from sartorius_cassava_datasets.creation.readers.voc_reader import Voc
 from sartorius_cassava_datasets.creation.readers.yolo_reader import Yolo
 from sartorius_cassava_datasets.datasets import (

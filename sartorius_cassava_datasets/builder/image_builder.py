@@ -58,6 +58,7 @@ class ImageBuilder(PreparingBuilder, skip_registration=True):  # type: ignore[ca
     EMPTY_MASK: ClassVar[str] = ""
     OBJECT_NAME: ClassVar[str] = "instance"
     RUN_ORDER: ClassVar[str] = "columns"
+    BOX_FORMAT: ClassVar[str | None] = None
     SUBMISSION_COLUMNS: ClassVar[Sequence[str]] = ()
     DISJOINT_SUBMISSIONS: ClassVar[bool] = False
 
@@ -107,6 +108,7 @@ class ImageBuilder(PreparingBuilder, skip_registration=True):  # type: ignore[ca
             empty_mask=cls.EMPTY_MASK,
             object_name=cls.OBJECT_NAME,
             run_order=cls.RUN_ORDER,
+            box_format=cls.BOX_FORMAT,
             submission_columns=tuple(cls.SUBMISSION_COLUMNS),
             disjoint_submissions=cls.DISJOINT_SUBMISSIONS,
             augmentation=dict(cls.AUGMENTATION),

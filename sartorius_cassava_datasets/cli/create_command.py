@@ -24,10 +24,11 @@ from sartorius_cassava_datasets.creation.argument_checks import rooted_arguments
 from sartorius_cassava_datasets.creation.create import create
 from sartorius_cassava_datasets.creation.readers import run_order
 from sartorius_cassava_datasets.creation.readers.coco_reader import Coco
-from sartorius_cassava_datasets.creation.readers.label_readers import Label, MultiLabel, Value
+from sartorius_cassava_datasets.creation.readers.label_readers import Label, MultiLabel
 from sartorius_cassava_datasets.creation.readers.mask_reader import MaskFiles
 from sartorius_cassava_datasets.creation.readers.runs_reader import Runs
 from sartorius_cassava_datasets.creation.readers.target_reader import TargetReader
+from sartorius_cassava_datasets.creation.readers.value_reader import Value
 from sartorius_cassava_datasets.creation.source_images import SourceImages
 from sartorius_cassava_datasets.errors import DataError, UsageError
 from sartorius_cassava_datasets.wording import printable

@@ -33,7 +33,9 @@ def rooted_arguments(
     id: str | None = None,
     path: str | None = None,
     test: PathLike | None = None,
+    test_table: PathLike | pd.DataFrame | None = None,
     unlabeled: PathLike | None = None,
+    per: str | Sequence[str] | None = None,
     group: str | Literal[False] | None = None,
     stratify: str | None = None,
     keep: str | Sequence[str] | None = None,
@@ -45,17 +47,18 @@ def rooted_arguments(
     pixel_size = _checked_pixel_size(pixel_size)
     _check_names(images=images, id=id, path=path, test=test, unlabeled=unlabeled)
     _check_names(group=None if group is False else group, stratify=stratify)
-    if table is None or isinstance(table, str | os.PathLike):
-        table_path, frame = table, None
-    else:
-        table_path, frame = None, _as_csv(table, targets)
+    table_path, frame = _path_or_csv("table", table, targets)
+    test_path, test_frame = _path_or_csv("test_table", test_table, ())
     arguments = SourceArguments(
         images=places.absolute(images),
         targets=tuple(reader.with_paths(places.absolute) for reader in targets),
         test=places.absolute(test) if test else None,
         unlabeled=places.absolute(unlabeled) if unlabeled else None,
-        table=places.absolute(table_path) if table_path else None,
+        table=table_path,
         frame=frame,
+        test_table=test_path,
+        test_frame=test_frame,
+        per=tuple(dict.fromkeys(as_texts(per))),
         id=id,
         path=path,
         group=group,
@@ -110,10 +113,18 @@ def _check_names(**arguments: object) -> None:
             raise UsageError(f"{name} must be one name or path, not {value!r}.")
 
 
+def _path_or_csv(
+    argument: str, table: PathLike | pd.DataFrame | None, targets: Sequence[TargetReader]
+) -> tuple[str | None, str | None]:
+    if table is None or isinstance(table, str | os.PathLike):
+        return places.absolute(table) if table else None, None
+    if not hasattr(table, "to_csv") or not hasattr(table, "columns"):
+        raise UsageError(f"{argument} must be a path or a DataFrame, not {type(table).__name__}.")
+    return None, _as_csv(table, targets)
+
+
 def _as_csv(frame: pd.DataFrame, targets: Sequence[TargetReader]) -> str:
     """A DataFrame as CSV, in which lists of labels are JSON."""
-    if not hasattr(frame, "to_csv") or not hasattr(frame, "columns"):
-        raise UsageError(f"table must be a path or a DataFrame, not {type(frame).__name__}.")
     for target in targets:
         if isinstance(target, MultiLabel) and target.column in list(frame.columns):
             cells = frame[str(target.column)].map(_as_json_list)
@@ -156,6 +167,15 @@ def check_arguments(arguments: SourceArguments[TargetReader]) -> None:
     columns = [arguments.id, *arguments.columns] if arguments.id else arguments.columns
     if columns and not arguments.has_table:
         raise UsageError(f"There is no table to read {listed(list(map(repr, columns)))} from.")
+    if arguments.has_test_table and not (arguments.test and arguments.has_table):
+        raise UsageError("--test-table (test_table=) needs --test (test=) and --table (table=).")
+    if arguments.per and not arguments.targets[0].is_of_whole_image:
+        raise UsageError(
+            "--per (per=) pools labels and values. To keep a study's images in one fold, give "
+            "--group COLUMN (group=)."
+        )
+    if arguments.path and arguments.path_columns != [arguments.path] and not arguments.id:
+        raise UsageError("Where --path (path=) is a pattern, give the column of ids as --id (id=).")
     lists_images = arguments.has_table or any(target.coco_files for target in arguments.targets)
     if arguments.images in (arguments.test, arguments.unlabeled) and not lists_images:
         raise UsageError(

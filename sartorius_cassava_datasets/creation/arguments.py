@@ -3,13 +3,18 @@
 from __future__ import annotations
 
 import dataclasses
+import re
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Generic, Literal, Self, TypeVar
+
+from sartorius_cassava_datasets.io.table_labels import class_name
+from sartorius_cassava_datasets.io.tables import Row
 
 if TYPE_CHECKING:
     from sartorius_cassava_datasets.creation.source_images import SourceImages
 
 _LONGEST_SHOWN = 300
+_PLACEHOLDER = re.compile(r"\{([^{}]+)\}")
 
 
 class SourceNeeds:
@@ -82,6 +87,25 @@ class SourceArguments(Generic[Reader_co]):
     keep: Sequence[str] = ()
     pixel_size: str | float | None = None
     near_duplicates: bool = True
+    test_table: str | None = None
+    test_frame: str | None = dataclasses.field(default=None, repr=False)
+    per: Sequence[str] = ()
+
+    @property
+    def has_test_table(self) -> bool:
+        return self.test_table is not None or self.test_frame is not None
+
+    @property
+    def path_columns(self) -> list[str]:
+        """The column of paths, or those that a pattern such as "{video}/{frame}.jpg" names."""
+        return _PLACEHOLDER.findall(self.path) or [self.path] if self.path else []
+
+    def path_in(self, row: Row) -> str:
+        """The path that a row gives its image."""
+        assert self.path is not None
+        if not _PLACEHOLDER.search(self.path):
+            return row[self.path]
+        return _PLACEHOLDER.sub(lambda match: class_name(row[match[1]]), self.path)
 
     @property
     def has_table(self) -> bool:
@@ -90,13 +114,14 @@ class SourceArguments(Generic[Reader_co]):
     @property
     def kept_columns(self) -> list[str]:
         """The columns that are stored as features."""
-        return list(dict.fromkeys(name for name in (self.group, self.stratify, *self.keep) if name))
+        names = (self.group, self.stratify, *self.per, *self.keep)
+        return list(dict.fromkeys(name for name in names if name))
 
     @property
     def other_columns(self) -> list[str]:
         """Those that are neither the id nor a target, and that test images may have too."""
-        named = [name for name in (self.path, self.pixel_size) if isinstance(name, str)]
-        return [*self.kept_columns, *named]
+        sizes = [self.pixel_size] if isinstance(self.pixel_size, str) else []
+        return [*self.kept_columns, *self.path_columns, *sizes]
 
     @property
     def columns(self) -> list[str]:
@@ -105,7 +130,8 @@ class SourceArguments(Generic[Reader_co]):
 
     @property
     def paths(self) -> list[str]:
-        places = [path for path in (self.images, self.test, self.unlabeled, self.table) if path]
+        given = (self.images, self.test, self.unlabeled, self.table, self.test_table)
+        places = [path for path in given if path]
         return [*places, *(path for target in self.targets for path in target.paths)]
 
     def with_paths(self, change: Callable[[str], str]) -> Self:
@@ -116,6 +142,7 @@ class SourceArguments(Generic[Reader_co]):
             test=change(self.test) if self.test else None,
             unlabeled=change(self.unlabeled) if self.unlabeled else None,
             table=change(self.table) if self.table else None,
+            test_table=change(self.test_table) if self.test_table else None,
             targets=tuple(target.with_paths(change) for target in self.targets),
         )
 
@@ -128,7 +155,7 @@ class SourceArguments(Generic[Reader_co]):
         return [
             f"{name.replace('targets', 'target')} is {_shown(new[name])}; it was {_shown(value)}"
             for name, value in old.items()
-            if name != "frame" and value != new[name]
+            if name not in ("frame", "test_frame") and value != new[name]
         ]
 
 

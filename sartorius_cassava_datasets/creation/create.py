@@ -28,6 +28,7 @@ from sartorius_cassava_datasets.creation.argument_checks import (
     with_own_places,
 )
 from sartorius_cassava_datasets.creation.arguments import SourceArguments
+from sartorius_cassava_datasets.creation.column_patterns import columns_to_keep
 from sartorius_cassava_datasets.creation.created_builder import (
     CreatedBuilder,
     builder_class,
@@ -68,8 +69,10 @@ def create(
     id: str | None = None,
     path: str | None = None,
     test: PathLike | None = None,
+    test_table: PathLike | pd.DataFrame | None = None,
     unlabeled: PathLike | None = None,
     group: str | Literal[False] | None = None,
+    per: str | Sequence[str] = (),
     stratify: str | None = None,
     keep: str | Sequence[str] = (),
     pixel_size: str | float | None = None,
@@ -98,16 +101,21 @@ def create(
     Args:
         name: The dataset's name.
         images: A folder or zip, searched at any depth, or a pattern such as "train/{id}/*.png".
-        target: `Label`, `MultiLabel`, `Value`, `MaskFiles`, `Runs` or `Coco`, or a list of them.
+        target: `Label`, `MultiLabel`, `Value`, `MaskFiles`, `Runs`, `Coco`, `Boxes`, `Voc` or
+            `Yolo`, or a list of them.
         table: A CSV file or a DataFrame.
         id: Its column of ids. By default, the one that names the images.
-        path: A column with each image's path inside `images`, where ids are not file names.
+        path: A column with each image's path inside `images`, where ids are not file names; or a
+            pattern of columns, such as "video_{video}/{frame}.jpg".
         test: Like `images`, for the test split. It may be the same folder.
+        test_table: The test images' rows. By default, the `test.csv` beside a `train.csv`.
         unlabeled: Like `test`, for images without annotations.
         group: A column whose equal values stay in one fold. By default, one that looks like a
             patient's or a video's id; False for none.
+        per: The columns that name a study: it stays in one fold, and gets one prediction.
         stratify: A column to stratify by, instead of the first target.
-        keep: Columns to store as features.
+        keep: Columns to store as features, or patterns such as "SOIL_*". "*" is all that the
+            test rows have too.
         pixel_size: Micrometres a pixel: a column or a number.
         near_duplicates: Whether they stay in one fold, or only identical images do. By default
             they do, or with `source` it is as in `like`.
@@ -154,6 +162,8 @@ def create(
             id=id,
             path=path,
             test=test,
+            test_table=test_table,
+            per=per,
             unlabeled=unlabeled,
             group=group,
             stratify=stratify,
@@ -164,7 +174,8 @@ def create(
         return _create_from_arguments(job, root, arguments, earlier)
 
     described = (images, target, table, id, path, test, unlabeled, group, stratify, pixel_size)
-    if source is None or not like or keep or any(value is not None for value in described):
+    is_described = keep or per or any(value is not None for value in (*described, test_table))
+    if source is None or not like or is_described:
         raise UsageError("Give `images` and what describes them, or else only `like` and `source`.")
     if earlier:
         root, arguments = _arguments_like(like, earlier, source, near_duplicates)
@@ -216,11 +227,15 @@ def _create_from_arguments(
     """Settles the recipe, or takes the prepared one, and builds what is missing."""
     arguments = with_mask_patterns(arguments, root)
     check_arguments(arguments)
+    inputs = SourceImages(arguments, root)
+    if (keep := columns_to_keep(inputs)) != arguments.keep:
+        arguments = dataclasses.replace(arguments, keep=keep)
+        inputs = inputs.with_arguments(arguments)
     if prepared := job.prepared_class():
         recipe, inputs = _prepared_recipe(job, prepared.RECIPE, root, arguments)
         resolutions = [prepared.RESOLUTIONS[0], *job.resolutions]  # The default stays.
     else:
-        recipe, inputs = _new_recipe(job, root, arguments, earlier)
+        recipe, inputs = _new_recipe(job, inputs, arguments, earlier)
         resolutions = list(job.resolutions)
     _print_decisions(recipe)
 
@@ -253,7 +268,7 @@ def _arguments_like(
 ) -> tuple[str, SourceArguments[TargetReader]]:
     """The root and the arguments that read `source` as `like` reads its own."""
     arguments = earlier.arguments
-    if not earlier.root or arguments.frame is not None:
+    if not earlier.root or arguments.frame is not None or arguments.test_frame is not None:
         raise UsageError(
             f"{like} was not read from one folder. Give `like` with `images` and the rest."
         )
@@ -263,19 +278,21 @@ def _arguments_like(
 
 
 def _new_recipe(
-    job: _Job, root: str, arguments: SourceArguments[TargetReader], earlier: Recipe | None
+    job: _Job,
+    inputs: SourceImages,
+    arguments: SourceArguments[TargetReader],
+    earlier: Recipe | None,
 ) -> tuple[Recipe, SourceImages]:
     """Surveys the source. It is returned too, so that the build need not read it again."""
     settings = job.settings
     least_folds = settings.num_folds or (2 if settings.folds or settings.like else DEFAULT_FOLDS)
-    inputs = SourceImages(arguments, root)
     group = choose_group(inputs, least_folds, earlier)
     if group != arguments.group:
         arguments = dataclasses.replace(arguments, group=group)
         inputs = inputs.with_arguments(arguments)
     followed = None if earlier is None or earlier.unconfirmed else earlier
-    survey = survey_source(inputs, arguments.targets, followed)
-    return Recipe(job.name, job.version, root, arguments, survey), inputs
+    survey = survey_source(inputs, arguments.targets, followed, least_folds)
+    return Recipe(job.name, job.version, inputs.root, arguments, survey), inputs
 
 
 def _prepared_recipe(

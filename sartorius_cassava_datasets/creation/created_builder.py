@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 import types
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import ClassVar
 
 import numpy as np
@@ -18,10 +18,23 @@ from sartorius_cassava_datasets.builder.download_manager import Downloads
 from sartorius_cassava_datasets.builder.image_builder import ImageBuilder
 from sartorius_cassava_datasets.creation import other_splits
 from sartorius_cassava_datasets.creation.decisions import confirm_decisions
-from sartorius_cassava_datasets.creation.kept_columns import feature_name, parse_pixel_size
+from sartorius_cassava_datasets.creation.kept_columns import (
+    KeptColumn,
+    feature_name,
+    for_other_table,
+    parse_pixel_size,
+)
+from sartorius_cassava_datasets.creation.name_groups import ORIGIN, origin_of
+from sartorius_cassava_datasets.creation.other_splits import SplitEntries
 from sartorius_cassava_datasets.creation.places import absolute, relocated, whole_source
 from sartorius_cassava_datasets.creation.recipe import Recipe
 from sartorius_cassava_datasets.creation.source_images import Entry, SourceImages, folder_entries
+from sartorius_cassava_datasets.creation.studies import refuse_disagreements, refuse_unknown_study
+from sartorius_cassava_datasets.creation.target_names import (
+    NamedTarget,
+    named_targets,
+    scored_targets,
+)
 from sartorius_cassava_datasets.errors import DataError, SourceNotFound
 from sartorius_cassava_datasets.folds.duplicates.search import Search
 from sartorius_cassava_datasets.io.paths import PathLike, to_path
@@ -65,17 +78,25 @@ class CreatedBuilder(ImageBuilder, skip_registration=True):  # type: ignore[call
         arguments, survey = self.RECIPE.arguments, self.RECIPE.survey
         shape, dtype = (None, None, survey.channels), np.dtype(survey.dtype).type
         features = {"image": tfds.features.Image(shape=shape, dtype=dtype, doc="The whole image.")}
-        for reader, target in zip(arguments.targets, survey.targets, strict=True):
-            features |= reader.features(target)
+        targets = _targets_of(self.RECIPE)
+        for target in targets:
+            features |= target.renamed(target.reader.features(target.survey))
         features |= {kept.name: kept.feature() for kept in survey.kept}
         if arguments.pixel_size is not None:
             doc = "Micrometres a pixel, at the original size; -1 if unknown."
             features["pixel_size"] = tfds.features.Scalar(dtype=np.float32, doc=doc)
-        first = survey.targets[0].feature
+        if survey.groups_by_name:
+            doc = "The video or the picture that the file's name tells of; empty if none."
+            features[ORIGIN] = tfds.features.Text(doc=doc)
+        first, *others = (target.name for target in scored_targets(targets))
+        truth = "mask" if first == "instances" else first
         return tfds.core.DatasetInfo(
             builder=self,
             features=tfds.features.FeaturesDict(features),
-            supervised_keys=("image", "mask" if first == "instances" else first),
+            supervised_keys=(
+                "image",
+                {name: name for name in (first, *others)} if others else truth,
+            ),
             description="Images and their annotations, read by `scd.create`.",
         )
 
@@ -106,20 +127,28 @@ class CreatedBuilder(ImageBuilder, skip_registration=True):  # type: ignore[call
         return {split: self._generate_examples(inputs, split) for split in splits}
 
     def _generate_examples(self, inputs: SourceImages, split: str) -> Iterator[tuple[str, Example]]:
-        arguments, survey = self.RECIPE.arguments, self.RECIPE.survey
         if split == TRAIN and self.RECIPE.unconfirmed:
             confirm_decisions(inputs, self.RECIPE, CREATE_AGAIN)
-        parts: list[Callable[[Entry], Example]] = [self._read_columns]
-        entries = self._entries(inputs, split)
-        for reader, target in zip(arguments.targets, survey.targets, strict=True):
+        if split == TRAIN:
+            _note_unused_files(inputs)
+            images, kept = SplitEntries(inputs.entries), self.RECIPE.survey.kept
+        else:
+            images = self._other_entries(inputs, split)
+            kept = [
+                for_other_table(column, images.cells(column.column), images.delimiter)
+                for column in self.RECIPE.survey.kept
+            ]
+        entries = images.entries
+        examples = [{"image": e.image, **self._read_columns(e, kept)} for e in entries]
+        for target in _targets_of(self.RECIPE) if split != UNLABELED else ():
             if split == TRAIN:
-                parts.append(reader.reader(inputs, target))
-            elif split == TEST:
-                parts.append(reader.test_reader(inputs, entries, target))
-        for entry in entries:
-            example: Example = {"image": entry.image}
-            for read in parts:
-                example |= read(entry)
+                read = target.reader.reader(inputs, target.survey)
+            else:
+                read = target.reader.test_reader(inputs, entries, target.survey)
+            for entry, example in zip(entries, examples, strict=True):
+                example |= target.renamed(read(entry))
+        self._check_studies(split, images, examples)
+        for entry, example in zip(entries, examples, strict=True):
             if entry.is_valid:
                 yield entry.image_id, example
             elif entry.image:
@@ -129,38 +158,62 @@ class CreatedBuilder(ImageBuilder, skip_registration=True):  # type: ignore[call
         self.problems.notes += inputs.problems.notes
         inputs.problems.faults, inputs.problems.notes = [], []
 
-    def _entries(self, inputs: SourceImages, split: str) -> list[Entry]:
-        """A split's images. What it leaves out is noted."""
+    def _check_studies(self, split: str, images: SplitEntries, examples: Sequence[Example]) -> None:
+        per = self.RECIPE.arguments.per
+        if per and (split == TRAIN or (split == TEST and images.columns.issuperset(per))):
+            for entry in images.entries:
+                refuse_unknown_study(entry, per, images.file or entry.file)
+        if per and split == TRAIN:
+            scored = scored_targets(_targets_of(self.RECIPE))
+            # As text, since NaN differs from itself.
+            truths = [repr([example.get(t.name) for t in scored]) for example in examples]
+            columns = [column for target in scored for column in target.reader.columns]
+            refuse_disagreements(list(zip(images.entries, truths, strict=True)), per, columns)
+
+    def _other_entries(self, inputs: SourceImages, split: str) -> SplitEntries:
+        """The test or the unlabelled images. What the split leaves out is noted."""
         arguments, survey = self.RECIPE.arguments, self.RECIPE.survey
-        if split == TRAIN:
-            _note_unused_files(inputs)
-            return inputs.entries
         path = arguments.test if split == TEST else arguments.unlabeled
         assert path is not None
         place = inputs.place(path)
         if split == TEST:
-            entries = other_splits.test_entries(inputs, place, survey)
+            images = other_splits.test_entries(inputs, place, survey)
         else:
             names = other_splits.unlabeled_names(inputs)
-            entries = folder_entries(
-                place, names, with_folders=True, with_extension=survey.ids_have_extension
+            images = SplitEntries(
+                folder_entries(
+                    place, names, with_folders=True, with_extension=survey.ids_have_extension
+                )
             )
         if not self.RECIPE.unconfirmed:  # Its resolutions were built without, and must stay alike.
-            other_splits.add_groups(inputs, place, entries, survey)
-        if not entries:
+            other_splits.add_groups(inputs, place, images, survey)
+        self.problems.faults += images.problems.faults
+        self.problems.notes += images.problems.notes
+        if split == TEST:
+            lacking = (kept for kept in survey.kept if kept.column not in images.columns)
+            self.problems.train_only |= {kept.name for kept in lacking}
+            if isinstance(arguments.pixel_size, str) and arguments.pixel_size not in images.columns:
+                self.problems.train_only.add("pixel_size")
+        if not images.entries:
             self.problems.notes.append(
                 f"{place.path} has no {split} image, so there is no such split."
             )
         if not place.same_as(inputs.images):
             inputs.note_left_out(_maybe_images(place.other_names), _NOT_IMAGES, place)
-        return entries
+        return images
 
-    def _read_columns(self, entry: Entry) -> Example:
-        """An image's kept columns and pixel size."""
-        example: Example = {kept.name: kept.read(entry) for kept in self.RECIPE.survey.kept}
+    def _read_columns(self, entry: Entry, kept: Sequence[KeptColumn]) -> Example:
+        """An image's kept columns, origin and pixel size."""
+        example: Example = {column.name: column.read(entry) for column in kept}
+        if grouping := self.RECIPE.survey.groups_by_name:
+            example[ORIGIN] = origin_of(entry.name, grouping)
         if isinstance(size := self.RECIPE.arguments.pixel_size, str):
             size = entry.optional(size, parse_pixel_size, -1.0)
         return example if size is None else example | {"pixel_size": size}
+
+
+def _targets_of(recipe: Recipe) -> list[NamedTarget]:
+    return named_targets(recipe.arguments.targets, recipe.survey.targets)
 
 
 def _maybe_images(names: Sequence[str]) -> list[str]:
@@ -198,7 +251,10 @@ def _note_unused_files(inputs: SourceImages) -> None:
 def builder_class(recipe: Recipe, resolutions: Sequence[str]) -> type[CreatedBuilder]:
     """The subclass of `CreatedBuilder` that follows a recipe."""
     arguments, survey = recipe.arguments, recipe.survey
-    with_classes = [target for target in survey.targets if target.classes]
+    targets = _targets_of(recipe)
+    plain = [target for target in targets if not target.is_listed]
+    with_classes = [target.survey for target in plain if target.survey.classes]
+    group = ORIGIN if survey.groups_by_name else None
     mask_classes = [target for target in with_classes if target.feature != "label"]
     attributes: dict[str, object] = {
         "__module__": __name__,
@@ -206,7 +262,9 @@ def builder_class(recipe: Recipe, resolutions: Sequence[str]) -> type[CreatedBui
         "RECIPE": recipe,
         "VERSION": tfds.core.Version(recipe.version),
         "RESOLUTIONS": tuple(resolutions),
-        "GROUP": feature_name(arguments.group) if arguments.group else None,
+        "GROUP": feature_name(arguments.group) if arguments.group else group,
+        "PER": tuple(map(feature_name, arguments.per)),
+        "TARGETS": {target.name: target.own_traits for target in targets if target.is_listed},
         "STRATIFY": feature_name(arguments.stratify) if arguments.stratify else None,
         "CLASSES": mask_classes[0].classes if mask_classes else (),
         "CLASS_TITLES": with_classes[0].titles if with_classes else (),
@@ -215,8 +273,8 @@ def builder_class(recipe: Recipe, resolutions: Sequence[str]) -> type[CreatedBui
         "ID_COLUMN": survey.id_column,
     }
     # Backwards, so that the dataset's first target has the last word.
-    for reader, target in reversed(list(zip(arguments.targets, survey.targets, strict=True))):
-        attributes |= reader.attributes(target)
+    for target in reversed(plain):
+        attributes |= target.reader.attributes(target.survey)
     return types.new_class(
         "Created", (CreatedBuilder,), {"skip_registration": True}, lambda ns: ns.update(attributes)
     )

@@ -7,8 +7,18 @@ import dataclasses
 from collections.abc import Sequence
 
 from sartorius_cassava_datasets.creation.group_columns import CHOOSE_GROUP, likely_group_columns
-from sartorius_cassava_datasets.creation.kept_columns import survey_column
-from sartorius_cassava_datasets.creation.other_splits import unused_names
+from sartorius_cassava_datasets.creation.kept_columns import fitting_test_cells, survey_column
+from sartorius_cassava_datasets.creation.name_groups import (
+    ORIGIN,
+    choose_grouping,
+    grouping_decision,
+)
+from sartorius_cassava_datasets.creation.other_splits import (
+    SplitEntries,
+    add_groups,
+    test_entries,
+    unused_names,
+)
 from sartorius_cassava_datasets.creation.readers.run_order import likelier_order
 from sartorius_cassava_datasets.creation.readers.runs_reader import Runs
 from sartorius_cassava_datasets.creation.readers.target_reader import (
@@ -18,20 +28,32 @@ from sartorius_cassava_datasets.creation.readers.target_reader import (
 )
 from sartorius_cassava_datasets.creation.recipe import Recipe, SourceSurvey
 from sartorius_cassava_datasets.creation.source_images import SourceImages
-from sartorius_cassava_datasets.errors import DataError, UsageError
+from sartorius_cassava_datasets.creation.studies import study_key
+from sartorius_cassava_datasets.creation.target_names import (
+    NamedTarget,
+    check_names_differ,
+    check_targets_fit,
+    named_targets,
+    scored_targets,
+)
+from sartorius_cassava_datasets.errors import DataError
 from sartorius_cassava_datasets.io.handles import File
 from sartorius_cassava_datasets.io.ids import id_stem
 from sartorius_cassava_datasets.io.images import channels_and_bits
 from sartorius_cassava_datasets.io.table_labels import class_key, group_key
 from sartorius_cassava_datasets.io.table_values import quoted
-from sartorius_cassava_datasets.wording import counted
+from sartorius_cassava_datasets.wording import counted, listed, shortened
 
+_TEST_TABLE = "--test-table (test_table=)"
 _HEADER_BYTES = 4096
 _EIGHT_BIT_FILES = (".jpg", ".jpeg")
 
 
 def survey_source(
-    inputs: SourceImages, readers: Sequence[TargetReader], earlier: Recipe | None = None
+    inputs: SourceImages,
+    readers: Sequence[TargetReader],
+    earlier: Recipe | None = None,
+    num_folds: int = 2,
 ) -> SourceSurvey:
     """Decides all that the arguments leave open.
 
@@ -39,7 +61,8 @@ def survey_source(
     """
     arguments = inputs.arguments
     targets = [_survey_target(inputs, reader, earlier) for reader in readers]
-    _check_targets_fit(targets)
+    named = named_targets(readers, targets)
+    check_targets_fit(named)
     for reader in readers:
         if isinstance(reader, Runs) and reader.check_order:
             _check_run_order(inputs, reader)
@@ -47,18 +70,40 @@ def survey_source(
     example_id = _example_id(inputs)
     target_columns = arguments.targets[0].columns
     has_plain_table = id_column is not None and len(target_columns) == 1
+    has_plain_table &= len(scored_targets(named)) == 1
+    # One of several targets is stored under its column's name already.
+    stored = {target.reader.own_name for target in named if target.name != target.survey.feature}
+    kept = [survey_column(inputs, name) for name in arguments.kept_columns if name not in stored]
+    check_names_differ(named, kept)
+    # Other tasks keep the folds that earlier releases gave them.
+    has_boxes = targets[0].feature == "objects" and ORIGIN not in arguments.kept_columns
     channels, dtype = _pixel_format([entry.image for entry in inputs.entries if entry.image])
     survey = SourceSurvey(
         channels=channels,
         dtype=dtype,
         targets=targets,
-        kept=[survey_column(inputs, column) for column in arguments.kept_columns],
+        kept=kept,
         id_column=id_column,
         ids_have_extension=id_stem(example_id) != example_id,
         ids_have_folders=inputs.names_repeat,
         submission_columns=[inputs.id_column, *target_columns] if has_plain_table else [],
+        groups_by_name=choose_grouping(inputs, num_folds) if has_boxes else "",
     )
-    return dataclasses.replace(survey, decisions=_decisions(inputs, readers, survey))
+    test = _test_rows(inputs, survey)
+    if test:
+        kept = [fitting_test_cells(inputs, each, test.cells(each.column)) for each in kept]
+        survey = dataclasses.replace(survey, kept=kept)
+    return dataclasses.replace(survey, decisions=_decisions(inputs, named, survey, test))
+
+
+def _test_rows(inputs: SourceImages, survey: SourceSurvey) -> SplitEntries | None:
+    """The test images with their rows, where there are some and columns are kept."""
+    if not (inputs.arguments.test and survey.kept):
+        return None
+    place = inputs.place(inputs.arguments.test)
+    test = test_entries(inputs, place, survey)
+    add_groups(inputs, place, test, survey)
+    return test if test.entries else None
 
 
 def _example_id(inputs: SourceImages) -> str:
@@ -82,7 +127,12 @@ def _survey_target(
                 return target.revised(inputs, survey)
     later = target.survey(inputs)
     if earlier and target.sorts_classes:
-        for survey in earlier.survey.targets:
+        is_one_of_several = sum(type(t) is type(target) for t in inputs.arguments.targets) > 1
+        surveys = earlier.survey.targets
+        for before, survey in zip(earlier.arguments.targets, surveys, strict=True):
+            has_rivals = sum(other.feature == survey.feature for other in surveys) > 1
+            if (has_rivals or is_one_of_several) and before.own_name != target.own_name:
+                continue
             # Without a class in common, it is another task on the same folds.
             shared = set(map(class_key, survey.classes)) & set(map(class_key, later.classes))
             if survey.feature == later.feature and shared:
@@ -91,20 +141,29 @@ def _survey_target(
 
 
 def _decisions(
-    inputs: SourceImages, readers: Sequence[TargetReader], survey: SourceSurvey
+    inputs: SourceImages,
+    targets: Sequence[NamedTarget],
+    survey: SourceSurvey,
+    test: SplitEntries | None,
 ) -> list[Decision]:
     """A survey in words."""
     arguments = inputs.arguments
     decisions = []
     if survey.id_column:
         decisions.append(Decision("ids", f"the column {survey.id_column!r}", "--id (id=)"))
-    for reader, target in zip(readers, survey.targets, strict=True):
-        decisions += reader.decisions(target)
+    for target in targets:
+        suffix = "" if target.name == target.survey.feature else f" of {target.name!r}"
+        for decision in target.reader.decisions(target.survey):
+            decisions.append(dataclasses.replace(decision, subject=decision.subject + suffix))
+    decisions += _column_decisions(inputs, survey, test)
     decisions.append(_pixel_decision(survey.channels, survey.dtype))
     if arguments.group:
         groups = set(map(group_key, inputs.cells(arguments.group))) - {""}
         choice = f"the column {arguments.group!r}, with {counted(len(groups), 'value')}"
         decisions.append(Decision("group", choice, CHOOSE_GROUP))
+    elif survey.groups_by_name:
+        names = [entry.name for entry in inputs.entries]
+        decisions.append(grouping_decision(names, survey.groups_by_name))
     else:
         decisions.append(Decision("group", "none", "--group COLUMN (group=)"))
     joined = "near-duplicates" if arguments.near_duplicates else "identical images"
@@ -113,6 +172,35 @@ def _decisions(
     if unused := unused_names(inputs):
         choice = f"{counted(len(unused), 'image')} without a row, such as {quoted(unused[0], 200)}"
         decisions.append(Decision("left out", choice, "--unlabeled DIR (unlabeled=)"))
+    return decisions
+
+
+def _column_decisions(
+    inputs: SourceImages, survey: SourceSurvey, test: SplitEntries | None
+) -> list[Decision]:
+    """The kept columns, those of them that the test rows lack, and the studies."""
+    arguments, decisions = inputs.arguments, []
+    if arguments.keep:
+        texts = [kept.name for kept in survey.kept if kept.type == "text"]
+        numbers = [kept.name for kept in survey.kept if kept.type != "text"]
+        for subject, names in (("kept as numbers", numbers), ("kept as text", texts)):
+            if names:
+                choice = f"{counted(len(names), 'column')}: {listed(list(map(shortened, names)))}"
+                decisions.append(Decision(subject, choice, "--keep (keep=)"))
+    if test and test.file:
+        decisions.append(Decision("test rows", test.file.rpartition("/")[2], _TEST_TABLE))
+    if test and (
+        lacking := [kept.column for kept in survey.kept if kept.column not in test.columns]
+    ):
+        choice = (
+            f"the test rows lack {listed([quoted(name) for name in lacking], most=12)}, which can "
+            "be trained on, but not be used to predict the test images"
+        )
+        decisions.append(Decision("only in training", choice, _TEST_TABLE))
+    if arguments.per:
+        count = len({study_key(row, arguments.per) for row in inputs.table.rows})
+        choice = f"{count:,}, one for each {listed(list(map(repr, arguments.per)))}"
+        decisions.append(Decision("studies", choice, "--per (per=)"))
     return decisions
 
 
@@ -141,14 +229,6 @@ def _header(file: File) -> tuple[int, int]:
     with contextlib.suppress(OSError, ValueError):
         return channels_and_bits(file.read_bytes())
     return 1, 8
-
-
-def _check_targets_fit(targets: Sequence[TargetSurvey]) -> None:
-    features = [survey.feature.replace("instances", "mask") for survey in targets]
-    if len(set(features)) < len(features):
-        raise UsageError("A dataset has one target of each kind. Store other columns with `keep`.")
-    if len({tuple(t.classes) for t in targets if t.classes and t.feature != "label"}) > 1:
-        raise UsageError("Beside a Label, only one target of a dataset may have its own classes.")
 
 
 def _check_run_order(inputs: SourceImages, target: Runs) -> None:

@@ -12,7 +12,7 @@ from sartorius_cassava_datasets.creation.recipe import Recipe
 from sartorius_cassava_datasets.creation.source_images import SourceImages
 from sartorius_cassava_datasets.errors import DataError
 from sartorius_cassava_datasets.io.table_labels import flag_in, group_key
-from sartorius_cassava_datasets.io.table_values import is_missing, name_key
+from sartorius_cassava_datasets.io.table_values import is_missing, name_key, quoted
 from sartorius_cassava_datasets.wording import counted, listed
 
 _PEOPLE = "patient|subject|participant|person|donor|individual"
@@ -44,12 +44,14 @@ def choose_group(
         return _earlier_group(inputs, earlier)
     columns = likely_group_columns(inputs)
     if not columns:
-        return None
+        per = inputs.arguments.per
+        return per[0] if len(per) == 1 else None
     rows = inputs.read_columns(columns).rows
     keys = {column: [group_key(row[column]) for row in rows] for column in columns}
     counts = {column: len(set(keys[column]) - {""}) for column in columns}
     for column in columns:
         if counts[column] >= num_folds and all(_holds(keys[column], keys[c]) for c in columns):
+            _refuse_images_without_rows(inputs, column)
             return column
     described = listed([f"{column!r} ({counted(counts[column], 'value')})" for column in columns])
     raise DataError(
@@ -57,6 +59,18 @@ def choose_group(
         f"fold. But no column covers them all and has a value for each of {num_folds} folds. "
         f"Choose with {CHOOSE_GROUP}. --num-folds gives fewer folds."
     )
+
+
+def _refuse_images_without_rows(inputs: SourceImages, column: str) -> None:
+    """Where they are kept as empty ones, they may be frames of a video that is in another fold."""
+    if not any(target.unlisted_images == "empty" for target in inputs.arguments.targets):
+        return
+    if names := [entry.name for entry in inputs.entries if not entry.rows]:
+        raise DataError(
+            f"{inputs.table.file} has no row for {counted(len(names), 'image')}, such as "
+            f"{quoted(names[0], 200)}, so their group in {column!r} is not known. Give each a row "
+            "without runs or boxes, or leave them out with --unlisted skip (unlisted='skip')."
+        )
 
 
 def _earlier_group(inputs: SourceImages, earlier: Recipe) -> str | Literal[False]:

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
+import itertools
 import math
 import re
 from collections.abc import Iterable
@@ -26,6 +28,7 @@ _RESERVED = frozenset({
     "class_map", "instance_map", "instances", "runs", "pixel_size", "window", "split", "group",
 })  # fmt: skip
 _MOST_STRATA = 20
+_LARGEST_EXACT = 2**24
 
 
 def feature_name(column: str) -> str:
@@ -49,7 +52,7 @@ def column_type(texts: Iterable[str], *, is_stratum: bool = False, decimal: str 
         return "float" if largest < 1e38 else "text"
     if len(filled) == len(cells) and not (is_stratum and len(cells) > _MOST_STRATA):
         return "int" if largest < 2**63 else "text"
-    return "float" if largest <= 2**24 else "text"
+    return "float" if largest <= _LARGEST_EXACT else "text"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -61,7 +64,7 @@ class KeptColumn:
     decimal: str = ""
     """The column's decimal mark, where a cell such as 1,200 needs it."""
 
-    @property
+    @functools.cached_property
     def name(self) -> str:
         return feature_name(self.column)
 
@@ -82,7 +85,8 @@ class KeptColumn:
 
 def survey_column(inputs: SourceImages, column: str) -> KeptColumn:
     """Decides the type in which a column is stored."""
-    if column == inputs.arguments.group:  # A name, however much it looks like a number.
+    # A name, however much it looks like a number.
+    if column == inputs.arguments.group or column in inputs.arguments.per:
         return KeptColumn(column, "text")
     cells = inputs.cells(column)
     try:
@@ -97,17 +101,41 @@ def survey_column(inputs: SourceImages, column: str) -> KeptColumn:
     return KeptColumn(column, column_type(cells, is_stratum=is_stratum, decimal=decimal), decimal)
 
 
+def fitting_test_cells(inputs: SourceImages, kept: KeptColumn, cells: set[str]) -> KeptColumn:
+    """Stores whole numbers as floats where the test rows need that, and nothing is lost by it."""
+    if kept.type != "int" or kept.column == inputs.arguments.stratify:
+        return kept
+    filled = {class_name(text) for text in cells if not is_missing(text)}
+    needs_floats = not all(map(_INTEGER.fullmatch, filled))
+    own = inputs.cells(kept.column)
+    if inputs.arguments.has_test_table:  # A gap would be stored as -1, which may pass for a value.
+        needs_floats |= "-1" in own or any(map(is_missing, cells))
+    if needs_floats and max(abs(int(text)) for text in own) <= _LARGEST_EXACT:
+        return dataclasses.replace(kept, type="float")
+    return kept
+
+
+def for_other_table(kept: KeptColumn, cells: Iterable[str], delimiter: str) -> KeptColumn:
+    """The column as another table spells it, which may have the other decimal mark."""
+    if kept.type != "float":
+        return kept
+    try:
+        return dataclasses.replace(kept, decimal=decimal_mark(cells, delimiter, kept.decimal))
+    except ValueError:  # Nothing in either table speaks for commas.
+        return kept
+
+
 def _odd_cell(texts: Iterable[str], decimal: str) -> str | None:
     """Why a column of mostly plain numbers is not one of numbers."""
     numbers, causes = 0, []
-    for text in sorted(text for text in texts if not is_missing(text)):
+    for text in itertools.filterfalse(is_missing, texts):
         try:
             parse_float(text, decimal)
             if not _CODE.match(text):
                 numbers += 1
         except ValueError as error:
-            causes.append(str(error))
-    return causes[0] if 0 < len(causes) <= numbers else None
+            causes.append((text, str(error)))
+    return min(causes)[1] if 0 < len(causes) <= numbers else None
 
 
 def _whole(text: str) -> int:

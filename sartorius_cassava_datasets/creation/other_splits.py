@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import collections
+import dataclasses
 from collections.abc import Sequence
 
+from sartorius_cassava_datasets.creation.arguments import SourceArguments, SourceNeeds
 from sartorius_cassava_datasets.creation.places import Place, open_file, open_source
 from sartorius_cassava_datasets.creation.readers.label_readers import Label
 from sartorius_cassava_datasets.creation.recipe import SourceSurvey
@@ -14,11 +16,20 @@ from sartorius_cassava_datasets.creation.source_images import (
     SourceImages,
     folder_entries,
 )
-from sartorius_cassava_datasets.errors import DataError
+from sartorius_cassava_datasets.errors import DataError, Fault
 from sartorius_cassava_datasets.io.handles import File
+from sartorius_cassava_datasets.io.problems import Problems
 from sartorius_cassava_datasets.io.table_labels import group_column_key
-from sartorius_cassava_datasets.io.table_values import name_key
-from sartorius_cassava_datasets.io.tables import Column, Row, Table, read_table, table_columns
+from sartorius_cassava_datasets.io.table_values import name_key, quoted
+from sartorius_cassava_datasets.io.tables import (
+    Column,
+    Row,
+    Table,
+    TableFile,
+    read_table,
+    table_columns,
+)
+from sartorius_cassava_datasets.wording import counted
 
 
 def test_names(inputs: SourceImages) -> list[str]:
@@ -59,29 +70,72 @@ def unused_names(inputs: SourceImages) -> list[str]:
     return [name for name in inputs.unlisted if name not in test]
 
 
-def test_entries(inputs: SourceImages, place: Place, survey: SourceSurvey) -> list[Entry]:
-    """The test images, with their rows if a `test.csv` beside `train.csv` has kept columns."""
-    names = test_names(inputs)
-    has_classes = any(isinstance(t, Label) and t.column is None for t in inputs.arguments.targets)
+@dataclasses.dataclass
+class SplitEntries:
+    """The images of a split other than `train`, and what their tables gave."""
+
+    entries: list[Entry]
+    columns: set[str] = dataclasses.field(default_factory=set)
+    """Those of the wanted columns that their rows have."""
+    file: str = ""
+    """The table of their rows, if there is one."""
+    delimiter: str = ","
+    problems: Problems = dataclasses.field(default_factory=Problems)
+
+    def cells(self, column: str) -> set[str]:
+        return {row[column] for entry in self.entries for row in entry.rows}
+
+
+def test_entries(inputs: SourceImages, place: Place, survey: SourceSurvey) -> SplitEntries:
+    """The test images, with their rows in `test_table`, or in a `test.csv` beside `train.csv`."""
+    arguments, names = inputs.arguments, test_names(inputs)
+    has_classes = any(isinstance(t, Label) and t.column is None for t in arguments.targets)
     entries = folder_entries(
         place, names, survey.ids_have_folders or has_classes, survey.ids_have_extension
     )
-    if survey.id_column and (table := _test_table(inputs, survey.id_column)):
-        path = inputs.arguments.path if inputs.arguments.path in table.columns else None
-        rows = _rows_by_name(table, path or survey.id_column, ImageFinder(place, names))
-        for entry in entries:
-            entry.file, entry.rows = table.file, rows[entry.name]
-            if path and entry.rows:
-                entry.image_id = entry.value(survey.id_column, str) or entry.image_id
-        inputs.problems.faults += table.faults
-    return entries
+    finder, id_column = ImageFinder(place, names), survey.id_column
+    table = _read_test_table(inputs, id_column, finder) if id_column and entries else None
+    if table is None or id_column is None:
+        return SplitEntries(entries)
+    split = SplitEntries(entries, set(table.columns), table.file, delimiter=table.delimiter)
+    split.problems.faults += table.faults
+    rows = _rows_by_name(arguments, table, id_column, finder)
+    for entry in entries:
+        entry.file, entry.rows = table.file, rows[entry.name]
+        if _has_paths(arguments, table) and entry.rows:
+            entry.image_id = entry.value(id_column, str) or entry.image_id
+    _check_test_rows(inputs, split, rows[None], place)
+    return split
+
+
+def _check_test_rows(
+    inputs: SourceImages, split: SplitEntries, strays: Sequence[Row], place: Place
+) -> None:
+    """Refuses an image that a given table lacks. One that was only found may list a few."""
+    lacking = [entry for entry in split.entries if not entry.rows]
+    if not inputs.arguments.has_test_table:
+        if lacking and split.columns & set(inputs.arguments.kept_columns):
+            split.problems.notes.append(
+                f"{split.file} has no row for {counted(len(lacking), 'test image')}, such as "
+                f"{quoted(lacking[0].image_id)}, so their kept columns are stored as unknown."
+            )
+        return
+    for entry in lacking:
+        problem = f"there is no row for the test image {quoted(entry.name, 200)}"
+        remedy = f"Add its row, or remove its file from {place.path}."
+        entry.faults.append(Fault(split.file, problem, remedy, None, entry.image_id))
+    if strays:
+        split.problems.notes.append(
+            f"Left out {counted(len(strays), 'row')} of {split.file}, such as row "
+            f"{strays[0].line}, for want of such a test image in {place.path}."
+        )
 
 
 def add_groups(
-    inputs: SourceImages, place: Place, entries: Sequence[Entry], survey: SourceSurvey
+    inputs: SourceImages, place: Place, split: SplitEntries, survey: SourceSurvey
 ) -> None:
     """Gives rows to the images that lack a group, from such tables as test_metadata.csv."""
-    arguments = inputs.arguments
+    arguments, entries = inputs.arguments, split.entries
     if not (arguments.group and arguments.table and survey.id_column and entries):
         return
     finder = ImageFinder(place, [entry.name for entry in entries])
@@ -92,21 +146,15 @@ def add_groups(
         if table := _table_of_groups(
             file, survey.id_column, arguments.group, arguments.other_columns
         ):
-            path = arguments.path if arguments.path in table.columns else None
-            rows = _rows_by_name(table, path or survey.id_column, finder)
+            rows = _rows_by_name(arguments, table, survey.id_column, finder)
             for entry in lacking:
                 if entry.rows and rows[entry.name]:
-                    group = {arguments.group: rows[entry.name][0][arguments.group]}
-                    entry.rows = [
-                        _with_cells(row, arguments.other_columns, group) for row in entry.rows
-                    ]
+                    group = rows[entry.name][0][arguments.group]
+                    entry.rows = [row.with_cell(arguments.group, group) for row in entry.rows]
+                    split.columns.add(arguments.group)
                 elif rows[entry.name]:
                     entry.file, entry.rows = table.file, rows[entry.name]
-
-
-def _with_cells(row: Row, columns: Sequence[str], cells: dict[str, str]) -> Row:
-    texts = [cells[name] if name in cells else row[name] for name in columns]
-    return Row(row.line, texts, {name: place for place, name in enumerate(columns)})
+                    split.columns |= table.columns
 
 
 def _tables_beside(table: str, place: Place) -> list[File]:
@@ -144,25 +192,57 @@ def _table_of_groups(file: File, id_column: str, group: str, others: Sequence[st
     return read_table(data, str(file), [*columns, *(Column(n, required=False) for n in rest)])
 
 
-def _rows_by_name(table: Table, column: str, finder: ImageFinder) -> dict[str | None, list[Row]]:
-    rows = collections.defaultdict(list)
+def _has_paths(arguments: SourceArguments[SourceNeeds], table: Table) -> bool:
+    return bool(arguments.path) and table.columns.issuperset(arguments.path_columns)
+
+
+def _rows_by_name(
+    arguments: SourceArguments[SourceNeeds], table: Table, id_column: str, finder: ImageFinder
+) -> dict[str | None, list[Row]]:
+    """The rows of each image. Those that name none are under None."""
+    rows, has_paths = collections.defaultdict(list), _has_paths(arguments, table)
     for row in table.rows:
-        rows[finder.find_or_none(row[column])].append(row)
+        rows[finder.find_or_none(arguments.path_in(row) if has_paths else row[id_column])].append(
+            row
+        )
     return rows
 
 
-def _test_table(inputs: SourceImages, id_column: str) -> Table | None:
-    """The `test.csv` beside `train.csv`, if there is one with the ids."""
+def open_test_table(inputs: SourceImages) -> TableFile | None:
+    """The given table of the test images, or else the `test.csv` beside `train.csv`."""
     arguments = inputs.arguments
-    folder, _, name = inputs.absolute(arguments.table or "").rpartition("/")
-    wanted = [name for name in dict.fromkeys(arguments.other_columns) if name != id_column]
-    if not arguments.table or "train" not in name or not wanted:
+    if arguments.has_test_table:
+        return inputs.open_table(arguments.test_table, arguments.test_frame)
+    folder, slash, name = (arguments.table or "").rpartition("/")
+    if not arguments.test or "train" not in name:
         return None
+    path = folder + slash + name.replace("train", "test")
     try:
-        file = open_file(f"{folder}/{name.replace('train', 'test')}")
+        open_file(inputs.absolute(path))
     except DataError:
         return None
-    columns = [Column(name, required=False) for name in (id_column, *wanted)]
-    data = file.read_bytes()
-    header = table_columns(data, str(file))
-    return read_table(data, str(file), columns) if id_column in header else None
+    return inputs.open_table(path, None)
+
+
+def _read_test_table(inputs: SourceImages, id_column: str, finder: ImageFinder) -> Table | None:
+    """The test rows. A table that was not given counts only if it has the ids, and is needed."""
+    arguments = inputs.arguments
+    wanted = [name for name in dict.fromkeys(arguments.other_columns) if name != id_column]
+    if not (wanted or arguments.has_test_table) or not (file := open_test_table(inputs)):
+        return None
+    others = [Column(name, required=False) for name in wanted]
+    header = file.column_names(Column(id_column))
+    keys = set(map(name_key, header))
+    if id_column in header or (arguments.has_test_table and name_key(id_column) in keys):
+        return file.read([Column(id_column), *others])
+    if not arguments.has_test_table:
+        return None
+    if arguments.path and keys.issuperset(map(name_key, arguments.path_columns)):
+        return file.read([*others, Column(id_column, required=False)])
+    column = finder.column_of_ids(file.read(list(map(Column, header))).rows, header)
+    if column is None:
+        raise DataError(
+            f"No column of {file.file} names the test images, such as "
+            f"{quoted(finder.names[0], 200)}. Give it a column {id_column!r} with their ids."
+        )
+    return file.read([Column(id_column, preferred=column), *others])

@@ -16,6 +16,13 @@ from sartorius_cassava_datasets.creation.readers.target_reader import (
 from sartorius_cassava_datasets.errors import DataError
 from sartorius_cassava_datasets.store.older_formats import upgrade_recipe, with_format
 
+_OPTIONAL_KEYS = (
+    ("arguments", "test_table"),
+    ("arguments", "test_frame"),
+    ("arguments", "per"),
+    ("survey", "groups_by_name"),
+)
+
 
 @dataclasses.dataclass(frozen=True)
 class SourceSurvey:
@@ -32,6 +39,8 @@ class SourceSurvey:
     submission_columns: Sequence[str]
     decisions: Sequence[Decision] = ()
     """All this in words, as `create` prints it."""
+    groups_by_name: str = ""
+    """What the files' names keep in one fold: "copies", "videos" and copies, or "" for nothing."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -50,6 +59,10 @@ class Recipe:
     def to_json(self) -> bytes:
         stored = dataclasses.asdict(self)
         stored["arguments"]["targets"] = [target.to_json() for target in self.arguments.targets]
+        # Left out where they are not used, so that earlier releases still read the recipe.
+        for part, key in _OPTIONAL_KEYS:
+            if not stored[part][key]:
+                del stored[part][key]
         return json.dumps(with_format(stored), indent=1).encode()
 
     @classmethod
@@ -59,6 +72,7 @@ class Recipe:
             arguments, survey = stored.pop("arguments"), stored.pop("survey")
             arguments["targets"] = tuple(map(TargetReader.from_json, arguments["targets"]))
             arguments["keep"] = tuple(arguments["keep"])
+            arguments["per"] = tuple(arguments.get("per", ()))
             survey["targets"] = [TargetSurvey(**target) for target in survey["targets"]]
             survey["kept"] = [KeptColumn(**column) for column in survey["kept"]]
             survey["decisions"] = [Decision(**decision) for decision in survey["decisions"]]

@@ -17,8 +17,9 @@ from sartorius_cassava_datasets.io.ids import IdMatcher, UnknownId, id_stem, is_
 from sartorius_cassava_datasets.io.image_rows import ImageRows, stray_rows
 from sartorius_cassava_datasets.io.problems import Problems
 from sartorius_cassava_datasets.io.sample_submission import find_sample
+from sartorius_cassava_datasets.io.table_labels import class_name
 from sartorius_cassava_datasets.io.table_values import quoted
-from sartorius_cassava_datasets.io.tables import Column, Row, Table, read_table, table_columns
+from sartorius_cassava_datasets.io.tables import Column, Row, Table, TableFile
 from sartorius_cassava_datasets.wording import counted, listed
 
 FRAME = "the DataFrame"
@@ -59,6 +60,12 @@ class ImageFinder:
         except ValueError:
             return None
 
+    def column_of_ids(self, rows: Sequence[Row], columns: Sequence[str]) -> str | None:
+        """The first of the columns that name the most images; None if none names any."""
+        rows = rows[:: max(1, len(rows) // _ROWS_TO_TRY)]
+        hits = {c: len({self.find_or_none(row[c]) for row in rows} - {None}) for c in columns}
+        return max(hits, key=hits.__getitem__) if any(hits.values()) else None
+
 
 class Entry(ImageRows):
     """An image, with its rows if there is a table. `image` is None if its file is not found."""
@@ -94,13 +101,16 @@ class SourceImages:
         self.problems = Problems(root)
         """What belongs to no one image."""
         self.place = functools.cache(lambda path: Place(self.absolute(path)))
+        self.open_table = functools.cache(self._open_table)
+        """Gives the table at a path, or else that of a DataFrame's CSV."""
         self.images: Place = self.place(arguments.images)
         self._id_column = id_column or arguments.id
 
     def with_arguments(self, arguments: SourceArguments[SourceNeeds]) -> SourceImages:
-        """The same source with other columns. Its folders need not be listed again."""
+        """The same source with other columns. Its folders and tables are not read again."""
         other = SourceImages(arguments, self.root, self._id_column)
         other.place, other.images = self.place, self.images
+        other.open_table = self.open_table
         return other
 
     def with_column(self, column: str) -> SourceImages:
@@ -159,13 +169,12 @@ class SourceImages:
     def finder(self) -> ImageFinder:
         return ImageFinder(self.images, self.image_names)
 
-    @functools.cached_property
-    def _table_file(self) -> tuple[bytes, str]:
-        if self.arguments.table is None:
-            return (self.arguments.frame or "").encode(), FRAME
-        file = open_file(self.absolute(self.arguments.table))
+    def _open_table(self, path: str | None, frame: str | None) -> TableFile:
+        if path is None:
+            return TableFile((frame or "").encode(), FRAME)
+        file = open_file(self.absolute(path))
         try:
-            return file.read_bytes(), str(file)
+            return TableFile(file.read_bytes(), str(file))
         except OSError as error:
             raise DataError(
                 f"{file} cannot be read: {error}. Check that it is the table."
@@ -173,10 +182,14 @@ class SourceImages:
 
     @functools.cached_property
     def header(self) -> list[str]:
-        return table_columns(*self._table_file)
+        return self._table_file.column_names()
+
+    @property
+    def _table_file(self) -> TableFile:
+        return self.open_table(self.arguments.table, self.arguments.frame)
 
     def read_columns(self, names: Iterable[str]) -> Table:
-        table = read_table(*self._table_file, list(map(Column, dict.fromkeys(names))))
+        table = self._table_file.read(list(map(Column, dict.fromkeys(names))))
         if not table.rows:
             raise DataError(
                 f"{table.file} has no valid rows. Check that it is whole.", table.faults
@@ -189,12 +202,8 @@ class SourceImages:
         if given := self._id_column or self.arguments.path:
             return given
         table = self.read_columns(self.header)
-        rows = table.rows[:: max(1, len(table.rows) // _ROWS_TO_TRY)]
-        hits = {
-            column: len({self.finder.find_or_none(row[column]) for row in rows} - {None})
-            for column in self.header
-        }
-        if not any(hits.values()):
+        column = self.finder.column_of_ids(table.rows, self.header)
+        if column is None:
             raise DataError(
                 f"No column of {table.file} names one image each of {self.images.path}, such as "
                 f"{quoted(self.image_names[0], 200)}. Its columns are "
@@ -202,7 +211,7 @@ class SourceImages:
                 "a file's name holds more than its id, a pattern such as 'train/{id}_green.png' as "
                 "--images; or add a column with each image's path, and give that as --path."
             )
-        return max(hits, key=hits.__getitem__)
+        return column
 
     @functools.cached_property
     def table(self) -> Table:
@@ -264,8 +273,8 @@ class SourceImages:
                 f"{self.table.file} has no row for {counted(len(names), 'image')}, such as "
                 f"{quoted(names[0], 200)}, and nothing tells the empty ones from the "
                 f"{sharing[0]} images in the same folder. Give each empty one a row without runs "
-                f"or boxes, and pass --unlisted skip (unlisted='skip'); or give --{sharing[0]} a folder or a "
-                "pattern of its own."
+                f"or boxes, and pass --unlisted skip (unlisted='skip'); or give "
+                f"--{sharing[0]} a folder or a pattern of its own."
             )
         needs_groups = arguments.group and any(t.needs_every_group for t in arguments.targets)
         if names and (needs_groups or len(arguments.targets) > 1):
@@ -338,7 +347,7 @@ class SourceImages:
             try:
                 if not text:
                     raise ValueError("the id is empty")
-                owners[text] = self.finder.find(rows[0][path] if path else text)
+                owners[text] = self.finder.find(self.arguments.path_in(rows[0]) if path else text)
                 ids_by_name[owners[text]].append(text)
             except ValueError as error:
                 lost.append(self._lost(table.file, text, rows, error))
@@ -349,7 +358,8 @@ class SourceImages:
             image_id = min(ids) if path else _spelling(min(ids), self.images.id_in(name))
             entries[name] = entry = Entry(table.file, image_id, rows, name, image)
             if path:
-                entry.value(path, self.finder.find)
+                for column in self.arguments.path_columns:
+                    entry.value(column, self.finder.find if column == path else class_name)
                 entry.value(self.id_column, str)
         self._assign_row_faults(entries, rows_by_id, owners, has_lost_rows=bool(lost))
         return [*entries.values(), *lost]

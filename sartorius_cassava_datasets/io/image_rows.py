@@ -50,12 +50,18 @@ class ImageRows:
 
     def value(self, column: str, parser: Callable[[str], T]) -> T | None:
         """The value that all the rows agree on; None after a fault."""
+        if len(self.rows) == 1:
+            return self.parse(self.rows[0], column, parser)
         return self._agreed(column, parser, list(self._spellings(column).values()))
 
     def optional(self, column: str, parser: Callable[[str], T], default: T) -> T:
         """Like `value`, for a column whose cells may be empty."""
-        rows = [row for text, row in self._spellings(column).items() if not is_missing(text)]
-        value = self._agreed(column, parser, rows)
+        if len(self.rows) == 1:
+            is_empty = is_missing(self.rows[0][column])
+            value = None if is_empty else self.parse(self.rows[0], column, parser)
+        else:
+            rows = [row for text, row in self._spellings(column).items() if not is_missing(text)]
+            value = self._agreed(column, parser, rows)
         return default if value is None else value
 
     def size(self, height_column: str, width_column: str) -> tuple[int, int] | None:

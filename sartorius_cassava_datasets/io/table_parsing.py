@@ -26,6 +26,9 @@ _REMEDIES = {
 }
 _FIELD_LIMIT_LOCK = threading.Lock()
 
+SplitRows = list[tuple[int, int, list[str]]]
+"""Each row's first and last line, and its cells."""
+
 DELIMITERS = ",;\t|"
 SEARCHED_LINES = 100
 """The header must be among this many of the first lines that are not blank."""
@@ -74,7 +77,7 @@ def decode_lines(data: bytes, file: str) -> list[str]:
 
 def split_rows(
     lines: Sequence[str], file: str, delimiter: str, start: int = 0, most: int | None = None
-) -> list[tuple[int, int, list[str]]]:
+) -> SplitRows:
     """Gives each row's first and last line, counted from 1, and its cells.
 
     Raises:

@@ -14,6 +14,7 @@ from decimal import Decimal
 
 _MISSING = frozenset({"", "na", "n/a", "#n/a", "<na>", "nan", "null", "none", "-", "\\n"})
 _NUMBER = re.compile(r"[+-]?([0-9]+[.,]?[0-9]*|[.,][0-9]+)([eE][+-]?[0-9]{1,3})?")
+_ORDINARY = re.compile(r"-?[0-9]{1,30}(\.[0-9]{1,30})?")
 # 3,000 is three in Berlin and three thousand in Boston.
 _TWO_READINGS = re.compile(r"[+-]?[1-9][0-9]{0,2}[.,][0-9]{3}")
 _GROUPED = re.compile(
@@ -23,6 +24,7 @@ _GROUPED = re.compile(
 _PLAIN_DIGITS = {0x2212: "-"} | {code + 0xFEE0: chr(code) for code in b"0123456789.,+-"}
 """The true minus sign, and the full-width digits of East Asian keyboards."""
 _PUNCTUATION = re.compile(r"[\W_]+")
+_MOST_CHOICES = 20
 
 
 def quoted(text: str, limit: int = 60) -> str:
@@ -53,6 +55,8 @@ def parse_float(text: str, decimal: str = "") -> float:
 
     6,263 may mean 6263, so it needs its column's `decimal_mark`; 6.263 is 6263 if that is a comma.
     """
+    if decimal != "," and _ORDINARY.fullmatch(text):  # Nearly every cell, and many times quicker.
+        return float(text)
     plain = _plain(text)
     if not decimal:
         _refuse_two_readings(plain, ",")
@@ -72,16 +76,20 @@ def number_in(text: str) -> float | None:
         return None
 
 
-def decimal_mark(texts: Iterable[str], delimiter: str = ",") -> str:
+def decimal_mark(texts: Iterable[str], delimiter: str = ",", usual: str = "") -> str:
     """The `decimal` with which `parse_float` reads a column, or "" if it needs none or has none.
 
-    One 12,5 shows what 3,142 and 1.200 mean, and so does one 12.5.
+    One 12,5 shows what 3,142 and 1.200 mean, and so does one 12.5. Where no cell shows it,
+    it is `usual`, if that is given.
 
     Raises:
         ValueError: Nothing shows it, and the points may well set off thousands.
     """
-    cells = sorted(set(map(_plain, texts)))
-    doubtful = [text for text in cells if _TWO_READINGS.fullmatch(text)]
+    cells = set(map(_plain, texts))
+    clear = (text for text in cells if not _TWO_READINGS.fullmatch(text))
+    if not any("," in text for text in cells) and "." in map(_shown_mark, clear):
+        return ""
+    doubtful = sorted(filter(_TWO_READINGS.fullmatch, cells))
     if not doubtful:
         return ""
     marks = {_shown_mark(text) for text in cells if not _TWO_READINGS.fullmatch(text)} - {""}
@@ -90,6 +98,8 @@ def decimal_mark(texts: Iterable[str], delimiter: str = ",") -> str:
         return ","
     if marks == {"."} and len(pointed) < len(doubtful):
         return "."
+    if usual and not marks:
+        return usual
     if pointed and not marks:
         whole = [text for text in cells if text.lstrip("+-").isdigit()]
         # What writes 2 for 2.000 writes 1.2 for 1.200. Semicolons go with decimal commas.
@@ -111,7 +121,8 @@ def _shown_mark(text: str) -> str:
 
 
 def _plain(text: str) -> str:
-    return text.strip().removeprefix("'").translate(_PLAIN_DIGITS)
+    text = text.strip().removeprefix("'")
+    return text if text.isascii() else text.translate(_PLAIN_DIGITS)
 
 
 def _two_readings(text: str, marks: str) -> str | None:
@@ -155,19 +166,11 @@ def parse_class(
     Give `numbered=False` where the competition gives its classes no numbers, so that someone
     else's numbering is not taken for ours.
     """
-    return _parse_class(text.strip(), tuple(names), tuple(titles), numbered)
-
-
-@functools.lru_cache(maxsize=256)
-def _parse_class(text: str, names: tuple[str, ...], titles: tuple[str, ...], numbered: bool) -> int:
-    spellings = [{name_key(name)} for name in names]
-    for spelling, title in zip(spellings, titles, strict=False):
-        spelling.update({name_key(title), name_key(title.partition("(")[0])})
-    key = name_key(text)
-    matches = [number for number, spelling in enumerate(spellings) if key and key in spelling]
+    text = text.strip()
+    matches = _classes_by_key(tuple(names), tuple(titles)).get(name_key(text), ())
     if len(matches) == 1:
         return matches[0]
-    choices = ", ".join(names)
+    choices = ", ".join(names[:_MOST_CHOICES]) + (", ..." if len(names) > _MOST_CHOICES else "")
     if numbered:
         choices += f", or 0 to {len(names) - 1}"
         try:
@@ -178,3 +181,14 @@ def _parse_class(text: str, names: tuple[str, ...], titles: tuple[str, ...], num
     if not text:
         raise ValueError(f"the cell is empty where a class is needed ({choices})")
     raise ValueError(f"{quoted(text)} is not a known class ({choices})")
+
+
+@functools.lru_cache(maxsize=16)
+def _classes_by_key(names: tuple[str, ...], titles: tuple[str, ...]) -> dict[str, list[int]]:
+    """The classes that each spelling may mean."""
+    by_key: dict[str, list[int]] = {}
+    for number, name in enumerate(names):
+        title = titles[number] if number < len(titles) else ""
+        for key in set(map(name_key, (name, title, title.partition("(")[0]))) - {""}:
+            by_key.setdefault(key, []).append(number)
+    return by_key

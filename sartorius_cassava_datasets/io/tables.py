@@ -14,6 +14,7 @@ from sartorius_cassava_datasets.io.table_parsing import (
     DELIMITERS,
     Column,
     Header,
+    SplitRows,
     check_start,
     decode_lines,
     find_header,
@@ -52,6 +53,10 @@ class Row:
             return ""
         text = self._cells[place].strip()
         return _unescaped(text) if text.startswith(("'", "=")) else text
+
+    def with_cell(self, name: str, text: str) -> Row:
+        """A copy with another text in one column."""
+        return Row(self.line, [*self._cells, text], {**self._places, name: len(self._cells)})
 
 
 @dataclasses.dataclass(frozen=True)
@@ -97,13 +102,7 @@ def table_columns(data: bytes, file: str, known: Column | None = None) -> list[s
 
     A row that names the column `known`, and others beside it, is the header.
     """
-    lines = decode_lines(data, file)
-    header = find_header(lines, [known]) if known else None
-    if not (header and header.places and header.named_width > 1):
-        header = guess_header(lines)
-    if header is None:
-        raise _empty(file)
-    return list(dict.fromkeys(filter(None, header.cells)))
+    return TableFile(data, file).column_names(known)
 
 
 def read_table(
@@ -120,16 +119,40 @@ def read_table(
     Raises:
         DataError: The file as a whole cannot be read, or can be read in two ways.
     """
-    lines = decode_lines(data, file)
-    header = find_header(lines, columns)
-    if header_optional and not (header and header.places):
-        header = _list_header(header, columns)
-    if header is None:
-        raise _empty(file)
-    if not header.places or header.missing(columns):
-        raise _missing_columns(file, header, columns)
-    _check_title_rows(lines, file, header, columns)
-    return _read_rows(lines, file, header, columns)
+    return TableFile(data, file).read(columns, header_optional=header_optional)
+
+
+class TableFile:
+    """A table's text, which is split into cells once however many times its columns are read."""
+
+    def __init__(self, data: bytes, file: str) -> None:
+        self.file = file
+        self._lines = decode_lines(data, file)
+        self._split: dict[tuple[str, int], SplitRows] = {}
+
+    def column_names(self, known: Column | None = None) -> list[str]:
+        """As `table_columns`."""
+        header = find_header(self._lines, [known]) if known else None
+        if not (header and header.places and header.named_width > 1):
+            header = guess_header(self._lines)
+        if header is None:
+            raise _empty(self.file)
+        return list(dict.fromkeys(filter(None, header.cells)))
+
+    def read(self, columns: Sequence[Column], *, header_optional: bool = False) -> Table:
+        """As `read_table`."""
+        lines, file = self._lines, self.file
+        header = find_header(lines, columns)
+        if header_optional and not (header and header.places):
+            header = _list_header(header, columns)
+        if header is None:
+            raise _empty(file)
+        if not header.places or header.missing(columns):
+            raise _missing_columns(file, header, columns)
+        _check_title_rows(lines, file, header, columns)
+        if (key := (header.delimiter, header.last_line)) not in self._split:
+            self._split[key] = split_rows(lines, file, *key)
+        return _read_rows(lines, self._split[key], file, header, columns)
 
 
 def _empty(file: str) -> DataError:
@@ -184,7 +207,9 @@ def _check_title_rows(
             raise refusal(file, problem, "Move the header to the top.", number)
 
 
-def _read_rows(lines: Sequence[str], file: str, header: Header, columns: Sequence[Column]) -> Table:
+def _read_rows(
+    lines: Sequence[str], split: SplitRows, file: str, header: Header, columns: Sequence[Column]
+) -> Table:
     places: dict[str, int | None] = dict.fromkeys(column.name for column in columns)
     places.update({name: positions[0] for name, positions in header.places.items()})
     width, named_width = len(header.cells), header.named_width
@@ -197,7 +222,7 @@ def _read_rows(lines: Sequence[str], file: str, header: Header, columns: Sequenc
     unusual = {name.lower() for name in names} | {""}
     doubled = [positions for positions in header.places.values() if len(positions) > 1]
     rows, faults = [], []
-    for line, last_line, cells in split_rows(lines, file, header.delimiter, header.last_line):
+    for line, last_line, cells in split:
         if last_line > line:
             _check_swallowed_rows(lines, line, last_line, file, header, columns)
         if len(cells) != width or width == 1 or cells[key].strip().lower() in unusual:

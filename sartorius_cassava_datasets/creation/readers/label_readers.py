@@ -1,8 +1,9 @@
-"""The readers of what a whole image has: a label, several labels or a value."""
+"""The readers of what a whole image has: one class, or any number of them."""
 
 from __future__ import annotations
 
 import dataclasses
+import shlex
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
 import numpy as np
@@ -35,26 +36,23 @@ from sartorius_cassava_datasets.creation.readers.target_reader import (
     TargetSurvey,
 )
 from sartorius_cassava_datasets.creation.source_images import Entry, SourceImages
-from sartorius_cassava_datasets.errors import DataError, Fault, UsageError
+from sartorius_cassava_datasets.errors import DataError, UsageError
 from sartorius_cassava_datasets.io.table_labels import (
     class_key,
     class_name,
+    flag_in,
     parse_flag,
     split_labels,
 )
 from sartorius_cassava_datasets.io.table_values import (
-    decimal_mark,
     is_missing,
     number_in,
-    parse_float,
     quoted,
 )
 from sartorius_cassava_datasets.tasks.task import Example
 
-_FLOAT32_MAX = float(np.finfo(np.float32).max)
 
-
-def _as_columns(column: object) -> Columns:
+def as_columns(column: object) -> Columns:
     if isinstance(column, str):
         return column
     names = tuple(map(str, column)) if isinstance(column, Iterable) else ()
@@ -90,7 +88,7 @@ class Label(TargetReader):
     def __init__(
         self, column: str | Sequence[str] | None = None, classes: GivenClasses | None = None
     ) -> None:
-        columns = None if column is None else _as_columns(column)
+        columns = None if column is None else as_columns(column)
         if isinstance(columns, tuple) and len(columns) == 1:
             columns = columns[0]
         self._set(column=columns, classes=given_classes(classes, columns))
@@ -98,6 +96,14 @@ class Label(TargetReader):
     @property
     def columns(self) -> Sequence[str]:
         return [self.column] if isinstance(self.column, str) else self.column or ()
+
+    @property
+    def is_of_whole_image(self) -> bool:
+        return True
+
+    @property
+    def own_name(self) -> str | None:
+        return self.column if isinstance(self.column, str) else None
 
     @property
     def sorts_classes(self) -> bool:
@@ -108,6 +114,7 @@ class Label(TargetReader):
             names = (class_name(row[self.column]) for row in inputs.table.rows)
             return survey_classes("label", names, inputs.describe(self.column), self.classes)
         if self.column:
+            self._check_one_hot(inputs)
             return TargetSurvey("label", self.column)
         place = inputs.images.path
         folders = [] if self.classes else class_folder_names(inputs.entries, place)
@@ -154,6 +161,18 @@ class Label(TargetReader):
             return lambda entry: {}
         return lambda entry: {} if entry.folder in unsorted else _from_folder(entry, classes)
 
+    def _check_one_hot(self, inputs: SourceImages) -> None:
+        """Spares a fault for every row where the columns are something else altogether."""
+        rows = inputs.table.rows
+        for column in self.columns:
+            others = [row[column] for row in rows if row[column] and flag_in(row[column]) is None]
+            if 2 * len(others) > len(rows):
+                raise DataError(
+                    f"{inputs.describe(column)} holds {quoted(others[0])}, and one-hot columns "
+                    "hold 0 or 1. If each column has classes of its own, pass --labels "
+                    f"{shlex.quote(','.join(self.columns))} (a list of scd.Label, one a column)."
+                )
+
     def _one_hot(self, entry: Entry) -> int | None:
         flags = [entry.value(column, parse_flag) for column in self.columns]
         if None not in flags and flags.count(1) != 1:
@@ -193,12 +212,20 @@ class MultiLabel(TargetReader):
     ) -> None:
         if not isinstance(separator, str) or not separator:
             raise UsageError(f"The separator must be some text, not {separator!r}.")
-        columns = _as_columns(column)
+        columns = as_columns(column)
         self._set(column=columns, separator=separator, classes=given_classes(classes, columns))
 
     @property
     def columns(self) -> Sequence[str]:
         return [self.column] if isinstance(self.column, str) else self.column
+
+    @property
+    def is_of_whole_image(self) -> bool:
+        return True
+
+    @property
+    def own_name(self) -> str | None:
+        return self.column if isinstance(self.column, str) else None
 
     @property
     def sorts_classes(self) -> bool:
@@ -261,54 +288,3 @@ class MultiLabel(TargetReader):
 
     def _separator(self, survey: TargetSurvey) -> str:
         return survey.details.get("separator", self.separator)
-
-
-@dataclasses.dataclass(frozen=True)
-class Value(TargetReader):
-    """A number an image."""
-
-    column: str
-
-    def __post_init__(self) -> None:
-        if not isinstance(self.column, str):
-            raise UsageError(f"Value takes the name of one column, not {self.column!r}.")
-
-    @property
-    def columns(self) -> Sequence[str]:
-        return [self.column]
-
-    def survey(self, inputs: SourceImages) -> TargetSurvey:
-        table = inputs.table
-        try:
-            decimal = decimal_mark(inputs.cells(self.column), table.delimiter)
-        except ValueError as error:
-            line = next(row.line for row in table.rows if "." in row[self.column])
-            remedy = (
-                "If the points set off thousands, save the table without them. If they are decimal "
-                "points, add a 0 to one such number, as in 1.2000."
-            )
-            fault = Fault(table.file, f"in column {self.column!r}, {error}", remedy, line)
-            raise DataError("The values can be read in two ways.", [fault]) from None
-        return TargetSurvey("value", details={"decimal": decimal} if decimal else {})
-
-    def revised(self, inputs: SourceImages, earlier: TargetSurvey) -> TargetSurvey:
-        """A revised table may have been saved with another decimal mark."""
-        return self.survey(inputs)
-
-    def decisions(self, survey: TargetSurvey) -> list[Decision]:
-        if not (decimal := survey.details.get("decimal")):
-            return []
-        thousands = "." if decimal == "," else ","
-        return [Decision("numbers", f"1{decimal}250 is 1.25, and 1{thousands}250 is 1250")]
-
-    def features(self, survey: TargetSurvey) -> dict[str, tfds.features.FeatureConnector]:
-        doc = f"The table's column {self.column!r}."
-        return {"value": tfds.features.Scalar(dtype=np.float32, doc=doc)}
-
-    def reader(self, inputs: SourceImages, survey: TargetSurvey) -> Callable[[Entry], Example]:
-        def parse(text: str) -> float:
-            if abs(value := parse_float(text, survey.details.get("decimal", ""))) > _FLOAT32_MAX:
-                raise ValueError(f"{quoted(text)} is too large a number")
-            return value
-
-        return lambda entry: {"value": entry.value(self.column, parse)}

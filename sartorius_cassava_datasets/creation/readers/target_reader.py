@@ -59,8 +59,6 @@ class TargetDetails(TypedDict, total=False):
     """The prefix and the suffix of the images' names, and those of their masks'."""
     class_ids: dict[str, int]
     """Each class's id in the source, by its name."""
-    size_columns: list[str]
-    """The columns with the height and the width of the image on which boxes were drawn."""
     box_counts: dict[str, int]
     """How many boxes there are, how many were clipped, and so on."""
     missing: int
@@ -102,6 +100,16 @@ class TargetReader(SourceNeeds, abc.ABC):
     def from_json(stored: Mapping[str, object]) -> TargetReader:
         fields = dict(stored)
         return TargetReader.READERS[str(fields.pop("reader"))](**fields)
+
+    @property
+    def is_of_whole_image(self) -> bool:
+        """Whether it says nothing of places in the image, so that a study may share it."""
+        return False
+
+    @property
+    def own_name(self) -> str | None:
+        """The column by which it is known among several targets of its kind, if it can be one."""
+        return None
 
     def own_places(self) -> tuple[str | None, str | None]:
         """Where its own files say that the training and the test images are, as absolute paths."""
