@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import functools
 import itertools
 import shlex
@@ -19,25 +18,20 @@ from sartorius_cassava_datasets.cli.options import (
 from sartorius_cassava_datasets.cli.printing import (
     print_results,
 )
+from sartorius_cassava_datasets.cli.target_flags import TargetFlags, Text, Texts, column_names
 from sartorius_cassava_datasets.creation.advice import advise
-from sartorius_cassava_datasets.creation.argument_checks import rooted_arguments
+from sartorius_cassava_datasets.creation.argument_checks import rooted_arguments, with_own_places
 from sartorius_cassava_datasets.creation.create import create
 from sartorius_cassava_datasets.creation.readers import run_order
-from sartorius_cassava_datasets.creation.readers.coco_reader import Coco
-from sartorius_cassava_datasets.creation.readers.label_readers import Label, MultiLabel
-from sartorius_cassava_datasets.creation.readers.mask_reader import MaskFiles
-from sartorius_cassava_datasets.creation.readers.runs_reader import Runs
-from sartorius_cassava_datasets.creation.readers.target_reader import TargetReader
-from sartorius_cassava_datasets.creation.readers.value_reader import Value
 from sartorius_cassava_datasets.creation.source_images import SourceImages
 from sartorius_cassava_datasets.errors import DataError, UsageError
 from sartorius_cassava_datasets.wording import printable
 
-_TARGETS = "--label, --label-folders, --multi-label, --value, --mask-files, --runs or --coco"
+_TARGETS = (
+    "--label, --labels, --label-folders, --multi-label, --value, --mask-files, --runs, --coco, "
+    "--boxes, --voc or --yolo"
+)
 _PICTURED = 6
-
-Text = str | None
-Texts = list[str] | None
 
 
 def _option(metavar: str, text: str, *names: str) -> typer.models.OptionInfo:
@@ -52,10 +46,18 @@ def create_command(
     ] = None,
     table: Annotated[Text, _option("CSV", "The table of the training images.")] = None,
     id: Annotated[Text, _option("COLUMN", "Default: the column that names the images.")] = None,
-    path: Annotated[Text, _option("COLUMN", "Each image's path inside --images.")] = None,
+    path: Annotated[
+        Text, _option("COLUMN", "Each image's path in --images; or such as {video}/{frame}.jpg.")
+    ] = None,
     test: Annotated[Text, _option("DIR", "The test images. May be the same as --images.")] = None,
+    test_table: Annotated[
+        Text, _option("CSV", "Their rows. Default: test.csv beside train.csv.")
+    ] = None,
     unlabeled: Annotated[Text, _option("DIR", "Images without annotations.")] = None,
     label: Annotated[Texts, _option("COLUMN", "A class; or one-hot columns, as A,B,C.")] = None,
+    labels: Annotated[
+        Texts, _option("COLUMNS", "Several labels, each with its own classes, as A,B,C.")
+    ] = None,
     label_folders: Annotated[
         bool, typer.Option("--label-folders", help="The class is the name of the image's folder.")
     ] = False,
@@ -66,7 +68,14 @@ def create_command(
     classes: Annotated[
         Text, _option("FILE", "All the classes in order: a list, or with titles.")
     ] = None,
-    value: Annotated[Text, _option("COLUMN", "A number.")] = None,
+    classes_of: Annotated[Texts, _option("COLUMN=FILE", "The same for one of --labels.")] = None,
+    value: Annotated[Texts, _option("COLUMN", "A number; or several, as A,B,C.")] = None,
+    value_by: Annotated[
+        Text, _option("COLUMN", "Names the value of each of an image's rows.")
+    ] = None,
+    allow_missing_rows: Annotated[
+        bool, typer.Option("--allow-missing-rows", help="A value without a row is a missing one.")
+    ] = False,
     mask_files: Annotated[Text, _option("PATTERN", "A folder, or such as masks/{id}.png.")] = None,
     ignore: Annotated[Text, _option("VALUE|none", "The masks' void value or colour.")] = None,
     background: Annotated[Text, _option("VALUE", "The masks' background value or colour.")] = None,
@@ -76,7 +85,9 @@ def create_command(
     no_check_order: Annotated[
         bool, typer.Option("--no-check-order", help="Keep an order that the images contradict.")
     ] = False,
-    unlisted: Annotated[Text, _option("empty|skip", "Images without a row of runs.")] = None,
+    unlisted: Annotated[
+        Text, _option("empty|skip", "Images without a row or a file of their own.")
+    ] = None,
     show_run_orders: Annotated[
         Text, _option("FILE.png", "Draw --runs in both orders, and build nothing.")
     ] = None,
@@ -90,6 +101,24 @@ def create_command(
     repeats: Annotated[
         Text, _option("merge|largest", "For an image that COCO lists twice.")
     ] = None,
+    coco_boxes: Annotated[
+        bool | None,
+        typer.Option("--coco-boxes/--coco-masks", help="Default: masks, if the file has any."),
+    ] = None,
+    boxes: Annotated[
+        Texts, _option("COLUMN", "Boxes in a cell; or four columns, as A,B,C,D.")
+    ] = None,
+    box_format: Annotated[Text, _option("xywh|xyxy|yxyx|cxcywh", "What their numbers are.")] = None,
+    box_classes: Annotated[Text, _option("COLUMN", "The class of each box.")] = None,
+    box_fractions: Annotated[
+        bool, typer.Option("--box-fractions", help="Boxes are in shares of the image's sides.")
+    ] = False,
+    no_check_format: Annotated[
+        bool, typer.Option("--no-check-format", help="Keep a format that the boxes contradict.")
+    ] = False,
+    voc: Annotated[Text, _option("DIR", "Pascal VOC's XML files.")] = None,
+    yolo: Annotated[Text, _option("PATH", "YOLO's data.yaml, or its folder of labels.")] = None,
+    per: Annotated[Texts, _option("COLUMNS", "Name a study, which gets one prediction.")] = None,
     group: Annotated[
         Text,
         _option("COLUMN", "Equal values stay in one fold. Default: a patient's or video's id."),
@@ -103,7 +132,9 @@ def create_command(
         ),
     ] = None,
     stratify: Annotated[Text, _option("COLUMN", "Default: the target.")] = None,
-    keep: Annotated[Texts, _option("COLUMNS", "Columns to store as features, as A,B,C.")] = None,
+    keep: Annotated[
+        Texts, _option("COLUMNS", "Columns to store, as A,B,SOIL_*. * is all that test rows have.")
+    ] = None,
     pixel_size: Annotated[Text, _option("COLUMN|NUMBER", "Micrometres a pixel.")] = None,
     resolutions: Annotated[
         Texts,
@@ -134,13 +165,17 @@ def create_command(
     if group and no_group:
         raise UsageError("Give --group or --no-group, not both.")
     group_column: str | Literal[False] | None = False if no_group else group
-    flags = _TargetFlags(
+    flags = TargetFlags(
         label=label,
+        labels=labels,
         label_folders=label_folders,
         multi_label=multi_label,
         separator=separator,
         classes=classes,
+        classes_of=classes_of,
         value=value,
+        value_by=value_by,
+        allow_missing_rows=allow_missing_rows,
         mask_files=mask_files,
         ignore=ignore,
         background=background,
@@ -154,15 +189,25 @@ def create_command(
         coco=coco,
         crowds=crowds,
         repeats=repeats,
+        coco_boxes=coco_boxes,
+        boxes=boxes,
+        box_format=box_format,
+        box_classes=box_classes,
+        box_fractions=box_fractions,
+        no_check_format=no_check_format,
+        voc=voc,
+        yolo=yolo,
     )
+    image_place, test_place = with_own_places(flags.file_readers(), images, test)
     create_dataset = functools.partial(
         create,
         name,
-        images=images,
+        images=image_place,
         table=table,
         id=id,
         path=path,
-        test=test,
+        test=test_place,
+        test_table=test_table,
         unlabeled=unlabeled,
         group=group_column,
         near_duplicates=near_duplicates,
@@ -182,18 +227,19 @@ def create_command(
         num_shards=num_shards,
         allow_leaks=allow_leaks or None,
     )
-    if images is None:
-        if flags.name_a_target() or stratify or keep or pixel_size:
+    if image_place is None:
+        if flags.name_a_target() or stratify or keep or per or pixel_size:
             raise UsageError("A target and its columns need --images.")
         print_results(create_dataset(), as_json)
         return
 
     root, arguments = rooted_arguments(
-        images=images,
+        images=image_place,
         table=table,
         id=id,
         path=path,
-        test=test,
+        test=test_place,
+        test_table=test_table,
         unlabeled=unlabeled,
         group=group_column,
     )
@@ -204,105 +250,17 @@ def create_command(
     elif not flags.name_a_target():
         _print_advice(inputs, context)
     else:
+        readers = flags.readers(inputs)
+        studies, kept = column_names(per or [], inputs), column_names(keep or [], inputs)
+        del inputs  # It may hold the whole table.
         results = create_dataset(
-            target=flags.readers(inputs),
+            target=readers,
+            per=studies,
             stratify=stratify,
-            keep=_columns(keep or [], inputs),
+            keep=kept,
             pixel_size=_number_or_column(pixel_size),
         )
         print_results(results, as_json)
-
-
-@dataclasses.dataclass(frozen=True)
-class _TargetFlags:
-    """The flags that describe the targets."""
-
-    label: Texts
-    label_folders: bool
-    multi_label: Texts
-    separator: Text
-    classes: Text
-    value: Text
-    mask_files: Text
-    ignore: Text
-    background: Text
-    runs: Text
-    order: Text
-    run_classes: Text
-    no_check_order: bool
-    unlisted: Text
-    show_run_orders: Text
-    instances: bool
-    coco: Texts
-    crowds: bool | None
-    repeats: Text
-
-    def name_a_label(self) -> bool:
-        return bool(self.label or self.label_folders or self.multi_label)
-
-    def name_a_target(self) -> bool:
-        return self.name_a_label() or bool(self.value or self.mask_files or self.runs or self.coco)
-
-    def check(self, has_table: bool) -> None:
-        """Refuses a flag that means nothing without another."""
-        for flag, is_given, needed, has_needed in (
-            ("--run-order", self.order, "--runs", self.runs),
-            ("--run-classes", self.run_classes, "--runs", self.runs),
-            ("--show-run-orders", self.show_run_orders, "--runs", self.runs),
-            ("--no-check-order", self.no_check_order, "--runs", self.runs),
-            ("--unlisted", self.unlisted, "--runs", self.runs),
-            ("--ignore", self.ignore, "--mask-files", self.mask_files),
-            ("--background", self.background, "--mask-files", self.mask_files),
-            ("--crowds or --no-crowds", self.crowds is not None, "--coco", self.coco),
-            ("--repeats", self.repeats, "--coco", self.coco),
-            ("--runs", self.runs, "--table", has_table),
-            ("--instances", self.instances, "--runs or --mask-files", self.runs or self.mask_files),
-            ("--separator", self.separator, "--multi-label", self.multi_label),
-            ("--classes", self.classes, "a label", self.name_a_label()),
-        ):
-            if is_given and not has_needed:
-                raise UsageError(f"{flag} needs {needed}.")
-
-    def readers(self, inputs: SourceImages) -> list[TargetReader]:
-        """The targets' readers. The first is the dataset's target, so masks come before labels."""
-        if self.runs and not self.order:
-            raise _no_run_order(inputs.with_column(self.runs), self.runs)
-        readers: list[TargetReader] = []
-        if self.coco:
-            readers.append(Coco(self.coco, self.crowds, self.repeats))
-        if self.mask_files:
-            readers.append(MaskFiles(self.mask_files, self.instances, self.ignore, self.background))
-        if self.runs and self.order:
-            runs = Runs(
-                self.runs,
-                self.order,
-                classes=self.run_classes,
-                instances=self.instances,
-                unlisted=self.unlisted,
-                check_order=not self.no_check_order,
-            )
-            readers.append(runs)
-        if self.multi_label:
-            columns = _columns(self.multi_label, inputs)
-            column = columns if len(columns) > 1 else columns[0]
-            readers.append(MultiLabel(column, self.separator or " ", self.classes))
-        if self.value:
-            readers.append(Value(self.value))
-        if self.label:
-            classes = None if self.multi_label else self.classes
-            readers.append(Label(_columns(self.label, inputs), classes))
-        if self.label_folders:
-            readers.append(Label(None, self.classes))
-        return readers
-
-
-def _columns(texts: Sequence[str], inputs: SourceImages) -> list[str]:
-    """The columns that flags name. Commas separate them, unless one has that very name."""
-    names = []
-    for text in texts:
-        is_one = "," not in text or (inputs.arguments.has_table and text in inputs.header)
-        names += [text] if is_one else text.split(",")
-    return [name.strip() for name in names]
 
 
 def _number_or_column(text: str | None) -> str | float | None:
@@ -343,15 +301,6 @@ def _print_advice(inputs: SourceImages, context: typer.Context) -> None:
     print(f"\nNothing is built without a target. {next_step}")
     for flags in advice.commands:
         print(f"  scd create {shlex.join([*_typed_arguments(context, flags), *flags])}")
-
-
-def _no_run_order(inputs: SourceImages, column: str) -> UsageError:
-    likelier = run_order.likelier_order(inputs, column)
-    hint = f" It seems to be {likelier[0]}: {likelier[1]}." if likelier else ""
-    return UsageError(
-        f"--runs needs --run-order rows or --run-order columns.{hint} "
-        "--show-run-orders FILE.png draws both, side by side."
-    )
 
 
 def _draw_run_orders(inputs: SourceImages, column: str, out: str) -> None:

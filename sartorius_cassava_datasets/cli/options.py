@@ -69,8 +69,8 @@ MetricName = Annotated[
     str | None,
     typer.Option(
         metavar="NAME",
-        help="accuracy, f1, f2, macro_f1, micro_f1, auc, quadratic_kappa, log_loss, rmse, mae, "
-        "dice, iou, precision or outline_precision. f1:CLASS names the positive class, and "
+        help="Such as accuracy, f1, auc, pf1, pauc, map@5, rmse, r2, dice, global_dice or map; a "
+        "wrong name lists the dataset's. f1:CLASS names the positive class, and "
         "quadratic_kappa:A,B,C the grades' order. Default: that of the dataset's task.",
     ),
 ]
@@ -84,7 +84,10 @@ Columns = Annotated[
         "Default: the columns' names decide.",
     ),
 ]
-Threshold = Annotated[float, typer.Option(help="Probabilities count above this.")]
+Threshold = Annotated[
+    float | None,
+    typer.Option(help="Probabilities count above this. Default: 0.5; for boxes, none."),
+]
 
 
 def beam_flags(text: str | None) -> list[str] | None:

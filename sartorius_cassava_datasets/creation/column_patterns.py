@@ -32,7 +32,7 @@ def columns_to_keep(inputs: SourceImages) -> tuple[str, ...]:
 
 
 def matching_columns(inputs: SourceImages, pattern: str) -> list[str]:
-    """The columns that could be inputs. A lone `*` also leaves out those that the test rows lack."""
+    """The columns that could be inputs. A lone `*` leaves out those that the test rows lack."""
     arguments = inputs.arguments
     regex = re.compile(".*".join(map(re.escape, pattern.split("*"))), re.IGNORECASE | re.DOTALL)
     taken = [inputs.id_column, arguments.path or ""]

@@ -32,6 +32,7 @@ from sartorius_cassava_datasets.creation.source_images import Entry, SourceImage
 from sartorius_cassava_datasets.creation.studies import refuse_disagreements, refuse_unknown_study
 from sartorius_cassava_datasets.creation.target_names import (
     NamedTarget,
+    column_features,
     named_targets,
     scored_targets,
 )
@@ -45,6 +46,7 @@ from sartorius_cassava_datasets.store.manifest import RECIPE
 from sartorius_cassava_datasets.tasks.task import Example
 from sartorius_cassava_datasets.wording import counted
 
+_DESCRIPTIONS = (".csv", ".json", ".txt", ".md", ".yaml", ".yml", ".xml", ".names", ".cache")
 _NOT_IMAGES = "they do not have an image's extension"
 
 CREATE_AGAIN = (
@@ -217,7 +219,7 @@ def _targets_of(recipe: Recipe) -> list[NamedTarget]:
 
 
 def _maybe_images(names: Sequence[str]) -> list[str]:
-    return [name for name in names if not name.lower().endswith((".csv", ".json", ".txt", ".md"))]
+    return [name for name in names if not name.lower().endswith(_DESCRIPTIONS)]
 
 
 def _note_unused_files(inputs: SourceImages) -> None:
@@ -254,6 +256,8 @@ def builder_class(recipe: Recipe, resolutions: Sequence[str]) -> type[CreatedBui
     targets = _targets_of(recipe)
     plain = [target for target in targets if not target.is_listed]
     with_classes = [target.survey for target in plain if target.survey.classes]
+    stored_as = {name: feature_name(name) for name in arguments.kept_columns}
+    stored_as |= column_features(targets)
     group = ORIGIN if survey.groups_by_name else None
     mask_classes = [target for target in with_classes if target.feature != "label"]
     attributes: dict[str, object] = {
@@ -262,10 +266,10 @@ def builder_class(recipe: Recipe, resolutions: Sequence[str]) -> type[CreatedBui
         "RECIPE": recipe,
         "VERSION": tfds.core.Version(recipe.version),
         "RESOLUTIONS": tuple(resolutions),
-        "GROUP": feature_name(arguments.group) if arguments.group else group,
-        "PER": tuple(map(feature_name, arguments.per)),
+        "GROUP": stored_as[arguments.group] if arguments.group else group,
+        "PER": tuple(stored_as[name] for name in arguments.per),
         "TARGETS": {target.name: target.own_traits for target in targets if target.is_listed},
-        "STRATIFY": feature_name(arguments.stratify) if arguments.stratify else None,
+        "STRATIFY": stored_as[arguments.stratify] if arguments.stratify else None,
         "CLASSES": mask_classes[0].classes if mask_classes else (),
         "CLASS_TITLES": with_classes[0].titles if with_classes else (),
         "SEARCH": Search(near_duplicates=arguments.near_duplicates),

@@ -33,6 +33,7 @@ from sartorius_cassava_datasets.creation.target_names import (
     NamedTarget,
     check_names_differ,
     check_targets_fit,
+    column_features,
     named_targets,
     scored_targets,
 )
@@ -71,8 +72,7 @@ def survey_source(
     target_columns = arguments.targets[0].columns
     has_plain_table = id_column is not None and len(target_columns) == 1
     has_plain_table &= len(scored_targets(named)) == 1
-    # One of several targets is stored under its column's name already.
-    stored = {target.reader.own_name for target in named if target.name != target.survey.feature}
+    stored = column_features(named)
     kept = [survey_column(inputs, name) for name in arguments.kept_columns if name not in stored]
     check_names_differ(named, kept)
     # Other tasks keep the folds that earlier releases gave them.
@@ -152,9 +152,7 @@ def _decisions(
     if survey.id_column:
         decisions.append(Decision("ids", f"the column {survey.id_column!r}", "--id (id=)"))
     for target in targets:
-        suffix = "" if target.name == target.survey.feature else f" of {target.name!r}"
-        for decision in target.reader.decisions(target.survey):
-            decisions.append(dataclasses.replace(decision, subject=decision.subject + suffix))
+        decisions += target.decisions()
     decisions += _column_decisions(inputs, survey, test)
     decisions.append(_pixel_decision(survey.channels, survey.dtype))
     if arguments.group:

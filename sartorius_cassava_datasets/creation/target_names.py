@@ -8,11 +8,19 @@ from collections.abc import Mapping, Sequence
 from typing import TypeVar
 
 from sartorius_cassava_datasets.creation.kept_columns import KeptColumn, feature_name
-from sartorius_cassava_datasets.creation.readers.target_reader import TargetReader, TargetSurvey
+from sartorius_cassava_datasets.creation.readers.class_names import CLASSES_ARGUMENT
+from sartorius_cassava_datasets.creation.readers.target_reader import (
+    Decision,
+    TargetReader,
+    TargetSurvey,
+)
 from sartorius_cassava_datasets.creation.readers.value_reader import VALUES
 from sartorius_cassava_datasets.errors import UsageError
 
 T = TypeVar("T")
+
+_TAKEN = ("weight", "valid", "valid_pixels", VALUES, "objects")
+"""Beside the names that no kept column may have, those of other parts of a batch."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -22,11 +30,12 @@ class NamedTarget:
     reader: TargetReader
     survey: TargetSurvey
     name: str
+    is_one_of_several: bool
 
     @property
     def is_listed(self) -> bool:
         """Whether the builder lists it in `TARGETS`, with classes of its own."""
-        return self.name != self.survey.feature or self.name == VALUES
+        return self.is_one_of_several or self.name == VALUES
 
     @property
     def own_traits(self) -> dict[str, object]:
@@ -36,6 +45,21 @@ class NamedTarget:
         # A ClassLabel holds its names itself.
         classes = [] if self.survey.feature == "label" else list(self.survey.classes)
         return {"classes": classes, "class_titles": list(self.survey.titles), **traits}
+
+    def decisions(self) -> list[Decision]:
+        """The reader's, which name their target where there are several."""
+        decisions = self.reader.decisions(self.survey)
+        if not self.is_one_of_several:
+            return decisions
+        own_classes = "--classes-of COLUMN=FILE (classes=)"
+        return [
+            Decision(
+                f"{each.subject} of {self.name!r}",
+                each.choice,
+                each.override.replace(CLASSES_ARGUMENT, own_classes),
+            )
+            for each in decisions
+        ]
 
     def renamed(self, values: Mapping[str, T]) -> dict[str, T]:
         """A reader's features or values, under the dataset's name for them."""
@@ -57,9 +81,20 @@ def named_targets(
                     "of one column each. Give columns of numbers to one Value as a list, and store "
                     "other columns with `keep`."
                 )
-            name = feature_name(reader.own_name)
-        targets.append(NamedTarget(reader, survey, name))
+            name = _stored_name(reader.own_name, survey.feature)
+        targets.append(NamedTarget(reader, survey, name, kinds.count(kind) > 1))
     return targets
+
+
+def _stored_name(column: str, usual_name: str) -> str:
+    if column == usual_name:
+        return column
+    return f"source_{column}" if column in _TAKEN else feature_name(column)
+
+
+def column_features(targets: Sequence[NamedTarget]) -> dict[str, str]:
+    """The feature of each column that is stored as one of several targets, and so is not kept."""
+    return {t.reader.own_name or "": t.name for t in targets if t.is_one_of_several}
 
 
 def scored_targets(targets: Sequence[NamedTarget]) -> list[NamedTarget]:
