@@ -166,8 +166,8 @@ class Value(TargetReader):
             decisions.append(Decision("values", choice, override))
         if missing := survey.details.get("missing"):
             choice = (
-                f"{counted(missing, 'value')}, stored as NaN. Scores leave them out, and so does "
-                "a loss on scd.fill_missing(values, outputs)"
+                f"{counted(missing, 'value')}, stored as NaN. Scores leave them out, and "
+                "as_supervised gives them a weight of 0"
             )
             decisions.append(Decision("missing", choice))
         if decimal := survey.details.get("decimal"):
