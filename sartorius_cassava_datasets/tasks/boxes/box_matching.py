@@ -67,6 +67,11 @@ class BoxMatcher:
         self._guess_groups = self._groups(self.guess_images, self.guesses.labels)
         self._pairs = self._overlapping_pairs()
 
+    def most_true_boxes(self) -> int:
+        """Of one class in one image, without the ignored ones."""
+        groups = self._groups(self.truth_images, self.truth.labels)[~self.truth.is_ignored]
+        return int(np.unique(groups, return_counts=True)[1].max(initial=0))
+
     def _groups(self, images: np.ndarray, labels: np.ndarray) -> np.ndarray:
         """One number for each image and class."""
         return labels * self.image_count + images

@@ -3,12 +3,20 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 
 import numpy as np
 
 from sartorius_cassava_datasets import checks
-from sartorius_cassava_datasets.tasks.boxes.detections import Detections, box_iou, shared_area
+from sartorius_cassava_datasets.errors import DataError, UsageError
+from sartorius_cassava_datasets.tasks.boxes.detections import (
+    Detections,
+    box_iou,
+    read_detections,
+    shared_area,
+)
+
+ModelPredictions = Mapping[Hashable, object] | Iterable[tuple[Hashable, object]]
 
 MERGES = {"nms": 0.5, "wbf": 0.55}
 """Each method, with the IoU above which it takes two boxes for one object unless told otherwise."""
@@ -49,6 +57,52 @@ class Merge:
             said = [float(not len(p)) if p.no_finding is None else p.no_finding for p in parts]
             no_finding = float(np.average(said, weights=shares))
         return dataclasses.replace(Detections.joined(merged), no_finding=no_finding).best_first()
+
+
+def merge_boxes(
+    predictions: Sequence[ModelPredictions],
+    merge: str = "nms",
+    *,
+    merge_iou: float | None = None,
+    weights: Sequence[float] | None = None,
+) -> dict[Hashable, dict[str, np.ndarray]]:
+    """Merges several models' boxes image by image, and gives them as `predict` does, in a dict.
+
+    Args:
+        predictions: Each model's: what `predict` yields, or a dict of it. All have the same images.
+        merge: "nms" keeps the best of the boxes that overlap, and "wbf" averages them.
+        merge_iou: Above it, two boxes are one object: 0.5 for "nms" and 0.55 for "wbf".
+        weights: One for each model. Its scores are scaled by its share of the highest weight.
+    """
+    merger = Merge.of(merge, merge_iou)
+    if not isinstance(predictions, list | tuple) or not predictions:
+        raise UsageError("merge_boxes takes a list, with the predictions of each model.")
+    if weights is not None:
+        weights = [checks.number("A weight", weight, positive=True) for weight in weights]
+        if len(weights) != len(predictions):
+            raise UsageError(f"There are {len(weights)} weights for {len(predictions)} models.")
+    models = [_by_image(own, number) for number, own in enumerate(predictions)]
+    for number, model in enumerate(models):
+        if odd := model.keys() ^ models[0].keys():
+            raise DataError(
+                f"Only one of the models 0 and {number} has a prediction for {odd.pop()!r}. "
+                "Predict the same split with each."
+            )
+    return {key: merger([model[key] for model in models], weights).as_dict() for key in models[0]}
+
+
+def _by_image(predictions: ModelPredictions, number: int) -> dict[Hashable, Detections]:
+    boxes = {}
+    for key, output in predictions.items() if isinstance(predictions, Mapping) else predictions:
+        try:
+            if key in boxes:
+                raise ValueError("it is repeated")
+            boxes[key] = read_detections(output, None)
+        except ValueError as error:
+            raise DataError(
+                f"The prediction of model {number} (from 0) for {key!r} cannot be used: {error}."
+            ) from None
+    return boxes
 
 
 def _suppressed(boxes: Detections, iou: float) -> Detections:

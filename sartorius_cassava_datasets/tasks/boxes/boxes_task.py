@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from sartorius_cassava_datasets.tasks.boxes.box_batches import BatchedBoxes
+from sartorius_cassava_datasets.tasks.boxes.box_scoring import ScoredBoxes
 from sartorius_cassava_datasets.tasks.boxes.box_showing import ShownBoxes
 
 
-class BoxesTask(BatchedBoxes, ShownBoxes):
+class BoxesTask(BatchedBoxes, ScoredBoxes, ShownBoxes):
     """Object detection."""

@@ -30,6 +30,8 @@ class Detections:
     """The score that it gives to there being no object, if it gives one."""
     sizes_assumed: bool = False
     """Whether a text's last two numbers were taken for sizes, which nothing in it confirms."""
+    size: Size | None = None
+    """That of its image, once it is matched to one."""
 
     @classmethod
     def joined(cls, parts: Sequence[Detections]) -> Detections:
@@ -53,7 +55,7 @@ class Detections:
     def __getitem__(self, rows: np.ndarray | slice) -> Detections:
         """The boxes that a mask, a slice or an array of numbers picks."""
         picked = self.xywh[rows], self.scores[rows], self.labels[rows]
-        return Detections(*picked, self.no_finding, self.sizes_assumed)
+        return Detections(*picked, self.no_finding, self.sizes_assumed, self.size)
 
     def to(self, box_format: str) -> np.ndarray:
         """Float64 (boxes, 4)."""

@@ -1,0 +1,164 @@
+"""COCO's results: one JSON list, with an `image_id`, `category_id`, `bbox` and `score` a box."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from sartorius_cassava_datasets.errors import DataError, Fault
+from sartorius_cassava_datasets.io.ids import IdMatcher, id_stem
+from sartorius_cassava_datasets.tasks.boxes.box_storing import COCO_ID
+from sartorius_cassava_datasets.tasks.boxes.detections import (
+    Detections,
+    checked_boxes,
+    checked_scores,
+)
+from sartorius_cassava_datasets.tasks.scoring import ListedImage, Output, ResultsFile
+from sartorius_cassava_datasets.wording import listed
+
+Entries = Sequence[Mapping[str, Any]]
+"""As `json` gives them."""
+
+_KEYS = ("image_id", "category_id", "bbox", "score")
+_FORM = f"COCO results are a list of objects with {listed(_KEYS)}, where bbox is [x, y, w, h]."
+
+
+class CocoResults(ResultsFile[Detections]):
+    """An image's number is its id in the source's COCO file, or else its `index`, as in exports.
+
+    An image without an entry has no boxes.
+    """
+
+    SUFFIX = ".json"
+
+    def __init__(self, category_ids: Sequence[int], has_coco_ids: bool) -> None:
+        self._category_ids, self._has_coco_ids = category_ids, has_coco_ids
+
+    def read(self, data: bytes, file: str, images: Sequence[ListedImage]) -> Mapping[str, Output]:
+        try:
+            entries = json.loads(data)
+        except (ValueError, RecursionError) as error:
+            raise _refusal(file, f"it is not JSON: {error}", _FORM) from None
+        if not isinstance(entries, list):
+            raise _refusal(file, "it is not a list", _FORM)
+        return self._by_image(entries, file, images)
+
+    def unpack(self, content: object, images: Sequence[ListedImage]) -> Mapping[str, Output] | None:
+        if isinstance(content, list) and content and isinstance(content[0], Mapping):
+            return self._by_image(content, "the list", images)
+        return None
+
+    def _by_image(
+        self, entries: Entries, file: str, images: Sequence[ListedImage]
+    ) -> dict[str, Output]:
+        try:
+            boxes = self._boxes(entries)
+            keys = [entry["image_id"] for entry in entries]
+            distinct = list(dict.fromkeys(keys))
+        except (KeyError, TypeError, ValueError):
+            raise self._first_fault(entries, file) from None
+        try:
+            places = self._places(distinct, images)
+        except ValueError as error:
+            remedy = "Check the config's fold, or give each image's file name as its image_id."
+            raise _refusal(file, str(error), remedy) from None
+        owners = np.array([places[key] for key in keys], np.int64)
+        boxes = boxes[np.argsort(owners, kind="stable")]
+        bounds = np.cumsum([0, *np.bincount(owners, minlength=len(images))]).tolist()
+        return {
+            image.image_id: boxes[bounds[place] : bounds[place + 1]]
+            for place, image in enumerate(images)
+        }
+
+    def _boxes(self, entries: Entries) -> Detections:
+        labels = {number: label for label, number in enumerate(self._category_ids)}
+        categories = [entry["category_id"] for entry in entries]
+        if unknown := set(categories) - labels.keys():
+            known = listed(list(map(str, labels)), most=12)
+            raise ValueError(f"its category_id is {unknown.pop()!r}, and the dataset has {known}")
+        return Detections(
+            checked_boxes([entry["bbox"] for entry in entries] or np.zeros((0, 4)), "xywh"),
+            checked_scores([entry["score"] for entry in entries], len(entries)),
+            np.array([labels[number] for number in categories], np.int64),
+        )
+
+    def _first_fault(self, entries: Entries, file: str) -> DataError:
+        """Found by halving, since there may be millions."""
+        start, end = 0, len(entries)
+        while end - start > 1:
+            middle = (start + end) // 2
+            start, end = (start, middle) if self._problem(entries[start:middle]) else (middle, end)
+        problem = self._problem(entries[start:end]) or "its numbers differ in type from the others'"
+        return _refusal(file, f"entry {start} (from 0) cannot be used: {problem}", _FORM)
+
+    def _problem(self, entries: Entries) -> str | None:
+        try:
+            if not all(isinstance(entry["image_id"], int | str | np.integer) for entry in entries):
+                return "its image_id is neither a whole number nor a text"
+            self._boxes(entries)
+        except KeyError as error:
+            return f"it has no {error}"
+        except TypeError:
+            return "it is not an object of numbers"
+        except ValueError as error:
+            return str(error)
+        return None
+
+    def _places(self, keys: Sequence[object], images: Sequence[ListedImage]) -> dict[object, int]:
+        """The place among `images` of each `image_id`. A ValueError says why there is none."""
+        if all(isinstance(key, str) for key in keys):
+            places = {image.image_id: place for place, image in enumerate(images)}
+            matcher = IdMatcher(places)
+            return {key: places[matcher.match(str(key))] for key in keys}
+        numberings = [
+            {number: place for place, number in enumerate(numbers)}
+            for numbers in self._numberings(images)
+        ]
+        fitting = [
+            {key: numbering[key] for key in keys}
+            for numbering in numberings
+            if all(key in numbering for key in keys)
+        ]
+        if not fitting:
+            unknown = min(([key for key in keys if key not in n] for n in numberings), key=len)
+            shown = listed(list(map(repr, unknown)), most=5)
+            raise ValueError(f"no image of the split has the image_id {shown}")
+        if fitting[-1] != fitting[0]:
+            raise ValueError("its image_ids may be the images' indexes, or their files' numbers")
+        return fitting[0]
+
+    def _numberings(self, images: Sequence[ListedImage]) -> list[Sequence[object]]:
+        """The ways to number the images, of which the first is the one to write."""
+        if self._has_coco_ids:
+            ids = [int(image.read([COCO_ID])[COCO_ID]) for image in images]
+            if min(ids) >= 0 and len(set(ids)) == len(ids):
+                return [ids]
+        indexes, stems = [i.index for i in images], [id_stem(i.image_id) for i in images]
+        numbers = [int(stem) for stem in stems if stem.isdecimal()]
+        return [indexes, numbers] if len(set(numbers)) == len(images) else [indexes]
+
+    def write(self, answers: Sequence[tuple[ListedImage, Detections]]) -> bytes:
+        images = [image for image, _ in answers]
+        keys, *others = self._numberings(images)
+        if keys == [image.index for image in images] and not getattr(images[0], "has_truth", True):
+            # An index means nothing to whoever holds the test images' truth.
+            keys = others[0] if others else [image.image_id for image in images]
+        try:
+            self._places([key for key, pair in zip(keys, answers, strict=True) if pair[1]], images)
+        except ValueError:  # It would not be known which numbers these are.
+            keys = [image.image_id for image in images]
+        entries = [
+            dict(zip(_KEYS, (key, self._category_ids[label], box, score), strict=True))
+            for key, (_, boxes) in zip(keys, answers, strict=True)
+            for label, box, score in zip(
+                boxes.labels.tolist(), boxes.xywh.tolist(), boxes.scores.tolist(), strict=True
+            )
+        ]
+        return json.dumps(entries, separators=(",", ":")).encode() + b"\n"
+
+
+def _refusal(file: str, problem: str, remedy: str) -> DataError:
+    return DataError("The COCO results cannot be used.", [Fault(file, problem, remedy)])
