@@ -55,12 +55,16 @@ setup(
             "psutil",
             "albumentations>=2.0.8",
             "spdl>=0.8",
+            "pycocotools>=2.0.8",
+            "faster-coco-eval",
+            "hotcoco",
         ],
         # Apart, because it takes a gigabyte.
         "bench-dali": ["nvidia-dali-cuda120>=2; sys_platform == 'linux'"],
         "examples": [
             "jax>=0.7",
             "timm>=1.0",
+            "torchvision",
             "albumentations>=2.0.8",
             "lightning>=2.6",
             "papermill",

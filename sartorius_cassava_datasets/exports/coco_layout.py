@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import json
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -23,10 +24,18 @@ from sartorius_cassava_datasets.tasks.protocols.exporting import ExportedBox, Ex
 from sartorius_cassava_datasets.tasks.schema import Schema
 
 _Json = dict[str, object]
-_ImageAndAnnotations = tuple[_Json, list[_Json]]
 
 
-class CocoLayout(FileLayout[_ImageAndAnnotations]):
+class _CocoImage(NamedTuple):
+    """An image's records, but for their ids."""
+
+    number: int
+    coco_id: int
+    image: _Json
+    annotations: list[_Json]
+
+
+class CocoLayout(FileLayout[_CocoImage]):
     """A folder of images and a JSON file of annotations for each split."""
 
     def __init__(self, schema: Schema, source: str) -> None:
@@ -46,11 +55,11 @@ class CocoLayout(FileLayout[_ImageAndAnnotations]):
     def image_path(self, item: Item) -> str:
         return f"images/{item.split}/{item.file_name}"
 
-    def add(self, item: Item, counts: Counts) -> tuple[Files, _ImageAndAnnotations]:
+    def add(self, item: Item, counts: Counts) -> tuple[Files, _CocoImage]:
         height, width = item.size
-        image = {"id": item.number, "file_name": item.file_name, "height": height, "width": width}
+        image: _Json = {"file_name": item.file_name, "height": height, "width": width}
         category_ids = list(self.classes)
-        annotations = [_box_annotation(box, item, category_ids) for box in item.boxes]
+        annotations = [_box_annotation(box, category_ids) for box in item.boxes]
         objects = [*item.objects, item.void] if item.void else item.objects
         for instance in objects:
             # A crowd excuses predictions of its own category only, so void is one of each.
@@ -59,17 +68,22 @@ class CocoLayout(FileLayout[_ImageAndAnnotations]):
             annotations += [annotation | {"category_id": number} for number in categories]
         if item.void:
             counts["void_as_crowds"] += item.void.area
-        return {}, (image, annotations)
+        return {}, _CocoImage(item.number, item.coco_id, image, annotations)
 
-    def finish(self, parts: Mapping[str, Sequence[_ImageAndAnnotations]]) -> Files:
+    def finish(self, parts: Mapping[str, Sequence[_CocoImage]]) -> Files:
         files, ids = {}, itertools.count(1)  # COCOeval takes an id of 0 for "no match".
         for split, entries in parts.items():
+            # The source's ids where they tell the images apart, as `score` reads results by them.
+            numbers = [entry.coco_id for entry in entries]
+            if min(numbers) < 0 or len(set(numbers)) < len(numbers):
+                numbers = [entry.number for entry in entries]
+            pairs = list(zip(numbers, entries, strict=True))
             content = self._header | {
-                "images": [image for image, _ in entries],
+                "images": [{"id": number, **entry.image} for number, entry in pairs],
                 "annotations": [
-                    {"id": next(ids), **annotation}
-                    for _, annotations in entries
-                    for annotation in annotations
+                    {"id": next(ids), "image_id": number, **annotation}
+                    for number, entry in pairs
+                    for annotation in entry.annotations
                 ],
             }
             files[f"annotations/{split}.json"] = json.dumps(content, separators=(",", ":")).encode()
@@ -79,7 +93,6 @@ class CocoLayout(FileLayout[_ImageAndAnnotations]):
 def _annotation(instance: ExportedObject, item: Item) -> _Json:
     top, left, bottom, right = instance.box
     return {
-        "image_id": item.number,
         "bbox": [left, top, right - left, bottom - top],
         "area": instance.area,
         "iscrowd": int(instance.is_crowd),
@@ -87,10 +100,9 @@ def _annotation(instance: ExportedObject, item: Item) -> _Json:
     }
 
 
-def _box_annotation(box: ExportedBox, item: Item, category_ids: Sequence[int]) -> _Json:
+def _box_annotation(box: ExportedBox, category_ids: Sequence[int]) -> _Json:
     left, top, right, bottom = box.corners
     annotation: _Json = {
-        "image_id": item.number,
         "category_id": category_ids[box.label],
         "bbox": [round(value, BOX_DIGITS) for value in (left, top, right - left, bottom - top)],
         "area": round(box.area, BOX_DIGITS),

@@ -65,6 +65,8 @@ class Item:
     void: ExportedObject | None
     """The void pixels of a mask that is written as objects."""
     boxes: Sequence[ExportedBox]
+    coco_id: int
+    """A whole image's id in the COCO file that its boxes came from, or -1."""
 
     @property
     def file_name(self) -> str:
@@ -145,7 +147,9 @@ def read_items(
     keys = [
         key for other in Exported.among([*other_tasks, task]) for key in other.exported_features
     ]
-    cuts, picture = None, None
+    cuts, picture, coco_id = None, None, -1
+    if layout.box_task and (key := layout.box_task.coco_id_feature) and not side:
+        coco_id = int(prepared.read(row.index, [key])[key])
     seen: set[int] = set()
     if schema.dtype.itemsize > 1 and not keep_16_bits:
         picture = in_8_bits(prepared.read(row.index, ["image"])["image"])
@@ -190,6 +194,7 @@ def read_items(
             objects,
             void,
             boxes,
+            coco_id,
         )
     if task and cuts:
         counts["empty_objects"] += len(task.crowd_flags(whole)) - len(seen)

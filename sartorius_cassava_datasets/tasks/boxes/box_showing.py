@@ -9,7 +9,7 @@ import numpy as np
 
 from sartorius_cassava_datasets.geometry.placement import Size
 from sartorius_cassava_datasets.tasks.auditing import Audit, FoldTally, Measure, Suspect
-from sartorius_cassava_datasets.tasks.boxes.box_storing import OBJECTS, StoredBoxes
+from sartorius_cassava_datasets.tasks.boxes.box_storing import COCO_ID, OBJECTS, StoredBoxes
 from sartorius_cassava_datasets.tasks.boxes.image_boxes import ImageBoxes
 from sartorius_cassava_datasets.tasks.outlines import Outline
 from sartorius_cassava_datasets.tasks.protocols.exporting import ExportedAsBoxes, ExportedBox
@@ -19,12 +19,17 @@ from sartorius_cassava_datasets.wording import counted
 
 _LEAST_SIDE = 2
 _MOST_ASPECT = 20
+_GIANT_FACTOR, _GIANT_HOLDS = 10, 3
 _FULL_PERCENT = 99
 _CHECKS = {
     "repeated": "The same corners and class as an earlier box of the image.",
     "two classes": "The same corners as an earlier box of another class.",
     "tiny": f"A side of less than {_LEAST_SIDE} pixels.",
     "thin": f"Over {_MOST_ASPECT} times as long as it is wide.",
+    "giant": (
+        f"Over {_GIANT_FACTOR} times the median area of its class in the image, and around the "
+        f"centres of {_GIANT_HOLDS} other boxes of that class, or more."
+    ),
     "full": f"Covers over {_FULL_PERCENT}% of the image.",
 }
 
@@ -99,7 +104,7 @@ class ShownBoxes(StoredBoxes, Drawn, Audited, Tallied, ExportedAsBoxes):
 
     def _find_suspects(self, example: Example) -> list[Suspect]:
         boxes, pixels = self._shown(example), int(np.prod(example["original_size"], dtype=np.int64))
-        suspects = []
+        giants, suspects = _giants(boxes), []
         firsts: dict[tuple[object, ...], int] = {}
         for place in np.flatnonzero(~boxes.is_ignored).tolist():
             numbers, label = tuple(boxes.xywh[place].tolist()), int(boxes.labels[place])
@@ -113,6 +118,7 @@ class ShownBoxes(StoredBoxes, Drawn, Audited, Tallied, ExportedAsBoxes):
                 (same == place > other, "two classes", classes, percent),
                 (short < _LEAST_SIDE, "tiny", size, -short),
                 (_LEAST_SIDE <= short < long / _MOST_ASPECT, "thin", size, long / short),
+                (place in giants, "giant", size, percent),
                 (percent > _FULL_PERCENT, "full", size, percent),
             )
             suspects += [
@@ -137,10 +143,31 @@ class ShownBoxes(StoredBoxes, Drawn, Audited, Tallied, ExportedAsBoxes):
     def box_classes(self) -> Mapping[int, str]:
         return dict(zip(self.category_ids, self.names, strict=True))
 
+    @property
+    def coco_id_feature(self) -> str | None:
+        return COCO_ID if COCO_ID in self.features else None
+
     def exported_boxes(self, example: Example, frame: Size, size: Size) -> list[ExportedBox]:
         boxes = self.boxes(example).clipped(frame).scaled(frame, size)
         columns = (boxes.to("xyxy"), boxes.area, boxes.labels, boxes.is_crowd, boxes.is_difficult)
         return list(map(ExportedBox, *(column.tolist() for column in columns)))
+
+
+def _giants(boxes: ImageBoxes) -> set[int]:
+    """The places of boxes that were drawn around several objects, as by a slip of the mouse."""
+    giants, corners = set(), boxes.to("xyxy")
+    areas, centres = boxes.xywh[:, 2:].prod(axis=1), boxes.to("cxcywh")[:, :2]
+    for label in np.unique(boxes.labels):
+        alike = np.flatnonzero((boxes.labels == label) & ~boxes.is_ignored)
+        if len(alike) <= _GIANT_HOLDS:
+            continue
+        for place in alike[areas[alike] > _GIANT_FACTOR * np.median(areas[alike])].tolist():
+            is_inside = (centres[alike] > corners[place, :2]) & (
+                centres[alike] < corners[place, 2:]
+            )
+            if is_inside.all(axis=1).sum() > _GIANT_HOLDS:  # Its own centre is one of them.
+                giants.add(place)
+    return giants
 
 
 def _is_counted(objects: Example) -> np.ndarray:

@@ -127,6 +127,11 @@ class ExportedAsBoxes(Exported):
     def box_classes(self) -> Mapping[int, str]:
         """For each label in turn, its category's id in a COCO file and its name."""
 
+    @property
+    def coco_id_feature(self) -> str | None:
+        """The feature with each image's id in the COCO file that it came from, or -1."""
+        return None
+
     @abc.abstractmethod
     def exported_boxes(self, example: Example, frame: Size, size: Size) -> list[ExportedBox]:
         """Those of a record whose picture has `size`. `frame` is the original's, or the tile's."""
