@@ -36,6 +36,7 @@ from sartorius_cassava_datasets.datasets import (
 )
 from sartorius_cassava_datasets.datasets.cassava import accuracy
 from sartorius_cassava_datasets.errors import DataError, DataWarning, UsageError
+from sartorius_cassava_datasets.evaluation.best_threshold import best_threshold
 from sartorius_cassava_datasets.evaluation.compare import compare
 from sartorius_cassava_datasets.evaluation.predict import predict
 from sartorius_cassava_datasets.evaluation.score import score
@@ -94,6 +95,7 @@ __all__ = [
     "Voc",
     "Yolo",
     "accuracy",
+    "best_threshold",
     "box_features",
     "build",
     "class_weights",

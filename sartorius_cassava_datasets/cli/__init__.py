@@ -34,6 +34,7 @@ _COMMANDS: dict[str, Callable[..., None]] = {
     "diff": export_commands.diff_command,
     "croissant": export_commands.croissant_command,
     "compare": evaluation_commands.compare_command,
+    "best-threshold": evaluation_commands.threshold_command,
     "inspect": tfrecord_commands.inspect_command,
     "import": tfrecord_commands.import_command,
     "export": export_commands.export_command,

@@ -1,8 +1,8 @@
-"""`scd score` and `scd compare`."""
+"""`scd score`, `scd compare` and `scd best-threshold`."""
 
 from __future__ import annotations
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
@@ -20,6 +20,33 @@ from sartorius_cassava_datasets.cli.options import (
 from sartorius_cassava_datasets.cli.printing import (
     print_json,
 )
+from sartorius_cassava_datasets.errors import UsageError
+from sartorius_cassava_datasets.io.table_values import number_in
+
+_Per = Annotated[
+    str | None,
+    typer.Option(
+        metavar="COLUMNS",
+        help="Those that name a study, as A,B, whose images are scored as one. "
+        "Default: those given to `scd create`.",
+    ),
+]
+_ByImage = Annotated[bool, typer.Option("--by-image", help="Score images, and not studies.")]
+_Reduce = Annotated[
+    str, typer.Option(metavar="HOW", help="Pools a study's images: mean, max, min or median.")
+]
+_Weights = Annotated[
+    str | None,
+    typer.Option(metavar="NUMBERS", help="One for each target, as 2,1,1 or as NAME=2,NAME=1."),
+]
+_IouThresholds = Annotated[
+    str | None,
+    typer.Option(metavar="NUMBERS", help="For boxes: 0.5, or 0.5,0.75, or a range 0.4:0.75."),
+]
+_BoxFormat = Annotated[
+    str | None,
+    typer.Option(metavar="FORMAT", help="A box in a cell, such as xywh or 'class score xyxy'."),
+]
 
 
 def score_command(
@@ -31,7 +58,13 @@ def score_command(
     split: Split = None,
     metric: MetricName = None,
     columns: Columns = None,
-    threshold: Threshold = 0.5,
+    threshold: Threshold = None,
+    per: _Per = None,
+    by_image: _ByImage = False,
+    reduce: _Reduce = "mean",
+    weights: _Weights = None,
+    iou_thresholds: _IouThresholds = None,
+    box_format: _BoxFormat = None,
     data_dir: DataDir = None,
     imports: Imports = None,
     as_json: Json = False,
@@ -52,6 +85,11 @@ def score_command(
         metric=metric,
         threshold=threshold,
         columns=columns,
+        per=_studies(per, by_image),
+        reduce=reduce,
+        weights=_weights(weights),
+        iou_thresholds=iou_thresholds,
+        box_format=box_format,
     )
     if as_json:
         print_json(result.to_dict())
@@ -69,7 +107,13 @@ def compare_command(
     columns_b: Annotated[
         str | None, typer.Option(metavar="NAMES", help="Those of B.csv. Default: --columns.")
     ] = None,
-    threshold: Threshold = 0.5,
+    threshold: Threshold = None,
+    per: _Per = None,
+    by_image: _ByImage = False,
+    reduce: _Reduce = "mean",
+    weights: _Weights = None,
+    iou_thresholds: _IouThresholds = None,
+    box_format: _BoxFormat = None,
     confidence: Annotated[float, typer.Option(help="That of the interval.")] = 0.95,
     resamples: Annotated[int, typer.Option(help="How many times the groups are drawn.")] = 1000,
     seed: Annotated[int, typer.Option(help="Decides the draws.")] = 0,
@@ -90,6 +134,11 @@ def compare_command(
         data_dir=data_dir,
         threshold=threshold,
         columns=columns,
+        per=_studies(per, by_image),
+        reduce=reduce,
+        weights=_weights(weights),
+        iou_thresholds=iou_thresholds,
+        box_format=box_format,
         columns_b=columns_b,
         confidence=confidence,
         resamples=resamples,
@@ -99,3 +148,71 @@ def compare_command(
         print_json(result.to_dict())
     else:
         print(result)
+
+
+def threshold_command(
+    name: Name,
+    predictions: Annotated[
+        str, typer.Argument(metavar="PREDICTIONS.csv", help="Probabilities, best out of fold.")
+    ],
+    metric: MetricName = None,
+    split: Split = None,
+    columns: Columns = None,
+    per: _Per = None,
+    by_image: _ByImage = False,
+    reduce: _Reduce = "mean",
+    weights: _Weights = None,
+    iou_thresholds: _IouThresholds = None,
+    box_format: _BoxFormat = None,
+    data_dir: DataDir = None,
+    imports: Imports = None,
+    as_json: Json = False,
+) -> None:
+    """Find the threshold that scores best.
+
+    Its score is that of each fold with the threshold that the other folds chose.
+    """
+    from sartorius_cassava_datasets.evaluation.best_threshold import best_threshold
+
+    run_imports(imports)
+    result = best_threshold(
+        name,
+        predictions,
+        metric=metric,
+        split=split,
+        data_dir=data_dir,
+        columns=columns,
+        per=_studies(per, by_image),
+        reduce=reduce,
+        weights=_weights(weights),
+        iou_thresholds=iou_thresholds,
+        box_format=box_format,
+    )
+    if as_json:
+        print_json(result.to_dict())
+    else:
+        print(result)
+
+
+def _studies(per: str | None, by_image: bool) -> str | Literal[False] | None:
+    if per and by_image:
+        raise UsageError("Give either --per or --by-image.")
+    return False if by_image else per
+
+
+def _weights(text: str | None) -> list[float] | dict[str, float] | None:
+    """Reads "2,1,1" or "root=2,vowel=1"."""
+    if text is None:
+        return None
+    items = [item.rpartition("=") for item in text.split(",")]
+    names = [name.strip() for name, _, _ in items]
+    numbers = [
+        number for _, _, weight in items if (number := number_in(weight.strip())) is not None
+    ]
+    if len(numbers) < len(items) or (any(names) and not all(names)):
+        raise UsageError(f"--weights must be as 2,1,1 or as NAME=2,NAME=1, not {text!r}.")
+    if not any(names):
+        return numbers
+    if len(set(names)) < len(names):
+        raise UsageError(f"--weights names a target twice in {text!r}.")
+    return dict(zip(names, numbers, strict=True))

@@ -70,7 +70,7 @@ def report_command(
     split: Split = None,
     metric: MetricName = None,
     columns: Columns = None,
-    threshold: Threshold = 0.5,
+    threshold: Threshold = None,
     doubtful_labels: Annotated[
         str | None,
         typer.Option(

@@ -12,8 +12,9 @@ from sartorius_cassava_datasets import checks
 from sartorius_cassava_datasets.errors import DataError, UsageError
 from sartorius_cassava_datasets.evaluation.prediction_tables import describe
 from sartorius_cassava_datasets.evaluation.predictions import Columns, Predictions
-from sartorius_cassava_datasets.evaluation.score import Measured, measure
+from sartorius_cassava_datasets.evaluation.score import Measured, coverage, measure
 from sartorius_cassava_datasets.evaluation.scored_split import ScoredSplit, Threshold
+from sartorius_cassava_datasets.evaluation.studies import Per, by_study
 from sartorius_cassava_datasets.io.paths import PathLike
 from sartorius_cassava_datasets.store.prepared import open_prepared
 from sartorius_cassava_datasets.tasks.scoring import Function, IouThresholds, ScoreSettings, Weights
@@ -35,21 +36,25 @@ class Comparison:
     high: float
     confidence: float
     images: int
+    studies: int | None
     groups: int
     resamples: int
     """Those in which the metric was defined."""
     seed: int
     columns_a: tuple[str, ...]
     columns_b: tuple[str, ...]
+    reading: str = ""
+    """How those columns' cells were taken, where there is a choice."""
 
     def to_dict(self) -> dict[str, object]:
         return dataclasses.asdict(self)
 
     def __str__(self) -> str:
-        images, groups = counted(self.images, "image"), counted(self.groups, "group")
+        images, groups = coverage(self.images, self.studies), counted(self.groups, "group")
         lines = [f"{self.dataset}, {self.split}, {images} in {groups}"]
         for side, value, columns in (("A", self.a, self.columns_a), ("B", self.b, self.columns_b)):
-            source = f" (from {describe(columns)})" if columns else ""
+            cells = f"{describe(columns)} {self.reading}".rstrip()
+            source = f" (from {cells})" if columns else ""
             lines.append(f"{self.metric} of {side}: {value:.4f}{source}")
         if self.low > 0:
             verdict = f"excludes 0: B's {self.metric} is higher"
@@ -73,6 +78,8 @@ def compare(
     threshold: Threshold | None = None,
     columns: Columns = None,
     columns_b: Columns = None,
+    per: Per = None,
+    reduce: str = "mean",
     weights: Weights | None = None,
     iou_thresholds: IouThresholds | None = None,
     box_format: str | None = None,
@@ -82,7 +89,7 @@ def compare(
 ) -> Comparison:
     """The score of `b` minus that of `a`, with a paired bootstrap interval.
 
-    Whole groups are resampled, since images that belong together succeed and fail together.
+    Whole groups are resampled, and so whole studies, since such images succeed and fail together.
     The arguments that `score` has mean the same here.
 
     Args:
@@ -99,6 +106,7 @@ def compare(
     scored = ScoredSplit.of(
         prepared, split, threshold, ScoreSettings(weights, iou_thresholds, box_format)
     )
+    scored = by_study(scored, per, reduce)
     used_metric = scored.scorer.metric(metric)
     first = measure(scored, used_metric, a, columns)
     second = measure(scored, used_metric, b, columns if columns_b is None else columns_b)
@@ -115,12 +123,14 @@ def compare(
         low=low,
         high=high,
         confidence=confidence,
-        images=len(groups),
+        images=int(scored.image_counts.sum()),
+        studies=len(groups) if scored.per else None,
         groups=len(np.unique(groups)),
         resamples=defined,
         seed=seed,
         columns_a=first.columns,
         columns_b=second.columns,
+        reading=scored.scorer.reading if first.columns or second.columns else "",
     )
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 import os
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, TypeAlias, TypeVar
 
 import numpy as np
@@ -24,6 +24,12 @@ from sartorius_cassava_datasets.evaluation.prediction_tables import (
     read_cells,
 )
 from sartorius_cassava_datasets.evaluation.scored_split import ScoredSplit, some_of
+from sartorius_cassava_datasets.evaluation.studies import StudySplit
+from sartorius_cassava_datasets.evaluation.study_predictions import (
+    Pair,
+    pairs_are_studies,
+    table_of_studies,
+)
 from sartorius_cassava_datasets.io.paths import PathLike
 from sartorius_cassava_datasets.io.table_values import quoted
 from sartorius_cassava_datasets.store.manifest import ExampleRow
@@ -34,7 +40,7 @@ if TYPE_CHECKING:
     import pandas as pd
     from typing_extensions import TypeIs
 
-ImageKey = int | str | bytes | np.integer
+ImageKey = int | str | bytes | np.integer | tuple[object, ...]
 Predictions: TypeAlias = (
     "PathLike | pd.DataFrame | Mapping[ImageKey, Output] | Iterable[tuple[ImageKey, Output]]"
 )
@@ -60,21 +66,49 @@ def map_answers(
 ) -> tuple[dict[ExampleRow, Result], PredictionColumns]:
     """Keeps `use(image, answer)` of each image, so only one answer is in memory at a time.
 
-    Also gives the columns that were read. By default, all the split's images are `needed`.
+    For a split of studies, it is `use(study, answer)`. Also gives the columns that were read.
+    By default, all the split's images are `needed`.
     """
     needed = scored.images if needed is None else needed
-    if (results := _results_in(predictions, scored)) is not None:
-        predictions = results.items()
-    if isinstance(predictions, str | os.PathLike):
-        return _map_table(use, read_cells(predictions, scored), scored, columns, needed)
-    if _is_frame(predictions):
-        return _map_table(use, frame_cells(predictions), scored, columns, needed)
-    if columns is not None:
+    by_image = scored.by_image if isinstance(scored, StudySplit) else scored
+    given = _table_or_pairs(predictions, by_image)
+    if columns is not None and not isinstance(given, TableCells):
         raise UsageError("columns is for a file or a DataFrame, and not for a dict or pairs.")
+    if not isinstance(scored, StudySplit):
+        return _map(use, given, scored, columns, needed)
+    if not isinstance(given, TableCells):
+        are_studies, given = pairs_are_studies(given, scored)
+        if are_studies:
+            return _map(use, given, scored, columns, needed)
+    elif table := table_of_studies(given, scored):
+        return _map(use, table, scored, columns, needed)
+    results: dict[ExampleRow, Result] = {}
+    images = [image for study in needed for image in scored.members[study]]
+    return results, _map(scored.pooling(use, results), given, by_image, columns, images)[1]
+
+
+def _table_or_pairs(predictions: Predictions, scored: ScoredSplit) -> TableCells | Iterator[Pair]:
+    if (results := _results_in(predictions, scored)) is not None:
+        return iter(results.items())
+    if isinstance(predictions, str | os.PathLike):
+        return read_cells(predictions, scored)
+    if _is_frame(predictions):
+        return frame_cells(predictions)
     if not isinstance(predictions, Iterable):
         raise UsageError(_FORMS)
-    pairs = predictions.items() if isinstance(predictions, Mapping) else predictions
-    return _map_pairs(use, pairs, scored, needed), ()
+    return map(_unpack, predictions.items() if isinstance(predictions, Mapping) else predictions)
+
+
+def _map(
+    use: Use[Result],
+    given: TableCells | Iterator[Pair],
+    scored: ScoredSplit,
+    columns: Columns,
+    needed: Collection[ExampleRow],
+) -> tuple[dict[ExampleRow, Result], PredictionColumns]:
+    if isinstance(given, TableCells):
+        return _map_table(use, given, scored, columns, needed)
+    return _map_pairs(use, given, scored, needed), ()
 
 
 def _results_in(predictions: Predictions, scored: ScoredSplit) -> Mapping[str, Output] | None:
@@ -96,20 +130,25 @@ def _is_frame(predictions: object) -> TypeIs[pd.DataFrame | pd.Series]:
 
 def _map_pairs(
     use: Use[Result],
-    pairs: Iterable[tuple[ImageKey, Output]],
+    pairs: Iterator[Pair],
     scored: ScoredSplit,
     needed: Collection[ExampleRow],
 ) -> dict[ExampleRow, Result]:
     """`map_answers` for pairs. Stops at the first fault, since they may take hours to make."""
     results: dict[ExampleRow, Result] = {}
-    for key, output in map(_unpack, pairs):
+    for key, output in pairs:
         try:
+            if isinstance(key, tuple):
+                if not isinstance(scored, StudySplit):
+                    raise ValueError(f"{key} names a study; give per=, and only studies as keys")
+                key = scored.id_of(key)
             image = scored.find(key)
         except ValueError as error:
-            raise DataError(f"A prediction cannot be matched to an image: {error}.") from None
-        name = f"{quoted(image.image_id)} (index {image.index})"
+            unit = "a study" if scored.per else "an image"
+            raise DataError(f"A prediction cannot be matched to {unit}: {error}.") from None
+        name = quoted(image.image_id) + ("" if scored.per else f" (index {image.index})")
         if image in results:
-            raise DataError(f"The prediction for {name} is repeated. Give each image one.")
+            raise DataError(f"The prediction for {name} is repeated. Give each {scored.UNIT} one.")
         try:
             results[image] = use(image, scored.accept(output, image))
         except UsageError:
@@ -119,20 +158,22 @@ def _map_pairs(
         del output  # Or it would stay in memory while the next one is made.
     if missing := [image.image_id for image in needed if image not in results]:
         raise DataError(
-            f"{len(missing)} of the {len(needed)} images in the split {scored.split!r} are "
-            f"missing: {some_of(missing)}. "
+            f"{len(missing)} of the {len(needed)} {scored.UNITS} in the split {scored.split!r} "
+            f"are missing: {some_of(missing)}. "
             "Give each a prediction; with several hosts, gather them first."
         )
     return results
 
 
-def _unpack(pair: tuple[ImageKey, Output]) -> tuple[int | str, Output]:
-    """Checks a pair, and gives its key as an index or as text."""
+def _unpack(pair: tuple[ImageKey, Output]) -> Pair:
+    """Checks a pair, and gives its key as an index, as text or as a study's cells."""
     try:
         key, output = pair
         key = key.numpy() if hasattr(key, "numpy") else key
         if isinstance(pair, str):
             raise TypeError
+        if isinstance(key, tuple):
+            return key, output
         if isinstance(key, str | bytes):
             return key if isinstance(key, str) else key.decode(), output
         return operator.index(key), output
@@ -172,8 +213,8 @@ def _map_table(
     if missing := [
         image.image_id for image in needed if image not in rows and image.image_id not in ragged
     ]:
-        problem = f"{len(missing)} of the {len(needed)} images to score are missing"
-        remedy = "Give every image a row"
+        problem = f"{len(missing)} of the {len(needed)} {scored.UNITS} to score are missing"
+        remedy = f"Give every {scored.UNIT} a row"
         if scored.scorer.CELLS.may_be_blank:
             remedy += ", with an empty prediction if nothing was found in it"
         remedy += ", and check the config's fold."

@@ -15,6 +15,7 @@ from sartorius_cassava_datasets.errors import DataError, UsageError
 from sartorius_cassava_datasets.evaluation.prediction_tables import describe
 from sartorius_cassava_datasets.evaluation.predictions import Columns, Predictions, map_answers
 from sartorius_cassava_datasets.evaluation.scored_split import ScoredSplit, Threshold
+from sartorius_cassava_datasets.evaluation.studies import Per, by_study
 from sartorius_cassava_datasets.io.paths import PathLike
 from sartorius_cassava_datasets.store.manifest import ExampleRow
 from sartorius_cassava_datasets.store.prepared import open_prepared
@@ -68,12 +69,7 @@ def measure(
     watch: Watch | None = None,
 ) -> Measured:
     """Holds each prediction against its truth, in one pass."""
-    if scored.prepared is None or not all(map(scored.prepared.has_truth, scored.images)):
-        raise UsageError(
-            f"The split {scored.split!r} has images without truth. Score a fold instead."
-        )
-    scored.prepared.check_scorable()
-
+    scored.check_truth()
     void = set()
 
     def measure_image(image: ExampleRow, answer: object) -> object:
@@ -133,14 +129,19 @@ class Score:
     metric: str
     score: float
     images: int
+    studies: int | None
+    per: tuple[str, ...]
+    """The columns that name a study. Empty where each image is scored."""
     by_class: dict[str, Mean]
     by_fold: dict[str, Mean]
     by_image: dict[str, float] = dataclasses.field(repr=False)
-    """Empty where the metric is not a mean over the images."""
+    """Or by study. Empty where the metric is not a mean of such scores."""
     by_target: dict[str, float]
     by_size: dict[str, Mean]
     columns: tuple[str, ...] = ()
     """Those of the table that were scored."""
+    reading: str = ""
+    """How their cells were taken, where there is a choice."""
 
     def __float__(self) -> float:
         return self.score
@@ -150,22 +151,29 @@ class Score:
 
     def __str__(self) -> str:
         lines = [
-            f"{self.dataset}, {self.split}, {counted(self.images, 'image')}",
+            f"{self.dataset}, {self.split}, {coverage(self.images, self.studies)}",
             f"{self.metric}: {self.score:.4f}",
         ]
         if self.columns:
-            lines.append(f"scored: {describe(self.columns)}")
-        parts: dict[str, Mean] = {}
+            lines.append(f"scored: {describe(self.columns)} {self.reading}".rstrip())
+        if 0 < len(self.by_target) <= _MOST_CLASSES_PRINTED:
+            width = max(map(len, self.by_target))
+            lines += ["", *(f"{name:{width}}  {s:7.4f}" for name, s in self.by_target.items())]
+        parts = [*self.by_size.items(), *(self.by_fold.items() if len(self.by_fold) > 1 else ())]
         if len(self.by_class) <= _MOST_CLASSES_PRINTED:
-            parts |= self.by_class
-        if len(self.by_fold) > 1:
-            parts |= self.by_fold
+            parts = [*self.by_class.items(), *parts]
         if parts:
-            width = max(map(len, parts))
+            width = max(len(name) for name, _ in parts)
             lines += ["", f"{'':{width}}   score  images"]
-            for name, mean in parts.items():
-                lines.append(f"{name:{width}}  {mean.score:.4f}  {mean.images:6}")
+            lines += [f"{name:{width}}  {mean.score:.4f}  {mean.images:6}" for name, mean in parts]
         return "\n".join(lines)
+
+
+def coverage(images: int, studies: int | None) -> str:
+    """Writes "8 images" or "8 images of 3 studies"."""
+    if studies is None:
+        return counted(images, "image")
+    return f"{counted(images, 'image')} of {studies:,} {'study' if studies == 1 else 'studies'}"
 
 
 def score(
@@ -177,6 +185,8 @@ def score(
     metric: str | Function | None = None,
     threshold: Threshold | None = None,
     columns: Columns = None,
+    per: Per = None,
+    reduce: str = "mean",
     weights: Weights | None = None,
     iou_thresholds: IouThresholds | None = None,
     box_format: str | None = None,
@@ -191,13 +201,21 @@ def score(
         data_dir: Where the dataset was prepared.
         metric: A name such as "auc", "f2:melanoma" or "quadratic_kappa:mild,moderate,severe", or
             a function of (truths, predictions). By default, that of the dataset's task.
-        threshold: Probabilities count above it. A dict or a list gives each class its own.
+        threshold: Probabilities count above it: by default 0.5, and all boxes count. A dict or a
+            list gives each class its own.
         columns: Those of a table that hold the predictions: one, or one for each class. By
             default, the columns' names decide.
+        per: The columns that name a study, whose images are scored as one. By default those given
+            to `create`; False scores each image. Predictions may be by image or by study.
+        reduce: How a study's images are pooled: "mean", "max", "min" or "median".
+        weights: One for each of several targets, in their order or by their names.
+        iou_thresholds: For boxes: one, a list, or a range in steps of 0.05, such as "0.4:0.75".
+        box_format: What a cell holds for each box, such as "xywh" or "class score xyxy".
 
     Raises:
         DataError: An id is missing, unknown or repeated, a prediction is malformed or overlaps
-            another, or a table's names do not tell which columns are the predictions.
+            another, or a table's names do not tell which columns are the predictions; or a
+            study lies in two folds, or its images differ in their truth.
     """
     scored = ScoredSplit.of(
         open_prepared(name, data_dir),
@@ -205,7 +223,7 @@ def score(
         threshold,
         ScoreSettings(weights, iou_thresholds, box_format),
     )
-    return score_split(scored, predictions, metric, columns)
+    return score_split(by_study(scored, per, reduce), predictions, metric, columns)
 
 
 def score_split(
@@ -224,7 +242,7 @@ def score_split(
     by_class = totals.by_class()
     # Within one true class, a metric that compares the classes means nothing.
     if by_class is None and (each is not None or scored.schema.label not in scored.target.parts):
-        by_class = _parts((image.class_name for image in images), measured)
+        by_class = _parts((image.class_name for image in images), measured, scored.image_counts)
     by_image = {}
     if each is not None:
         places = np.flatnonzero(measured.is_judged & ~np.isnan(each))
@@ -238,17 +256,20 @@ def score_split(
         split=scored.split,
         metric=measured.title,
         score=value,
-        images=int(measured.is_judged.sum()),
+        images=int(scored.image_counts[measured.is_judged].sum()),
+        studies=len(images) if scored.per else None,
+        per=scored.per,
         by_class=dict(by_class or {}),
-        by_fold=_parts((image.split for image in images), measured),
+        by_fold=_parts((image.split for image in images), measured, scored.image_counts),
         by_image=by_image,
-        by_target=dict(totals.by_target()),
+        by_target={name: float(s) for name, s in totals.by_target().items() if math.isfinite(s)},
         by_size=dict(totals.by_size()),
         columns=measured.columns,
+        reading=scored.scorer.reading if measured.columns else "",
     )
 
 
-def _parts(keys: Iterable[str], measured: Measured) -> dict[str, Mean]:
+def _parts(keys: Iterable[str], measured: Measured, sizes: np.ndarray) -> dict[str, Mean]:
     """The score of the images under each key, where it is defined."""
     places = collections.defaultdict(list)
     for place, key in enumerate(keys):
@@ -263,5 +284,5 @@ def _parts(keys: Iterable[str], measured: Measured) -> dict[str, Mean]:
             judged = judged[~np.isnan(each[judged])]
             value = math.fsum(each[judged].tolist()) / len(judged) if len(judged) else math.nan
         if math.isfinite(value):
-            parts[key] = Mean(value, len(judged))
+            parts[key] = Mean(value, int(sizes[judged].sum()))
     return parts

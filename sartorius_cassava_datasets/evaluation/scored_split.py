@@ -7,6 +7,7 @@ import dataclasses
 import functools
 import os
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from typing import ClassVar
 
 import numpy as np
 
@@ -41,6 +42,9 @@ Threshold = float | Sequence[float] | Mapping[str, float] | Mapping[int, float]
 class ScoredSplit:
     """The images that predictions must cover, with their truth and the thresholds."""
 
+    UNIT: ClassVar[str] = "image"
+    UNITS: ClassVar[str] = "images"
+
     schema: Schema
     split: str
     images: Sequence[ExampleRow]
@@ -50,6 +54,8 @@ class ScoredSplit:
     settings: ScoreSettings = dataclasses.field(default_factory=ScoreSettings)
     read_unbuilt: Callable[[int, Collection[str]], Example] | None = None
     """Reads features of such test images."""
+    per: tuple[str, ...] = ()
+    """The columns that name a study, where its images are scored as one."""
 
     def __post_init__(self) -> None:
         if not self.images:
@@ -99,6 +105,19 @@ class ScoredSplit:
         """The dataset's own name for a column of ids."""
         return self.schema.traits.id_column or self.columns[0]
 
+    @functools.cached_property
+    def image_counts(self) -> np.ndarray:
+        """For how many images each of `images` stands."""
+        return np.ones(len(self.images), np.int64)
+
+    def check_truth(self) -> None:
+        """Refuses images that cannot be scored, before any prediction is made."""
+        if self.prepared is None or not all(map(self.prepared.has_truth, self.images)):
+            raise UsageError(
+                f"The split {self.split!r} has images without truth. Score a fold instead."
+            )
+        self.prepared.check_scorable()
+
     def truth(self, image: ExampleRow) -> object:
         """An image's truth as the scorer reads it, or None where it is not known."""
         if self.prepared is None or not self.prepared.has_truth(image):
@@ -126,7 +145,8 @@ class ScoredSplit:
 
     def listed(self, image: ExampleRow) -> ListedImage:
         read = functools.partial(self.read, image.index)
-        return ListedImage(image.image_id, image.index, size_of(image), read)
+        has_truth = self.prepared is not None and self.prepared.has_truth(image)
+        return ListedImage(image.image_id, image.index, size_of(image), has_truth, read)
 
     def results_file(self, path: PathLike) -> ResultsFile | None:
         """What reads and writes this file, unless it is a table."""
@@ -143,6 +163,7 @@ class ScoredSplit:
 
     @property
     def has_threshold(self) -> bool:
+        """Whether the caller gave one, which is a wish for decisions."""
         return self.threshold is not None
 
     def thresholds(self, image: ExampleRow) -> np.ndarray:

@@ -13,9 +13,15 @@ from sartorius_cassava_datasets.errors import DataError, UsageError, warn
 from sartorius_cassava_datasets.evaluation.prediction_tables import existing_table
 from sartorius_cassava_datasets.evaluation.predictions import Columns, Predictions, map_answers
 from sartorius_cassava_datasets.evaluation.scored_split import ScoredSplit, Threshold, some_of
+from sartorius_cassava_datasets.evaluation.studies import Per, StudySplit, by_study
 from sartorius_cassava_datasets.io.ids import IdMatcher, id_stem
-from sartorius_cassava_datasets.io.paths import PathLike, write_file
-from sartorius_cassava_datasets.io.sample_submission import read_sample_submission
+from sartorius_cassava_datasets.io.paths import PathLike, to_path, write_file
+from sartorius_cassava_datasets.io.sample_submission import (
+    numbers_rows,
+    read_sample_submission,
+    with_test_rows,
+)
+from sartorius_cassava_datasets.io.sources import FolderSource
 from sartorius_cassava_datasets.io.table_values import quoted
 from sartorius_cassava_datasets.store.configs import TEST
 from sartorius_cassava_datasets.store.dataset_folders import find_any_config
@@ -56,6 +62,8 @@ def write_submission(
     columns: Columns = None,
     probabilities: bool | None = None,
     positive: str | None = None,
+    per: Per = None,
+    reduce: str = "mean",
     sample_names: Mapping[str, str] | None = None,
     box_format: str | None = None,
 ) -> None:
@@ -79,6 +87,8 @@ def write_submission(
         probabilities: Whether labels are written as probabilities. By default, as in the sample.
         positive: Which of two classes a lone column of probabilities, or of 0 and 1, is about.
             By default the one that its header names, or else the second.
+        per: As for `score`. Each study gets a row, or each of its images if the sample has those.
+        reduce: As for `score`.
         sample_names: The dataset's target for each of the sample's names, where that is not
             certain, as in {"X4": "X4_mean"}.
         box_format: What a cell holds for each box, such as "xywh" or "class score xyxy".
@@ -105,6 +115,7 @@ def write_submission(
         scored = ScoredSplit.of(prepared, split, threshold, settings)
         if sample is None:
             stored, is_current = prepared.manifest.summary.get("sample_submission"), split == TEST
+    scored = by_study(scored, per, reduce)
     if results_file := scored.results_file(path):
         if left_out:
             raise _lacks_left_out(left_out)
@@ -114,6 +125,8 @@ def write_submission(
         return
     if sample:
         stored = read_sample_submission(existing_table(sample), str(sample))
+        if numbers_rows(stored):
+            stored = with_test_rows(stored, FolderSource(str(to_path(sample).parent)))
     for_score = not sample and any(image.split != TEST for image in scored.images)
     wishes = Wishes(
         probabilities,
@@ -129,7 +142,7 @@ def write_submission(
         Submitted.require(scored.target, "write_submission"), stored, wishes
     )
     if is_current and form.ids:
-        rows = _rows_of_sample(form, scored, layout, left_out)
+        rows = _rows_of_sample(form, scored, layout, left_out, (stored or {}).get("images", {}))
     elif left_out:
         raise _lacks_left_out(left_out)
     else:
@@ -222,18 +235,31 @@ def _rows_of_split(
 
 
 def _rows_of_sample(
-    sample: SampleSubmission, scored: ScoredSplit, layout: SubmissionLayout, left_out: Sequence[str]
+    sample: SampleSubmission,
+    scored: ScoredSplit,
+    layout: SubmissionLayout,
+    left_out: Sequence[str],
+    sample_images: Mapping[str, str],
 ) -> list[_SubmissionRow]:
-    """The sample's rows, matched to the split's images."""
+    """The sample's rows, matched to the split's images. `sample_images` explains row numbers."""
     if not sample.columns[0].isalpha() and scored.knows(sample.columns[0]):
         raise DataError(
             f"The sample submission has no header: it starts with the image "
             f"{quoted(sample.columns[0])}. {OTHER_SAMPLE}"
         )
+    if (
+        isinstance(scored, StudySplit)
+        and not scored.are_named_by(dict.fromkeys(sample.ids), sample.columns[0])
+        and scored.by_image.knows(sample.ids[0])
+    ):
+        rows = _rows_of_sample(sample, scored.by_image, layout, left_out, sample_images)
+        return [row._replace(image=scored.study_of[row.image]) for row in rows]
+    if scored.per and left_out:  # A study would be pooled from only some of its images.
+        raise _lacks_left_out(left_out)
     images, unknown = {}, []
     for text in dict.fromkeys(sample.ids):
         try:
-            images[text] = scored.find(text)
+            images[text] = scored.find(sample_images.get(text, text))
         except ValueError:
             unknown.append(text)
     if unknown:
@@ -274,9 +300,19 @@ def _lacks_images(
     try:
         return _lacks_left_out([matcher.match(text) for text in unknown])
     except ValueError:
+        if scored.per:
+            hint = f"By {listed(scored.per)}, its first is {quoted(scored.images[0].image_id)}. "
+            lacking = f"{len(unknown):,} of its ids are no studies of the split {scored.split!r}"
+            return DataError(
+                f"The sample submission does not fit: {lacking}: {some_of(unknown)}. {hint}"
+                f"Give per= the columns that make such ids, in their order. {OTHER_SAMPLE}"
+            )
+        hint = ""
+        if scored.scorer.POOLS and len(unknown) < len(scored.images):
+            hint = "If its rows are studies, such as patients, name their columns with per=. "
         return DataError(
             f"The sample submission lists {counted(len(unknown), 'image')} that the split "
-            f"{scored.split!r} lacks: {some_of(unknown)}. {OTHER_SAMPLE}"
+            f"{scored.split!r} lacks: {some_of(unknown)}. {hint}{OTHER_SAMPLE}"
         )
 
 

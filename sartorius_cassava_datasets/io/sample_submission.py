@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import TypedDict
 
 from sartorius_cassava_datasets.errors import DataError
-from sartorius_cassava_datasets.io.ids import ID_ALIASES
+from sartorius_cassava_datasets.io.ids import ID_ALIASES, column_of_ids
 from sartorius_cassava_datasets.io.sources import Source
 from sartorius_cassava_datasets.io.table_parsing import decode_lines, guess_header
 from sartorius_cassava_datasets.io.table_values import name_key
@@ -44,6 +44,8 @@ class StoredSample(TypedDict, total=False):
     second_column: list[str]
     """With `third_column`, where ids repeat: either may hold the classes of an id's rows."""
     third_column: list[str]
+    images: dict[str, str]
+    """Each id's image, where the ids only number the rows of test.csv."""
 
 
 def find_sample(source: Source) -> StoredSample | None:
@@ -54,8 +56,31 @@ def find_sample(source: Source) -> StoredSample | None:
         if len(names) > 1:
             return {"error": f"The download has several sample submissions: {listed(names)}."}
         if names:
-            return read_sample_submission(source.read(names[0]), source.describe(names[0]))
+            sample = read_sample_submission(source.read(names[0]), source.describe(names[0]))
+            return with_test_rows(sample, source) if numbers_rows(sample) else sample
     return None
+
+
+def numbers_rows(sample: StoredSample) -> bool:
+    """Whether its ids count the rows from 0, under a name such as `row_num`."""
+    if not sample.get("ids") or name_key(sample["columns"][0]) not in ("rownum", "rownumber"):
+        return False
+    return sample["ids"] == list(map(str, range(len(sample["ids"]))))
+
+
+def with_test_rows(sample: StoredSample, source: Source) -> StoredSample:
+    """A sample that numbers its rows, with the image in each row of the test.csv beside it."""
+    problem = f"The sample submission's {sample['columns'][0]} counts the rows of test.csv"
+    if not (names := [name for name in source.files("") or () if name.lower() == "test.csv"]):
+        return {"error": f"{problem}, which is not beside it. Put it there."}
+    try:
+        table = read_table(source.read(names[0]), source.describe(names[0]), [column_of_ids(None)])
+    except DataError as error:
+        return {"error": f"{problem}. {error}"}
+    if table.faults or len(table.rows) != len(sample["ids"]):
+        counts = f"{len(table.rows):,} sound rows, and the sample {len(sample['ids']):,}"
+        return {"error": f"{problem}, but that has {counts}. Download both again."}
+    return {**sample, "images": {str(n): row["image_id"] for n, row in enumerate(table.rows)}}
 
 
 def read_sample_submission(data: bytes, file: str) -> StoredSample:

@@ -28,7 +28,7 @@ def report(
     predictions: Predictions | None = None,
     split: str | None = None,
     metric: str | Function | None = None,
-    threshold: Threshold = 0.5,
+    threshold: Threshold | None = None,
     columns: Columns = None,
     doubtful_labels: PathLike | None = None,
     wide_search: bool = True,
@@ -58,7 +58,7 @@ def report(
     reviewed = None
     if predictions is not None:
         reviewed = review(ScoredSplit.of(prepared, split, threshold), predictions, metric, columns)
-    elif has_scoring_options or repr(threshold) != "0.5":
+    elif has_scoring_options or threshold is not None:
         raise UsageError(
             "--split, --metric, --threshold, --columns and --doubtful-labels need --predictions."
         )

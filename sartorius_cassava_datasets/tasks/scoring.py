@@ -76,6 +76,7 @@ class ListedImage:
     image_id: str
     index: int
     size: Size
+    has_truth: bool
     read: Callable[[Collection[str]], Example]
     """Gives some of its stored features."""
 
@@ -199,7 +200,7 @@ class Scorer(abc.ABC, Generic[Answer]):
             f"{', '.join(metrics)}{betas}; or give a function."
         )
 
-    def sweep(self, choice: str | Function | None) -> Sweep[Answer]:
+    def sweep(self, choice: str | None) -> Sweep[Answer]:
         """The metric at every threshold, for `best_threshold`."""
         raise UsageError("This dataset's target has no threshold to choose.")
 

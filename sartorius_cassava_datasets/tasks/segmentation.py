@@ -7,6 +7,7 @@ import re
 from collections.abc import Sequence
 
 import numpy as np
+import numpy.typing as npt
 
 from sartorius_cassava_datasets.geometry.placement import Size
 from sartorius_cassava_datasets.io import rle
@@ -23,6 +24,8 @@ from sartorius_cassava_datasets.tasks.submitting import (
     class_order,
     class_spellings,
 )
+from sartorius_cassava_datasets.tasks.sweeps import ratio
+from sartorius_cassava_datasets.tasks.totals import SummedTotals, Totals
 
 _BOX_COLUMN = re.compile("predictionstring|.*box.*")
 _RUNS_COLUMN = re.compile(
@@ -52,6 +55,15 @@ def shared_and_union(first: np.ndarray, second: np.ndarray, size: Size) -> tuple
 
 def dice(shared: int, union: int) -> float:
     return 2 * shared / (shared + union) if union else 1.0
+
+
+def global_dice(overlaps: np.ndarray) -> np.ndarray:
+    """From (..., 2): the shared pixels and the union of many masks, as if they were one."""
+    return ratio(2 * overlaps[..., 0], overlaps.sum(axis=-1), 1.0)
+
+
+def global_dice_totals(overlaps: Sequence[npt.ArrayLike]) -> Totals:
+    return SummedTotals(np.array(overlaps, np.int64), global_dice)
 
 
 def iou(shared: int, union: int) -> float:

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import abc
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
+
+from sartorius_cassava_datasets.errors import UsageError
 
 Answer = TypeVar("Answer")
 Formula = Callable[[np.ndarray], np.ndarray]
@@ -78,3 +80,41 @@ def ratio(above: np.ndarray, below: np.ndarray, otherwise: float = np.nan) -> np
 def mean_of_sums(counts: np.ndarray) -> np.ndarray:
     """The formula of a mean over images, each of which counts its score and a 1."""
     return ratio(counts[..., 0], counts[..., 1])
+
+
+def count_above(values: np.ndarray, thresholds: np.ndarray) -> np.ndarray:
+    """How many of the values lie above each threshold, compared in the values' own precision."""
+    ordered = np.sort(values, axis=None)
+    return len(ordered) - np.searchsorted(ordered, thresholds.astype(values.dtype), "right")
+
+
+def no_threshold(title: str, others: Iterable[str]) -> UsageError:
+    """The error for a metric that no threshold changes."""
+    names = ", ".join(name.replace("<beta>", "1") for name in others)
+    return UsageError(f"No threshold changes the {title}. Choose one of {names}.")
+
+
+class WeightedSweep(Sweep[Sequence[object]]):
+    """The weighted mean of several targets' metrics, with one threshold for all."""
+
+    def __init__(self, title: str, parts: Sequence[Sweep], weights: np.ndarray) -> None:
+        super().__init__(title, self._mean)
+        self._parts, self._weights = parts, weights
+        self._ends = np.zeros(0, int)
+        """Where each part's counts end, among those of all."""
+
+    def add(self, fold: int, truth: Sequence[object], guess: Sequence[object]) -> None:
+        for part, true, guessed in zip(self._parts, truth, guess, strict=True):
+            part.add(fold, true, guessed)
+
+    def curves(self, folds: int) -> Curves:
+        each = [part.curves(folds) for part in self._parts]
+        thresholds = min([grid(1000), *(c.thresholds for c in each if not c.are_steps)], key=len)
+        counts = [c.counts[:, np.searchsorted(c.thresholds, thresholds, "right") - 1] for c in each]
+        self._ends = np.cumsum([own.shape[-1] for own in counts])
+        return Curves(thresholds, np.concatenate(counts, axis=-1))
+
+    def _mean(self, counts: np.ndarray) -> np.ndarray:
+        each = zip(self._parts, np.split(counts, self._ends[:-1], -1), self._weights, strict=True)
+        scores = [weight * part.formula(own) for part, own, weight in each if weight]
+        return np.sum(scores, axis=0) / self._weights.sum()
