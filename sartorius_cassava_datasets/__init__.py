@@ -60,7 +60,7 @@ from sartorius_cassava_datasets.tasks.boxes.image_boxes import ImageBoxes
 from sartorius_cassava_datasets.tasks.instances.instance_runs import instance_masks
 from sartorius_cassava_datasets.tasks.instances.instances_task import instance_features
 from sartorius_cassava_datasets.tasks.instances.precision import mean_precision
-from sartorius_cassava_datasets.tasks.mask import mean_dice
+from sartorius_cassava_datasets.tasks.mask_scoring import mean_dice
 from sartorius_cassava_datasets.tasks.task import Task
 
 if TYPE_CHECKING:

@@ -11,6 +11,7 @@ import numpy as np
 
 from sartorius_cassava_datasets.errors import DataError, Fault, UsageError
 from sartorius_cassava_datasets.evaluation.column_choice import choose_columns, named_columns
+from sartorius_cassava_datasets.evaluation.long_tables import part_ids
 from sartorius_cassava_datasets.evaluation.prediction_tables import (
     CellError,
     MatchedTable,
@@ -74,13 +75,15 @@ def map_answers(
     given = _table_or_pairs(predictions, by_image)
     if columns is not None and not isinstance(given, TableCells):
         raise UsageError("columns is for a file or a DataFrame, and not for a dict or pairs.")
+    if isinstance(given, TableCells):
+        given = part_ids(given, by_image)
     if not isinstance(scored, StudySplit):
         return _map(use, given, scored, columns, needed)
     if not isinstance(given, TableCells):
         are_studies, given = pairs_are_studies(given, scored)
         if are_studies:
             return _map(use, given, scored, columns, needed)
-    elif table := table_of_studies(given, scored):
+    elif table := table_of_studies(part_ids(given, scored), scored):
         return _map(use, table, scored, columns, needed)
     results: dict[ExampleRow, Result] = {}
     images = [image for study in needed for image in scored.members[study]]

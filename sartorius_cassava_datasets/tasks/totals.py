@@ -66,6 +66,10 @@ class Metric:
     """In place of `combine`, where images give any number of rows, or samples can be scored
     faster: from what `measure` gave for each image to the totals."""
 
+    def of_image(self, truth: object, guess: object) -> float:
+        """The score of one image alone."""
+        return self.totals([self.measure(truth, guess)]).score(np.ones(1, np.int64))
+
     def totals(self, measurements: Sequence[Any]) -> Totals:
         """From what `measure` gave for each image."""
         if self.gather:

@@ -6,7 +6,7 @@ from sklearn.metrics import accuracy_score, f1_score
 from sartorius_cassava_datasets.datasets.cassava import accuracy
 from sartorius_cassava_datasets.errors import DataError, UsageError
 from sartorius_cassava_datasets.tasks.instances.precision import mean_precision
-from sartorius_cassava_datasets.tasks.mask import mean_dice
+from sartorius_cassava_datasets.tasks.mask_scoring import mean_dice
 from tests.evaluation import reference
 
 
