@@ -89,6 +89,8 @@ class Collator:
             batch = self._fill(records, shards or OpenShards(), draws, transform)
         else:  # A host may have only padding left.
             batch, _ = self._allocate(self._examples[0].blank(transform))
+        if feed.input_keys:
+            batch |= self._inputs(records)
         if not feed.training:
             for key, values in batch.items():
                 values[len(records) :] = plan.padding.get(key, 0)
@@ -121,6 +123,17 @@ class Collator:
             except Exception as error:
                 name_example(error, reader.describe(number))
                 raise
+        return batch
+
+    def _inputs(self, records: Sequence[tuple[int, int]]) -> NumpyBatch:
+        """Looked up for all rows at once, since there may be hundreds of columns."""
+        plan, tables = self.plan, self.plan.datasets[0].inputs
+        batch = {key: np.zeros(plan.batch_rows, table.dtype) for key, table in tables.items()}
+        for own, (dataset, reader) in enumerate(zip(plan.datasets, self._readers, strict=True)):
+            rows = np.flatnonzero([source == own for source, _ in records])
+            indexes = np.array([reader.places[records[row][1]][0] for row in rows], int)
+            for key, table in dataset.inputs.items():
+                batch[key][rows] = table[indexes]
         return batch
 
     def _allocate(self, example: Arrays) -> tuple[NumpyBatch, PixelScaler]:
@@ -195,7 +208,7 @@ class _ExampleMaker:
         elif self._balanced and plan.class_weights is not None:
             example["weight"] = np.float32(plan.class_weights[values[self._balanced.feature]])
 
-        for key, table in (*plan.inputs.items(), *plan.soft_targets.items()):
+        for key, table in plan.soft_targets.items():
             example[key] = table[values["index"]]
         for key, channels in plan.mask_channels.items():
             example[key] = ((example[key] != 0) @ channels.astype(bool)).astype(np.uint8)

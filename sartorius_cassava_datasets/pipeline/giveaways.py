@@ -52,7 +52,7 @@ def giveaway(column: Cells, target: Cells, groups: np.ndarray, *, is_suspect: bo
         return None
     x, y = column.codes[both], target.codes[both]
     if _determines(x, y):
-        if _is_copy(column, target, both) and _log_luck_of_recoding(y) < luck:
+        if _is_copy(column, target, both) and _log_luck_of_order(y) < luck:
             return f"it is a copy of {target.name!r}"
         x_once, y_once = _once_a_group(groups[both], x, y)
         values, answers = len(np.unique(x)), len(np.unique(y))
@@ -92,12 +92,15 @@ def _is_copy(column: Cells, target: Cells, rows: np.ndarray) -> bool:
 
 def _rises_or_falls_with(x: np.ndarray, y: np.ndarray) -> bool:
     """Whether no two images are ordered one way by `x`, and the other way by `y`."""
-    return any(
-        (np.diff(signed[np.lexsort((signed, x))]) >= 0).all()
-        and len(np.unique(x)) >= max(min(len(np.unique(y)), _LEAST_STEPS), 3)
-        and len(np.unique(y)) >= min(len(np.unique(x)), _LEAST_STEPS)
-        for signed in (y, -y)
-    )
+    # A few rows clear nearly every column, and save sorting all.
+    if not (_is_monotonic(x[:32], y[:32]) and _is_monotonic(x, y)):
+        return False
+    fewer, more = sorted((len(np.unique(x)), len(np.unique(y))))
+    return fewer >= max(min(more, _LEAST_STEPS), 3)
+
+
+def _is_monotonic(x: np.ndarray, y: np.ndarray) -> bool:
+    return any((np.diff(signed[np.lexsort((signed, x))]) >= 0).all() for signed in (y, -y))
 
 
 def _once_a_group(

@@ -56,21 +56,25 @@ class InputColumn:
         return dict(zip(self.keys, (numbers, np.float32(~cells.is_filled)), strict=False))
 
 
-def possible_inputs(features: Features) -> dict[str, str]:
-    """By its key in batches, each feature that holds one text or number."""
-    return {
-        _PREFIX + name if name in _BATCH_KEYS else name: name
+def possible_inputs(features: Features) -> list[str]:
+    """The key in batches of each feature that holds one text or number."""
+    return [
+        _PREFIX + name if name in _BATCH_KEYS else name
         for name, feature in features.items()
         if isinstance(feature, tfds.features.Tensor)
         and not feature.shape
         and name not in _BOOKKEEPING
-    }
+    ]
+
+
+def feature_of(key: str) -> str:
+    return key.removeprefix(_PREFIX) if key.removeprefix(_PREFIX) in _BATCH_KEYS else key
 
 
 def choose_inputs(prepared: Prepared, asked: Sequence[str], targets: Collection[str]) -> list[str]:
     """The keys that names and patterns stand for. `targets` are the features that hold truth."""
     possible = possible_inputs(prepared.features)
-    offered = [key for key, feature in possible.items() if feature not in targets]
+    offered = [key for key in possible if feature_of(key) not in targets]
     keys = []
     for name in asked:
         if name in targets:
@@ -89,20 +93,20 @@ def choose_inputs(prepared: Prepared, asked: Sequence[str], targets: Collection[
             has = f"Its columns are {listed(offered, most=20)}" if offered else "It has none"
             raise UsageError(
                 f"{prepared.name} has no column {name!r} to feed as an input. {has}. To store "
-                "more of the table's, create it again with --keep (keep=)."
+                "another of the table's that is no target, create it again with --keep (keep=)."
             )
     return list(dict.fromkeys(keys))
 
 
 def stored_cells(prepared: Prepared, keys: Sequence[str]) -> dict[str, Cells]:
     """These inputs of all the dataset's images, by `index`."""
-    features = possible_inputs(prepared.features)
-    columns = read_columns(prepared, [features[key] for key in keys])
-    return {key: as_cells(prepared, key, features[key], columns[features[key]]) for key in keys}
+    columns = read_columns(prepared, list(map(feature_of, keys)))
+    return {key: as_cells(prepared, key, columns[feature_of(key)]) for key in keys}
 
 
-def as_cells(prepared: Prepared, key: str, feature: str, values: np.ndarray) -> Cells:
+def as_cells(prepared: Prepared, key: str, values: np.ndarray) -> Cells:
     """Reads each of the ways in which a feature of this dataset says "unknown"."""
+    feature = feature_of(key)
     if values.dtype == object:
         texts = sorted(set(values) - {""})
         places = {text: place for place, text in enumerate(texts)}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import functools
 from collections.abc import Iterator, Mapping, Sequence
@@ -22,7 +23,7 @@ from sartorius_cassava_datasets.pipeline.preprocess import Preprocess
 from sartorius_cassava_datasets.pipeline.stored_columns import as_column, read_columns
 from sartorius_cassava_datasets.store.configs import TEST, UNLABELED, fold_of
 from sartorius_cassava_datasets.store.manifest import ExampleRow
-from sartorius_cassava_datasets.store.prepared import Prepared
+from sartorius_cassava_datasets.store.prepared import Prepared, open_prepared
 from sartorius_cassava_datasets.tasks.protocols.batching import Detected
 from sartorius_cassava_datasets.tasks.protocols.evaluating import Relabelled
 from sartorius_cassava_datasets.tasks.protocols.storing import Classifying
@@ -60,6 +61,9 @@ def fit_inputs(prepared: Prepared, feed: Feed) -> list[InputColumn]:
     tasks = [t for t in feed.schema.tasks if t in feed.tasks or t in feed.schema.usual_tasks]
     targets = {*feed.targets, *(name for task in tasks for name in task.owned)}
     keys = input_coding.choose_inputs(prepared, feed.options.inputs, targets)
+    # In one pass over the records.
+    truths = [task.feature for task in Relabelled.among(tasks)]
+    read_columns(prepared, [*map(input_coding.feature_of, keys), *truths])
     stored = input_coding.stored_cells(prepared, keys)
     doubted = [cells for key, cells in stored.items() if key not in feed.options.trusted_inputs]
     _refuse_giveaways(prepared, doubted, tasks)
@@ -67,7 +71,6 @@ def fit_inputs(prepared: Prepared, feed: Feed) -> list[InputColumn]:
     folds = _training_folds(prepared)
     trained = [row.index for row in prepared.examples if row.split in folds]
     by_split = _by_split(prepared.examples)
-    features = input_coding.possible_inputs(prepared.features)
     columns = []
     for key, cells in stored.items():
         numbers = cells.numbers[trained]
@@ -76,7 +79,7 @@ def fit_inputs(prepared: Prepared, feed: Feed) -> list[InputColumn]:
             raise UsageError(
                 f"No training image of {prepared.full_name} has a {key!r}. {_LEAVE_OUT}."
             )
-        if isinstance(prepared.features[features[key]], tfds.features.ClassLabel):
+        if isinstance(prepared.features[input_coding.feature_of(key)], tfds.features.ClassLabel):
             columns.append(InputColumn(key, tuple(cells.texts or ())))
         elif cells.texts is not None:
             seen = np.unique(numbers).astype(int)
@@ -85,7 +88,7 @@ def fit_inputs(prepared: Prepared, feed: Feed) -> list[InputColumn]:
             fed = [
                 rows
                 for split, rows in by_split.items()
-                if not _lacks(feed.schema, split, cells, rows)
+                if not _lacks(prepared, feed.schema, split, cells, rows)
             ]
             has_gaps = not all(cells.is_filled[rows].all() for rows in fed)
             spread = float(numbers.std()) if numbers.min() < numbers.max() else 1.0
@@ -109,7 +112,7 @@ def input_tables(
             )
     stored = input_coding.stored_cells(prepared, [column.name for column in columns])
     assert prepared.schema is not None
-    _refuse_lacking(prepared.name, prepared.schema, stored, rows)
+    _refuse_lacking(prepared, prepared.schema, stored, rows)
     indexes = [row.index for row in rows]
     for column in columns:
         cells = stored[column.name]
@@ -138,20 +141,10 @@ def prediction_inputs(
         return {}
     if isinstance(images, Prepared):
         return input_tables(fit_inputs(images, feed), images, rows)
-    try:
-        prepared = open_dataset(name, data_dir)
-    except SourceNotFound:
-        raise DataError(
-            f"Inputs are coded by the training folds, and {name} is not prepared. Build it, or "
-            "give the data_dir that it was trained from."
-        ) from None
+    prepared = _trained_on(name, data_dir)
     columns = fit_inputs(prepared, make_feed(contents_of(prepared), feed.options, training=False))
-    features, hidden = input_coding.possible_inputs(prepared.features), {}
-    for column in columns:
-        feature = features[column.name]
-        values = _given_values(prepared.features[feature], feature, images)
-        hidden[column.name] = input_coding.as_cells(prepared, column.name, feature, values)
-    _refuse_lacking(name, images.schema, hidden, rows)
+    hidden = {column.name: _hidden_cells(prepared, column.name, images) for column in columns}
+    _refuse_lacking(prepared, images.schema, hidden, rows)
     for place, column in enumerate(columns):
         gaps = np.count_nonzero(~hidden[column.name].is_filled)
         if gaps and column.categories is None and not column.has_gaps:
@@ -188,11 +181,25 @@ def _encode(columns: Sequence[InputColumn], cells: Mapping[str, Cells]) -> Input
     return {key: table for tables in encoded for key, table in tables.items()}
 
 
-def _given_values(
-    feature: tfds.features.FeatureConnector, name: str, images: UnbuiltImages
-) -> np.ndarray:
-    """A feature's values as a build would store them."""
-    return as_column([feature.encode_example(example[name]) for example in images.examples])
+def _trained_on(name: str, data_dir: PathLike | None) -> Prepared:
+    """As it lies there: the source that it was built from may have other test images by now."""
+    with contextlib.suppress(DataError, UsageError):
+        return open_prepared(name, data_dir)
+    try:
+        return open_dataset(name, data_dir)
+    except SourceNotFound:
+        raise DataError(
+            f"Inputs are coded by the training folds, and {name} is not prepared. Build it, or "
+            "give the data_dir that it was trained from."
+        ) from None
+
+
+def _hidden_cells(prepared: Prepared, key: str, images: UnbuiltImages) -> Cells:
+    """An input of a hidden test set, as a build would store it."""
+    name = input_coding.feature_of(key)
+    encode = prepared.features[name].encode_example
+    values = as_column([encode(example[name]) for example in images.examples])
+    return input_coding.as_cells(prepared, key, values)
 
 
 def _training_folds(prepared: Prepared) -> set[str]:
@@ -208,18 +215,34 @@ def _by_split(rows: Sequence[ExampleRow]) -> dict[str, list[int]]:
     return indexes
 
 
-def _lacks(schema: Schema, split: str, cells: Cells, indexes: Sequence[int]) -> bool:
-    """Whether a split has no such column at all, and not just gaps in it."""
-    if split == TEST and schema.traits.train_only:
-        return input_coding.possible_inputs(schema.features)[cells.name] in schema.traits.train_only
-    return split in (TEST, UNLABELED) and not cells.is_filled[indexes].any()
+def _lacks(
+    prepared: Prepared, schema: Schema, split: str, cells: Cells, indexes: Sequence[int]
+) -> bool:
+    """Whether a split has no such column at all, and not just gaps in it.
+
+    `schema` is that of the cells, which may be a hidden test set's.
+    """
+    if split not in (TEST, UNLABELED):
+        return False
+    if split == TEST and input_coding.feature_of(cells.name) in schema.traits.train_only:
+        return True
+    if cells.is_filled[indexes].any():
+        return False
+    if split == UNLABELED or "train_only" not in prepared.manifest.schema.get("traits", ()):
+        return True
+    # The few rows of a public test set may well all lack what is often missing.
+    [stored] = input_coding.stored_cells(prepared, [cells.name]).values()
+    in_folds = [row.index for row in prepared.examples if fold_of(row.split) >= 0]
+    return bool((1 - stored.is_filled[in_folds].mean()) ** len(indexes) < 0.01)
 
 
 def _refuse_lacking(
-    name: str, schema: Schema, columns: Mapping[str, Cells], rows: Sequence[ExampleRow]
+    prepared: Prepared, schema: Schema, columns: Mapping[str, Cells], rows: Sequence[ExampleRow]
 ) -> None:
     for split, indexes in _by_split(rows).items():
-        lacking = [key for key, cells in columns.items() if _lacks(schema, split, cells, indexes)]
+        lacking = [
+            key for key, cells in columns.items() if _lacks(prepared, schema, split, cells, indexes)
+        ]
         if lacking:
             remedy = (
                 "create the dataset with a --test-table (test_table=) that has"
@@ -228,7 +251,7 @@ def _refuse_lacking(
             )
             them = "it" if len(lacking) == 1 else "them"
             raise UsageError(
-                f"The {split} images of {name} have no {listed(list(map(repr, lacking)), 'or')}, "
+                f"The {split} images of {prepared.name} have no {listed(list(map(repr, lacking)), 'or')}, "
                 f"so a model cannot be given {them} there. Train and predict without {them} in "
                 f"Preprocess(inputs=), or {remedy} {them}."
             )
@@ -258,7 +281,9 @@ def _refuse_giveaways(prepared: Prepared, columns: Sequence[Cells], tasks: Seque
     assert prepared.schema is not None
     causes = {}
     for cells in columns:
-        is_suspect = TEST in by_split and _lacks(prepared.schema, TEST, cells, by_split[TEST])
+        is_suspect = TEST in by_split and _lacks(
+            prepared, prepared.schema, TEST, cells, by_split[TEST]
+        )
         column = dataclasses.replace(cells, numbers=cells.numbers[indexes])
         found = (giveaway(column, target, groups, is_suspect=is_suspect) for target in targets)
         if cause := next(filter(None, found), None):
