@@ -198,8 +198,8 @@ def _hidden_cells(prepared: Prepared, key: str, images: UnbuiltImages) -> Cells:
     """An input of a hidden test set, as a build would store it."""
     name = input_coding.feature_of(key)
     encode = prepared.features[name].encode_example
-    values = as_column([encode(example[name]) for example in images.examples])
-    return input_coding.as_cells(prepared, key, values)
+    values = [np.asarray(encode(example[name])).item() for example in images.examples]
+    return input_coding.as_cells(prepared, key, as_column(values))
 
 
 def _training_folds(prepared: Prepared) -> set[str]:
@@ -249,9 +249,10 @@ def _refuse_lacking(
                 if split == TEST
                 else "choose a split that has"
             )
+            names = listed(list(map(repr, lacking)), "or")
             them = "it" if len(lacking) == 1 else "them"
             raise UsageError(
-                f"The {split} images of {prepared.name} have no {listed(list(map(repr, lacking)), 'or')}, "
+                f"The {split} images of {prepared.name} have no {names}, "
                 f"so a model cannot be given {them} there. Train and predict without {them} in "
                 f"Preprocess(inputs=), or {remedy} {them}."
             )

@@ -36,7 +36,7 @@ def cause(values, target, groups=ROWS, is_suspect=False):
         ([f"diagnosis {d + 6 * s}" for d, s in zip(DICE, SICK, strict=True)], LABEL, "goes with"),
         (np.where(SICK * DICE, NOISE, np.nan), LABEL, "filled for one"),
         (np.where(SICK, "melanoma", ""), LABEL, "filled for one"),
-        (MASS, VALUE, "very order"),
+        (MASS, VALUE, "a copy"),
         (-np.log(MASS), VALUE, "very order"),
         (np.round(MASS / 5), VALUE, "very order"),
     ],
