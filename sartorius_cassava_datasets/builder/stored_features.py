@@ -136,11 +136,15 @@ def _flatten(
     if kind is tfds.features.ClassLabel:
         flat[key] = feature.encode_example(value)
         return type(flat[key]) is int
+    if kind is tfds.features.Scalar and type(value) is float and feature.np_dtype == np.float32:
+        flat[key] = value  # A wide table has dozens, and TFDS's check of each takes long.
+        return True
     if kind in (tfds.features.Tensor, tfds.features.Scalar) and value is not None:
         flat[key] = feature.encode_example(value)
         if feature.np_dtype == np.float64:
             return isinstance(flat[key], bytes)
-        return feature.np_dtype in (np.int32, np.float32) and not isinstance(flat[key], dict)
+        is_plain = feature.np_dtype in (np.int32, np.int64, np.float32)
+        return is_plain and not isinstance(flat[key], dict)
     return False
 
 

@@ -274,11 +274,14 @@ class _CocoBoxes(BoxReader):
     def reader(self, inputs: SourceImages, survey: TargetSurvey) -> Callable[[Entry], Example]:
         read_boxes, listings = super().reader(inputs, survey), _listings(inputs)
         inputs.problems.faults += [fault for coco in inputs.coco for fault in coco.faults]
+        ids = {name: first.number for name, (first, *_) in listings.items()}
+        if len(set(ids.values())) < len(ids):  # Each of Roboflow's files counts from 0.
+            ids = {}
 
         def read(entry: Entry) -> Example:
             if not _is_listed(entry, listings):
                 return {}
-            return read_boxes(entry) | {COCO_ID: listings[entry.name][0].number}
+            return read_boxes(entry) | {COCO_ID: ids.get(entry.name, -1)}
 
         return read
 

@@ -83,11 +83,9 @@ class Yolo(BoxFiles):
         return images, tests[0] if len(tests) == 1 else None
 
     def listed_images(self, inputs: SourceImages, names: Sequence[str]) -> Sequence[str]:
-        """Only those of the YAML file's splits, where it names folders that are there."""
+        """Only those of the YAML file's `train` and `val`, where those are folders that exist."""
         description = _describe(inputs.absolute(self.path))
-        folders = [
-            each for split in ("train", "val", "test") for each in description.folders(split)
-        ]
+        folders = [each for split in ("train", "val") for each in description.folders(split)]
         if description.names_folders:
             top = inputs.images.folder
             names = [n for n in names if any(_is_within(f"{top}/{n}", f) for f in folders)] or names
