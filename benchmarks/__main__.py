@@ -54,6 +54,7 @@ DEFAULT: dict[str, Suite] = {
     "scale": capacity.scale,
     "create": creating.against_built_in,
     "create-memory": creating.memory,
+    "wide-table": creating.wide_table,
     "quality": other.quality,
     "score": other.score,
     "help": other.help_time,

@@ -39,6 +39,7 @@ class Sizes:
     hubmap_to_predict: int = 500
     small_images: int = 21_397
     """The scale suite builds this many, and ten times as many."""
+    table_rows: tuple[int, ...] = (25_000, 100_000, 400_000)
     turn_seconds: float = 2.5
     """Of a pipeline, which first warms up for half as long."""
 
@@ -54,6 +55,7 @@ QUICK = Sizes(
     hubmap_to_feed=6,
     hubmap_to_predict=3,
     small_images=50,
+    table_rows=(600, 1_200),
     turn_seconds=0,
 )
 

@@ -15,6 +15,7 @@ from PIL import Image
 from benchmarks.bench import CASSAVA, SARTORIUS
 from sartorius_cassava_datasets.datasets import COMPETITIONS
 from sartorius_cassava_datasets.datasets.synthetic import make_download
+from sartorius_cassava_datasets.io import jpeg
 
 _TILE_HEIGHT, _TILE_WIDTH, _TILES_ACROSS = 32, 42, 3
 _PICTURES_TO_CUT = 200
@@ -60,6 +61,35 @@ def draw_small(out: str, count: int) -> None:
         f"{number}.jpg,{label}\n" for number, label in enumerate(random.integers(5, size=count))
     )
     (folder / "train.csv").write_text("image_id,label\n" + "".join(rows))
+
+
+def draw_lesions(out: str, count: int) -> None:
+    """A table of ISIC 2024's 55 columns, its images at 32 x 32, and a model's predictions.
+
+    As there, a patient has about 400 rows and positives are rare: here one in a hundred.
+    """
+    (folder := Path(out, "images")).mkdir()
+    random = np.random.default_rng(0)
+    numbers, texts = [f"number_{n}" for n in range(37)], [f"text_{n}" for n in range(15)]
+    with (
+        Path(out, "train.csv").open("w") as table,
+        Path(out, "predictions.csv").open("w") as predictions,
+    ):
+        print("isic_id", "target", "patient_id", *numbers, *texts, sep=",", file=table)
+        print("isic_id,target", file=predictions)
+        for row in range(count):
+            name, is_positive = f"ISIC_{row:07}", row % 100 == 0
+            coarse = Image.fromarray(random.integers(256, size=(8, 8, 3), dtype=np.uint8))
+            pixels = np.asarray(coarse.resize((32, 32), Image.Resampling.BILINEAR))
+            (folder / f"{name}.jpg").write_bytes(jpeg.encode_jpeg(pixels, 80))
+            cells = [name, str(int(is_positive)), f"IP_{random.integers(max(count // 400, 20)):07}"]
+            cells += [f"{value:.6f}" for value in random.normal(20, 5, len(numbers)).tolist()]
+            # An empty cell is a missing value.
+            cells += [
+                f"kind {k}" if k else "" for k in random.integers(9, size=len(texts)).tolist()
+            ]
+            print(",".join(cells), file=table)
+            print(f"{name},{random.beta(2 + 2 * is_positive, 4):.6f}", file=predictions)
 
 
 def draw_coco(out: str, count: int, objects_each: int) -> None:

@@ -2,10 +2,16 @@
 
 from __future__ import annotations
 
+import itertools
+import shutil
+
 from benchmarks.bench import CASSAVA, Bench, Source, cached
 from benchmarks.running import OUTPUT, Contender
 from benchmarks.suites.building import scd_build
-from benchmarks.tables import Figure, Report, column, paired, rate_table, rates
+from benchmarks.tables import Figure, Report, Table, column, number, paired, rate_table, rates
+
+_STEPS = ("create", "score")
+_CPU, _PEAK = "main_process_cpu_seconds", "peak_bytes"
 
 
 def _create(name: str, flags: list[str], images: int, objects: int | None = None) -> Contender:
@@ -50,4 +56,44 @@ def memory(bench: Bench) -> Report:
             Figure(f"Peak memory: {name}", column(found, "peak_bytes", 1e9), " GB", 2, "under")
             for name, found in runs.items()
         ],
+    )
+
+
+def wide_table(bench: Bench) -> Report:
+    """scd.create and scd.score on up to 400,000 rows of 55 columns: growth of time and memory."""
+    counts, runs = bench.sizes.table_rows, {}
+    for rows in counts:
+        source = bench.made(f"lesions-{rows}", "sources:draw_lesions", count=rows)
+        arguments = {"source": source, "rows": rows, "out": bench.scratch / "wide-table"}
+        for step in _STEPS:
+            contender = Contender(
+                f"{step}, {rows:,} rows", f"contenders.scd_tables:{step}", arguments
+            )
+            runs[step, rows] = bench.run(contender)
+        shutil.rmtree(arguments["out"])
+
+    def a_row(step: str, rows: int, key: str) -> float:
+        return runs[step, rows][key] / rows
+
+    lines = [
+        [step, f"{rows:,}", number(run["seconds"]), number(run[_CPU]), number(run[_PEAK] / 1e6)]
+        for (step, rows), run in sorted(runs.items())
+    ]
+    figures = [
+        Figure(
+            f"{step}: {what} for each row, at {more:,} rows against {fewer:,}",
+            [a_row(step, more, key) / a_row(step, fewer, key)],
+            "x",
+            1,
+            "at most",
+        )
+        for step in _STEPS
+        for what, key in (("processor time", _CPU), ("peak memory", _PEAK))
+        for fewer, more in itertools.pairwise(counts)
+    ]
+    return Report(
+        "Synthetic images of 32 x 32. Every column is kept, patients are the groups, and the score "
+        "is the partial AUC of a CSV file, which scikit-learn checks. Each size runs once.",
+        Table(("Step", "Rows", "Seconds", "Processor seconds", "Peak MB"), lines),
+        figures,
     )

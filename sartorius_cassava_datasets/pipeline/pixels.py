@@ -21,6 +21,9 @@ from sartorius_cassava_datasets.pipeline.preprocess import Scaling
 _DENSITIES = -np.log((np.arange(256, dtype=np.float32) + 1) / 256)
 _UNMIX_STAINS = np.linalg.inv(STAINS)
 _OPENCV_DTYPES = frozenset(map(np.dtype, ("uint8", "uint16", "int16", "int32", "float32")))
+_MOST_FOR_NUMPY = 1 << 18
+"""OpenCV scales more quickly, but wakes threads of its own, which then spin on the loader's cores.
+Up to this many values, that costs more than it saves."""
 
 
 class Reflections(NamedTuple):
@@ -159,7 +162,12 @@ class PixelScaler:
         rows, scaled_rows = pixels.reshape(len(pixels), -1), scaled.reshape(len(pixels), -1)
         if channel is not None or self._is_even:
             gain, shift = self._gains[channel or 0], self._shifts[channel or 0]
-            cv2.addWeighted(rows, gain, rows, 0, shift, scaled_rows, cv2.CV_32F)
+            if rows.size > _MOST_FOR_NUMPY:
+                cv2.addWeighted(rows, gain, rows, 0, shift, scaled_rows, cv2.CV_32F)
+            else:
+                np.multiply(rows, np.float32(gain), scaled_rows)
+                if shift:
+                    scaled_rows += np.float32(shift)
         else:
             # Broadcasting along whole rows is several times quicker than along three channels.
             width = rows.shape[1]
