@@ -52,6 +52,7 @@ DEFAULT: dict[str, Suite] = {
     "memory": capacity.memory,
     "stale-check": capacity.stale_check,
     "scale": capacity.scale,
+    "memory-growth": capacity.memory_growth,
     "create": creating.against_built_in,
     "create-memory": creating.memory,
     "wide-table": creating.wide_table,

@@ -39,6 +39,8 @@ class Sizes:
     hubmap_to_predict: int = 500
     small_images: int = 21_397
     """The scale suite builds this many, and ten times as many."""
+    growth_images: int = 1_000
+    """As `small_images`, for the growth of memory."""
     table_rows: tuple[int, ...] = (25_000, 100_000, 400_000)
     turn_seconds: float = 2.5
     """Of a pipeline, which first warms up for half as long."""
@@ -55,6 +57,7 @@ QUICK = Sizes(
     hubmap_to_feed=6,
     hubmap_to_predict=3,
     small_images=50,
+    growth_images=50,
     table_rows=(600, 1_200),
     turn_seconds=0,
 )
@@ -172,8 +175,11 @@ class Bench:
     def cassava(self, count: int | None = None) -> Source:
         return self._synthetic("cassava", "draw", count or self.sizes.cassava, dataset=CASSAVA)
 
+    def patchworks(self, count: int) -> Source:
+        return self._synthetic("small", "draw_small", count)
+
     def small_cassava(self, count: int | None = None) -> Source:
-        whole = self._synthetic("small", "draw_small", 10 * self.sizes.small_images)
+        whole = self.patchworks(10 * self.sizes.small_images)
         if count in (None, whole.images):
             return whole
         return self._synthetic("small-first", "take_first", count, source=whole.path)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import sys
 from collections.abc import Iterator
 from typing import Any, TypedDict
@@ -88,3 +89,15 @@ def first_batch(way: str, name: str, data_dir: str) -> Result:
     expect("shape of the images", tuple(batch["image"].shape), (32, SIDE, SIDE, 3))
     expect("TensorFlow is imported", "tensorflow" in sys.modules, way != "loader")
     return result
+
+
+def whole_epoch(way: str, name: str, data_dir: str, images: int, cache_bytes: int) -> Result:
+    """Takes as many examples as the dataset has, so that whatever grows with them has grown."""
+    steps = images // 32
+    with stopwatch() as result:
+        stream = _endless(
+            way, name, split=ALL_FOLDS, batch_size=32, data_dir=data_dir, cache_bytes=cache_bytes
+        )
+        seen = {int(index) for batch in itertools.islice(stream, steps) for index in batch["index"]}
+    expect("most of the images are seen", len(seen) > images // 2, True)
+    return {**result, "images": images}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import dataclasses
 import os
 import shutil
@@ -9,9 +10,10 @@ import shutil
 from benchmarks.bench import CASSAVA, FIVE_SIDES, HUBMAP, SARTORIUS, Bench, Runs, cached
 from benchmarks.running import Contender
 from benchmarks.suites.building import scd_build
-from benchmarks.tables import Figure, Report, column, paired, rate_table, rates
+from benchmarks.tables import Figure, Report, Table, column, number, paired, rate_table, rates
 
 _OPEN_FILES = 256
+_CACHE_BYTES = 64 << 20
 _KEPT_BUILD = "full-cassava"
 """The memory suite leaves this in the scratch folder, which spares the stale check a build."""
 
@@ -82,5 +84,31 @@ def scale(bench: Bench) -> Report:
         [
             Figure("Time for each image, at ten times the images", growth, "x", 1.2, "at most"),
             _peak(many, runs, 2),
+        ],
+    )
+
+
+def memory_growth(bench: Bench) -> Report:
+    """Peak memory of a build and of an epoch of each feed, at ten times the images."""
+    counts = bench.sizes.growth_images, 10 * bench.sizes.growth_images
+    folder, name = bench.scratch / "memory-growth", f"{CASSAVA}/224px"
+    peaks = collections.defaultdict(list)
+    for count in counts:
+        contenders = [scd_build("build", CASSAVA, ["224px"], bench.patchworks(count), out=folder)]
+        arguments = {"name": name, "data_dir": folder, "images": count, "cache_bytes": _CACHE_BYTES}
+        contenders += [
+            Contender(way, "contenders.scd_pipelines:whole_epoch", {"way": way, **arguments})
+            for way in ("loader", "graph")
+        ]
+        for contender in contenders:
+            peaks[contender.name].append(bench.run(contender)["peak_bytes"] / 1e6)
+        shutil.rmtree(folder)
+    header = ["Peak MB", *(f"{count:,} images" for count in counts)]
+    return Report(
+        f"Synthetic images at 224px, of 150 kB once decoded; caches of {_CACHE_BYTES >> 20} MiB.",
+        Table(header, [[way, *map(number, values)] for way, values in peaks.items()]),
+        [
+            Figure(f"{way}: peak memory at ten times the images", [many / few], "x", 1.5, "at most")
+            for way, (few, many) in peaks.items()
         ],
     )

@@ -22,6 +22,8 @@ from sartorius_cassava_datasets.wording import listed
 SPLIT, HAS_TRUTH = "__split__", "__has_truth__"
 NOT_FEATURES = frozenset({"image_id", "original_size", SPLIT, HAS_TRUTH})
 
+_MUTABLE = (np.ndarray, dict, list)
+
 
 @dataclasses.dataclass(frozen=True)
 class Listing:
@@ -153,7 +155,7 @@ def _normalise(example: Example, schema: Schema, spool: Spool) -> None:
         if name == "image" or example.get(name) is not None:
             description = f"the {name} of {example[SPLIT]} example {quoted(example['image_id'])}"
             example[name] = spool.handle(example[name], description)
-    example.update({name: _snapshot(value) for name, value in example.items()})
+    example |= {name: _snapshot(v) for name, v in example.items() if isinstance(v, _MUTABLE)}
     example[HAS_TRUTH] = schema.target is None or schema.target.has_truth(example)
     for task in schema.stored_tasks:
         if not isinstance(example.get(task.feature), Deferred):

@@ -92,6 +92,9 @@ class Deferred:
     files: tuple[File, ...] = ()
 
 
+_READ_LATER = (File, Blob, Deferred)
+
+
 def array_of(handle: Handle, data: bytes) -> np.ndarray | None:
     """The array that a generator yielded, from its handle's bytes; None for a file."""
     if not isinstance(handle, Blob) or handle.array is None:
@@ -103,11 +106,12 @@ def array_of(handle: Handle, data: bytes) -> np.ndarray | None:
 
 def handles_of(example: Mapping[str, object]) -> Iterator[Handle]:
     """Everything that must be read for an example, its image first."""
-    for name in sorted(example, key=lambda name: (name != "image", name)):
-        if isinstance(value := example[name], File | Blob):
-            yield value
-        elif isinstance(value, Deferred):
+    names = [name for name, value in example.items() if isinstance(value, _READ_LATER)]
+    for name in sorted(names, key=lambda name: (name != "image", name)):
+        if isinstance(value := example[name], Deferred):
             yield from value.files
+        elif isinstance(value, Handle):
+            yield value
 
 
 def joined_digest(digests: Sequence[str]) -> str:

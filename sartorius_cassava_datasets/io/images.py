@@ -83,6 +83,8 @@ def load_image(
         ValueError: The file is damaged or ambiguous. The text is a clause that names the cause.
     """
     deep = np.dtype(dtype) == np.uint16
+    if not deep and (plain := _plain_jpeg(data, channels)) is not None:
+        return LoadedImage(plain, "jpeg")
     with _opened(data) as image:
         pixels, keep_as, checked = None, None, None
         if data.startswith(jpeg.SIGNATURE):
@@ -109,6 +111,17 @@ def load_image(
     upright = pixels if image.format == "TIFF" else _turn(pixels, orientation)
     loaded = LoadedImage(upright, None, orientation)
     return loaded if annotated_size in (None, upright.shape[:2]) else loaded.unturned()
+
+
+def _plain_jpeg(data: bytes, channels: int) -> np.ndarray | None:
+    """Decodes the usual JPEG without Pillow, which reads a header slowly and holds the lock.
+
+    None leaves any other file, and the naming of any damage, to the general way.
+    """
+    with contextlib.suppress(ValueError):
+        if 0 < (jpeg.untagged_pixel_count(data) or 0) <= MAX_PIXELS:
+            return jpeg.decode_jpeg(data, channels)
+    return None
 
 
 def orientation_tag(data: bytes) -> int | None:

@@ -21,6 +21,7 @@ _COMMON_FRAMES = {0xC0, 0xC1, 0xC2}
 _FRAMES = set(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
 _BASELINE = 0xC0
 _METADATA = range(0xE0, 0xF0)
+_EXIF_OR_XMP = 0xE1
 _START_OF_SCAN = 0xDA
 _MARKER = re.compile(rb"\xff[\xc0-\xcf\xda-\xfe]")
 _DAMAGE = ("premature end", "bad huffman", "bad arithmetic", "instead of rst", "extraneous bytes")
@@ -131,6 +132,27 @@ def check_precision(data: bytes) -> None:
 def is_common(data: bytes) -> bool:
     """Whether a JPEG has 8-bit grey or three-channel pixels in a coding that TensorFlow reads."""
     for marker, start, end in _header_segments(data):
-        if marker in _FRAMES and start + 10 <= min(end, len(data)):
-            return marker in _COMMON_FRAMES and data[start + 4] == 8 and data[start + 9] in (1, 3)
+        if marker in _FRAMES:
+            return _is_common(data, start, end)
     return False
+
+
+def untagged_pixel_count(data: bytes) -> int | None:
+    """The pixels of a JPEG that `is_common` and has no EXIF or XMP to turn it; else None."""
+    if not data.startswith(SIGNATURE):
+        return None
+    count = None
+    for marker, start, end in _header_segments(data):
+        if marker == _EXIF_OR_XMP or (marker in _FRAMES and not _is_common(data, start, end)):
+            return None
+        if marker in _FRAMES:
+            height, width = struct.unpack_from(">HH", data, start + 5)
+            count = count or height * width
+    return count
+
+
+def _is_common(data: bytes, start: int, end: int) -> bool:
+    """Of the frame header that lies there."""
+    if start + 10 > min(end, len(data)):
+        return False
+    return data[start + 1] in _COMMON_FRAMES and data[start + 4] == 8 and data[start + 9] in (1, 3)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import struct
 from collections.abc import Mapping
 from typing import Any
 
@@ -14,6 +16,10 @@ SequenceExample: Any = tf_example_pb2.SequenceExample
 Feature: Any = tf_feature_pb2.Feature
 _Features: Any = tf_feature_pb2.Features
 
+_FLOAT32 = struct.Struct("<f")
+_LARGEST_FLOAT32 = float(np.finfo(np.float32).max)
+_SHORT_TEXT = 256
+
 
 def encode_example(values: Mapping[str, object]) -> bytes:
     """Serializes bytes, text, numbers, and lists or arrays of one of these, by key."""
@@ -24,7 +30,7 @@ def encode_example(values: Mapping[str, object]) -> bytes:
 def encode_entries(values: Mapping[str, object]) -> bytes:
     """Serializes an example's body. Bodies with different keys can be joined end to end."""
     # One message a key: protobuf orders a map differently from one release to the next.
-    return b"".join(_entry(key, values[key]) for key in sorted(values))
+    return b"".join([_entry(key, values[key]) for key in sorted(values)])
 
 
 def sorted_entries(record: bytes) -> bytes:
@@ -76,6 +82,20 @@ def _content(message: memoryview, tag: int) -> tuple[int, int]:
 
 
 def _entry(key: str, value: object) -> bytes:
+    """A wide table has dozens of single values in each row, and a message for each takes long."""
+    if type(value) is float and not abs(value) > _LARGEST_FLOAT32:
+        return _remembered_entry(key, 0.0)[: -_FLOAT32.size] + _FLOAT32.pack(value)
+    if type(value) is int or (type(value) is str and len(value) <= _SHORT_TEXT):
+        return _remembered_entry(key, value)
+    return _serialized_entry(key, value)
+
+
+@functools.lru_cache(maxsize=4096, typed=True)
+def _remembered_entry(key: str, value: float | str) -> bytes:
+    return _serialized_entry(key, value)
+
+
+def _serialized_entry(key: str, value: object) -> bytes:
     message = _Features()
     feature = message.feature[key]
     if isinstance(value, np.ndarray) and value.dtype.kind in "OSU":

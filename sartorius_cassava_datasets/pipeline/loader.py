@@ -31,6 +31,7 @@ from sartorius_cassava_datasets.pipeline.planning import (
     plan_training,
 )
 from sartorius_cassava_datasets.pipeline.preprocess import Preprocess
+from sartorius_cassava_datasets.pipeline.record_reader import OpenShards
 from sartorius_cassava_datasets.pipeline.user_transform import Transform
 
 LoaderBatch = NumpyBatch | SupervisedBatch
@@ -274,7 +275,8 @@ class Loader:
     def _batches(
         self, steps: Iterable[int], processes: int = 1
     ) -> Generator[LoaderBatch, None, None]:
-        return _made_ahead(self._current.batch, steps, self._threads(processes))
+        make = functools.partial(self._current.batch, shards=OpenShards())
+        return _made_ahead(make, steps, self._threads(processes))
 
     def _threads(self, processes: int = 1) -> int:
         if self._settings.workers is not None:

@@ -77,9 +77,6 @@ class OpenShards:
         data = b"" if file is None else os.pread(file, length, start)
         return data if len(data) == length else read_range(path, start, length)
 
-    def close(self) -> None:
-        _close_all(self._files)
-
 
 def _close_all(files: dict[str, int]) -> None:
     while files:

@@ -31,11 +31,18 @@ def to_8_bits(pixels: np.ndarray) -> np.ndarray:
     return (levels * 255 // max(brightest - darkest, 255)).astype(np.uint8)
 
 
+@functools.lru_cache(maxsize=64)
+def _sampled_rows(length: int, bands: int) -> np.ndarray:
+    """Equally many evenly spaced rows of each band, as (samples, bands)."""
+    samples = min(max(-(-length // bands), _FEWEST_SAMPLES), _MOST_SAMPLES)
+    rows = (2 * np.arange(bands * samples) + 1) * length // (2 * bands * samples)
+    return rows.reshape(bands, samples).T.copy()
+
+
 def _sum_rows(values: np.ndarray, bands: int, dtype: type) -> tuple[np.ndarray, int]:
-    """Sums equally many evenly spaced rows in each band. Returns the sums and that number."""
-    samples = min(max(-(-len(values) // bands), _FEWEST_SAMPLES), _MOST_SAMPLES)
-    rows = (2 * np.arange(bands * samples) + 1) * len(values) // (2 * bands * samples)
-    return values[rows].reshape(bands, samples, -1).sum(axis=1, dtype=dtype), samples
+    """Sums the sampled rows of each band. Returns the sums and the number of rows in each."""
+    rows = _sampled_rows(len(values), bands)
+    return values[rows].sum(axis=0, dtype=dtype).reshape(bands, -1), len(rows)
 
 
 def shrink(pixels: np.ndarray, height: int, width: int) -> np.ndarray:
