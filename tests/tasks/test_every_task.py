@@ -32,6 +32,7 @@ class Sample:
     """From that value to what a batch holds under the same name."""
     best: float = 1
     record_layouts: tuple = ()
+    targets: tuple = ()
 
 
 def block(number):
@@ -45,6 +46,18 @@ SAMPLES = {
         {"label": tfds.features.ClassLabel(names=["a", "b", "c"])},
         lambda n: n % 2,
         record_layouts=("jpeg",),
+    ),
+    "named_label": Sample(
+        {"root": tfds.features.ClassLabel(names=["a", "b", "c"])},
+        lambda n: n % 2,
+        record_layouts=("jpeg",),
+        targets=("root",),
+    ),
+    "values": Sample(
+        {"values": tfds.features.Tensor(shape=(2,), dtype=np.float32)},
+        lambda n: np.float32([n / 2, -n]),
+        best=0,
+        targets=("values",),
     ),
     "labels": Sample(labels_feature(3), lambda n: np.uint8([n % 2, 1 - n % 2, 0])),
     "value": Sample(value_feature(), lambda n: n / 2, best=0),
@@ -69,8 +82,9 @@ class Built:
         self.sample = sample = SAMPLES[task_name]
         self.key, self.where = next(iter(sample.features)), {"data_dir": folder}
         train = [{self.key: sample.truth(n)} for n in range(COUNT)]
-        self.name = build_toy(folder, sample.features, train, TASKS=own_tasks)
-        self.revised = build_toy(folder, sample.features, [train[1], *train[1:]], TASKS=own_tasks)
+        declared = {"TASKS": own_tasks, "TARGETS": sample.targets}
+        self.name = build_toy(folder, sample.features, train, **declared)
+        self.revised = build_toy(folder, sample.features, [train[1], *train[1:]], **declared)
         self.prepared = scd.open_prepared(self.name, folder)
         self.task = self.prepared.target
         self.right = {f"{n}.png": sample.truth(n) for n in range(COUNT)}

@@ -48,7 +48,9 @@ class Toy:
         return path.read_text()
 
     def batch(self, **options):
-        loader = scd.train_loader(f"{self.name}_fold0", batch_size=8, data_dir=self.folder, **options)
+        loader = scd.train_loader(
+            f"{self.name}_fold0", batch_size=8, data_dir=self.folder, **options
+        )
         return loader.batch(0)
 
     def numbers(self, batch):
@@ -366,7 +368,9 @@ def test_each_label_is_batched_and_exported_under_its_name(graphemes, tmp_path):
     _, heads = graphemes.batch(as_supervised=True, preprocess=scd.Preprocess(one_hot=True))
     assert {name: head.shape for name, head in heads.items()} == {"root": (8, 4), "vowel": (8, 3)}
     scd.export(graphemes.name, "folders", tmp_path, data_dir=graphemes.folder)
-    rows = {row["image_id"]: (row["root"], row["vowel"]) for row in read_csv(tmp_path / "images.csv")}
+    rows = {
+        row["image_id"]: (row["root"], row["vowel"]) for row in read_csv(tmp_path / "images.csv")
+    }
     assert rows["3.png"] == ("3", "1")
 
 
