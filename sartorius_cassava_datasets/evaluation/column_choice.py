@@ -107,16 +107,20 @@ def _for_each_target(table: MatchedTable) -> PredictionColumns:
         return ()
     stored = set(scored.schema.features) - set(scored.target.owned)
     free = [name for name in table.cells.columns if name != table.key and name not in stored]
-    sets = [found for names in wanted for found in named_sets(free, names)]
+    sets: list[NamedSet] = []
+    taken: set[str] = set()
+    for names in reversed(wanted):  # root_0 and vowel_0 are classes' columns, if all are there.
+        sets += named_sets([name for name in free if name not in taken], names)
+        taken.update(column for found in sets for column in found.columns)
     own = tuple(scored.columns[1:])
     if not sets and len(own) == len(wanted[0]) and set(own) <= set(free):
         sets = [NamedSet(_in_target_order(own, wanted[0]), "")]
+        taken.update(own)
     by_role = collections.defaultdict(list)
     for columns, affix in sets:
         by_role[role_of(affix, ())].append(columns)
     if named := by_role[Role.PREDICTION] + by_role[Role.PROBABILITY]:
         return _agreed(table, named)
-    taken = {column for found in sets for column in found.columns}
     others = [name for name in free if name not in taken and not counts_rows(name)]
     roles = {name: role_of(name, ()) for name in others}
     rivals = [name for name in others if roles[name] in (Role.PREDICTION, Role.PROBABILITY)]

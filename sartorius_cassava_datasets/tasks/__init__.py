@@ -42,9 +42,18 @@ from sartorius_cassava_datasets.tasks.protocols.storing import (
     Moved,
     Stored,
 )
-from sartorius_cassava_datasets.tasks.scoring import CellForm, Metric, Output, Scorer
+from sartorius_cassava_datasets.tasks.scoring import (
+    CellForm,
+    Metric,
+    Output,
+    ResultsFile,
+    Scorer,
+    ScoreSettings,
+)
 from sartorius_cassava_datasets.tasks.submitting import SampleSubmission, SubmissionLayout, Wishes
+from sartorius_cassava_datasets.tasks.sweeps import GridSweep, Sweep
 from sartorius_cassava_datasets.tasks.task import Example, Features, Task, Traits
+from sartorius_cassava_datasets.tasks.totals import Mean, Totals
 
 __all__ = [
     "ArrayView",
@@ -66,8 +75,10 @@ __all__ = [
     "ExportedObject",
     "Features",
     "FoldTally",
+    "GridSweep",
     "Loaded",
     "Masked",
+    "Mean",
     "Measure",
     "Metric",
     "Mixed",
@@ -78,8 +89,10 @@ __all__ = [
     "PredictionCheck",
     "RecordView",
     "Relabelled",
+    "ResultsFile",
     "Reviewed",
     "SampleSubmission",
+    "ScoreSettings",
     "Scored",
     "Scorer",
     "Size",
@@ -87,8 +100,10 @@ __all__ = [
     "SubmissionLayout",
     "Submitted",
     "Suspect",
+    "Sweep",
     "Tallied",
     "Task",
+    "Totals",
     "Traits",
     "Verdict",
     "Weighted",

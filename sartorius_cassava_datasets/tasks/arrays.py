@@ -85,10 +85,11 @@ def to_mask(
         return resize_mask(plane != 0, height, width)
     check_probabilities(plane)
     # Resizing before the threshold puts the edge between the model's coarse pixels.
-    return _resized(plane, (height, width)) > float(threshold)
+    return resized_plane(plane, (height, width)) > float(threshold)
 
 
-def _resized(plane: np.ndarray, size: tuple[int, int]) -> np.ndarray:
+def resized_plane(plane: np.ndarray, size: tuple[int, int]) -> np.ndarray:
+    """Probabilities or scores at another size, interpolated bilinearly."""
     if plane.shape == size:
         return plane
     image = Image.fromarray(plane.astype(np.float32))
@@ -99,7 +100,7 @@ def best_channel(scores: np.ndarray, size: tuple[int, int]) -> np.ndarray:
     """Each pixel's highest channel at `size`, with one channel resized at a time."""
     best, highest = np.zeros(size, np.int32), np.full(size, -np.inf)
     for number in range(scores.shape[2]):
-        plane = _resized(scores[..., number], size)
+        plane = resized_plane(scores[..., number], size)
         best[plane > highest] = number
         np.maximum(highest, plane, out=highest)
     return best

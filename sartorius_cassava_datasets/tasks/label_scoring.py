@@ -33,6 +33,7 @@ from sartorius_cassava_datasets.tasks.column_names import (
     class_of_probability,
     renaming,
 )
+from sartorius_cassava_datasets.tasks.label_sweeps import label_sweep
 from sartorius_cassava_datasets.tasks.rankings import (
     best_classes,
     check_unseen,
@@ -48,6 +49,7 @@ from sartorius_cassava_datasets.tasks.scoring import (
     metric_key,
     sklearn_metric,
 )
+from sartorius_cassava_datasets.tasks.sweeps import Sweep
 from sartorius_cassava_datasets.tasks.task import Example
 from sartorius_cassava_datasets.wording import listed
 
@@ -303,6 +305,9 @@ class LabelScorer(ClassScorer):
                 raise UsageError("The TPR of a partial AUC lies between 0 and 1, as in pauc:0.88.")
             return self._pauc(self._positive(f"{name}:{first}", rest), rate)
         return super().metric(choice)
+
+    def sweep(self, choice: str | None) -> Sweep[Guess]:
+        return label_sweep(self, choice, self.positive_of)
 
     def positive_of(self, choice: str) -> int:
         """The class that a metric such as "f1" or "pf1:melanoma" seeks."""

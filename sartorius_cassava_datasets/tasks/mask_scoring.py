@@ -197,7 +197,7 @@ class MaskScorer(RunsScorer[Masks]):
         overlaps = []
         for runs, plane in zip(truth.runs, guess.planes, strict=True):
             arrays.check_probabilities(plane)
-            probabilities = arrays._resized(arrays.as_plane(plane), truth.size)
+            probabilities = arrays.resized_plane(arrays.as_plane(plane), truth.size)
             is_true = rle.decode(runs, truth.size, self.order).astype(bool)
             false = count_above(probabilities[is_judged & ~is_true], thresholds)
             overlaps.append(

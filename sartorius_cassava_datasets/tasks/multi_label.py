@@ -27,6 +27,7 @@ from sartorius_cassava_datasets.tasks.classification import (
     mean_auc,
     separator_in,
 )
+from sartorius_cassava_datasets.tasks.label_sweeps import labels_sweep
 from sartorius_cassava_datasets.tasks.protocols.batching import (
     Arrays,
     ArrayView,
@@ -53,6 +54,7 @@ from sartorius_cassava_datasets.tasks.submitting import (
     class_order,
     class_spellings,
 )
+from sartorius_cassava_datasets.tasks.sweeps import Sweep
 from sartorius_cassava_datasets.tasks.target_layouts import LongSample, as_long, named_layout
 from sartorius_cassava_datasets.tasks.target_scoring import RowScorer
 from sartorius_cassava_datasets.tasks.task import Example, Features, Summary
@@ -322,6 +324,9 @@ class LabelsScorer(ClassScorer, RowScorer[Guess]):
             "auc": self.custom_metric("mean AUC", mean_auc),
             "log_loss": self.custom_metric("log loss", cells_log_loss),
         }
+
+    def sweep(self, choice: str | None) -> Sweep[Guess]:
+        return labels_sweep(self, choice)
 
     def custom_metric(self, title: str, function: Function) -> Metric:
         return Metric(title, lambda truth, guess: (truth.decided, self.scores(guess)), function)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import itertools
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -66,17 +67,24 @@ def named_sets(columns: Sequence[str], names: Sequence[str]) -> list[NamedSet]:
     """Each set of a table's columns that has one for every target, by their names.
 
     Short names count only bare or as predictions or truth, since X4_sd does not hold X4_mean.
-    Numbers count only as in pred_0 and pred_1, and where no name says more.
+    Numbers count only as in pred_0 and pred_1, with no more such columns than targets.
     """
     sets = list(_affixed_sets(columns, names))
     roles = (Role.PREDICTION, Role.PROBABILITY, Role.TRUTH)
     counts = [[str(start + n) for n in range(len(names))] for start in (0, 1)]
+    numbered = collections.Counter(
+        " ".join(word for word in words if not word.isdecimal())
+        for words in map(words_of, columns)
+        if any(map(str.isdecimal, words))
+    )
     for spelling in (short_names(names), *counts):
         taken = {column for found in sets for column in found.columns}
         free = [column for column in columns if column not in taken]
         for found in _affixed_sets(free, spelling):
-            is_bare = not found.affix and spelling not in counts
-            if is_bare or role_of(found.affix, ()) in roles:
+            is_predicted = role_of(found.affix, ()) in roles
+            if spelling not in counts:
+                sets += [found] if is_predicted or not found.affix else []
+            elif is_predicted and numbered[found.affix] == len(names):
                 sets.append(found)
     return sets
 

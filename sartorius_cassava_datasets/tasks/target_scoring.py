@@ -28,6 +28,7 @@ from sartorius_cassava_datasets.tasks.scoring import (
     Scorer,
     ScoreSettings,
 )
+from sartorius_cassava_datasets.tasks.sweeps import Sweep, WeightedSweep
 from sartorius_cassava_datasets.tasks.task import Example
 from sartorius_cassava_datasets.tasks.totals import Totals
 from sartorius_cassava_datasets.wording import listed
@@ -207,6 +208,10 @@ class JointScorer(TargetsScorer[Answers]):
 
         title = min((metric.title for metric in metrics), key=len).removeprefix("mean ")
         return Metric(mean_title(title, self.weights), measure, gather=gather)
+
+    def sweep(self, choice: str | None) -> Sweep:
+        parts = [part.sweep(choice) for part in self.parts]
+        return WeightedSweep(self.metric(choice).title, parts, self.weights)
 
 
 def mean_title(title: str, weights: np.ndarray) -> str:

@@ -10,6 +10,7 @@ from sklearn import metrics
 
 import sartorius_cassava_datasets as scd
 from sartorius_cassava_datasets import reports
+from sartorius_cassava_datasets.exports.export_files import export_files
 from sartorius_cassava_datasets.tasks.target_names import targets_of
 from tests.helpers import read_csv
 from tests.toys import build_toy
@@ -196,6 +197,11 @@ def test_the_truth_is_not_taken_for_unnamed_predictions(traits, header):
     assert traits.score(text, columns="a,b,c").score == traits.score(by_id(GUESSES)).score
 
 
+def test_more_numbered_columns_than_targets_are_refused(traits):
+    with pytest.raises(scd.DataError, match="no predictions for X4_mean"):
+        traits.score(table("id,pred_0,pred_1,pred_2,pred_3", IDS, ROOTS, *GUESSES.T))
+
+
 OUTPUTS = by_id([[1.5, 2.5, 3.5], [4.0, 5.0, 6.0]], ids=TESTS)
 
 
@@ -367,7 +373,7 @@ def test_each_label_is_batched_and_exported_under_its_name(graphemes, tmp_path):
     ]
     _, heads = graphemes.batch(as_supervised=True, preprocess=scd.Preprocess(one_hot=True))
     assert {name: head.shape for name, head in heads.items()} == {"root": (8, 4), "vowel": (8, 3)}
-    scd.export(graphemes.name, "folders", tmp_path, data_dir=graphemes.folder)
+    export_files(graphemes.name, "folders", tmp_path, data_dir=graphemes.folder)
     rows = {
         row["image_id"]: (row["root"], row["vowel"]) for row in read_csv(tmp_path / "images.csv")
     }
