@@ -40,6 +40,7 @@ CLOSE_UP = np.dtype(
     ]
 )
 _FEWEST_BLOCKS = 4 * SIDE
+_SMALL_SIDE = 160
 _WHITE = 252  # JPEG leaves a clipped level a little short of the end.
 
 VIEWS = WIDE.views
@@ -114,7 +115,8 @@ def _bells(length: int, block: int) -> list[tuple[slice, np.ndarray]]:
     weights[:, -1] = np.rint(weights[:, -1] * (length % block or block) / block)
     weights = np.rint(2**16 * weights / weights.sum(axis=1, keepdims=True)) / 2**16
     bands = []
-    for band in weights.reshape(-1, 4, len(sources)):
+    at_once = 16 if length <= _SMALL_SIDE else 4
+    for band in weights.reshape(-1, at_once, len(sources)):
         first, last = np.flatnonzero(band.any(axis=0))[[0, -1]]
         bands.append((slice(first, last + 1), band[:, first : last + 1].copy()))
     return bands
@@ -122,10 +124,17 @@ def _bells(length: int, block: int) -> list[tuple[slice, np.ndarray]]:
 
 def _clipped(pixels: np.ndarray) -> np.ndarray:
     """The cells in which a channel is at the top of its range, by four pixels of each."""
-    rows, columns = ((2 * np.arange(2 * SIDE) + 1) * n // (4 * SIDE) for n in pixels.shape[:2])
-    samples = pixels.take(rows, axis=0).take(columns, axis=1)
-    at_end = samples >= _WHITE
-    return (at_end[::2] | at_end[1::2]).reshape(SIDE, SIDE, -1).any(axis=2)
+    (upper, lower), places = _samples(*pixels.shape)
+    rows = pixels.reshape(len(pixels), -1)
+    return np.maximum(rows[upper], rows[lower]).take(places, axis=1).max(axis=1) >= _WHITE
+
+
+@functools.lru_cache(maxsize=64)
+def _samples(height: int, width: int, channels: int) -> tuple[np.ndarray, np.ndarray]:
+    """Each cell's two rows, as (2, SIDE); and its values' places in a row, as (2 * C, SIDE)."""
+    rows, columns = ((2 * np.arange(2 * SIDE) + 1) * n // (4 * SIDE) for n in (height, width))
+    places = columns[:, None] * channels + np.arange(channels)
+    return rows.reshape(SIDE, 2).T.copy(), places.reshape(SIDE, -1).T.copy()
 
 
 def clipped_cells(records: np.ndarray) -> np.ndarray:
