@@ -9,7 +9,7 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from sartorius_cassava_datasets.io.box_records import ROTATED_REMEDY
+from sartorius_cassava_datasets.io.box_records import MAX_BOXES, ROTATED_REMEDY
 from sartorius_cassava_datasets.io.refusals import Unsupported
 from sartorius_cassava_datasets.io.table_values import (
     is_missing,
@@ -18,6 +18,7 @@ from sartorius_cassava_datasets.io.table_values import (
     parse_float,
     quoted,
 )
+from sartorius_cassava_datasets.wording import counted
 
 MAX_CELL_CHARACTERS = 8 << 20
 
@@ -108,6 +109,8 @@ class CellReader:
         if is_missing(text) or (len(text) < 20 and name_key(text) in _NO_BOX):
             return []
         plain = _NUMPY_NUMBER.sub(r"\1", text)
+        if max(map(plain.count, "{[;")) > MAX_BOXES + 1:
+            raise ValueError(f"the cell has more boxes than the limit, {MAX_BOXES:,}")
         if "{" in plain:
             return list(map(self._from_dict, _dicts(plain)))
         plain = _ARRAY.sub("", plain)
@@ -117,13 +120,14 @@ class CellReader:
         groups = [words for words in groups if words]
         if groups and all(len(words) == 2 for words in groups) and len(groups) == 2:
             groups = [groups[0] + groups[1]]  # Two points.
-        for words in groups:
-            if len(words) != 4:
+        boxes = [CellBox([parse_number(word.strip("'\"")) for word in words]) for words in groups]
+        for box in boxes:
+            if len(box.numbers) != 4:
                 raise ValueError(
-                    f"{quoted(' '.join(words))} is {len(words)} values, where a box has four (a "
-                    "rotated box, a score or a class is not read there)"
+                    f"{quoted(text)} has {counted(len(box.numbers), 'number')} where a box has "
+                    "four (a rotated box, a score or a class is not read there)"
                 )
-        return [CellBox([parse_number(word.strip("'\"")) for word in words]) for words in groups]
+        return boxes
 
     def _from_dict(self, box: Mapping[str, object]) -> CellBox:
         names = tuple(box)

@@ -8,6 +8,10 @@ from typing import NamedTuple
 
 from sartorius_cassava_datasets.errors import Fault
 
+MAX_BOXES = 50_000
+"""Of one image."""
+ROTATED_REMEDY = "Only upright boxes are read: export the annotations without rotation."
+
 
 class BoxRecord(NamedTuple):
     """One box. What its four numbers mean is for its reader to say."""
@@ -36,5 +40,9 @@ class BoxRecords:
     def refuse(self, problem: str, remedy: str, row: int | None = None) -> None:
         self.faults.append(Fault(self.file, problem, remedy, row))
 
-
-ROTATED_REMEDY = "Only upright boxes are read: export the annotations without rotation."
+    def refuse_too_many(self, count: int, row: int | None = None) -> bool:
+        """Notes a fault if an image of so many boxes is past the limit, and tells whether it is."""
+        if count > MAX_BOXES:
+            problem = f"there are {count:,} boxes, and the limit is {MAX_BOXES:,}"
+            self.refuse(problem, "Cut the image into parts.", row)
+        return count > MAX_BOXES

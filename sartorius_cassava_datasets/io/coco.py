@@ -77,6 +77,7 @@ class CocoFile:
     """Those that belong to no image."""
     boxes: int = 0
     """How many objects have only a box, which then stands for their mask."""
+    has_segmentations: bool = False
     objects: int = 0
     crowds: int = 0
     brushed: int = 0
@@ -152,8 +153,10 @@ class _Reader:
         if not segmentation or (isinstance(segmentation, list) and _is_blank(segmentation)):
             segmentation = [_box_outline(record)]
             self.coco.boxes += 1
-        elif _is_list_of_points(segmentation):
-            segmentation = [[number for point in segmentation for number in point]]
+        else:
+            self.coco.has_segmentations = True
+            if _is_list_of_points(segmentation):
+                segmentation = [[number for point in segmentation for number in point]]
         image = self._images[key]
         coco_masks.pack(image.packed, segmentation, category, is_crowd)
         if cause := _why_hollow(segmentation, record.get("bbox")):

@@ -33,6 +33,8 @@ def read_voc(data: bytes, file: str) -> BoxRecords:
     height, width = (number_in(root.findtext(f"size/{side}", "")) for side in ("height", "width"))
     if height and width:
         records.size = round(height), round(width)
+    if records.refuse_too_many(len(root.findall(".//object"))):
+        return records
     # A <part>, such as a person's hand, has a box too, and is no object.
     for element in root.iter("object"):
         row = int(element.attrib["row"])

@@ -8,10 +8,11 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from sartorius_cassava_datasets.errors import DataError, Fault
+from sartorius_cassava_datasets.io.box_cells import parse_number
 from sartorius_cassava_datasets.io.box_records import ROTATED_REMEDY, BoxRecord, BoxRecords
 from sartorius_cassava_datasets.io.refusals import Unsupported, remedy_for
 from sartorius_cassava_datasets.io.table_parsing import decode_lines
-from sartorius_cassava_datasets.io.table_values import number_in, parse_float, parse_int, quoted
+from sartorius_cassava_datasets.io.table_values import number_in, parse_int, quoted
 
 MAX_YAML_BYTES = 1 << 20
 MAX_CLASSES = 100_000
@@ -94,6 +95,8 @@ def read_labels(data: bytes, file: str, has_keypoints: bool = False) -> BoxRecor
     except DataError as error:
         records.refuse(error.faults[0].problem, "Save it as plain text.")
         return records
+    if records.refuse_too_many(sum(1 for line in lines if line.strip())):
+        return records
     for row, line in enumerate(lines, 1):
         words = line.split()
         if len(words) < 5:
@@ -123,7 +126,7 @@ def _box(words: Sequence[str], row: int) -> BoxRecord:
         )
     if not 0 <= (label := parse_int(words[0])) < MAX_CLASSES:
         raise ValueError(f"the class {label} is not between 0 and {MAX_CLASSES - 1:,}")
-    numbers = [parse_float(word.replace(",", ".")) for word in words[1:]]
+    numbers = [parse_number(word.replace(",", ".")) for word in words[1:]]
     if len(numbers) > 4:
         points = np.reshape(numbers, (-1, 2))
         if _is_rotated_box(points):

@@ -65,9 +65,10 @@ def test_a_row_a_box(create, source, images, data_dir, box_format):
     assert stored(data_dir) == (XYWH, NAMES)
 
 
-def test_a_list_in_a_cell(create, source, images, data_dir):
+@pytest.mark.parametrize("join", [str, " ".join], ids=["a list of classes", "between spaces"])
+def test_a_list_in_a_cell(create, source, images, data_dir, join):
     keys = ("x", "y", "width", "height")
-    rows = [[k, [dict(zip(keys, b, strict=True)) for b in XYWH[k]], NAMES[k]] for k in XYWH]
+    rows = [[k, [dict(zip(keys, b, strict=True)) for b in XYWH[k]], join(NAMES[k])] for k in XYWH]
     table = write_rows(source / "train.csv", ["id", "boxes", "kinds"], rows)
     create(scd.Boxes("boxes", "xywh", "kinds"), table=table)
     assert stored(data_dir) == (XYWH, NAMES)
@@ -77,7 +78,7 @@ def test_a_list_in_a_cell(create, source, images, data_dir):
 def test_no_finding_is_no_class_and_classes_keep_their_ids(create, source, images, data_dir, cells):
     rows = [[key, name, {"cat": 7, "dog": 3}[name], *box] for key, name, box in each_box()]
     rows += [["d", "No finding", 14, *cells]] * 3
-    table = write_rows(source / "train.csv", ["id", "class_name", "class_id", *FOUR], rows)
+    table = write_rows(source / "train.csv", ["id", "Class Name", "class_id", *FOUR], rows)
     create(scd.Boxes(FOUR, "xywh", "class_name"), table=table)
     task = scd.open_prepared("things", data_dir).target
     assert (task.names, task.category_ids) == (("cat", "dog"), (7, 3))
@@ -261,6 +262,13 @@ def test_coco_s_boxes_keep_the_file_s_numbers_and_ids(create, source, images, da
     assert (example["coco_id"], example["objects"]["is_crowd"].tolist()) == (97, [True, False])
     assert stored(data_dir) == (XYWH | {"a": [[12.1, 3.3, 13.9, 4.4], [1, 10, 4, 7]]}, NAMES)
     assert scd.open_prepared("things", data_dir).target.category_ids == (18, 90)
+
+
+def test_a_bad_record_does_not_turn_boxes_into_masks(create, source, images, data_dir):
+    write_coco(source, bbox=[1, 1, float("nan"), 3])
+    with pytest.warns(scd.DataWarning, match="record 1 of"):
+        create(scd.Coco("coco.json"), skip_bad=True)
+    assert stored(data_dir)[0] == {key: XYWH[key] for key in "bcd"}
 
 
 def test_a_segmentation_makes_masks_unless_boxes_are_asked_for(create, source, images, data_dir):

@@ -34,8 +34,8 @@ def test_a_cell_s_boxes(text, wanted):
         ("[[1, 2, 3, 4], [5, 6, 7, 8", "cut off"),
         ("[{'x': 1, 'y': 2, 'w': 3, 'h': 4}, {'x'", "cut off"),
         ("[1, 2, 3, 4, 30]", "rotated"),
-        ("[1, 2, 3, 4, 5, 6, 7, 8]", "8 values"),
-        ("[[1 2 3 4]\n ...\n [1 2 3 4]]", "1 values"),
+        ("[1, 2, 3, 4, 5, 6, 7, 8]", "8 numbers"),
+        ("[[1 2 3 4]\n ...\n [1 2 3 4]]", "not a number"),
         ("[1, 2, nan, 4]", "not a number"),
         ("[{'x': 1, 'y': 2, 'w': 3, 'h': 4, 'rotation': 30}]", "rotated"),
         ("[{'a': 1, 'b': 2, 'c': 3, 'd': 4}]", "do not name a box"),
@@ -133,3 +133,10 @@ def test_yolo_s_names_stay_text():
 def test_bad_yaml(text, cause):
     with pytest.raises(scd.DataError, match=cause):
         yolo.read_config(text.encode(), "d.yaml")
+
+
+def test_too_many_boxes_are_refused_before_any_is_read():
+    (fault,) = yolo.read_labels(b"x\n" * 50_001, "a.txt").faults
+    assert "limit is 50,000" in fault.problem
+    with pytest.raises(ValueError, match="limit, 50,000"):
+        box_cells.CellReader("xywh").boxes("{" * 60_000)

@@ -26,7 +26,7 @@ from sartorius_cassava_datasets.io.handles import Deferred, File
 from sartorius_cassava_datasets.io.refusals import Unsupported
 from sartorius_cassava_datasets.io.table_values import quoted
 from sartorius_cassava_datasets.parallel import ThreadRunner
-from sartorius_cassava_datasets.tasks.boxes.box_storing import MAX_BOXES, OBJECTS, box_features
+from sartorius_cassava_datasets.tasks.boxes.box_storing import OBJECTS, box_features
 from sartorius_cassava_datasets.tasks.boxes.image_boxes import ImageBoxes
 from sartorius_cassava_datasets.tasks.task import Example, Size
 from sartorius_cassava_datasets.wording import counted, listed
@@ -60,6 +60,9 @@ class BoxReader(TargetReader):
         known = _READ.setdefault(inputs, {})
         if self not in known:
             known[self] = self._read(inputs)
+            for records in known[self].values():
+                if records.refuse_too_many(len(records.boxes)):
+                    records.boxes.clear()
         return known[self]
 
     def survey(self, inputs: SourceImages) -> TargetSurvey:
@@ -207,10 +210,6 @@ def _checked_table(
     records: BoxRecords, number_of: Callable[[str], int], faults: list[Fault]
 ) -> np.ndarray:
     """A row a box: its four numbers, its class, both flags, and its area or NaN."""
-    if len(records.boxes) > MAX_BOXES:
-        problem = f"there are {len(records.boxes):,} boxes, and the limit is {MAX_BOXES:,}"
-        faults.append(Fault(records.file, problem, "Cut the image into parts."))
-        return np.zeros((0, 8))
     rows = []
     for box in records.boxes:
         try:

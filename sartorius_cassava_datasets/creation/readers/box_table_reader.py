@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import re
 from collections.abc import Iterable, Sequence
@@ -26,11 +27,13 @@ from sartorius_cassava_datasets.io.table_values import (
     is_missing,
     name_key,
     number_in,
+    parse_int,
     quoted,
 )
 from sartorius_cassava_datasets.io.tables import Row
 from sartorius_cassava_datasets.tasks.boxes.box_storing import OBJECTS
 from sartorius_cassava_datasets.tasks.boxes.image_boxes import BOX_FORMATS, convert_boxes
+from sartorius_cassava_datasets.tasks.task import Size
 from sartorius_cassava_datasets.wording import counted, listed
 
 ONLY_CLASS = "object"
@@ -146,7 +149,8 @@ class Boxes(BoxReader):
         return super().survey(inputs)
 
     def _refuse_angles(self, inputs: SourceImages) -> None:
-        others = [name for name in inputs.header if name not in inputs.arguments.columns]
+        taken = set(map(name_key, inputs.arguments.columns))
+        others = [name for name in inputs.header if name_key(name) not in taken]
         for column in (name for name in others if _ANGLE_COLUMN.fullmatch(name_key(name))):
             if any(number_in(row[column]) for row in inputs.read_columns([column]).rows):
                 raise DataError(
@@ -173,7 +177,9 @@ class Boxes(BoxReader):
             return []
         index, found = ClassIndex(classes), []
         for column in inputs.header:
-            if column != self.classes and _CLASS_COLUMN.fullmatch(name_key(column)):
+            if name_key(column) != name_key(self.classes) and _CLASS_COLUMN.fullmatch(
+                name_key(column)
+            ):
                 rows = inputs.read_columns([self.classes, column]).rows
                 texts = {(row[self.classes], row[column]) for row in rows}
                 pairs = {(index.find(own), class_name(other)) for own, other in texts}
@@ -259,11 +265,14 @@ class _RowReader:
         self._cells = box_cells.CellReader(reader.format)
         self._decimal = _decimal_mark(inputs, reader.column) if len(reader.column) == 4 else ""
         self._placeholders = _PLACEHOLDERS if reader.fractions else (*_PLACEHOLDERS, _FIRST_PIXEL)
+        self._separator = self._class_separator(inputs.table.rows)
         self.blank: list[tuple[BoxRecords, Row]] = []
         """The rows whose four cells are empty."""
 
     def records(self, rows: Sequence[Row]) -> BoxRecords:
         records = BoxRecords(self._file)
+        if records.refuse_too_many(len(rows), rows[0].line):
+            return records
         for row in rows:
             try:
                 boxes = self._boxes(row)
@@ -295,17 +304,31 @@ class _RowReader:
                 raise
         return [box_cells.CellBox(numbers)]
 
+    def _class_separator(self, rows: Sequence[Row]) -> str:
+        """What parts a cell's classes. A name may hold a comma or a space, so the counts decide."""
+        column = self._reader.classes
+        if column is None or len(self._reader.column) == 4:
+            return ""
+        for mark in ";|, ":
+            agree = disagree = 0
+            for row in rows:
+                if mark in row[column] and listed_items(row[column]) is None:
+                    with contextlib.suppress(ValueError):
+                        count = len(self._boxes(row))
+                        agree += count == row[column].count(mark) + 1
+                        disagree += count not in (0, row[column].count(mark) + 1)
+            if agree > (disagree if mark in ";|" else 10 * disagree):
+                return mark
+        return ""
+
     def _names(self, row: Row, boxes: Sequence[box_cells.CellBox]) -> list[str]:
         """One class for all the row's boxes, or a list with one for each."""
         if self._reader.classes is None or not boxes:
             return [class_name(box.name) or ONLY_CLASS for box in boxes]
         text = row[self._reader.classes]
         names = listed_items(text) if len(self._reader.column) == 1 else None
-        if names is None and len(boxes) > 1:
-            lists = (text.split(mark) for mark in ";|,")
-            names = next((items for items in lists if len(items) > 1), None)
-            if names is None and len(text.split()) > 1 and text.replace(" ", "").isdecimal():
-                names = text.split()
+        if names is None and self._separator and self._separator in text:
+            names = text.split(self._separator)
         if names is None:
             return [class_name(text)] * len(boxes)
         if len(names) != len(boxes):
@@ -314,16 +337,14 @@ class _RowReader:
 
 
 def _decimal_mark(inputs: SourceImages, columns: Sequence[str]) -> str:
-    """Pixels are often written with three decimals, and hardly ever with a mark for thousands."""
+    """Whether 1.135 is a thousand and more, as the other cells tell."""
     texts = {row[column] for row in inputs.table.rows for column in columns}
-    if inputs.table.delimiter != ";" and not any("," in text for text in texts):
-        return ""
     try:
         return decimal_mark(texts, inputs.table.delimiter)
     except ValueError as error:
         raise DataError(
-            f"In the boxes of {inputs.table.file}, {error}. Save the table with commas between "
-            "its cells, and without marks for thousands."
+            f"In the boxes of {inputs.table.file}, {error}. Write the numbers without marks for "
+            "thousands, or else one of them with a fourth decimal."
         ) from None
 
 
@@ -343,14 +364,21 @@ def _add_stated_sizes(inputs: SourceImages, reader: Boxes, annotations: Annotati
     sizes, like_boxes = {}, 0
     for name, records in annotations.items():
         spellings = {texts[box.row or 0] for box in records.boxes}
-        stated = {(number_in(height), number_in(width)) for height, width in spellings}
+        stated = {size for pair in spellings if (size := _size(*pair))}
         if len(stated) > 1:
             return
         for height, width in stated:
-            if height and width:
-                sizes[name] = round(height), round(width)
-                box = convert_boxes(records.boxes[0].numbers, reader.format, "xywh")
-                like_boxes += abs(box[2] - width) <= 1 and abs(box[3] - height) <= 1
+            sizes[name] = height, width
+            box = convert_boxes(records.boxes[0].numbers, reader.format, "xywh")
+            like_boxes += abs(box[2] - width) <= 1 and abs(box[3] - height) <= 1
     if 2 * like_boxes < len(sizes):  # Else they are the boxes' own sides.
         for name, size in sizes.items():
             annotations[name].size = size
+
+
+def _size(height: str, width: str) -> Size | None:
+    try:
+        size = parse_int(height), parse_int(width)
+    except ValueError:
+        return None
+    return size if min(size) > 1 else None

@@ -97,7 +97,7 @@ class Coco(TargetReader):
         return _CocoBoxes(self, survey.details.get("crowds", True))
 
     def survey(self, inputs: SourceImages) -> TargetSurvey:
-        has_only_boxes = all(coco.boxes == coco.objects for coco in inputs.coco)
+        has_only_boxes = not any(coco.has_segmentations for coco in inputs.coco)
         if self.boxes or (self.boxes is None and has_only_boxes):
             # No box comes from a brush.
             has_crowds = self._has_crowds(inputs.coco, may_be_brushed=not has_only_boxes)

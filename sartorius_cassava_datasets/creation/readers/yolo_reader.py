@@ -198,7 +198,12 @@ def _describe(path: str) -> _Description:
     """From the given YAML file, or from what lies in or just above a folder of labels."""
     folder = _folder(path)
     if _is_yaml(path):
-        return _Description(_read_description(path), folder)
+        config = _read_description(path)
+        if not config.names and not config.splits:
+            raise DataError(
+                f"{path} has neither 'names' nor 'train'. Give the dataset's data.yaml."
+            )
+        return _Description(config, folder)
     while True:
         source, inner = open_source(folder)
         files = sorted(source.files(inner) or ())

@@ -17,6 +17,7 @@ import numpy as np
 import tensorflow_datasets as tfds
 
 from sartorius_cassava_datasets.geometry.placement import Size, Window
+from sartorius_cassava_datasets.io.box_records import MAX_BOXES
 from sartorius_cassava_datasets.tasks.boxes.image_boxes import ImageBoxes
 from sartorius_cassava_datasets.tasks.protocols.storing import Moved, Stored
 from sartorius_cassava_datasets.tasks.task import Example, Features, Summary
@@ -24,9 +25,6 @@ from sartorius_cassava_datasets.tasks.task import Example, Features, Summary
 OBJECTS, EXACT = "objects", "exact_boxes"
 COCO_ID = "coco_id"
 """The feature with an image's number in its COCO file, or -1. Other sources do not have it."""
-
-MAX_BOXES = 50_000
-"""Of one image."""
 
 
 def box_features(classes: Sequence[str] = ("object",)) -> dict[str, tfds.features.FeatureConnector]:
