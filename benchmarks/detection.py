@@ -150,7 +150,9 @@ def main() -> None:
             write_source(folder, count)
         if not (folder / "data/detection/original").exists():
             target = scd.Coco(folder / "truth.json")
-            scd.create("detection", images=folder / "images", target=target, data_dir=folder / "data")
+            scd.create(
+                "detection", images=folder / "images", target=target, data_dir=folder / "data"
+            )
         print(f"{count:,} images, {count * PREDICTIONS:,} predictions\n")
         print("| Contender | Seconds | CPU seconds | mAP |\n|---|---|---|---|")
         values = []

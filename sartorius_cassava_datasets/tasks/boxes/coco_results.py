@@ -143,7 +143,7 @@ class CocoResults(ResultsFile[Detections]):
     def write(self, answers: Sequence[tuple[ListedImage, Detections]]) -> bytes:
         images = [image for image, _ in answers]
         keys, *others = self._numberings(images)
-        if keys == [image.index for image in images] and not getattr(images[0], "has_truth", True):
+        if keys == [image.index for image in images] and not images[0].has_truth:
             # An index means nothing to whoever holds the test images' truth.
             keys = others[0] if others else [image.image_id for image in images]
         try:

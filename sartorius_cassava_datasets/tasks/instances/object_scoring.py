@@ -36,6 +36,7 @@ from sartorius_cassava_datasets.tasks.segmentation import (
     RunsCheck,
     RunsScorer,
     dice,
+    global_dice_totals,
     iou,
     paint_runs,
     shared_and_union,
@@ -215,15 +216,15 @@ class ObjectScorer(RunsScorer[Objects]):
 
             return Metric(title, measure)
 
-        def merged(title: str, score: Function) -> Metric:
-            def measure(truth: Objects, guess: Objects) -> float:
-                size, crowds = truth.size, [runs for _, runs in truth.crowds]
-                true = _merged(truth.runs, size)
-                void = arrays.runs_without(_merged(crowds, size), true, size)
-                predicted = arrays.runs_without(_merged(guess.runs, size), void, size)
-                return score(*shared_and_union(true, predicted, size))
+        def overlap(truth: Objects, guess: Objects) -> tuple[int, int]:
+            size, crowds = truth.size, [runs for _, runs in truth.crowds]
+            true = _merged(truth.runs, size)
+            void = arrays.runs_without(_merged(crowds, size), true, size)
+            predicted = arrays.runs_without(_merged(guess.runs, size), void, size)
+            return shared_and_union(true, predicted, size)
 
-            return Metric(title, measure)
+        def merged(title: str, score: Function) -> Metric:
+            return Metric(title, lambda truth, guess: score(*overlap(truth, guess)))
 
         return {
             "precision": matched("mean precision", precision.from_counts, self._match_by_class),
@@ -237,6 +238,7 @@ class ObjectScorer(RunsScorer[Objects]):
             ),
             "dice": merged("mean Dice", dice),
             "iou": merged("mean IoU", iou),
+            "global_dice": Metric("global Dice", overlap, gather=global_dice_totals),
         }
 
     def custom_metric(self, title: str, function: Function) -> Metric:
