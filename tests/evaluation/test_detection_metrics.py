@@ -260,7 +260,7 @@ def test_score_takes_results_and_dicts_and_what_it_writes_reads_back(case, tmp_p
     written = json.loads((tmp_path / "out.json").read_text())
     assert coco_evaluation(truth, written).stats == pytest.approx(expected)
     files = {row.image_id for row in scd.open_prepared("pets/original", **where).rows("fold1")}
-    fold = [entry["id"] for entry in truth["images"] if entry["file_name"] in files]
+    fold = [entry["id"] for entry in truth["images"] if entry["file_name"][:-4] in files]
     assert found.by_fold["fold1"].score == pytest.approx(
         coco_evaluation(truth, results, fold).stats[0]
     )
@@ -325,7 +325,7 @@ ONE = {"scores": [0.5], "labels": [0]}
 def test_a_doubtful_prediction_is_refused_by_its_image(case, output, message):
     truth, _, where = case
     file = truth["images"][0]["file_name"]
-    with pytest.raises(scd.DataError, match=f"{file}.*{message}"):
+    with pytest.raises(scd.DataError, match=f"{file[:-4]}.*{message}"):
         scd.score("pets/original", {file: output}, **where)
 
 

@@ -89,7 +89,7 @@ def test_classes_have_the_sources_numbers_and_an_empty_image_has_no_finding(ches
     ],
 )
 def test_an_uncertain_form_is_asked_for(chests, cell, box_format, expected):
-    with pytest.raises(scd.DataError, match="leave open.*box_format="):
+    with pytest.raises(scd.DataError, match=r"leave open.*box_format="):
         submit(chests, BOXES, cell)
     assert submit(chests, BOXES, cell, box_format=box_format, threshold=0.1) == ["", expected]
 
@@ -110,7 +110,7 @@ def test_a_table_is_scored_in_the_samples_form(heads, chests):
 
 def test_corners_and_sizes_are_not_mixed_up_in_silence(heads, chests):
     corners = ["0.9 20 25 35 35"] * 5 + [""]
-    with pytest.raises(scd.DataError, match="seem to hold corners.*--box-format xyxy"):
+    with pytest.raises(scd.DataError, match=r"seem to hold corners.*--box-format xyxy"):
         score(heads, corners)
     assert score(heads, corners, box_format="xyxy").score == 1
     sizes = ["3 0.9 10 20 6 6", "7 0.9 2 3 10 6", ""] * 2

@@ -17,20 +17,21 @@ LABELS = [0, 1, 0, 2]
 
 @pytest.fixture(scope="module")
 def toy(tmp_path_factory):
-    folder, images = tmp_path_factory.mktemp("boxes"), []
-    for seed in range(5):
-        pixels = np.random.default_rng(seed).integers(0, 9, (48, 80, 3), np.uint8)
-        for (left, top, right, bottom), label in zip(BOXES, LABELS, strict=True):
-            pixels[top:bottom, left:right, label] = 255
-        images.append(pixels)
-    truth = [ImageBoxes.of(BOXES, "xyxy", LABELS)] * 5
-    name = build_box_toy(folder, truth, images=images, NEAR_DUPLICATES=False)
+    folder = tmp_path_factory.mktemp("boxes")
+    pixels = np.zeros((48, 80, 3), np.uint8)
+    for (left, top, right, bottom), label in zip(BOXES, LABELS, strict=True):
+        pixels[top:bottom, left:right, label] = 255
+    truth = [ImageBoxes.of(BOXES, "xyxy", LABELS), *[ImageBoxes.of([], "xyxy")] * 4]
+    name = build_box_toy(folder, truth, images=[pixels])
+    [fold] = [row.split for row in scd.open_prepared(name, folder).examples if row.height == 48]
     for config in ("24x20px", "original_tile32", "max40px_tile24"):
         build_config(name, config, folder)
 
     def predict(model, config="original", **arguments):
+        if config == "original":
+            arguments.setdefault("preprocess", scd.Preprocess(image_size=(48, 80)))
         full_name = f"{name.partition('/')[0]}/{config}"
-        [(_, found)] = scd.predict(model, full_name, "fold0", data_dir=folder, **arguments)
+        [(_, found)] = scd.predict(model, full_name, fold, data_dir=folder, **arguments)
         return found
 
     return predict
@@ -69,7 +70,7 @@ def assert_is_truth(found):
 @pytest.mark.parametrize(
     ("config", "options"),
     [
-        ("original", {}),
+        ("original", {"image_size": (48, 80)}),
         ("24x20px", {}),
         ("original", {"image_size": 40, "fit": "pad"}),
         ("original_tile32", {}),
@@ -101,7 +102,7 @@ def test_labels_that_count_from_1_are_refused_until_that_is_said(toy):
     def model(images):
         return detector(images, first=1)
 
-    with pytest.raises(scd.UsageError, match="label 3.*first_label=1"):
+    with pytest.raises(scd.UsageError, match=r"label 3.*first_label=1"):
         toy(model)
     assert_is_truth(toy(model, first_label=1))
 
@@ -112,13 +113,13 @@ def test_padded_boxes_need_a_format_that_someone_has_chosen(toy):
 
     with pytest.raises(scd.UsageError, match="'boxes' does not say how they are written"):
         toy(model)
-    assert_is_truth(toy(model, preprocess=scd.Preprocess(box_format="xywh")))
+    assert_is_truth(toy(model, preprocess=scd.Preprocess(image_size=(48, 80), box_format="xywh")))
 
 
 @pytest.mark.parametrize(
     ("model", "message"),
     [
-        (lambda x: np.zeros((len(x), 5, 6)), "ndarray that holds no dicts"),
+        (lambda x: np.zeros((len(x), 5, 6)), "ndarray, and holds no dicts"),
         (lambda x: detector(x)[:1], "1 dicts for a batch of 8"),
         (lambda x: [d | {"boxes": d["boxes"] / 80} for d in detector(x)], "fractions"),
         (lambda x: [{"boxes": d["boxes"]} for d in detector(x)], "no 'scores'"),
@@ -141,7 +142,7 @@ def test_a_transform_may_resize_but_not_move(toy):
         }
 
     assert_is_truth(toy(detector, transform=doubled, tta="flips"))
-    with pytest.raises(scd.UsageError, match="moved the pixels.*its boxes"):
+    with pytest.raises(scd.UsageError, match=r"moved the pixels.*its boxes"):
         toy(detector, transform=mirrored)
 
 
@@ -162,7 +163,7 @@ def test_a_torchvision_detector_says_whether_it_has_a_background(toy):
 
     assert_is_truth(toy(SSD(3)))
     assert_is_truth(toy(SSD(4)))
-    with pytest.raises(scd.UsageError, match="91 classes and the dataset 3.*first_label"):
+    with pytest.raises(scd.UsageError, match=r"91 classes and the dataset 3.*first_label"):
         toy(SSD(91))
 
 

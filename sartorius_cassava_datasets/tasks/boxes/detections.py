@@ -85,8 +85,8 @@ def read_detections(output: object, classes: Classes | None) -> Detections:
         if isinstance(output, list | tuple) and not output:
             return Detections.joined([])
         raise ValueError(
-            f"it is a {type(output).__name__}, and not a dict of 'scores', 'labels' and the boxes "
-            f"under their format's name ({FORMAT_KEYS})"
+            f"it is of the type {type(output).__name__}, and not a dict of 'scores', 'labels' and "
+            f"the boxes under their format's name ({FORMAT_KEYS})"
         )
     if (key := format_key(output)) is None:
         raise ValueError(

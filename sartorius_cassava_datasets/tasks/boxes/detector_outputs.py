@@ -57,7 +57,7 @@ class DetectorOutputs(Joiner[Detections]):
                     raise ValueError(f"it has {len(result)} dicts for a batch of {rows} images")
                 images = list(result[:used])
             else:
-                raise ValueError(f"it is a {type(result).__name__} that holds no dicts")
+                raise ValueError(f"it is of the type {type(result).__name__}, and holds no dicts")
             outputs = list(map(self._read, images))
             check_in_pixels(Detections.joined(outputs).xywh, self._options.input_size)
         except UsageError:
