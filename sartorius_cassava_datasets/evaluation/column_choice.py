@@ -17,6 +17,7 @@ from sartorius_cassava_datasets.evaluation.prediction_tables import (
 )
 from sartorius_cassava_datasets.io.table_values import name_key, number_in, quoted
 from sartorius_cassava_datasets.store.configs import fold_of
+from sartorius_cassava_datasets.tasks.classes import Classes
 from sartorius_cassava_datasets.tasks.column_names import (
     Role,
     class_named,
@@ -57,7 +58,7 @@ def named_columns(table: MatchedTable, columns: str | Sequence[str]) -> Predicti
         )
     if len(names) == 1:
         return tuple(names)
-    return next(iter(classes.column_sets(names)), None) or _in_class_order(table, names)
+    return next(iter(classes.column_sets(names)), None) or _in_class_order(classes, names)
 
 
 def _target_columns(table: MatchedTable) -> list[Sequence[str]]:
@@ -69,16 +70,13 @@ def _target_columns(table: MatchedTable) -> list[Sequence[str]]:
 
 
 def _in_target_order(columns: Sequence[str], names: Sequence[str]) -> PredictionColumns:
-    """Each column under the target that it names. The others fill the gaps in their own order."""
-    if sets := named_sets(columns, names):
-        return sets[0].columns
-    others = (column for column in columns if column not in names)
-    return tuple(name if name in columns else next(others) for name in names)
+    sets = named_sets(columns, names)
+    return sets[0].columns if sets else _in_class_order(Classes(names), columns)
 
 
-def _in_class_order(table: MatchedTable, columns: Sequence[str]) -> PredictionColumns:
+def _in_class_order(classes: Classes, columns: Sequence[str]) -> PredictionColumns:
     """Each column under the class that it names. The others fill the gaps in their own order."""
-    places = {class_named(column, table.scored.scorer.classes): column for column in columns}
+    places = {class_named(column, classes): column for column in columns}
     places.pop(None, None)
     others = (column for column in columns if column not in places.values())
     return tuple(places.get(number) or next(others) for number in range(len(columns)))

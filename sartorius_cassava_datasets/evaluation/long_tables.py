@@ -9,7 +9,7 @@ from sartorius_cassava_datasets.errors import DataError, Fault
 from sartorius_cassava_datasets.evaluation.prediction_tables import TableCells, find_key
 from sartorius_cassava_datasets.evaluation.scored_split import ScoredSplit
 from sartorius_cassava_datasets.io.table_values import quoted
-from sartorius_cassava_datasets.tasks.target_names import part_id, short_names
+from sartorius_cassava_datasets.tasks.target_names import PartedId, part_id, short_names
 from sartorius_cassava_datasets.tasks.target_scoring import RowScorer
 from sartorius_cassava_datasets.wording import listed
 
@@ -28,12 +28,11 @@ def part_ids(cells: TableCells, scored: ScoredSplit) -> TableCells:
         for number, name in enumerate(spelling)
     }
     numbers |= {name: number for number, name in enumerate(names)}
-    pattern = part_id(list(numbers))
     some_rows = range(0, len(cells.lines), len(cells.lines) // _SAMPLED_ROWS + 1)
 
     def is_joined(text: str) -> bool:
-        match = pattern.fullmatch(text)
-        return match is not None and scored.knows(match[1]) and not scored.knows(text)
+        parted = part_id(text, numbers)
+        return parted is not None and scored.knows(parted.image) and not scored.knows(text)
 
     def is_name(text: str) -> bool:
         return text.lower() in numbers
@@ -53,10 +52,8 @@ def part_ids(cells: TableCells, scored: ScoredSplit) -> TableCells:
     if not joined and not (naming and len(columns) > 1 and _repeats_ids(cells, scored)):
         return cells
     for name in joined:
-        texts = _texts(cells, name)
-        matches = list(zip(map(pattern.fullmatch, texts), texts, strict=True))
-        columns[name] = [match[1] if match else text for match, text in matches]
-        told[name] = [match[3] if match else text for match, text in matches]
+        rows = [part_id(text, numbers) or PartedId(text, "", text) for text in _texts(cells, name)]
+        columns[name], told[name] = [row.image for row in rows], [row.name for row in rows]
     targets = _targets_of_rows(cells, list(told.values()), numbers, names)
     return dataclasses.replace(cells, columns=columns, targets=targets)
 

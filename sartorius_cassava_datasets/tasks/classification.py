@@ -131,7 +131,9 @@ def listed_numbers(text: str) -> np.ndarray | None:
 
 def class_number(array: np.ndarray, count: int) -> int:
     if array.size != 1:
-        raise ValueError(f"its shape is {array.shape}: not a class, nor {count} scores")
+        raise ValueError(
+            f"its shape is {array.shape}: not a class, nor {count} scores, nor ranked names"
+        )
     if array.item() not in range(count):
         raise ValueError(f"{array.item()} is not a class from 0 to {count - 1}")
     return int(array.item())

@@ -71,7 +71,7 @@ class Schema:
         target = keys[1] if len(keys) > 1 and isinstance(keys[1], str) else ""
         target = target or next(iter(traits.targets), "")
         tasks = [
-            _class_of_target(name, features, (*own_tasks, *TASKS))(
+            _class_of_target(name, features, traits, (*own_tasks, *TASKS))(
                 name, features, traits.of_target(name), summary or {}
             )
             for name in traits.targets
@@ -140,8 +140,10 @@ class Schema:
 
     @functools.cached_property
     def label(self) -> Classifying | None:
-        """The task that gives each image a class."""
-        return next(iter(Classifying.among(self.tasks)), None)
+        """The task that gives each image a class. Of several labels, it is the first."""
+        labels = Classifying.among(self.tasks)
+        # A label that is not listed has its truth only in the table of examples.
+        return min(labels, key=lambda task: task.feature in self.traits.targets, default=None)
 
     @functools.cached_property
     def masked(self) -> Masked | None:
@@ -193,12 +195,22 @@ def register_tasks(dataset: str, tasks: Sequence[type[Task]]) -> None:
     _BUILDERS_TASKS[dataset] = tasks
 
 
-def _class_of_target(name: str, features: Features, classes: Sequence[type[Task]]) -> type[Task]:
+def _class_of_target(
+    name: str, features: Features, traits: Traits, classes: Sequence[type[Task]]
+) -> type[Task]:
     """The task of a feature that `TARGETS` lists."""
     if name not in features:
         raise UsageError(f"TARGETS lists {name!r}, which is not one of {listed(list(features))}.")
     if name in _BATCH_KEYS:
         raise UsageError(f"A target cannot be called {name!r}, as another part of a batch is.")
+    names = traits.of_target(name).classes
+    if "classes" in traits.targets[name] and features[name].shape != (len(names),):
+        raise UsageError(
+            f"TARGETS gives {name!r} {len(names)} classes, and its shape is "
+            f"{features[name].shape}. Name each number of a vector; a ClassLabel has its own names."
+        )
+    if len(set(names)) < len(names):
+        raise UsageError(f"The classes of {name!r} have a name twice: {listed(names)}.")
     for task_class in classes:
         if task_class.can_hold(features[name]):
             return task_class

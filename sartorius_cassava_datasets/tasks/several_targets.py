@@ -8,6 +8,7 @@ from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
 
+from sartorius_cassava_datasets.errors import UsageError
 from sartorius_cassava_datasets.geometry.placement import Size
 from sartorius_cassava_datasets.tasks.array_outputs import NamedArrays
 from sartorius_cassava_datasets.tasks.auditing import PredictionCheck
@@ -117,6 +118,12 @@ class SeveralTargets(Stored[None], Loaded, Predicted, Submitted, Reviewed, Expor
 
     def supervised(self, batch: Batch, target: str) -> Batch:
         """Those of its targets that the batch holds, by name."""
+        if self.has_gaps:
+            raise UsageError(
+                f"Some of {self.feature} are missing, and as_supervised can leave those out of a "
+                "loss only in one vector. Choose one with Preprocess(targets=...), or take dict "
+                "batches, which hold NaN there."
+            )
         return {name: batch[name] for name in self.targets if name in batch}
 
     @property

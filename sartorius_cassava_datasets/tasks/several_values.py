@@ -84,7 +84,10 @@ class SeveralValuesTask(
         )
 
     def has_truth(self, example: Example) -> bool:
-        return not np.isnan(self._numbers(example)).all()
+        try:
+            return not np.isnan(self._numbers(example)).all()
+        except ValueError:  # They are yet to be worked out, or `normalise` will refuse them.
+            return True
 
     def normalise(self, example: Example) -> Example:
         return {self.feature: tuple(self._numbers(example).tolist())}
@@ -154,9 +157,9 @@ class SeveralValuesTask(
         )
 
     def _given(self, numbers: Sequence[float]) -> np.ndarray:
-        if not self.has_truth({self.feature: numbers}):
+        if np.isnan(values := self._numbers({self.feature: numbers})).all():
             raise ValueError(f"it has none of {listed(self.names)}")
-        return self._numbers({self.feature: numbers})
+        return values
 
     def reordered(self, value: np.ndarray, numbers: Sequence[int]) -> np.ndarray:
         own, places = np.full(len(self.names), np.nan, np.float32), np.array(numbers)
@@ -203,7 +206,9 @@ class SeveralValuesTask(
 
     def cells(self, example: Example) -> Mapping[str, Cell]:
         known = self._known(self._numbers(example))
-        return {n: as_stored(known[n]) if n in known else "" for n in self.names}
+        return {
+            f"{self.feature}/{n}": as_stored(known[n]) if n in known else "" for n in self.names
+        }
 
     def frame_cell(self, value: np.ndarray) -> tuple[float, ...]:
         return tuple(value.tolist())

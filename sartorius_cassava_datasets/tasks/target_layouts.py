@@ -95,10 +95,8 @@ def _row_id(joint: str, image: str, name: str) -> str:
 def _parted_ids(sample: SampleSubmission, names: Sequence[str], wishes: Wishes) -> list[PartedId]:
     """The sample's ids, if each is an image's and a target's name, joined in one way."""
     for spelling in (names, short_names(names)):
-        pattern = part_id([*spelling, *wishes.sample_names])
-        if not sample.ids or not pattern.fullmatch(sample.ids[0]):
-            continue
-        rows = [PartedId(*match.groups()) for match in map(pattern.fullmatch, sample.ids) if match]
+        known = {name.lower() for name in (*spelling, *wishes.sample_names)}
+        rows = [row for text in sample.ids if (row := part_id(text, known))]
         if len(rows) == len(sample.ids) and len({row.joint for row in rows}) == 1:
             return rows
     return []
@@ -123,7 +121,10 @@ def _template(cell: str, row: PartedId) -> Template | None:
 
 
 def _targets(given: Sequence[str], names: Sequence[str], wishes: Wishes) -> list[int]:
-    if order := targets_of(given, names, wishes.sample_names):
+    order = targets_of(given, names, wishes.sample_names)
+    # `score` needs every target, and knows nothing of the sample's own names.
+    reads_back = len(given) == len(names) and not wishes.sample_names
+    if order and (reads_back or not wishes.for_score):
         return order
     unknown = next((text for text in given if text not in names), given[0])
     free = next((name for name in names if name not in given), names[0])

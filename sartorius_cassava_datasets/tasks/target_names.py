@@ -5,7 +5,7 @@ from __future__ import annotations
 import collections
 import itertools
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from sartorius_cassava_datasets.errors import UsageError
@@ -15,6 +15,7 @@ from sartorius_cassava_datasets.tasks.column_names import Role, role_of
 from sartorius_cassava_datasets.wording import listed
 
 Words = tuple[str, ...]
+_JOINT = re.compile("__|[-_:|/. ]")
 
 
 class NamedSet(NamedTuple):
@@ -128,6 +129,9 @@ class PartedId(NamedTuple):
     name: str
 
 
-def part_id(names: Sequence[str]) -> re.Pattern[str]:
-    """Matches an id that ends in one of the names, the longest that fits. See `PartedId`."""
-    return re.compile(f"(.+?)(__|[-_:|/. ])({'|'.join(map(re.escape, names))})", re.IGNORECASE)
+def part_id(text: str, names: Container[str]) -> PartedId | None:
+    """Parts an id before the longest of the names that it ends in. They are in lower case."""
+    for joint in _JOINT.finditer(text, 1):
+        if (name := text[joint.end() :]).lower() in names:
+            return PartedId(text[: joint.start()], joint[0], name)
+    return None

@@ -75,6 +75,8 @@ class Traits:
     def of_target(self, feature: str) -> Traits:
         """The traits as the task of this feature sees them."""
         own: Mapping[str, Any] = self.targets.get(feature, {})
+        if feature in self.targets and len(self.targets) > 1:  # CLASSES cannot name them all.
+            own = {"classes": (), "class_titles": (), **own}
         return dataclasses.replace(self, **own) if own else self
 
     def class_names(self, count: int) -> tuple[str, ...]:

@@ -50,7 +50,6 @@ SAMPLES = {
     "named_label": Sample(
         {"root": tfds.features.ClassLabel(names=["a", "b", "c"])},
         lambda n: n % 2,
-        record_layouts=("jpeg",),
         targets=("root",),
     ),
     "values": Sample(
@@ -124,7 +123,8 @@ def test_show(built):
 def test_report(built, tmp_path):
     findings = reports.report(built.prepared, tmp_path / "a.html", wide_search=False)
     assert sum(split["images"] for split in findings["splits"].values()) == COUNT + 3
-    assert bool(findings["measures"]) == isinstance(built.task, tasks.Audited | tasks.Tallied)
+    is_counted = bool(findings["measures"] or findings["labels"])
+    assert is_counted == isinstance(built.task, tasks.Audited | tasks.Tallied)
     predictions = built.right | {"3.png": built.wrong["3.png"]}
     with built.needing(tasks.Reviewed):
         findings = reports.report(

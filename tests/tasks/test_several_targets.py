@@ -10,6 +10,7 @@ from sklearn import metrics
 
 import sartorius_cassava_datasets as scd
 from sartorius_cassava_datasets import reports
+from sartorius_cassava_datasets.evaluation import submission
 from sartorius_cassava_datasets.exports.export_files import export_files
 from sartorius_cassava_datasets.tasks.target_names import targets_of
 from tests.helpers import read_csv
@@ -399,7 +400,12 @@ def test_an_image_has_all_of_its_labels(tmp_path):
 
 @pytest.mark.parametrize(
     ("targets", "message"),
-    [(["b"], "not one of"), (["a"], "neither a ClassLabel"), ({"a": {"colour": 1}}, "must list")],
+    [
+        ({"a": {"classes": ["x"]}}, "its shape is"),
+        (["b"], "not one of"),
+        (["a"], "neither a ClassLabel"),
+        ({"a": {"colour": 1}}, "must list"),
+    ],
 )
 def test_a_builders_targets_are_checked(tmp_path, targets, message):
     with pytest.raises(scd.UsageError, match=message):
@@ -418,3 +424,35 @@ def test_yes_or_no_labels_fill_and_read_a_long_sample(tmp_path):
     assert [float(row[1]) for row in rows] == scores[:, ::-1].ravel().tolist()
     expected = metrics.log_loss(flags.ravel(), scores.ravel())
     assert toy.score(text, metric="log_loss").score == pytest.approx(expected)
+
+
+def test_several_sets_of_labels_have_their_own_classes(tmp_path):
+    tags, signs = np.eye(4, dtype=np.uint8)[ROOTS], np.eye(3, dtype=np.uint8)[VOWELS]
+    features = {"tags": vector(4, np.uint8), "signs": vector(3, np.uint8)}
+    targets = {
+        "tags": {"classes": list("abcd")},
+        "signs": {"classes": list("xyz"), "separator": "|"},
+    }
+    train = [{"tags": t, "signs": s} for t, s in zip(tags, signs, strict=True)]
+    toy = Toy(tmp_path, features, train, targets)
+    outputs = by_id(2 * ROOT_SCORES.clip(0, 0.5), 2 * VOWEL_SCORES.clip(0, 0.5))
+    expected = {
+        "tags": metrics.f1_score(tags, ROOT_SCORES > 0.25, average="samples"),
+        "signs": metrics.f1_score(signs, VOWEL_SCORES > 0.25, average="samples"),
+    }
+    text = toy.submit(outputs, split=None)
+    assert "x|y" in text
+    assert toy.score(text).by_target == pytest.approx(expected)
+    assert toy.score(
+        toy.submit(outputs, split=None, probabilities=True)
+    ).by_target == pytest.approx(expected)
+    assert {"tags: a", "signs: z"} <= set(toy.review(outputs)["predictions"]["classes"])
+
+
+def test_a_file_for_score_has_every_target_whatever_the_sample_wants(traits, monkeypatch):
+    prepared = scd.open_prepared(traits.name, traits.folder)
+    stored = {"columns": ["id", "X50_mean"], "ids": TESTS, "first_row": ["t0.png", "0"]}
+    monkeypatch.setitem(prepared.manifest.summary, "sample_submission", stored)
+    monkeypatch.setattr(submission, "open_prepared", lambda *_: prepared)
+    assert traits.submit(OUTPUTS).startswith("id,X50_mean\n")
+    assert traits.submit(by_id(GUESSES), split=None).startswith(f"image_id,{','.join(NAMES)}\n")
