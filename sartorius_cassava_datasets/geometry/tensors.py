@@ -57,8 +57,8 @@ def place_points(
 
     All tensors may have a batch's axis first.
     """
-    points = fractions * tf.cast(resized, tf.float32)[..., None, :]
-    y, x = tf.unstack(points - tf.cast(corner, tf.float32)[..., None, :], num=2, axis=-1)
+    points = fractions * tf.cast(resized, fractions.dtype)[..., None, :]
+    y, x = tf.unstack(points - tf.cast(corner, fractions.dtype)[..., None, :], num=2, axis=-1)
     if orientation.mirror_x is not None:
         x = tf.where(orientation.mirror_x[..., None], size[1] - x, x)
     if orientation.mirror_y is not None:

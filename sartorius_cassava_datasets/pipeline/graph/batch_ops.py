@@ -29,7 +29,7 @@ def mix(step: tf.Tensor, batch: Example, feed: Feed, seeds: Seeds) -> Example:
     """Mixes images, targets and weights with those of the row before. `index` stays the row's."""
     draw = _draw_mix(step, batch["image"].shape[1:3], feed, seeds)
     mixed = {"image": _mix_images(batch["image"], draw, feed)}
-    for key in batch.keys() & {*feed.targets, "weight"}:
+    for key in batch.keys() & set(feed.mixed_keys):
         mixed[key] = draw.own * batch[key] + (1 - draw.own) * _partners(batch[key])
     return batch | mixed
 
@@ -91,17 +91,25 @@ def _partners(values: tf.Tensor) -> tf.Tensor:
 
 def supervised(batch: Example, feed: Feed) -> tuple:
     """(image, target), with weights where some rows or pixels count less."""
-    name = feed.targets[0]
-    task = next(task for task in feed.tasks if name in task.targets)
-    image, target, weight = batch["image"], task.supervised(batch, name), batch.get("weight")
+    name, task = feed.targets[0], feed.supervised_task
+    image, target, weight = (
+        feed.model_input(batch),
+        task.supervised(batch, name),
+        batch.get("weight"),
+    )
     if "valid" in batch:
         valid = tf.cast(batch["valid"], tf.float32)
         weight = valid if weight is None else valid * weight
+    if feed.has_gaps:  # A weight of 0 would not keep NaN out of a loss.
+        is_missing = tf.math.is_nan(target)
+        known = tf.cast(~is_missing, tf.float32)
+        weights = known if weight is None else known * weight[:, None]
+        return image, tf.where(is_missing, 0.0, target), weights
     has_mask = isinstance(task, Masked)
     form = feed.options.weights_for
     by_pixel = has_mask and not isinstance(target, dict) and form != "images"
     pixels = batch.get("valid_pixels") if by_pixel else None
-    if has_mask and feed.has_void and isinstance(target, dict):
+    if task in feed.void_aware_tasks and feed.has_void and isinstance(target, dict):
         target |= {"valid_pixels": batch["valid_pixels"]}
     elif has_mask and feed.has_void and form == "images":
         raise UsageError(
@@ -123,6 +131,6 @@ def supervised(batch: Example, feed: Feed) -> tuple:
     # weight for every row. So it must not be given class weights, nor blank rows.
     if "valid" in batch:
         count = tf.math.count_nonzero(batch["valid"], dtype=tf.int32)
-        rows = tf.range(image.shape[0]) % tf.maximum(count, 1)
-        image, target = tf.gather(image, rows), tf.gather(target, rows)
+        rows = tf.range(target.shape[0]) % tf.maximum(count, 1)
+        image, target = tf.nest.map_structure(lambda part: tf.gather(part, rows), (image, target))
     return image, target, weights[..., None]

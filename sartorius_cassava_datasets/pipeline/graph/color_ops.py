@@ -21,7 +21,7 @@ def jitter_colors(image: tf.Tensor, strength: float, seed: tf.Tensor) -> tf.Tens
         to_grey = np.array([[weight] * 3 for weight in LUMA], np.float32)
         saturate = saturation * np.eye(3, dtype=np.float32) + (1 - saturation) * to_grey
         pixels = tf.matmul(pixels, brightness * contrast * saturate)
-    return tf.reshape(tf.clip_by_value(pixels + shift, 0, 255), image.shape)
+    return tf.reshape(tf.clip_by_value(pixels + shift, 0, 255), tf.shape(image))
 
 
 def jitter_stains(image: tf.Tensor, strength: float, seed: tf.Tensor) -> tf.Tensor:
@@ -30,13 +30,12 @@ def jitter_stains(image: tf.Tensor, strength: float, seed: tf.Tensor) -> tf.Tens
     restain = tf.matmul(np.linalg.inv(STAINS), (1 + scales[:, None]) * STAINS)
     density = -tf.math.log((tf.reshape(tf.cast(image, tf.float32), [-1, 3]) + 1) / 256)
     density = tf.matmul(density, restain) + tf.matmul(shifts[None], STAINS)
-    return tf.reshape(tf.clip_by_value(256 * tf.exp(-density) - 1, 0, 255), image.shape)
+    return tf.reshape(tf.clip_by_value(256 * tf.exp(-density) - 1, 0, 255), tf.shape(image))
 
 
 def scales_before_resizing(options: Preprocess) -> bool:
     """Whether `finish` gives the same, but for rounding, before a bilinear resize as after it."""
-    linear = options.scaling in ("unit", "centered") and options.dtype == "float32"
-    return linear and not options.color_jitter and not options.stain_jitter
+    return options.scaling in ("unit", "centered") and options.dtype == "float32"
 
 
 def finish(image: tf.Tensor, options: Preprocess) -> tf.Tensor:
@@ -46,15 +45,15 @@ def finish(image: tf.Tensor, options: Preprocess) -> tf.Tensor:
     if options.scaling == "none":
         return to_dtype(image, tf.uint8)
     offset, divisor = offset_and_divisor(options.scaling, image.shape[-1])
-    values = tf.cast(image, tf.float32)
+    values, factor = tf.cast(image, tf.float32), 1 / divisor
     if offset.ndim:
         # Broadcasting along whole rows is several times quicker than along three channels.
-        offset, divisor = np.tile(offset, image.shape[1]), np.tile(divisor, image.shape[1])
-        values = tf.reshape((tf.reshape(values, [-1, offset.size]) - offset) / divisor, image.shape)
+        offset, factor = np.tile(offset, image.shape[1]), np.tile(factor, image.shape[1])
+        values = tf.reshape((tf.reshape(values, [-1, offset.size]) - offset) * factor, image.shape)
     elif offset:
-        values = (values - offset) / divisor
+        values = (values - offset) * factor
     else:
-        values /= divisor
+        values *= factor
     return tf.cast(values, options.dtype)
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Callable
 
 import numpy as np
 import tensorflow as tf
@@ -10,7 +11,10 @@ import tensorflow_datasets as tfds
 
 from sartorius_cassava_datasets.geometry import tensors as geometry
 from sartorius_cassava_datasets.pipeline.feed import Feed
-from sartorius_cassava_datasets.pipeline.graph.image_cache import CachedRecord
+from sartorius_cassava_datasets.pipeline.graph.image_cache import (
+    CachedRecord,
+    bytes_beside_pictures,
+)
 from sartorius_cassava_datasets.pipeline.planning import DatasetPlan
 from sartorius_cassava_datasets.pipeline.preprocess import Example
 
@@ -47,6 +51,31 @@ def parse(serialized: tf.Tensor, number: tf.Tensor, plan: DatasetPlan) -> Exampl
     return record | {name: tf.gather(table, record["index"]) for name, table in tables.items()}
 
 
+def parse_once(
+    read: Callable[[], tf.Tensor], number: tf.Tensor, plan: DatasetPlan, cache: CachedRecord
+) -> Example:
+    """`parse` for a record that the cache keeps, with its image and its masks decoded.
+
+    It is read anew each time only if the cache could not keep all of it within its size: where
+    it has lists of any length, or a JPEG that is decoded at several scales.
+    """
+    feed = plan.feed
+    names = sorted(feed.features & set(feed.schema.masks))
+    if len(feed.jpeg_ratios) == 1:
+        names.append("image")
+
+    def with_pictures(record: Example) -> Example:
+        return record | pictures(record)
+
+    def pictures(record: Example) -> Example:
+        return {name: decode(record, name, feed) for name in names}
+
+    if "image" in names and bytes_beside_pictures(plan) is not None:
+        return cache.get("record", lambda: with_pictures(parse(read(), number, plan)))
+    record = parse(read(), number, plan)
+    return record | cache.get("pictures", lambda: pictures(record)) if names else record
+
+
 def _require_truth(target: tf.Tensor, plan: DatasetPlan) -> tf.Tensor:
     unknown = tf.math.is_nan(target) if target.dtype.is_floating else target < 0
     check = tf.raw_ops.Assert(condition=~unknown, data=[plan.lacks_truth()])
@@ -54,35 +83,29 @@ def _require_truth(target: tf.Tensor, plan: DatasetPlan) -> tf.Tensor:
         return tf.identity(target)
 
 
-def decode(record: Example, name: str, feed: Feed, cache: CachedRecord | None) -> tf.Tensor:
+def decode(record: Example, name: str, feed: Feed) -> tf.Tensor:
     """The whole of the image or of a mask, with its static shape if all records share one."""
     feature = feed.schema.features[name]
     channels = feed.schema.channels if name == "image" else (*feature.shape, 1)[2]
     shape = [*(feed.stored_size or (None, None)), channels]
 
-    def decode_anew() -> tf.Tensor:
-        pixels = record[name]
-        if isinstance(pixels, dict) or pixels.dtype == tf.string:
-            if isinstance(feature, tfds.features.Tensor) or feature.np_dtype == tf.float32:
-                pixels = feature.decode_example(pixels)
-            elif name == "image" and "jpeg" in feed.image_formats:
-                # This reads PNG as well, for a dataset that has both.
-                pixels = tf.io.decode_jpeg(pixels, channels, dct_method=_ACCURATE)
-            else:
-                pixels = tf.io.decode_png(pixels, channels, feature.tf_dtype)
-        if pixels.shape.rank == 2:
-            pixels = pixels[..., None]
-        return pixels if pixels.shape.as_list() == shape else tf.ensure_shape(pixels, shape)
-
-    if cache is None:
-        return decode_anew()
-    spec = tf.TensorSpec(shape, feature.tf_dtype)
-    return tf.cond(cache.has_room, lambda: cache.get(name, decode_anew, spec), decode_anew)
+    pixels = record[name]
+    if isinstance(pixels, dict) or pixels.dtype == tf.string:
+        if isinstance(feature, tfds.features.Tensor) or feature.np_dtype == tf.float32:
+            pixels = feature.decode_example(pixels)
+        elif name == "image" and "jpeg" in feed.image_formats:
+            # This reads PNG as well, for a dataset that has both.
+            pixels = tf.io.decode_jpeg(pixels, channels, dct_method=_ACCURATE)
+        else:
+            pixels = tf.io.decode_png(pixels, channels, feature.tf_dtype)
+    if pixels.shape.rank == 2:
+        pixels = pixels[..., None]
+    return pixels if pixels.shape.as_list() == shape else tf.ensure_shape(pixels, shape)
 
 
-def decode_image(record: Example, feed: Feed, cache: CachedRecord | None) -> tf.Tensor:
+def decode_image(record: Example, feed: Feed) -> tf.Tensor:
     """The image on the scale of 0 to 255: uint8 as it is stored, and anything deeper as float32."""
-    image = decode(record, "image", feed, cache)
+    image = decode(record, "image", feed)
     if image.dtype == tf.uint8:
         return image
     # Scanners and microscopes use a small part of 16 bits, and another part in every image.
@@ -101,6 +124,8 @@ def size_of(pixels: tf.Tensor) -> tf.Tensor:
 def jpeg_size(record: Example, feed: Feed) -> tf.Tensor:
     if feed.stored_size:
         return tf.constant(feed.stored_size)
+    if record["image"].dtype != tf.string:
+        return size_of(record["image"])
     return tf.io.extract_jpeg_shape(record["image"])[:2]
 
 
@@ -150,11 +175,6 @@ def _jpeg_window(
     def decode_whole() -> tf.Tensor:
         return tf.io.decode_jpeg(data, channels, ratio, dct_method=_ACCURATE)
 
-    if cache is None:
-        return decode_window()
-    spec = tf.TensorSpec([None, None, channels], tf.uint8)
-    return tf.cond(
-        cache.has_room,
-        lambda: geometry.cut(cache.get(("image", ratio), decode_whole, spec), window),
-        decode_window,
-    )
+    if data.dtype != tf.string:
+        return geometry.cut(data, window)
+    return geometry.cut(cache.get(ratio, decode_whole), window) if cache else decode_window()

@@ -41,6 +41,7 @@ class View:
     seed_for: Callable[[str], tf.Tensor]
     """`seed_for(purpose)` gives this example's seed for one use."""
     cache: CachedRecord | None = None
+    """Where the scales of a JPEG that is still encoded are kept."""
 
     def __post_init__(self) -> None:
         self.options, self.size = self.feed.options, self.feed.output_size
@@ -69,7 +70,7 @@ class View:
     @functools.cached_property
     def pixels(self) -> tf.Tensor:
         """The image before any resizing."""
-        image = decoding.decode_image(self.record, self.feed, self.cache)
+        image = decoding.decode_image(self.record, self.feed)
         if self.feed.training or self.options.central_crop == 1:
             return image
         window = geometry.central_window(decoding.size_of(image), self.options.central_crop)
@@ -129,7 +130,7 @@ class View:
         return geometry.orient(image, self.orientation)
 
     def _resized_mask(self, name: str) -> tf.Tensor:
-        mask = decoding.decode(self.record, name, self.feed, self.cache)
+        mask = decoding.decode(self.record, name, self.feed)
         if self.feed.resizes_unevenly:
             return geometry.resize_mask(mask, (self.resized[0], self.resized[1]))
         return geometry.resize_mask(mask, self.feed.resize_to) if self.feed.resize_to else mask
@@ -180,11 +181,18 @@ def evaluation_view(record: Example, feed: Feed) -> View:
 
 
 def make_example(view: View, plan: DatasetPlan) -> Example:
+    """What comes of the record itself. `finish_example` takes it from there."""
     example = {"image": make_image(view), **make_targets(view)}
     if plan.class_weights is not None and (label := view.feed.balanced):
         example["weight"] = tf.gather(plan.class_weights, view.record[label.feature])
     elif plan.weighted_task:
         example["weight"] = plan.weighted_task.even_weight(view.record)
+    return example
+
+
+def finish_example(example: Example, view: View, plan: DatasetPlan) -> Example:
+    """Adds what the plan has for the example, and runs the hook."""
+    example = example | _inputs(example["index"], plan)
     return apply_hook(_in_main_classes(example, plan), view)
 
 
@@ -198,18 +206,28 @@ def make_targets(view: View) -> Example:
     example = {"index": record["index"]}
     for task in feed.tasks:
         example |= task.batch(view, feed.targets)
-    if feed.has_valid_pixels:
+    if feed.has_valid_pixels and "valid_pixels" not in example:
         example["valid_pixels"] = view.valid_pixels()
     if not feed.training:
         if "original_size" in record:
             example["original_size"] = record["original_size"]
         else:
-            example["original_size"] = decoding.size_of(
-                decoding.decode(record, "image", feed, view.cache)
-            )
+            example["original_size"] = decoding.size_of(decoding.decode(record, "image", feed))
         if feed.tile:
             example["window"] = record["window"]
     return example
+
+
+def _inputs(index: tf.Tensor, plan: DatasetPlan) -> Example:
+    """There may be hundreds, so those of one dtype are looked up at once."""
+    inputs = {}
+    for dtype in dict.fromkeys(table.dtype for table in plan.inputs.values()):
+        keys = [key for key, table in plan.inputs.items() if table.dtype == dtype]
+        # Outside the graph, which TensorFlow copies with its constants whenever it optimizes it.
+        with tf.init_scope(), tf.device("CPU"):
+            rows = tf.constant(np.stack([plan.inputs[key] for key in keys], 1))
+        inputs.update(zip(keys, tf.unstack(tf.gather(rows, index)), strict=True))
+    return inputs
 
 
 def _in_main_classes(example: Example, plan: DatasetPlan) -> Example:
@@ -223,7 +241,22 @@ def _in_main_classes(example: Example, plan: DatasetPlan) -> Example:
     for key, numbers in plan.class_numbers.items():
         classes = example[key]
         changed[key] = tf.where(classes < 0, -1, tf.gather(numbers, tf.maximum(classes, 0)))
+        if numbers.min() < 0:
+            changed |= _without_unwanted_boxes(example["boxes"], changed[key])
     return example | changed
+
+
+def _without_unwanted_boxes(boxes: tf.Tensor, labels: tf.Tensor) -> Example:
+    """Turns the rows whose class is -1 into padding, and moves them to the end."""
+    is_kept = labels >= 0
+    order = tf.argsort(tf.cast(~is_kept, tf.int32), stable=True)
+    return {
+        "boxes": tf.ensure_shape(
+            tf.gather(tf.where(is_kept[:, None], boxes, -1), order), boxes.shape
+        ),
+        "box_labels": tf.ensure_shape(tf.gather(labels, order), labels.shape),
+        "num_instances": tf.math.count_nonzero(is_kept, dtype=tf.int32),
+    }
 
 
 def apply_hook(example: Example, view: View) -> Example:
@@ -262,10 +295,10 @@ def _inception_crop(view: View) -> tf.Tensor:
         image = geometry.cut(view.pixels, window)
     # Bytes are the quickest to flip and turn, and floats the quickest to resize.
     image = tf.cast(geometry.orient(image, view.orientation), tf.float32)
-    # A window averages 0.4 of the image. Scale where there are fewer pixels.
+    # A window averages 0.4 of the image. Jitter and scale where there are fewer pixels.
     is_small = feed.stored_size and 0.4 * math.prod(feed.stored_size) < math.prod(size)
     if is_small and color_ops.scales_before_resizing(feed.options):
-        return tf.image.resize(color_ops.finish(image, feed.options), size)
+        return tf.image.resize(_color(image, view), size)
     return _color(tf.image.resize(image, size), view)
 
 

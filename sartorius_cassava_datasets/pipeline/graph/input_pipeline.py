@@ -40,6 +40,7 @@ from sartorius_cassava_datasets.pipeline.preprocess import Example, Preprocess
 
 _ONLY_HOST = Host(index=0, count=1)
 _BATCHES_AHEAD = 2
+_SMALL_RECORDS_AHEAD = 16
 # Positions are int64, and must go on counting from there.
 _LAST_START = 2**62
 
@@ -114,6 +115,11 @@ def train_dataset(
             cache_bytes=cache_bytes,
         )
         return _from_loader(make_loader, host)
+    if as_preprocess(preprocess).mosaic:
+        raise UsageError(
+            "mosaic joins four records, which the graph cannot do. Use train_loader, or "
+            "train_dataset(pure_graph=False) without a hook."
+        )
     plan = plan_training(
         name,
         batch_size=batch_size,
@@ -173,7 +179,8 @@ def eval_dataset(
     @_without_autograph
     def preprocess_record(number: tf.Tensor, serialized: tf.Tensor) -> Example:
         view = example_ops.evaluation_view(decoding.parse(serialized, number, dataset), plan.feed)
-        return example_ops.make_example(view, dataset) | {"valid": tf.constant(True)}
+        example = example_ops.finish_example(example_ops.make_example(view, dataset), view, dataset)
+        return example | {"valid": tf.constant(True)}
 
     with tf.device("CPU"):
         examples = reading.read_once(dataset).map(preprocess_record, tf.data.AUTOTUNE)
@@ -236,19 +243,38 @@ def _training_examples(
     dataset: DatasetPlan, seeds: Seeds, start: int, capacity: int
 ) -> tf.data.Dataset:
     """One dataset's examples, without end. Its first `capacity` records are decoded only once."""
+    feed = dataset.feed
 
     @_without_autograph
-    def preprocess_record(position: tf.Tensor, pair: tuple[tf.Tensor, tf.Tensor]) -> Example:
-        number, serialized = pair
-        view = example_ops.View(
-            decoding.parse(serialized, number, dataset),
-            dataset.feed,
-            seed_for=functools.partial(seeds.at, position=position),
-            cache=CachedRecord(number, capacity) if capacity else None,
+    def preprocess_record(position: tf.Tensor, ticket: reading.Ticket) -> Example:
+        number, read = (
+            reading.number_of(ticket),
+            functools.partial(reading.serialized, ticket, dataset),
         )
-        return example_ops.make_example(view, dataset)
+        seed_for = functools.partial(seeds.at, position=position)
+        cache = CachedRecord(number, capacity) if capacity else None
 
-    return reading.read_forever(dataset, seeds, start).map(preprocess_record, tf.data.AUTOTUNE)
+        def anew() -> Example:
+            view = example_ops.View(decoding.parse(read(), number, dataset), feed, seed_for)
+            return example_ops.make_example(view, dataset)
+
+        def cached() -> Example:
+            record = decoding.parse_once(read, number, dataset, cache)
+            return example_ops.make_example(
+                example_ops.View(record, feed, seed_for, cache), dataset
+            )
+
+        if 0 < capacity < len(dataset.positions):
+            example = tf.cond(number < capacity, cached, anew)
+        else:
+            example = cached() if capacity else anew()
+        return example_ops.finish_example(example, example_ops.View({}, feed, seed_for), dataset)
+
+    tickets = reading.read_forever(dataset, seeds, start, cached=capacity > 0)
+    # Tuning leaves cores idle between quick examples. Many large ones at once spoil the caches.
+    calls = usable_cores() + _SMALL_RECORDS_AHEAD
+    small = reading.has_small_records(dataset.prepared)
+    return tickets.map(preprocess_record, calls if small else tf.data.AUTOTUNE)
 
 
 def _as_tuples(batches: tf.data.Dataset, plan: PipelinePlan) -> tf.data.Dataset:

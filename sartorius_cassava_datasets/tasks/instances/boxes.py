@@ -8,9 +8,11 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
+import numpy as np
 import tensorflow as tf
 
 from sartorius_cassava_datasets.geometry.tensors import Orientation, centres, when
+from sartorius_cassava_datasets.tasks.boxes.image_boxes import convert_boxes
 from sartorius_cassava_datasets.tasks.protocols.batching import RecordView
 from sartorius_cassava_datasets.tasks.protocols.storing import Batch
 from sartorius_cassava_datasets.tasks.task import Size
@@ -34,9 +36,7 @@ def instance_targets(
     if has_crowds:  # What has no area in view gets no row.
         areas = tf.where(tf.cast(record["instances"]["is_crowd"], tf.bool), 0, areas)
 
-    visible = tf.math.count_nonzero(areas, dtype=tf.int32)
-    count = tf.minimum(visible, limit)
-    kept = tf.sort(tf.math.top_k(areas, count).indices)
+    kept, in_view = largest(areas, limit)
     boxes = tf.gather(boxes, kept)
     side = int(view.options.box_mask_size)
     masks = _box_masks(starts, stops, owners, kept, boxes, original, side)
@@ -46,14 +46,33 @@ def instance_targets(
         boxes - tf.cast(_twice(corner), tf.float32), 0, tf.cast(_twice(end - corner), tf.float32)
     )
     boxes, masks = _orient(boxes, masks, view.orientation, view.size)
-    rows = {
-        "boxes": boxes,
-        "box_masks": masks,
-        "box_labels": tf.gather(labels, kept),
-        "box_ids": kept + 1,
+    labels, box_format = tf.gather(labels, kept), view.options.box_format
+    return padded_rows(boxes, labels, in_view, limit, box_format) | {
+        "box_masks": _pad(masks, limit, 0),
+        "box_ids": _pad(kept + 1, limit, padding["box_ids"]),
     }
-    padded = {name: _pad(rows[name], limit, padding.get(name, 0)) for name in rows}
-    return {**padded, "num_instances": count, "num_dropped": visible - count}
+
+
+def largest(areas: tf.Tensor, limit: int) -> tuple[tf.Tensor, tf.Tensor]:
+    """The places of the objects that get a row, in their stored order, and how many are in view."""
+    in_view = tf.reduce_sum(tf.cast(areas > 0, tf.int32))
+    return tf.sort(tf.math.top_k(areas, tf.minimum(in_view, limit)).indices), in_view
+
+
+def padded_rows(
+    boxes: tf.Tensor, labels: tf.Tensor, in_view: tf.Tensor, limit: int, box_format: str
+) -> Batch:
+    """The keys of every target with boxes. `boxes` are yxyx, of `in_view` objects or fewer."""
+    # Each format is a linear function of any other.
+    matrix = tf.constant(convert_boxes(np.eye(4), "yxyx", box_format), boxes.dtype)
+    converted = boxes if box_format == "yxyx" else tf.matmul(boxes, matrix)
+    count = tf.shape(boxes)[0]
+    return {
+        "boxes": _pad(tf.cast(converted, tf.float32), limit, -1),
+        "box_labels": _pad(tf.cast(labels, tf.int32), limit, -1),
+        "num_instances": count,
+        "num_dropped": in_view - count,
+    }
 
 
 def _twice(pair: tf.Tensor) -> tf.Tensor:
