@@ -169,6 +169,11 @@ def _contenders(data: Data, row: Row) -> list[Contender]:
     return [contender for contender in contenders if bench.wants(contender.name)]
 
 
+def _folder_read_by(contender: Contender) -> Path:
+    pipeline = contender.arguments.get("pipeline")
+    return pipeline["data_dir"] / pipeline["name"] if pipeline else contender.arguments["folder"]
+
+
 def _ratios(row: Row, runs: Runs) -> list[Figure]:
     speeds = {name: rates(results) for name, results in runs.items() if results}
     targets = {
@@ -219,7 +224,11 @@ def _measure(data: Data, work: str) -> Report:
     elif bench.quick:
         rows = [row for row in rows if row.quick]
     for row in rows:
-        runs[row.name] = bench.take_turns(row.name, _contenders(data, row))
+        contenders = _contenders(data, row)
+        # A short warm-up reads only a part, and the system may have dropped the rest.
+        for folder in {_folder_read_by(contender) for contender in contenders}:
+            cached(Source(folder, data.source.images))
+        runs[row.name] = bench.take_turns(row.name, contenders)
         figures += _ratios(row, runs[row.name])
     return Report(
         f"{data.source}; {work} The peers read the very bytes that this package stores, from the "
