@@ -56,6 +56,7 @@ def score_and_submit(
     options: argparse.Namespace,
     predict: Callable[[str], Iterable[tuple[int | str, Any]]],
     metric: str | None = None,
+    probabilities: bool | None = None,
     **details: Any,
 ) -> None:
     """Writes validation.csv, result.json and, if there are test images, submission.csv.
@@ -70,4 +71,6 @@ def score_and_submit(
     )
     report(options, scd.score(name, validation, metric=metric, data_dir=data_dir), **details)
     if "test" in tfds.builder(name, data_dir=data_dir).info.splits:
-        scd.write_submission(name, predict("test"), submission, data_dir=data_dir)
+        scd.write_submission(
+            name, predict("test"), submission, probabilities=probabilities, data_dir=data_dir
+        )

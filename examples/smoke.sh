@@ -34,6 +34,8 @@ KERAS_BACKEND=jax JAX_NUM_CPU_DEVICES=2 run tissue train_unet.py hubmap_organs/0
 run timm finetune_timm.py "downloads/$cassava" --folds 2 --steps 60 --batch-size 16 --image-size 64 \
     --learning-rate 0.002
 run salt salt.py downloads/tgs-salt
+run wheat wheat.py downloads/wheat --image-size 96 --width 32 --steps 200
+run melanoma melanoma.py downloads/melanoma --image-size 32 --steps 200
 run frameworks check_loader_frameworks.py
 
 echo "-- notebook ($SECONDS s)"

@@ -12,6 +12,7 @@ import sartorius_cassava_datasets as scd
 CASSAVA = Path("downloads/cassava-leaf-disease-classification")
 SARTORIUS = Path("downloads/sartorius-cell-instance-segmentation")
 HUBMAP = Path("downloads/hubmap-organ-segmentation")
+WHEAT, MELANOMA = Path("downloads/wheat"), Path("downloads/melanoma")
 SALT = Path("downloads/tgs-salt")
 # Always naming Cassava's commonest class scores about 0.6.
 DOWNLOADS_AND_LEAST_SCORES = {
@@ -56,6 +57,17 @@ for folder, (download, least) in DOWNLOADS_AND_LEAST_SCORES.items():
         assert set(submission["label"]) <= set("01234"), f"{folder} has unknown labels"
     else:
         check_runs(submission, download)
+
+# A model of the picture alone, or of the row alone, stays below the AUC.
+for folder, metric, least in (("wheat", "map", 0.5), ("melanoma", "auc", 0.95)):
+    result = json.loads(Path(folder, "result.json").read_text(encoding="utf-8"))
+    again = scd.score(result["dataset"], Path(folder, "validation.csv"), metric=metric).score
+    print(f"{folder}: {again:.3f}")
+    assert again == result["score"] > least, f"{folder} did not score above {least}"
+numbers = " ".join(read_submission("wheat", WHEAT)["PredictionString"]).split()
+scores, x, y, width, height = np.array(numbers, float).reshape(-1, 5).T
+assert 0.5 < scores.max() <= 1 and (x + width < 128.01).all() and (y + height < 96.01).all()
+assert read_submission("melanoma", MELANOMA)["target"].astype(float).between(0, 1).all()
 
 # A short run on few real images seldom finds an outline well enough for the competition's metric.
 result = json.loads(Path("salt/result.json").read_text(encoding="utf-8"))

@@ -55,6 +55,7 @@ from sartorius_cassava_datasets.pipeline.statistics import class_weights, steps_
 from sartorius_cassava_datasets.pipeline.tabular_inputs import input_columns
 from sartorius_cassava_datasets.store.prepared import open_prepared
 from sartorius_cassava_datasets.store.verify import verify
+from sartorius_cassava_datasets.tasks.boxes.box_merging import merge_boxes
 from sartorius_cassava_datasets.tasks.boxes.box_storing import box_features
 from sartorius_cassava_datasets.tasks.boxes.image_boxes import ImageBoxes
 from sartorius_cassava_datasets.tasks.instances.instance_runs import instance_masks
@@ -111,6 +112,7 @@ __all__ = [
     "instance_masks",
     "mean_dice",
     "mean_precision",
+    "merge_boxes",
     "open_prepared",
     "predict",
     "read_tfrecords",

@@ -37,10 +37,16 @@ class Review:
         images = self.findings["doubtful_labels"]
         # Not "error", which a target may itself be called.
         if self.check.SUGGESTS_LABELS:
+            columns = self.check.label_columns
             return write_table(
-                ["image_id", "label", "stored_label", "prediction_error"],
+                ["image_id", *columns, *(f"stored_{name}" for name in columns), "prediction_error"],
                 (
-                    [image["image_id"], image["label"], image["stored_label"], image["error"]]
+                    [
+                        image["image_id"],
+                        *_cells(image["label"]),
+                        *_cells(image["stored_label"]),
+                        image["error"],
+                    ]
                     for image in images
                 ),
             )
@@ -56,12 +62,13 @@ def review(
     """Scores and judges predictions in one pass, since they may come straight from a model."""
     check = Reviewed.require(scored.target, "scd report --predictions").prediction_check()
     # Nothing says whether a user's function is better high or low.
-    image_score = scored.scorer.metric(None if callable(metric) else metric).measure
+    image_score = scored.scorer.metric(None if callable(metric) else metric).of_image
     verdicts: dict[ExampleRow, Verdict] = {}
     worst: list[tuple[float, int, object]] = []
 
     def watch(image: ExampleRow, truth: object, answer: object) -> None:
-        check.thresholds = scored.thresholds(image)
+        if scored.has_threshold:
+            check.thresholds = scored.thresholds(image)
         verdict = verdicts[image] = check.verdict(truth, answer, image_score)
         if verdict.wrong:
             keep = heapq.heappush if len(worst) < WORST_PICTURED else heapq.heappushpop
@@ -111,6 +118,11 @@ def review(
         "doubtful_labels": [doubtful_entry(image) for image in ranked if image in doubts],
     }
     return Review(findings, scored, check, {-index: answer for _, index, answer in worst})
+
+
+def _cells(label: object) -> list[object]:
+    """Several targets have a cell each."""
+    return label if isinstance(label, list) else [label]
 
 
 def _class_counts(check: PredictionCheck) -> dict[str, ClassEntry]:
