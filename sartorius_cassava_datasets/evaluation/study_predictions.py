@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator
 
 from sartorius_cassava_datasets.errors import DataError
 from sartorius_cassava_datasets.evaluation.prediction_tables import TableCells, find_key
+from sartorius_cassava_datasets.evaluation.scored_split import ScoredSplit
 from sartorius_cassava_datasets.evaluation.studies import StudySplit
 from sartorius_cassava_datasets.io.table_values import name_key
 from sartorius_cassava_datasets.store.manifest import ExampleRow
@@ -24,32 +25,28 @@ def table_of_studies(cells: TableCells, studies: StudySplit) -> TableCells | Non
     by_name = {name_key(name): name for name in cells.columns}
     named = [by_name[key] for key in map(name_key, studies.per) if key in by_name]
     others = _without(cells, named)
-    try:
-        key = find_key(others, studies.by_image)
-    except DataError:
-        key = None
-    if key is not None and _holds_images(cells, key, studies, beside_studies=bool(named)):
-        return None
-    if len(named) < len(studies.per):
-        try:
-            key = find_key(cells, studies)
-        except DataError:
+    image_key = _key(others, studies.by_image)
+    has_index = name_key(image_key) == "index"
+    if image_key and not has_index:
+        ids = _distinct(cells, image_key)
+        if any(map(studies.by_image.knows, ids)) and not studies.are_named_by(ids, image_key):
             return None
-        return cells if studies.are_named_by(_distinct(cells, key), key) else None
-    rows = range(len(cells.lines))
-    ids = [studies.id_of([cells.cell(name, row) for name in named]) for row in rows]
-    return dataclasses.replace(others, columns={**others.columns, studies.id_column: ids})
+    if len(named) == len(studies.per):
+        key, rows = studies.id_column, range(len(cells.lines))
+        ids = [studies.id_of([cells.cell(name, row) for name in named]) for row in rows]
+        cells = dataclasses.replace(others, columns={**others.columns, key: ids})
+    elif not (key := _key(cells, studies)) or not studies.are_named_by(_distinct(cells, key), key):
+        return None
+    # `reset_index` leaves an `index` in a table of studies too, but there no study repeats.
+    return None if has_index and len(_distinct(cells, key)) < len(cells.lines) else cells
 
 
-def _holds_images(
-    cells: TableCells, key: str, studies: StudySplit, *, beside_studies: bool
-) -> bool:
-    ids = _distinct(cells, key)
-    if name_key(key) == "index":  # `reset_index` may leave one in a table of studies too.
-        return len(ids) == len(studies.by_image.images) != len(studies.images) or not (
-            beside_studies
-        )
-    return any(map(studies.by_image.knows, ids[:200])) and not studies.are_named_by(ids, key)
+def _key(cells: TableCells, scored: ScoredSplit) -> str:
+    """The column that may hold the ids, or ""."""
+    try:
+        return find_key(cells, scored)
+    except DataError:
+        return ""
 
 
 def _distinct(cells: TableCells, column: str) -> list[str]:

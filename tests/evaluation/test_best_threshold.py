@@ -4,6 +4,7 @@ import weakref
 
 import numpy as np
 import pytest
+import tensorflow_datasets as tfds
 from sklearn import metrics
 
 import sartorius_cassava_datasets as scd
@@ -89,8 +90,6 @@ def test_several_labels_share_a_threshold(toy, metric, average):
 
 
 def test_several_yes_no_targets_share_a_threshold(tmp_path):
-    import tensorflow_datasets as tfds
-
     truth = np.random.default_rng(0).integers(2, size=(20, 2))
     features = {name: tfds.features.ClassLabel(names=["0", "1"]) for name in "ab"}
     name = build_toy(tmp_path, features, [{"a": a, "b": b} for a, b in truth], TARGETS=("a", "b"))

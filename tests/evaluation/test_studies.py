@@ -5,6 +5,7 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
+import tensorflow_datasets as tfds
 from PIL import Image
 from sklearn import metrics
 
@@ -13,7 +14,7 @@ from sartorius_cassava_datasets.evaluation.studies import _groups
 from sartorius_cassava_datasets.io.sample_submission import find_sample
 from sartorius_cassava_datasets.io.sources import FolderSource
 from sartorius_cassava_datasets.store.manifest import ExampleRow
-from tests.toys import noise
+from tests.toys import build_toy, noise, value_feature
 
 PER = ["patient_id", "laterality"]
 
@@ -59,11 +60,10 @@ def source(tmp_path_factory):
     (top / "sample_submission.csv").write_text(sample)
     scd.create(
         "breasts",
-        source=top,
-        images="train",
-        table="train.csv",
+        images=top / "train",
+        table=top / "train.csv",
         id="image_id",
-        test="test",
+        test=top / "test",
         target=scd.Label("cancer"),
         per=PER,
         group="patient_id",
@@ -101,6 +101,7 @@ def test_every_form_by_image_or_by_study_gives_one_score(call, tmp_path):
         breasts,
         breasts.pred,
         breasts.reset_index().reset_index(),
+        pd.DataFrame(joined.items(), columns=["prediction_id", "pred"]).reset_index(),
         breasts.pred.to_dict(),
         joined,
         {key.replace("_", "-").lower(): p for key, p in joined.items()},
@@ -144,10 +145,8 @@ def test_unsound_studies_are_refused_before_any_prediction_is_read(call):
 
 
 def test_numbers_that_name_both_studies_and_images_are_told_apart(toy, tmp_path):
-    from tests.toys import build_toy, value_feature
-
     patients = np.arange(12) // 2
-    features = value_feature() | {"patient": np.int64}
+    features = value_feature() | {"patient": tfds.features.Scalar(np.int64)}
     name = build_toy(
         tmp_path, features, [{"value": p * 1.0, "patient": p} for p in patients], GROUP="patient"
     )
