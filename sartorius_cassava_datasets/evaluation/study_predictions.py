@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import dataclasses
 import itertools
@@ -18,6 +19,7 @@ from sartorius_cassava_datasets.tasks.scoring import Output
 
 Pair = tuple[int | str | tuple[object, ...], Output]
 """An output under an index, an id, or the cells of a study."""
+_SAMPLED_ROWS = 200
 
 
 def table_of_studies(cells: TableCells, studies: StudySplit) -> TableCells | None:
@@ -26,19 +28,31 @@ def table_of_studies(cells: TableCells, studies: StudySplit) -> TableCells | Non
     named = [by_name[key] for key in map(name_key, studies.per) if key in by_name]
     others = _without(cells, named)
     image_key = _key(others, studies.by_image)
-    has_index = name_key(image_key) == "index"
-    if image_key and not has_index:
-        ids = _distinct(cells, image_key)
-        if any(map(studies.by_image.knows, ids)) and not studies.are_named_by(ids, image_key):
-            return None
     if len(named) == len(studies.per):
         key, rows = studies.id_column, range(len(cells.lines))
         ids = [studies.id_of([cells.cell(name, row) for name in named]) for row in rows]
         cells = dataclasses.replace(others, columns={**others.columns, key: ids})
     elif not (key := _key(cells, studies)) or not studies.are_named_by(_distinct(cells, key), key):
         return None
-    # `reset_index` leaves an `index` in a table of studies too, but there no study repeats.
-    return None if has_index and len(_distinct(cells, key)) < len(cells.lines) else cells
+    if name_key(image_key) == name_key(studies.by_image.id_column) != name_key(key):
+        return None
+    if name_key(image_key) == "index":
+        # `reset_index` leaves one in a table of studies too, but there no study repeats.
+        return cells if len(_distinct(cells, key)) == len(cells.lines) else None
+    if image_key not in ("", key) and _holds_their_images(cells, image_key, key, studies):
+        return None
+    return cells
+
+
+def _holds_their_images(cells: TableCells, column: str, key: str, studies: StudySplit) -> bool:
+    """Whether most of a column names images of the rows' studies. Any number may be some id."""
+    rows = range(0, len(cells.lines), len(cells.lines) // _SAMPLED_ROWS + 1)
+    fitting = 0
+    for row in rows:
+        image, study = _image(str(cells.cell(column, row)), studies), str(cells.cell(key, row))
+        with contextlib.suppress(ValueError):
+            fitting += image is not None and studies.study_of[image] == studies.find(study)
+    return 2 * fitting > len(rows)
 
 
 def _key(cells: TableCells, scored: ScoredSplit) -> str:

@@ -123,7 +123,7 @@ def test_a_missing_or_repeated_prediction_is_named(call):
         call(scd.score, breasts[1:])
     with pytest.raises(scd.DataError, match="'0_L' is repeated from row 0"):
         call(scd.score, pd.concat([breasts, breasts[:1]]))
-    with pytest.raises(scd.DataError, match=r"images .* missing: '1.png'"):
+    with pytest.raises(scd.DataError, match=r"images .* missing: '1'"):
         call(scd.score, pairs(TRAIN.drop(index=1)))
     with pytest.raises(scd.DataError, match="has no study '99_L'"):
         call(scd.score, {**breasts.to_dict(), (99, "L"): 0.5})
@@ -134,11 +134,11 @@ def test_unsound_studies_are_refused_before_any_prediction_is_read(call):
         raise AssertionError
         yield
 
-    with pytest.raises(scd.DataError, match=r"differ in their truth: .*'0' \('0.png' and '1.png'"):
+    with pytest.raises(scd.DataError, match=r"differ in their truth: .*'0' \('0' and '1'"):
         call(scd.score, never(), per="patient_id")
     with pytest.raises(scd.DataError, match=r"several folds.*'north' has .* in fold1"):
         call(scd.score, never(), per="site", name="breasts/original_fold1")
-    with pytest.raises(scd.DataError, match=r"'0.png' of fold\d has no age"):
+    with pytest.raises(scd.DataError, match=r"'0' of fold\d has no age"):
         call(scd.score, never(), per=["age", "laterality"])
     with pytest.raises(scd.UsageError, match=r"'view'.*'laterality'"):
         call(scd.score, never(), per="view")
@@ -209,8 +209,8 @@ def test_the_commands_take_studies(call, source, run_scd, tmp_path):
     arguments = ("breasts/original", path, "--data-dir", source / "data", "--metric", "f1")
     printed = run_scd("score", *arguments, "--per", "laterality,patient_id", "--reduce", "max")
     expected = call(scd.score, TRAIN, metric="f1", reduce="max").score
-    assert f"{len(TRAIN)} images of 24 studies\nF1: {expected:.4f}" in printed.out
-    found = json.loads(run_scd("best-threshold", *arguments, "--by-image", "--json").out)
+    assert f"{len(TRAIN)} images of 24 studies\nF1: {expected:.4f}" in printed.stdout
+    found = json.loads(run_scd("best-threshold", *arguments, "--by-image", "--json").stdout)
     assert found["threshold"] == call(scd.best_threshold, TRAIN, metric="f1", per=False).threshold
     assert run_scd("score", *arguments, "--weights", "a=1,2").code == 2
 
