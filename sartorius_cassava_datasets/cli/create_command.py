@@ -19,7 +19,7 @@ from sartorius_cassava_datasets.cli.printing import (
     print_results,
 )
 from sartorius_cassava_datasets.cli.target_flags import TargetFlags, Text, Texts, column_names
-from sartorius_cassava_datasets.creation.advice import advise
+from sartorius_cassava_datasets.creation.advice import ColumnContent, ColumnGuess, advise
 from sartorius_cassava_datasets.creation.argument_checks import rooted_arguments, with_own_places
 from sartorius_cassava_datasets.creation.create import create
 from sartorius_cassava_datasets.creation.readers import run_order
@@ -32,6 +32,8 @@ _TARGETS = (
     "--boxes, --voc or --yolo"
 )
 _PICTURED = 6
+_LONGEST_RUN = 12
+_WIDEST_NAME = 40
 
 
 def _option(metavar: str, text: str, *names: str) -> typer.models.OptionInfo:
@@ -288,19 +290,31 @@ def _typed_arguments(context: typer.Context, replaced: Sequence[str]) -> list[st
 
 
 def _print_advice(inputs: SourceImages, context: typer.Context) -> None:
-    advice = advise(inputs)
+    advice = advise(inputs, keeps_columns=bool(context.params["keep"]))
     print(f"{inputs.images.path} holds {len(inputs.image_names):,} images.")
     if advice.columns:
         print(f"The columns of {inputs.absolute(inputs.arguments.table or '')} seem to hold:")
-        width = max(len(printable(guess.column)) for guess in advice.columns)
-        for guess in advice.columns:
-            print(f"  {printable(guess.column):{width}}  {guess.description}")
+        _print_columns(advice.columns)
     for remark in advice.remarks:
         print(remark)
     next_step = "Try:" if advice.commands else f"Give one with {_TARGETS}."
     print(f"\nNothing is built without a target. {next_step}")
     for flags in advice.commands:
         print(f"  scd create {shlex.join([*_typed_arguments(context, flags), *flags])}")
+
+
+def _print_columns(guesses: Sequence[ColumnGuess]) -> None:
+    """A line a column. Of a long run of columns of numbers, only the ends are shown."""
+    lines = []
+    for content, run in itertools.groupby(guesses, key=lambda guess: guess.content):
+        alike = [(printable(guess.column), guess.description) for guess in run]
+        if content == ColumnContent.NUMBERS and len(alike) > _LONGEST_RUN:
+            half = _LONGEST_RUN // 2
+            alike[half:-half] = [("...", f"{len(alike) - _LONGEST_RUN} more of numbers")]
+        lines += alike
+    width = min(max(len(name) for name, _ in lines), _WIDEST_NAME)
+    for name, description in lines:
+        print(f"  {name:{width}}  {description}")
 
 
 def _draw_run_orders(inputs: SourceImages, column: str, out: str) -> None:

@@ -2,15 +2,26 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import enum
 import re
 from collections.abc import Sequence
 
 from sartorius_cassava_datasets.builder.settings import DEFAULT_FOLDS
+from sartorius_cassava_datasets.creation.column_patterns import matching_columns
 from sartorius_cassava_datasets.creation.group_columns import likely_group_columns
 from sartorius_cassava_datasets.creation.kept_columns import column_type
-from sartorius_cassava_datasets.creation.other_splits import unused_names
+from sartorius_cassava_datasets.creation.layout_advice import (
+    box_columns,
+    box_file_flags,
+    box_flags,
+    path_flags,
+    ranked_column,
+    several_target_flags,
+    study_columns,
+)
+from sartorius_cassava_datasets.creation.other_splits import open_test_table, unused_names
 from sartorius_cassava_datasets.creation.readers.class_names import sorted_classes
 from sartorius_cassava_datasets.creation.readers.label_readers import Label
 from sartorius_cassava_datasets.creation.readers.run_order import likelier_order
@@ -34,6 +45,7 @@ class ColumnContent(enum.Enum):
 
     IDS = enum.auto()
     RUNS = enum.auto()
+    BOXES = enum.auto()
     LISTS = enum.auto()
     FLAGS = enum.auto()
     CLASSES = enum.auto()
@@ -61,18 +73,24 @@ class Advice:
     remarks: Sequence[str] = ()
 
 
-def advise(inputs: SourceImages) -> Advice:
+def advise(inputs: SourceImages, *, keeps_columns: bool = False) -> Advice:
     """Guesses what each column holds, and which flags would make a dataset of the source."""
     if not inputs.arguments.has_table:
         return _advise_on_folders(inputs)
     rows = inputs.read_columns(inputs.header).rows
     cells = {column: [row[column] for row in rows] for column in inputs.header}
+    flags = [] if inputs.arguments.path else _path_flags(inputs, cells)
+    if flags:
+        inputs = SourceImages(
+            dataclasses.replace(inputs.arguments, id=flags[1], path=flags[3]), inputs.root
+        )
     try:
         id_column = inputs.id_column
     except DataError as error:  # No command would run.
         return Advice([_guess(column, texts) for column, texts in cells.items()], [], [str(error)])
     ids = [row[id_column] for row in inputs.read_columns([id_column]).rows]
-    groups, guesses = likely_group_columns(inputs), []
+    ranked, boxes = ranked_column(inputs, cells, id_column), box_columns(cells)
+    groups, guesses = [name for name in likely_group_columns(inputs) if name != ranked], []
     for column, texts in cells.items():
         if column == id_column:
             guesses.append(
@@ -80,6 +98,8 @@ def advise(inputs: SourceImages) -> Advice:
                     column, ColumnContent.IDS, f"the ids of {counted(len(set(ids)), 'image')}"
                 )
             )
+        elif column in boxes:
+            guesses.append(ColumnGuess(column, ColumnContent.BOXES, "boxes"))
         elif column in groups:
             guesses.append(
                 ColumnGuess(
@@ -91,7 +111,7 @@ def advise(inputs: SourceImages) -> Advice:
     if faults := [fault for entry in inputs.entries for fault in entry.faults]:
         remark = f"First correct {counted(len(faults), 'fault')} of the table, such as {faults[0]}"
         return Advice(guesses, [], [remark])
-    flags = [] if inputs.arguments.id else ["--id", id_column]
+    flags += [] if inputs.arguments.id else ["--id", id_column]
     if groups and inputs.arguments.group is None:
         flags += ["--group", groups[0]]
         if (count := len(set(cells[groups[0]]))) < DEFAULT_FOLDS:
@@ -100,8 +120,53 @@ def advise(inputs: SourceImages) -> Advice:
         flags_of_rows = _run_flags(guesses, cells, ids)
         commands, remarks = _advise_on_runs(inputs, runs[0], cells[runs[0]], flags, flags_of_rows)
         return Advice(guesses, commands, remarks)
-    target = _label_flags(guesses, cells, inputs.sample_columns)
-    return Advice(guesses, [[*flags, *target]] if target else [], [])
+    if boxes:
+        return _advise_on_boxes(inputs, guesses, boxes, flags)
+    target = (
+        (["--label", ranked] if ranked else [])
+        or several_target_flags(inputs, cells, id_column)
+        or _label_flags(guesses, cells, inputs.sample_columns)
+    )
+    if not target:
+        return Advice(guesses, [], [])
+    per = study_columns(inputs, cells, id_column)
+    flags += [*target, "--per", ",".join(per)] if per else target
+    remarks = []
+    if not keeps_columns and (shared := _shared_columns(inputs, [*groups, *per, *target])):
+        flags += ["--keep", "*"]
+        remarks.append(
+            f"The test rows have {counted(len(shared), 'more column')} of these, such as "
+            f"{shortened(shared[0])}. --keep '*' stores them, for a model's inputs."
+        )
+    return Advice(guesses, [flags], remarks)
+
+
+def _path_flags(inputs: SourceImages, cells: dict[str, list[str]]) -> list[str]:
+    """Only where no one column names the images."""
+    with contextlib.suppress(DataError):
+        if not any(entry.faults for entry in inputs.entries):
+            return []
+    return path_flags(inputs, cells)
+
+
+def _shared_columns(inputs: SourceImages, taken: Sequence[str]) -> list[str]:
+    """The columns that the test rows have too, and that could be inputs."""
+    if not open_test_table(inputs):
+        return []
+    return [name for name in matching_columns(inputs, "*") if name not in taken]
+
+
+def _advise_on_boxes(
+    inputs: SourceImages, guesses: Sequence[ColumnGuess], columns: Sequence[str], flags: list[str]
+) -> Advice:
+    try:
+        choices = box_flags(inputs, columns)
+    except DataError as error:
+        return Advice(guesses, [], [str(error)])
+    remarks = []
+    if len(choices) != 1:
+        remarks.append("The boxes do not tell their format. Look it up, or check with `scd show`.")
+    return Advice(guesses, [[*flags, *choice] for choice in choices], remarks)
 
 
 def _advise_on_runs(
@@ -134,7 +199,9 @@ def _advise_on_runs(
 
 
 def _advise_on_folders(inputs: SourceImages) -> Advice:
-    """Without a table: a folder of masks, or a folder for each class."""
+    """Without a table: files of boxes, a folder of masks, or a folder for each class."""
+    if flags := box_file_flags(inputs):
+        return Advice([], [flags], [f"{flags[1]} seems to hold boxes."])
     tops = {name.partition("/")[0] for name in inputs.image_names if "/" in name}
     if masks := sorted(filter(_MASK_FOLDER.fullmatch, tops)):
         remark = f"The files are in {_some(tops)}, and {masks[0]} seems to hold masks."

@@ -67,7 +67,8 @@ def rooted_arguments(
         pixel_size=pixel_size,
         near_duplicates=near_duplicates is None or bool(near_duplicates),
     )
-    root = places.common_root(arguments.paths)
+    describes_itself = any(reader.own_places()[0] for reader in targets)
+    root = places.common_root(arguments.paths, describes_itself=describes_itself)
     return root, arguments.with_paths(functools.partial(places.relative, root=root))
 
 

@@ -247,6 +247,7 @@ def _create_from_arguments(
     created = builder_class(recipe, list(dict.fromkeys(resolutions)))
     builder = job.new_builder(created, recipe.root or inputs.images.folder)
     builder.surveyed = inputs
+    del inputs  # The builder lets go of the table before it reads the images.
     return _build(job, builder, check_rival)
 
 

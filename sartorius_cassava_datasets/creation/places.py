@@ -23,10 +23,11 @@ def absolute(path: PathLike) -> str:
     return os.fspath(to_path(path)).replace(os.sep, "/")
 
 
-def common_root(paths: Sequence[str]) -> str:
+def common_root(paths: Sequence[str], *, describes_itself: bool = False) -> str:
     """The deepest folder or zip above all these absolute paths; empty if there is none.
 
-    It is one of the paths only where that holds the sample submission, and so is the download.
+    It is one of the paths only where that is the download: it holds the sample submission, or
+    `describes_itself` as a YOLO dataset does, with no sample beside it.
     """
     parts = []
     for names in zip(*(_split(path)[0].split("/") for path in paths), strict=False):
@@ -34,7 +35,9 @@ def common_root(paths: Sequence[str]) -> str:
             break
         parts.append(names[0])
     if "/".join(parts) in paths and not _has_sample("/".join(parts)):
-        parts.pop()
+        is_download = describes_itself and not _has_sample("/".join(parts[:-1]))
+        if not is_download:
+            parts.pop()
     while len(parts) > 1 and not to_path("/".join(parts)).exists():  # It is inside a zip.
         parts.pop()
     return "/".join(parts) if parts and not parts[-1].endswith(":") and parts[-1] else ""

@@ -16,7 +16,7 @@ from sartorius_cassava_datasets.io.handles import File
 from sartorius_cassava_datasets.io.ids import IdMatcher, UnknownId, id_stem, is_path
 from sartorius_cassava_datasets.io.image_rows import ImageRows, stray_rows
 from sartorius_cassava_datasets.io.problems import Problems
-from sartorius_cassava_datasets.io.sample_submission import find_sample
+from sartorius_cassava_datasets.io.sample_submission import StoredSample, find_sample
 from sartorius_cassava_datasets.io.table_labels import class_name
 from sartorius_cassava_datasets.io.table_values import quoted
 from sartorius_cassava_datasets.io.tables import Column, Row, Table, TableFile
@@ -100,8 +100,9 @@ class SourceImages:
         self.arguments, self.root = arguments, root
         self.problems = Problems(root)
         """What belongs to no one image."""
-        self.place = functools.cache(lambda path: Place(self.absolute(path)))
-        self.open_table = functools.cache(self._open_table)
+        # Neither refers to `self`, so that a large table is freed as soon as it is listed.
+        self.place = functools.cache(lambda path: Place(_below(root, path)))
+        self.open_table = functools.cache(functools.partial(_open_table, root))
         """Gives the table at a path, or else that of a DataFrame's CSV."""
         self.images: Place = self.place(arguments.images)
         self._id_column = id_column or arguments.id
@@ -119,23 +120,21 @@ class SourceImages:
         return self.with_arguments(dataclasses.replace(self.arguments, keep=keep))
 
     def absolute(self, path: str) -> str:
-        return f"{self.root}/{path}" if self.root else path
+        return _below(self.root, path)
 
     @functools.cached_property
-    def _sample(self) -> tuple[Sequence[str], Sequence[str]]:
+    def sample(self) -> StoredSample:
+        """The download's sample submission; empty without one."""
         source = whole_source(self.root)
-        sample = find_sample(source) if source else None
-        return (sample.get("columns", ()), sample.get("ids", ())) if sample else ((), ())
+        return (find_sample(source) if source else None) or {}
 
     @property
     def sample_columns(self) -> Sequence[str]:
-        """The columns of the sample submission; none without one."""
-        return self._sample[0]
+        return self.sample.get("columns", ())
 
     @property
     def sample_ids(self) -> Sequence[str]:
-        """The ids of the sample submission; none without one."""
-        return self._sample[1]
+        return self.sample.get("ids", ())
 
     def names_in(self, place: Place) -> list[str]:
         """A place's images, but for masks and for other splits' folders inside it."""
@@ -168,17 +167,6 @@ class SourceImages:
     @functools.cached_property
     def finder(self) -> ImageFinder:
         return ImageFinder(self.images, self.image_names)
-
-    def _open_table(self, path: str | None, frame: str | None) -> TableFile:
-        if path is None:
-            return TableFile((frame or "").encode(), FRAME)
-        file = open_file(self.absolute(path))
-        try:
-            return TableFile(file.read_bytes(), str(file))
-        except OSError as error:
-            raise DataError(
-                f"{file} cannot be read: {error}. Check that it is the table."
-            ) from None
 
     @functools.cached_property
     def header(self) -> list[str]:
@@ -395,6 +383,20 @@ class SourceImages:
                 f"Left out {counted(len(names), 'file')} of {place.path}, such as "
                 f"{quoted(names[0], 200)}: {what}."
             )
+
+
+def _below(root: str, path: str) -> str:
+    return f"{root}/{path}" if root else path
+
+
+def _open_table(root: str, path: str | None, frame: str | None) -> TableFile:
+    if path is None:
+        return TableFile((frame or "").encode(), FRAME)
+    file = open_file(_below(root, path))
+    try:
+        return TableFile(file.read_bytes(), str(file))
+    except OSError as error:
+        raise DataError(f"{file} cannot be read: {error}. Check that it is the table.") from None
 
 
 def _spelling(text: str, file_name: str) -> str:

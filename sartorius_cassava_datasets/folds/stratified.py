@@ -6,6 +6,7 @@ Only hashes and exact arithmetic decide, so the folds are the same on every mach
 from __future__ import annotations
 
 import hashlib
+import heapq
 import itertools
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Sequence
@@ -31,6 +32,7 @@ FoldContents = Counter[ClassMix]
 _ATTEMPTS = 24
 _TRADES = 1500  # How many times, in all attempts together, two folds may look for a trade.
 _OFFERS = 40
+_MOST_PAIRS = 10_000
 _QUANTILES = 20
 
 
@@ -180,12 +182,27 @@ def _trade_until_settled(contents: list[FoldContents], counts: np.ndarray, limit
             if give or take:
                 settled = False
                 given, taken = offers[a].bundle(give), offers[b].bundle(take)
-                for fold, lost, won in ((a, given, taken), (b, taken, given)):
-                    contents[fold] -= lost
-                    contents[fold] += won
-                    counts[fold] = _class_counts(contents[fold], counts.shape[1])
-                    offers[fold] = _Offers(contents[fold])
+                for source, target, groups in ((a, b, given), (b, a, taken)):
+                    _move(groups, source, target, contents, counts)
+                offers[a], offers[b] = _Offers(contents[a]), _Offers(contents[b])
     return looks
+
+
+def _move(
+    groups: Counter[ClassMix],
+    source: int,
+    target: int,
+    contents: list[FoldContents],
+    counts: np.ndarray,
+) -> None:
+    for mix, times in groups.items():
+        contents[target][mix] += times
+        contents[source][mix] -= times
+        if not contents[source][mix]:
+            del contents[source][mix]
+        for label, count in mix:
+            counts[source, label] -= count * times
+            counts[target, label] += count * times
 
 
 def _best_trade(
@@ -203,15 +220,35 @@ def _best_trade(
         return _deviations(after, totals[labels], len(counts)) - before[labels]
 
     given, taken = change(gives.labels, gives.counts), change(takes.labels, -takes.counts)
-    changes = takes.sum_by_offer(taken)[:, None] + gives.sum_by_offer(given)
-    # The two halves of a trade add up, except in the classes that both hold.
-    t, g = np.nonzero(takes.labels[:, None] == gives.labels)
-    shared = change(gives.labels[g], gives.counts[g] - takes.counts[t]) - given[g] - taken[t]
-    np.add.at(changes, (takes.offers[t], gives.offers[g]), shared)
-    take, give = np.divmod(np.flatnonzero(changes == changes.min()), changes.shape[1])
-    moved = gives.sum_by_offer(gives.counts)[give] - takes.sum_by_offer(takes.counts)[take]
-    best = np.abs(gap.sum() + 2 * moved).argmin()
-    return int(give[best]), int(take[best])
+    give_changes, take_changes = gives.sum_by_offer(given), takes.sum_by_offer(taken)
+
+    def overlap(g: np.ndarray, t: np.ndarray) -> np.ndarray:
+        """The two halves of a trade add up, except in the classes that both hold."""
+        return change(gives.labels[g], gives.counts[g] - takes.counts[t]) - given[g] - taken[t]
+
+    def best_of(give: np.ndarray, take: np.ndarray, changes: np.ndarray) -> tuple[int, int]:
+        give, take = give[changes == changes.min()], take[changes == changes.min()]
+        size_gaps = np.abs(gap.sum() + 2 * (gives.sizes[give] - takes.sizes[take]))
+        best = np.lexsort((give, take, size_gaps))[0]
+        return int(give[best]), int(take[best])
+
+    give, take = np.arange(len(give_changes)), np.arange(len(take_changes))
+    g, t = np.arange(len(given)), np.arange(len(taken))
+    if len(give) * len(take) > _MOST_PAIRS:  # They grow as classes by classes.
+        give, take = gives.contenders(give_changes, takes), takes.contenders(take_changes, gives)
+        g, t = gives.same_whole_classes(takes)
+        if len(g):
+            swap = best_of(gives.offers[g], takes.offers[t], given[g] + taken[t] + overlap(g, t))
+            give, take = np.union1d(give, swap[:1]), np.union1d(take, swap[1:])
+        g = np.flatnonzero(np.isin(gives.offers, give))
+        t = np.flatnonzero(np.isin(takes.offers, take))
+    changes = take_changes[take, None] + give_changes[give]
+    in_t, in_g = np.nonzero(takes.labels[t, None] == gives.labels[g])
+    g, t = g[in_g], t[in_t]
+    places = np.searchsorted(take, takes.offers[t]), np.searchsorted(give, gives.offers[g])
+    np.add.at(changes, places, overlap(g, t))
+    t, g = np.nonzero(changes == changes.min())
+    return best_of(give[g], take[t], changes[t, g])
 
 
 class _Offers:
@@ -221,7 +258,9 @@ class _Offers:
     """
 
     def __init__(self, fold: FoldContents) -> None:
-        mixes = sorted(fold, key=lambda mix: (_size(mix), mix))[:_OFFERS]
+        mixes = [
+            mix for _, mix in heapq.nsmallest(_OFFERS, zip(map(_size, fold), fold, strict=True))
+        ]
         small: dict[ClassMix, tuple[ClassMix, ...]] = {(): ()}
         for bundle in itertools.chain.from_iterable(
             itertools.combinations_with_replacement(mixes, size) for size in (1, 2, 3)
@@ -236,11 +275,35 @@ class _Offers:
                 pure[mix[0][0]][mix] = times
         rows = [(offer, *part) for offer, mix in enumerate(small) for part in mix]
         self._bundles: list[Iterable[ClassMix]] = list(small.values())
+        self._small_offers, self._small_rows = len(small), len(rows)
         for label in sorted(pure, reverse=True):
             count = sum([mix[0][1] * times for mix, times in pure[label].items()])
             rows.append((len(self._bundles), label, count))
             self._bundles.append(pure[label])
         self.offers, self.labels, self.counts = np.array(rows, np.int64).T.copy()
+        self.sizes = self.sum_by_offer(self.counts)
+
+    def contenders(self, changes: np.ndarray, other: _Offers) -> np.ndarray:
+        """The offers that may be in the best trade with `other`, but for swaps within one class.
+
+        A whole class meets one of the other's at most. So two of the best of each size are enough,
+        beside those that the other's small offers hold.
+        """
+        whole = self.offers[self._small_rows :]
+        is_met = np.isin(self.labels[self._small_rows :], other.labels[: other._small_rows])
+        rest = whole[~is_met]
+        if len(rest) > 2:
+            rest = rest[changes[rest] <= np.partition(changes[rest], 1)[1]]
+            rest = rest[np.lexsort((rest, self.sizes[rest], changes[rest]))]
+            keys = np.stack([self.sizes[rest], changes[rest]], axis=1)
+            rest = np.append(rest[:2], rest[2:][(keys[2:] != keys[:-2]).any(axis=1)])
+        return np.sort(np.concatenate([np.arange(self._small_offers), whole[is_met], rest]))
+
+    def same_whole_classes(self, other: _Offers) -> tuple[np.ndarray, np.ndarray]:
+        """The rows of each, for the classes that both offer whole."""
+        own, others = self.labels[self._small_rows :], other.labels[other._small_rows :]
+        _, rows, other_rows = np.intersect1d(own, others, assume_unique=True, return_indices=True)
+        return rows + self._small_rows, other_rows + other._small_rows
 
     def bundle(self, offer: int) -> Counter[ClassMix]:
         return Counter(self._bundles[offer])

@@ -125,7 +125,7 @@ def test_stratify_names_any_column(create, data_dir, strata):
         ("state", {}, "A target is such as"),
         (scd.Label("state"), {"table": None}, "no table to read 'state'"),
         (scd.Label("state"), {"table": {"id": []}}, "a path or a DataFrame"),
-        ([scd.Label("state"), scd.Label("id")], {}, "one target of each kind"),
+        ([scd.Label("state"), scd.Label("state")], {}, "stored as 'state'"),
         (scd.Label("state"), {"pixel_size": 0}, "above 0"),
         (scd.Label("state"), {"version": "2"}, "1.0.0"),
         (scd.Label("state"), {"resolutions": "big"}, "not a valid config"),
