@@ -6,8 +6,8 @@ import abc
 import dataclasses
 import functools
 import math
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Self
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from typing import ClassVar, Literal, Self
 
 import numpy as np
 
@@ -55,7 +55,7 @@ class RowScorer(Scorer[Answer]):
 class TargetsScorer(RowScorer[Answer]):
     """Scores several targets, whose names are its `classes`, each with a weight."""
 
-    TAKES = ("weights",)
+    TAKES: ClassVar[Collection[Literal["weights"]]] = ("weights",)
 
     def __init__(self, names: Sequence[str]) -> None:
         self.classes, self.weights = Classes(tuple(names)), np.ones(len(names))

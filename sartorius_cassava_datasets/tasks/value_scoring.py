@@ -111,7 +111,7 @@ class SeveralValuesScorer(TargetsScorer[np.ndarray]):
                 f"its shape is {array.shape}, which is not a number for each of {listed(names)}"
             )
         if np.isinf(array).any():
-            raise ValueError(f"its {names[np.isinf(array).argmax()]} is infinite")
+            raise ValueError(f"its {names[int(np.isinf(array).argmax())]} is infinite")
         return array
 
     def parse_row(self, number: int, text: str, size: Size) -> float:
