@@ -29,8 +29,10 @@ from sartorius_cassava_datasets.tasks.protocols.evaluating import (
 )
 from sartorius_cassava_datasets.tasks.protocols.exporting import (
     Exported,
+    ExportedAsBoxes,
     ExportedAsMasks,
     ExportedAsObjects,
+    ExportedBox,
     ExportedObject,
 )
 from sartorius_cassava_datasets.tasks.protocols.predicting import Predicted
@@ -70,8 +72,10 @@ __all__ = [
     "Drawn",
     "Example",
     "Exported",
+    "ExportedAsBoxes",
     "ExportedAsMasks",
     "ExportedAsObjects",
+    "ExportedBox",
     "ExportedObject",
     "Features",
     "FoldTally",

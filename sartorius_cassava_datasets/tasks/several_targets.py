@@ -90,7 +90,8 @@ class SeveralTargets(Stored[None], Loaded, Predicted, Submitted, Reviewed, Expor
         return _BALANCES.get(own, own)
 
     def stratum(self, example: Example, size: Size) -> tuple[float, ...]:
-        strata = [np.ravel(task.stratum(example, size)) for task in Stored.among(self.members)]
+        stored: list[Stored] = Stored.among(self.members)
+        strata = [np.ravel(task.stratum(example, size)) for task in stored]
         if self.balance != "labels":
             return tuple(np.concatenate(strata).tolist())
         counts = [len(task.scorer().classes) for task in Scored.among(self.members)]

@@ -28,8 +28,11 @@ class Sample:
     features: dict
     truth: Callable
     """From an image's number to its first feature's value, which is also a right prediction."""
+    stored: Callable = lambda truth: truth
+    """From that prediction to the feature's value, where the two differ."""
     batched: Callable = np.asarray
-    """From that value to what a batch holds under the same name."""
+    """From it to what a batch holds, under `batch_key` or else the feature's name."""
+    batch_key: str = ""
     best: float = 1
     record_layouts: tuple = ()
     targets: tuple = ()
@@ -66,6 +69,13 @@ SAMPLES = {
         lambda n: block(n).astype(np.uint16),
         record_layouts=("dense",),
     ),
+    "boxes": Sample(
+        scd.box_features(["cell"]),
+        lambda n: {"xyxy": np.float32([[n % 2 * 8, 2, n % 2 * 8 + 6, 8]]), "scores": np.ones(1)},
+        stored=lambda truth: scd.ImageBoxes.of(truth["xyxy"], "xyxy", labels=[0]),
+        batched=lambda truth: truth["xyxy"][:, [1, 0, 3, 2]],
+        batch_key="boxes",
+    ),
     "keypoints": Sample(
         {"keypoints": tfds.features.Tensor(shape=(3, 2), dtype=np.float32)},
         lambda n: np.float32([[2, n], [3, 12], [9, 8]]),
@@ -80,7 +90,7 @@ class Built:
     def __init__(self, task_name, folder, own_tasks):
         self.sample = sample = SAMPLES[task_name]
         self.key, self.where = next(iter(sample.features)), {"data_dir": folder}
-        train = [{self.key: sample.truth(n)} for n in range(COUNT)]
+        train = [{self.key: sample.stored(sample.truth(n))} for n in range(COUNT)]
         declared = {"TASKS": own_tasks, "TARGETS": sample.targets}
         self.name = build_toy(folder, sample.features, train, **declared)
         self.revised = build_toy(folder, sample.features, [train[1], *train[1:]], **declared)
@@ -156,7 +166,9 @@ def test_export_files(built, layout, tmp_path):
         )
 
     has_objects = isinstance(built.task, tasks.ExportedAsObjects)
-    if layout != "folders" and isinstance(built.task, tasks.Exported) and not has_objects:
+    has_boxes = isinstance(built.task, tasks.ExportedAsBoxes)
+    has_cells = isinstance(built.task, tasks.Exported) and not has_objects and not has_boxes
+    if layout != "folders" and has_cells:
         with pytest.raises(scd.UsageError, match="holds objects or masks"):
             export()
         return
@@ -165,7 +177,9 @@ def test_export_files(built, layout, tmp_path):
         rows = read_csv(tmp_path / "images.csv")
         assert {row["image_id"] for row in rows} == built.right.keys()
         assert all((tmp_path / row["file"]).exists() for row in rows)
-        if layout != "folders":
+        if has_boxes:
+            assert counts["objects"] == COUNT
+        elif layout != "folders":
             assert (counts["objects"], counts["pixels"]) == (COUNT, COUNT * 36)
         elif has_objects:
             assert len(list(tmp_path.rglob("*_masks.png"))) == COUNT
@@ -200,7 +214,9 @@ def test_batches(built, make, protocol):
         batches = make(f"{built.name}_fold0", batch_size=2, **built.where)
         batch = {key: np.asarray(values) for key, values in next(iter(batches)).items()}
         assert batch["image"].shape == (2, *SIZE, 3)
-        for index, value in zip(batch["index"], batch[built.key], strict=True):
+        for index, value in zip(
+            batch["index"], batch[built.sample.batch_key or built.key], strict=True
+        ):
             truth = built.right[built.prepared.examples[index].image_id]
             np.testing.assert_allclose(value, built.sample.batched(truth), atol=1e-4)
 
@@ -211,34 +227,53 @@ def test_the_loader_evaluates_as_the_graph_does(built):
 
 
 def test_a_transform_moves_the_truth_or_is_refused(built):
-    def mirror(image, mask=None):
-        return {"image": image[:, ::-1], "mask": None if mask is None else mask[:, ::-1]}
+    def mirror(image, mask=None, bboxes=()):
+        return {
+            "image": image[:, ::-1],
+            "mask": None if mask is None else mask[:, ::-1],
+            "bboxes": [(SIZE[1] - b[2], b[1], SIZE[1] - b[0], *b[3:]) for b in bboxes],
+        }
 
     def batch(**transform):
         return scd.eval_loader(
             f"{built.name}_fold0", batch_size=2, **built.where, **transform
         ).batch(0)
 
-    if isinstance(built.task, tasks.Moved) and not isinstance(built.task, tasks.Masked):
+    if isinstance(built.task, tasks.Moved) and not isinstance(
+        built.task, tasks.Masked | tasks.Boxed
+    ):
         with pytest.raises(scd.UsageError, match="cannot follow a transform"):
             batch(transform=mirror)
         return
     plain, mirrored = batch(), batch(transform=mirror)
     np.testing.assert_array_equal(mirrored["image"], plain["image"][:, :, ::-1])
-    truth = plain[built.key]
-    expected = truth[:, :, ::-1] if isinstance(built.task, tasks.Masked) else truth
-    np.testing.assert_array_equal(mirrored[built.key], expected)
+    key = built.sample.batch_key or built.key
+    expected = plain[key]
+    if isinstance(built.task, tasks.Masked):
+        expected = expected[:, :, ::-1]
+    elif isinstance(built.task, tasks.Boxed):
+        expected = np.abs([0, SIZE[1], 0, SIZE[1]] - expected[..., [0, 3, 2, 1]])
+    np.testing.assert_array_equal(mirrored[key], expected)
 
 
 def test_predict(built):
-    output = np.float32(built.sample.truth(1))
-    with built.needing(tasks.Masked if isinstance(built.task, tasks.Moved) else tasks.Batched):
-        pairs = scd.predict(
-            lambda images: np.stack([output] * len(images)), built.name, "test", **built.where
-        )
-        outputs = dict(pairs)
+    output = built.sample.truth(1)
+
+    def model(images):
+        if isinstance(output, dict):
+            return [output] * len(images)
+        return np.stack([np.float32(output)] * len(images))
+
+    is_plain = isinstance(built.task, tasks.Predicted | tasks.Masked) or not isinstance(
+        built.task, tasks.Moved
+    )
+    with built.needing(tasks.Batched if is_plain else tasks.Predicted):
+        outputs = dict(scd.predict(model, built.name, "test", **built.where))
         assert sorted(outputs) == ["t0.png", "t1.png", "t2.png"]
-        np.testing.assert_array_equal(outputs["t1.png"], output)
+        found = outputs["t1.png"]
+        if isinstance(output, dict):
+            found = {key: found[key] for key in output}
+        np.testing.assert_equal(found, output)
 
 
 def test_submission(built, tmp_path):
