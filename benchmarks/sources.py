@@ -9,6 +9,7 @@ import shutil
 import tempfile
 from pathlib import Path
 
+import cv2
 import numpy as np
 from PIL import Image
 
@@ -19,6 +20,7 @@ from sartorius_cassava_datasets.io import jpeg
 
 _TILE_HEIGHT, _TILE_WIDTH, _TILES_ACROSS = 32, 42, 3
 _PICTURES_TO_CUT = 200
+_ROWS_AT_ONCE = 1000
 
 
 def draw(out: str, dataset: str, count: int, size: list[int] | None = None) -> None:
@@ -77,19 +79,25 @@ def draw_lesions(out: str, count: int) -> None:
     ):
         print("isic_id", "target", "patient_id", *numbers, *texts, sep=",", file=table)
         print("isic_id,target", file=predictions)
-        for row in range(count):
-            name, is_positive = f"ISIC_{row:07}", row % 100 == 0
-            coarse = Image.fromarray(random.integers(256, size=(8, 8, 3), dtype=np.uint8))
-            pixels = np.asarray(coarse.resize((32, 32), Image.Resampling.BILINEAR))
-            (folder / f"{name}.jpg").write_bytes(jpeg.encode_jpeg(pixels, 80))
-            cells = [name, str(int(is_positive)), f"IP_{random.integers(max(count // 400, 20)):07}"]
-            cells += [f"{value:.6f}" for value in random.normal(20, 5, len(numbers)).tolist()]
-            # An empty cell is a missing value.
-            cells += [
-                f"kind {k}" if k else "" for k in random.integers(9, size=len(texts)).tolist()
+        line = "%s,%d,IP_%07d" + ",%.6f" * len(numbers) + ",%s" * len(texts) + "\n"
+        kinds = np.array(["", *(f"kind {n}" for n in range(8))])  # An empty cell is missing.
+        for first in range(0, count, _ROWS_AT_ONCE):
+            rows = np.arange(first, min(first + _ROWS_AT_ONCE, count))
+            names, targets = [f"ISIC_{row:07}" for row in rows], rows % 100 == 0
+            columns = [
+                targets,
+                random.integers(max(count // 400, 20), size=len(rows)),
+                *random.normal(20, 5, (len(numbers), len(rows))),
+                *random.choice(kinds, (len(texts), len(rows))),
             ]
-            print(",".join(cells), file=table)
-            print(f"{name},{random.beta(2 + 2 * is_positive, 4):.6f}", file=predictions)
+            cells = zip(names, *(column.tolist() for column in columns), strict=True)
+            table.writelines(line % row for row in cells)
+            guesses = zip(names, random.beta(2 + 2 * targets, 4).tolist(), strict=True)
+            predictions.writelines(f"{name},{guess:.6f}\n" for name, guess in guesses)
+            coarse = random.integers(256, size=(len(rows), 8, 8, 3), dtype=np.uint8)
+            for name, pixels in zip(names, coarse, strict=True):
+                data = jpeg.encode_jpeg(cv2.resize(pixels, (32, 32)), 80)
+                (folder / f"{name}.jpg").write_bytes(data)
 
 
 def draw_coco(out: str, count: int, objects_each: int) -> None:
