@@ -204,10 +204,11 @@ def _class_of_target(
     if name in _BATCH_KEYS:
         raise UsageError(f"A target cannot be called {name!r}, as another part of a batch is.")
     names = traits.of_target(name).classes
-    if "classes" in traits.targets[name] and features[name].shape != (len(names),):
+    shape = features[name].shape
+    if traits.targets[name].get("classes") and shape and shape != (len(names),):
         raise UsageError(
-            f"TARGETS gives {name!r} {len(names)} classes, and its shape is "
-            f"{features[name].shape}. Name each number of a vector; a ClassLabel has its own names."
+            f"TARGETS gives {name!r} {len(names)} classes, and its shape is {shape}. Name each of "
+            "its numbers."
         )
     if len(set(names)) < len(names):
         raise UsageError(f"The classes of {name!r} have a name twice: {listed(names)}.")

@@ -401,7 +401,7 @@ def test_an_image_has_all_of_its_labels(tmp_path):
 @pytest.mark.parametrize(
     ("targets", "message"),
     [
-        ({"a": {"classes": ["x"]}}, "its shape is"),
+        ({"v": {"classes": ["x"]}}, "its shape is"),
         (["b"], "not one of"),
         (["a"], "neither a ClassLabel"),
         ({"a": {"colour": 1}}, "must list"),
@@ -409,7 +409,7 @@ def test_an_image_has_all_of_its_labels(tmp_path):
 )
 def test_a_builders_targets_are_checked(tmp_path, targets, message):
     with pytest.raises(scd.UsageError, match=message):
-        Toy(tmp_path, {"a": tfds.features.Text()}, [{"a": "x"}], targets)
+        Toy(tmp_path, {"a": tfds.features.Text(), "v": vector(2, np.float32)}, [], targets)
 
 
 def test_yes_or_no_labels_fill_and_read_a_long_sample(tmp_path):
