@@ -56,10 +56,13 @@ def giveaway(column: Cells, target: Cells, groups: np.ndarray, *, is_suspect: bo
             return f"it is a copy of {target.name!r}"
         x_once, y_once = _once_a_group(groups[both], x, y)
         values, answers = len(np.unique(x)), len(np.unique(y))
-        if values == answers and _log_luck_of_recoding(y_once) < luck:
+        recurs = len(x_once) >= _LEAST_REPEATS * values
+        # Two measurements are both all but unique, and agree wherever one thing is shown twice.
+        may_be_recoded = values == answers and (recurs or is_suspect or target.texts is not None)
+        if may_be_recoded and _log_luck_of_recoding(y_once) < luck:
             return f"it is {target.name!r} in other words or numbers"
-        repeats = column.texts is not None and len(x_once) >= _LEAST_REPEATS * values
-        if repeats and _log_luck_of_order(y_once) + values * math.log(answers) < luck:
+        may_be_finer = column.texts is not None and recurs
+        if may_be_finer and _log_luck_of_order(y_once) + values * math.log(answers) < luck:
             return f"each of its texts goes with one {target.name!r} only"
     is_ranking = column.texts is None and target.texts is None and _rises_or_falls_with(x, y)
     if is_ranking and _log_luck_of_ranking(*_once_a_group(groups[both], x, y)) < math.log(_LUCK):
@@ -67,6 +70,8 @@ def giveaway(column: Cells, target: Cells, groups: np.ndarray, *, is_suspect: bo
     if both.sum() == known.sum():
         return None
     is_filled, y = _once_a_group(groups[known], column.is_filled[known], target.codes[known])
+    if _determines(is_filled, y) and np.bincount(is_filled).min() > 1:
+        luck = math.log(_LUCK_IF_SUSPECT)  # Chance gaps seldom take in all of the other class.
     if _log_luck_of_one_answer(is_filled == 1, y) < luck:
         return f"it is filled for one {target.name!r} only"
     # A few gaps in one class are no giveaway; a column that is there for every sick patient is.

@@ -55,6 +55,7 @@ def test_a_giveaway_is_found(values, target, words):
         (MASS > 20, VALUE),
         (ROWS, LABEL),
         (ROWS, VALUE),
+        (NOISE[ROWS // 2], Cells("mass", MASS[ROWS // 2])),  # Two photographs of each.
         ([f"lesion {row}" for row in ROWS], LABEL),
         ([f"lesion {row}" for row in ROWS], VALUE),
         ([f"whale {row}" for row in ROWS], Cells("whale", ROWS[::-1] * 1.0, [""] * COUNT)),
@@ -75,11 +76,12 @@ def test_the_images_of_one_patient_count_once():
     assert "goes with one" in cause(ids, target)  # Ungrouped, a patient is in several folds.
 
 
-def test_five_rows_convict_only_a_column_that_the_test_images_lack():
+def test_five_rows_convict_only_a_suspect_column():
     target = Cells("target", np.array([1.0, 0, 1, 1, 0]), ("0", "1"))
-    column = ["carcinoma", "", "melanoma", "carcinoma", ""]
+    column = ["Malignant", "Benign", "Malignant", "Malignant", "Benign"]
     assert cause(column, target, ROWS[:5]) is None
-    assert "filled for one" in cause(column, target, ROWS[:5], is_suspect=True)
+    assert "other words" in cause(column, target, ROWS[:5], is_suspect=True)
+    assert "filled for one" in cause(["carcinoma", "", "melanoma", "in situ", ""], target, ROWS[:5])
 
 
 def test_a_column_that_every_sick_image_has_and_few_others_is_refused_if_tests_lack_it():

@@ -152,3 +152,17 @@ def test_fifteen_thousand_classes(folder):
     assert batch["label"].shape == (16, 15_000)
     assert batch["label"][:, [3, 14_999]].sum(axis=0) == pytest.approx([8, 8])
     assert len(scd.class_weights(name, data_dir=folder)) == 15_000
+
+
+def test_a_column_that_spells_out_all_the_labels_is_no_input(folder):
+    features = {
+        "root": tfds.features.ClassLabel(names=ROOTS),
+        "vowel": tfds.features.ClassLabel(names=VOWELS),
+        "grapheme": tfds.features.Text(),
+    }
+    rows = [row | {"grapheme": str(row)} for row in map(labels_of, range(COUNT))]
+    name = build_toy(folder, features, rows, 0, TARGETS=("root", "vowel")) + "_fold0"
+    with pytest.raises(scd.UsageError, match="'grapheme': it is 'root, vowel' in other words"):
+        batch_of(name, folder, {"inputs": "grapheme"})
+    with pytest.raises(scd.UsageError, match="'vowel' is a target"):
+        batch_of(name, folder, {"inputs": "vowel", "targets": "root"})
