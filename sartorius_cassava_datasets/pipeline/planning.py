@@ -30,6 +30,7 @@ from sartorius_cassava_datasets.store.prepared import Prepared
 from sartorius_cassava_datasets.store.record_decoding import decode_record
 from sartorius_cassava_datasets.tasks.protocols.batching import Boxed, Detected, Weighted
 from sartorius_cassava_datasets.tasks.protocols.storing import Classifying, Masked, Moved
+from sartorius_cassava_datasets.wording import counted
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -157,6 +158,10 @@ class PipelinePlan:
     short_last_batch: bool = False
     """Whether a supervised evaluation drops its rows of padding."""
 
+    def __post_init__(self) -> None:
+        if self.as_supervised:
+            _check_gaps(self.feed, self.batch_rows)
+
     @property
     def feed(self) -> Feed:
         return self.datasets[0].feed
@@ -239,6 +244,22 @@ def plan_evaluation(
     short = as_supervised and host.count == 1 and not static_shapes and len(kept) % batch_size > 0
     datasets = _with_inputs([dataset])
     return PipelinePlan(datasets, host, batch_rows, steps, as_supervised, short_last_batch=short)
+
+
+def _check_gaps(feed: Feed, batch_rows: int) -> None:
+    """Refuses tuples in which a missing number could count in a loss."""
+    task = feed.supervised_task
+    if len(task.parts) > 1 and any(part.has_gaps for part in feed.tasks if part in task.parts):
+        raise UsageError(
+            f"as_supervised can weigh the missing numbers of one target, not of {task.feature}. "
+            "Name one in Preprocess(targets=), or take the batches as dicts."
+        )
+    if feed.has_gaps and batch_rows in (1, count := task.features[task.feature].shape[0]):
+        raise UsageError(
+            f"Some of the {count} {task.feature} are missing, so each has a weight. With "
+            f"{counted(batch_rows, 'row')} in a batch, a loss that averages them first would take "
+            "those weights without an error, and learn zeros. Choose another batch_size."
+        )
 
 
 def _with_inputs(datasets: list[DatasetPlan]) -> list[DatasetPlan]:
