@@ -130,10 +130,11 @@ class Collator:
         plan, tables = self.plan, self.plan.datasets[0].inputs
         batch = {key: np.zeros(plan.batch_rows, table.dtype) for key, table in tables.items()}
         for own, (dataset, reader) in enumerate(zip(plan.datasets, self._readers, strict=True)):
-            rows = np.flatnonzero([source == own for source, _ in records])
-            indexes = np.array([reader.places[records[row][1]][0] for row in rows], int)
+            rows = [row for row, (source, _) in enumerate(records) if source == own]
+            indexes = np.array([reader.places[records[row][1]][0] for row in rows], np.int64)
+            places = np.array(rows, np.int64)
             for key, table in dataset.inputs.items():
-                batch[key][rows] = table[indexes]
+                batch[key][places] = table[indexes]
         return batch
 
     def _allocate(self, example: Arrays) -> tuple[NumpyBatch, PixelScaler]:
@@ -222,7 +223,7 @@ class _ExampleMaker:
 
 def _without_classless(example: Arrays) -> Arrays:
     """Closes the gaps that boxes of a class which is left out leave among the rows."""
-    labels = np.asarray(example["box_labels"])
+    labels = np.asarray(example["box_labels"], np.int32)
     order = np.argsort(labels < 0, kind="stable")
     boxes = np.where(labels[:, None] < 0, np.float32(-1), example["boxes"])
     count = np.int32(np.count_nonzero(labels >= 0))
@@ -314,9 +315,9 @@ def _supervised(batch: NumpyBatch, plan: PipelinePlan, channels_first: bool) -> 
     if isinstance(target, dict) and task in feed.void_aware_tasks and feed.has_void:
         target |= {"valid_pixels": batch["valid_pixels"]}
     if feed.has_gaps:  # A weight of 0 would not keep NaN out of a loss.
-        known = np.float32(~np.isnan(target))
-        weights = known if weight is None else known * weight[:, None]
-        return image, np.where(known, target, 0), weights
+        values = batch[feed.targets[0]]
+        known = (~np.isnan(values)).astype(np.float32)
+        return image, np.nan_to_num(values), known if weight is None else known * weight[:, None]
     form = feed.options.weights_for
     if isinstance(target, dict) or not isinstance(task, Masked) or form == "images":
         return (image, target) if weight is None else (image, target, weight)

@@ -36,10 +36,11 @@ def fit_masks(part: Part, main: Schema, tasks: Sequence[Task], targets: Sequence
     name, fit = part.prepared.name, MaskFit()
     for moved in Moved.among(tasks):
         if isinstance(moved, Boxed) and moved.OBJECT_TARGET in targets:
-            fit = _fit_objects(part, main, moved, _having(part, Boxed, moved, targets))
+            own_objects = _having(part, Boxed.among(part.schema.tasks), moved, targets)
+            fit = _fit_objects(part, main, moved, own_objects)
             continue
         task = Mixed.require(moved, "extra=")
-        own = _having(part, Mixed, task, targets)
+        own = _having(part, Mixed.among(part.schema.tasks), task, targets)
         names = list(own.scorer().classes.names)
         try:
             channels = task.channels_from(own, functools.partial(part.class_numbers, names, task))
@@ -52,10 +53,10 @@ def fit_masks(part: Part, main: Schema, tasks: Sequence[Task], targets: Sequence
     return fit
 
 
-def _having(part: Part, protocol: type[Fed], task: Batched, targets: Sequence[str]) -> Fed:
-    """The part's task that has what is fed of the main dataset's."""
+def _having(part: Part, offered: Sequence[Fed], task: Batched, targets: Sequence[str]) -> Fed:
+    """The one of the part's tasks that has what is fed of the main dataset's."""
     wanted = set(task.targets) & set(targets)
-    for own in protocol.among(part.schema.tasks):
+    for own in offered:
         if wanted <= set(own.targets):
             return own
     raise UsageError(f"{part.prepared.name} does not fit: it has no target {sorted(wanted)[0]!r}.")

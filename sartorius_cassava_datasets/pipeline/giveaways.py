@@ -51,11 +51,12 @@ def giveaway(column: Cells, target: Cells, groups: np.ndarray, *, is_suspect: bo
     if not both.any():
         return None
     x, y = column.codes[both], target.codes[both]
-    if _determines(x, y):
+    values, answers = np.count_nonzero(np.bincount(x)), np.count_nonzero(np.bincount(y))
+    # Numbers that differ in every image determine the target too, and say nothing by that.
+    if (values == answers or column.texts is not None) and _determines(x, y):
         if _is_copy(column, target, both) and _log_luck_of_order(y) < luck:
             return f"it is a copy of {target.name!r}"
         x_once, y_once = _once_a_group(groups[both], x, y)
-        values, answers = len(np.unique(x)), len(np.unique(y))
         recurs = len(x_once) >= _LEAST_REPEATS * values
         # Two measurements are both all but unique, and agree wherever one thing is shown twice.
         may_be_recoded = values == answers and (recurs or is_suspect or target.texts is not None)
@@ -89,9 +90,11 @@ def _determines(x: np.ndarray, y: np.ndarray) -> bool:
 
 
 def _is_copy(column: Cells, target: Cells, rows: np.ndarray) -> bool:
+    """Takes a column that determines the target in these rows."""
     if column.texts is None or target.texts is None:
         return column.texts is None and bool((column.numbers == target.numbers)[rows].all())
-    pairs = np.unique(np.stack([column.numbers[rows], target.numbers[rows]], 1), axis=0)
+    firsts = np.flatnonzero(rows)[np.unique(column.numbers[rows], return_index=True)[1]]
+    pairs = zip(column.numbers[firsts], target.numbers[firsts], strict=True)
     return all(column.texts[int(own)] == target.texts[int(other)] for own, other in pairs)
 
 
@@ -111,8 +114,14 @@ def _is_monotonic(x: np.ndarray, y: np.ndarray) -> bool:
 def _once_a_group(
     groups: np.ndarray, x: np.ndarray, y: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    _, x, y = np.unique(np.stack([groups, x, y], 1), axis=0).T
-    return x, y
+    pairs = np.unique(_paired(x, y), return_inverse=True)[1]
+    firsts = np.unique(_paired(groups, pairs), return_index=True)[1]
+    return x[firsts].astype(np.int64), y[firsts]
+
+
+def _paired(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """One number for each pair of codes, which is many times quicker to sort than rows."""
+    return first.astype(np.int64) * (second.max() + 1) + second
 
 
 # Each of these is the logarithm of the chance that shuffled targets show a pattern.
@@ -120,7 +129,7 @@ def _once_a_group(
 
 def _log_factorials(values: np.ndarray) -> float:
     """The ways to shuffle the rows that leave each value in its place."""
-    counts = np.unique(values, return_counts=True, axis=0)[1]
+    counts = np.unique(values, return_counts=True)[1]
     return sum(math.lgamma(count + 1) for count in counts.tolist())
 
 
@@ -135,7 +144,7 @@ def _log_luck_of_recoding(y: np.ndarray) -> float:
 
 
 def _log_luck_of_ranking(x: np.ndarray, y: np.ndarray) -> float:
-    ties = _log_factorials(x) - _log_factorials(np.stack([x, y], 1))
+    ties = _log_factorials(x) - _log_factorials(_paired(x, y))
     return math.log(2) + _log_luck_of_order(y) + ties
 
 

@@ -159,6 +159,8 @@ def _target_columns(
     classes, keys = task.scorer().classes, set(map(name_key, names))
     single = [column for column in header if name_key(column) in keys]
     sets = classes.column_sets([column for column in header if column not in single])
+    # The report's table of doubtful images has the stored values beside those that it suggests.
+    sets = [own for own in sets if not all(name.startswith("stored_") for name in own)] or sets
     if len(sets) > 1 or (not sets and len(single) != 1):
         found = listed(
             [", ".join(columns[:2]) + ", ..." for columns in sets] or single or ["neither"]

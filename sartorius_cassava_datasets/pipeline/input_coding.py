@@ -53,7 +53,7 @@ class InputColumn:
             own = np.array([*(codes.get(text, -1) for text in cells.texts or ()), -1], np.int32)
             return {self.name: own[np.nan_to_num(cells.numbers, nan=-1).astype(int)]}
         numbers = np.where(cells.is_filled, cells.numbers, self.mean).astype(np.float32)
-        return dict(zip(self.keys, (numbers, np.float32(~cells.is_filled)), strict=False))
+        return dict(zip(self.keys, (numbers, (~cells.is_filled).astype(np.float32)), strict=False))
 
 
 def possible_inputs(features: Features) -> list[str]:

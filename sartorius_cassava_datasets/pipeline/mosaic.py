@@ -56,7 +56,8 @@ class Mosaic(PlacedExample):
 def _draw_window(valid: np.ndarray, size: Size, draws: random.Random) -> Window:
     """One that holds as little padding as it can. Flips may have put that on any side."""
     starts = []
-    for is_filled, side in zip((valid.any((1, 2)), valid.any((0, 2))), size, strict=True):
+    for axis, side in enumerate(size):
+        is_filled = valid.max(axis=1 - axis).ravel()
         first = int(is_filled.argmax())
         ends = sorted((first, first + int(is_filled.sum()) - side))
         starts.append(draws.randint(max(ends[0], 0), min(ends[1], len(is_filled) - side)))

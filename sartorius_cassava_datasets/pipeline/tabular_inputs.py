@@ -146,7 +146,7 @@ def prediction_inputs(
     hidden = {column.name: _hidden_cells(prepared, column.name, images) for column in columns}
     _refuse_lacking(prepared, images.schema, hidden, rows)
     for place, column in enumerate(columns):
-        gaps = np.count_nonzero(~hidden[column.name].is_filled)
+        gaps = int(np.count_nonzero(~hidden[column.name].is_filled))
         if gaps and column.categories is None and not column.has_gaps:
             columns[place] = dataclasses.replace(column, has_gaps=True)
             warn(

@@ -105,7 +105,7 @@ GEOMETRIES = {
 )
 def test_boxes_follow_their_pixels(plain, folder, feed, geometry):
     config, options, slack = GEOMETRIES[geometry]
-    found = batches(feed, plain + config, folder, options=EVERYTHING | options)
+    found = batches(feed, plain + config, folder, 6, options=EVERYTHING | options)
     check_boxes_are_on_their_pixels(found, slack)
 
 

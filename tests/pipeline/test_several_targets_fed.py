@@ -134,6 +134,7 @@ def test_values_from_a_table_or_an_extra_dataset_may_be_missing(valued, folder):
     whole = build_values(folder, ["down", "up"], [[1, 2]] * 5, 200) + "_fold0"
     assert len(batch_of(whole, folder, as_supervised=True)) == 2
     table = pd.DataFrame({"id": [f"{n}.png" for n in range(5)], "up": 7.5, "down": np.nan})
+    table = table.assign(stored_up=2, stored_down=1)
     _, values, weights = batch_of(whole, folder, batch_size=3, labels=table, as_supervised=True)
     assert (values.tolist(), weights.tolist()) == ([[0, 7.5]] * 3, [[0, 1]] * 3)
     with pytest.raises(scd.UsageError, match="Choose another batch_size"):

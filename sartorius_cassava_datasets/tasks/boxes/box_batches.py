@@ -67,7 +67,7 @@ class BatchedBoxes(StoredBoxes, Detected):
         return bool(self.summary.get("crowd_boxes") or self.summary.get("difficult_boxes"))
 
     def count(self, example: Example) -> int:
-        return np.count_nonzero(~_is_ignored(example))
+        return int(np.count_nonzero(~_is_ignored(example)))
 
     def with_classes(self, example: Example, numbers: np.ndarray) -> Example:
         """The boxes of a class whose number is -1 are left out."""
