@@ -42,9 +42,9 @@ class NamedTarget:
         """What `TARGETS` says of it."""
         attributes = self.reader.attributes(self.survey)
         traits = {name.lower(): value for name, value in attributes.items()}
-        # A ClassLabel holds its names itself.
-        classes = [] if self.survey.feature == "label" else list(self.survey.classes)
-        return {"classes": classes, "class_titles": list(self.survey.titles), **traits}
+        if self.survey.classes and self.survey.feature != "label":  # A ClassLabel has its names.
+            traits["classes"] = list(self.survey.classes)
+        return traits | ({"class_titles": list(self.survey.titles)} if self.survey.titles else {})
 
     def decisions(self) -> list[Decision]:
         """The reader's, which name their target where there are several."""

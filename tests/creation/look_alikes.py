@@ -1,12 +1,15 @@
 """Drawn downloads that are laid out like the real ones of docs/create.md."""
 
+import csv
 import json
 
 import numpy as np
+from PIL import Image
 
 from tests.creation.making import SIZE, block, runs_text, save, write_rows
 
 COUNT = 6
+REEF_IMAGE = "train_images/video_{video_id}/{video_frame}.jpg"
 CATHETERS = [
     *(
         f"{tube} - {state}"
@@ -201,3 +204,182 @@ def cassava_2019(root):
     for number in range(COUNT):
         name = ("cmd", "cbb", "healthy")[number % 3]
         save(root / f"train/train/{name}/train-{name}-{number}.jpg")
+
+
+def _with_images(root, header, rows, image, file="test.csv"):
+    write_rows(root / file, header, rows)
+    draw_missing(root, file, image)
+
+
+def draw_missing(root, table, pattern, size=SIZE):
+    """Draws the image of each row that has none. `pattern` names the table's columns."""
+    with open(root / table, encoding="utf-8") as file:
+        for path in {root / pattern.format(**row) for row in csv.DictReader(file)}:
+            if not path.exists():
+                small = np.random.default_rng(list(str(path.relative_to(root)).encode())).integers(
+                    256, size=SIZE
+                )
+                save(path, Image.fromarray(small.astype(np.uint8)).resize(size[::-1], 0))
+
+
+def biomass(root):
+    names = ["Dry_Total_g", "Dry_Clover_g", "GDM_g"]
+    header = ["sample_id", "image_path", "State", "target_name", "target"]
+    rows = [
+        [f"ID{n}__{name}", f"train/ID{n}.jpg", "Tas", name, 7 * n + k + 0.25]
+        for n in range(COUNT)
+        for k, name in enumerate(names)
+    ]
+    _with_images(root, header, rows, "{image_path}", "train.csv")
+    rows = [[f"ID9__{name}", "test/ID9.jpg", name] for name in names]
+    _with_images(root, ["sample_id", "image_path", "target_name"], rows, "{image_path}")
+
+
+def traits(root):
+    inputs, numbers = ["SOIL_bdod_0.5cm", "VOD_C_m01"], [4, 11, 18, 26, 50, 3112]
+    _table(
+        root,
+        "train.csv",
+        ["id", *inputs, *(f"X{k}_mean" for k in numbers), "X4_sd"],
+        lambda n: [100 + n, n, n / 8, *(k + n / 4 for k in numbers), "0.5" * (n % 2)],
+        "train_images/{}.jpeg",
+    )
+    _with_images(root, ["id", *inputs], [[7, 3, 0.5]], "test_images/{id}.jpeg")
+    header = ["id", "X4", "X11", "X18", "X50", "X26", "X3112"]
+    write_rows(root / "sample_submission.csv", header, [[7, *[0] * 6]])
+
+
+def graphemes(root):
+    parts = ["grapheme_root", "vowel_diacritic", "consonant_diacritic"]
+    _table(
+        root,
+        "train.csv",
+        ["image_id", *parts, "grapheme"],
+        lambda n: [f"Train_{n}", 50 * (n % 4), n % 3, 2 * (n % 2), f"g{n}"],
+        "train/{}.png",
+    )
+    rows = [[f"Test_0_{part}", "Test_0", part] for part in sorted(parts)]
+    _with_images(root, ["row_id", "image_id", "component"], rows, "test/{image_id}.png")
+    write_rows(root / "sample_submission.csv", ["row_id", "target"], [[r[0], 0] for r in rows])
+
+
+def breasts(root):
+    header = ["patient_id", "image_id", "laterality", "view", "age"]
+    rows = [
+        [n // 4, 100 + n, "LR"[n // 2 % 2], ("CC", "MLO")[n % 2], 50 + n // 4, int(n % 8 < 2)]
+        for n in range(12)
+    ]
+    image = "train_images/{patient_id}/{image_id}.png"
+    _with_images(root, [*header, "cancer"], rows, image, "train.csv")
+    rows = [[9, 200 + n, "L", view, 81, "9_L"] for n, view in enumerate(("CC", "MLO"))]
+    _with_images(root, [*header, "prediction_id"], rows, image.replace("train", "test"))
+    write_rows(root / "sample_submission.csv", ["prediction_id", "cancer"], [["9_L", 0.02]])
+
+
+def lesions(root):
+    header = ["isic_id", "patient_id", "age_approx", "sex"]
+    _table(
+        root,
+        "train-metadata.csv",
+        [*header, "target", "iddx_1"],
+        lambda n: [f"ISIC_{n}", f"IP_{min(n, 4)}", "45.0" * (n != 1), "male", n % 2, "ab"[n % 2]],
+        "train-image/image/{}.jpg",
+    )
+    rows = [["ISIC_9", "IP_9", "35.0", "female"]]
+    _with_images(root, header, rows, "test-image/{isic_id}.jpg", "test-metadata.csv")
+    write_rows(root / "sample_submission.csv", ["isic_id", "target"], [["ISIC_9", 0.3]])
+
+
+def humpbacks(root):
+    names = ["new_whale", "w_1", "new_whale", "w_2", "w_1", "w_3"]
+    _table(root, "train.csv", ["Image", "Id"], lambda n: [f"a{n}.jpg", names[n]], "train/{}")
+    rows = [["t.jpg", "new_whale w_1 w_2 w_3 w_4"]]
+    _with_images(root, ["Image", "Id"], rows, "test/{Image}", "sample_submission.csv")
+
+
+def whales(root):
+    _table(
+        root,
+        "train.csv",
+        ["image", "species", "individual_id"],
+        lambda n: [f"a{n}.jpg", ("beluga", "orca")[n < 2], f"cad{max(n, 1)}"],
+        "train_images/{}",
+    )
+    rows = [["t.jpg", "37c7 1142 a6e3 19fb new_individual"]]
+    header = ["image", "predictions"]
+    _with_images(root, header, rows, "test_images/{image}", "sample_submission.csv")
+
+
+def sea_lions(root):
+    kinds = ["adult_males", "subadult_males", "adult_females", "juveniles", "pups"]
+    rows = [[40 + n, n, 2, 30 * n, n % 3, 0] for n in range(COUNT)]
+    _with_images(root, ["train_id", *kinds], rows, "Train/{train_id}.jpg", "Train/train.csv")
+    header, rows = ["test_id", *kinds], [[0] * 6]
+    _with_images(root, header, rows, "Test/{test_id}.jpg", "sample_submission.csv")
+
+
+def _boxes(number):
+    """Left, top, width and height. Every third image has none."""
+    return [[(12 + number) * k, 9 * k, 5 + k, 4] for k in range(number % 3)]
+
+
+def wheat(root):
+    rows = [[f"w{n}", 26, 18, str(box), "usask"] for n in range(COUNT) for box in _boxes(n)]
+    write_rows(root / "train.csv", ["image_id", "width", "height", "bbox", "source"], rows)
+    for name in [*(f"train/w{n}" for n in range(COUNT)), "test/t"]:
+        save(root / f"{name}.jpg")
+
+
+def chests(root):
+    header = ["image_id", "class_name", "class_id", "x_min", "y_min", "x_max", "y_max"]
+    rows = []
+    for n in range(COUNT):
+        own = [[f"Kind {w}", w, x, y, x + w, y + h] for x, y, w, h in _boxes(n)]
+        rows += [[f"c{n}", *row] for row in own or [["No finding", 14, "", "", "", ""]]]
+    _with_images(root, header, rows, "train/{image_id}.jpg", "train.csv")
+
+
+def reef(root):
+    rows = []
+    for n in range(COUNT):
+        boxes = [dict(zip(("x", "y", "width", "height"), box, strict=True)) for box in _boxes(n)]
+        rows.append([n // 4, 700 + n // 2, n % 4, n % 2, f"{n // 4}-{n % 4}", boxes])
+    header = ["video_id", "sequence", "video_frame", "sequence_frame", "image_id", "annotations"]
+    _with_images(root, header, rows, REEF_IMAGE, "train.csv")
+
+
+def pneumonia(root):
+    rows = [
+        [f"p-{n}", *box, int(box[0] != "")] for n in range(COUNT) for box in _boxes(n) or [[""] * 4]
+    ]
+    header, image = ["patientId", "x", "y", "width", "height", "Target"], "{patientId}.jpg"
+    _with_images(root, header, rows, f"stage_2_train_images/{image}", "stage_2_train_labels.csv")
+    save(root / "stage_2_test_images/t.jpg")
+
+
+def voc(root):
+    (root / "Annotations").mkdir()
+    for n in range(COUNT):
+        save(root / f"JPEGImages/2007_{n}.jpg")
+        objects = "".join(
+            f"<object><name>kind{w}</name><bndbox><xmin>{x + 1}</xmin><ymin>{y + 1}</ymin>"
+            f"<xmax>{x + w}</xmax><ymax>{y + h}</ymax></bndbox></object>"
+            for x, y, w, h in _boxes(n)
+        )
+        (root / f"Annotations/2007_{n}.xml").write_text(f"<annotation>{objects}</annotation>")
+
+
+def cones(root, names=None):
+    """As Roboflow exports it: frames of one video, and copies of one frame, in two splits."""
+    names = names or [f"WIN_{n // 2}_mp4-{n}_jpg.rf.{n:032x}" for n in range(COUNT)]
+    for n, name in enumerate(names):
+        split = root / ("train", "valid")[n % 2]
+        save(split / f"images/{name}.jpg")
+        (split / "labels").mkdir(exist_ok=True)
+        lines = [
+            f"{w % 2} {(x + w / 2) / 26} {(y + h / 2) / 18} {w / 26} {h / 18}"
+            for x, y, w, h in _boxes(n % COUNT)
+        ]
+        (split / f"labels/{name}.txt").write_text("\n".join(lines))
+    text = "train: ../train/images\nval: ../valid/images\nnames: ['cone', 'cube']\n"
+    (root / "data.yaml").write_text(text)

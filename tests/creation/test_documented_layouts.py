@@ -1,11 +1,14 @@
 """Runs each command of docs/create.md, and reads its source again with other libraries."""
 
+import ast
 import functools
 import json
 import re
 import shlex
+import shutil
 import types
 from pathlib import Path
+from xml.etree import ElementTree
 
 import numpy as np
 import pandas as pd
@@ -155,6 +158,121 @@ def check_folders(stored, classes):
     assert classes == sorted(classes)
 
 
+def check_biomass(stored, classes):
+    wide = pd.read_csv("train.csv").pivot(
+        index="image_path", columns="target_name", values="target"
+    )
+    assert classes == list(wide.columns)
+    for example, row in rows_of(stored, wide.reset_index()):
+        assert list(example["values"]) == list(row[classes].astype(np.float32))
+
+
+def check_values(stored, classes, file="train.csv"):
+    for example, row in rows_of(stored, table(file)):
+        assert list(example["values"]) == [np.float32(row[name]) for name in classes]
+
+
+def check_traits(stored, classes):
+    assert classes == [f"X{number}_mean" for number in (4, 11, 18, 26, 50, 3112)]
+    check_values(stored, classes)
+    inputs = table("test.csv").columns[1:]
+    for example, row in rows_of(stored, table()):
+        assert [example[name] for name in inputs] == [np.float32(row[name]) for name in inputs]
+        assert "X4_sd" not in example
+
+
+def check_sea_lions(stored, classes):
+    assert classes == list(table("Train/train.csv").columns[1:])
+    check_values(stored, classes, "Train/train.csv")
+
+
+def check_graphemes(stored, classes):
+    for name in ("grapheme_root", "vowel_diacritic", "consonant_diacritic"):
+        names = sorted(set(table()[name]), key=int)
+        assert all(names[example[name]] == row[name] for example, row in rows_of(stored, table()))
+
+
+def check_breasts(stored, classes):
+    for example, row in rows_of(stored, table().set_index("image_id").reset_index()):
+        assert classes[example["label"]] == row["cancer"]
+        assert example["laterality"].decode() == row["laterality"]
+    check_groups(stored, "patient_id")
+
+
+def check_lesions(stored, classes):
+    for example, row in rows_of(stored, table("train-metadata.csv")):
+        assert classes[example["label"]] == row["target"]
+        assert example["sex"].decode() == row["sex"]
+        assert "iddx_1" not in example
+    check_groups(stored, "patient_id")
+
+
+def check_whales(stored, classes):
+    for example, row in rows_of(stored, table()):
+        assert classes[example["label"]] == row.iloc[-1]
+
+
+def check_boxes(stored, corners):
+    """`corners` has the left, top, right and bottom of each image's boxes, in pixels."""
+    assert set(corners) <= set(stored)
+    for key, example in stored.items():
+        size = np.tile(example["original_size"], 2)
+        wanted = np.reshape(corners.get(key, []), (-1, 4))[:, [1, 0, 3, 2]].astype(float)
+        found = np.reshape(example["objects"]["bbox"], (-1, 4)) * size
+        np.testing.assert_allclose(found, wanted.clip(0, size), atol=0.01)
+
+
+def corners_of(boxes):
+    return [[x, y, x + width, y + height] for x, y, width, height in boxes]
+
+
+def check_wheat(stored, classes):
+    assert len(stored) == len(list(Path("train").iterdir()))
+    cells = table().groupby("image_id")["bbox"]
+    check_boxes(stored, {key: corners_of(map(json.loads, texts)) for key, texts in cells})
+
+
+def check_chests(stored, classes):
+    groups = pd.read_csv("train.csv").dropna().groupby("image_id")
+    check_boxes(stored, {key: rows.iloc[:, -4:].to_numpy() for key, rows in groups})
+    for key, rows in groups:
+        assert [classes[n] for n in stored[key]["objects"]["label"]] == list(rows["class_name"])
+
+
+def check_reef(stored, classes):
+    cells = table().set_index("image_id")["annotations"].map(ast.literal_eval)
+    check_boxes(stored, {key: corners_of(map(dict.values, boxes)) for key, boxes in cells.items()})
+    check_groups(stored, "sequence")
+
+
+def check_pneumonia(stored, classes):
+    groups = pd.read_csv("stage_2_train_labels.csv").groupby("patientId")
+    check_boxes(
+        stored, {k: corners_of(rows.dropna().iloc[:, 1:5].to_numpy()) for k, rows in groups}
+    )
+
+
+def check_voc(stored, classes):
+    sides = {"xmin": 1, "ymin": 1, "xmax": 0, "ymax": 0}
+    corners = {}
+    for file in Path("Annotations").iterdir():
+        boxes = ElementTree.parse(file).findall("object/bndbox")
+        corners[file.stem] = [[float(b.findtext(k)) - n for k, n in sides.items()] for b in boxes]
+    check_boxes(stored, corners)
+
+
+def check_cones(stored, classes):
+    assert classes == ["cone", "cube"]
+    corners = {}
+    for file in (*Path("train/labels").iterdir(), *Path("valid/labels").iterdir()):
+        boxes = np.array(file.read_text().split(), float).reshape(-1, 5)[:, 1:]
+        boxes *= np.tile(stored[file.stem]["original_size"][::-1], 2)
+        corners[file.stem] = corners_of(np.hstack([boxes[:, :2] - boxes[:, 2:] / 2, boxes[:, 2:]]))
+    check_boxes(stored, corners)
+    videos = {(key.partition("_mp4")[0], int(example["fold"])) for key, example in stored.items()}
+    assert len(videos) == len(dict(videos))
+
+
 LAYOUTS = {
     "salt": (look_alikes.salt, "other/tgs-salt", check_salt),
     "salt_files": (look_alikes.salt, "other/tgs-salt", check_salt),
@@ -171,6 +289,33 @@ LAYOUTS = {
     "pets": (look_alikes.pets, "other/petfinder-pawpularity", check_pets),
     "cassava_2019": (look_alikes.cassava_2019, "cassava-disease", check_folders),
     "tract": (look_alikes.tract, "other/uw-madison", check_tract),
+    "biomass": (look_alikes.biomass, "other/csiro-biomass", check_biomass),
+    "traits": (look_alikes.traits, "other/planttraits2024", check_traits),
+    "sea_lions": (look_alikes.sea_lions, "other/sea-lions", check_sea_lions),
+    "graphemes": (look_alikes.graphemes, "other/bengaliai-cv19", check_graphemes),
+    "breasts": (look_alikes.breasts, "other/rsna-breast-patients", check_breasts),
+    "lesions": (look_alikes.lesions, "other/isic-2024", check_lesions),
+    "humpbacks": (look_alikes.humpbacks, "other/humpback-whale", check_whales),
+    "whales": (look_alikes.whales, "other/happy-whale", check_whales),
+    "wheat": (look_alikes.wheat, "other/global-wheat-detection", check_wheat),
+    "chests": (look_alikes.chests, "other/vinbigdata", check_chests),
+    "reef": (look_alikes.reef, "other/great-barrier-reef", check_reef),
+    "pneumonia": (look_alikes.pneumonia, "other/rsna-pneumonia", check_pneumonia),
+    "pascal": (look_alikes.voc, "other/pascal-voc", check_voc),
+    "cones": (look_alikes.cones, "other/yolo-cones", check_cones),
+}
+# The images that a real sample lacks: a table, and where each of its rows has its image.
+SAMPLE = "sample_submission.csv"
+TO_DRAW = {
+    "biomass": [("test.csv", "{image_path}")],
+    "traits": [("train.csv", "train_images/{id}.jpeg"), ("test.csv", "test_images/{id}.jpeg")],
+    "sea_lions": [(SAMPLE, "Test/{test_id}.jpg")],
+    "graphemes": [("test.csv", "test/{image_id}.png")],
+    "breasts": [("test.csv", "test_images/{patient_id}/{image_id}.png")],
+    "lesions": [("test-metadata.csv", "test-image/{isic_id}.jpg")],
+    "humpbacks": [(SAMPLE, "test/{Image}")],
+    "whales": [("train.csv", "train_images/{image}"), (SAMPLE, "test_images/{image}")],
+    "reef": [("train.csv", look_alikes.REEF_IMAGE, (720, 1280))],
 }
 
 
@@ -207,6 +352,12 @@ def test_real_folder(name, run_scd, source, data_dir, real_data, monkeypatch):
         (source / "train.csv").write_bytes((folder / "train.csv").read_bytes())
         for key in table().iloc[:, 0]:
             save(source / f"train/{key}.jpg")
+    elif name in TO_DRAW:
+        for file in (path for path in folder.rglob("*") if path.is_file()):
+            (copy := source / file.relative_to(folder)).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(file, copy)
+        for arguments in TO_DRAW[name]:
+            look_alikes.draw_missing(source, *arguments)
     else:
         monkeypatch.chdir(folder)
     run_and_check(name, run_scd, data_dir)
@@ -231,3 +382,15 @@ def test_the_suggested_command_builds_the_same(name, run_scd, source, data_dir):
     assert run_scd(*shlex.split(command)).code == 0
     check = functools.partial(check_lists, file=given[3]) if name == "imet" else LAYOUTS[name][2]
     check(training_examples(name, data_dir), classes_of(name, data_dir))
+
+
+@pytest.mark.parametrize("name", list(LAYOUTS)[list(LAYOUTS).index("biomass") :])
+def test_the_suggested_command_has_the_documented_flags(name, run_scd, source):
+    LAYOUTS[name][0](source)
+    documented = dict(zip(COMMANDS[name][2::2], COMMANDS[name][3::2], strict=True))
+    places = {flag: documented.get(flag) for flag in ("--images", "--table", "--test")}
+    places["--images"] = places["--images"] or ("JPEGImages" if name == "pascal" else ".")
+    given = [word for pair in places.items() if pair[1] for word in pair]
+    (command,) = re.findall(r"^  scd (.*)", run_scd("create", name, *given).stdout, re.M)
+    words = shlex.split(command.replace(f"{source}/", ""))
+    assert documented.items() <= dict(zip(words[2::2], words[3::2], strict=True)).items()
