@@ -179,7 +179,8 @@ class SeveralTargets(Stored[None], Loaded, Predicted, Submitted, Reviewed, Expor
         if self._numeric:
             wishes.refuse_probabilities()
             return named_layout(sample, scorer.classes.names, wishes, numbers_layout)
-        wishes.refuse_positive()
+        if not any(_positive_class(task, wishes) for task in self._submitted):
+            wishes.refuse_positive()
         if len(sample.columns) - 1 == len(scorer.class_columns) > len(self.members):
             by_class = functools.partial(self._class_columns_layout, wishes)
             return named_layout(sample, scorer.class_columns, wishes, by_class)
@@ -197,7 +198,10 @@ class SeveralTargets(Stored[None], Loaded, Predicted, Submitted, Reviewed, Expor
                 shown = [cell for cell in shown if _reads(task.scorer(), cell)]
             columns = [sample.columns[0], sample.columns[1 + place]]
             own = SampleSubmission(columns, rows=[[cell] for cell in shown])
-            if (layout := task.submission_layout(own, wishes)) is None:
+            asked = dataclasses.replace(
+                wishes, positive=_positive_class(task, wishes), sample_names={}
+            )
+            if (layout := task.submission_layout(own, asked)) is None:
                 return None
             layouts[number] = layout
         return SubmissionLayout(
@@ -208,10 +212,10 @@ class SeveralTargets(Stored[None], Loaded, Predicted, Submitted, Reviewed, Expor
         self, wishes: Wishes, order: Sequence[int], sample: SampleSubmission
     ) -> SubmissionLayout | None:
         """A probability for each class of each label."""
-        layouts = []
+        layouts, asked = [], dataclasses.replace(wishes, positive=None, sample_names={})
         for task in self._submitted:
             own = SampleSubmission([sample.columns[0], *task.scorer().classes.names])
-            if (layout := task.submission_layout(own, wishes)) is None:
+            if (layout := task.submission_layout(own, asked)) is None:
                 return None
             layouts.append(layout)
 
@@ -229,6 +233,13 @@ class SeveralTargets(Stored[None], Loaded, Predicted, Submitted, Reviewed, Expor
     def cells(self, example: Example) -> Mapping[str, Cell]:
         parts = (task.cells(example) for task in Exported.among(self.members))
         return {column: cell for part in parts for column, cell in part.items()}
+
+
+def _positive_class(task: Submitted, wishes: Wishes) -> str | None:
+    """`positive` may list a class for each label of two classes, with commas between them."""
+    classes = task.scorer().classes
+    asked = [name.strip() for name in str(wishes.positive or "").split(",")]
+    return next((name for name in asked if len(classes) == 2 and name in classes), None)
 
 
 def _reads(scorer: Scorer, cell: str) -> bool:

@@ -30,7 +30,7 @@ from sartorius_cassava_datasets.tasks.scoring import (
 )
 from sartorius_cassava_datasets.tasks.sweeps import Sweep, WeightedSweep
 from sartorius_cassava_datasets.tasks.task import Example
-from sartorius_cassava_datasets.tasks.totals import Totals
+from sartorius_cassava_datasets.tasks.totals import Mean, Totals
 from sartorius_cassava_datasets.wording import listed
 
 Answers = tuple[object, ...]
@@ -238,6 +238,9 @@ class _WeightedTotals(Totals):
     def by_image(self) -> np.ndarray | None:
         own = [scores for part in self._counted if (scores := part.by_image()) is not None]
         return self._mean(own) if len(own) == len(self._counted) else None
+
+    def by_class(self) -> Mapping[str, Mean]:
+        return {}  # Or the first label's classes would part the score of them all.
 
     def by_target(self) -> Mapping[str, float]:
         everything = np.ones(self.count, np.int64)

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import tensorflow_datasets as tfds
+from PIL import Image
 from sklearn import metrics
 
 import sartorius_cassava_datasets as scd
@@ -14,7 +15,7 @@ from sartorius_cassava_datasets.evaluation import submission
 from sartorius_cassava_datasets.exports.export_files import export_files
 from sartorius_cassava_datasets.tasks.target_names import targets_of
 from tests.helpers import read_csv
-from tests.toys import build_toy
+from tests.toys import build_toy, noise
 
 COUNT = 12
 IDS = [f"{n}.png" for n in range(COUNT)]
@@ -456,3 +457,22 @@ def test_a_file_for_score_has_every_target_whatever_the_sample_wants(traits, mon
     monkeypatch.setattr(submission, "open_prepared", lambda *_: prepared)
     assert traits.submit(OUTPUTS).startswith("id,X50_mean\n")
     assert traits.submit(by_id(GUESSES), split=None).startswith(f"image_id,{','.join(NAMES)}\n")
+
+
+def test_a_created_list_of_labels_asks_for_each_positive_class(tmp_path):
+    for folder, names in (("train", IDS), ("test", TESTS)):
+        (tmp_path / folder).mkdir()
+        for name in names:
+            Image.fromarray(noise(list(name.encode()))).save(tmp_path / folder / name)
+    rows = table("id,skin,pet", IDS, ["melanoma", "normal"] * 6, ["cat", "dog", "dog"] * 4)
+    (tmp_path / "train.csv").write_text(rows)
+    (tmp_path / "sample_submission.csv").write_text("id,pet,skin\nt0,0.5,0.5\nt1,0.5,0.5")
+    where, path = {"data_dir": tmp_path / "data"}, tmp_path / "submission.csv"
+    places = {"images": tmp_path / "train", "test": tmp_path / "test"}
+    target = [scd.Label("skin"), scd.Label("pet")]
+    scd.create("pets", table=tmp_path / "train.csv", target=target, num_folds=2, **places, **where)
+    outputs = dict.fromkeys(TESTS, ([0.75, 0.25], [0.125, 0.875]))
+    with pytest.raises(scd.DataError, match="positive='cat'"):
+        scd.write_submission("pets/original", outputs, path, **where)
+    scd.write_submission("pets/original", outputs, path, positive="melanoma,dog", **where)
+    assert path.read_text().split() == ["id,pet,skin", "t0,0.875,0.75", "t1,0.875,0.75"]
