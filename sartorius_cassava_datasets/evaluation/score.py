@@ -6,8 +6,7 @@ import collections
 import dataclasses
 import math
 import warnings
-from collections.abc import Callable, Iterable, Sequence
-from typing import TypedDict
+from collections.abc import Callable, Iterable
 
 import numpy as np
 
@@ -89,33 +88,6 @@ def measure(
     return Measured(metric.title, totals, is_judged, columns_read)
 
 
-class MeanJson(TypedDict):
-    """The fields of a `Mean`."""
-
-    score: float
-    images: int
-
-
-class ScoreJson(TypedDict):
-    """The fields of a `Score`, as `scd score --json` prints them."""
-
-    dataset: str
-    version: str
-    fingerprint: str
-    folds_fingerprint: str
-    fold: int | None
-    split: str
-    metric: str
-    score: float
-    images: int
-    by_class: dict[str, MeanJson]
-    by_fold: dict[str, MeanJson]
-    by_image: dict[str, float]
-    by_target: dict[str, float]
-    by_size: dict[str, MeanJson]
-    columns: Sequence[str]
-
-
 @dataclasses.dataclass(frozen=True)
 class Score:
     """What `score` found, with what is needed to repeat the figure."""
@@ -146,7 +118,8 @@ class Score:
     def __float__(self) -> float:
         return self.score
 
-    def to_dict(self) -> ScoreJson:
+    def to_dict(self) -> dict[str, object]:
+        """Its fields, as `scd score --json` prints them."""
         return dataclasses.asdict(self)
 
     def __str__(self) -> str:
@@ -245,7 +218,7 @@ def score_split(
         by_class = _parts((image.class_name for image in images), measured, scored.image_counts)
     by_image = {}
     if each is not None:
-        places = np.flatnonzero(measured.is_judged & ~np.isnan(each))
+        places = np.flatnonzero(measured.is_judged & ~np.isnan(each)).tolist()
         by_image = {images[place].image_id: float(each[place]) for place in places}
     return Score(
         dataset=prepared.full_name,

@@ -267,14 +267,16 @@ class ScoredSplit:
 
 def _threshold_per_class(given: Threshold, classes: Classes, default: float) -> list[float] | None:
     """A threshold for each class, if that is what is given. A dict may leave some out."""
-    values: list[object] = list(given) if isinstance(given, Iterable) else []
     if isinstance(given, Mapping):
         by_number = {classes.find(str(name)): value for name, value in given.items()}
-        values = (
-            [] if None in by_number else [by_number.get(n, default) for n in range(len(classes))]
-        )
-    fits = len(values) == len(classes)
-    return [checks.number("threshold", value, 1) for value in values] if fits else None
+    else:
+        by_number = dict(enumerate(given if isinstance(given, Iterable) else []))
+    if None in by_number or (not isinstance(given, Mapping) and len(by_number) != len(classes)):
+        return None
+    return [
+        checks.number("threshold", by_number[number], 1) if number in by_number else default
+        for number in range(len(classes))
+    ]
 
 
 def size_of(image: ExampleRow) -> tuple[int, int]:

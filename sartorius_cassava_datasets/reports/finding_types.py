@@ -5,8 +5,6 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import NotRequired, TypedDict
 
-from sartorius_cassava_datasets.evaluation.score import ScoreJson
-
 _WithClass = TypedDict("_WithClass", {"class": str | None})
 
 
@@ -135,9 +133,15 @@ class MistakeEntry(CheckEntry):
     images: int
 
 
-class PredictionFindings(ScoreJson):
-    """The score of some predictions, their mistakes, and the labels that they put in doubt."""
+class PredictionFindings(TypedDict):
+    """The score of some predictions, their mistakes, and the labels that they put in doubt.
 
+    It has every field of a `Score`. Only those of the headline are declared here.
+    """
+
+    metric: str
+    split: str
+    score: float
     counted: str
     """What `classes` counts, such as "images"."""
     classes: dict[str, ClassEntry]

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import dataclasses
 import heapq
+from typing import cast
 
 from sartorius_cassava_datasets.evaluation.predictions import Columns, Predictions
-from sartorius_cassava_datasets.evaluation.score import score_split
+from sartorius_cassava_datasets.evaluation.score import Score, score_split
 from sartorius_cassava_datasets.evaluation.scored_split import ScoredSplit
 from sartorius_cassava_datasets.io.tables import write_table
 from sartorius_cassava_datasets.reports.finding_types import (
@@ -26,6 +27,7 @@ WORST_PICTURED = 24
 class Review:
     """The findings on some predictions, and what the page needs to draw the worst."""
 
+    score: Score
     findings: PredictionFindings
     scored: ScoredSplit
     check: PredictionCheck
@@ -98,8 +100,9 @@ def review(
         return doubtful
 
     findings: PredictionFindings = {
-        **score.to_dict(),
-        "columns": list(score.columns),
+        "metric": score.metric,
+        "split": score.split,
+        "score": score.score,
         "counted": check.UNIT,
         "classes": _class_counts(check),
         "confusion": [
@@ -117,7 +120,9 @@ def review(
         "worst": [entry(image) for image in ranked if verdicts[image].wrong],
         "doubtful_labels": [doubtful_entry(image) for image in ranked if image in doubts],
     }
-    return Review(findings, scored, check, {-index: answer for _, index, answer in worst})
+    fields = score.to_dict() | {"columns": list(score.columns), "per": list(score.per)}
+    findings = cast(PredictionFindings, {**fields, **findings})
+    return Review(score, findings, scored, check, {-index: answer for _, index, answer in worst})
 
 
 def _cells(label: object) -> list[object]:

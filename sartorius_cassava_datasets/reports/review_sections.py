@@ -6,6 +6,7 @@ import dataclasses
 from collections.abc import Iterator
 
 from sartorius_cassava_datasets.evaluation.prediction_tables import describe
+from sartorius_cassava_datasets.evaluation.score import Score
 from sartorius_cassava_datasets.reports import figures
 from sartorius_cassava_datasets.reports.finding_types import (
     PredictionFindings,
@@ -51,8 +52,9 @@ def sections(prepared: Prepared, review: Review) -> str:
         "predictions.html",
         "sections",
         review=findings,
-        columns=describe(findings["columns"]) if findings["columns"] else "",
-        mean_cards=_mean_cards(findings),
+        columns=describe(review.score.columns),
+        has_studies=bool(review.scored.schema.traits.per) and review.scored.scorer.POOLS,
+        mean_cards=_mean_cards(review.score),
         precision_card=_precision_card(findings),
         mistakes=[
             [kind, mistake["found"], mistake["images"], mistake["rule"]]
@@ -70,16 +72,24 @@ def sections(prepared: Prepared, review: Review) -> str:
     )
 
 
-def _mean_cards(findings: PredictionFindings) -> Iterator[_ScoreCard]:
-    for noun, means in (("fold", findings["by_fold"]), ("class", findings["by_class"])):
+def _mean_cards(score: Score) -> Iterator[_ScoreCard]:
+    def card(noun: str, header: list[str], rows: list[list[str | int]]) -> _ScoreCard:
+        summary = f"{len(rows):,} in all" if len(rows) > _MOST_ROWS else ""
+        return _ScoreCard(f"By {noun}", [noun.title(), *header], rows, summary)
+
+    if targets := score.by_target.items():
+        yield card("target", ["Score"], [[name, f"{value:.4f}"] for name, value in targets])
+    for noun, means in (
+        ("fold", score.by_fold),
+        ("class", score.by_class),
+        ("size", score.by_size),
+    ):
         rows: list[list[str | int]] = [
-            [name, f"{means[name]['score']:.4f}", means[name]["images"]]
+            [name, f"{means[name].score:.4f}", means[name].images]
             for name in sorted(means, key=fold_of)
         ]
         if rows:
-            summary = f"{len(rows):,} in all" if len(rows) > _MOST_ROWS else ""
-            header = [noun.title(), findings["metric"], "Images"]
-            yield _ScoreCard(f"By {noun}", header, rows, summary)
+            yield card(noun, [score.metric, "Images"], rows)
 
 
 def _precision_card(findings: PredictionFindings) -> _ScoreCard:

@@ -124,7 +124,8 @@ def labels_sweep(scorer: ClassScorer, choice: str | None) -> Sweep[Guess]:
     thresholds = grid(1000 if len(scorer.classes) <= _MOST_LABELS_FOR_FINE_STEPS else 100)
 
     def image_f(truth: Guess, guess: Guess, thresholds: np.ndarray) -> np.ndarray:
-        scores = _f(*_counts(truth, guess, thresholds).T, beta)
+        hits, true, predicted = _counts(truth, guess, thresholds).T
+        scores = _f(hits, true, predicted, beta)
         return np.stack([np.nan_to_num(scores, nan=1.0), np.ones(len(scores))], axis=1)
 
     def all_right(truth: Guess, guess: Guess, thresholds: np.ndarray) -> np.ndarray:
