@@ -102,7 +102,7 @@ class Score:
     score: float
     images: int
     studies: int | None
-    per: tuple[str, ...]
+    per: list[str]
     """The columns that name a study. Empty where each image is scored."""
     by_class: dict[str, Mean]
     by_fold: dict[str, Mean]
@@ -231,7 +231,7 @@ def score_split(
         score=value,
         images=int(scored.image_counts[measured.is_judged].sum()),
         studies=len(images) if scored.per else None,
-        per=scored.per,
+        per=list(scored.per),
         by_class=dict(by_class or {}),
         by_fold=_parts((image.split for image in images), measured, scored.image_counts),
         by_image=by_image,

@@ -120,7 +120,7 @@ def review(
         "worst": [entry(image) for image in ranked if verdicts[image].wrong],
         "doubtful_labels": [doubtful_entry(image) for image in ranked if image in doubts],
     }
-    fields = score.to_dict() | {"columns": list(score.columns), "per": list(score.per)}
+    fields = score.to_dict() | {"columns": list(score.columns)}
     findings = cast(PredictionFindings, {**fields, **findings})
     return Review(score, findings, scored, check, {-index: answer for _, index, answer in worst})
 

@@ -87,7 +87,7 @@ def test_images_are_pooled_as_pandas_pools_them(call, reduce):
     breasts = by_breast(TRAIN, reduce)
     result = call(scd.score, pairs(TRAIN[::-1]), metric="log_loss", reduce=reduce)
     assert result.score == pytest.approx(metrics.log_loss(breasts.cancer, breasts.pred))
-    assert (result.images, result.studies, result.per) == (len(TRAIN), 24, tuple(PER))
+    assert (result.images, result.studies, result.per) == (len(TRAIN), 24, PER)
     assert sum(fold.images for fold in result.by_fold.values()) == len(TRAIN)
 
 
