@@ -50,7 +50,7 @@ class HookedInputs:
                 hooked = self._hook(others | {key: tf.constant(v) for key, v in example.items()})
             example = {key: np.asarray(hooked[key]) for key in example}
         if self._channels_first:
-            example["image"] = np.moveaxis(example["image"], -1, 0)
+            example["image"] = np.moveaxis(np.asarray(example["image"]), -1, 0)
         return example
 
     def _placed(self, record: Example) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor, Example]:

@@ -92,8 +92,8 @@ def predict(
         first_label: A detector's label for the first class: 0 as in batches, or 1 where 0 is the
             background. torchvision's detectors tell it by their number of classes.
     """
-    models = list(model) if isinstance(model, list | tuple) else [model]
-    if not models or not all(map(callable, models)):
+    given = model if isinstance(model, list | tuple) else [model]
+    if not (models := list(filter(callable, given))) or len(models) < len(given):
         raise UsageError(f"The model comes first, and must be callable, not {model!r:.80}.")
     checks.one_of("tta", tta, TTA)
     batch_size = checks.whole_number("batch_size", batch_size, 1)

@@ -110,7 +110,7 @@ def test_the_heads_of_several_models_are_averaged_by_name(folder):
         np.testing.assert_allclose(own["root"], [2 / 3, 0, 1 / 3], rtol=1e-6)
         np.testing.assert_allclose(own["vowel"], [0.25, 0.75], rtol=1e-6)
     assert scd.score(NAME, found, data_dir=folder / "data").images == 6
-    with pytest.raises(scd.UsageError, match="each of root and vowel.*returned 3 arrays"):
+    with pytest.raises(scd.UsageError, match=r"each of root and vowel.*returned 3 arrays"):
         predict(lambda _: (first, first, first), folder)
     with pytest.raises(scd.UsageError, match="merge is for datasets of boxes"):
         predict(models, folder, merge="wbf")

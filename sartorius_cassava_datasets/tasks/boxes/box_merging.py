@@ -153,9 +153,9 @@ def stitch_tiles(parts: Sequence[Detections], windows: np.ndarray) -> Detections
     starts = np.cumsum([0, *map(len, parts)])
     has_boxes = np.diff(starts) > 0
     pairs = [np.zeros((2, 0), np.int64)]
-    for first in np.flatnonzero(has_boxes):
+    for first in np.flatnonzero(has_boxes).tolist():
         is_near = has_boxes & (shared_area(windows[first], windows) > 0)
-        for second in first + 1 + np.flatnonzero(is_near[first + 1 :]):
+        for second in (first + 1 + np.flatnonzero(is_near[first + 1 :])).tolist():
             common = _within(windows[first], windows[second])
             same = _same_objects(parts[first], parts[second], common)
             pairs.append(same + starts[[first, second], None])

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import collections
 import dataclasses
 import functools
 import math
@@ -46,6 +45,7 @@ class TrueBoxes(NamedTuple):
     coco_id: int = -1
 
 
+BoxAnswer = TrueBoxes | Detections
 Pair = tuple[TrueBoxes, Detections]
 
 
@@ -244,16 +244,16 @@ class _ImageMeans(SummedTotals):
         return mean_of_sums(self.counts)
 
 
-class BoxSweep(Sweep[TrueBoxes | Detections]):
+class BoxSweep(Sweep[BoxAnswer]):
     """Matches a few hundred images at a time, and keeps only each fold's sums."""
 
     def __init__(self, metric: CountedMetric) -> None:
         super().__init__(metric.title, metric.formula)
         self._metric, self._cuts = metric, grid(100)
         self._waiting: list[tuple[int, Pair]] = []
-        self._sums: dict[int, list[np.ndarray]] = collections.defaultdict(list)
+        self._sums: dict[int, np.ndarray] = {}
 
-    def add(self, fold: int, truth: TrueBoxes | Detections, guess: TrueBoxes | Detections) -> None:
+    def add(self, fold: int, truth: BoxAnswer, guess: BoxAnswer) -> None:
         assert isinstance(truth, TrueBoxes) and isinstance(guess, Detections)
         if len(self._waiting) == _IMAGES_AT_ONCE:
             self._count()
@@ -263,13 +263,13 @@ class BoxSweep(Sweep[TrueBoxes | Detections]):
         folds, pairs = zip(*self._waiting, strict=True)
         counts, self._waiting = self._metric.counts(pairs, self._cuts), []
         for fold in set(folds):
-            self._sums[fold] = [sum(self._sums[fold], counts[np.equal(folds, fold)].sum(axis=0))]
+            self._sums[fold] = counts[np.equal(folds, fold)].sum(axis=0) + self._sums.get(fold, 0)
 
     def curves(self, folds: int) -> Curves:
         if self._waiting:
             self._count()
-        none = np.zeros_like(next(iter(self._sums.values()))[0])
-        return Curves(self._cuts, np.stack([sum(self._sums[n], none) for n in range(folds)]))
+        none = np.zeros_like(next(iter(self._sums.values())))
+        return Curves(self._cuts, np.stack([self._sums.get(n, none) for n in range(folds)]))
 
 
 # A user's own
@@ -292,7 +292,7 @@ class _FunctionTotals(Totals):
     pairs: Sequence[tuple[object, object]]
 
     def score(self, times: np.ndarray) -> float:
-        drawn = [self.pairs[place] for place in np.repeat(np.arange(len(times)), times)]
+        drawn = [self.pairs[place] for place in np.repeat(np.arange(len(times)), times).tolist()]
         if not drawn:
             return math.nan
         return float(self.function([truth for truth, _ in drawn], [guess for _, guess in drawn]))

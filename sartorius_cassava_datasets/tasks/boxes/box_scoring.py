@@ -14,6 +14,7 @@ import numpy as np
 from sartorius_cassava_datasets.errors import DataError, UsageError
 from sartorius_cassava_datasets.geometry.placement import Size
 from sartorius_cassava_datasets.tasks.boxes.box_metrics import (
+    BoxAnswer,
     BoxSweep,
     CountedMetric,
     TrueBoxes,
@@ -42,14 +43,13 @@ from sartorius_cassava_datasets.tasks.scoring import (
     Function,
     Metric,
     Output,
+    Part,
     Scorer,
     ScoreSettings,
     metric_key,
 )
 from sartorius_cassava_datasets.tasks.submitting import SampleSubmission, SubmissionLayout, Wishes
 from sartorius_cassava_datasets.tasks.task import Example
-
-BoxAnswer = TrueBoxes | Detections
 
 
 class ScoredBoxes(StoredBoxes, Submitted, Predicted):
@@ -129,7 +129,7 @@ class BoxScorer(Scorer[BoxAnswer]):
     def parse(self, text: str, size: Size) -> Detections:
         return self._form.read(text, size)
 
-    def parse_columns(self, cells: Sequence[str | float], size: Size) -> list:
+    def parse_columns(self, cells: Sequence[str | float], size: Size) -> list[Part]:
         raise ValueError("an image's boxes must all be in one column, such as PredictionString")
 
     def results_file(self) -> CocoResults:
@@ -137,9 +137,11 @@ class BoxScorer(Scorer[BoxAnswer]):
 
     def agree(self, first: BoxAnswer, second: BoxAnswer) -> bool:
         def rows(answer: BoxAnswer) -> set[tuple[float, ...]]:
-            boxes = answer.boxes if isinstance(answer, TrueBoxes) else answer
-            scores = answer.scores if isinstance(answer, Detections) else np.ones(len(boxes))
-            return set(map(tuple, np.column_stack([boxes.xywh, boxes.labels, scores]).round(3)))
+            if isinstance(answer, TrueBoxes):
+                answer = Detections(
+                    answer.boxes.xywh, np.ones(len(answer.boxes)), answer.boxes.labels
+                )
+            return set(map(tuple, np.asarray(answer).round(3)))
 
         return rows(first) == rows(second)
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from sartorius_cassava_datasets.errors import DataError, Fault
 from sartorius_cassava_datasets.io.ids import IdMatcher, id_stem
+from sartorius_cassava_datasets.tasks.boxes.box_metrics import BoxAnswer
 from sartorius_cassava_datasets.tasks.boxes.box_storing import COCO_ID
 from sartorius_cassava_datasets.tasks.boxes.detections import (
     Detections,
@@ -26,7 +27,7 @@ _KEYS = ("image_id", "category_id", "bbox", "score")
 _FORM = f"COCO results are a list of objects with {listed(_KEYS)}, where bbox is [x, y, w, h]."
 
 
-class CocoResults(ResultsFile[Detections]):
+class CocoResults(ResultsFile[BoxAnswer]):
     """An image's number is its id in the source's COCO file, or else its `index`, as in exports.
 
     An image without an entry has no boxes.
@@ -140,19 +141,22 @@ class CocoResults(ResultsFile[Detections]):
         numbers = [int(stem) for stem in stems if stem.isdecimal()]
         return [indexes, numbers] if len(set(numbers)) == len(images) else [indexes]
 
-    def write(self, answers: Sequence[tuple[ListedImage, Detections]]) -> bytes:
+    def write(self, answers: Sequence[tuple[ListedImage, BoxAnswer]]) -> bytes:
+        found = [boxes for _, boxes in answers if isinstance(boxes, Detections)]
         images = [image for image, _ in answers]
         keys, *others = self._numberings(images)
         if keys == [image.index for image in images] and not images[0].has_truth:
             # An index means nothing to whoever holds the test images' truth.
             keys = others[0] if others else [image.image_id for image in images]
         try:
-            self._places([key for key, pair in zip(keys, answers, strict=True) if pair[1]], images)
+            self._places(
+                [key for key, boxes in zip(keys, found, strict=True) if len(boxes)], images
+            )
         except ValueError:  # It would not be known which numbers these are.
             keys = [image.image_id for image in images]
         entries = [
             dict(zip(_KEYS, (key, self._category_ids[label], box, score), strict=True))
-            for key, (_, boxes) in zip(keys, answers, strict=True)
+            for key, boxes in zip(keys, found, strict=True)
             for label, box, score in zip(
                 boxes.labels.tolist(), boxes.xywh.tolist(), boxes.scores.tolist(), strict=True
             )

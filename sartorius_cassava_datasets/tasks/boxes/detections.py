@@ -57,6 +57,10 @@ class Detections:
         picked = self.xywh[rows], self.scores[rows], self.labels[rows]
         return Detections(*picked, self.no_finding, self.sizes_assumed, self.size)
 
+    def __array__(self) -> np.ndarray:
+        """A row a box: x, y, width, height, label and score."""
+        return np.column_stack([self.xywh, self.labels, self.scores])
+
     def to(self, box_format: str) -> np.ndarray:
         """Float64 (boxes, 4)."""
         return convert_boxes(self.xywh, "xywh", box_format)

@@ -134,7 +134,7 @@ class DetectorOutputs(Joiner[Detections]):
         points = np.clip(points * frame / view.resized, 0, window[2:]) + window[:2]
         points = points * view.original / view.scaled
         xywh = convert_boxes(points.reshape(-1, 4), "yxyx", "xywh")
-        return Detections(xywh, boxes.scores, boxes.labels)[(xywh[:, 2:] > 0).all(axis=1)]
+        return Detections(xywh, boxes.scores, boxes.labels)[xywh[:, 2:].min(axis=1) > 0]
 
 
 def _required(output: Mapping[str, object], key: str) -> np.ndarray:

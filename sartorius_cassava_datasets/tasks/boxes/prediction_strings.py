@@ -141,7 +141,7 @@ class StringForm:
     def _labels(self, words: Sequence[str], is_unit_box: np.ndarray, style: str) -> np.ndarray:
         """-1 for no finding."""
         labels = np.array([self._label(word, style) for word in words], np.int64)
-        for place in np.flatnonzero(is_unit_box | (labels < 0)):
+        for place in np.flatnonzero(is_unit_box | (labels < 0)).tolist():
             word = words[place]
             if not is_unit_box[place]:
                 choices = listed(self.spellings or self.classes.words(style), "or", most=12)
