@@ -78,6 +78,10 @@ class ScoredBoxes(StoredBoxes, Submitted, Predicted):
         except DataError:
             return choose(None)
 
+    def default_columns(self, wishes: Wishes) -> Sequence[str]:
+        """Not the training table's column of boxes, whose cells have another form."""
+        return wishes.own_columns[0], BoxScorer.COLUMNS[1]
+
     def submission_layout(
         self, sample: SampleSubmission, wishes: Wishes
     ) -> SubmissionLayout | None:
