@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Generic, Literal, Self, TypeVar
 
 from sartorius_cassava_datasets.io.table_labels import class_name
+from sartorius_cassava_datasets.io.table_values import name_key
 from sartorius_cassava_datasets.io.tables import Row
 
 if TYPE_CHECKING:
@@ -116,6 +117,11 @@ class SourceArguments(Generic[Reader_co]):
         """The columns that are stored as features."""
         names = (self.group, self.stratify, *self.per, *self.keep)
         return list(dict.fromkeys(name for name in names if name))
+
+    def spelling_of(self, column: str) -> str:
+        """A column of the header as the user spelled it, since one column is read only once."""
+        alike = [name for name in self.columns if name_key(name) == name_key(column)]
+        return alike[0] if alike and column not in alike else column
 
     @property
     def other_columns(self) -> list[str]:

@@ -9,6 +9,7 @@ from sartorius_cassava_datasets.creation.other_splits import open_test_table
 from sartorius_cassava_datasets.creation.source_images import SourceImages
 from sartorius_cassava_datasets.errors import UsageError
 from sartorius_cassava_datasets.io.table_values import is_missing, name_key, quoted
+from sartorius_cassava_datasets.io.tables import Row
 from sartorius_cassava_datasets.wording import listed
 
 
@@ -19,7 +20,7 @@ def columns_to_keep(inputs: SourceImages) -> tuple[str, ...]:
         if "*" not in text or text in inputs.header:
             names.append(text)
             continue
-        matches = matching_columns(inputs, text)
+        matches = [_spelling(inputs, name) for name in matching_columns(inputs, text)]
         if not matches:
             shared = ", and that the test rows have too" if text == "*" else ""
             raise UsageError(
@@ -29,6 +30,12 @@ def columns_to_keep(inputs: SourceImages) -> tuple[str, ...]:
             )
         names += [name for name in matches if name not in names]
     return tuple(names)
+
+
+def _spelling(inputs: SourceImages, column: str) -> str:
+    """As another argument spells the column, unless that is another column of the table."""
+    given = inputs.arguments.spelling_of(column)
+    return column if given in inputs.header or "*" in given else given
 
 
 def matching_columns(inputs: SourceImages, pattern: str) -> list[str]:
@@ -48,7 +55,8 @@ def matching_columns(inputs: SourceImages, pattern: str) -> list[str]:
 def varying_columns(inputs: SourceImages, columns: Sequence[str]) -> set[str]:
     """Those that tell an image's rows apart, in most images that have several."""
     table = inputs.read_columns([inputs.id_column, *columns])
-    first_rows, pairs = {}, {}
+    first_rows: dict[str, Row] = {}
+    pairs: dict[int, tuple[Row, Row]] = {}
     for row in table.rows:
         first = first_rows.setdefault(row[inputs.id_column], row)
         if first is not row:

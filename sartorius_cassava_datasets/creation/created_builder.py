@@ -136,10 +136,9 @@ class CreatedBuilder(ImageBuilder, skip_registration=True):  # type: ignore[call
             images, kept = SplitEntries(inputs.entries), self.RECIPE.survey.kept
         else:
             images = self._other_entries(inputs, split)
-            kept = [
-                for_other_table(column, images.cells(column.column), images.delimiter)
-                for column in self.RECIPE.survey.kept
-            ]
+            kept = for_other_table(
+                self.RECIPE.survey.kept, images.cells, images.delimiter, images.file
+            )
         entries = images.entries
         examples = [{"image": e.image, **self._read_columns(e, kept)} for e in entries]
         for target in _targets_of(self.RECIPE) if split != UNLABELED else ():

@@ -52,7 +52,7 @@ def choose_group(
     for column in columns:
         if counts[column] >= num_folds and all(_holds(keys[column], keys[c]) for c in columns):
             _refuse_images_without_rows(inputs, column)
-            return column
+            return inputs.arguments.spelling_of(column)
     described = listed([f"{column!r} ({counted(counts[column], 'value')})" for column in columns])
     raise DataError(
         f"In {inputs.table.file}, images share {described}, and such images should stay in one "

@@ -7,14 +7,14 @@ import functools
 import itertools
 import math
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Literal
 
 import numpy as np
 import tensorflow_datasets as tfds
 
 from sartorius_cassava_datasets.creation.source_images import SourceImages
-from sartorius_cassava_datasets.errors import warn
+from sartorius_cassava_datasets.errors import DataError, warn
 from sartorius_cassava_datasets.io.image_rows import ImageRows
 from sartorius_cassava_datasets.io.table_labels import class_name, is_blank
 from sartorius_cassava_datasets.io.table_values import decimal_mark, is_missing, parse_float, quoted
@@ -115,14 +115,30 @@ def fitting_test_cells(inputs: SourceImages, kept: KeptColumn, cells: set[str]) 
     return kept
 
 
-def for_other_table(kept: KeptColumn, cells: Iterable[str], delimiter: str) -> KeptColumn:
-    """The column as another table spells it, which may have the other decimal mark."""
-    if kept.type != "float":
-        return kept
+def for_other_table(
+    columns: Sequence[KeptColumn], cells: Callable[[str], set[str]], delimiter: str, file: str
+) -> list[KeptColumn]:
+    """The columns as another table spells them. It may have few rows, and the other decimal mark."""
+    floats = {kept.column: cells(kept.column) for kept in columns if kept.type == "float"}
+    usual = max((kept.decimal for kept in columns), default="")
     try:
-        return dataclasses.replace(kept, decimal=decimal_mark(cells, delimiter, kept.decimal))
-    except ValueError:  # Nothing in either table speaks for commas.
-        return kept
+        common = decimal_mark(set().union(*floats.values()), delimiter, usual)
+    except ValueError as error:
+        if delimiter == ";":
+            raise DataError(
+                f"In {file}, {error}. Save it without points for thousands, or with commas between "
+                "its cells."
+            ) from None
+        common = ""
+
+    def respelled(kept: KeptColumn) -> KeptColumn:
+        try:
+            decimal = decimal_mark(floats.get(kept.column, ()), delimiter, common)
+        except ValueError:  # The other columns have shown that points are decimal.
+            decimal = ""
+        return dataclasses.replace(kept, decimal=decimal)
+
+    return list(map(respelled, columns))
 
 
 def _odd_cell(texts: Iterable[str], decimal: str) -> str | None:

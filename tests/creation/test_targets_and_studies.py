@@ -94,13 +94,13 @@ def test_the_test_table_gives_kept_columns_here_and_in_a_hidden_set(
 ):
     columns = {"c": [0, 1] * 3, "age": range(6), "mass": [1.5] * 6, "biopsy": list("xxxyyy")}
     table(**columns).to_csv("train.csv", index=False)
-    rows = "file;Age;mass\nnew0.png;61;1,250\nnew0.png;61;1,250\nnew1.png;;0,5\n"
+    rows = "file;Age;mass\nnew0.png;1.061;1,250\nnew0.png;1.061;1,250\nnew1.png;;0,5\n"
     (source / "rows.csv").write_text(rows)
     keep = ["*", "bio*"]
     create(scd.Label("c"), table="train.csv", test="test", test_table="rows.csv", keep=keep)
     test = examples("things", data_dir, "test")
     found = [[test[key]["age"], test[key]["mass"]] for key in ("new0", "new1")]
-    np.testing.assert_equal(found, [[61, 1.25], [NAN, 0.5]])
+    np.testing.assert_equal(found, [[1061, 1.25], [NAN, 0.5]])
     assert list(traits(data_dir).train_only) == ["biopsy"]
     assert "the test rows lack 'biopsy'" in capsys.readouterr().err
 
@@ -137,6 +137,13 @@ def test_a_study_stays_in_one_fold_without_a_group(create, data_dir):
     assert stored(data_dir, "who")[0] == b"7"
     with pytest.raises(scd.DataError, match="per is 'who'; it was 'who', 'side'"):
         create(scd.Label("c"), table=frame, per="who", group=False)
+
+
+def test_a_column_may_be_spelled_otherwise_than_in_the_header(create, data_dir):
+    frame = table(c=[0, 0, 1, 1, 0, 1], PATIENT_ID=list("aabbcd"), SIDE=list("LLLRLL"))
+    create(scd.Label("c"), table=frame, per=["patient_id", "side"], keep="*")
+    assert traits(data_dir).group == "patient_id"
+    assert stored(data_dir, "side")[3] == b"R"
 
 
 @pytest.mark.parametrize(
