@@ -118,7 +118,7 @@ def fitting_test_cells(inputs: SourceImages, kept: KeptColumn, cells: set[str]) 
 def for_other_table(
     columns: Sequence[KeptColumn], cells: Callable[[str], set[str]], delimiter: str, file: str
 ) -> list[KeptColumn]:
-    """The columns as another table spells them. It may have few rows, and the other decimal mark."""
+    """The columns as another table spells them. It may have the other decimal mark."""
     floats = {kept.column: cells(kept.column) for kept in columns if kept.type == "float"}
     usual = max((kept.decimal for kept in columns), default="")
     try:

@@ -343,7 +343,7 @@ def reef(root):
     rows = []
     for n in range(COUNT):
         boxes = [dict(zip(("x", "y", "width", "height"), box, strict=True)) for box in _boxes(n)]
-        rows.append([n // 4, 700 + n // 2, n % 4, n % 2, f"{n // 4}-{n % 4}", boxes])
+        rows.append([n // 4, 700 + min(n, 4), n % 4, n % 2, f"{n // 4}-{n % 4}", boxes])
     header = ["video_id", "sequence", "video_frame", "sequence_frame", "image_id", "annotations"]
     _with_images(root, header, rows, REEF_IMAGE, "train.csv")
 

@@ -356,6 +356,8 @@ def test_real_folder(name, run_scd, source, data_dir, real_data, monkeypatch):
         for file in (path for path in folder.rglob("*") if path.is_file()):
             (copy := source / file.relative_to(folder)).parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(file, copy)
+        if TO_DRAW[name][0][0] == "train.csv":  # No image is real, so some of the rows will do.
+            table().iloc[::12].to_csv("train.csv", index=False)
         for arguments in TO_DRAW[name]:
             look_alikes.draw_missing(source, *arguments)
     else:
