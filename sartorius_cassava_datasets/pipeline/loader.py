@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import concurrent.futures
+import contextlib
 import dataclasses
 import functools
 import hashlib
@@ -201,7 +202,8 @@ class Loader:
         collator, step = self._collator, whole_number("step", step, 0)
         if not collator.plan.feed.training and step >= len(self):
             raise UsageError(f"There is no step {step}: the evaluation has {len(self)} batches.")
-        return collator.batch(step)
+        with contextlib.closing(OpenShards()) as shards:
+            return collator.batch(step, shards)
 
     def __iter__(self) -> Generator[LoaderBatch, None, None]:
         """The next epoch; or the rest of one, after `start_step` or `load_state_dict`."""
@@ -275,8 +277,7 @@ class Loader:
     def _batches(
         self, steps: Iterable[int], processes: int = 1
     ) -> Generator[LoaderBatch, None, None]:
-        make = functools.partial(self._current.batch, shards=OpenShards())
-        return _made_ahead(make, steps, self._threads(processes))
+        return _made_ahead(self._current.batch, steps, self._threads(processes))
 
     def _threads(self, processes: int = 1) -> int:
         if self._settings.workers is not None:
@@ -363,10 +364,10 @@ def _unpickle(state: dict[str, object], plan: PipelinePlan) -> Loader:
 
 
 def _made_ahead(
-    make: Callable[[int], LoaderBatch], steps: Iterable[int], threads: int
+    make: Callable[[int, OpenShards], LoaderBatch], steps: Iterable[int], threads: int
 ) -> Generator[LoaderBatch, None, None]:
     """Yields each step's batch, while threads make the next ones. They end when it does."""
-    steps, process = iter(steps), os.getpid()
+    steps, process, shards = iter(steps), os.getpid(), OpenShards()
     pending: collections.deque[tuple[int, concurrent.futures.Future[LoaderBatch]]]
     pending = collections.deque()
     if threads:
@@ -375,7 +376,7 @@ def _made_ahead(
             while os.getpid() == process:
                 for step in itertools.islice(steps, threads + 1 - len(pending)):
                     try:
-                        pending.append((step, pool.submit(make, step)))
+                        pending.append((step, pool.submit(make, step, shards)))
                     except RuntimeError:  # Pools close with the main thread; another may train on.
                         steps = itertools.chain([step], steps)
                         break
@@ -388,4 +389,8 @@ def _made_ahead(
             if os.getpid() == process and not sys.is_finalizing():
                 is_worker = threading.current_thread().name.startswith("scd-loader")
                 pool.shutdown(wait=not is_worker, cancel_futures=True)
-    yield from map(make, itertools.chain([step for step, _ in pending], steps))
+                if not is_worker:
+                    shards.close()
+    with contextlib.closing(shards):
+        for step in itertools.chain([step for step, _ in pending], steps):
+            yield make(step, shards)

@@ -56,7 +56,7 @@ class OpenShards:
     """The shards that one pass reads, on any number of threads.
 
     They stay open meanwhile, since each system call hands over the interpreter's lock. They close
-    with the last reference to this object: a loader at rest holds no deleted dataset's space.
+    with this object at the latest: a loader at rest holds no deleted dataset's space.
     """
 
     def __init__(self) -> None:
@@ -76,6 +76,10 @@ class OpenShards:
                 os.close(opened)  # Another thread was first.
         data = b"" if file is None else os.pread(file, length, start)
         return data if len(data) == length else read_range(path, start, length)
+
+    def close(self) -> None:
+        """Closes them now, since a traceback may keep this object. No thread may be reading."""
+        _close_all(self._files)
 
 
 def _close_all(files: dict[str, int]) -> None:
