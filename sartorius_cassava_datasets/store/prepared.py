@@ -33,9 +33,10 @@ from sartorius_cassava_datasets.store.manifest import (
     read_manifest,
 )
 from sartorius_cassava_datasets.store.record_decoding import (
+    Decoder,
     decode_original,
-    decode_record,
     decode_tiles,
+    make_decoder,
 )
 from sartorius_cassava_datasets.tasks.schema import Schema
 from sartorius_cassava_datasets.tasks.task import ORIGINAL, Example, Task
@@ -264,6 +265,11 @@ class Prepared:
                 "otherwise copy the folder again, or rebuild with --overwrite."
             ) from None
 
+    @functools.cached_property
+    def _decoders(self) -> dict[tuple[tuple[str, ...], bool], Decoder]:
+        """By their keys, since making one takes longer than decoding a record's truth."""
+        return {}
+
     def read(
         self, index: int, keys: Collection[str] | None = None, *, decode: bool = True
     ) -> Example:
@@ -282,7 +288,11 @@ class Prepared:
                 tiles, self.features, names, self.schema.masks, self.stored_size(row)
             )
         else:
-            values = decode_record(record, self.features, others, decode=decode)
+            wanted = tuple(self.features.keys() if others is None else others)
+            if (wanted, decode) not in self._decoders:
+                encoded = () if decode else wanted
+                self._decoders[wanted, decode] = make_decoder(self.features, wanted, encoded)
+            (values,) = self._decoders[wanted, decode]([record])
         return values | {
             key: decode_original(record, self.features, key, (row.height, row.width))
             for key in originals
