@@ -5,14 +5,11 @@ from __future__ import annotations
 import dataclasses
 import re
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Generic, Literal, Self, TypeVar
+from typing import Generic, Literal, Self, TypeVar
 
 from sartorius_cassava_datasets.io.table_labels import class_name
 from sartorius_cassava_datasets.io.table_values import name_key
 from sartorius_cassava_datasets.io.tables import Row
-
-if TYPE_CHECKING:
-    from sartorius_cassava_datasets.creation.source_images import SourceImages
 
 _LONGEST_SHOWN = 300
 _PLACEHOLDER = re.compile(r"\{([^{}]+)\}")
@@ -44,10 +41,6 @@ class SourceNeeds:
     def coco_files(self) -> Sequence[str]:
         """The COCO files, which list the images where there is no table."""
         return ()
-
-    def listed_images(self, inputs: SourceImages, names: Sequence[str]) -> Sequence[str]:
-        """Those of a folder's images that it has truth for, where no table lists them."""
-        return names
 
     @property
     def needs_every_group(self) -> bool:

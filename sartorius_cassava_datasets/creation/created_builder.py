@@ -29,7 +29,10 @@ from sartorius_cassava_datasets.creation.other_splits import SplitEntries
 from sartorius_cassava_datasets.creation.places import absolute, relocated, whole_source
 from sartorius_cassava_datasets.creation.recipe import Recipe
 from sartorius_cassava_datasets.creation.source_images import Entry, SourceImages, folder_entries
-from sartorius_cassava_datasets.creation.studies import refuse_disagreements, refuse_unknown_study
+from sartorius_cassava_datasets.creation.study_checks import (
+    refuse_disagreements,
+    refuse_unknown_study,
+)
 from sartorius_cassava_datasets.creation.target_names import (
     NamedTarget,
     column_features,

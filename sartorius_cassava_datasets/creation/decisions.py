@@ -28,7 +28,7 @@ from sartorius_cassava_datasets.creation.readers.target_reader import (
 )
 from sartorius_cassava_datasets.creation.recipe import Recipe, SourceSurvey
 from sartorius_cassava_datasets.creation.source_images import SourceImages
-from sartorius_cassava_datasets.creation.studies import study_key
+from sartorius_cassava_datasets.creation.study_checks import study_key
 from sartorius_cassava_datasets.creation.target_names import (
     NamedTarget,
     check_names_differ,
@@ -43,6 +43,7 @@ from sartorius_cassava_datasets.io.ids import id_stem
 from sartorius_cassava_datasets.io.images import channels_and_bits
 from sartorius_cassava_datasets.io.table_labels import class_key, group_key
 from sartorius_cassava_datasets.io.table_values import quoted
+from sartorius_cassava_datasets.tasks.boxes.box_storing import OBJECTS
 from sartorius_cassava_datasets.wording import counted, listed, shortened
 
 _TEST_TABLE = "--test-table (test_table=)"
@@ -76,7 +77,7 @@ def survey_source(
     kept = [survey_column(inputs, name) for name in arguments.kept_columns if name not in stored]
     check_names_differ(named, kept)
     # Other tasks keep the folds that earlier releases gave them.
-    has_boxes = targets[0].feature == "objects" and ORIGIN not in arguments.kept_columns
+    has_boxes = targets[0].feature == OBJECTS and ORIGIN not in arguments.kept_columns
     channels, dtype = _pixel_format([entry.image for entry in inputs.entries if entry.image])
     survey = SourceSurvey(
         channels=channels,

@@ -92,6 +92,8 @@ def path_flags(inputs: SourceImages, cells: Cells) -> list[str]:
     rows = [dict(zip(cells, texts, strict=True)) for texts in zip(*cells.values(), strict=True)]
     rows = rows[:: max(1, len(rows) // _ROWS_TO_TRY)]
     for parts in itertools.islice(itertools.product(*choices), _MOST_PATTERNS):
+        if sum(part.startswith("{") for part in parts) < 2:
+            continue  # A pattern of the images serves one column, and may hide other files.
         paths = {
             "".join(row[p[1:-1]] if p[:1] == "{" and p[1:-1] in row else p for p in parts) + suffix
             for row in rows

@@ -7,6 +7,7 @@ import dataclasses
 import functools
 import unicodedata
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Protocol, runtime_checkable
 
 from sartorius_cassava_datasets.creation.arguments import SourceArguments, SourceNeeds
 from sartorius_cassava_datasets.creation.places import Place, open_file, whole_source
@@ -89,6 +90,13 @@ class Entry(ImageRows):
     def refuse_file(self, problem: str, remedy: str) -> None:
         """Notes a fault of the image's file, as opposed to one of its rows."""
         self.faults.append(Fault(str(self.image), problem, remedy, None, self.image_id))
+
+
+@runtime_checkable
+class ListsImages(Protocol):
+    """A `TargetReader`, which this file cannot name: readers depend on the source."""
+
+    def listed_images(self, inputs: SourceImages, names: Sequence[str]) -> Sequence[str]: ...
 
 
 class SourceImages:
@@ -230,7 +238,8 @@ class SourceImages:
         else:
             names: Sequence[str] = self.image_names
             for target in self.arguments.targets:
-                names = target.listed_images(self, names)
+                if isinstance(target, ListsImages):
+                    names = target.listed_images(self, names)
             return folder_entries(self.images, names, self.names_repeat)
         if not any(entry.image for entry in entries):
             raise DataError(

@@ -36,7 +36,7 @@ def test_every_command_and_flag_that_a_message_names_exists():
     for place, text in texts_of_the_package():
         flags = re.findall(r"(?<![\w(-])--[a-z][a-z0-9-]*", text)
         unknown += [(place, flag) for flag in flags if flag not in every_flag]
-        for name, rest in re.findall(r"`scd ([a-z]+)([^`]*)`", text):
+        for name, rest in re.findall(r"`scd ([a-z][a-z-]*)([^`]*)`", text):
             known = flags_of(COMMANDS[name]) if name in COMMANDS else set()
             unknown += [(place, name)] if name not in COMMANDS else []
             unknown += [

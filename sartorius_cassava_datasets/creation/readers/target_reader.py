@@ -115,6 +115,10 @@ class TargetReader(SourceNeeds, abc.ABC):
         """Where its own files say that the training and the test images are, as absolute paths."""
         return None, None
 
+    def listed_images(self, inputs: SourceImages, names: Sequence[str]) -> Sequence[str]:
+        """Those of a folder's images that it has truth for, where no table lists them."""
+        return names
+
     def following(self, survey: TargetSurvey) -> Self:
         """A copy whose survey gives the same task as this stored one."""
         return self
