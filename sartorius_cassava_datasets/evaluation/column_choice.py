@@ -26,7 +26,7 @@ from sartorius_cassava_datasets.tasks.column_names import (
     role_of,
     shared_role,
 )
-from sartorius_cassava_datasets.tasks.target_names import NamedSet, named_sets
+from sartorius_cassava_datasets.tasks.target_names import named_sets
 from sartorius_cassava_datasets.tasks.target_scoring import TargetsScorer
 from sartorius_cassava_datasets.wording import listed
 
@@ -105,14 +105,14 @@ def _for_each_target(table: MatchedTable) -> PredictionColumns:
         return ()
     stored = set(scored.schema.features) - set(scored.target.owned)
     free = [name for name in table.cells.columns if name != table.key and name not in stored]
-    sets: list[NamedSet] = []
+    sets: list[tuple[PredictionColumns, str]] = []
     taken: set[str] = set()
     for names in reversed(wanted):  # root_0 and vowel_0 are classes' columns, if all are there.
         sets += named_sets([name for name in free if name not in taken], names)
-        taken.update(column for found in sets for column in found.columns)
+        taken.update(column for columns, _ in sets for column in columns)
     own = tuple(scored.columns[1:])
     if not sets and len(own) == len(wanted[0]) and set(own) <= set(free):
-        sets = [NamedSet(_in_target_order(own, wanted[0]), "")]
+        sets = [(_in_target_order(own, wanted[0]), "")]
         taken.update(own)
     by_role = collections.defaultdict(list)
     for columns, affix in sets:

@@ -9,7 +9,7 @@ from sartorius_cassava_datasets.errors import DataError, Fault
 from sartorius_cassava_datasets.evaluation.prediction_tables import TableCells, find_key
 from sartorius_cassava_datasets.evaluation.scored_split import ScoredSplit
 from sartorius_cassava_datasets.io.table_values import quoted
-from sartorius_cassava_datasets.tasks.target_names import PartedId, part_id, short_names
+from sartorius_cassava_datasets.tasks.target_names import part_id, short_names
 from sartorius_cassava_datasets.tasks.target_scoring import RowScorer
 from sartorius_cassava_datasets.wording import listed
 
@@ -52,8 +52,8 @@ def part_ids(cells: TableCells, scored: ScoredSplit) -> TableCells:
     if not joined and not (naming and len(columns) > 1 and _repeats_ids(cells, scored)):
         return cells
     for name in joined:
-        rows = [part_id(text, numbers) or PartedId(text, "", text) for text in _texts(cells, name)]
-        columns[name], told[name] = [row.image for row in rows], [row.name for row in rows]
+        rows = [part_id(text, numbers) or (text, "", text) for text in _texts(cells, name)]
+        columns[name], told[name] = [image for image, _, _ in rows], [own for _, _, own in rows]
     targets = _targets_of_rows(cells, list(told.values()), numbers, names)
     return dataclasses.replace(cells, columns=columns, targets=targets)
 

@@ -54,6 +54,7 @@ from sartorius_cassava_datasets.tasks.scoring import (
 )
 from sartorius_cassava_datasets.tasks.submitting import SampleSubmission, SubmissionLayout, Wishes
 from sartorius_cassava_datasets.tasks.sweeps import GridSweep, Sweep
+from sartorius_cassava_datasets.tasks.target_scoring import RowScorer, TargetsScorer
 from sartorius_cassava_datasets.tasks.task import Example, Features, Task, Traits
 from sartorius_cassava_datasets.tasks.totals import Mean, Totals
 
@@ -95,6 +96,7 @@ __all__ = [
     "Relabelled",
     "ResultsFile",
     "Reviewed",
+    "RowScorer",
     "SampleSubmission",
     "ScoreSettings",
     "Scored",
@@ -106,6 +108,7 @@ __all__ = [
     "Suspect",
     "Sweep",
     "Tallied",
+    "TargetsScorer",
     "Task",
     "Totals",
     "Traits",

@@ -12,6 +12,7 @@ from sartorius_cassava_datasets.errors import UsageError
 from sartorius_cassava_datasets.geometry.placement import Size
 from sartorius_cassava_datasets.tasks.array_outputs import NamedArrays
 from sartorius_cassava_datasets.tasks.auditing import PredictionCheck
+from sartorius_cassava_datasets.tasks.joint_scoring import JointCheck, JointScorer
 from sartorius_cassava_datasets.tasks.protocols.batching import (
     Arrays,
     ArrayView,
@@ -37,7 +38,7 @@ from sartorius_cassava_datasets.tasks.target_layouts import (
     default_header,
     named_layout,
 )
-from sartorius_cassava_datasets.tasks.target_scoring import JointCheck, JointScorer, TargetsScorer
+from sartorius_cassava_datasets.tasks.target_scoring import TargetsScorer
 from sartorius_cassava_datasets.tasks.task import Example, Task, Traits
 from sartorius_cassava_datasets.tasks.value import ValueTask
 from sartorius_cassava_datasets.tasks.value_scoring import (
