@@ -9,7 +9,9 @@ from sartorius_cassava_datasets.tasks.auditing import (
     Suspect,
     Verdict,
 )
+from sartorius_cassava_datasets.tasks.boxes.image_boxes import ImageBoxes
 from sartorius_cassava_datasets.tasks.classes import Classes
+from sartorius_cassava_datasets.tasks.outlines import Outline
 from sartorius_cassava_datasets.tasks.protocols.batching import (
     Arrays,
     ArrayView,
@@ -81,6 +83,7 @@ __all__ = [
     "Features",
     "FoldTally",
     "GridSweep",
+    "ImageBoxes",
     "Loaded",
     "Masked",
     "Mean",
@@ -89,6 +92,7 @@ __all__ = [
     "Mixed",
     "MosaicPiece",
     "Moved",
+    "Outline",
     "Output",
     "Predicted",
     "PredictionCheck",
