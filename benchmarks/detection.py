@@ -106,10 +106,10 @@ def ours(folder: Path, *, in_memory: bool) -> Callable[[], float]:
 
 
 def comparison(folder: Path) -> Callable[[], float]:
-    """Against the same boxes less the last ten of each image, with 1,000 resamples."""
+    """Against the same boxes less the last ten of each image, with 100 resamples."""
     first = as_dicts(folder / "results.json")
     second = {key: {k: array[:-10] for k, array in boxes.items()} for key, boxes in first.items()}
-    return lambda: scd.compare(NAME, first, second, data_dir=folder / "data").a
+    return lambda: scd.compare(NAME, first, second, resamples=100, data_dir=folder / "data").a
 
 
 def peer(name: str, folder: Path) -> Callable[[], float]:

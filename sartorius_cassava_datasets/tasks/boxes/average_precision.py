@@ -33,21 +33,26 @@ class PrecisionCurves:
         """Those that have true boxes. No other has a curve."""
         self.truth_images = matcher.truth_images[~is_ignored]
         self._level_count = len(matcher.rule.thresholds)
-        self._images = matcher.guess_images
         # A prediction that matches nothing is an error only among the boxes of its own size.
         area = guesses.xywh[:, 2] * guesses.xywh[:, 3]
-        self._in_range = (low <= area) & (area <= high)
+        in_range = (low <= area) & (area <= high)
+        self._counted_images, counted_before = matcher.guess_images[in_range], _running(in_range)
 
         matches = matcher.match(is_ignored)
         has_curve = np.isin(guesses.labels[matches.guesses], self.classes)
-        levels, self._matched, self._is_hit = (part[has_curve] for part in matches)
-        self._corrections = self._is_hit.astype(np.int64) - self._in_range[self._matched]
-        places = np.searchsorted(self.classes, guesses.labels[self._matched])
+        levels, matched, self._is_hit = (part[has_curve] for part in matches)
+        self._matched_images, self._seen = (
+            matcher.guess_images[matched],
+            counted_before[matched + 1],
+        )
+        # A match overrules the prediction's own size: it counts if it is a hit, and else not.
+        self._corrections = self._is_hit.astype(np.int64) - in_range[matched]
+        places = np.searchsorted(self.classes, guesses.labels[matched])
         self._curves = levels * len(self.classes) + places
         count = self._level_count * len(self.classes)
         self._bounds = np.searchsorted(self._curves, np.arange(count + 1))
         self._class_starts = np.tile(
-            np.searchsorted(guesses.labels, self.classes), self._level_count
+            counted_before[np.searchsorted(guesses.labels, self.classes)], self._level_count
         )
 
     def images_by_class(self) -> np.ndarray:
@@ -62,29 +67,30 @@ class PrecisionCurves:
         """
         true = np.bincount(self._truth_classes, times[self.truth_images], len(self.classes))
         positives = np.tile(np.maximum(true, 1), self._level_count)
-        weights = times[self._images]
-        gains = weights[self._matched] * self._is_hit
+        weights = times[self._matched_images]
+        gains = weights * self._is_hit
         hits = _running(gains)
         if averaging == "recall":
             values = np.diff(hits[self._bounds]) / positives
         elif averaging == "voc":
-            precisions = self._precisions(weights, hits)
+            precisions = self._precisions(times, weights, hits)
             values = np.bincount(self._curves, precisions * gains, len(positives)) / positives
         else:
-            needed = _fewest_hits(_RECALLS[averaging], positives[:, None])
+            needed = _fewest_hits(_RECALLS[averaging], np.maximum(true, 1)[:, None])
+            needed = np.tile(needed, (self._level_count, 1))
             starts, ends = self._bounds[:-1, None], self._bounds[1:, None]
             places = np.maximum(np.searchsorted(hits[1:], hits[starts] + needed), starts)
-            precisions = np.append(self._precisions(weights, hits), 0)
+            precisions = np.append(self._precisions(times, weights, hits), 0)
             values = np.where(places < ends, precisions[places], 0).mean(axis=1)
         return np.where(true > 0, values.reshape(self._level_count, -1).mean(axis=0), np.nan)
 
-    def _precisions(self, weights: np.ndarray, hits: np.ndarray) -> np.ndarray:
+    def _precisions(self, times: np.ndarray, weights: np.ndarray, hits: np.ndarray) -> np.ndarray:
         """At each matched prediction, the highest precision from there to its curve's end."""
         starts, lengths = self._bounds[:-1], np.diff(self._bounds)
-        seen = _running(weights * self._in_range)
-        corrections = _running(weights[self._matched] * self._corrections)
+        seen = _running(times[self._counted_images])
+        corrections = _running(weights * self._corrections)
         before = np.repeat(seen[self._class_starts] + corrections[starts], lengths)
-        predicted = seen[1:][self._matched] + corrections[1:] - before
+        predicted = seen[self._seen] + corrections[1:] - before
         precisions = (hits[1:] - np.repeat(hits[starts], lengths)) / np.maximum(predicted, 1)
         # Each curve lies below the one before, so that one running maximum serves them all.
         return np.maximum.accumulate((precisions - self._curves)[::-1])[::-1] + self._curves

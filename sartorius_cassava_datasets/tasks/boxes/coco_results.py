@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
+import gc
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -27,6 +29,18 @@ _KEYS = ("image_id", "category_id", "bbox", "score")
 _FORM = f"COCO results are a list of objects with {listed(_KEYS)}, where bbox is [x, y, w, h]."
 
 
+@contextlib.contextmanager
+def _without_collecting() -> Iterator[None]:
+    """The garbage collector would search a million new dicts and lists for cycles many times."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
 class CocoResults(ResultsFile[BoxAnswer]):
     """An image's number is its id in the source's COCO file, or else its `index`, as in exports.
 
@@ -38,6 +52,7 @@ class CocoResults(ResultsFile[BoxAnswer]):
     def __init__(self, category_ids: Sequence[int], has_coco_ids: bool) -> None:
         self._category_ids, self._has_coco_ids = category_ids, has_coco_ids
 
+    @_without_collecting()
     def read(self, data: bytes, file: str, images: Sequence[ListedImage]) -> Mapping[str, Output]:
         try:
             entries = json.loads(data)
