@@ -25,6 +25,12 @@ from sartorius_cassava_datasets.creation.kept_columns import (
     parse_pixel_size,
 )
 from sartorius_cassava_datasets.creation.name_groups import ORIGIN, origin_of
+from sartorius_cassava_datasets.creation.named_targets import (
+    NamedTarget,
+    column_features,
+    named_targets,
+    scored_targets,
+)
 from sartorius_cassava_datasets.creation.other_splits import SplitEntries
 from sartorius_cassava_datasets.creation.places import absolute, relocated, whole_source
 from sartorius_cassava_datasets.creation.recipe import Recipe
@@ -32,12 +38,6 @@ from sartorius_cassava_datasets.creation.source_images import Entry, SourceImage
 from sartorius_cassava_datasets.creation.study_checks import (
     refuse_disagreements,
     refuse_unknown_study,
-)
-from sartorius_cassava_datasets.creation.target_names import (
-    NamedTarget,
-    column_features,
-    named_targets,
-    scored_targets,
 )
 from sartorius_cassava_datasets.errors import DataError, SourceNotFound
 from sartorius_cassava_datasets.folds.duplicates.search import Search

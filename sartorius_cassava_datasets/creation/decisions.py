@@ -13,6 +13,14 @@ from sartorius_cassava_datasets.creation.name_groups import (
     choose_grouping,
     grouping_decision,
 )
+from sartorius_cassava_datasets.creation.named_targets import (
+    NamedTarget,
+    check_names_differ,
+    check_targets_fit,
+    column_features,
+    named_targets,
+    scored_targets,
+)
 from sartorius_cassava_datasets.creation.other_splits import (
     SplitEntries,
     add_groups,
@@ -29,14 +37,6 @@ from sartorius_cassava_datasets.creation.readers.target_reader import (
 from sartorius_cassava_datasets.creation.recipe import Recipe, SourceSurvey
 from sartorius_cassava_datasets.creation.source_images import SourceImages
 from sartorius_cassava_datasets.creation.study_checks import study_key
-from sartorius_cassava_datasets.creation.target_names import (
-    NamedTarget,
-    check_names_differ,
-    check_targets_fit,
-    column_features,
-    named_targets,
-    scored_targets,
-)
 from sartorius_cassava_datasets.errors import DataError
 from sartorius_cassava_datasets.io.handles import File
 from sartorius_cassava_datasets.io.ids import id_stem

@@ -88,7 +88,8 @@ def test_kept_columns_lose_nothing(create, source, data_dir):
     }
     frame(**kept, state=[0, 1] * 3, size=[0.5] * 6).to_csv("train.csv", index=False)
     write_rows(source / "test.csv", ["id", "age", "size"], [["new1", 61, 0.25]])
-    create(scd.Label("state"), table="train.csv", test="test", keep=list(kept), pixel_size="size")
+    with pytest.warns(scd.DataWarning, match="no row for 1 test image, such as 'new0'"):
+        create(scd.Label("state"), table="train.csv", test="test", keep=[*kept], pixel_size="size")
     assert column(data_dir, "count") == kept["count"]
     np.testing.assert_equal(column(data_dir, "age"), [45.5, np.nan, np.nan, -1, 3, 4])
     assert [text.decode() for text in column(data_dir, "code")] == kept["code"]
