@@ -63,7 +63,7 @@ def test_the_reference_has_every_public_name(prefix, module):
 
 
 def test_the_reference_has_every_command():
-    listed = re.findall(r"^\| \[`scd (\w+)", REFERENCE, re.M)
+    listed = re.findall(r"^\| \[`scd ([\w-]+)", REFERENCE, re.M)
     assert sorted(listed) == sorted(typer.main.get_command(cli.app).commands)
 
 
