@@ -1,6 +1,7 @@
-"""The graph's cache spares decoding, and changes nothing else."""
+"""The graph's cache spares reading and decoding, and changes nothing else."""
 
 import io
+import shutil
 
 import numpy as np
 import pytest
@@ -72,6 +73,19 @@ def test_windows_of_any_jpeg_are_the_same_when_cut_from_the_cache(tmp_path, deco
     assert {3 * -(-83 // ratio) * -(-61 // ratio) for ratio in (2, 4, 8)} <= set(decoded)
 
 
+def test_a_cached_record_is_not_read_again_and_keeps_its_place(data_dir, tmp_path):
+    prepared = scd.open_prepared(CASSAVA, data_dir)
+    copy = shutil.copytree(prepared.path, tmp_path / prepared.path.relative_to(data_dir))
+    preprocess = scd.Preprocess(48, balance="sampling")
+    options = {"batch_size": 24, "data_dir": tmp_path, "preprocess": preprocess}
+    expected = take(scd.train_dataset(CASSAVA, cache_bytes=0, **options), 60)
+    running = scd.train_dataset(CASSAVA, **options).as_numpy_iterator()
+    batches = [next(running) for _ in range(30)]
+    for shard in copy.glob("*.tfrecord*"):
+        shard.unlink()
+    assert_same_batches(batches + [next(running) for _ in range(30)], expected)
+
+
 def test_a_full_cache_is_in_no_checkpoint_and_no_serialized_dataset(data_dir, tmp_path):
     count = len(indexes(CASSAVA, data_dir, "train"))
     options = {"batch_size": count, "data_dir": data_dir, "preprocess": scd.Preprocess(2)}
@@ -83,6 +97,4 @@ def test_a_full_cache_is_in_no_checkpoint_and_no_serialized_dataset(data_dir, tm
     assert len(dataset._as_serialized_graph().numpy()) == len(graph)
     tf.train.Checkpoint(batches=running).write(tmp_path / "saved")
     saved = sum(file.stat().st_size for file in tmp_path.iterdir())
-    # The shuffle buffer and the one ahead of it hold two epochs of records.
-    records = sum(shard.size for shard in scd.open_prepared(CASSAVA, data_dir).splits["train"])
-    assert saved < 2 * records + count * 64 * 64 * 3 / 2
+    assert saved < count * 64 * 64 * 3 / 2

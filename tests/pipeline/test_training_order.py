@@ -166,10 +166,13 @@ def test_steps_per_epoch_counts_whole_batches(data_dir):
 
 
 @pytest.mark.parametrize("damage", ["a flipped bit", "a lost record"])
-def test_a_damaged_shard_stops_training(data_dir, tmp_path, damage):
+@pytest.mark.parametrize("cache_bytes", [0, None], ids=["read through", "read by offset"])
+def test_a_damaged_shard_stops_training(data_dir, tmp_path, damage, cache_bytes):
     prepared = open_prepared(CASSAVA, data_dir)
     copy = shutil.copytree(prepared.path, tmp_path / prepared.path.relative_to(data_dir))
-    dataset = scd.train_dataset(CASSAVA, batch_size=30, data_dir=tmp_path, preprocess=TINY)
+    dataset = scd.train_dataset(
+        CASSAVA, batch_size=30, data_dir=tmp_path, preprocess=TINY, cache_bytes=cache_bytes
+    )
     shard = prepared.splits["train"][0]
     data = bytearray((copy / shard.file).read_bytes())
     if damage == "a flipped bit":
