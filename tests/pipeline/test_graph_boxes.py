@@ -3,6 +3,7 @@
 import numpy as np
 
 import sartorius_cassava_datasets as scd
+from sartorius_cassava_datasets.tasks.boxes.image_boxes import ImageBoxes
 from tests.box_toys import build_box_toy
 from tests.pipeline.batches import SARTORIUS
 from tests.toys import build_config
@@ -21,7 +22,10 @@ def assert_alike(graph, loader):
 
 
 def test_tiles_lose_the_same_slivers_and_count_the_same_dropped_boxes(tmp_path):
-    name = build_config(build_box_toy(tmp_path), "original_tile8", tmp_path)
+    # The first two share a tile. The third leaves slivers in two tiles, and the last is a crowd.
+    xywh = [[2, 1, 3, 2], [1, 2, 6, 4], [7, 5, 9, 7], [9, 0.5, 3.25, 10]]
+    boxes = ImageBoxes.of(xywh, "xywh", [0, 1, 2, 0], is_crowd=[False, False, False, True])
+    name = build_config(build_box_toy(tmp_path, [boxes] * 5, test=0), "original_tile8", tmp_path)
     preprocess = scd.Preprocess(
         box_format="cxcywh", min_box_visibility=0.2, max_instances=1, drop_extra_instances=True
     )

@@ -220,7 +220,7 @@ def make_targets(view: View) -> Example:
 
 def _inputs(index: tf.Tensor, plan: DatasetPlan) -> Example:
     """There may be hundreds, so those of one dtype are looked up at once."""
-    inputs = {}
+    inputs: Example = {}
     for dtype in dict.fromkeys(table.dtype for table in plan.inputs.values()):
         keys = [key for key, table in plan.inputs.items() if table.dtype == dtype]
         # Outside the graph, which TensorFlow copies with its constants whenever it optimizes it.

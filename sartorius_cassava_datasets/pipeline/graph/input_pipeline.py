@@ -252,22 +252,24 @@ def _training_examples(
             functools.partial(reading.serialized, ticket, dataset),
         )
         seed_for = functools.partial(seeds.at, position=position)
-        cache = CachedRecord(number, capacity) if capacity else None
 
         def anew() -> Example:
             view = example_ops.View(decoding.parse(read(), number, dataset), feed, seed_for)
             return example_ops.make_example(view, dataset)
 
-        def cached() -> Example:
+        def cached(cache: CachedRecord) -> Example:
             record = decoding.parse_once(read, number, dataset, cache)
             return example_ops.make_example(
                 example_ops.View(record, feed, seed_for, cache), dataset
             )
 
-        if 0 < capacity < len(dataset.positions):
-            example = tf.cond(number < capacity, cached, anew)
+        if not capacity:
+            example = anew()
+        elif capacity == len(dataset.positions):
+            example = cached(CachedRecord(number, capacity))
         else:
-            example = cached() if capacity else anew()
+            cache = CachedRecord(number, capacity)
+            example = tf.cond(number < capacity, lambda: cached(cache), anew)
         return example_ops.finish_example(example, example_ops.View({}, feed, seed_for), dataset)
 
     tickets = reading.read_forever(dataset, seeds, start, cached=capacity > 0)
