@@ -41,6 +41,7 @@ from sartorius_cassava_datasets.pipeline.preprocess import Example, Preprocess
 _ONLY_HOST = Host(index=0, count=1)
 _BATCHES_AHEAD = 2
 _SMALL_RECORDS_AHEAD = 16
+_LARGE_RECORDS_AHEAD = 4
 # Positions are int64, and must go on counting from there.
 _LAST_START = 2**62
 
@@ -273,10 +274,10 @@ def _training_examples(
         return example_ops.finish_example(example, example_ops.View({}, feed, seed_for), dataset)
 
     tickets = reading.read_forever(dataset, seeds, start, cached=capacity > 0)
-    # Tuning leaves cores idle between quick examples. Many large ones at once spoil the caches.
-    calls = usable_cores() + _SMALL_RECORDS_AHEAD
-    small = reading.has_small_records(dataset.prepared)
-    return tickets.map(preprocess_record, calls if small else tf.data.AUTOTUNE)
+    # Autotuning leaves cores idle while records are read. Many large ones at once spoil the caches.
+    is_small = reading.has_small_records(dataset.prepared)
+    spare_calls = _SMALL_RECORDS_AHEAD if is_small else _LARGE_RECORDS_AHEAD
+    return tickets.map(preprocess_record, usable_cores() + spare_calls)
 
 
 def _as_tuples(batches: tf.data.Dataset, plan: PipelinePlan) -> tf.data.Dataset:
