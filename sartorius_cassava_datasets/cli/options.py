@@ -11,6 +11,9 @@ from typing import Annotated
 
 import typer
 
+from sartorius_cassava_datasets.errors import UsageError
+from sartorius_cassava_datasets.io.table_values import number_in
+
 Name = Annotated[
     str,
     typer.Argument(metavar="NAME[/CONFIG]", help="A dataset, such as sartorius_cells/original."),
@@ -88,6 +91,28 @@ Threshold = Annotated[
     float | None,
     typer.Option(help="Probabilities count above this. Default: 0.5; for boxes, none."),
 ]
+Weights = Annotated[
+    str | None,
+    typer.Option(metavar="NUMBERS", help="One for each target, as 2,1,1 or as NAME=2,NAME=1."),
+]
+
+
+def parse_weights(text: str | None) -> list[float] | dict[str, float] | None:
+    """Reads "2,1,1" or "root=2,vowel=1"."""
+    if text is None:
+        return None
+    items = [item.rpartition("=") for item in text.split(",")]
+    names = [name.strip() for name, _, _ in items]
+    numbers = [
+        number for _, _, weight in items if (number := number_in(weight.strip())) is not None
+    ]
+    if len(numbers) < len(items) or (any(names) and not all(names)):
+        raise UsageError(f"--weights must be as 2,1,1 or as NAME=2,NAME=1, not {text!r}.")
+    if not any(names):
+        return numbers
+    if len(set(names)) < len(names):
+        raise UsageError(f"--weights names a target twice in {text!r}.")
+    return dict(zip(names, numbers, strict=True))
 
 
 def beam_flags(text: str | None) -> list[str] | None:

@@ -15,6 +15,8 @@ from sartorius_cassava_datasets.cli.options import (
     Name,
     Split,
     Threshold,
+    Weights,
+    parse_weights,
     run_imports,
 )
 from sartorius_cassava_datasets.cli.printing import (
@@ -71,6 +73,7 @@ def report_command(
     metric: MetricName = None,
     columns: Columns = None,
     threshold: Threshold = None,
+    weights: Weights = None,
     doubtful_labels: Annotated[
         str | None,
         typer.Option(
@@ -95,6 +98,7 @@ def report_command(
         metric=metric,
         threshold=threshold,
         columns=columns,
+        weights=parse_weights(weights),
         doubtful_labels=doubtful_labels,
         wide_search=wide_search,
     )

@@ -87,7 +87,7 @@ def read_labels(labels: Any, tasks: Sequence[Relabelled], ids: Iterable[str]) ->
             given.groups[image_id] = row[group[0]]
         try:
             for target, parse in zip(targets, parsers, strict=True):
-                _add(given.by_feature[target.task.feature], image_id, parse(row), target.by_class)
+                _add(given.by_feature[target.task.feature], image_id, parse(row), target)
         except ValueError as error:
             problem = f"for the image {quoted(image_id)}, {error}"
             faults.append(Fault(file, problem, "Correct or delete the row.", row.line))
@@ -106,9 +106,11 @@ def read_labels(labels: Any, tasks: Sequence[Relabelled], ids: Iterable[str]) ->
     return given
 
 
-def _add(by_id: dict[str, Any], image_id: str, value: float | np.ndarray, by_class: bool) -> None:
+def _add(
+    by_id: dict[str, Any], image_id: str, value: float | np.ndarray, target: _TargetColumns
+) -> None:
     earlier = by_id.setdefault(image_id, value)
-    if np.ndim(value) and not by_class:  # Rows of several labels add up, as in `create`.
+    if target.task.ROWS_ADD_UP and not target.by_class:  # As in `create`.
         by_id[image_id] = np.maximum(earlier, value)
     elif not np.array_equal(earlier, value, equal_nan=True):
         raise ValueError("an earlier row gives it another label")
@@ -165,9 +167,10 @@ def _target_columns(
         found = listed(
             [", ".join(columns[:2]) + ", ..." for columns in sets] or single or ["neither"]
         )
+        each = f"of {listed(classes.names, most=8)}" if len(classes) else "class"
         raise DataError(
             f"{file} must have one column {task.targets[0]!r}, or one set with a column for each "
-            f"class. It has {found}."
+            f"{each}. It has {found}."
         )
     if sets and single:
         warn(

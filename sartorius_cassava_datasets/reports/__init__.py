@@ -16,7 +16,7 @@ from sartorius_cassava_datasets.reports.page import render
 from sartorius_cassava_datasets.reports.prediction_review import review
 from sartorius_cassava_datasets.reports.review_sections import NO_PROBABILITIES
 from sartorius_cassava_datasets.store.prepared import Prepared
-from sartorius_cassava_datasets.tasks.scoring import Function
+from sartorius_cassava_datasets.tasks.scoring import Function, ScoreSettings, Weights
 
 __all__ = ["as_text", "report"]
 
@@ -30,6 +30,7 @@ def report(
     metric: str | Function | None = None,
     threshold: Threshold | None = None,
     columns: Columns = None,
+    weights: Weights | None = None,
     doubtful_labels: PathLike | None = None,
     wide_search: bool = True,
 ) -> ReportFindings:
@@ -38,11 +39,12 @@ def report(
     Args:
         prepared: The dataset.
         out: An HTML file.
-        predictions: In any form that `scd.score` takes. So are the next four.
+        predictions: In any form that `scd.score` takes. So are the next five.
         split: The images that the predictions cover.
         metric: A name or a function.
         threshold: Probabilities count above it.
         columns: Those of a table that hold the predictions.
+        weights: One for each of several targets.
         doubtful_labels: A CSV file for the labels most likely wrong.
         wide_search: Whether to look for turned and cropped copies, if the build did not. That
             decodes every image.
@@ -54,13 +56,14 @@ def report(
         source = to_path(predictions) if isinstance(predictions, str | os.PathLike) else None
         if source and os.path.realpath(source) == os.path.realpath(table):
             raise UsageError("--doubtful-labels would overwrite the predictions. Name a new file.")
-    has_scoring_options = any(option is not None for option in (split, metric, columns, table))
     reviewed = None
     if predictions is not None:
-        reviewed = review(ScoredSplit.of(prepared, split, threshold), predictions, metric, columns)
-    elif has_scoring_options or threshold is not None:
+        scored = ScoredSplit.of(prepared, split, threshold, ScoreSettings(weights))
+        reviewed = review(scored, predictions, metric, columns)
+    elif any(option is not None for option in (split, metric, threshold, columns, weights, table)):
         raise UsageError(
-            "--split, --metric, --threshold, --columns and --doubtful-labels need --predictions."
+            "--split, --metric, --threshold, --columns, --weights and --doubtful-labels need "
+            "--predictions."
         )
     findings = find(prepared, wide_search)
     if reviewed:

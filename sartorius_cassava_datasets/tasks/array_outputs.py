@@ -117,9 +117,9 @@ class NamedArrays(Joiner[np.ndarray | Heads]):
         self._names, self._options, self._head = names, options, OneArray(options)
 
     def split(self, result: object, rows: int, used: int) -> Sequence[np.ndarray | Heads]:
-        if isinstance(result, tuple) and set(getattr(result, "_fields", ())) == set(self._names):
-            result = {name: getattr(result, name) for name in self._names}
-        if isinstance(result, list | tuple) and all(hasattr(head, "shape") for head in result):
+        if hasattr(result, "_asdict") and set(result._asdict()) == set(self._names):
+            result = result._asdict()
+        if isinstance(result, list | tuple) and self._lists_heads(result, rows):
             if len(result) != len(self._names):
                 raise self._refusal(f"{len(result)} arrays")
             result = dict(zip(self._names, result, strict=True))
@@ -130,6 +130,17 @@ class NamedArrays(Joiner[np.ndarray | Heads]):
             raise self._refusal(f"the keys {listed(list(map(repr, result))) or 'of an empty dict'}")
         heads = [self._head.split(result[name], rows, used) for name in names]
         return [dict(zip(names, row, strict=True)) for row in zip(*heads, strict=True)]
+
+    def _lists_heads(self, result: Sequence[object], rows: int) -> bool:
+        """Whether its items are heads. Those of a list may be the images' rows instead."""
+        if not all(hasattr(item, "shape") for item in result):
+            return False
+        if isinstance(result, tuple) or len(result) != rows:
+            return True
+        shapes = {tuple(np.shape(item)) for item in result}
+        if shapes == {(rows,)} and rows == len(self._names) > 1:
+            raise self._refusal("a list whose items may be targets or images")
+        return rows == len(self._names) and all(shape[:1] == (rows,) for shape in shapes)
 
     def _refusal(self, returned: str) -> UsageError:
         return UsageError(

@@ -9,6 +9,7 @@ from typing import Self
 
 import numpy as np
 
+from sartorius_cassava_datasets.errors import UsageError
 from sartorius_cassava_datasets.geometry.placement import Size
 from sartorius_cassava_datasets.tasks.arrays import as_array, as_numbers
 from sartorius_cassava_datasets.tasks.auditing import Image, PredictionCheck, Verdict
@@ -23,7 +24,12 @@ from sartorius_cassava_datasets.tasks.scoring import (
     ScoreSettings,
 )
 from sartorius_cassava_datasets.tasks.sweeps import Sweep, WeightedSweep
-from sartorius_cassava_datasets.tasks.target_scoring import TargetsScorer, mean_title
+from sartorius_cassava_datasets.tasks.target_scoring import (
+    TargetsScorer,
+    by_name,
+    in_order,
+    mean_title,
+)
 from sartorius_cassava_datasets.tasks.task import Example
 from sartorius_cassava_datasets.tasks.totals import Mean, Totals
 from sartorius_cassava_datasets.wording import listed
@@ -63,7 +69,7 @@ class JointScorer(TargetsScorer[Answers]):
         """From a dict, a list with an output for each, or all heads' scores side by side."""
         names, counts = self.classes.names, [len(part.classes) for part in self.parts]
         if isinstance(output, Mapping):
-            return self.in_order(output, names)
+            return in_order(output, names)
         if isinstance(output, list | tuple) and len(output) == len(names):
             return output
         array = as_array(output)
@@ -78,7 +84,9 @@ class JointScorer(TargetsScorer[Answers]):
 
     def accept(self, output: Output, size: Size, thresholds: np.ndarray) -> Answers:
         answers = []
-        each = zip(self.parts, self._outputs(output), self._thresholds(thresholds), strict=True)
+        each = zip(
+            self.parts, self._outputs(by_name(output)), self._thresholds(thresholds), strict=True
+        )
         for number, (part, own, limits) in enumerate(each):
             try:
                 read = self.parse_row(number, own.strip(), size) if isinstance(own, str) else own
@@ -120,6 +128,8 @@ class JointScorer(TargetsScorer[Answers]):
         return {}  # `metric` asks the parts, which have the same names.
 
     def metric(self, choice: str | Function | None) -> Metric:
+        if isinstance(choice, str) and choice.lower().startswith("map@") and ":" in choice:
+            raise UsageError("A label for unseen classes is for datasets of one label. Use map@5.")
         metrics = [part.metric(choice) for part in self.parts]
 
         def measure(truth: Answers, guess: Answers) -> list[object]:

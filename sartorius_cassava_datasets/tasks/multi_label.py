@@ -79,6 +79,7 @@ class MultiLabelTask(
 
     NAME = "labels"
     BALANCE = "labels"
+    ROWS_ADD_UP = True
 
     @classmethod
     def find(cls, features: Features, masks: Sequence[str], named: Sequence[str]) -> list[str]:

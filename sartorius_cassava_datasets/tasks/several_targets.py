@@ -10,6 +10,7 @@ import numpy as np
 
 from sartorius_cassava_datasets.errors import UsageError
 from sartorius_cassava_datasets.geometry.placement import Size
+from sartorius_cassava_datasets.io.table_values import is_missing
 from sartorius_cassava_datasets.tasks.array_outputs import NamedArrays
 from sartorius_cassava_datasets.tasks.auditing import PredictionCheck
 from sartorius_cassava_datasets.tasks.joint_scoring import JointCheck, JointScorer
@@ -192,16 +193,26 @@ class SeveralTargets(Stored[None], Loaded, Predicted, Submitted, Reviewed, Expor
         self, wishes: Wishes, is_long: bool, order: Sequence[int], sample: SampleSubmission
     ) -> SubmissionLayout | None:
         """Each label fills its column as if it were the only one."""
+        tasks = {number: self._submitted[number] for number in order}
+        scorers = {number: task.scorer() for number, task in tasks.items()}
+        if is_long and not all(
+            is_missing(cell) or any(_reads(scorer, cell) for scorer in scorers.values())
+            for cell in sample.cells()
+        ):
+            return None
+        has_binary = any(len(scorer.classes) == 2 for scorer in scorers.values())
         layouts = {}
-        for place, number in enumerate(order):
-            task, shown = self._submitted[number], list(dict.fromkeys(sample.cells(place)))
-            if is_long:  # The cells of all targets stand in one column.
-                shown = [cell for cell in shown if _reads(task.scorer(), cell)]
+        for place, (number, task) in enumerate(tasks.items()):
+            shown = list(dict.fromkeys(sample.cells(place)))
+            if is_long:
+                shown = _telling_cell(scorers[number], shown)
             columns = [sample.columns[0], sample.columns[1 + place]]
             own = SampleSubmission(columns, rows=[[cell] for cell in shown])
             asked = dataclasses.replace(
                 wishes, positive=_positive_class(task, wishes), sample_names={}
             )
+            if has_binary and len(scorers[number].classes) > 2:  # One cell holds only its class.
+                asked = dataclasses.replace(asked, probabilities=None)
             if (layout := task.submission_layout(own, asked)) is None:
                 return None
             layouts[number] = layout
@@ -241,6 +252,15 @@ def _positive_class(task: Submitted, wishes: Wishes) -> str | None:
     classes = task.scorer().classes
     asked = [name.strip() for name in str(wishes.positive or "").split(",")]
     return next((name for name in asked if len(classes) == 2 and name in classes), None)
+
+
+def _telling_cell(scorer: Scorer, cells: Sequence[str]) -> list[str]:
+    """One that shows a label's form, from a column with all labels' cells; or none.
+
+    A whole number tells least, since it may well be another label's.
+    """
+    readable = [cell for cell in cells if _reads(scorer, cell)]
+    return [min(readable, key=str.isdigit)] if readable else []
 
 
 def _reads(scorer: Scorer, cell: str) -> bool:

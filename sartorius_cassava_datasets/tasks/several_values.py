@@ -13,6 +13,7 @@ from sartorius_cassava_datasets.geometry.placement import Size
 from sartorius_cassava_datasets.io.table_labels import listed_items
 from sartorius_cassava_datasets.io.table_values import is_missing, parse_float, quoted
 from sartorius_cassava_datasets.io.tables import Row, Table
+from sartorius_cassava_datasets.tasks.array_outputs import NamedArrays
 from sartorius_cassava_datasets.tasks.auditing import FoldTally, Measure
 from sartorius_cassava_datasets.tasks.protocols.batching import (
     Arrays,
@@ -22,6 +23,7 @@ from sartorius_cassava_datasets.tasks.protocols.batching import (
 )
 from sartorius_cassava_datasets.tasks.protocols.evaluating import Relabelled, Submitted
 from sartorius_cassava_datasets.tasks.protocols.exporting import Cell, Exported
+from sartorius_cassava_datasets.tasks.protocols.predicting import JoinOptions, Predicted
 from sartorius_cassava_datasets.tasks.protocols.reporting import Drawn, Reviewed, Tallied
 from sartorius_cassava_datasets.tasks.protocols.storing import Batch, Stored
 from sartorius_cassava_datasets.tasks.submitting import SampleSubmission, SubmissionLayout, Wishes
@@ -40,7 +42,7 @@ _LARGEST = float(np.finfo(np.float32).max)
 
 
 class SeveralValuesTask(
-    Stored[np.ndarray], Relabelled, Loaded, Submitted, Reviewed, Drawn, Tallied, Exported
+    Stored[np.ndarray], Relabelled, Loaded, Predicted, Submitted, Reviewed, Drawn, Tallied, Exported
 ):
     """An example gives its numbers in order, or by name. A missing one is stored as NaN."""
 
@@ -134,6 +136,9 @@ class SeveralValuesTask(
     def caption(self, example: Example) -> str:
         return ", ".join(f"{n} {v:.4g}" for n, v in self._known(example[self.feature]).items())
 
+    def joiner(self, options: JoinOptions) -> NamedArrays:
+        return NamedArrays(self.names, options)
+
     def scorer(self) -> SeveralValuesScorer:
         return SeveralValuesScorer({self.feature: self.names})
 
@@ -141,7 +146,7 @@ class SeveralValuesTask(
         """A cell lists the values in order, as `to_frame` gives them."""
 
         def parse(text: str) -> np.ndarray:
-            items = listed_items(text) or text.split()
+            items = listed_items(f"[{text.strip('()[]')}]") or []
             numbers = [math.nan if is_missing(item) else parse_float(item) for item in items]
             return self._given(numbers)
 

@@ -8,7 +8,8 @@ from collections.abc import Callable, Sequence
 
 from sartorius_cassava_datasets.errors import DataError
 from sartorius_cassava_datasets.io.ids import id_stem
-from sartorius_cassava_datasets.io.table_values import quoted
+from sartorius_cassava_datasets.io.table_values import number_in, quoted
+from sartorius_cassava_datasets.tasks.classes import words_of
 from sartorius_cassava_datasets.tasks.submitting import (
     OTHER_SAMPLE,
     Rows,
@@ -64,7 +65,8 @@ def as_long(sample: SampleSubmission, names: Sequence[str], wishes: Wishes) -> S
     spelt = list(dict.fromkeys(row.name for row in rows))
     order = _targets(spelt, names, wishes)
     first = rows[0]
-    templates = [_template(cell, first) for cell in sample.rows[0]]
+    beside = zip(sample.columns[1:], sample.rows[0], strict=True)
+    templates = [_template(column, cell, first) for column, cell in beside]
     if len(templates) == 1:
         templates = [None]
     if templates.count(None) != 1:
@@ -110,10 +112,12 @@ def _named_rows(sample: SampleSubmission, names: Sequence[str], wishes: Wishes) 
     return []
 
 
-def _template(cell: str, row: PartedId) -> Template | None:
+def _template(column: str, cell: str, row: PartedId) -> Template | None:
     """What gives a cell that repeats its row's target or image, as image_path does."""
     if cell == row.name:
         return lambda image, name: name
+    if number_in(cell) is not None and not {"id", "image"} & set(words_of(column)):
+        return None  # A prediction of 0 does not repeat the image 0.
     if id_stem(cell.rpartition("/")[2]) == row.image or cell == row.image:
         before, _, after = cell.rpartition(row.image)
         return lambda image, name: before + image + after
@@ -126,6 +130,11 @@ def _targets(given: Sequence[str], names: Sequence[str], wishes: Wishes) -> list
     reads_back = len(given) == len(names) and not wishes.sample_names
     if order and (reads_back or not wishes.for_score):
         return order
+    if len(given) > len(names):
+        raise DataError(
+            f"The sample submission asks for {listed(list(map(quoted, given)), most=12)}, and the "
+            f"dataset has only the targets {listed(names, most=12)}. {OTHER_SAMPLE}"
+        )
     unknown = next((text for text in given if text not in names), given[0])
     free = next((name for name in names if name not in given), names[0])
     raise DataError(

@@ -67,16 +67,24 @@ class TargetsScorer(RowScorer[Answer]):
                 raise ValueError(f"for {name}, {error}") from None
         return [(ANY_CLASS, outputs)]
 
-    def in_order(self, outputs: Mapping[str, Output], names: Sequence[str]) -> list[Output]:
-        """A dict's outputs. It may have more, since a model may have heads that are not scored."""
-        if lacking := [name for name in names if name not in outputs]:
-            given = listed(list(map(repr, outputs)), most=8) or "nothing"
-            raise ValueError(f"it has {given}, and lacks {listed(list(map(repr, lacking)))}")
-        return [outputs[name] for name in names]
+
+def in_order(outputs: Mapping[str, Output], names: Sequence[str]) -> list[Output]:
+    """A dict's outputs. It may have more, since a model may have heads that are not scored."""
+    if lacking := [name for name in names if name not in outputs]:
+        given = listed(list(map(repr, outputs)), most=8) or "nothing"
+        raise ValueError(f"it has {given}, and lacks {listed(list(map(repr, lacking)))}")
+    return [outputs[name] for name in names]
+
+
+def by_name(given: Output) -> Output:
+    """A pandas Series as a dict if its rows have names, since their order may be any."""
+    if hasattr(given, "reset_index") and all(isinstance(name, str) for name in given.index):
+        return given.to_dict()
+    return given
 
 
 def _checked_weights(given: object, names: Sequence[str]) -> np.ndarray:
-    listed_weights = given
+    listed_weights = given = by_name(given)
     if isinstance(given, Mapping):
         listed_weights = [given[name] for name in names] if set(given) == set(names) else ()
     try:

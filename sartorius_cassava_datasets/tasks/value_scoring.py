@@ -16,8 +16,14 @@ from sartorius_cassava_datasets.tasks.arrays import as_numbers
 from sartorius_cassava_datasets.tasks.auditing import OUTLIERS, PredictionCheck, Verdict
 from sartorius_cassava_datasets.tasks.scoring import Function, Metric, Output, Scorer
 from sartorius_cassava_datasets.tasks.submitting import SampleSubmission, SubmissionLayout
-from sartorius_cassava_datasets.tasks.target_scoring import TargetsScorer, mean_title
+from sartorius_cassava_datasets.tasks.target_scoring import (
+    TargetsScorer,
+    by_name,
+    in_order,
+    mean_title,
+)
 from sartorius_cassava_datasets.tasks.task import Example
+from sartorius_cassava_datasets.tasks.totals import MetricFailure
 from sartorius_cassava_datasets.wording import listed
 
 _FORMULAS: Mapping[str, tuple[str, Function]] = {
@@ -99,10 +105,10 @@ class SeveralValuesScorer(TargetsScorer[np.ndarray]):
         return np.hstack([example[feature] for feature in self._features]).astype(np.float64)
 
     def accept(self, output: Output, size: Size, thresholds: np.ndarray) -> np.ndarray:
-        names = self.classes.names
+        names, output = self.classes.names, by_name(output)
         if isinstance(output, Mapping):
             by_feature = self._features.keys() <= output.keys()
-            output = self.in_order(output, list(self._features) if by_feature else names)
+            output = in_order(output, list(self._features) if by_feature else names)
         if isinstance(output, list | tuple) and not all(isinstance(v, float) for v in output):
             output = np.concatenate([as_numbers(own).ravel() for own in output])
         array = np.atleast_1d(as_numbers(output)).astype(np.float64)
@@ -160,6 +166,11 @@ class SeveralValuesScorer(TargetsScorer[np.ndarray]):
         if lacking := [name for name in weights if name not in scores]:
             warn(f"The mean leaves out {listed(lacking)}, which none of these images has.")
         counted = [name for name in weights if name in scores]
+        if undefined := [name for name in counted if math.isnan(scores[name])]:
+            raise MetricFailure(
+                f"The metric is not defined for {listed(undefined)}, where all the truths or all "
+                "the predictions are equal. Give that a weight of 0, or choose another metric."
+            )
         total = sum(weights[name] for name in counted)
         return sum(weights[name] * scores[name] for name in counted) / total if total else math.nan
 

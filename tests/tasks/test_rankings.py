@@ -32,7 +32,7 @@ def test_a_repeated_or_unseen_label_uses_up_a_place(whales):
     assert score.score == pytest.approx(2 * 1.45 / 12)
     text = whales.submit(ranked, split=None)
     assert whales.score(text, metric="map@6").score == pytest.approx(2 * (1.45 + 1 / 6) / 12)
-    assert whales.score(text).score == pytest.approx(2 / 12)
+    assert whales.score(text, metric="map@1").score == pytest.approx(2 / 12)
 
 
 def test_an_image_of_a_class_in_no_other_fold_may_count_as_new(whales):
@@ -51,11 +51,24 @@ def test_scores_are_ranked(whales):
 
 
 def test_a_ranked_submission_has_the_best_five(whales):
-    outputs = {"t0.png": np.array([NEW, *NAMES]), "t1.png": np.arange(7.0)}
+    outputs = {"t0.png": np.array([NEW, *NAMES]), "t1.png": np.arange(7) / 21}
     assert whales.submit(outputs, SAMPLE).splitlines()[1:] == [
         f"t0.png,{NEW} ann bob cy di",
         "t1.png,gus flo ed di cy",
     ]
+
+
+def test_a_ranking_of_all_class_numbers_is_not_taken_for_scores(whales):
+    order = np.array([3, 0, 6, 1, 2, 5, 4])
+    with pytest.raises(scd.DataError, match="may be a ranking or scores"):
+        whales.score(by_id([order] * len(IDS)), metric="map@5")
+    names = by_id([np.array(NAMES)[order]] * len(IDS))
+    assert whales.score(names, metric="map@5").by_image["0.png"] == 1 / 2
+
+
+def test_votes_for_each_class_are_not_taken_for_a_ranking(whales):
+    with pytest.raises(scd.DataError, match="'0 3 1 0 0 1 0' is not a known class"):
+        whales.score(by_id(["0 3 1 0 0 1 0"] * len(IDS)), metric="map@5")
 
 
 @pytest.mark.parametrize("names", [["ann", "bobb"], [NEW, "bobb", "ann"], ["bobb", NEW]])
@@ -75,7 +88,7 @@ def test_the_sample_or_the_metric_may_name_the_unseen_label(whales):
 
 def test_the_report_takes_an_unseen_label(whales):
     ranked = by_id([[NEW, "ann"] if n in (1, 11) else [truth] for n, truth in enumerate(TRUTHS)])
-    worst = whales.review(ranked)["predictions"]["worst"]
+    worst = whales.review(ranked, metric="map@5")["predictions"]["worst"]
     assert [(image["image_id"], image["predicted"]) for image in worst] == [("1.png", NEW)]
 
 

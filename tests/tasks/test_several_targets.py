@@ -60,10 +60,10 @@ class Toy:
         rows = scd.open_prepared(self.name, self.folder).examples
         return [IDS.index(rows[index].image_id) for index in batch["index"]]
 
-    def review(self, predictions):
+    def review(self, predictions, **options):
         prepared = scd.open_prepared(self.name, self.folder)
         page = self.folder / "report.html"
-        return reports.report(prepared, page, predictions=predictions, wide_search=False)
+        return reports.report(prepared, page, predictions=predictions, wide_search=False, **options)
 
 
 def vector(count, dtype):
@@ -128,8 +128,47 @@ def test_pooled_r2_is_one_r2_over_all_rows(traits):
 
 
 def test_a_constant_prediction_is_not_left_out_of_a_mean_correlation(traits):
-    with pytest.raises(scd.DataError, match="not defined"):
-        traits.score(by_id(GUESSES * [1, 1, 0]), metric="pearson")
+    constant = by_id(GUESSES * [1, 1, 0])
+    with pytest.raises(scd.UsageError, match="not defined for X50_mean"):
+        traits.score(constant, metric="pearson")
+    expected = np.mean(each(lambda *both: np.corrcoef(*both)[0, 1])[:2])
+    found = traits.score(constant, metric="pearson", weights=[1, 1, 0])
+    assert found.score == pytest.approx(expected)
+
+
+def test_a_series_goes_by_its_names(traits):
+    backwards = pd.DataFrame(GUESSES, IDS, NAMES).iloc[:, ::-1]
+    found = traits.score(backwards.iterrows(), weights=pd.Series([3, 0, 1], NAMES[::-1]))
+    expected = np.average(each(metrics.root_mean_squared_error), weights=[1, 0, 3])
+    assert found.score == pytest.approx(expected)
+
+
+def predicted(toy, model, batch_size):
+    options = {"data_dir": toy.folder, "batch_size": batch_size}
+    return toy.submit(scd.predict(model, toy.name, "test", **options)).split()[1]
+
+
+@pytest.mark.parametrize("batch_size", [2, 3])
+@pytest.mark.parametrize(
+    "form",
+    [
+        lambda rows: dict(zip(NAMES[::-1], rows.T[::-1], strict=True)),
+        lambda rows: tuple(rows.T),
+        lambda rows: np.hsplit(rows, 3),
+    ],
+)
+def test_a_model_may_have_a_head_for_each_value(traits, form, batch_size):
+    rows = np.tile([1.0, 2.0, 3.0], (batch_size, 1))
+    assert predicted(traits, lambda _: form(rows), batch_size) == "t0.png,1.0,2.0,3.0"
+
+
+def test_a_list_that_may_be_of_heads_or_of_images_is_refused(traits):
+    def model(images):
+        return [np.array([1.0, 2.0, 3.0])] * len(images)
+
+    assert predicted(traits, model, 2) == "t0.png,1.0,2.0,3.0"
+    with pytest.raises(scd.UsageError, match="may be targets or images"):
+        predicted(traits, model, 3)
 
 
 @pytest.mark.parametrize("weights", [[1, 2], [0, 0, 0], [1, -1, 1], {"X4_mean": 1}, "abc"])
@@ -280,6 +319,24 @@ def test_a_batch_has_nan_or_a_weight_of_zero_for_a_missing_value(traits):
 def test_given_values_replace_the_stored_ones(traits):
     given = pd.DataFrame({"image_id": IDS, "X50_mean": 7.5, "X4_mean": np.nan, "X26_mean": -2})
     np.testing.assert_array_equal(traits.batch(labels=given)["values"], [[np.nan, -2, 7.5]] * 8)
+
+
+def test_a_cell_of_values_may_have_gaps_and_rows_must_agree(traits):
+    rows = pd.DataFrame({"image_id": IDS, "values": "(nan, -2.0, 1e3)"})
+    np.testing.assert_array_equal(traits.batch(labels=rows)["values"], [[np.nan, -2, 1000]] * 8)
+    with pytest.raises(scd.DataError, match="an earlier row gives it another label"):
+        traits.batch(labels=pd.concat([rows, rows.assign(values="1 2 3")]))
+
+
+def test_the_report_weighs_the_targets(traits):
+    found = traits.review(by_id(GUESSES), weights=[0, 1, 0])["predictions"]["score"]
+    assert found == pytest.approx(each(metrics.root_mean_squared_error)[1])
+
+
+def test_a_long_samples_zero_is_not_taken_for_the_image_0(traits):
+    sample = table("id,name,y", np.repeat(range(COUNT), 3), NAMES * COUNT, [0] * 3 * COUNT)
+    text = traits.submit(by_id(GUESSES), sample, split=None)
+    assert text.split()[:2] == ["id,name,y", f"0,X4_mean,{GUESSES[0, 0]}"]
 
 
 def test_the_report_doubts_the_one_value_that_is_far_off(traits):
@@ -476,3 +533,16 @@ def test_a_created_list_of_labels_asks_for_each_positive_class(tmp_path):
         scd.write_submission("pets/original", outputs, path, **where)
     scd.write_submission("pets/original", outputs, path, positive="melanoma,dog", **where)
     assert path.read_text().split() == ["id,pet,skin", "t0,0.875,0.75", "t1,0.875,0.75"]
+
+
+def test_labels_of_two_classes_and_of_more_share_a_sample(tmp_path):
+    train = [{"sick": n % 2, "grade": n % 3} for n in range(6)]
+    toy = Toy(tmp_path, {"sick": labels(2), "grade": labels(3)}, train, ("sick", "grade"))
+    outputs = dict.fromkeys(TESTS, ([0.25, 0.75], [0.1, 0.2, 0.7]))
+    long = "id,y\nt0_sick,0\nt0_grade,1\nt1_sick,0\nt1_grade,1"
+    with pytest.raises(scd.UsageError, match="Pass probabilities=True"):
+        toy.submit(outputs, long)
+    rows = toy.submit(outputs, long, probabilities=True).split()
+    assert rows[1:3] == ["t0_sick,0.75", "t0_grade,2"]
+    with pytest.raises(scd.DataError, match="do not fit"):
+        toy.submit(outputs, "id,y\nt0_grade,low\nt1_grade,low")

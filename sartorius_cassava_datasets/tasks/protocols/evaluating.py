@@ -4,9 +4,7 @@ from __future__ import annotations
 
 import abc
 from collections.abc import Callable, Sequence
-from typing import (
-    TYPE_CHECKING,
-)
+from typing import ClassVar
 
 import numpy as np
 
@@ -16,9 +14,6 @@ from sartorius_cassava_datasets.tasks.protocols.storing import Masked
 from sartorius_cassava_datasets.tasks.scoring import Scorer
 from sartorius_cassava_datasets.tasks.submitting import SampleSubmission, SubmissionLayout, Wishes
 from sartorius_cassava_datasets.tasks.task import Task
-
-if TYPE_CHECKING:
-    pass
 
 
 class Scored(Task):
@@ -49,6 +44,9 @@ class Submitted(Scored):
 
 class Relabelled(Batched, Scored):
     """Has a value of fixed shape, which `labels=` may replace and `extra=` may supply."""
+
+    ROWS_ADD_UP: ClassVar[bool] = False
+    """Whether an image's rows of a table may each add classes. Otherwise they must agree."""
 
     @abc.abstractmethod
     def label_parser(self, table: Table, column: str) -> Callable[[str], float | np.ndarray]:
