@@ -16,6 +16,7 @@ import numpy as np
 import pytest
 
 import sartorius_cassava_datasets as scd
+from sartorius_cassava_datasets.io.paths import to_path
 from sartorius_cassava_datasets.pipeline import memory
 from sartorius_cassava_datasets.store.prepared import Prepared
 from tests.pipeline.batches import CASSAVA, assert_same_batches, indexes
@@ -250,10 +251,7 @@ def test_training_goes_on_when_python_has_closed_its_pools(make, monkeypatch):
 
 
 def test_a_bucket_gives_the_same_batches(make, data_dir):
-    folder, bucket = (
-        scd.open_prepared(CASSAVA, data_dir).path,
-        type(scd.open_prepared(CASSAVA, data_dir).path)("ram://loader"),
-    )
+    folder, bucket = scd.open_prepared(CASSAVA, data_dir).path, to_path("ram://loader")
     for file in folder.iterdir():
         (target := bucket / os.path.relpath(file, data_dir)).parent.mkdir(
             parents=True, exist_ok=True
