@@ -14,7 +14,7 @@ from sartorius_cassava_datasets.evaluation.prediction_tables import describe
 from sartorius_cassava_datasets.evaluation.predictions import Columns, Predictions, map_answers
 from sartorius_cassava_datasets.evaluation.score import coverage
 from sartorius_cassava_datasets.evaluation.scored_split import ScoredSplit
-from sartorius_cassava_datasets.evaluation.studies import Per, by_study
+from sartorius_cassava_datasets.evaluation.studies import Per, by_study, class_in_metric
 from sartorius_cassava_datasets.io.paths import PathLike
 from sartorius_cassava_datasets.store.manifest import ExampleRow
 from sartorius_cassava_datasets.store.prepared import open_prepared
@@ -96,7 +96,9 @@ def best_threshold(
         raise UsageError("best_threshold takes a metric's name, such as 'f1', and no function.")
     prepared = open_prepared(name, data_dir)
     settings = ScoreSettings(weights, iou_thresholds, box_format, is_sweep=True)
-    scored = by_study(ScoredSplit.of(prepared, split, None, settings), per, reduce)
+    scored = by_study(
+        ScoredSplit.of(prepared, split, None, settings), per, reduce, class_in_metric(metric)
+    )
     sweep = scored.scorer.sweep(metric)
     scored.check_truth()
     folds = _folds(scored.images)
@@ -184,10 +186,14 @@ def _best(curves: Curves, counts: np.ndarray, formula: Formula) -> tuple[float, 
 
 
 def _round_number_amid(low: float, high: float) -> float:
-    """The shortest decimal in the middle half of the way from `low` to just below `high`."""
+    """The shortest decimal in the middle half of the way from `low` to just below `high`.
+
+    It is never 0.5, which as the default would not make a submission's decisions.
+    """
     middle, reach = (low + high) / 2, (high - low) / 4
     for digits in range(1, 18):
-        number = float(f"{middle:.{digits}g}")
-        if abs(number - middle) <= reach and low <= number < high:
-            return number
+        for near in (middle, middle + reach / 2):
+            number = float(f"{near:.{digits}g}")
+            if abs(number - middle) <= reach and low <= number < high and number != 0.5:
+                return number
     return low

@@ -14,7 +14,7 @@ from sartorius_cassava_datasets.evaluation.prediction_tables import describe
 from sartorius_cassava_datasets.evaluation.predictions import Columns, Predictions
 from sartorius_cassava_datasets.evaluation.score import Measured, coverage, measure
 from sartorius_cassava_datasets.evaluation.scored_split import ScoredSplit, Threshold
-from sartorius_cassava_datasets.evaluation.studies import Per, by_study
+from sartorius_cassava_datasets.evaluation.studies import Per, by_study, class_in_metric
 from sartorius_cassava_datasets.io.paths import PathLike
 from sartorius_cassava_datasets.store.prepared import open_prepared
 from sartorius_cassava_datasets.tasks.scoring import Function, IouThresholds, ScoreSettings, Weights
@@ -106,7 +106,7 @@ def compare(
     scored = ScoredSplit.of(
         prepared, split, threshold, ScoreSettings(weights, iou_thresholds, box_format)
     )
-    scored = by_study(scored, per, reduce)
+    scored = by_study(scored, per, reduce, class_in_metric(metric))
     used_metric = scored.scorer.metric(metric)
     first = measure(scored, used_metric, a, columns)
     second = measure(scored, used_metric, b, columns if columns_b is None else columns_b)

@@ -14,7 +14,7 @@ from sartorius_cassava_datasets.errors import DataError, UsageError
 from sartorius_cassava_datasets.evaluation.prediction_tables import describe
 from sartorius_cassava_datasets.evaluation.predictions import Columns, Predictions, map_answers
 from sartorius_cassava_datasets.evaluation.scored_split import ScoredSplit, Threshold
-from sartorius_cassava_datasets.evaluation.studies import Per, by_study
+from sartorius_cassava_datasets.evaluation.studies import Per, by_study, class_in_metric
 from sartorius_cassava_datasets.io.paths import PathLike
 from sartorius_cassava_datasets.store.manifest import ExampleRow
 from sartorius_cassava_datasets.store.prepared import open_prepared
@@ -196,7 +196,8 @@ def score(
         threshold,
         ScoreSettings(weights, iou_thresholds, box_format),
     )
-    return score_split(by_study(scored, per, reduce), predictions, metric, columns)
+    scored = by_study(scored, per, reduce, class_in_metric(metric))
+    return score_split(scored, predictions, metric, columns)
 
 
 def score_split(

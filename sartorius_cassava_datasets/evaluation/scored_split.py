@@ -163,8 +163,14 @@ class ScoredSplit:
 
     @property
     def has_threshold(self) -> bool:
-        """Whether the caller gave one, which is a wish for decisions."""
+        """Whether the caller gave one."""
         return self.threshold is not None
+
+    @property
+    def has_other_threshold(self) -> bool:
+        """Whether the caller gave one that is not the default."""
+        default = self.scorer.DEFAULT_THRESHOLD
+        return any((values != default).any() for values in self._thresholds.values())
 
     def thresholds(self, image: ExampleRow) -> np.ndarray:
         """An image's thresholds: one for each class of the target, or just one."""
@@ -188,15 +194,9 @@ class ScoredSplit:
         of_images = Classes()
         if label and isinstance(self.target, Moved):
             of_images = Classes(label.names, label.titles)
-        if (
-            len(of_target)
-            and (values := _threshold_per_class(given, of_target, default)) is not None
-        ):
+        if values := _threshold_per_class(given, of_target, default):
             return {"": np.array(values)}
-        if (
-            len(of_images)
-            and (values := _threshold_per_class(given, of_images, default)) is not None
-        ):
+        if values := _threshold_per_class(given, of_images, default):
             return {
                 name: np.full(count, value)
                 for name, value in zip(of_images.names, values, strict=True)

@@ -5,14 +5,17 @@ from __future__ import annotations
 import collections
 import dataclasses
 import functools
-from collections.abc import Callable, Collection, Mapping, Sequence
+import re
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import ClassVar, Literal, TypeVar
 
 import numpy as np
+import tensorflow_datasets as tfds
 
 from sartorius_cassava_datasets import checks
 from sartorius_cassava_datasets.errors import DataError, UsageError
 from sartorius_cassava_datasets.evaluation.scored_split import ScoredSplit, some_of
+from sartorius_cassava_datasets.graphs import join_groups
 from sartorius_cassava_datasets.io.table_labels import group_key
 from sartorius_cassava_datasets.io.table_values import name_key, quoted
 from sartorius_cassava_datasets.store.configs import fold_of
@@ -29,8 +32,8 @@ _REDUCERS: Mapping[str, Callable[..., np.ndarray]] = {
     "min": np.min,
     "median": np.median,
 }
-# What others put between the cells of a study's id. We write the first.
-_SEPARATORS = ("_", "__", "-", " ", "/", "|", ":", ",", ".")
+_WORD = re.compile(r"[^\W\d_]+|[0-9]+")
+_ZERO_FRACTION = re.compile(r"(?<=[0-9])\.0(?![0-9.])")
 
 
 @dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
@@ -99,15 +102,20 @@ class StudySplit(ScoredSplit):
     def _candidates(self, text: str) -> list[ExampleRow]:
         if text in self._by_key:
             return [self._by_key[text]]
-        ways = [[text]] if len(self.per) == 1 else [text.split(mark) for mark in _SEPARATORS]
-        keys = dict.fromkeys(tuple(map(group_key, cells)) for cells in ways)
-        return [self.by_cells[key] for key in keys if key in self.by_cells]
+        return self._by_words.get(_words(text), [])
+
+    @functools.cached_property
+    def _by_words(self) -> Mapping[tuple[str, ...], list[ExampleRow]]:
+        studies = collections.defaultdict(list)
+        for study in self.images:
+            studies[_words(study.image_id)].append(study)
+        return studies
 
     def id_of(self, cells: Sequence[object]) -> str:
         """The id of the study with these cells, however they are spelt."""
         texts = list(map(_text, cells))
         study = self.by_cells.get(tuple(map(group_key, texts)))
-        return study.image_id if study else _SEPARATORS[0].join(texts)
+        return study.image_id if study else "_".join(texts)
 
     def are_named_by(self, ids: Collection[str], column: str = "") -> bool:
         """Whether these distinct ids are studies' and not images'. Numbers may be either."""
@@ -143,18 +151,23 @@ class StudySplit(ScoredSplit):
         return take
 
 
-def by_study(scored: ScoredSplit, per: Per, reduce: str) -> ScoredSplit:
-    """The split's studies, or the split itself where there are none."""
+def by_study(scored: ScoredSplit, per: Per, reduce: str, sought: str = "") -> ScoredSplit:
+    """The split's studies, or the split itself where there are none.
+
+    `sought` may name the one of two classes whose probability is pooled.
+    """
     checks.one_of("reduce", reduce, _REDUCERS)
     if per is None:
         per = scored.schema.traits.per if scored.scorer.POOLS else False
-    if not per:
+    if per is not False and not isinstance(per, Iterable):
+        raise UsageError(f"per must be a column's name, a list of them or False, not {per!r}.")
+    if per is False or not (names := per.split(",") if isinstance(per, str) else list(per)):
         if reduce != "mean":
             raise UsageError("reduce pools the images of a study. Name its columns with per=.")
         return scored
     if not scored.scorer.POOLS:
         raise UsageError("per is for labels and values, which a study's images can share.")
-    features = _features_named(per, scored)
+    features = _features_named(names, scored)
     members: dict[tuple[str, ...], list[ExampleRow]] = collections.defaultdict(list)
     ids: dict[tuple[str, ...], str] = {}
     for image in scored.images:
@@ -163,7 +176,7 @@ def by_study(scored: ScoredSplit, per: Per, reduce: str) -> ScoredSplit:
         if not all(key):
             raise _in_no_study(scored, image, features[key.index("")])
         members[key].append(image)
-        ids.setdefault(key, _SEPARATORS[0].join(cells))
+        ids.setdefault(key, "_".join(cells))
     _refuse_crossing(scored, features, members, ids)
     name, count = collections.Counter(ids.values()).most_common(1)[0]
     if count > 1:
@@ -176,10 +189,15 @@ def by_study(scored: ScoredSplit, per: Per, reduce: str) -> ScoredSplit:
         key: images[0]._replace(image_id=ids[key], group=group)
         for (key, images), group in zip(members.items(), groups, strict=True)
     }
-    fields = {field.name: getattr(scored, field.name) for field in dataclasses.fields(scored)}
-    fields |= {"images": list(studies.values()), "per": features}
     return StudySplit(
-        **fields,
+        scored.schema,
+        scored.split,
+        list(studies.values()),
+        scored.threshold,
+        scored.prepared,
+        dataclasses.replace(scored.settings, sought=sought),
+        scored.read_unbuilt,
+        per=features,
         by_image=scored,
         reduce=reduce,
         members={studies[key]: images for key, images in members.items()},
@@ -187,19 +205,22 @@ def by_study(scored: ScoredSplit, per: Per, reduce: str) -> ScoredSplit:
     )
 
 
-def _features_named(per: str | Sequence[str], scored: ScoredSplit) -> tuple[str, ...]:
+def class_in_metric(metric: object) -> str:
+    """What may name a class, as melanoma does in "pf1:melanoma" and in "pauc:0.88:melanoma"."""
+    return metric.rpartition(":")[2].strip() if isinstance(metric, str) and ":" in metric else ""
+
+
+def _features_named(names: Sequence[str], scored: ScoredSplit) -> tuple[str, ...]:
     """The features that hold these columns."""
-    if not isinstance(per, str | list | tuple):
-        raise UsageError(f"per must be a column's name, a list of them or False, not {per!r}.")
     schema = scored.schema
     kept = [
         name
         for name, feature in schema.features.items()
-        if getattr(feature, "shape", None) == () and name not in scored.target.owned
+        if feature.shape == () and name not in scored.target.owned
     ]
     by_key = {name_key(name): name for name in kept}
     features = []
-    for name in map(str, per.split(",") if isinstance(per, str) else per):
+    for name in map(str, names):
         if name not in kept and name_key(name) not in by_key:
             raise UsageError(
                 f"per names {quoted(name)}, and the dataset stores only "
@@ -214,9 +235,9 @@ def _cells(scored: ScoredSplit, image: ExampleRow, features: Sequence[str]) -> l
     stored = scored.read(image.index, features)
     cells = []
     for name in features:
-        value = stored[name]
-        if names := getattr(scored.schema.features[name], "names", None):
-            value = names[value] if value >= 0 else ""
+        value, feature = stored[name], scored.schema.features[name]
+        if isinstance(feature, tfds.features.ClassLabel):
+            value = feature.names[value] if value >= 0 else ""
         cells.append(_text(value))
     return cells
 
@@ -229,9 +250,17 @@ def _text(value: object) -> str:
     return str(value).strip()
 
 
+def _words(study_id: str) -> tuple[str, ...]:
+    """What the spellings of an id share: "P-007_L", "p-7-l" and "P7L"; "7_L" and "7.0_L"."""
+    words = _WORD.findall(_ZERO_FRACTION.sub("", study_id.casefold()))
+    return tuple(word.lstrip("0") for word in words)
+
+
 def _in_no_study(scored: ScoredSplit, image: ExampleRow, feature: str) -> DataError:
     remedy = "Fill its cell and create the dataset again"
-    if fold_of(image.split) < 0 and feature in scored.schema.traits.train_only:
+    if scored.prepared is None:
+        remedy = "Put its row in the download's test table, as `create` read it (--test-table)"
+    elif fold_of(image.split) < 0 and feature in scored.schema.traits.train_only:
         remedy = "Create the dataset again with the test images' rows as --test-table"
     return DataError(
         f"The image {quoted(image.image_id)} of {image.split} has no {feature}, and so is in no "
@@ -271,15 +300,13 @@ def _refuse_crossing(
 
 def _groups(studies: Sequence[Sequence[ExampleRow]]) -> list[int]:
     """Each study's group. One that has images in several groups joins them."""
-    parents: dict[int, int] = {}
-
-    def root(group: int) -> int:
-        while (parent := parents.get(group, group)) != group:
-            parents[group] = parents.get(parent, parent)  # Shortens the way for the next time.
-            group = parent
-        return group
-
-    for images in studies:
-        roots = {root(image.group) for image in images}
-        parents.update(dict.fromkeys(roots, min(roots)))
-    return [root(images[0].group) for images in studies]
+    groups = sorted({image.group for images in studies for image in images})
+    places = {group: place for place, group in enumerate(groups)}
+    links = (
+        (places[first.group], places[image.group])
+        for first, *others in studies
+        for image in others
+        if image.group != first.group
+    )
+    joined = join_groups(len(groups), links)
+    return [groups[joined[places[images[0].group]]] for images in studies]

@@ -82,11 +82,12 @@ def write_submission(
         source: A download, whose test images are covered. Nothing needs to be prepared.
         sample: A sample submission. By default that of `source`, or the one seen by the build.
             False follows none, and gives the dataset's own columns.
-        threshold: As for `score`.
+        threshold: As for `score`. Labels are then written as decisions; by image, only if it is
+            not the default 0.5.
         columns: As for `score`.
         probabilities: Whether labels are written as probabilities. By default, as in the sample.
-        positive: Which of two classes a lone column of probabilities, or of 0 and 1, is about.
-            By default the one that its header names, or else the second.
+        positive: Which of two classes a lone column of probabilities, or of 0 and 1, is about,
+            and which is pooled. By default the one that its header names, or else the second.
         per: As for `score`. Each study gets a row, or each of its images if the sample has those.
         reduce: As for `score`.
         sample_names: The dataset's target for each of the sample's names, where that is not
@@ -115,7 +116,13 @@ def write_submission(
         scored = ScoredSplit.of(prepared, split, threshold, settings)
         if sample is None:
             stored, is_current = prepared.manifest.summary.get("sample_submission"), split == TEST
-    scored = by_study(scored, per, reduce)
+    if sample:
+        stored = read_sample_submission(existing_table(sample), str(sample))
+        if numbers_rows(stored):
+            stored = with_test_rows(stored, FolderSource(str(to_path(sample).parent)))
+    header = (stored or {}).get("columns", ())
+    lone_column = header[1] if len(header) == 2 else ""
+    scored = by_study(scored, per, reduce, lone_column if positive is None else str(positive))
     if results_file := scored.results_file(path):
         if left_out:
             raise _lacks_left_out(left_out)
@@ -123,16 +130,12 @@ def write_submission(
         pairs = [(scored.listed(image), answers[image]) for image in scored.images]
         write_file(path, results_file.write(pairs))
         return
-    if sample:
-        stored = read_sample_submission(existing_table(sample), str(sample))
-        if numbers_rows(stored):
-            stored = with_test_rows(stored, FolderSource(str(to_path(sample).parent)))
     for_score = not sample and any(image.split != TEST for image in scored.images)
     wishes = Wishes(
         probabilities,
         positive,
         for_score,
-        scored.has_threshold,
+        scored.has_threshold if scored.per else scored.has_other_threshold,
         scored.columns,
         scored.schema.traits,
         sample_names or {},

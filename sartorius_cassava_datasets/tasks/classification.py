@@ -73,12 +73,10 @@ class ClassScorer(Scorer[Guess]):
             return answers[0]
         if any(len(guess.ranking) > 1 or guess.unseen for guess in answers):
             raise ValueError("ranked names cannot be pooled, so a score for each class is needed")
-        scores = np.array([self.scores(guess) for guess in answers], np.float64)
-        return self._pooled(scores, reduce, thresholds, any(guess.is_lone for guess in answers))
+        return self._pooled(answers, reduce, thresholds)
 
-    def _pooled(
-        self, scores: np.ndarray, reduce: Reduce, thresholds: np.ndarray, is_lone: bool
-    ) -> Guess:
+    def _pooled(self, answers: Sequence[Guess], reduce: Reduce, thresholds: np.ndarray) -> Guess:
+        scores = np.array([self.scores(guess) for guess in answers], np.float64)
         return self.accept(reduce(scores), (0, 0), thresholds)
 
     def has_scores(self, answer: Guess) -> bool:

@@ -117,13 +117,15 @@ class LabelScorer(ClassScorer):
             array = np.array([1 - array.item(), array.item()])
         if array.shape != (count,):
             return Guess(class_number(array, count))
-        is_cut = self.settings.has_threshold and count == 2 and _are_shares(array)
-        if not is_cut and (thresholds == 0.5).all():
+        if (thresholds == 0.5).all():
             return Guess(int(array.argmax()), array.astype(np.float64), is_lone)
         if count != 2:
             raise ValueError("a threshold needs two classes; among more, the highest score wins")
         check_probabilities(array)
-        return Guess(int(array[1] > thresholds[1]), array.astype(np.float64), is_lone)
+        is_above = array > thresholds
+        # A dict may give a threshold to the first class alone.
+        is_second = not is_above[0] if thresholds[1] == 0.5 else is_above[1]
+        return Guess(int(is_second), array.astype(np.float64), is_lone)
 
     def parse(self, text: str, size: Size) -> Output:
         if (number := self.classes.find(text)) is not None:
@@ -134,19 +136,33 @@ class LabelScorer(ClassScorer):
             return value
         return ranked_names(text, self.classes) or self.classes.parse(text)
 
-    def _pooled(
-        self, scores: np.ndarray, reduce: Reduce, thresholds: np.ndarray, is_lone: bool
-    ) -> Guess:
-        """Of two classes only the positive one is pooled, or `max` would favour both."""
-        if not _are_shares(scores):
-            return super()._pooled(scores, reduce, thresholds, is_lone)
-        if len(self.classes) != 2:
-            pooled = reduce(scores)
-            return self.accept(pooled / (pooled.sum() or 1), (0, 0), thresholds)
-        sought = self.positive or 0
-        pooled = np.full(2, 1 - (share := float(reduce(scores[:, sought]))))
-        pooled[sought] = share
-        return self.accept(pooled, (0, 0), thresholds)._replace(is_lone=is_lone)
+    def _pooled(self, answers: Sequence[Guess], reduce: Reduce, thresholds: np.ndarray) -> Guess:
+        scores = np.array([self.scores(guess) for guess in answers], np.float64)
+        pooled = reduce(scores)
+        if len(self.classes) == 2:
+            # Only the sought class is pooled, or `max` would favour both.
+            sought, other = self._sought, 1 - self._sought
+            if _are_shares(scores):
+                pooled[other] = 1 - pooled[sought]
+            else:  # Of logits, only the difference counts.
+                pooled[other] = pooled[sought] - reduce(scores[:, sought] - scores[:, other])
+            is_lone = any(guess.is_lone for guess in answers)
+            return self.accept(pooled, (0, 0), thresholds)._replace(is_lone=is_lone)
+        if not any(map(self.has_scores, answers)) and not np.isclose(pooled.sum(), 1):
+            raise ValueError(
+                "its study's images name different classes; give a score for each class, or let "
+                "the majority decide with reduce='mean'"
+            )
+        if _are_shares(scores):
+            pooled /= pooled.sum() or 1
+        return self.accept(pooled, (0, 0), thresholds)
+
+    @functools.cached_property
+    def _sought(self) -> int:
+        """Of two classes: the one that the caller names, or else the positive one."""
+        text = self.settings.sought
+        named = (self.classes.find(text), class_named(text, self.classes)) if text else ()
+        return next((number for number in named if number is not None), self.positive or 0)
 
     @property
     def takes_logit(self) -> bool:

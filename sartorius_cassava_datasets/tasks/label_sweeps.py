@@ -18,7 +18,7 @@ from sartorius_cassava_datasets.tasks.sweeps import (
     GridSweep,
     Sweep,
     count_above,
-    grid,
+    label_grid,
     mean_of_sums,
     no_threshold,
     ratio,
@@ -121,7 +121,7 @@ class _TwoClassSweep(Sweep[Guess]):
 def labels_sweep(scorer: ClassScorer, choice: str | None) -> Sweep[Guess]:
     """For several yes/no labels, with one threshold for all."""
     title, (key, beta) = scorer.metric(choice).title, metric_key(choice or scorer.DEFAULT_METRIC)
-    thresholds = grid(1000 if len(scorer.classes) <= _MOST_LABELS_FOR_FINE_STEPS else 100)
+    thresholds = label_grid(1000 if len(scorer.classes) <= _MOST_LABELS_FOR_FINE_STEPS else 100)
 
     def image_f(truth: Guess, guess: Guess, thresholds: np.ndarray) -> np.ndarray:
         hits, true, predicted = _counts(truth, guess, thresholds).T
@@ -174,9 +174,8 @@ class _SweepByLabel(Sweep[Guess]):
         passed = np.searchsorted(self._thresholds, _probabilities(guess))
         if fold not in self._histograms:
             self._histograms[fold] = np.zeros((2, len(self._thresholds) + 1, len(passed)), np.int32)
-        self._histograms[fold][
-            (truth.decided != 0).astype(int), passed, np.arange(len(passed))
-        ] += 1
+        is_true = (truth.decided != 0).astype(int)
+        self._histograms[fold][is_true, passed, np.arange(len(passed))] += 1
 
     def curves(self, folds: int) -> Curves:
         counts = []

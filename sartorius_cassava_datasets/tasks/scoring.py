@@ -48,6 +48,8 @@ class ScoreSettings:
     """Whether the caller gave a threshold, which is a wish for decisions and not probabilities."""
     is_sweep: bool = False
     """Whether answers are read for a `Sweep`, and so must keep their scores."""
+    sought: str = ""
+    """A class or a column's name, which may say whose probability a study's images pool."""
 
 
 @dataclasses.dataclass(frozen=True)

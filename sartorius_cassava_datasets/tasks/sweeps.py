@@ -20,6 +20,12 @@ def grid(steps: int) -> np.ndarray:
     return np.arange(steps) / steps
 
 
+def label_grid(steps: int) -> np.ndarray:
+    """`grid` with 0.5001 for 0.5, which as the default would not make a submission's decisions."""
+    thresholds = grid(steps)
+    return np.where(thresholds == 0.5, 0.5001, thresholds)
+
+
 class Curves(NamedTuple):
     """Each fold's counts at each threshold."""
 
@@ -109,7 +115,8 @@ class WeightedSweep(Sweep[Sequence[object]]):
 
     def curves(self, folds: int) -> Curves:
         each = [part.curves(folds) for part in self._parts]
-        thresholds = min([grid(1000), *(c.thresholds for c in each if not c.are_steps)], key=len)
+        grids = [own.thresholds for own in each if not own.are_steps]
+        thresholds = min(grids, key=len, default=label_grid(1000))
         counts = [c.counts[:, np.searchsorted(c.thresholds, thresholds, "right") - 1] for c in each]
         self._ends = np.cumsum([own.shape[-1] for own in counts])
         return Curves(thresholds, np.concatenate(counts, axis=-1))

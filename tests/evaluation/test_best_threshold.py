@@ -127,6 +127,41 @@ def test_global_dice_is_that_of_all_pixels_at_once(toy):
     assert result.score == pytest.approx(reference(cuts[:, None, None, None]))
 
 
+@pytest.mark.parametrize("metric", ["precision", "global_dice"])
+def test_objects_are_found_anew_at_each_threshold(toy, metric):
+    data = toy("objects")
+    outputs = np.moveaxis(data.truth, 1, 3) * 0.15 + 0.11
+    result = best(data, outputs, metric=metric)
+    assert (result.threshold, result.score, result.fitted_score) == (0.2, 1, 1)
+    assert data.score(outputs, metric=metric, threshold=0.2).score == 1
+
+
+@pytest.mark.parametrize(
+    ("kind", "header"), [("binary", "id,target"), ("labels", "id,rust,scab,mildew")]
+)
+def test_the_default_threshold_keeps_probabilities_and_the_best_does_not(
+    toy, tmp_path, kind, header
+):
+    def written(threshold):
+        pairs = zip(data.ids, outputs, strict=True)
+        options = {"split": None, "sample": sample, "data_dir": data.data_dir}
+        scd.write_submission(data.name, pairs, path, threshold=threshold, **options)
+        return np.loadtxt(path, delimiter=",", skiprows=1, usecols=range(1, 1 + columns))
+
+    data, columns = toy(kind), header.count(",")
+    sample, path = tmp_path / "sample.csv", tmp_path / "out.csv"
+    sample.write_text("\n".join([header, *(key + ",0.5" * columns for key in data.ids)]))
+    outputs = 0.4995 + data.truth / 1000  # 0.5 parts them.
+    assert written(0.5) == pytest.approx(outputs)
+    assert (written(best(data, outputs).threshold) == data.truth).all()
+
+
+def test_the_first_of_two_classes_may_have_the_threshold(toy):
+    data = toy("pets")
+    outputs = np.where(data.truth[:, None], [0.1, 0.9], [0.3, 0.7])
+    assert data.score(outputs, threshold={"cat": 0.2}).score == 1
+
+
 def test_no_mask_is_kept(toy):
     data, references = toy("mask"), []
 
@@ -147,6 +182,7 @@ def test_no_mask_is_kept(toy):
         ("names", "f1", scd.UsageError, "needs two classes"),
         ("value", None, scd.UsageError, "no threshold to choose"),
         ("mask", None, scd.DataError, "'0.png'.*give probabilities"),
+        ("objects", None, scd.DataError, "'0.png'.*give probabilities"),
     ],
 )
 def test_what_no_threshold_changes_is_refused(toy, kind, metric, error, message):

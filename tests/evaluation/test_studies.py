@@ -105,10 +105,45 @@ def test_every_form_by_image_or_by_study_gives_one_score(call, tmp_path):
         breasts.pred.to_dict(),
         joined,
         {key.replace("_", "-").lower(): p for key, p in joined.items()},
+        {"00" + key.replace("_", ""): p for key, p in joined.items()},
+        {key.replace("_", ".0_"): p for key, p in joined.items()},
         tmp_path / "oof.csv",
     ]
     found = [call(scd.score, form, metric="log_loss").score for form in forms]
     assert found == pytest.approx([metrics.log_loss(breasts.cancer, breasts.pred)] * len(forms))
+
+
+def test_the_class_that_is_sought_is_pooled(call, tmp_path):
+    lowest = by_breast(TRAIN, "min")
+    expected = metrics.f1_score(1 - lowest.cancer, 1 - lowest.pred > 0.5)
+    logits = zip(
+        TRAIN.image_id,
+        np.c_[1 - TRAIN.pred, TRAIN.pred] * 9 + TRAIN[["pred"]].values * 50,
+        strict=True,
+    )
+    for form in (pairs(TRAIN), logits):
+        result = call(scd.score, form, metric="f1:0", reduce="max", per=pd.Index(PER))
+        assert result.score == pytest.approx(expected)
+    outputs = zip(TEST.image_id, np.c_[1 - TEST.pred, TEST.pred], strict=True)
+    call(scd.write_submission, outputs, tmp_path / "out.csv", positive="0", reduce="max")
+    highest = 1 - by_breast(TEST, "min").pred.to_numpy()[[3, 0, 1, 2]]
+    assert list(pd.read_csv(tmp_path / "out.csv").cancer) == pytest.approx(highest)
+
+
+def test_named_classes_are_pooled_only_by_their_majority(tmp_path):
+    features = {"label": tfds.features.ClassLabel(num_classes=3), "patient": tfds.features.Text()}
+    examples = [{"label": 2, "patient": f"p{n // 3}"} for n in range(15)]
+    name = build_toy(tmp_path, features, examples, GROUP="patient")
+    votes = {f"{n}.png": 2 if n % 3 else 1 for n in range(15)}
+    assert scd.score(name, votes, per="patient", data_dir=tmp_path).score == 1
+    with pytest.raises(scd.DataError, match=r"name different classes.*reduce='mean'"):
+        scd.score(name, votes, per="patient", reduce="min", data_dir=tmp_path)
+
+
+def test_any_threshold_makes_decisions_of_studies(call, tmp_path):
+    call(scd.write_submission, pairs(TEST), tmp_path / "out.csv", threshold=0.5)
+    expected = by_breast(TEST).pred.to_numpy()[[3, 0, 1, 2]] > 0.5
+    assert list(pd.read_csv(tmp_path / "out.csv").cancer) == list(expected)
 
 
 def test_per_false_scores_each_image(call):

@@ -29,6 +29,7 @@ from sartorius_cassava_datasets.tasks.scoring import (
     Output,
     Part,
     f_beta,
+    metric_key,
 )
 from sartorius_cassava_datasets.tasks.segmentation import (
     CLOSE,
@@ -36,11 +37,13 @@ from sartorius_cassava_datasets.tasks.segmentation import (
     RunsCheck,
     RunsScorer,
     dice,
+    global_dice,
     global_dice_totals,
     iou,
     paint_runs,
     shared_and_union,
 )
+from sartorius_cassava_datasets.tasks.sweeps import GridSweep, Sweep, grid, mean_of_sums
 from sartorius_cassava_datasets.tasks.task import Example
 from sartorius_cassava_datasets.wording import counted
 
@@ -53,6 +56,8 @@ class Objects(NamedTuple):
     size: Size
     crowds: Sequence[Part] = ()
     """Those of a truth, each with its class. They are not among its objects."""
+    output: Output | None = None
+    """For a sweep, a prediction as the model gave it, in place of runs."""
 
     @classmethod
     def of(cls, parts: Iterable[Part], size: Size, crowds: Sequence[Part] = ()) -> Objects:
@@ -113,6 +118,11 @@ class ObjectScorer(RunsScorer[Objects]):
         return Objects.of(single, example["original_size"], crowds)
 
     def accept(self, output: Output, size: Size, thresholds: np.ndarray) -> Objects:
+        if self.settings.is_sweep:
+            return Objects([], [], size, output=output)
+        return self._cut(output, size, thresholds)
+
+    def _cut(self, output: Output, size: Size, thresholds: np.ndarray) -> Objects:
         objects = self.join(self._find_objects(output, size, thresholds), size, thresholds)
         return objects if self._may_overlap else objects.without_overlaps()
 
@@ -241,6 +251,29 @@ class ObjectScorer(RunsScorer[Objects]):
             "global_dice": Metric("global Dice", overlap, gather=global_dice_totals),
         }
 
+    def sweep(self, choice: str | None) -> Sweep[Objects]:
+        """Each threshold gives other objects, which are found and matched anew; so it tries few."""
+        metric = self.metric(choice)
+        is_summed = metric_key(choice or self.DEFAULT_METRIC)[0] == "global_dice"
+
+        def count(truth: Objects, guess: Objects, thresholds: np.ndarray) -> np.ndarray:
+            output, classes = guess.output, len(self.classes) or 1
+            if output is None or not _has_probabilities(output):
+                raise ValueError(
+                    "no threshold changes runs or whole numbers; give probabilities, as pairs "
+                    "such as those of scd.predict"
+                )
+            counts = np.zeros((len(thresholds), 2))
+            for place, threshold in enumerate(thresholds):
+                objects = self._cut(output, truth.size, np.full(classes, threshold))
+                if not self.is_void(truth, objects):
+                    measured = metric.measure(truth, objects)
+                    counts[place] = measured if is_summed else (measured, 1)
+            return counts
+
+        formula = global_dice if is_summed else mean_of_sums
+        return GridSweep(metric.title, count, formula, grid(20)[1:])
+
     def custom_metric(self, title: str, function: Function) -> Metric:
         def measure(truth: Objects, guess: Objects) -> float:
             counted = match(truth, guess)[1][0] if truth.crowds else [True] * len(guess.runs)
@@ -248,6 +281,13 @@ class ObjectScorer(RunsScorer[Objects]):
             return function(*(arrays.draw_stack(runs, truth.size, "C")[None] for runs in sides))
 
         return Metric(title, measure)
+
+
+def _has_probabilities(output: object) -> bool:
+    """Whether all its masks are floats, as are those of an empty list."""
+    masks = output.get("masks", ()) if isinstance(output, Mapping) else output
+    each = map(arrays.as_numbers, masks if isinstance(masks, list | tuple) else [masks])
+    return all(mask.dtype.kind == "f" or not mask.size for mask in each)
 
 
 def _merged(objects: Sequence[np.ndarray], size: Size) -> np.ndarray:
