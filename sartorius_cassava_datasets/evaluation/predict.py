@@ -90,7 +90,7 @@ def predict(
             default, or "wbf". If it is given, a single output is merged too.
         merge_iou: Above it, two boxes are one object: 0.5 for "nms" and 0.55 for "wbf".
         first_label: A detector's label for the first class: 0 as in batches, or 1 where 0 is the
-            background. torchvision's detectors tell it by their number of classes.
+            background. By default, what the model's number of classes or its labels show.
     """
     given = model if isinstance(model, list | tuple) else [model]
     if not (models := list(filter(callable, given))) or len(models) < len(given):
@@ -206,6 +206,8 @@ def _run(
     batch_size: int,
 ) -> Iterator[tuple[ModelView, Turn, object]]:
     """Batches span images, and zeros fill the last, so that a model sees one shape."""
+    waiting: collections.deque[tuple[ModelView, Turn]] = collections.deque()
+    by_model: list[collections.deque[object]] = [collections.deque() for _ in runners]
     while True:
         places: list[tuple[ModelView, Turn]] = []
         for view, turn, example in itertools.islice(stream, batch_size):
@@ -215,13 +217,16 @@ def _run(
                 batch[key][len(places)] = value
             places.append((view, turn))
         if not places:
-            return
-        by_model = []
-        for number, (call, joiner) in enumerate(runners, 1):
+            break
+        for (call, joiner), outputs in zip(runners, by_model, strict=True):
             # A model may work in place.
-            own = batch if number == len(runners) else copy.deepcopy(batch)
+            own = batch if outputs is by_model[-1] else copy.deepcopy(batch)
             result = call(own if len(own) > 1 else own["image"])
-            by_model.append(collections.deque(joiner.split(result, batch_size, len(places))))
+            outputs.extend(joiner.split(result, batch_size, len(places)))
         del batch, own, result
-        for view, turn in places:
+        waiting.extend(places)
+        while all(by_model):
+            view, turn = waiting.popleft()
             yield from ((view, turn, outputs.popleft()) for outputs in by_model)
+    for runner in runners:
+        runner.joiner.finish()

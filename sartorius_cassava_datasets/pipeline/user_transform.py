@@ -99,7 +99,7 @@ class SeededTransform:
             planes = [_checked_plane(plane, size)[..., 0] for plane in result["masks"]]
             origins = np.array(planes, np.int32) - 1
         if boxes is not None:
-            rows = np.asarray(result["bboxes"], np.float32).reshape(-1, 5)
+            rows = _checked_boxes(result["bboxes"], len(boxes))
             moved = TransformedBoxes(np.rint(rows[:, 4]).astype(int), rows[:, [1, 0, 3, 2]], size)
         return TransformResult(image, mask, origins, moved)
 
@@ -116,6 +116,11 @@ class SeededTransform:
                     "[...], bbox_params=albumentations.BboxParams('pascal_voc'))."
                 )
             arguments |= {field: numbers.tolist() for field in parameters.label_fields or ()}
+        elif not takes_argument(self._transform, "bboxes"):
+            raise UsageError(
+                "The batches hold boxes, so transform must take `bboxes` and return them, moved "
+                "as it moves the image."
+            )
         return arguments
 
 
@@ -159,6 +164,24 @@ def _checked_image(image: object, is_deep: bool, may_normalise: bool) -> np.ndar
         "them again. In place of Normalize, give Preprocess(scaling='imagenet'); or keep it, and "
         "give scaling='none'."
     )
+
+
+def _checked_boxes(boxes: np.ndarray, count: int) -> np.ndarray:
+    """Float32 (boxes, 5), of the `count` that were given."""
+    rows = np.asarray(boxes, np.float32)
+    if not rows.size:
+        return rows.reshape(0, 5)
+    if rows.shape[1:] != (5,) or not np.isin(rows[:, 4].round(), np.arange(count)).all():
+        raise UsageError(
+            "transform must return each of `bboxes` as xmin, ymin, xmax, ymax and the fifth number "
+            "that it came with, by which its class follows it."
+        )
+    if not (rows[:, :2] <= rows[:, 2:4]).all():
+        raise UsageError(
+            "transform returned a box that ends before it starts. Return xmin, ymin, xmax and "
+            "ymax: a flip swaps the two sides."
+        )
+    return rows
 
 
 def _checked_plane(mask: object, size: tuple[int, ...]) -> np.ndarray:

@@ -70,6 +70,11 @@ def test_one_class_is_written_with_the_tables_sizes(heads):
     assert submit(heads, boxes, "head 1 0 0 5 5", threshold=0.1) == ["", "head 0.25 10 20 5.5 6"]
 
 
+def test_a_score_has_no_more_digits_than_it_holds(heads):
+    boxes = {"xywh": [[1, 2, 3, 4]] * 2, "scores": [float(np.float32(0.8)), 0.1 + 0.2]}
+    assert submit(heads, boxes)[1] == "0.8 1 2 3 4 0.3 1 2 3 4"
+
+
 def test_classes_have_the_sources_numbers_and_an_empty_image_has_no_finding(chests):
     text = "7 0.25 10 20 15.5 26 3 0.00005 2 3 12 9"
     assert submit(chests, BOXES) == ["14 1 0 0 1 1", text]

@@ -1,11 +1,14 @@
 """A detector's boxes come back at the original size, through tiles, turns and several models."""
 
+import itertools
+
 import numpy as np
 import pytest
 import scipy.ndimage
 
 import sartorius_cassava_datasets as scd
-from sartorius_cassava_datasets.tasks.boxes.box_merging import merge_boxes
+from sartorius_cassava_datasets.tasks.boxes.box_merging import merge_boxes, stitch_tiles
+from sartorius_cassava_datasets.tasks.boxes.detections import Detections
 from sartorius_cassava_datasets.tasks.boxes.image_boxes import ImageBoxes, convert_boxes
 from tests.box_toys import build_box_toy
 from tests.toys import build_config
@@ -98,13 +101,49 @@ def test_fusion_lowers_the_score_of_what_only_one_model_finds(toy):
     assert_is_truth(toy([detector, blind]))
 
 
-def test_labels_that_count_from_1_are_refused_until_that_is_said(toy):
-    def model(images):
+def test_labels_in_torchvisions_form_show_where_they_start(toy):
+    def from_1(images):
         return detector(images, first=1)
 
-    with pytest.raises(scd.UsageError, match=r"label 3.*first_label=1"):
-        toy(model)
-    assert_is_truth(toy(model, first_label=1))
+    assert_is_truth(toy(from_1))
+    # The first tiles show neither the label 0 nor 3, so they wait for one that does.
+    assert_is_truth(toy([from_1, detector], "max40px_tile24", batch_size=1))
+    assert_is_truth(toy([detector, from_1], "original_tile32", batch_size=1, tta="flips"))
+
+
+def with_labels(*labels, key="boxes"):
+    """A model that finds one box an image, with each label in turn."""
+    stream = itertools.cycle(labels)
+    return lambda images: [
+        {key: [[0, 0, 9, 9]], "scores": [0.5], "labels": [next(stream)]} for _ in images
+    ]
+
+
+@pytest.mark.parametrize(
+    ("labels", "key", "expected"),
+    [
+        ([1, 2], "boxes", {0, 1}),
+        ([0, 3], "boxes", {2}),
+        ([3, 0], "boxes", {2}),
+        ([1, 3], "xyxy", {0, 2}),
+    ],
+)
+def test_labels_that_do_not_show_it_are_refused_until_it_is_said(toy, labels, key, expected):
+    arguments = {"tta": "flips", "batch_size": 1}
+    with pytest.raises(scd.UsageError, match="first_label=1"):
+        toy(with_labels(*labels, key=key), **arguments)
+    found = toy(with_labels(*labels, key=key), first_label=1, **arguments)
+    assert set(found["labels"].tolist()) == expected
+
+
+@pytest.mark.parametrize(("method", "left"), [("nms", 12), ("wbf", 11.5)])
+def test_an_object_that_two_tiles_show_whole_does_not_grow(method, left):
+    windows = np.array([[0, 0, 20, 20], [8, 0, 20, 20], [14, 0, 20, 20]])
+    seen = [([10, 2, 16, 8], 0.2), ([12, 2, 16, 8], 0.6), ([14, 2, 16, 8], 0.9)]
+    parts = [Detections.of_corners([box], np.array([score]), np.array([0])) for box, score in seen]
+    found = stitch_tiles(parts, windows, method)
+    np.testing.assert_allclose(found.to("xyxy"), [[left, 2, 16, 8]])
+    assert found.scores.tolist() == [0.9]
 
 
 def test_padded_boxes_need_a_format_that_someone_has_chosen(toy):

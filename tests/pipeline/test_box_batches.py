@@ -243,6 +243,23 @@ def test_no_box_is_cut_off_in_silence(slivers, folder):
     assert batch["num_instances"][0] == 6
 
 
+@pytest.mark.parametrize(
+    ("transform", "message"),
+    [
+        (lambda image: {"image": image}, "must take `bboxes`"),
+        (lambda image, bboxes: {"image": image, "bboxes": bboxes[:, :4]}, "fifth number"),
+        (lambda image, bboxes: {"image": image, "bboxes": bboxes + 7}, "fifth number"),
+        (
+            lambda image, bboxes: {"image": image, "bboxes": bboxes[:, [2, 1, 0, 3, 4]]},
+            "ends before",
+        ),
+    ],
+)
+def test_a_transform_cannot_lose_boxes_in_silence(slivers, folder, transform, message):
+    with pytest.raises(scd.UsageError, match=message):
+        batches("loader", slivers, folder, transform=transform)
+
+
 def test_what_boxes_cannot_do_is_refused(plain, folder, prepare):
     with pytest.raises(scd.UsageError, match=r"mosaic .*train_loader"):
         batches("graph", plain, folder, options={"mosaic": 0.5})

@@ -15,6 +15,7 @@ from sartorius_cassava_datasets.tasks.boxes.detections import (
     read_detections,
     shared_area,
 )
+from sartorius_cassava_datasets.tasks.boxes.image_boxes import convert_boxes
 
 ModelPredictions = Mapping[Hashable, object] | Iterable[tuple[Hashable, object]]
 
@@ -140,16 +141,45 @@ def _fused(boxes: Detections, iou: float, shares: np.ndarray) -> Detections:
     return Detections(means[:clusters], np.minimum(scores, 1), boxes.labels[:clusters])
 
 
-def stitch_tiles(parts: Sequence[Detections], windows: np.ndarray) -> Detections:
+def stitch_tiles(parts: Sequence[Detections], windows: np.ndarray, method: str) -> Detections:
     """Joins what overlapping tiles have seen of one object. `windows` are the tiles as `xywh`.
 
+    Of the tiles that show all of an object, "nms" takes the best box and "wbf" the weighted mean.
+    Where none does, its box is the one around all its pieces. It has the best of their scores.
+    """
+    boxes = Detections.joined(parts)
+    count, owners = _objects(parts, windows)
+    corners, joined = boxes.to("xyxy"), np.tile([np.inf, np.inf, -np.inf, -np.inf], (count, 1))
+    np.minimum.at(joined[:, :2], owners, corners[:, :2])
+    np.maximum.at(joined[:, 2:], owners, corners[:, 2:])
+
+    tiles = np.repeat(convert_boxes(windows, "xywh", "xyxy"), list(map(len, parts)), axis=0)
+    margins = (joined[owners] - tiles) * [1, 1, -1, -1]
+    whole = np.flatnonzero((margins.min(axis=1) > -1e-6) & (boxes.scores > 0))
+    if method == "nms":
+        whole = whole[np.argsort(-boxes.scores[whole], kind="stable")]
+        objects, firsts = np.unique(owners[whole], return_index=True)
+        joined[objects] = corners[whole[firsts]]
+    else:
+        totals = np.bincount(owners[whole], boxes.scores[whole], count)
+        shares = boxes.scores[whole] / totals[owners[whole]]
+        joined[owners[whole]] = 0
+        np.add.at(joined, owners[whole], corners[whole] * shares[:, None])
+
+    scores, labels = np.zeros(count), np.zeros(count, np.int64)
+    np.maximum.at(scores, owners, boxes.scores)
+    labels[owners] = boxes.labels
+    return Detections.of_corners(joined, scores, labels).best_first()
+
+
+def _objects(parts: Sequence[Detections], windows: np.ndarray) -> tuple[int, np.ndarray]:
+    """How many objects the tiles' boxes show, and which one each box shows.
+
     A tile's edge cuts an object's box, and the piece has too low an IoU with the whole for a merge
-    to remove it. So two tiles' boxes are compared only within the area that both show. Pieces of
-    one object give the box around them all, with the best of their scores.
+    to remove it. So two tiles' boxes are compared only within the area that both show.
     """
     import scipy.sparse.csgraph
 
-    boxes = Detections.joined(parts)
     starts = np.cumsum([0, *map(len, parts)])
     has_boxes = np.diff(starts) > 0
     pairs = [np.zeros((2, 0), np.int64)]
@@ -160,15 +190,8 @@ def stitch_tiles(parts: Sequence[Detections], windows: np.ndarray) -> Detections
             same = _same_objects(parts[first], parts[second], common)
             pairs.append(same + starts[[first, second], None])
     links = np.concatenate(pairs, axis=1)
-    graph = scipy.sparse.coo_array((np.ones(links.shape[1]), tuple(links)), (len(boxes),) * 2)
-    count, owners = scipy.sparse.csgraph.connected_components(graph, directed=False)
-    corners, around = boxes.to("xyxy"), np.tile([np.inf, np.inf, -np.inf, -np.inf], (count, 1))
-    np.minimum.at(around[:, :2], owners, corners[:, :2])
-    np.maximum.at(around[:, 2:], owners, corners[:, 2:])
-    scores, labels = np.zeros(count), np.zeros(count, np.int64)
-    np.maximum.at(scores, owners, boxes.scores)
-    labels[owners] = boxes.labels
-    return Detections.of_corners(around, scores, labels).best_first()
+    graph = scipy.sparse.coo_array((np.ones(links.shape[1]), tuple(links)), (starts[-1],) * 2)
+    return scipy.sparse.csgraph.connected_components(graph, directed=False)
 
 
 def _same_objects(first: Detections, second: Detections, common: np.ndarray) -> np.ndarray:

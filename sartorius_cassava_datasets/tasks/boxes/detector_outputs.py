@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import itertools
 import operator
 from collections.abc import Iterable, Mapping
@@ -43,7 +44,10 @@ class DetectorOutputs(Joiner[Detections]):
 
     def __init__(self, class_count: int, options: JoinOptions) -> None:
         self._class_count, self._options = class_count, options
-        self._first_label = _first_label(class_count, options)
+        self._first_label = _stated_first_label(class_count, options)
+        self._is_stated = self._first_label is not None
+        self._held: list[Detections] = []
+        """With the model's own labels, until it is known where those start."""
         self._merge = Merge.of("nms" if options.merge is None else options.merge, options.merge_iou)
         is_asked = options.merge is not None or options.merge_iou is not None
         self._merges = is_asked or options.outputs_per_view > 1
@@ -59,12 +63,47 @@ class DetectorOutputs(Joiner[Detections]):
             else:
                 raise ValueError(f"it is of the type {type(result).__name__}, and holds no dicts")
             outputs = list(map(self._read, images))
-            check_in_pixels(Detections.joined(outputs).xywh, self._options.input_size)
-        except UsageError:
-            raise
+            boxes = Detections.joined(outputs)
+            check_in_pixels(boxes.xywh, self._options.input_size)
         except ValueError as error:
             raise UsageError(f"The model's output cannot be used: {error}. {_FORMS}") from None
-        return outputs
+        self._held += outputs
+        if self._first_label is None:
+            self._first_label = self._shown_first_label(boxes.labels, format_key(images[0]))
+        if self._first_label is None and any(map(len, self._held)):
+            return []
+        held, self._held = self._held, []
+        return list(map(self._counted_from_0, held))
+
+    def _shown_first_label(self, labels: np.ndarray, key: str | None) -> int | None:
+        """Under a format's name they count from 0, but torchvision's form leaves that open."""
+        if (key is not None and self._class_count > 1) or 0 in labels:
+            return 0
+        return 1 if labels.max(initial=0) >= self._class_count else None
+
+    def _counted_from_0(self, boxes: Detections) -> Detections:
+        first, highest = self._first_label or 0, boxes.labels.max(initial=0)
+        last = first + self._class_count - 1
+        if highest > last:
+            remedy = "" if first else " If it keeps 0 for the background, give first_label=1."
+            raise UsageError(
+                f"The model returned the label {highest}, and the dataset's classes count from "
+                f"{first} to {last}.{remedy}"
+            )
+        if first and not self._is_stated and 0 in boxes.labels:
+            raise UsageError(
+                f"The model returned the labels 0 and {last}, and only one of them can be a class "
+                "of the dataset. If it keeps 0 for the background, give first_label=1."
+            )
+        return dataclasses.replace(boxes, labels=boxes.labels - first)[boxes.labels >= first]
+
+    def finish(self) -> None:
+        if self._held:
+            raise UsageError(
+                f"The model returned neither the label 0 nor {self._class_count}, so it is not "
+                "known where its labels start. Give first_label=0 if they count as box_labels "
+                "does in batches, or first_label=1 if it keeps 0 for the background."
+            )
 
     def _unpadded(
         self, result: Mapping[str, object], rows: int, used: int
@@ -98,21 +137,11 @@ class DetectorOutputs(Joiner[Detections]):
         xywh = checked_boxes(_required(output, key or "boxes"), key or "xyxy")
         scores = checked_scores(_required(output, "scores"), len(xywh))
         if self._class_count == 1 and "labels" not in output:
-            return Detections(xywh, scores, np.zeros(len(xywh), np.int64))
-        given = whole_labels(_required(output, "labels")).reshape(-1)
-        if len(given) != len(xywh):
-            raise ValueError(f"an image has {len(xywh)} boxes and {len(given)} labels")
-        first = self._first_label or 0
-        labels = given - first
-        if self._class_count == 1 and self._first_label is None:
-            labels[labels == 1] = 0  # The only class, whether the model counts from 0 or from 1.
-        if labels.max(initial=0) >= self._class_count:
-            remedy = "" if first else " If it keeps 0 for the background, give first_label=1."
-            raise UsageError(
-                f"The model returned the label {given.max()}, and the dataset's classes count "
-                f"from {first} to {first + self._class_count - 1}.{remedy}"
-            )
-        return Detections(xywh, scores, labels)[labels >= 0]
+            return Detections(xywh, scores, np.full(len(xywh), self._first_label or 0))
+        labels = whole_labels(_required(output, "labels")).reshape(-1)
+        if len(labels) != len(xywh):
+            raise ValueError(f"an image has {len(xywh)} boxes and {len(labels)} labels")
+        return Detections(xywh, scores, labels)
 
     def join(self, outputs: Iterable[tuple[ModelView, Turn, Detections]]) -> dict[str, np.ndarray]:
         tiles, windows = [], []
@@ -123,7 +152,9 @@ class DetectorOutputs(Joiner[Detections]):
             top, left, height, width = view.window
             scale = np.divide(view.original, view.scaled)[::-1]
             windows.append(np.multiply([left, top, width, height], np.tile(scale, 2)))
-        return (stitch_tiles(tiles, np.array(windows)) if len(tiles) > 1 else tiles[0]).as_dict()
+        if len(tiles) == 1:
+            return tiles[0].as_dict()
+        return stitch_tiles(tiles, np.array(windows), self._merge.method).as_dict()
 
     def _at_original(self, boxes: Detections, view: ModelView, turn: Turn) -> Detections:
         """Cut to what the view shows of the image. A box in the padding alone is left out."""
@@ -143,7 +174,7 @@ def _required(output: Mapping[str, object], key: str) -> np.ndarray:
     return as_array(output[key])
 
 
-def _first_label(class_count: int, options: JoinOptions) -> int | None:
+def _stated_first_label(class_count: int, options: JoinOptions) -> int | None:
     """The model's label for the first class, where the caller or the model says it."""
     if options.first_label is not None:
         return checks.whole_number("first_label", options.first_label, 0)

@@ -161,14 +161,12 @@ class StringForm:
         return self._known[word]
 
     def write(self, boxes: Detections) -> str:
-        """The best box first. No number is rounded so far that a score could change."""
+        """The best box first."""
         boxes, digits = boxes.best_first(), 6
         if self.in_fractions:
             assert boxes.size is not None
-            boxes, digits = (
-                dataclasses.replace(boxes, xywh=boxes.xywh / np.tile(boxes.size[::-1], 2)),
-                10,
-            )
+            boxes = dataclasses.replace(boxes, xywh=boxes.xywh / np.tile(boxes.size[::-1], 2))
+            digits = 10
         spellings = self.spellings or self.classes.words(self.class_style or "class")
         rows = zip(
             (spellings[label] for label in boxes.labels.tolist()),
@@ -183,7 +181,7 @@ class StringForm:
         return " ".join(texts)
 
     def _text(self, class_word: str, score: float, box: Sequence[float]) -> str:
-        words = {"score": _plain(score), self.box_format: " ".join(map(_plain, box))}
+        words = {"score": _plain(_shortened(score)), self.box_format: " ".join(map(_plain, box))}
         return " ".join(words.get(field, class_word) for field in self.fields)
 
 
@@ -192,6 +190,12 @@ def _numbers(columns: Sequence[Sequence[str]]) -> np.ndarray:
         return np.array(columns, np.float64)
     except ValueError:
         return np.array([list(map(parse_float, column)) for column in columns], np.float64)
+
+
+def _shortened(score: float) -> float:
+    """Without the digits that only widening has added: 0.8, and not 0.800000011920929."""
+    narrow = np.float32(score)
+    return float(str(narrow) if float(narrow) == score else f"{score:.10g}")
 
 
 def _plain(number: float) -> str:
@@ -268,9 +272,10 @@ def _fits(form: StringForm, cell: str) -> bool:
 
 def _shown_classes(form: StringForm, cells: Sequence[str]) -> list[tuple[str, bool]]:
     """Each class in a sample's cells, and whether it stands for no finding."""
+    if (style := form.class_style) is None:
+        return []
     shown = []
-    for cell in cells if (style := form.class_style) else ():
-        assert style is not None
+    for cell in cells:
         if len(cell.split()) % (len(form.fields) + 3) == 0:
             columns = form.columns(cell)
             for word, *box in zip(*columns[style], *columns[form.box_format], strict=True):

@@ -98,7 +98,13 @@ class Joiner(abc.ABC, Generic[ViewOutput]):
 
     @abc.abstractmethod
     def split(self, result: object, rows: int, used: int) -> Sequence[ViewOutput]:
-        """The outputs for the first `used` of a batch's rows. The others are padding."""
+        """The outputs for the first `used` of a batch's rows. The others are padding.
+
+        Outputs that cannot be read yet may be held back, and come before a later batch's.
+        """
+
+    def finish(self) -> None:
+        """Called after the last batch, to refuse what is still held back."""
 
     @abc.abstractmethod
     def join(self, outputs: Iterable[tuple[ModelView, Turn, ViewOutput]]) -> object:
