@@ -66,11 +66,16 @@ def create_command(
     multi_label: Annotated[
         Texts, _option("COLUMN", "Several classes in a cell; or 0/1 columns, as A,B,C.")
     ] = None,
+    multi_labels: Annotated[
+        Texts, _option("COLUMNS", "Several columns, each with several classes in a cell.")
+    ] = None,
     separator: Annotated[Text, _option("TEXT", "Between a cell's classes. Default: space.")] = None,
     classes: Annotated[
         Text, _option("FILE", "All the classes in order: a list, or with titles.")
     ] = None,
-    classes_of: Annotated[Texts, _option("COLUMN=FILE", "The same for one of --labels.")] = None,
+    classes_of: Annotated[
+        Texts, _option("COLUMN=FILE", "The same for one of several labels.")
+    ] = None,
     value: Annotated[Texts, _option("COLUMN", "A number; or several, as A,B,C.")] = None,
     value_by: Annotated[
         Text, _option("COLUMN", "Names the value of each of an image's rows.")
@@ -172,6 +177,7 @@ def create_command(
         labels=labels,
         label_folders=label_folders,
         multi_label=multi_label,
+        multi_labels=multi_labels,
         separator=separator,
         classes=classes,
         classes_of=classes_of,

@@ -30,6 +30,7 @@ class TargetFlags:
     labels: Texts
     label_folders: bool
     multi_label: Texts
+    multi_labels: Texts
     separator: Text
     classes: Text
     classes_of: Texts
@@ -63,7 +64,7 @@ class TargetFlags:
 
     def name_a_target(self) -> bool:
         shapes = (self.mask_files, self.runs, self.coco, self.boxes, self.voc, self.yolo)
-        return self.name_a_label() or any((self.labels, self.value, *shapes))
+        return self.name_a_label() or any((self.labels, self.multi_labels, self.value, *shapes))
 
     def file_readers(self) -> list[TargetReader]:
         """The readers whose files may say where the images are."""
@@ -84,7 +85,12 @@ class TargetFlags:
             ("--show-run-orders", self.show_run_orders, "--runs", self.runs),
             ("--no-check-order", self.no_check_order, "--runs", self.runs),
             ("--unlisted", self.unlisted, "--runs, --boxes, --voc or --yolo", may_lack_rows),
-            ("--classes-of", self.classes_of, "--labels", self.labels),
+            (
+                "--classes-of",
+                self.classes_of,
+                "--labels or --multi-labels",
+                self.labels or self.multi_labels,
+            ),
             ("--value-by", self.value_by, "--value", self.value),
             ("--allow-missing-rows", self.allow_missing_rows, "--value-by", self.value_by),
             ("--box-format", self.box_format, "--boxes", self.boxes),
@@ -98,7 +104,7 @@ class TargetFlags:
             ("--repeats", self.repeats, "--coco", self.coco),
             ("--runs", self.runs, "--table", has_table),
             ("--instances", self.instances, "--runs or --mask-files", self.runs or self.mask_files),
-            ("--separator", self.separator, "--multi-label", self.multi_label),
+            ("--separator", self.separator, "--multi-label", self.multi_label or self.multi_labels),
             (
                 "--classes",
                 self.classes,
@@ -130,6 +136,12 @@ class TargetFlags:
                 check_order=not self.no_check_order,
             )
             readers.append(runs)
+        labels = column_names(self.labels or [], inputs)
+        multi_labels = column_names(self.multi_labels or [], inputs)
+        files = self._class_files([*labels, *multi_labels])
+        readers += [
+            MultiLabel(name, self.separator or " ", files.get(name)) for name in multi_labels
+        ]
         if self.multi_label:
             columns = column_names(self.multi_label, inputs)
             column = columns if len(columns) > 1 else columns[0]
@@ -138,7 +150,7 @@ class TargetFlags:
             columns = column_names(self.value, inputs)
             column = columns if len(columns) > 1 else columns[0]
             readers.append(Value(column, self.value_by, self.allow_missing_rows))
-        readers += self._label_readers(column_names(self.labels or [], inputs))
+        readers += [Label(name, files.get(name)) for name in labels]
         if self.label:
             classes = None if self.multi_label else self.classes
             readers.append(Label(column_names(self.label, inputs), classes))
@@ -146,16 +158,16 @@ class TargetFlags:
             readers.append(Label(None, self.classes))
         return readers
 
-    def _label_readers(self, columns: Sequence[str]) -> list[Label]:
+    def _class_files(self, columns: Sequence[str]) -> dict[str, str]:
         files = {}
         for text in self.classes_of or ():
             column, _, file = text.partition("=")
             if column not in columns or not file:
                 raise UsageError(
-                    f"--classes-of takes one of --labels and a file, as {columns[0]}=classes.txt."
+                    f"--classes-of takes a label's column and a file, as {columns[0]}=classes.txt."
                 )
             files[column] = file
-        return [Label(column, files.get(column)) for column in columns]
+        return files
 
     def _box_reader(self, columns: Sequence[str]) -> Boxes:
         return Boxes(

@@ -16,7 +16,7 @@ from sartorius_cassava_datasets.creation.arguments import SourceArguments
 from sartorius_cassava_datasets.creation.readers.label_readers import MultiLabel
 from sartorius_cassava_datasets.creation.readers.mask_reader import MaskFiles
 from sartorius_cassava_datasets.creation.readers.target_reader import TargetReader
-from sartorius_cassava_datasets.creation.source_images import SourceImages
+from sartorius_cassava_datasets.creation.source_images import ListsImages, SourceImages
 from sartorius_cassava_datasets.errors import UsageError
 from sartorius_cassava_datasets.io.paths import PathLike
 from sartorius_cassava_datasets.wording import listed
@@ -63,7 +63,7 @@ def rooted_arguments(
         path=path,
         group=group,
         stratify=stratify,
-        keep=tuple(as_texts(keep)),
+        keep=tuple(filter(None, as_texts(keep))),
         pixel_size=pixel_size,
         near_duplicates=near_duplicates is None or bool(near_duplicates),
     )
@@ -177,7 +177,9 @@ def check_arguments(arguments: SourceArguments[TargetReader]) -> None:
         )
     if arguments.path and arguments.path_columns != [arguments.path] and not arguments.id:
         raise UsageError("Where --path (path=) is a pattern, give the column of ids as --id (id=).")
-    lists_images = arguments.has_table or any(target.coco_files for target in arguments.targets)
+    lists_images = arguments.has_table or any(
+        target.coco_files or isinstance(target, ListsImages) for target in arguments.targets
+    )
     if arguments.images in (arguments.test, arguments.unlabeled) and not lists_images:
         raise UsageError(
             "Only a table or a COCO file tells the splits of one folder apart. Give one, or a "

@@ -167,14 +167,16 @@ def create(
             unlabeled=unlabeled,
             group=group,
             stratify=stratify,
-            keep=keep or None,
+            keep=keep,
             pixel_size=pixel_size,
             near_duplicates=near_duplicates,
         )
         return _create_from_arguments(job, root, arguments, earlier)
 
     described = (images, target, table, id, path, test, unlabeled, group, stratify, pixel_size)
-    is_described = keep or per or any(value is not None for value in (*described, test_table))
+    is_described = (
+        len(keep) or len(per) or any(value is not None for value in (*described, test_table))
+    )
     if source is None or not like or is_described:
         raise UsageError("Give `images` and what describes them, or else only `like` and `source`.")
     if earlier:

@@ -24,6 +24,7 @@ from sartorius_cassava_datasets.creation.named_targets import (
 from sartorius_cassava_datasets.creation.other_splits import (
     SplitEntries,
     add_groups,
+    are_test_ids_respelled,
     test_entries,
     unused_names,
 )
@@ -75,9 +76,9 @@ def survey_source(
     has_plain_table &= len(scored_targets(named)) == 1
     stored = column_features(named)
     kept = [survey_column(inputs, name) for name in arguments.kept_columns if name not in stored]
-    check_names_differ(named, kept)
-    # Other tasks keep the folds that earlier releases gave them.
-    has_boxes = targets[0].feature == OBJECTS and ORIGIN not in arguments.kept_columns
+    # Elsewhere such a name as `cat_frame_1` is as likely to tell the class as a video.
+    grouping = choose_grouping(inputs, num_folds, finds_videos=targets[0].feature == OBJECTS)
+    check_names_differ(named, [*(column.name for column in kept), *([ORIGIN] if grouping else [])])
     channels, dtype = _pixel_format([entry.image for entry in inputs.entries if entry.image])
     survey = SourceSurvey(
         channels=channels,
@@ -88,7 +89,8 @@ def survey_source(
         ids_have_extension=id_stem(example_id) != example_id,
         ids_have_folders=inputs.names_repeat,
         submission_columns=[inputs.id_column, *target_columns] if has_plain_table else [],
-        groups_by_name=choose_grouping(inputs, num_folds) if has_boxes else "",
+        groups_by_name=grouping,
+        test_ids_respelled=are_test_ids_respelled(inputs),
     )
     test = _test_rows(inputs, survey)
     if test:
@@ -152,6 +154,10 @@ def _decisions(
     decisions = []
     if survey.id_column:
         decisions.append(Decision("ids", f"the column {survey.id_column!r}", "--id (id=)"))
+    if len(scored := scored_targets(targets)) < len(targets):
+        names = listed([repr(target.name) for target in scored])
+        choice = f"{names}; the others are stored, but not scored or balanced in the folds"
+        decisions.append(Decision("target", choice, "the order of target="))
     for target in targets:
         decisions += target.decisions()
     decisions += _column_decisions(inputs, survey, test)
@@ -191,9 +197,10 @@ def _column_decisions(
     if test and (
         lacking := [kept.column for kept in survey.kept if kept.column not in test.columns]
     ):
+        cause = "the test rows lack" if test.file else "no table gives the test images"
         choice = (
-            f"the test rows lack {listed([quoted(name) for name in lacking], most=12)}, which can "
-            "be trained on, but not be used to predict the test images"
+            f"{cause} {listed([quoted(name) for name in lacking], most=12)}, which can be "
+            "trained on, but not be used to predict the test images"
         )
         decisions.append(Decision("only in training", choice, _TEST_TABLE))
     if arguments.per:

@@ -7,7 +7,7 @@ import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import TypeVar
 
-from sartorius_cassava_datasets.creation.kept_columns import KeptColumn, feature_name
+from sartorius_cassava_datasets.creation.kept_columns import feature_name
 from sartorius_cassava_datasets.creation.readers.class_names import CLASSES_ARGUMENT
 from sartorius_cassava_datasets.creation.readers.target_reader import (
     Decision,
@@ -108,11 +108,11 @@ def check_targets_fit(targets: Sequence[NamedTarget]) -> None:
         raise UsageError("Beside a Label, only one target of a dataset may have its own classes.")
 
 
-def check_names_differ(targets: Sequence[NamedTarget], kept: Sequence[KeptColumn]) -> None:
+def check_names_differ(targets: Sequence[NamedTarget], others: Sequence[str]) -> None:
     names = [
         name for target in targets for name in target.renamed(target.reader.features(target.survey))
     ]
-    for name, count in collections.Counter([*names, *(column.name for column in kept)]).items():
+    for name, count in collections.Counter([*names, *others]).items():
         if count > 1:
             raise UsageError(
                 f"Two targets or kept columns would be stored as {name!r}. Give each column once, "

@@ -94,8 +94,10 @@ def test_entries(inputs: SourceImages, place: Place, survey: SourceSurvey) -> Sp
         place, names, survey.ids_have_folders or has_classes, survey.ids_have_extension
     )
     finder, id_column = ImageFinder(place, names), survey.id_column
-    table = _read_test_table(inputs, id_column, finder) if id_column and entries else None
-    if table is None or id_column is None:
+    if id_column is None or not entries:
+        return SplitEntries(entries)
+    table = _read_test_table(inputs, id_column, finder, survey.test_ids_respelled)
+    if table is None:
         return SplitEntries(entries)
     split = SplitEntries(entries, set(table.columns), table.file, delimiter=table.delimiter)
     split.problems.faults += table.faults
@@ -224,7 +226,23 @@ def open_test_table(inputs: SourceImages) -> TableFile | None:
     return inputs.open_table(path, None)
 
 
-def _read_test_table(inputs: SourceImages, id_column: str, finder: ImageFinder) -> Table | None:
+def are_test_ids_respelled(inputs: SourceImages) -> bool:
+    """Whether the test table that was found heads its ids in another spelling.
+
+    Earlier releases passed over such a table, and their datasets must stay as they are.
+    """
+    arguments = inputs.arguments
+    if arguments.has_test_table or not arguments.other_columns:
+        return False
+    if not (file := open_test_table(inputs)):
+        return False
+    header = file.column_names(Column(inputs.id_column))
+    return inputs.id_column not in header and name_key(inputs.id_column) in map(name_key, header)
+
+
+def _read_test_table(
+    inputs: SourceImages, id_column: str, finder: ImageFinder, is_respelled: bool
+) -> Table | None:
     """The test rows. A table that was not given counts only if it has the ids, and is needed."""
     arguments = inputs.arguments
     wanted = [name for name in dict.fromkeys(arguments.other_columns) if name != id_column]
@@ -233,7 +251,11 @@ def _read_test_table(inputs: SourceImages, id_column: str, finder: ImageFinder) 
     others = [Column(name, required=False) for name in wanted]
     header = file.column_names(Column(id_column))
     keys = set(map(name_key, header))
-    if id_column in header or (arguments.has_test_table and name_key(id_column) in keys):
+    if (
+        id_column in header
+        or is_respelled
+        or (arguments.has_test_table and name_key(id_column) in keys)
+    ):
         return file.read([Column(id_column), *others])
     if not arguments.has_test_table:
         return None

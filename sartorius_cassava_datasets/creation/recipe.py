@@ -16,13 +16,6 @@ from sartorius_cassava_datasets.creation.readers.target_reader import (
 from sartorius_cassava_datasets.errors import DataError
 from sartorius_cassava_datasets.store.older_formats import upgrade_recipe, with_format
 
-_OPTIONAL_KEYS = (
-    ("arguments", "test_table"),
-    ("arguments", "test_frame"),
-    ("arguments", "per"),
-    ("survey", "groups_by_name"),
-)
-
 
 @dataclasses.dataclass(frozen=True)
 class SourceSurvey:
@@ -41,6 +34,8 @@ class SourceSurvey:
     """All this in words, as `create` prints it."""
     groups_by_name: str = ""
     """What the files' names keep in one fold: "copies", "videos" and copies, or "" for nothing."""
+    test_ids_respelled: bool = False
+    """Whether the test table that was found heads its ids in another spelling, as `ID` for `id`."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -59,10 +54,6 @@ class Recipe:
     def to_json(self) -> bytes:
         stored = dataclasses.asdict(self)
         stored["arguments"]["targets"] = [target.to_json() for target in self.arguments.targets]
-        # Left out where they are not used, so that earlier releases still read the recipe.
-        for part, key in _OPTIONAL_KEYS:
-            if not stored[part][key]:
-                del stored[part][key]
         return json.dumps(with_format(stored), indent=1).encode()
 
     @classmethod

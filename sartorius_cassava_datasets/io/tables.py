@@ -180,7 +180,7 @@ def _missing_columns(file: str, header: Header, columns: Sequence[Column]) -> Da
 
 
 def _all_names(column: Column) -> str:
-    first, *others = dict.fromkeys(filter(None, (column.preferred, column.name, *column.aliases)))
+    first, *others = dict.fromkeys((column.preferred or column.name, column.name, *column.aliases))
     return repr(first) + (f" (or {', '.join(others)})" if others else "")
 
 

@@ -62,9 +62,13 @@ def giveaway(column: Cells, target: Cells, groups: np.ndarray, *, is_suspect: bo
         may_be_recoded = values == answers and (recurs or is_suspect or target.texts is not None)
         if may_be_recoded and _log_luck_of_recoding(y_once) < luck:
             return f"it is {target.name!r} in other words or numbers"
-        may_be_finer = column.texts is not None and recurs
-        if may_be_finer and _log_luck_of_order(y_once) + values * math.log(answers) < luck:
-            return f"each of its texts goes with one {target.name!r} only"
+        if column.texts is not None:
+            is_finer = recurs and _log_luck_of_sorting(x_once, y_once) < luck
+            # With few images no text recurs, and a diagnosis is not told from an id by that.
+            names_groups = values < len(x) and len(x_once) == values
+            is_doubted = is_suspect and target.texts is not None and answers > 1
+            if is_finer or (is_doubted and not names_groups):
+                return f"each of its texts goes with one {target.name!r} only"
     is_ranking = column.texts is None and target.texts is None and _rises_or_falls_with(x, y)
     if is_ranking and _log_luck_of_ranking(*_once_a_group(groups[both], x, y)) < math.log(_LUCK):
         return f"it puts the images in the very order of {target.name!r}"
@@ -141,6 +145,13 @@ def _log_luck_of_order(y: np.ndarray) -> float:
 def _log_luck_of_recoding(y: np.ndarray) -> float:
     """Answers that are equally common may swap their names, so ids never count as a recoding."""
     return _log_luck_of_order(y) + _log_factorials(np.unique(y, return_counts=True)[1])
+
+
+def _log_luck_of_sorting(x: np.ndarray, y: np.ndarray) -> float:
+    """That each value of `x` has one answer. It can only have one that is as common as itself."""
+    sizes, counts = np.unique(x, return_counts=True)[1], np.sort(np.bincount(y))
+    choices = len(counts) - np.searchsorted(counts, sizes)
+    return _log_luck_of_order(y) + float(np.log(choices).sum())
 
 
 def _log_luck_of_ranking(x: np.ndarray, y: np.ndarray) -> float:

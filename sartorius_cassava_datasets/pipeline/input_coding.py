@@ -75,6 +75,9 @@ def choose_inputs(prepared: Prepared, asked: Sequence[str], targets: Collection[
     """The keys that names and patterns stand for. `targets` are the features that hold truth."""
     possible = possible_inputs(prepared.features)
     offered = [key for key in possible if feature_of(key) not in targets]
+    # No validation image has a group that training shows, so a pattern passes over that.
+    group = prepared.schema.traits.group if prepared.schema else None
+    matchable = [key for key in offered if feature_of(key) != group]
     keys = []
     for name in asked:
         if name in targets:
@@ -83,7 +86,7 @@ def choose_inputs(prepared: Prepared, asked: Sequence[str], targets: Collection[
                 "away. Leave it out of Preprocess(inputs=)."
             )
         spelt = name.replace("/", "_")
-        if found := [spelt] if spelt in offered else fnmatch.filter(offered, name):
+        if found := [spelt] if spelt in offered else fnmatch.filter(matchable, name):
             keys += found
         elif _PREFIX + name in offered:
             raise UsageError(

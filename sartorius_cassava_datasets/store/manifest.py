@@ -24,11 +24,14 @@ GEOMETRY = "geometry.json"
 RECIPE = "recipe.json"
 CARD = "README.md"
 
-FORMAT = 3
+FORMAT = 4
 """Raised only when older code could misread these files. New keys do not raise it.
 
-2 moved the fingerprint in the shards' names. 3 lets a class map hold void.
+2 moved the fingerprint in the shards' names. 3 lets a class map hold void. 4 has studies, and
+targets under their own names.
 """
+PLAIN_FORMAT = 3
+"""That of a folder which has neither, so that the release before them still reads it."""
 DISTRIBUTION = "sartorius-cassava-datasets"
 
 _LIBRARIES = (DISTRIBUTION, "tensorflow-datasets", "numpy", "pillow", "simplejpeg", RESIZER)
@@ -115,7 +118,7 @@ class Manifest:
     """Each split's shards."""
     files: dict[str, str] = dataclasses.field(default_factory=dict)
     """The SHA-256 of the other files."""
-    format: int = FORMAT
+    format: int = PLAIN_FORMAT
 
     @property
     def full_name(self) -> str:

@@ -23,7 +23,7 @@ from sartorius_cassava_datasets.io.table_labels import SEPARATORS, class_key, is
 from sartorius_cassava_datasets.io.table_values import number_in, quoted
 from sartorius_cassava_datasets.store.dataset_folders import known_builder
 from sartorius_cassava_datasets.store.manifest import (
-    FORMAT,
+    PLAIN_FORMAT,
     RECIPE,
     ExampleRow,
     Manifest,
@@ -35,8 +35,23 @@ from sartorius_cassava_datasets.tasks.task import Example, Features, Summary, Ta
 
 ReadTruths = Callable[[Collection[str]], Iterable[Example]]
 
-RECIPE_FORMAT = 2
-"""2 holds the decisions. A recipe of format 1 may hold a guess that is refused today."""
+RECIPE_FORMAT = 3
+"""2 holds the decisions: a recipe of format 1 may hold a guess that is refused today.
+
+3 is written only where a release of format 2 could not follow the recipe.
+"""
+
+_DEFAULTS_SINCE_FORMAT_3: Mapping[str, object] = {
+    "test_table": None,
+    "test_frame": None,
+    "per": (),
+    "groups_by_name": "",
+    "test_ids_respelled": False,
+    "by": None,
+    "allow_missing_rows": False,
+    "boxes": None,
+}
+"""The keys that the arguments, the survey and the readers have gained."""
 
 _LATER_SUMMARY_KEYS = ("instances", "crowds", "objects_overlap", "object_labels")
 """Earlier builds counted an image's most objects, and left out some or all of these."""
@@ -49,7 +64,7 @@ def read_schema(
     read_truths: ReadTruths,
 ) -> Schema:
     """The schema of a built folder of any format, as today's build would have written it."""
-    if manifest.format < FORMAT:
+    if manifest.format < PLAIN_FORMAT:
         schema = _schema_with_missing_traits(folder, manifest, features)
     else:
         schema = Schema.from_json(manifest.name, manifest.schema, features, manifest.summary)
@@ -165,10 +180,24 @@ def upgrade_recipe(stored: dict[str, Any], file: str = "The recipe") -> dict[str
 
 
 def with_format(recipe: dict[str, Any]) -> dict[str, Any]:
-    """A recipe in today's form, as it is stored. An unconfirmed one stays of format 1."""
-    stored = dict(recipe)
-    stored["format"] = 1 if stored.pop("unconfirmed") else RECIPE_FORMAT
-    return stored
+    """A recipe in today's form, as it is stored: in the earliest format that can hold it."""
+    stored = copy.deepcopy(recipe)
+    arguments, survey = stored["arguments"], stored["survey"]
+    features = [target["feature"] for target in survey["targets"]]
+    is_later = (
+        len(set(features)) < len(features)
+        or not {"values", "objects"}.isdisjoint(features)
+        or "{" in (arguments.get("path") or "")
+    )
+    for part in (arguments, survey, *arguments["targets"]):
+        for key in part.keys() & _DEFAULTS_SINCE_FORMAT_3:
+            if part[key] == _DEFAULTS_SINCE_FORMAT_3[key]:
+                del part[key]
+            else:
+                is_later = True
+    if stored.pop("unconfirmed"):
+        return stored | {"format": 1}
+    return stored | {"format": RECIPE_FORMAT if is_later else 2}
 
 
 def _read_recipe(folder: epath.Path) -> dict[str, Any] | None:

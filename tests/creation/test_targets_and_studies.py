@@ -1,5 +1,6 @@
 """Several targets, the test images' rows, studies, and what the files' names keep in one fold."""
 
+import json
 import shutil
 
 import numpy as np
@@ -181,6 +182,8 @@ def test_a_wrong_call_is_refused(create, target, arguments, message):
         ("clip4_0012.png", "clip4", ""),
         ("train/video_2/0012.jpg", "video_2", ""),
         ("valid/dive/frame_000012.png", "dive/frames", ""),
+        ("train/MOT17-02/img1/000001.jpg", "MOT17-02", ""),
+        ("MVI_20011_img00001.jpg", "MVI_20011", ""),
         ("2007_000032.jpg", "", ""),
         ("covid19_001.jpg", "", ""),
     ],
@@ -199,3 +202,64 @@ def test_one_video_is_parted_only_on_request_and_its_copies_never(source, data_d
     scd.build("things/8px", source="b", data_dir=data_dir)
     rows = scd.open_prepared("things/8px", data_dir).examples
     assert [row.group for row in rows] == [0, 0, 2, 2, 4, 4]
+
+
+def test_roboflows_copies_stay_in_one_fold_for_any_task(create, source, data_dir):
+    ids = [f"v_mp4-{n // 2}_jpg.rf.{n:032x}" for n in range(6)]
+    for name in ids:
+        save(source / f"copies/{name}.png")
+    frame = pd.DataFrame({"id": ids, "c": [0, 1] * 3, "origin": ["", "", *"aabb"]})
+    create(scd.Label("c"), images="copies", table=frame, keep="origin")
+    assert [row.group for row in scd.open_prepared("things", data_dir).examples] == [
+        0,
+        0,
+        2,
+        2,
+        4,
+        4,
+    ]
+    assert formats(data_dir) == (3, 3)
+    with pytest.raises(scd.DataError, match=r"'origin' .* gives no group to 'v_mp4-0_jpg"):
+        create(scd.Label("c"), "others", images="copies", table=frame, group="origin")
+
+
+def formats(data_dir):
+    folder = data_dir / "things/original/1.0.0"
+    files = (folder / "manifest.json", folder / "recipe.json")
+    return tuple(json.loads(file.read_text())["format"] for file in files)
+
+
+@pytest.mark.parametrize(
+    ("target", "per", "expected"),
+    [
+        (scd.Value("a"), (), (3, 2)),
+        (scd.Value("a"), "b", (4, 3)),
+        ([scd.Value("a"), scd.Value("b")], (), (4, 3)),
+    ],
+)
+def test_only_what_earlier_releases_would_misread_has_a_later_format(
+    create, data_dir, target, per, expected
+):
+    create(target, table=table(a=range(6), b=range(6)), per=per)
+    assert formats(data_dir) == expected
+
+
+def test_a_found_test_table_may_head_its_ids_in_another_case(create, source, data_dir):
+    frame = table(c=[0, 1] * 3, age=range(6), sex=list("mfmfmf"))
+    frame.to_csv("train.csv", index=False)
+    write_rows(source / "test.csv", ["ID", "Age"], [["new0", 7], ["new1", 8]])
+    create(scd.Label("c"), table="train.csv", test="test", keep=frame.columns[2:])
+    assert examples("things", data_dir, "test")["new1"]["age"] == 8
+
+
+def test_a_long_table_without_by_names_the_flag(create, source):
+    with pytest.raises(scd.DataError, match="several numbers for an image.*--value-by"):
+        create(scd.Value("v"), table=long_table(source))
+
+
+def test_several_multi_labels_have_a_flag(run_scd, data_dir):
+    table(a=["x y", "y"] * 3, b=["k", "", "k l"] * 2).to_csv("train.csv", index=False)
+    words = ["create", "things", "--images", "train", "--table", "train.csv", "--num-folds", 2]
+    assert "no column ''" in run_scd(*words, "--value", "a,b,", "--data-dir", data_dir).stderr
+    assert run_scd(*words, "--multi-labels", "a,b", "--data-dir", data_dir).code == 0
+    np.testing.assert_equal(stored(data_dir, "b")[:3], [[1, 0], [0, 0], [1, 1]])

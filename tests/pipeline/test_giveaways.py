@@ -73,7 +73,14 @@ def test_the_images_of_one_patient_count_once():
     target = Cells("sick", patients % 2 * 1.0, ("no", "yes"))
     ids = [f"patient {patient}" for patient in patients]
     assert cause(ids, target, groups=patients) is None
+    assert cause(ids, target, groups=patients, is_suspect=True) is None
     assert "goes with one" in cause(ids, target)  # Ungrouped, a patient is in several folds.
+
+
+def test_a_diagnosis_is_found_with_two_sick_images():
+    column = ["melanoma"] * 2 + ["lentigo"] + ["nevus"] * 12 + ["unknown"] * 20
+    target = Cells("target", (np.arange(35) < 2) * 1.0, ("0", "1"))
+    assert "goes with one" in cause(column, target, np.arange(35))
 
 
 def test_five_rows_convict_only_a_suspect_column():
@@ -81,6 +88,9 @@ def test_five_rows_convict_only_a_suspect_column():
     column = ["Malignant", "Benign", "Malignant", "Malignant", "Benign"]
     assert cause(column, target, ROWS[:5]) is None
     assert "other words" in cause(column, target, ROWS[:5], is_suspect=True)
+    full = ["carcinoma", "Benign", "melanoma", "in situ", "Benign"]
+    assert cause(full, target, ROWS[:5]) is None
+    assert "goes with one" in cause(full, target, ROWS[:5], is_suspect=True)
     assert "filled for one" in cause(["carcinoma", "", "melanoma", "in situ", ""], target, ROWS[:5])
 
 

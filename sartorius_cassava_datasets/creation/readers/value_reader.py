@@ -27,7 +27,13 @@ from sartorius_cassava_datasets.creation.readers.target_reader import (
 from sartorius_cassava_datasets.creation.source_images import Entry, SourceImages
 from sartorius_cassava_datasets.errors import DataError, Fault, UsageError
 from sartorius_cassava_datasets.io.table_labels import class_name
-from sartorius_cassava_datasets.io.table_values import decimal_mark, is_missing, parse_float, quoted
+from sartorius_cassava_datasets.io.table_values import (
+    decimal_mark,
+    is_missing,
+    number_in,
+    parse_float,
+    quoted,
+)
 from sartorius_cassava_datasets.io.tables import Row
 from sartorius_cassava_datasets.tasks.task import Example
 from sartorius_cassava_datasets.wording import counted, listed, shortened
@@ -65,10 +71,6 @@ class Value(TargetReader):
             raise UsageError(f"{_ALLOW} needs --value-by (by=).")
         self._set(column=columns, by=by, allow_missing_rows=bool(allow_missing_rows))
 
-    def to_json(self) -> dict[str, object]:
-        """Without the arguments that are not used, which earlier releases would refuse."""
-        return {key: value for key, value in super().to_json().items() if value}
-
     @property
     def _number_columns(self) -> Sequence[str]:
         return [self.column] if isinstance(self.column, str) else self.column
@@ -94,6 +96,7 @@ class Value(TargetReader):
         if decimal := self._decimal_mark(inputs):
             details["decimal"] = decimal
         if isinstance(self.column, str) and not self.by:
+            _refuse_several_numbers(inputs, self.column)
             return TargetSurvey("value", details=details)
         survey = self._survey_rows(inputs, self.by) if self.by else self._survey_columns(inputs)
         filled = sum(
@@ -211,7 +214,9 @@ class Value(TargetReader):
         for row in entry.rows:
             if index.find(row[by]) is None:
                 problem = f"in column {by!r} of image {image}, {quoted(row[by])} is not one of the"
-                remedy = f"Correct it; or, if few images have that value, pass {_ALLOW}."
+                remedy = "Correct it."
+                if class_name(row[by]) and not self.allow_missing_rows:
+                    remedy = f"Correct it; or, if few images have that value, pass {_ALLOW}."
                 entry.refuse(row, f"{problem} values {listed(list(map(quoted, names)))}", remedy)
                 continue
             place = index.number(row[by])
@@ -233,6 +238,18 @@ class Value(TargetReader):
                 f"Add it, with an empty {column!r} if the value is missing; or pass {_ALLOW}.",
             )
         return values
+
+
+def _refuse_several_numbers(inputs: SourceImages, column: str) -> None:
+    """Where most images have several, the table is a long one, and not a faulty one."""
+    several = [
+        e for e in inputs.entries if len({number_in(row[column]) for row in e.rows} - {None}) > 1
+    ]
+    if 2 * len(several) > len(inputs.entries):
+        raise DataError(
+            f"{inputs.describe(column)} holds several numbers for an image, as for "
+            f"{quoted(several[0].image_id)}. Give the column that names each as --value-by (by=)."
+        )
 
 
 def _parse_value(text: str, decimal: str) -> float:
