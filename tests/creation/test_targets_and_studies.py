@@ -253,7 +253,7 @@ def test_a_found_test_table_may_head_its_ids_in_another_case(create, source, dat
 
 
 def test_a_long_table_without_by_names_the_flag(create, source):
-    with pytest.raises(scd.DataError, match="several numbers for an image.*--value-by"):
+    with pytest.raises(scd.DataError, match=r"several numbers for an image.*--value-by"):
         create(scd.Value("v"), table=long_table(source))
 
 
