@@ -15,13 +15,12 @@ from sartorius_cassava_datasets.cli.options import (
     Name,
     Split,
     Threshold,
+    Weights,
+    parse_weights,
     run_imports,
 )
-from sartorius_cassava_datasets.cli.printing import (
-    print_json,
-)
+from sartorius_cassava_datasets.cli.printing import print_json
 from sartorius_cassava_datasets.errors import UsageError
-from sartorius_cassava_datasets.io.table_values import number_in
 
 _Per = Annotated[
     str | None,
@@ -34,10 +33,6 @@ _Per = Annotated[
 _ByImage = Annotated[bool, typer.Option("--by-image", help="Score images, and not studies.")]
 _Reduce = Annotated[
     str, typer.Option(metavar="HOW", help="Pools a study's images: mean, max, min or median.")
-]
-_Weights = Annotated[
-    str | None,
-    typer.Option(metavar="NUMBERS", help="One for each target, as 2,1,1 or as NAME=2,NAME=1."),
 ]
 _IouThresholds = Annotated[
     str | None,
@@ -62,7 +57,7 @@ def score_command(
     per: _Per = None,
     by_image: _ByImage = False,
     reduce: _Reduce = "mean",
-    weights: _Weights = None,
+    weights: Weights = None,
     iou_thresholds: _IouThresholds = None,
     box_format: _BoxFormat = None,
     data_dir: DataDir = None,
@@ -87,7 +82,7 @@ def score_command(
         columns=columns,
         per=_studies(per, by_image),
         reduce=reduce,
-        weights=_weights(weights),
+        weights=parse_weights(weights),
         iou_thresholds=iou_thresholds,
         box_format=box_format,
     )
@@ -111,7 +106,7 @@ def compare_command(
     per: _Per = None,
     by_image: _ByImage = False,
     reduce: _Reduce = "mean",
-    weights: _Weights = None,
+    weights: Weights = None,
     iou_thresholds: _IouThresholds = None,
     box_format: _BoxFormat = None,
     confidence: Annotated[float, typer.Option(help="That of the interval.")] = 0.95,
@@ -136,7 +131,7 @@ def compare_command(
         columns=columns,
         per=_studies(per, by_image),
         reduce=reduce,
-        weights=_weights(weights),
+        weights=parse_weights(weights),
         iou_thresholds=iou_thresholds,
         box_format=box_format,
         columns_b=columns_b,
@@ -161,7 +156,7 @@ def threshold_command(
     per: _Per = None,
     by_image: _ByImage = False,
     reduce: _Reduce = "mean",
-    weights: _Weights = None,
+    weights: Weights = None,
     iou_thresholds: _IouThresholds = None,
     box_format: _BoxFormat = None,
     data_dir: DataDir = None,
@@ -184,7 +179,7 @@ def threshold_command(
         columns=columns,
         per=_studies(per, by_image),
         reduce=reduce,
-        weights=_weights(weights),
+        weights=parse_weights(weights),
         iou_thresholds=iou_thresholds,
         box_format=box_format,
     )
@@ -198,21 +193,3 @@ def _studies(per: str | None, by_image: bool) -> str | Literal[False] | None:
     if per and by_image:
         raise UsageError("Give either --per or --by-image.")
     return False if by_image else per
-
-
-def _weights(text: str | None) -> list[float] | dict[str, float] | None:
-    """Reads "2,1,1" or "root=2,vowel=1"."""
-    if text is None:
-        return None
-    items = [item.rpartition("=") for item in text.split(",")]
-    names = [name.strip() for name, _, _ in items]
-    numbers = [
-        number for _, _, weight in items if (number := number_in(weight.strip())) is not None
-    ]
-    if len(numbers) < len(items) or (any(names) and not all(names)):
-        raise UsageError(f"--weights must be as 2,1,1 or as NAME=2,NAME=1, not {text!r}.")
-    if not any(names):
-        return numbers
-    if len(set(names)) < len(names):
-        raise UsageError(f"--weights names a target twice in {text!r}.")
-    return dict(zip(names, numbers, strict=True))

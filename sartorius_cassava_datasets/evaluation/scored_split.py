@@ -31,6 +31,7 @@ from sartorius_cassava_datasets.tasks.scoring import (
     Scorer,
     ScoreSettings,
 )
+from sartorius_cassava_datasets.tasks.target_scoring import by_name
 from sartorius_cassava_datasets.tasks.task import Example, Task
 from sartorius_cassava_datasets.wording import listed
 
@@ -159,7 +160,15 @@ class ScoredSplit:
         if isinstance(output, str):
             parts = [(ANY_CLASS, self.scorer.parse(output.strip(), size))]
             return self.scorer.join(parts, size, thresholds)
-        return self.scorer.accept(output, size, thresholds)
+        return self.scorer.accept(self._in_class_order(output), size, thresholds)
+
+    def _in_class_order(self, output: Output) -> Output:
+        """A Series, such as a DataFrame's row, goes by its names where they are the classes'."""
+        named, classes = by_name(output), self.scorer.classes
+        if named is output or not isinstance(named, Mapping) or len(named) != len(classes):
+            return output
+        sets = classes.column_sets(list(named))
+        return [named[name] for name in sets[0]] if sets else output
 
     @property
     def has_threshold(self) -> bool:
@@ -185,10 +194,11 @@ class ScoredSplit:
     @functools.cached_property
     def _thresholds(self) -> dict[str, np.ndarray]:
         """By the name of an image's class, or under "" for all images."""
-        of_target, given, label = self.scorer.classes, self.threshold, self.schema.label
+        of_target, label = self.scorer.classes, self.schema.label
         count, default = max(len(of_target), 1), self.scorer.DEFAULT_THRESHOLD
-        if given is None:
+        if self.threshold is None:
             return {"": np.full(count, default)}
+        given = by_name(self.threshold)
         if not isinstance(given, Mapping) and not np.ndim(given):
             return {"": np.full(count, checks.number("threshold", given, 1))}
         of_images = Classes()
@@ -265,7 +275,7 @@ class ScoredSplit:
         )
 
 
-def _threshold_per_class(given: Threshold, classes: Classes, default: float) -> list[float] | None:
+def _threshold_per_class(given: object, classes: Classes, default: float) -> list[float] | None:
     """A threshold for each class, if that is what is given. A dict may leave some out."""
     if isinstance(given, Mapping):
         by_number = {classes.find(str(name)): value for name, value in given.items()}

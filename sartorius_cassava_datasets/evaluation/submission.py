@@ -160,6 +160,7 @@ def write_submission(
         form.line(text, cells)
         for text, image, number in rows
         for cells in (cells_by_image[image] if number is None else [cells_by_image[image][number]])
+        if cells  # A long sample may leave out some targets.
     )
     write_file(path, _csv(form.header(), lines, form.delimiter))
 

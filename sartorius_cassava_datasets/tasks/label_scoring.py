@@ -36,9 +36,11 @@ from sartorius_cassava_datasets.tasks.column_names import (
 from sartorius_cassava_datasets.tasks.label_sweeps import label_sweep
 from sartorius_cassava_datasets.tasks.rankings import (
     best_classes,
+    check_single,
     check_unseen,
     ranked_guess,
     ranked_names,
+    ranked_numbers,
 )
 from sartorius_cassava_datasets.tasks.scoring import (
     ColumnInDoubt,
@@ -116,7 +118,7 @@ class LabelScorer(ClassScorer):
             check_probabilities(array)
             array = np.array([1 - array.item(), array.item()])
         if array.shape != (count,):
-            return Guess(class_number(array, count))
+            return ranked_numbers(array, count) or Guess(class_number(array, count))
         if (thresholds == 0.5).all():
             return Guess(int(array.argmax()), array.astype(np.float64), is_lone)
         if count != 2:
@@ -283,9 +285,12 @@ class LabelScorer(ClassScorer):
         given = choice.partition(":")[2].strip() if isinstance(choice, str) else ""
         metric = self._named_metric(choice) if isinstance(choice, str) else super().metric(choice)
         introduced = {*self.in_sample, given}
+        takes_ranks = isinstance(choice, str) and choice.lower().startswith("map@")
 
         def measure(truth: Guess, guess: Guess) -> object:
             check_unseen(guess, introduced)
+            if not takes_ranks:
+                check_single(guess)
             return metric.measure(truth, guess)
 
         return dataclasses.replace(metric, measure=measure)
