@@ -147,7 +147,9 @@ class ScoredSplit:
     def listed(self, image: ExampleRow) -> ListedImage:
         read = functools.partial(self.read, image.index)
         has_truth = self.prepared is not None and self.prepared.has_truth(image)
-        return ListedImage(image.image_id, image.index, size_of(image), has_truth, read)
+        size = size_of(image)
+        stored_size = size if self.prepared is None else self.prepared.stored_size(image)
+        return ListedImage(image.image_id, image.index, size, stored_size, has_truth, read)
 
     def results_file(self, path: PathLike) -> ResultsFile | None:
         """What reads and writes this file, unless it is a table."""

@@ -78,6 +78,8 @@ class ListedImage:
     image_id: str
     index: int
     size: Size
+    stored_size: Size
+    """That of the whole image in this config."""
     has_truth: bool
     read: Callable[[Collection[str]], Example]
     """Gives some of its stored features."""
