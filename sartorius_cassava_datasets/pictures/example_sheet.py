@@ -34,6 +34,8 @@ MAX_COUNT = 100
 _SIDE, _COLUMNS, _COUNT = 256, 5, 20
 _MASKED_SIDE, _MASKED_COUNT = 440, 6
 _OUTLINED_COUNT = 12
+_OUTLINED_CHOICE = 200
+"""From about how many images, spread over the split, those with outlines are chosen."""
 _MOST_IN_ONE_COLUMN = 6
 
 # What the keys of imported records are recognised by.
@@ -72,6 +74,23 @@ def choose_examples(prepared: Prepared, split: str | None, count: int) -> list[i
         raise UsageError(f"The split {split!r} of {prepared.full_name} has no examples.")
     by_class = sorted(rows, key=lambda row: (fold_of(row.split) < 0, row.class_name))
     return [row.index for row in take_turns(by_class, lambda row: row.class_name)[:count]]
+
+
+def _choose_outlined(prepared: Prepared, split: str | None, count: int) -> list[int]:
+    """Images by turns of their rarest colour of outline. Those without any come last."""
+    tasks = Drawn.among(prepared.schema.tasks if prepared.schema else ())
+    everything = choose_examples(prepared, split, len(prepared.examples))
+    shades: dict[int, set[int]] = {}
+    for index in everything[:: max(len(everything) // _OUTLINED_CHOICE, 1)]:
+        shades[index] = set()
+        for task in tasks:
+            marks = task.overlay(prepared.read(index, task.drawn_features))
+            if isinstance(marks, list):
+                shades[index].update(mark.shade for mark in marks if not mark.is_faint)
+    uses = collections.Counter(shade for own in shades.values() for shade in own)
+    rarest = {index: min(own, key=uses.__getitem__) for index, own in shades.items() if own}
+    blank = [index for index in shades if index not in rarest]
+    return [*take_turns(rarest, rarest.get), *blank][:count]
 
 
 def find_examples(prepared: Prepared, ids: Iterable[str]) -> list[int]:
@@ -219,7 +238,8 @@ def draw_examples(
     if not any(isinstance(mark, np.ndarray) for mark in marks):
         columns, side = _COLUMNS if len(indexes) <= 40 else 10, _SIDE
         if any(mark is not None for mark in marks):
-            indexes = indexes[: count or _OUTLINED_COUNT]
+            if not ids:
+                indexes = _choose_outlined(prepared, split, count or _OUTLINED_COUNT)
             if len(indexes) <= _OUTLINED_COUNT:
                 columns, side = 3, _MASKED_SIDE
         tiles = [_one_view(read_sample(prepared, index, side)) for index in indexes]

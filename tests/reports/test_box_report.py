@@ -5,6 +5,7 @@ import pytest
 
 import sartorius_cassava_datasets as scd
 from sartorius_cassava_datasets import pictures, reports
+from sartorius_cassava_datasets.pictures import example_sheet
 from sartorius_cassava_datasets.pictures.example_sheet import read_sample
 from tests.box_toys import build_box_toy
 
@@ -38,6 +39,13 @@ def test_outlines_lie_on_their_boxes(prepared):
     np.testing.assert_array_equal(drawn, expected)
     assert [outline.text for outline in sample.labels] == list(CLASSES)
     assert np.asarray(pictures.draw_examples(prepared, ids=["0.png"])).shape[1] > 256
+
+
+def test_a_sheet_shows_each_class_before_images_without_boxes(prepared, monkeypatch):
+    monkeypatch.setattr(example_sheet, "grid", lambda tiles, **_: [tile.caption for tile in tiles])
+    ids = [caption.split("\n")[1][0] for caption in pictures.draw_examples(prepared)]
+    assert sorted(number in "01" for number in ids[:2]) == [False, True]
+    assert ids[4:] == ["4"]
 
 
 def test_the_audit_counts_and_checks_boxes_but_not_crowds(prepared, tmp_path):
