@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import functools
 import json
 import math
 import re
@@ -11,6 +12,7 @@ from typing import NamedTuple
 
 from sartorius_cassava_datasets.io.box_records import MAX_BOXES, ROTATED_REMEDY
 from sartorius_cassava_datasets.io.refusals import Unsupported
+from sartorius_cassava_datasets.io.table_labels import parse_flag
 from sartorius_cassava_datasets.io.table_values import (
     is_missing,
     name_key,
@@ -22,13 +24,27 @@ from sartorius_cassava_datasets.wording import counted
 
 MAX_CELL_CHARACTERS = 8 << 20
 
+ANGLE = re.compile("(b?box)?(angle|rotation|theta)")
+CROWD = re.compile("(is)?crowd|isgroupof")
+DIFFICULT = re.compile("(is)?difficult")
+"""What keys and columns that say more of a box are called."""
+
 _NO_BOX = ("nobox", "noboxes", "set")
 _NUMPY_NUMBER = re.compile(r"np\.\w+\(([^()]*)\)")
 _ARRAY = re.compile(r"\b(?:array|tensor|list)(?=\()|,\s*dtype=[\w.]+")
 _BETWEEN_BOXES = re.compile(r"[\[\]();|]")
 _AFFIX = re.compile("^(bounding)?(bbox|box|bb|roi|rect)|(px|pixels?|norm(alized)?|rel)$")
-_CLASS_KEY = re.compile("(class|label|category)(name|id)?|cls|name")
-_ANGLE_KEY = re.compile("angle|rotation|theta")
+_BOX_KEY = re.compile("(bounding|bnd|b)?box")
+_CLASS_KEYS = [
+    re.compile(names)
+    for names in (
+        "(class|label|category)name|rectanglelabels",
+        "class|label|category|cls",
+        "(class|label|category)id",
+        "name",
+    )
+]
+"""The better ones first."""
 _ROLES = {
     "x": "x|x1",
     "y": "y|y1",
@@ -55,6 +71,20 @@ class CellBox(NamedTuple):
     """The numbers' names, where the cell has dicts."""
     name: str = ""
     """The class, where such a dict has one."""
+    is_crowd: bool = False
+    is_difficult: bool = False
+    size: tuple[int, int] | None = None
+    """The image's height and width, which Label Studio states."""
+
+
+class _Keys(NamedTuple):
+    """Those of a dict's keys that say each thing."""
+
+    numbers: tuple[str, ...]
+    classes: list[str]
+    angles: list[str]
+    crowd: list[str]
+    difficult: list[str]
 
 
 def _roles(names: Sequence[str]) -> list[str]:
@@ -93,12 +123,16 @@ def parse_number(text: str, decimal: str = "") -> float:
     return parse_float(text, decimal)
 
 
+def is_set(text: str) -> bool:
+    """Whether a box's flag is on. Open Images writes -1 where it does not know."""
+    return not is_missing(text) and text != "-1" and bool(parse_flag(text))
+
+
 class CellReader:
     """Reads cells that hold a box or a list of them, as JSON, Python or NumPy write those."""
 
     def __init__(self, box_format: str) -> None:
-        self._format = box_format
-        self._keys: dict[tuple[str, ...], tuple[tuple[str, ...], list[str], list[str]]] = {}
+        self._keys = functools.cache(functools.partial(_keys, box_format=box_format))
 
     def boxes(self, text: str) -> list[CellBox]:
         """Raises a ValueError that holds a clause."""
@@ -130,23 +164,57 @@ class CellReader:
         return boxes
 
     def _from_dict(self, box: Mapping[str, object]) -> CellBox:
-        names = tuple(box)
-        if names not in self._keys:
-            self._keys[names] = (
-                in_order(names, self._format),
-                [name for name in names if _CLASS_KEY.fullmatch(name_key(name))],
-                [name for name in names if _ANGLE_KEY.fullmatch(name_key(name))],
-            )
-        keys, classes, angles = self._keys[names]
-        if any(number_in(str(box[key])) for key in angles):
+        inner = next((value for key, value in box.items() if _BOX_KEY.fullmatch(key)), None)
+        if isinstance(inner, dict):
+            box = {**box, **{str(key): value for key, value in inner.items()}}
+        keys = self._keys(tuple(box))
+        if any(number_in(str(box[key])) for key in keys.angles):
             raise Unsupported("the cell holds a rotated box", ROTATED_REMEDY)
-        if not keys:
+        names: tuple[str, ...]
+        if isinstance(inner, list | tuple) and len(inner) == 4:
+            numbers, names = list(map(_number, inner)), ()
+        elif keys.numbers:
+            numbers, names = [_number(box[key]) for key in keys.numbers], keys.numbers
+        else:
             raise ValueError(
-                f"the keys {quoted(', '.join(names))} do not name a box, as x, y, width and height "
-                "or xmin, ymin, xmax and ymax do"
+                f"the keys {quoted(', '.join(box))} do not name a box, as x, y, width and height "
+                "do, or xmin, ymin, xmax and ymax, or a bbox of four numbers"
             )
-        name = str(box[classes[0]]) if classes else ""
-        return CellBox([_number(box[key]) for key in keys], keys, name)
+        size = None
+        if names == ("x", "y", "width", "height") and "original_width" in box:
+            # Label Studio's numbers are percents.
+            width, height = (_number(box.get(f"original_{side}")) for side in ("width", "height"))
+            size, sides = (round(height), round(width)), (width, height) * 2
+            numbers = [round(n * side / 100, 6) for n, side in zip(numbers, sides, strict=True)]
+        return CellBox(
+            numbers,
+            names,
+            _class(box[keys.classes[0]]) if keys.classes else "",
+            any(is_set(str(box[key])) for key in keys.crowd),
+            any(is_set(str(box[key])) for key in keys.difficult),
+            size,
+        )
+
+
+def named(pattern: re.Pattern[str], names: Sequence[str]) -> list[str]:
+    """Those of the keys or columns that the pattern matches, in any spelling."""
+    return [name for name in names if pattern.fullmatch(name_key(name))]
+
+
+def _keys(names: tuple[str, ...], box_format: str) -> _Keys:
+    return _Keys(
+        in_order(names, box_format),
+        [name for pattern in _CLASS_KEYS for name in named(pattern, names)],
+        *(named(pattern, names) for pattern in (ANGLE, CROWD, DIFFICULT)),
+    )
+
+
+def _class(value: object) -> str:
+    if not isinstance(value, list):
+        return str(value)
+    if len(value) != 1:
+        raise ValueError(f"a box has {counted(len(value), 'label')}, and not one")
+    return str(value[0])
 
 
 def _dicts(text: str) -> list[Mapping[str, object]]:

@@ -14,7 +14,7 @@ _CORNERS = ("xmin", "ymin", "xmax", "ymax")
 
 
 def read_voc(data: bytes, file: str) -> BoxRecords:
-    """The objects' corners as the file has them: `xyxy`, counted from 1, both ends included."""
+    """The objects' corners as VOC has them: `xyxy`, counted from 1, both ends included."""
     records = BoxRecords(file)
     try:
         root = _parse(data)
@@ -35,11 +35,12 @@ def read_voc(data: bytes, file: str) -> BoxRecords:
         records.size = round(height), round(width)
     if records.refuse_too_many(len(root.findall(".//object"))):
         return records
+    is_from_zero = root.findtext("owner/name") == "Label Studio"
     # A <part>, such as a person's hand, has a box too, and is no object.
     for element in root.iter("object"):
         row = int(element.attrib["row"])
         try:
-            records.boxes.append(_box(element, row))
+            records.boxes.append(_box(element, row, is_from_zero))
         except ValueError as error:
             records.refuse(str(error), remedy_for(error, "Correct or delete the object."), row)
     return records
@@ -66,24 +67,26 @@ def _parse(data: bytes) -> Element:
     return tree.close()
 
 
-def _box(element: Element, row: int) -> BoxRecord:
+def _box(element: Element, row: int, is_from_zero: bool) -> BoxRecord:
     if _is_rotated(element):
         raise Unsupported("the object is a rotated box", ROTATED_REMEDY)
     if len(element.findall("bndbox")) != 1:
         raise ValueError(f"the object has {len(element.findall('bndbox'))} <bndbox>, not one")
     if not (name := class_name(element.findtext("name", "").strip())):
         raise ValueError("the object has no <name>")
-    numbers = []
-    for corner in _CORNERS:
-        if not (text := element.findtext(f"bndbox/{corner}", "").strip()):
-            raise ValueError(f"the object's <bndbox> has no <{corner}>")
-        numbers.append(parse_float(text))
+    texts = [element.findtext(f"bndbox/{corner}", "").strip() for corner in _CORNERS]
+    if not all(texts):
+        raise ValueError(f"the object's <bndbox> has no <{_CORNERS[texts.index('')]}>")
+    numbers, note = list(map(parse_float, texts)), ""
+    # Decimals, as CVAT always writes them, are places from 0 and not pixels' numbers.
+    if is_from_zero or all("." in text for text in texts):
+        numbers, note = [numbers[0] + 1, numbers[1] + 1, *numbers[2:]], " (as counted from 1)"
     difficult = element.findtext("difficult", "").strip()
     try:
         is_difficult = difficult.lower() not in ("", "unspecified") and parse_flag(difficult)
     except ValueError as error:
         raise ValueError(f"in <difficult>, {error}") from None
-    return BoxRecord(numbers, name, row, is_difficult=bool(is_difficult))
+    return BoxRecord(numbers, name, row, is_difficult=bool(is_difficult), note=note)
 
 
 def _is_rotated(element: Element) -> bool:

@@ -115,6 +115,44 @@ def test_the_columns_names_count_where_the_numbers_fit_both_ways(create, source,
     assert stored(data_dir)[0]["a"] == [[1, 3, 5, 9]]
 
 
+@pytest.mark.parametrize(
+    ("columns", "boxes", "stated", "meant"),
+    [
+        (["x", "y", "width", "height"], [[9, 8, 3, 4]], "cxcywh", "xywh"),
+        (FOUR, [[9.5, 8, 3, 4]], "xywh", "cxcywh"),
+        (["x1", "y1", "x2", "y2"], [[1, 2, 7, 9]], "yxyx", "xyxy"),
+        (["bbox_xyxy"], [["1 2 7 9"]], "yxyx", "xyxy"),
+        (FOUR, [[x, y, 17, 11] for x in range(10) for y in range(4)], "xyxy", "xywh"),
+    ],
+    ids=["a bare x", "halves", "x first", "the column's name", "all in the top left"],
+)
+def test_a_format_that_fits_is_refused_on_other_evidence(
+    create, source, images, columns, boxes, stated, meant
+):
+    rows = [[key, *box] for key in XYWH for box in boxes]
+    table = write_rows(source / "train.csv", ["id", *columns], rows)
+    with pytest.raises(scd.DataError, match=f"--box-format {meant} "):
+        create(scd.Boxes(columns, stated), table=table)
+    create(scd.Boxes(columns, meant), table=table)
+
+
+def test_a_bare_x_is_a_centre_where_the_numbers_say_so(create, source, images, data_dir):
+    columns = ["x", "y", "w", "h"]
+    create(scd.Boxes(columns, "cxcywh", "kind"), table=write_boxes(source, "cxcywh", columns))
+    assert stored(data_dir) == (XYWH, NAMES)
+
+
+def test_four_columns_of_lists_and_a_column_of_crowds(create, source, images, data_dir):
+    rows = [
+        [key, NAMES[key], *np.reshape(boxes, (-1, 4)).T.tolist(), [b[0] > 12 for b in boxes]]
+        for key, boxes in XYWH.items()
+    ]
+    table = write_rows(source / "train.csv", ["id", "kind", *FOUR, "iscrowd"], rows)
+    create(scd.Boxes(FOUR, "xywh", "kind"), table=table)
+    assert stored(data_dir) == (XYWH, NAMES)
+    assert examples("things", data_dir)["c"]["objects"]["is_crowd"].tolist() == [False, True]
+
+
 def test_a_box_slightly_past_the_edge_is_clipped(create, source, images, data_dir, capsys):
     table = write_boxes(source, more=[["d", "cat", 20, -1, 8, 5]])
     create(scd.Boxes(FOUR, "xywh"), table=table)
@@ -211,6 +249,8 @@ def write_yolo(source, layout, splits):
             parents=True, exist_ok=True
         )
         (folder / f"{key}.txt").write_text("\n".join(lines))
+        with (source / f"{split}.txt").open("a") as listing:
+            print(f"data/{layout.format(split=split, kind='images')}/{key}.png", file=listing)
 
 
 @pytest.mark.parametrize(
@@ -221,8 +261,10 @@ def write_yolo(source, layout, splits):
             "{kind}/{split}",
             "path: C:\\x\ntrain: [images/train]\nval: images/valid\ntest: images/test",
         ),
+        ("{kind}/{split}", "path: .\ntrain: train.txt\nval: valid.txt\ntest: test.txt"),
+        ("{split}/{kind}", "train: train/images\nval: val/images\ntest: test/images"),
     ],
-    ids=["Roboflow", "Ultralytics"],
+    ids=["Roboflow", "Ultralytics", "CVAT", "a misspelt path"],
 )
 def test_yolo_s_yaml_tells_the_images_and_the_splits(create, source, data_dir, layout, paths):
     write_yolo(source, layout, ["train", "test", "valid", "train"])
@@ -231,6 +273,23 @@ def test_yolo_s_yaml_tells_the_images_and_the_splits(create, source, data_dir, l
     assert stored(data_dir) == (XYWH, NAMES)
     assert list(examples("things", data_dir, "test")) == ["b"]
     assert examples("things", data_dir)["b"]["exact_boxes"].tolist() == [[16, 9, 9, 8, 72]]
+
+
+def test_listed_test_images_stay_out_of_the_folds(create, source, data_dir):
+    write_yolo(source, "{kind}", ["train", "test", "valid", "train"])
+    (source / "data.yaml").write_text("train: train.txt\nval: valid.txt\ntest: test.txt")
+    with pytest.warns(scd.DataWarning, match="b.png.* the same folder as --test"):
+        create(scd.Yolo("data.yaml"), images=None)
+    assert sorted(examples("things", data_dir)) == ["a", "c", "d"]
+    create(scd.Yolo("data.yaml"), images=None, test=source, overwrite=True)
+    assert examples("things", data_dir, "test")["b"]["exact_boxes"].tolist() == [[16, 9, 9, 8, 72]]
+
+
+def test_corners_in_yolo_s_files_are_refused_though_they_could_be_clipped(create, source, images):
+    for key in XYWH:
+        (source / f"train/{key}.txt").write_text("0 0.2 0.3 0.6 0.7")
+    with pytest.raises(scd.DataError, match="xyxy in fractions"):
+        create(scd.Yolo("train"))
 
 
 def test_an_image_never_gets_the_labels_of_its_namesake(create, source, data_dir):

@@ -21,6 +21,7 @@ TWO = [[1, 2, 3, 4], [5, 6, 7.5, 8]]
         ("[array([1, 2, 3, 4]), array([5. , 6. , 7.5, 8. ], dtype=float32)]", TWO),
         ("1 2 3 4;5 6 7.5 8", TWO),
         ('[{"x":1,"y":2,"w":3,"h":4,"ok":true},{"left":5,"top":6,"w":7.5,"h":8}]', TWO),
+        ("[{'bbox': [1, 2, 3, 4]}, {'box': {'x': 5, 'y': 6, 'w': 7.5, 'h': 8}}]", TWO),
         *((text, []) for text in ("", "[]", "[[]]", "nan", "no_box", "{}")),
     ],
 )
@@ -47,6 +48,19 @@ def test_a_cell_that_is_no_list_of_boxes_is_refused(text, cause):
         box_cells.CellReader("xywh").boxes(text)
 
 
+def test_label_studio_s_percents_become_pixels():
+    text = """[{"x": 10, "y": 25.0, "width": 33.33333333333333, "height": 50, "rotation": 0,
+    "rectanglelabels": ["cat"], "original_width": 30, "original_height": 20}]"""
+    (box,) = box_cells.CellReader("xywh").boxes(text)
+    assert (box.numbers, box.name, box.size) == ([3, 5, 10, 10], "cat", (20, 30))
+
+
+def test_a_dict_s_class_is_its_name_and_its_flags_count():
+    text = "{'category_id': 3, 'category_name': 'cat', 'bbox': [1, 2, 3, 4], 'iscrowd': 1}"
+    (box,) = box_cells.CellReader("xywh").boxes(text)
+    assert (box.name, box.is_crowd, box.is_difficult) == ("cat", True, False)
+
+
 def test_names_tell_a_format():
     named = {
         "x y width height": ["xywh", "cxcywh"],
@@ -60,6 +74,17 @@ def test_names_tell_a_format():
 
 
 BNDBOX = "<bndbox><xmin>1</xmin><ymin>2</ymin><xmax>3.5</xmax><ymax>4</ymax></bndbox>"
+
+
+@pytest.mark.parametrize(
+    ("owner", "decimals"), [("Unknown", ".00"), ("Label Studio", "")], ids=["CVAT", "Label Studio"]
+)
+def test_tools_that_count_from_zero(owner, decimals):
+    corners = {"xmin": 0, "ymin": 2, "xmax": 10, "ymax": 4}
+    tags = "".join(f"<{tag}>{number}{decimals}</{tag}>" for tag, number in corners.items())
+    text = f"""<annotation><owner><name>{owner}</name></owner>
+    <object><name>a</name><bndbox>{tags}</bndbox></object></annotation>"""
+    assert voc.read_voc(text.encode(), "a.xml").boxes[0].numbers == [1, 3, 10, 4]
 
 
 def test_voc_s_parts_are_no_objects():

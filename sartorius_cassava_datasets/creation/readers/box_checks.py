@@ -97,6 +97,21 @@ class Evidence:
         xywh = notation.xywh(self.numbers, self.sizes)
         return bool((are_far_outside(xywh, self.sizes) | self._are_tiny(notation)).any())
 
+    def has_centres(self) -> bool:
+        """Whether x and y end in a half just where the side is odd, as centres do."""
+        centres, sides = self.numbers[:, :2], self.numbers[:, 2:]
+        is_whole = not (sides % 1).any() and not ((centres - sides / 2) % 1).any()
+        return is_whole and bool((sides % 2).sum() >= 4)
+
+    def is_lopsided(self, notation: Notation) -> bool:
+        """Whether many boxes all have their centre in the top left quarter of their image.
+
+        Sizes taken for corners do that, and so do percents and boxes of smaller images.
+        """
+        xywh = notation.xywh(self.numbers, self.sizes)
+        is_top_left = 2 * xywh[:, :2] + xywh[:, 2:] <= self.sizes[:, ::-1] + 2
+        return bool(is_top_left.all()) and len(np.unique(xywh, axis=0)) >= 30
+
     def best_fitting(self, margin: float = 0) -> list[Notation]:
         counts = {notation: self.misfits(notation, margin).sum() for notation in _NOTATIONS}
         return [notation for notation, count in counts.items() if count == min(counts.values())]

@@ -86,7 +86,7 @@ class BoxReader(TargetReader):
             "empty": sum(not (records and records.boxes) for records in images),
             "unlisted": images.count(None),
             "clipped": int((box_checks.overhang(xywh, evidence.sizes) > 1e-9).any(axis=1).sum()),
-            "difficult": sum(box.is_difficult for box in boxes),
+            "ignored": sum(box.is_crowd or box.is_difficult for box in boxes),
         }
         return dataclasses.replace(survey, details={**survey.details, "box_counts": counts})
 
@@ -96,11 +96,17 @@ class BoxReader(TargetReader):
         evidence: Evidence,
         owners: Sequence[tuple[BoxRecords, BoxRecord]],
     ) -> None:
-        """A file's format fixes the notation, so boxes that can all be clipped are let pass."""
-        if evidence.has_unusable(self.notation) and (
-            found := evidence.contradiction(self.notation)
-        ):
-            raise self._contradicted(*found, owners, f"Write them as {self.notation}.")
+        """A file's format fixes the notation, and nothing overrides this check.
+
+        So boxes that can all be clipped pass, as those of people cut off by the frame must. But
+        no such boxes fit as corners by chance, and tools keep YOLO's within the image.
+        """
+        if not (found := evidence.contradiction(self.notation)):
+            return
+        misfits, fitting = found
+        are_corners = self.notation.format != "xyxy" and Notation("xyxy") in fitting
+        if are_corners or self.notation.fractions or evidence.has_unusable(self.notation):
+            raise self._contradicted(misfits, fitting, owners, f"Write them as {self.notation}.")
 
     def _contradicted(
         self,
@@ -137,9 +143,9 @@ class BoxReader(TargetReader):
         if counts["clipped"]:
             choice = f"{counts['clipped']:,} of the boxes, which reach past the image's edge"
             decisions.append(Decision("clipped", choice))
-        if counts["difficult"]:
-            choice = f"{counts['difficult']:,} of the boxes, which are neither truth nor error"
-            decisions.append(Decision("difficult", choice))
+        if counts["ignored"]:
+            choice = f"{counts['ignored']:,} of the boxes, which are crowds or difficult"
+            decisions.append(Decision("neither truth nor error", choice))
         return decisions + class_decisions(survey, classes_argument)
 
     def attributes(self, survey: TargetSurvey) -> dict[str, object]:

@@ -41,7 +41,8 @@ _PLACEHOLDERS = ([0, 0, 0, 0], [-1, -1, -1, -1])
 _FIRST_PIXEL = [0, 0, 1, 1]
 """VinBigData's way to write that there is no box."""
 _CLASS_COLUMN = re.compile("(class|label|category)(id|name|title)?")
-_ANGLE_COLUMN = re.compile("(b?box)?(angle|rotation|theta)")
+_NAMED_FORMAT = re.compile("xyxy|yxyx|cxcywh")
+"""In a column's name. Ultralytics calls centres `xywh`, so that name says nothing."""
 _SIZE_PREFIXES = ("image", "img", "im", "")
 
 
@@ -149,9 +150,7 @@ class Boxes(BoxReader):
         return super().survey(inputs)
 
     def _refuse_angles(self, inputs: SourceImages) -> None:
-        taken = set(map(name_key, inputs.arguments.columns))
-        others = [name for name in inputs.header if name_key(name) not in taken]
-        for column in (name for name in others if _ANGLE_COLUMN.fullmatch(name_key(name))):
+        for column in _unused_columns(inputs, box_cells.ANGLE):
             if any(number_in(row[column]) for row in inputs.read_columns([column]).rows):
                 raise DataError(
                     f"{inputs.describe(column)} seems to make them rotated boxes. {ROTATED_REMEDY} "
@@ -220,24 +219,52 @@ class Boxes(BoxReader):
             fitting = self._preferred(inputs, found[1])
             remedy = f"Pass {listed(list(map(_arguments, fitting)), 'or')}. {override}"
             raise self._contradicted(found[0], fitting, owners, remedy)
+        doubt = self._doubt_of_numbers(evidence) or self._doubt_of_names(inputs, evidence)
+        if doubt:
+            raise DataError(f"In {inputs.table.file}, {doubt} {override}")
+
+    def _doubt_of_numbers(self, evidence: Evidence) -> str | None:
+        """What speaks against a format in which the boxes do fit their images."""
+        if self.notation == Notation("xywh") and evidence.has_centres():
+            return (
+                "x and y end in a half just where the side is odd, as centres do. "
+                f"Pass {_arguments(Notation('cxcywh'))}."
+            )
+        if not evidence.is_lopsided(self.notation):
+            return None
+        remedy = "If they are percents, or were drawn on smaller images, scale them to pixels."
+        sizes = Notation("xywh", self.fractions)
+        if self.format in ("xyxy", "yxyx"):
+            remedy = f"If they have a width and a height, pass {_arguments(sizes)}. {remedy}"
+        return f"as {self.notation}, all the boxes lie in the top left of their images. {remedy}"
+
+    def _doubt_of_names(self, inputs: SourceImages, evidence: Evidence) -> str | None:
+        """Names may lie, so they count only where the numbers do not speak for the format."""
         names = self._number_names(inputs)
         ordered = box_cells.in_order(names, self.format)
-        named = box_cells.formats_named(ordered)
-        if not named or (self.format in named and ordered == tuple(names)):
-            return
-        # Names may lie, so they count only where the numbers do not speak for the stated format.
-        meant = Notation((box_cells.formats_named(names) or named)[0], self.fractions)
-        reordered = evidence
-        if not box_cells.formats_named(names):
-            reordered = Evidence(
-                evidence.numbers[:, list(map(names.index, ordered))], evidence.sizes
-            )
-        if reordered.misfits(meant, 0.05).sum() <= evidence.misfits(self.notation, 0.05).sum():
-            order = "" if reordered is evidence else f", with the columns as {', '.join(ordered)}"
-            raise DataError(
-                f"In {inputs.table.file}, {listed([quoted(name) for name in names])} are not named "
-                f"as {self.format} is. Pass {_arguments(meant)}{order}. {override}"
-            )
+        formats, reordered, order = box_cells.formats_named(names), evidence, ""
+        if not formats and ordered:
+            formats = box_cells.formats_named(ordered)
+            numbers = evidence.numbers[:, list(map(names.index, ordered))]
+            reordered = Evidence(numbers, evidence.sizes)
+            order = f", with the columns as {', '.join(ordered)}"
+        elif not names:
+            names = self.column
+            formats = _NAMED_FORMAT.findall(name_key(names[0]))
+        # In pixels, a bare x and y are nearly always the corner.
+        if "xywh" in formats and not (
+            self.fractions or reordered.has_centres() or reordered.contradiction(Notation("xywh"))
+        ):
+            formats = ["xywh"]
+        if not formats or (self.format in formats and not order):
+            return None
+        meant = Notation(self.format if self.format in formats else formats[0], self.fractions)
+        if reordered.misfits(meant, 0.05).sum() > evidence.misfits(self.notation, 0.05).sum():
+            return None
+        return (
+            f"boxes with the names {quoted(', '.join(names))} are seldom {self.format}, and these "
+            f"fit {meant.format} no worse. Pass {_arguments(meant)}{order}."
+        )
 
     def attributes(self, survey: TargetSurvey) -> dict[str, object]:
         return super().attributes(survey) | {"BOX_FORMAT": self.format}
@@ -257,6 +284,18 @@ def _arguments(notation: Notation) -> str:
     return f"--box-format {notation.format} (format={notation.format!r})"
 
 
+def _unused_columns(inputs: SourceImages, pattern: re.Pattern[str]) -> list[str]:
+    """The columns of such a name to which no argument gives another meaning."""
+    taken = set(map(name_key, inputs.arguments.columns))
+    return [name for name in box_cells.named(pattern, inputs.header) if name_key(name) not in taken]
+
+
+def _texts_by_line(inputs: SourceImages, pattern: re.Pattern[str]) -> dict[int, str]:
+    if not (columns := _unused_columns(inputs, pattern)):
+        return {}
+    return {row.line: row[columns[0]] for row in inputs.read_columns(columns[:1]).rows}
+
+
 class _RowReader:
     """Turns an image's rows into its boxes."""
 
@@ -266,6 +305,8 @@ class _RowReader:
         self._decimal = _decimal_mark(inputs, reader.column) if len(reader.column) == 4 else ""
         self._placeholders = _PLACEHOLDERS if reader.fractions else (*_PLACEHOLDERS, _FIRST_PIXEL)
         self._separator = self._class_separator(inputs.table.rows)
+        self._crowds = _texts_by_line(inputs, box_cells.CROWD)
+        self._difficult = _texts_by_line(inputs, box_cells.DIFFICULT)
         self.blank: list[tuple[BoxRecords, Row]] = []
         """The rows whose four cells are empty."""
 
@@ -277,13 +318,17 @@ class _RowReader:
             try:
                 boxes = self._boxes(row)
                 names = self._names(row, boxes)
+                crowds = _flags(self._crowds.get(row.line), len(boxes))
+                difficult = _flags(self._difficult.get(row.line), len(boxes))
             except ValueError as error:
                 records.refuse(str(error), remedy_for(error, "Correct the row."), row.line)
                 continue
             if not boxes and len(self._reader.column) == 4:
                 self.blank.append((records, row))
-            for box, name in zip(boxes, names, strict=True):
-                records.boxes.append(BoxRecord(box.numbers, name, row.line))
+            for place, box in enumerate(boxes):
+                flags = box.is_crowd or crowds[place], box.is_difficult or difficult[place]
+                records.boxes.append(BoxRecord(box.numbers, names[place], row.line, *flags))
+                records.size = box.size or records.size
         if all(box.numbers in self._placeholders for box in records.boxes):
             records.boxes.clear()
         return records
@@ -298,11 +343,17 @@ class _RowReader:
             try:
                 if len(columns) == 1:
                     return self._cells.boxes(text)
-                numbers.append(box_cells.parse_number(text, self._decimal))
+                items = listed_items(text) if text.startswith("[") else None
+                if items is None:
+                    numbers.append([box_cells.parse_number(text, self._decimal)])
+                else:
+                    numbers.append([box_cells.parse_number(item) for item in items if item])
             except ValueError as error:
                 error.args = (f"in column {column!r}, {error}",)
                 raise
-        return [box_cells.CellBox(numbers)]
+        if len(set(map(len, numbers))) > 1:
+            raise ValueError("the lists in the row's four columns differ in length")
+        return [box_cells.CellBox(list(box)) for box in zip(*numbers, strict=True)]
 
     def _class_separator(self, rows: Sequence[Row]) -> str:
         """What parts a cell's classes. A name may hold a comma or a space, so the counts decide."""
@@ -326,7 +377,8 @@ class _RowReader:
         if self._reader.classes is None or not boxes:
             return [class_name(box.name) or ONLY_CLASS for box in boxes]
         text = row[self._reader.classes]
-        names = listed_items(text) if len(self._reader.column) == 1 else None
+        is_list = len(self._reader.column) == 1 or row[self._reader.column[0]].startswith("[")
+        names = listed_items(text) if is_list else None
         if names is None and self._separator and self._separator in text:
             names = text.split(self._separator)
         if names is None:
@@ -334,6 +386,19 @@ class _RowReader:
         if len(names) != len(boxes):
             raise ValueError(f"the row has {counted(len(names), 'label')} for {len(boxes):,} boxes")
         return [class_name(name.strip()) for name in names]
+
+
+def _flags(text: str | None, count: int) -> list[bool]:
+    """One flag for all the row's boxes, or a list with one for each."""
+    if text is None or not count:
+        return [False] * count
+    items = listed_items(text) or [text] * count
+    if len(items) != count:
+        raise ValueError(f"the row has {counted(len(items), 'flag')} for {count:,} boxes")
+    try:
+        return list(map(box_cells.is_set, items))
+    except ValueError as error:
+        raise ValueError(f"in the column of crowds or of difficult objects, {error}") from None
 
 
 def _decimal_mark(inputs: SourceImages, columns: Sequence[str]) -> str:

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import collections
+import contextlib
 import dataclasses
 import posixpath
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Self
 
 from sartorius_cassava_datasets import checks
@@ -26,9 +27,10 @@ from sartorius_cassava_datasets.creation.readers.class_names import (
 )
 from sartorius_cassava_datasets.creation.readers.target_reader import Decision, TargetSurvey
 from sartorius_cassava_datasets.creation.source_images import SourceImages
-from sartorius_cassava_datasets.errors import DataError
+from sartorius_cassava_datasets.errors import DataError, SourceNotFound
 from sartorius_cassava_datasets.io import yolo
 from sartorius_cassava_datasets.io.box_records import BoxRecord, BoxRecords
+from sartorius_cassava_datasets.io.ids import id_stem
 from sartorius_cassava_datasets.io.paths import PathLike
 from sartorius_cassava_datasets.io.table_parsing import decode_lines
 from sartorius_cassava_datasets.tasks.boxes.box_storing import OBJECTS
@@ -83,12 +85,14 @@ class Yolo(BoxFiles):
         return images, tests[0] if len(tests) == 1 else None
 
     def listed_images(self, inputs: SourceImages, names: Sequence[str]) -> Sequence[str]:
-        """Only those of the YAML file's `train` and `val`, where those are folders that exist."""
-        description = _describe(inputs.absolute(self.path))
-        folders = [each for split in ("train", "val") for each in description.folders(split)]
-        if description.names_folders:
-            top = inputs.images.folder
-            names = [n for n in names if any(_is_within(f"{top}/{n}", f) for f in folders)] or names
+        """Only those of the YAML file's `train` and `val`, as far as those are found."""
+        description, top = _describe(inputs.absolute(self.path)), inputs.images.folder
+        train, val, test = (description.among(names, top, s) for s in ("train", "val", "test"))
+        kept = train | val
+        if not (train and val):  # A path may be misspelt, so whatever has labels is kept too.
+            kept |= self._match(inputs, inputs.images, names).keys() - test
+        if train or val:
+            names = [name for name in names if name in kept]
         return super().listed_images(inputs, names)
 
     def _places(self, inputs: SourceImages, images: Place) -> Sequence[Place]:
@@ -155,16 +159,40 @@ class _Description:
 
     def folders(self, split: str) -> list[str]:
         """Those of a split's folders of images that are found."""
-        found = (
-            next(filter(exists, self._readings(p)), None) for p in self.config.splits.get(split, ())
-        )
-        return [folder for folder in found if folder]
+        return list(self._contents(split))
 
-    @property
-    def names_folders(self) -> bool:
-        """Whether the splits are folders, and not lists of files."""
-        paths = [path for paths in self.config.splits.values() for path in paths]
-        return bool(paths) and not any(path.lower().endswith(".txt") for path in paths)
+    def among(self, names: Sequence[str], top: str, split: str) -> set[str]:
+        """Those of the images below `top` that the split has."""
+        found: set[str] = set()
+        for folder, stems in self._contents(split).items():
+            inside = [name for name in names if _is_within(f"{top}/{name}", folder)]
+            found.update(name for name in inside if stems is None or _stem(name) in stems)
+        return found
+
+    def _contents(self, split: str) -> dict[str, set[str] | None]:
+        """The split's folders, each with its images' names where a text file lists them."""
+        contents: dict[str, set[str] | None] = {}
+        for path in self.config.splits.get(split, ()):
+            by_folder = self._listed(path) if path.lower().endswith(".txt") else {path: None}
+            for written, stems in by_folder.items():
+                readings = list(self._readings(written))
+                if stems:  # The names tell the splits of one folder apart.
+                    readings.append(f"{self.folder}/{posixpath.basename(written)}")
+                if folder := next(filter(exists, readings), None):
+                    contents[folder] = stems and stems.union(contents.get(folder) or ())
+        return contents
+
+    def _listed(self, path: str) -> Mapping[str, set[str] | None]:
+        """The names in a text file of images' paths, by their folders."""
+        stems = collections.defaultdict(set)
+        for reading in self._readings(path):
+            with contextlib.suppress(SourceNotFound):
+                file = open_file(reading)
+                for line in filter(None, map(str.strip, decode_lines(file.read_bytes(), reading))):
+                    folder, _, name = line.replace("\\", "/").rpartition("/")
+                    stems[folder].add(_stem(name))
+                break
+        return stems
 
     def _readings(self, path: str) -> Iterator[str]:
         """Where a path may lead, from the file's own folder.
@@ -180,6 +208,10 @@ class _Description:
             yield "/".join([self.folder, *parts[start:]])
         if "://" not in self.folder:
             yield posixpath.normpath(posixpath.join(self.folder, whole))
+
+
+def _stem(path: str) -> str:
+    return path_key(id_stem(posixpath.basename(path)))
 
 
 def _is_yaml(path: str) -> bool:

@@ -25,6 +25,8 @@ from sartorius_cassava_datasets.tasks.task import Example, Features, Summary
 OBJECTS, EXACT = "objects", "exact_boxes"
 COCO_ID = "coco_id"
 """The feature with an image's number in its COCO file, or -1. Other sources do not have it."""
+_LEAST_PIXELS = 0.01
+"""A tile that shows less of a box's side holds none of it: an export would round it to nothing."""
 
 
 def box_features(classes: Sequence[str] = ("object",)) -> dict[str, tfds.features.FeatureConnector]:
@@ -118,9 +120,8 @@ class StoredBoxes(Stored[BoxFacts], Moved):
             raise ValueError(f"it has {len(boxes):,} boxes, and the limit is {MAX_BOXES:,}")
         if (unknown := boxes.labels[(boxes.labels < 0) | (boxes.labels >= len(self.names))]).size:
             raise ValueError(f"a box has the class {unknown[0]}, not 0 to {len(self.names) - 1}")
-        is_shown = np.isfinite(boxes.xywh).all(axis=1) & (boxes.clipped(size).xywh[:, 2:] > 0).all(
-            1
-        )
+        has_area = (boxes.clipped(size).xywh[:, 2:] > 0).all(axis=1)
+        is_shown = has_area & np.isfinite(boxes.xywh).all(axis=1)
         if not is_shown.all():
             numbers = ", ".join(f"{number:g}" for number in boxes.xywh[~is_shown][0])
             raise ValueError(
@@ -164,7 +165,7 @@ class StoredBoxes(Stored[BoxFacts], Moved):
         for window in windows:
             moved = dataclasses.replace(whole, xywh=whole.xywh - (window.left, window.top, 0, 0))
             inside = moved.clipped((window.height, window.width))
-            is_shown = inside.xywh[:, 2:].min(axis=1) > 1e-6
+            is_shown = inside.xywh[:, 2:].min(axis=1) > _LEAST_PIXELS
             visible = inside.xywh[:, 2:].prod(axis=1) / whole.xywh[:, 2:].prod(axis=1)
             yield _stored(inside[is_shown], (side, side), visible[is_shown])
 
