@@ -91,7 +91,7 @@ def overlay(image: Pixels, labels: Marks, side: int | None = None) -> Image.Imag
     `labels` may also be a task's outlines. Lines are drawn after the picture is fitted to `side`,
     so they stay thin.
     """
-    if isinstance(labels, list) and all(isinstance(mark, Outline) for mark in labels):
+    if isinstance(labels, list):
         return _with_outlines(to_picture(image, side), labels)
     pixels = np.asarray(to_picture(image, side))
     ids = resize_mask(to_ids(labels), pixels.shape[0], pixels.shape[1])

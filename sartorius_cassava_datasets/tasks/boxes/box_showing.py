@@ -17,6 +17,9 @@ from sartorius_cassava_datasets.tasks.protocols.reporting import Audited, Drawn,
 from sartorius_cassava_datasets.tasks.task import Example
 from sartorius_cassava_datasets.wording import counted
 
+_Objects = Example | np.ndarray
+"""An image's `objects`, by their parts' names. Other tasks tally a plain array."""
+
 _LEAST_SIDE = 2
 _MOST_ASPECT = 20
 _GIANT_FACTOR, _GIANT_HOLDS = 10, 3
@@ -53,7 +56,7 @@ class ShownBoxes(StoredBoxes, Drawn, Audited, Tallied, ExportedAsBoxes):
             outlines.append(Outline(fractions, ", ".join(words + flags), label, bool(flags)))
         return outlines
 
-    def tally(self, by_fold: Mapping[str, Sequence[Example]]) -> FoldTally:
+    def tally(self, by_fold: Mapping[str, Sequence[_Objects]]) -> FoldTally:
         labels = {fold: list(map(_counted_labels, images)) for fold, images in by_fold.items()}
         images_with = {
             fold: collections.Counter(label for image in images for label in set(image))
@@ -68,7 +71,7 @@ class ShownBoxes(StoredBoxes, Drawn, Audited, Tallied, ExportedAsBoxes):
             },
         )
 
-    def tallies(self, by_fold: Mapping[str, Sequence[Example]]) -> Sequence[FoldTally]:
+    def tallies(self, by_fold: Mapping[str, Sequence[_Objects]]) -> Sequence[FoldTally]:
         percents: dict[str, list[float]] = {name: [] for name in self.names}
         for objects in (objects for images in by_fold.values() for objects in images):
             corners = objects["bbox"][_is_counted(objects)]
@@ -170,9 +173,9 @@ def _giants(boxes: ImageBoxes) -> set[int]:
     return giants
 
 
-def _is_counted(objects: Example) -> np.ndarray:
+def _is_counted(objects: _Objects) -> np.ndarray:
     return ~(objects["is_crowd"] | objects["is_difficult"])
 
 
-def _counted_labels(objects: Example) -> list[int]:
+def _counted_labels(objects: _Objects) -> list[int]:
     return objects["label"][_is_counted(objects)].tolist()
