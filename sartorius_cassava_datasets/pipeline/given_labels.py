@@ -158,6 +158,8 @@ def _target_columns(
     task: Relabelled, names: Sequence[str], header: Sequence[str], file: str
 ) -> _TargetColumns:
     """One column with any of these names, or one for each class."""
+    if f"{task.feature}_feature" in header:  # From `to_frame`, whose "height" is the image's.
+        names = [f"{task.feature}_feature"]
     classes, keys = task.scorer().classes, set(map(name_key, names))
     single = [column for column in header if name_key(column) in keys]
     sets = classes.column_sets([column for column in header if column not in single])

@@ -29,7 +29,7 @@ from sartorius_cassava_datasets.tasks.protocols.storing import Batch, Stored
 from sartorius_cassava_datasets.tasks.submitting import SampleSubmission, SubmissionLayout, Wishes
 from sartorius_cassava_datasets.tasks.target_layouts import as_long, default_header, named_layout
 from sartorius_cassava_datasets.tasks.task import Example, Features, Summary
-from sartorius_cassava_datasets.tasks.value import number_parser
+from sartorius_cassava_datasets.tasks.value import LARGEST, number_parser
 from sartorius_cassava_datasets.tasks.value_scoring import (
     SeveralValuesCheck,
     SeveralValuesScorer,
@@ -37,8 +37,6 @@ from sartorius_cassava_datasets.tasks.value_scoring import (
     numbers_layout,
 )
 from sartorius_cassava_datasets.wording import listed
-
-_LARGEST = float(np.finfo(np.float32).max)
 
 
 class SeveralValuesTask(
@@ -76,7 +74,7 @@ class SeveralValuesTask(
             given = [given.get(name) for name in self.names]
         try:
             numbers = np.array(given, np.float64)
-            if numbers.shape == (len(self.names),) and not (np.abs(numbers) > _LARGEST).any():
+            if numbers.shape == (len(self.names),) and not (np.abs(numbers) > LARGEST).any():
                 return numbers.astype(np.float32)
         except (ValueError, TypeError, OverflowError):
             pass

@@ -40,7 +40,7 @@ if TYPE_CHECKING:
     import tensorflow as tf
 
 _BINS = 10
-_LARGEST = float(np.finfo(np.float32).max)
+LARGEST = float(np.finfo(np.float32).max)
 
 
 class ValueTask(
@@ -70,7 +70,7 @@ class ValueTask(
             return {self.feature: math.nan}
         value = example[self.feature]
         try:
-            if abs(number := float(value)) <= _LARGEST:
+            if abs(number := float(value)) <= LARGEST:
                 return {self.feature: float(np.float32(number))}
         except (ValueError, TypeError, OverflowError):
             pass

@@ -49,6 +49,11 @@ def outputs(kind, truth):
     return moved
 
 
+def read_doubts(prepared, folder):
+    given = read_labels(folder / "doubtful.csv", [prepared.target], Toy.ids)
+    return given.by_feature[prepared.target.feature]
+
+
 def reported(toy, predictions, folder, **options):
     prepared = scd.open_prepared(toy.name, toy.data_dir)
     once = zip(toy.ids, predictions, strict=True)
@@ -72,7 +77,7 @@ def test_scores_are_those_of_score_and_planted_mistakes_come_first(toy, kind, tm
 def test_the_doubtful_labels_are_read_as_labels(toy, kind, tmp_path):
     predictions = outputs(kind, toy(kind).truth)
     prepared, _ = reported(toy(kind), predictions, tmp_path)
-    given = read_labels(tmp_path / "doubtful.csv", prepared.target, Toy.ids).by_id
+    given = read_doubts(prepared, tmp_path)
     decide = {"value": lambda p: p, "labels": lambda p: p > 0.5}.get(kind, lambda p: p.argmax(1))
     assert sorted(given) == IDS
     assert np.array_equal([given[key] for key in IDS], decide(predictions[PLANTED]))
@@ -85,7 +90,7 @@ def test_names_with_spaces_and_an_image_left_without_labels_are_read_back(tmp_pa
     predictions = truth.copy()
     predictions[PLANTED] = [[0, 0, 0, 0], [1, 1, 1, 1]]
     prepared, _ = reported(made, predictions, tmp_path)
-    given = read_labels(tmp_path / "doubtful.csv", prepared.target, Toy.ids).by_id
+    given = read_doubts(prepared, tmp_path)
     assert np.array_equal([given[key] for key in IDS], predictions[PLANTED])
 
 
@@ -98,7 +103,7 @@ def test_a_list_without_doubts_changes_nothing(toy, tmp_path):
     prepared, found = reported(toy("names"), np.eye(3)[toy("names").truth], tmp_path)
     assert found["worst"] == found["doubtful_labels"] == []
     assert excluded_ids([str(tmp_path / "doubtful.csv")], Toy.ids) == []
-    assert read_labels(tmp_path / "doubtful.csv", prepared.target, Toy.ids).by_id == {}
+    assert read_doubts(prepared, tmp_path) == {}
 
 
 def test_logits_are_judged_as_their_softmax_and_bare_classes_get_a_warning(toy, tmp_path):

@@ -546,3 +546,10 @@ def test_labels_of_two_classes_and_of_more_share_a_sample(tmp_path):
     assert rows[1:3] == ["t0_sick,0.75", "t0_grade,2"]
     with pytest.raises(scd.DataError, match="do not fit"):
         toy.submit(outputs, "id,y\nt0_grade,low\nt1_grade,low")
+
+
+def test_a_frames_image_height_is_not_taken_for_the_target_height(tmp_path):
+    train = [{"height": 0.5, "mass": float(n)} for n in range(COUNT)]
+    toy = Toy(tmp_path, {"height": np.float32, "mass": np.float32}, train, ("height", "mass"))
+    frame = scd.to_frame(toy.name, tmp_path).dropna()
+    assert toy.batch(labels=frame)["height"].tolist() == [0.5] * 8
