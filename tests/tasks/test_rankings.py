@@ -3,6 +3,7 @@
 import tracemalloc
 
 import numpy as np
+import pandas as pd
 import pytest
 import tensorflow_datasets as tfds
 
@@ -64,6 +65,23 @@ def test_a_ranking_of_all_class_numbers_is_not_taken_for_scores(whales):
         whales.score(by_id([order] * len(IDS)), metric="map@5")
     names = by_id([np.array(NAMES)[order]] * len(IDS))
     assert whales.score(names, metric="map@5").by_image["0.png"] == 1 / 2
+
+
+def test_the_best_classes_may_be_given_by_number(whales):
+    score = whales.score(by_id([np.array([3, 0, 6])] * len(IDS)), metric="map@5")
+    assert [score.by_image[key] for key in IDS[:4]] == [1 / 2, 0, 0, 1]
+
+
+def test_a_metric_without_ranks_refuses_a_list(whales):
+    text = table("image,label", IDS, ["ann bob"] * len(IDS))
+    with pytest.raises(scd.DataError, match=r"lists several classes.*map@1"):
+        whales.score(text)
+    assert whales.score(text, metric="map@1").score == pytest.approx(2 / 12)
+
+
+def test_a_series_of_scores_goes_by_its_names(whales):
+    backwards = pd.get_dummies(pd.Series(TRUTHS, IDS), dtype=float).iloc[:, ::-1]
+    assert whales.score(backwards.iterrows()).score == 1
 
 
 def test_votes_for_each_class_are_not_taken_for_a_ranking(whales):

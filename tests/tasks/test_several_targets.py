@@ -553,3 +553,19 @@ def test_a_frames_image_height_is_not_taken_for_the_target_height(tmp_path):
     toy = Toy(tmp_path, {"height": np.float32, "mass": np.float32}, train, ("height", "mass"))
     frame = scd.to_frame(toy.name, tmp_path).dropna()
     assert toy.batch(labels=frame)["height"].tolist() == [0.5] * 8
+
+
+def test_a_hidden_test_set_gets_the_targets_that_the_builds_sample_asks_for(tmp_path):
+    for folder, names in (("train", IDS), ("test", TESTS)):
+        (tmp_path / folder).mkdir()
+        for name in names:
+            Image.fromarray(noise(list(name.encode()))).save(tmp_path / folder / name)
+    (tmp_path / "train.csv").write_text(table("id,a,b,c", IDS, *GUESSES.T))
+    sample, path = tmp_path / "sample_submission.csv", tmp_path / "submission.csv"
+    sample.write_text("id,y\nt0_a,0\nt1_a,0\nt0_c,0\nt1_c,0")
+    places = {"images": tmp_path / "train", "test": tmp_path / "test"}
+    where, target = {"data_dir": tmp_path / "data"}, scd.Value(["a", "b", "c"])
+    scd.create("abc", table=tmp_path / "train.csv", target=target, num_folds=2, **places, **where)
+    sample.unlink()
+    scd.write_submission("abc/original", OUTPUTS, path, source=tmp_path, **where)
+    assert path.read_text().split() == ["id,y", "t0_a,1.5", "t0_c,3.5", "t1_a,4.0", "t1_c,6.0"]
