@@ -133,12 +133,12 @@ class NamedArrays(Joiner[np.ndarray | Heads]):
 
     def _lists_heads(self, result: Sequence[object], rows: int) -> bool:
         """Whether its items are heads. Those of a list may be the images' rows instead."""
-        if not all(hasattr(item, "shape") for item in result):
+        shapes = [tuple(item.shape) for item in result if hasattr(item, "shape")]
+        if len(shapes) < len(result):
             return False
         if isinstance(result, tuple) or len(result) != rows:
             return True
-        shapes = {tuple(np.shape(item)) for item in result}
-        if shapes == {(rows,)} and rows == len(self._names) > 1:
+        if set(shapes) == {(rows,)} and rows == len(self._names) > 1:
             raise self._refusal("a list whose items may be targets or images")
         return rows == len(self._names) and all(shape[:1] == (rows,) for shape in shapes)
 

@@ -78,12 +78,13 @@ def in_order(outputs: Mapping[str, Output], names: Sequence[str]) -> list[Output
 
 def by_name(given: Output) -> Output:
     """A pandas Series as a dict if its rows have names, since their order may be any."""
-    if hasattr(given, "reset_index") and all(isinstance(name, str) for name in given.index):
-        return given.to_dict()
-    return given
+    if not hasattr(given, "to_dict"):
+        return given
+    named = given.to_dict()
+    return named if all(isinstance(name, str) for name in named) else given
 
 
-def _checked_weights(given: object, names: Sequence[str]) -> np.ndarray:
+def _checked_weights(given: Output, names: Sequence[str]) -> np.ndarray:
     listed_weights = given = by_name(given)
     if isinstance(given, Mapping):
         listed_weights = [given[name] for name in names] if set(given) == set(names) else ()
