@@ -200,9 +200,9 @@ class ScoredSplit:
         count, default = max(len(of_target), 1), self.scorer.DEFAULT_THRESHOLD
         if self.threshold is None:
             return {"": np.full(count, default)}
+        if not isinstance(self.threshold, Mapping) and not np.ndim(self.threshold):
+            return {"": np.full(count, checks.number("threshold", self.threshold, 1))}
         given = by_name(self.threshold)
-        if not isinstance(given, Mapping) and not np.ndim(given):
-            return {"": np.full(count, checks.number("threshold", given, 1))}
         of_images = Classes()
         if label and isinstance(self.target, Moved):
             of_images = Classes(label.names, label.titles)
