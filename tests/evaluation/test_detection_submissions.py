@@ -13,7 +13,7 @@ BOXES = {"xyxy": [[10, 20, 15.5, 26], [2, 3, 12, 9]], "scores": [0.25, 0.00005],
 NOTHING = {"xyxy": [], "scores": [], "labels": []}
 
 
-def create(folder, table, target, cell):
+def create(folder, table, target, cell, resolutions="original"):
     """From six images of 40 x 40, two test images, and a sample with this cell."""
     for number, file in enumerate([*(f"train/{name}" for name in TRAIN), "test/t0", "test/t1"]):
         (folder / file).parent.mkdir(exist_ok=True)
@@ -22,7 +22,14 @@ def create(folder, table, target, cell):
     (folder / "train.csv").write_text(table)
     (folder / "sample_submission.csv").write_text(sample_text(cell))
     sources = {"images": folder / "train", "test": folder / "test", "table": folder / "train.csv"}
-    scd.create("found", target=target, data_dir=folder / "data", num_folds=2, **sources)
+    scd.create(
+        "found",
+        target=target,
+        data_dir=folder / "data",
+        num_folds=2,
+        resolutions=resolutions,
+        **sources,
+    )
     return folder
 
 
@@ -34,7 +41,9 @@ def sample_text(cell):
 def heads(tmp_path_factory):
     table = "image_id,bbox\n" + "".join(f'{name},"[20, 25, 15, 10]"\n' for name in TRAIN[:5])
     target = scd.Boxes("bbox", "xywh")
-    return create(tmp_path_factory.mktemp("heads"), table, target, "1.0 0 0 50 50")
+    return create(
+        tmp_path_factory.mktemp("heads"), table, target, "1.0 0 0 50 50", ["original", "20px"]
+    )
 
 
 @pytest.fixture(scope="module")
@@ -143,3 +152,13 @@ def test_results_name_a_test_image_by_its_id(chests):
     [entry] = json.loads((chests / "out.json").read_text())
     assert entry.pop("image_id").startswith("t0")
     assert entry == {"category_id": 7, "bbox": [10, 20, 5.5, 6], "score": 0.25}
+
+
+def test_results_in_a_resized_configs_pixels_are_refused(heads):
+    def scored(box):
+        results = [{"image_id": n, "category_id": 1, "bbox": box, "score": 1} for n in TRAIN[:5]]
+        return scd.score("found/20px", results, data_dir=heads / "data").score
+
+    with pytest.raises(scd.DataError, match="fit the truth in this config's resized pixels"):
+        scored([10, 12.5, 7.5, 5])
+    assert (scored([20, 25, 15, 10]), scored([0, 0, 5, 5])) == (1, 0)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import gc
+import itertools
 import json
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -13,9 +14,10 @@ import numpy as np
 from sartorius_cassava_datasets.errors import DataError, Fault
 from sartorius_cassava_datasets.io.ids import IdMatcher, id_stem
 from sartorius_cassava_datasets.tasks.boxes.box_metrics import BoxAnswer
-from sartorius_cassava_datasets.tasks.boxes.box_storing import COCO_ID
+from sartorius_cassava_datasets.tasks.boxes.box_storing import COCO_ID, EXACT
 from sartorius_cassava_datasets.tasks.boxes.detections import (
     Detections,
+    box_iou,
     checked_boxes,
     checked_scores,
 )
@@ -25,6 +27,7 @@ from sartorius_cassava_datasets.wording import listed
 Entries = Sequence[Mapping[str, Any]]
 """As `json` gives them."""
 
+_IMAGES_TRIED, _BOXES_TRIED = 50, 3
 _KEYS = ("image_id", "category_id", "bbox", "score")
 _FORM = f"COCO results are a list of objects with {listed(_KEYS)}, where bbox is [x, y, w, h]."
 
@@ -84,10 +87,9 @@ class CocoResults(ResultsFile[BoxAnswer]):
         owners = np.array([places[key] for key in keys], np.int64)
         boxes = boxes[np.argsort(owners, kind="stable")]
         bounds = np.cumsum([0, *np.bincount(owners, minlength=len(images))]).tolist()
-        return {
-            image.image_id: boxes[bounds[place] : bounds[place + 1]]
-            for place, image in enumerate(images)
-        }
+        found = [boxes[start:end] for start, end in itertools.pairwise(bounds)]
+        _check_original_pixels(images, found, file)
+        return {image.image_id: own for image, own in zip(images, found, strict=True)}
 
     def _boxes(self, entries: Entries) -> Detections:
         labels = {number: label for label, number in enumerate(self._category_ids)}
@@ -177,6 +179,35 @@ class CocoResults(ResultsFile[BoxAnswer]):
             )
         ]
         return json.dumps(entries, separators=(",", ":")).encode() + b"\n"
+
+
+def _check_original_pixels(
+    images: Sequence[ListedImage], found: Sequence[Detections], file: str
+) -> None:
+    """A trainer that was given an export of a resized config answers in that one's pixels."""
+    resized = [
+        (image, boxes)
+        for image, boxes in zip(images, found, strict=True)
+        if image.has_truth and image.size != image.stored_size and len(boxes)
+    ]
+    tried = fit_given = fit_scaled = 0
+    for image, boxes in resized[:: len(resized) // _IMAGES_TRIED + 1]:
+        if (boxes.to("yxyx")[:, 2:] > 1.1 * np.array(image.stored_size)).any():
+            return
+        truth = image.read([EXACT])[EXACT][:, :4]
+        best = boxes.best_first().xywh[: min(len(truth), _BOXES_TRIED), None]
+        scale = np.tile(np.divide(image.size, image.stored_size)[::-1], 2)
+        given, scaled = (box_iou(own, truth).max(axis=1, initial=0) for own in (best, best * scale))
+        tried += len(best)
+        fit_given += np.count_nonzero(given > np.maximum(scaled, 0.5))
+        fit_scaled += np.count_nonzero(scaled > np.maximum(given, 0.5))
+    if fit_scaled > max(2, tried / 5, 3 * fit_given):
+        raise _refusal(
+            file,
+            "its boxes fit the truth in this config's resized pixels, and not in the original's",
+            "Scale each bbox by its image's original size over its size here, or predict on an "
+            "export of the 'original' config.",
+        )
 
 
 def _refusal(file: str, problem: str, remedy: str) -> DataError:
