@@ -199,8 +199,8 @@ def _check_original_pixels(
         scale = np.tile(np.divide(image.size, image.stored_size)[::-1], 2)
         given, scaled = (box_iou(own, truth).max(axis=1, initial=0) for own in (best, best * scale))
         tried += len(best)
-        fit_given += np.count_nonzero(given > np.maximum(scaled, 0.5))
-        fit_scaled += np.count_nonzero(scaled > np.maximum(given, 0.5))
+        fit_given += int(np.count_nonzero(given > np.maximum(scaled, 0.5)))
+        fit_scaled += int(np.count_nonzero(scaled > np.maximum(given, 0.5)))
     if fit_scaled > max(2, tried / 5, 3 * fit_given):
         raise _refusal(
             file,
