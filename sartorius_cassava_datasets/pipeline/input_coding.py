@@ -10,6 +10,7 @@ import numpy as np
 import tensorflow_datasets as tfds
 
 from sartorius_cassava_datasets.errors import UsageError
+from sartorius_cassava_datasets.io.table_labels import class_key
 from sartorius_cassava_datasets.pipeline.giveaways import Cells
 from sartorius_cassava_datasets.pipeline.stored_columns import read_columns
 from sartorius_cassava_datasets.store.configs import fold_of
@@ -49,11 +50,19 @@ class InputColumn:
     def encode(self, cells: Cells) -> dict[str, np.ndarray]:
         """The values of its `keys` for these cells."""
         if self.categories is not None:
-            codes = {text: code for code, text in enumerate(self.categories)}
-            own = np.array([*(codes.get(text, -1) for text in cells.texts or ()), -1], np.int32)
+            own = np.array([*_codes(cells.texts or (), self.categories), -1], np.int32)
             return {self.name: own[np.nan_to_num(cells.numbers, nan=-1).astype(int)]}
         numbers = np.where(cells.is_filled, cells.numbers, self.mean).astype(np.float32)
         return dict(zip(self.keys, (numbers, (~cells.is_filled).astype(np.float32)), strict=False))
+
+
+def _codes(texts: Sequence[str], categories: Sequence[str]) -> list[int]:
+    """Each text's place, or that of the one category that it spells otherwise, as MALE does male."""
+    exact = {text: code for code, text in enumerate(categories)}
+    alike: dict[str, int] = {}
+    for code, key in enumerate(map(class_key, categories)):
+        alike[key] = -1 if key in alike else code
+    return [exact[text] if text in exact else alike.get(class_key(text), -1) for text in texts]
 
 
 def possible_inputs(features: Features) -> list[str]:
@@ -95,8 +104,8 @@ def choose_inputs(prepared: Prepared, asked: Sequence[str], targets: Collection[
         else:
             has = f"Its columns are {listed(offered, most=20)}" if offered else "It has none"
             raise UsageError(
-                f"{prepared.name} has no column {name!r} to feed as an input. {has}. To store "
-                "another of the table's that is no target, create it again with --keep (keep=)."
+                f"{prepared.name} has no column {name!r} to feed as an input. {has}. Of a table's "
+                "columns, `create` stores those in --keep (keep=)."
             )
     return list(dict.fromkeys(keys))
 

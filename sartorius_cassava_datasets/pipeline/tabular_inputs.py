@@ -22,7 +22,7 @@ from sartorius_cassava_datasets.pipeline.input_coding import InputColumn
 from sartorius_cassava_datasets.pipeline.preprocess import Preprocess
 from sartorius_cassava_datasets.pipeline.stored_columns import as_column, read_columns
 from sartorius_cassava_datasets.store.configs import TEST, UNLABELED, fold_of
-from sartorius_cassava_datasets.store.manifest import ExampleRow
+from sartorius_cassava_datasets.store.manifest import RECIPE, ExampleRow
 from sartorius_cassava_datasets.store.prepared import Prepared, open_prepared
 from sartorius_cassava_datasets.tasks.protocols.batching import Detected
 from sartorius_cassava_datasets.tasks.protocols.evaluating import Relabelled
@@ -244,17 +244,18 @@ def _refuse_lacking(
             key for key, cells in columns.items() if _lacks(prepared, schema, split, cells, indexes)
         ]
         if lacking:
-            remedy = (
-                "create the dataset with a --test-table (test_table=) that has"
-                if split == TEST
-                else "choose a split that has"
-            )
             names = listed(list(map(repr, lacking)), "or")
             them = "it" if len(lacking) == 1 else "them"
+            remedy = f"Train and predict without {them} in Preprocess(inputs=)"
+            if split != TEST:
+                remedy += f", or choose a split that has {them}"
+            elif RECIPE in prepared.manifest.files:
+                remedy += (
+                    f", or create the dataset with a --test-table (test_table=) that has {them}"
+                )
             raise UsageError(
-                f"The {split} images of {prepared.name} have no {names}, "
-                f"so a model cannot be given {them} there. Train and predict without {them} in "
-                f"Preprocess(inputs=), or {remedy} {them}."
+                f"The {split} images of {prepared.name} have no {names}, so a model cannot be "
+                f"given {them} there. {remedy}."
             )
 
 

@@ -6,6 +6,8 @@ import tensorflow_datasets as tfds
 from PIL import Image
 
 import sartorius_cassava_datasets as scd
+from sartorius_cassava_datasets.pipeline.giveaways import Cells
+from sartorius_cassava_datasets.pipeline.input_coding import InputColumn
 from tests.helpers import read_csv, write_csv
 from tests.toys import build_config, build_toy, noise, value_feature
 
@@ -242,3 +244,9 @@ def test_tiles_and_extra_data_have_their_images_inputs(tmp_path):
         first_batch(
             scd.train_loader, f"{main}_fold0", tmp_path, options, batch_size=2, extra={bare: 0.5}
         )
+
+
+def test_another_spelling_of_one_category_gets_its_code():
+    column = InputColumn("site", ("A+", "Mm", "male", "mm"))
+    cells = Cells("site", np.arange(5.0), ["MALE", "mm", "MM", "A-", "other"])
+    assert column.encode(cells)["site"].tolist() == [2, 3, -1, -1, -1]
