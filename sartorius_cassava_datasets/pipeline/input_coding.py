@@ -57,7 +57,7 @@ class InputColumn:
 
 
 def _codes(texts: Sequence[str], categories: Sequence[str]) -> list[int]:
-    """Each text's place, or that of the one category that it spells otherwise, as MALE does male."""
+    """Each text's place, or that of the one category that it respells, as MALE does male."""
     exact = {text: code for code, text in enumerate(categories)}
     alike: dict[str, int] = {}
     for code, key in enumerate(map(class_key, categories)):
