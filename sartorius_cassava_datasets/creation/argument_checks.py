@@ -13,10 +13,11 @@ from typing import TYPE_CHECKING, Literal
 
 from sartorius_cassava_datasets.creation import places
 from sartorius_cassava_datasets.creation.arguments import SourceArguments
+from sartorius_cassava_datasets.creation.readers.box_files import BoxFiles
 from sartorius_cassava_datasets.creation.readers.label_readers import MultiLabel
 from sartorius_cassava_datasets.creation.readers.mask_reader import MaskFiles
 from sartorius_cassava_datasets.creation.readers.target_reader import TargetReader
-from sartorius_cassava_datasets.creation.source_images import ListsImages, SourceImages
+from sartorius_cassava_datasets.creation.source_images import SourceImages
 from sartorius_cassava_datasets.errors import UsageError
 from sartorius_cassava_datasets.io.paths import PathLike
 from sartorius_cassava_datasets.wording import listed
@@ -178,7 +179,7 @@ def check_arguments(arguments: SourceArguments[TargetReader]) -> None:
     if arguments.path and arguments.path_columns != [arguments.path] and not arguments.id:
         raise UsageError("Where --path (path=) is a pattern, give the column of ids as --id (id=).")
     lists_images = arguments.has_table or any(
-        target.coco_files or isinstance(target, ListsImages) for target in arguments.targets
+        target.coco_files or isinstance(target, BoxFiles) for target in arguments.targets
     )
     if arguments.images in (arguments.test, arguments.unlabeled) and not lists_images:
         raise UsageError(
