@@ -155,8 +155,8 @@ def _decisions(
     if survey.id_column:
         decisions.append(Decision("ids", f"the column {survey.id_column!r}", "--id (id=)"))
     if len(scored := scored_targets(targets)) < len(targets):
-        names = listed([repr(target.name) for target in scored])
-        choice = f"{names}; the others are stored, but not scored or balanced in the folds"
+        first = listed([repr(target.name) for target in scored])
+        choice = f"{first}; the others are stored, but not scored or balanced in the folds"
         decisions.append(Decision("target", choice, "the order of target="))
     for target in targets:
         decisions += target.decisions()
