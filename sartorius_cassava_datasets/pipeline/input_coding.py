@@ -66,14 +66,17 @@ def _codes(texts: Sequence[str], categories: Sequence[str]) -> list[int]:
 
 
 def possible_inputs(features: Features) -> list[str]:
-    """The key in batches of each feature that holds one text or number."""
-    return [
+    """The key in batches of each feature that holds one text or number.
+
+    They are sorted, since TFDS reads a folder's features in another order in each process.
+    """
+    return sorted(
         _PREFIX + name if name in _BATCH_KEYS else name
         for name, feature in features.items()
         if isinstance(feature, tfds.features.Tensor)
         and not feature.shape
         and name not in _BOOKKEEPING
-    ]
+    )
 
 
 def feature_of(key: str) -> str:

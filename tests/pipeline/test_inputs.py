@@ -98,6 +98,12 @@ def test_codes_and_statistics_come_from_the_training_folds(name, folder):
     ]
 
 
+def test_a_pattern_gives_its_columns_in_one_order_in_every_process(name, folder):
+    options = scd.Preprocess(inputs=("site", "[!d]*"))
+    columns = scd.input_columns(name, options, data_dir=folder)
+    assert list(columns) == ["site", "age", "reader", "shift", "source_weight"]
+
+
 @pytest.mark.parametrize(
     ("feed", "split"),
     [
