@@ -49,7 +49,18 @@ from sartorius_cassava_datasets.store.manifest import RECIPE
 from sartorius_cassava_datasets.tasks.task import Example
 from sartorius_cassava_datasets.wording import counted
 
-_DESCRIPTIONS = (".csv", ".json", ".txt", ".md", ".yaml", ".yml", ".xml", ".names", ".cache")
+_DESCRIPTIONS = (
+    ".csv",
+    ".json",
+    ".txt",
+    ".md",
+    ".yaml",
+    ".yml",
+    ".xml",
+    ".names",
+    ".labels",
+    ".cache",
+)
 _NOT_IMAGES = "they do not have an image's extension"
 
 CREATE_AGAIN = (

@@ -40,6 +40,8 @@ _NAMES = re.compile(r"classes\.txt|[^.].*\.names|_darknet\.labels", re.IGNORECAS
 _NOT_LABELS = re.compile(r"(.*/)?(classes|readme[^/]*|license)\.txt", re.IGNORECASE)
 _PARTS = re.compile("labels|images|train|val|valid|validation|test|obj_.*", re.IGNORECASE)
 """Folders within a dataset, above which its description may be."""
+_WITH_NAMES = ("labels", "labels/train", "train/labels", "train", "images")
+"""Folders in which tools put the list of names, beside the label files."""
 
 
 @dataclasses.dataclass(frozen=True, init=False)
@@ -227,7 +229,7 @@ def _is_within(path: str, folder: str) -> bool:
 
 
 def _describe(path: str) -> _Description:
-    """From the given YAML file, or from what lies in or just above a folder of labels."""
+    """From the given YAML file, or from what lies in, just above or just below a folder."""
     folder = _folder(path)
     if _is_yaml(path):
         config = _read_description(path)
@@ -236,23 +238,31 @@ def _describe(path: str) -> _Description:
                 f"{path} has neither 'names' nor 'train'. Give the dataset's data.yaml."
             )
         return _Description(config, folder)
-    while True:
-        source, inner = open_source(folder)
-        files = sorted(source.files(inner) or ())
-        for pattern in (_YAML, _NAMES):
-            configs = [_read_description(f"{folder}/{f}") for f in files if pattern.fullmatch(f)]
-            configs = [config for config in configs if config.names]
-            if len({tuple(config.names) for config in configs}) > 1:
-                raise DataError(
-                    f"The files in {folder} name the classes in different ways. Give the right "
-                    "YAML file itself, or remove the others."
-                )
-            if configs:
-                return _Description(configs[0], folder)
+    given = folder
+    while not (found := _config_in(folder, (_YAML, _NAMES))):
         parent, name = posixpath.split(folder)
         if not _PARTS.fullmatch(name) and posixpath.basename(parent) != "labels":
-            return _Description(yolo.YoloConfig(), folder)
+            below = (_config_in(f"{given}/{inner}", (_NAMES,)) for inner in _WITH_NAMES)
+            return _Description(next(filter(None, below), yolo.YoloConfig()), folder)
         folder = parent
+    return _Description(found, folder)
+
+
+def _config_in(folder: str, patterns: Sequence[re.Pattern[str]]) -> yolo.YoloConfig | None:
+    """From the folder's files of the first pattern that names any classes."""
+    source, inner = open_source(folder)
+    files = sorted(source.files(inner) or ())
+    for pattern in patterns:
+        configs = [_read_description(f"{folder}/{f}") for f in files if pattern.fullmatch(f)]
+        configs = [config for config in configs if config.names]
+        if len({tuple(config.names) for config in configs}) > 1:
+            raise DataError(
+                f"The files in {folder} name the classes in different ways. Give the right "
+                "YAML file itself, or remove the others."
+            )
+        if configs:
+            return configs[0]
+    return None
 
 
 def _read_description(path: str) -> yolo.YoloConfig:
