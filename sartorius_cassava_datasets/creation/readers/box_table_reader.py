@@ -43,6 +43,8 @@ _FIRST_PIXEL = [0, 0, 1, 1]
 _CLASS_COLUMN = re.compile("(class|label|category)(id|name|title)?")
 _NAMED_FORMAT = re.compile("xyxy|yxyx|cxcywh")
 """In a column's name. Ultralytics calls centres `xywh`, so that name says nothing."""
+_SMALL_SIDE = 128
+"""Percents would fill most of such an image, and nobody annotates a smaller copy of it."""
 _SIZE_PREFIXES = ("image", "img", "im", "")
 
 
@@ -219,11 +221,11 @@ class Boxes(BoxReader):
             fitting = self._preferred(inputs, found[1])
             remedy = f"Pass {listed(list(map(_arguments, fitting)), 'or')}. {override}"
             raise self._contradicted(found[0], fitting, owners, remedy)
-        doubt = self._doubt_of_numbers(evidence) or self._doubt_of_names(inputs, evidence)
+        doubt = self._doubt_of_numbers(inputs, evidence) or self._doubt_of_names(inputs, evidence)
         if doubt:
             raise DataError(f"In {inputs.table.file}, {doubt} {override}")
 
-    def _doubt_of_numbers(self, evidence: Evidence) -> str | None:
+    def _doubt_of_numbers(self, inputs: SourceImages, evidence: Evidence) -> str | None:
         """What speaks against a format in which the boxes do fit their images."""
         if self.notation == Notation("xywh") and evidence.has_centres():
             return (
@@ -234,8 +236,12 @@ class Boxes(BoxReader):
             return None
         remedy = "If they are percents, or were drawn on smaller images, scale them to pixels."
         sizes = Notation("xywh", self.fractions)
-        if self.format in ("xyxy", "yxyx"):
+        named = box_cells.formats_named(self._number_names(inputs))
+        is_small = evidence.sizes.max() <= _SMALL_SIDE
+        if self.format in ("xyxy", "yxyx") and not (is_small and self.format in named):
             remedy = f"If they have a width and a height, pass {_arguments(sizes)}. {remedy}"
+        elif is_small:
+            return None
         return f"as {self.notation}, all the boxes lie in the top left of their images. {remedy}"
 
     def _doubt_of_names(self, inputs: SourceImages, evidence: Evidence) -> str | None:
