@@ -12,6 +12,7 @@ from sartorius_cassava_datasets.creation.name_groups import (
     ORIGIN,
     choose_grouping,
     grouping_decision,
+    overlap_decisions,
 )
 from sartorius_cassava_datasets.creation.named_targets import (
     NamedTarget,
@@ -174,6 +175,7 @@ def _decisions(
     joined = "near-duplicates" if arguments.near_duplicates else "identical images"
     override = "--near-duplicates, --no-near-duplicates (near_duplicates=)"
     decisions.append(Decision("in one fold", joined, override))
+    decisions += overlap_decisions(inputs, survey.groups_by_name)
     if unused := unused_names(inputs):
         choice = f"{counted(len(unused), 'image')} without a row, such as {quoted(unused[0], 200)}"
         decisions.append(Decision("left out", choice, "--unlabeled DIR (unlabeled=)"))

@@ -6,6 +6,7 @@ import collections
 import re
 from collections.abc import Sequence
 
+from sartorius_cassava_datasets.creation.other_splits import test_names
 from sartorius_cassava_datasets.creation.readers.target_reader import Decision
 from sartorius_cassava_datasets.creation.source_images import SourceImages
 from sartorius_cassava_datasets.errors import DataError
@@ -86,6 +87,21 @@ def _refuse_copies_without_group(inputs: SourceImages, group: str, copied: set[s
                 "Roboflow's copies of a picture, which must stay in one fold. Fill it in, or group "
                 "by the files' names alone with --no-group (group=False)."
             )
+
+
+def overlap_decisions(inputs: SourceImages, grouping: str) -> list[Decision]:
+    """Tells of test images that come from the video or the picture of a training image."""
+    grouping = grouping or COPIES
+    trained = {origin_of(entry.name, grouping) for entry in inputs.entries} - {""}
+    names = test_names(inputs) if trained else []
+    if not (shared := [name for name in names if origin_of(name, grouping) in trained]):
+        return []
+    choice = (
+        f"as the source chose it, though by their names {len(shared):,} of {len(names):,}, such as "
+        f"{quoted(shared[0], 200)}, share a video or a picture with training images. A score on "
+        "it may be too high: go by the folds"
+    )
+    return [Decision("test split", choice)]
 
 
 def grouping_decision(names: Sequence[str], grouping: str) -> Decision:

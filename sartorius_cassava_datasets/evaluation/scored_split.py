@@ -12,10 +12,11 @@ from typing import ClassVar
 import numpy as np
 
 from sartorius_cassava_datasets import checks
-from sartorius_cassava_datasets.errors import UsageError
+from sartorius_cassava_datasets.errors import UsageError, warn
 from sartorius_cassava_datasets.io.ids import IdMatcher, id_stem
 from sartorius_cassava_datasets.io.paths import PathLike
 from sartorius_cassava_datasets.io.table_values import quoted
+from sartorius_cassava_datasets.pipeline import related_images
 from sartorius_cassava_datasets.store.configs import TEST, fold_of
 from sartorius_cassava_datasets.store.manifest import ExampleRow
 from sartorius_cassava_datasets.store.prepared import Prepared
@@ -33,7 +34,7 @@ from sartorius_cassava_datasets.tasks.scoring import (
 )
 from sartorius_cassava_datasets.tasks.target_scoring import by_name
 from sartorius_cassava_datasets.tasks.task import Example, Task
-from sartorius_cassava_datasets.wording import listed
+from sartorius_cassava_datasets.wording import counted, listed
 
 Threshold = float | Sequence[float] | Mapping[str, float] | Mapping[int, float]
 """One for all classes, or one for each: in their order, or by their names or numbers."""
@@ -118,6 +119,14 @@ class ScoredSplit:
                 f"The split {self.split!r} has images without truth. Score a fold instead."
             )
         self.prepared.check_scorable()
+        tests = [image for image in self.images if image.split == TEST]
+        if related := related_images.in_groups_of_folds(self.prepared, tests):
+            warn(
+                f"The folds have the {self.schema.traits.group!r} of "
+                f"{counted(len(related), 'test image')}: {some_of([r.image_id for r in related])}. "
+                "A model that trained on the folds may score too high on those. The folds' own "
+                "scores have no such leak."
+            )
 
     def truth(self, image: ExampleRow) -> object:
         """An image's truth as the scorer reads it, or None where it is not known."""

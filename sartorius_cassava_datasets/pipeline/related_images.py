@@ -77,6 +77,15 @@ def without_group(prepared: Prepared, given: Mapping[str, str]) -> set[int]:
     return {index for index, value in enumerate(values) if not value}
 
 
+def in_groups_of_folds(prepared: Prepared, rows: Sequence[ExampleRow]) -> list[ExampleRow]:
+    """Those of the rows whose value in the group column an image of the folds has too."""
+    if not rows or not (column := _group_column(prepared)):
+        return []
+    values = _group_values(prepared, column)
+    in_folds = {values[row.index] for row in prepared.examples if row.group >= 0} - {""}
+    return [row for row in rows if values[row.index] in in_folds]
+
+
 def _known(
     datasets: Sequence[Prepared], column: str, given: Mapping[str, str]
 ) -> Iterator[list[str]]:

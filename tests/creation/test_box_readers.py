@@ -136,6 +136,19 @@ def test_a_format_that_fits_is_refused_on_other_evidence(
     create(scd.Boxes(columns, meant), table=table)
 
 
+@pytest.mark.parametrize(
+    ("columns", "box_format"), [(FOUR, "xywh"), (["x1", "y1", "x2", "y2"], "xyxy")]
+)
+def test_boxes_may_crowd_into_the_top_left_of_tiny_images(
+    create, source, images, data_dir, columns, box_format
+):
+    boxes = [[x, y, 6, 4] for x in range(8) for y in range(4)]
+    rows = [["a", *FORMATS[box_format](*box)] for box in boxes]
+    table = write_rows(source / "train.csv", ["id", *columns], rows)
+    create(scd.Boxes(columns, box_format), table=table)
+    assert stored(data_dir)[0]["a"] == boxes
+
+
 def test_a_bare_x_is_a_centre_where_the_numbers_say_so(create, source, images, data_dir):
     columns = ["x", "y", "w", "h"]
     create(scd.Boxes(columns, "cxcywh", "kind"), table=write_boxes(source, "cxcywh", columns))
@@ -273,6 +286,33 @@ def test_yolo_s_yaml_tells_the_images_and_the_splits(create, source, data_dir, l
     assert stored(data_dir) == (XYWH, NAMES)
     assert list(examples("things", data_dir, "test")) == ["b"]
     assert examples("things", data_dir)["b"]["exact_boxes"].tolist() == [[16, 9, 9, 8, 72]]
+
+
+@pytest.mark.parametrize(
+    ("layout", "file"), [("{split}", "train/_darknet.labels"), ("{kind}", "labels/classes.txt")]
+)
+def test_names_beside_the_labels_are_found_from_above(create, source, data_dir, layout, file):
+    write_yolo(source, layout, ["train", "train", "valid", "train"])
+    (source / file).write_text("dog\ncat")
+    create(scd.Yolo("."), images=None)
+    assert stored(data_dir) == (XYWH, NAMES)
+
+
+def test_test_frames_of_a_training_video_are_told_of(create, source, data_dir, capsys):
+    for key in ("train/a_mp4-1", "valid/b_mp4-1", "test/a_mp4-2", "test/c_mp4-1"):
+        save(source / f"{key}.png")
+        (source / f"{key}.txt").write_text("0 0.5 0.5 1 1")
+    (source / "data.yaml").write_text("train: train\nval: valid\ntest: test")
+    create(scd.Yolo("data.yaml"), images=None)
+    assert "1 of 2, such as 'a_mp4-2.png', share a video" in capsys.readouterr().err
+    found = {key: {"xywh": [[0, 0, 26, 18]], "scores": [1]} for key in ("a_mp4-2", "c_mp4-1")}
+    with pytest.warns(scd.DataWarning, match="of 1 test image: 'a_mp4-2'"):
+        assert float(scd.score("things", found, split="test", data_dir=data_dir)) == 1
+
+    (source / "data.yaml").write_text("train: train\nval: [valid, test]\ntest: test")
+    create(scd.Yolo("data.yaml"), images=None, overwrite=True)
+    folds = {row.image_id: row.split for row in scd.open_prepared("things", data_dir).examples}
+    assert folds["a_mp4-1"] == folds["a_mp4-2"] != "test"
 
 
 def test_listed_test_images_stay_out_of_the_folds(create, source, data_dir):
