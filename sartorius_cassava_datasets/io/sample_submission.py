@@ -115,7 +115,22 @@ def read_sample_submission(data: bytes, file: str) -> StoredSample:
 
 
 def _id_column(header: Sequence[str], rows: Sequence[Row]) -> str:
-    """The first, unless one that is named for ids tells more rows apart: `Id` may be a whale's."""
+    """The first, unless one that is named for ids tells more rows apart: `Id` may be a whale's.
+
+    Where all columns but one hold a placeholder, it is that one.
+    """
     keys = set(map(name_key, ("image_id", *ID_ALIASES)))
+    first_is_named = name_key(header[0]) in keys or name_key(header[0]).endswith("id")
+    if not first_is_named and (len(header) > 2 or len(rows) > 1):
+        others = [name for name in header if not _holds_placeholder(name, rows)]
+        if len(others) == 1:
+            return others[0]
     named = [name for name in header[1:] if name_key(name) in keys]
     return max([header[0], *named], key=lambda name: len({row[name] for row in rows}))
+
+
+def _holds_placeholder(column: str, rows: Sequence[Row]) -> bool:
+    """Whether all its cells are one number such as 0 or 0.5, which stands for predictions."""
+    if not rows or not re.fullmatch(r"0|[0-9]+\.[0-9]+", rows[0][column]):
+        return False
+    return all(row[column] == rows[0][column] for row in rows)

@@ -250,6 +250,10 @@ OUTPUTS = by_id([[1.5, 2.5, 3.5], [4.0, 5.0, 6.0]], ids=TESTS)
     ("sample", "expected"),
     [
         ("id,X4,X50,X26\nt1,0,0,0\nt0,0,0,0", "id,X4,X50,X26 t1,4.0,6.0,5.0 t0,1.5,3.5,2.5"),
+        (
+            "X50_mean,plot,X4_mean\n0.5,t1,0\n0.5,t0,0",
+            "X50_mean,plot,X4_mean 6.0,t1,4.0 3.5,t0,1.5",
+        ),
         ("id,X50_mean\nt0,0\nt1,0", "id,X50_mean t0,3.5 t1,6.0"),
         (
             "row,y\nt0__X50_mean,0\nt0__X4_mean,0\nt1__X50_mean,0\nt1__X4_mean,0",
