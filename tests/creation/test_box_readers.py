@@ -123,8 +123,9 @@ def test_the_columns_names_count_where_the_numbers_fit_both_ways(create, source,
         (["x1", "y1", "x2", "y2"], [[1, 2, 7, 9]], "yxyx", "xyxy"),
         (["bbox_xyxy"], [["1 2 7 9"]], "yxyx", "xyxy"),
         (FOUR, [[x, y, 17, 11] for x in range(10) for y in range(4)], "xyxy", "xywh"),
+        (FOUR, [[x, 2, x + 8, 9] for x in range(12)], "xywh", "xyxy"),
     ],
-    ids=["a bare x", "halves", "x first", "the column's name", "all in the top left"],
+    ids=["a bare x", "halves", "x first", "the column's name", "all in the top left", "corners"],
 )
 def test_a_format_that_fits_is_refused_on_other_evidence(
     create, source, images, columns, boxes, stated, meant

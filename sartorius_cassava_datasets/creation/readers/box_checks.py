@@ -103,6 +103,17 @@ class Evidence:
         is_whole = not (sides % 1).any() and not ((centres - sides / 2) % 1).any()
         return is_whole and bool((sides % 2).sum() >= 4)
 
+    def has_corners(self, fractions: bool) -> bool:
+        """Whether all of several boxes fit as `xyxy`, and some leave their image as `xywh`.
+
+        Sizes seldom pass for corners: each box would have to be wider than its x.
+        """
+        return (
+            not self.misfits(Notation("xyxy", fractions)).any()
+            and int(self.misfits(Notation("xywh", fractions), 0.05).sum()) >= 2
+            and len(np.unique(self.numbers, axis=0)) >= 5
+        )
+
     def is_lopsided(self, notation: Notation) -> bool:
         """Whether many boxes all have their centre in the top left quarter of their image.
 

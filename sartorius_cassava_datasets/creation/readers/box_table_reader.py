@@ -232,6 +232,11 @@ class Boxes(BoxReader):
                 "x and y end in a half just where the side is odd, as centres do. "
                 f"Pass {_arguments(Notation('cxcywh'))}."
             )
+        if self.format == "xywh" and evidence.has_corners(self.fractions):
+            return (
+                "some boxes reach past the image's edge as xywh, and all fit as corners. "
+                f"Pass {_arguments(Notation('xyxy', self.fractions))}."
+            )
         if not evidence.is_lopsided(self.notation):
             return None
         remedy = "If they are percents, or were drawn on smaller images, scale them to pixels."
