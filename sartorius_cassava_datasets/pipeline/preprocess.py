@@ -170,4 +170,5 @@ def _column_names(field: str, given: object) -> tuple[str, ...]:
         raise UsageError(
             f"{field} are names of columns, such as ('age', 'sex'), not {given!r:.80}."
         )
-    return tuple(map(str, names))
+    # A set has another order in each process.
+    return tuple(map(str, sorted(names) if isinstance(given, set | frozenset) else names))

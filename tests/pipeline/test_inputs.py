@@ -102,6 +102,7 @@ def test_a_pattern_gives_its_columns_in_one_order_in_every_process(name, folder)
     options = scd.Preprocess(inputs=("site", "[!d]*"))
     columns = scd.input_columns(name, options, data_dir=folder)
     assert list(columns) == ["site", "age", "reader", "shift", "source_weight"]
+    assert scd.Preprocess(inputs=set("edcba")).inputs == tuple("abcde")
 
 
 @pytest.mark.parametrize(
