@@ -140,9 +140,12 @@ def prediction_inputs(
     if not feed.options.inputs:
         return {}
     if isinstance(images, Prepared):
-        return input_tables(fit_inputs(images, feed), images, rows)
+        columns = fit_inputs(images, feed)
+        _check_codes_of_folds(images, columns)
+        return input_tables(columns, images, rows)
     prepared = _trained_on(name, data_dir)
     columns = fit_inputs(prepared, make_feed(contents_of(prepared), feed.options, training=False))
+    _check_codes_of_folds(prepared, columns)
     hidden = {column.name: _hidden_cells(prepared, column.name, images) for column in columns}
     _refuse_lacking(prepared, images.schema, hidden, rows)
     for place, column in enumerate(columns):
@@ -154,6 +157,32 @@ def prediction_inputs(
                 f"was prepared. They get the training mean, and a 1 in {columns[place].keys[1]!r}."
             )
     return _encode(columns, hidden)
+
+
+def _check_codes_of_folds(prepared: Prepared, columns: Sequence[InputColumn]) -> None:
+    """A config without a fold codes by all folds, which a fold's model may not have been given."""
+    if prepared.config is None or prepared.config.fold is not None:
+        return
+    folds = {
+        split: rows for split, rows in _by_split(prepared.examples).items() if fold_of(split) >= 0
+    }
+    for column in columns:
+        feature = prepared.features[input_coding.feature_of(column.name)]
+        if column.categories is None or isinstance(feature, tfds.features.ClassLabel):
+            continue
+        cells = input_coding.stored_cells(prepared, [column.name])[column.name]
+        seen = {
+            fold: set(cells.numbers[rows][cells.is_filled[rows]]) for fold, rows in folds.items()
+        }
+        for fold, own in seen.items():
+            if own.difference(*(texts for other, texts in seen.items() if other != fold)):
+                warn(
+                    f"{prepared.full_name} codes {column.name!r} by all folds. Only {fold} has "
+                    f"one of its texts, so a model of '{prepared.config.name}_{fold}' learnt other "
+                    "codes. Call predict for each fold's model with its own config, and average "
+                    "the outputs."
+                )
+                return
 
 
 def check_training(

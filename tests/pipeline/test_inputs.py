@@ -148,6 +148,14 @@ def test_a_hidden_test_set_gets_the_training_codes(name, folder, tmp_path):
     assert (seen["shift"], seen["site"]) == ([-1, 1], [1, -1])
 
 
+def test_a_config_without_a_fold_tells_that_a_folds_model_has_other_codes(name, folder):
+    with pytest.warns(
+        scd.DataWarning, match=f"a model of '{name.split('/')[1]}' learnt other codes"
+    ):
+        seen = seen_by_a_model("clinic/original", folder, "site", split="test")
+    assert sorted(seen["site"]) == [-1, 3]
+
+
 def test_a_column_that_the_test_rows_lack_can_only_be_trained_on(name, folder):
     options = {"inputs": ("site", "reader")}
     batch = first_batch(scd.train_loader, name, folder, options, batch_size=24)
