@@ -130,7 +130,7 @@ def predict(
     )
     runners = [_Runner.of(each, feed, joining) for each in models]
     rows = list(dict.fromkeys(rows))
-    tables = prediction_inputs(name, images, rows, feed, data_dir)
+    tables = prediction_inputs(name, images, rows, feed, data_dir, len(models))
     stream = itertools.chain.from_iterable(
         views.of(
             row,

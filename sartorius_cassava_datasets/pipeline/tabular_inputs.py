@@ -135,17 +135,18 @@ def prediction_inputs(
     rows: Sequence[ExampleRow],
     feed: Feed,
     data_dir: PathLike | None,
+    models: int,
 ) -> InputTables:
     """What `predict` gives a model beside the image. Empty without `Preprocess(inputs=)`."""
     if not feed.options.inputs:
         return {}
     if isinstance(images, Prepared):
         columns = fit_inputs(images, feed)
-        _check_codes_of_folds(images, columns)
+        _check_codes_of_folds(images, columns, rows, models)
         return input_tables(columns, images, rows)
     prepared = _trained_on(name, data_dir)
     columns = fit_inputs(prepared, make_feed(contents_of(prepared), feed.options, training=False))
-    _check_codes_of_folds(prepared, columns)
+    _check_codes_of_folds(prepared, columns, rows, models)
     hidden = {column.name: _hidden_cells(prepared, column.name, images) for column in columns}
     _refuse_lacking(prepared, images.schema, hidden, rows)
     for place, column in enumerate(columns):
@@ -159,30 +160,44 @@ def prediction_inputs(
     return _encode(columns, hidden)
 
 
-def _check_codes_of_folds(prepared: Prepared, columns: Sequence[InputColumn]) -> None:
-    """A config without a fold codes by all folds, which a fold's model may not have been given."""
-    if prepared.config is None or prepared.config.fold is not None:
+def _check_codes_of_folds(
+    prepared: Prepared, columns: Sequence[InputColumn], rows: Sequence[ExampleRow], models: int
+) -> None:
+    """Guards models that may have been trained on other folds than the config's, with other codes.
+
+    Several models and no fold are the folds' models. Otherwise the call may well be right.
+    """
+    names_fold = prepared.config is not None and prepared.config.fold is not None
+    if names_fold and (models == 1 or any(fold_of(row.split) >= 0 for row in rows)):
         return
-    folds = {
-        split: rows for split, rows in _by_split(prepared.examples).items() if fold_of(split) >= 0
-    }
     for column in columns:
         feature = prepared.features[input_coding.feature_of(column.name)]
         if column.categories is None or isinstance(feature, tfds.features.ClassLabel):
             continue
-        cells = input_coding.stored_cells(prepared, [column.name])[column.name]
-        seen = {
-            fold: set(cells.numbers[rows][cells.is_filled[rows]]) for fold, rows in folds.items()
-        }
-        for fold, own in seen.items():
-            if own.difference(*(texts for other, texts in seen.items() if other != fold)):
-                warn(
-                    f"{prepared.full_name} codes {column.name!r} by all folds. Only {fold} has "
-                    f"one of its texts, so a model of '{prepared.config.name}_{fold}' learnt other "
-                    "codes. Call predict for each fold's model with its own config, and average "
-                    "the outputs."
-                )
-                return
+        if fold := _fold_with_own_text(prepared, column.name):
+            problem = (
+                f"Only {fold} of {prepared.name} has one of the texts of {column.name!r}, so the "
+                f"model of {fold} learns other codes than the others. Call predict for each model "
+                "with the config that it was trained on, and average the outputs."
+            )
+            if models > 1 and not names_fold:
+                raise UsageError(problem)
+            warn(problem)
+            return
+
+
+def _fold_with_own_text(prepared: Prepared, key: str) -> str | None:
+    """A fold that has a text which no other fold has."""
+    cells = input_coding.stored_cells(prepared, [key])[key]
+    seen = {
+        split: set(cells.numbers[indexes][cells.is_filled[indexes]].tolist())
+        for split, indexes in _by_split(prepared.examples).items()
+        if fold_of(split) >= 0
+    }
+    for fold, own in seen.items():
+        if own.difference(*(texts for other, texts in seen.items() if other != fold)):
+            return fold
+    return None
 
 
 def check_training(

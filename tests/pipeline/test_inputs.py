@@ -148,12 +148,22 @@ def test_a_hidden_test_set_gets_the_training_codes(name, folder, tmp_path):
     assert (seen["shift"], seen["site"]) == ([-1, 1], [1, -1])
 
 
-def test_a_config_without_a_fold_tells_that_a_folds_model_has_other_codes(name, folder):
-    with pytest.warns(
-        scd.DataWarning, match=f"a model of '{name.split('/')[1]}' learnt other codes"
-    ):
+def test_the_folds_models_are_not_given_other_codes_than_they_learnt(name, folder):
+    words = f"the model of {name.split('_')[1]} learns other codes"
+    with pytest.warns(scd.DataWarning, match=words):
         seen = seen_by_a_model("clinic/original", folder, "site", split="test")
     assert sorted(seen["site"]) == [-1, 3]
+
+    def predict(config, inputs):
+        models = [lambda batch: np.zeros((len(batch["image"]), 2))] * 2
+        options = scd.Preprocess(inputs=inputs)
+        return list(scd.predict(models, config, "test", preprocess=options, data_dir=folder))
+
+    with pytest.raises(scd.UsageError, match=words):
+        predict("clinic/original", "site")
+    with pytest.warns(scd.DataWarning, match=words):
+        predict(name, "site")
+    assert len(predict("clinic/original", "age")) == 2
 
 
 def test_a_column_that_the_test_rows_lack_can_only_be_trained_on(name, folder):
