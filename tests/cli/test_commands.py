@@ -13,7 +13,7 @@ def test_help_names_every_command(run_scd):
     listed = [line.split()[0] for line in run.stdout.split("Commands:")[1].strip().splitlines()]
     assert " ".join(listed) == (
         "demo create build list show report verify score diff croissant compare "
-        "inspect import export"
+        "best-threshold inspect import export"
     )
 
 

@@ -1,5 +1,6 @@
 """Following the refusal for a task whose file is not imported."""
 
+import json
 import re
 import subprocess
 import sys
@@ -32,24 +33,42 @@ def top(keypoints, tmp_path_factory):  # noqa: F811
     return top
 
 
-@pytest.mark.parametrize("command", COMMANDS.values(), ids=COMMANDS)
-def test_the_suggested_import_lets_a_command_run(command, top):
-    def run(*options):
-        # In a new process, since this one has imported the task.
-        program = [sys.executable, "-c", "from sartorius_cassava_datasets.cli import main; main()"]
-        arguments = [word.format(top=top) for word in command]
-        return subprocess.run(
-            [*program, *arguments, "--data-dir", top, *options],
-            cwd=EXAMPLES,
-            capture_output=True,
-            text=True,
-        )
+# This process has imported the task. So a new one imports the package, and forks for each run.
+SERVER = """
+import json, os, sys
+from sartorius_cassava_datasets.cli import main
+for line in sys.stdin:
+    arguments, log = json.loads(line)
+    if not (child := os.fork()):
+        os.dup2(os.open(log, os.O_WRONLY | os.O_CREAT | os.O_TRUNC), 2)
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+        main(arguments)
+        sys.exit()
+    print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]), flush=True)
+"""
 
-    refused = run()
-    assert refused.returncode == 2
-    advice = re.search(r"pass (--imports) (\S+)\.$", refused.stderr, re.M)
-    followed = run(*advice.groups())
+
+@pytest.fixture(scope="module")
+def run_apart(top):
+    """Runs a command in a process of its own, and gives its exit code and its stderr."""
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen([sys.executable, "-c", SERVER], cwd=EXAMPLES, **pipes) as server:
+
+        def run(*words):
+            arguments = [*(word.format(top=top) for word in words), "--data-dir", str(top)]
+            print(json.dumps([arguments, str(top / "stderr")]), file=server.stdin, flush=True)
+            return int(server.stdout.readline()), (top / "stderr").read_text()
+
+        yield run
+
+
+@pytest.mark.parametrize("command", COMMANDS.values(), ids=COMMANDS)
+def test_the_suggested_import_lets_a_command_run(command, run_apart):
+    code, errors = run_apart(*command)
+    assert code == 2
+    advice = re.search(r"pass (--imports) (\S+)\.$", errors, re.M)
+    code, errors = run_apart(*command, *advice.groups())
     if command[0] == "export":  # The task is found, and the example's has no export.
-        assert "scd export" in followed.stderr and "not imported" not in followed.stderr
+        assert "scd export" in errors and "not imported" not in errors
     else:
-        assert followed.returncode == 0, followed.stderr
+        assert code == 0, errors

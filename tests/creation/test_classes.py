@@ -210,8 +210,8 @@ def test_a_folder_that_is_no_class_can_be_left_out(source, names, arguments):
 )
 def test_sorted_test_images_keep_their_labels(source, names, labels):
     found = scd.Label().survey(folders(source, ["cat", "dog"]))
-    entries = folders(source, names.split(), "test").entries
-    assert read(scd.Label().test_reader(entries, found), entries) == labels
+    inputs = folders(source, names.split(), "test")
+    assert read(scd.Label().test_reader(inputs, inputs.entries, found), inputs.entries) == labels
 
 
 def test_values_follow_their_columns_decimal_mark(source):
