@@ -170,5 +170,6 @@ def _column_names(field: str, given: object) -> tuple[str, ...]:
         raise UsageError(
             f"{field} are names of columns, such as ('age', 'sex'), not {given!r:.80}."
         )
+    texts = list(map(str, names))
     # A set has another order in each process.
-    return tuple(map(str, sorted(names) if isinstance(given, set | frozenset) else names))
+    return tuple(sorted(texts) if isinstance(given, set | frozenset) else texts)
