@@ -19,7 +19,7 @@ from sartorius_cassava_datasets.cli.options import (
     parse_weights,
     run_imports,
 )
-from sartorius_cassava_datasets.cli.printing import print_json
+from sartorius_cassava_datasets.cli.printing import print_result
 from sartorius_cassava_datasets.errors import UsageError
 
 _Per = Annotated[
@@ -86,10 +86,7 @@ def score_command(
         iou_thresholds=iou_thresholds,
         box_format=box_format,
     )
-    if as_json:
-        print_json(result.to_dict())
-    else:
-        print(result)
+    print_result(result, as_json)
 
 
 def compare_command(
@@ -139,10 +136,7 @@ def compare_command(
         resamples=resamples,
         seed=seed,
     )
-    if as_json:
-        print_json(result.to_dict())
-    else:
-        print(result)
+    print_result(result, as_json)
 
 
 def threshold_command(
@@ -183,10 +177,7 @@ def threshold_command(
         iou_thresholds=iou_thresholds,
         box_format=box_format,
     )
-    if as_json:
-        print_json(result.to_dict())
-    else:
-        print(result)
+    print_result(result, as_json)
 
 
 def _studies(per: str | None, by_image: bool) -> str | Literal[False] | None:

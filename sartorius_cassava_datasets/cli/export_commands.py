@@ -17,6 +17,7 @@ from sartorius_cassava_datasets.cli.options import (
 )
 from sartorius_cassava_datasets.cli.printing import (
     print_json,
+    print_result,
     print_text,
     progress,
 )
@@ -147,10 +148,7 @@ def diff_command(
     """Say which images were added, removed, relabelled, repainted or moved from A to B."""
     run_imports(imports)
     result = diff(first, second, data_dir)
-    if as_json:
-        print_json(result.to_dict())
-    else:
-        print(result)
+    print_result(result, as_json)
 
 
 def croissant_command(

@@ -6,7 +6,8 @@ import json
 import os
 import sys
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Protocol
 
 from tqdm import tqdm
 
@@ -16,6 +17,18 @@ from sartorius_cassava_datasets.store.manifest import Manifest
 
 def print_json(result: object) -> None:
     print(json.dumps(result, indent=2, allow_nan=False))
+
+
+class _Result(Protocol):
+    def to_dict(self) -> Mapping[str, object]: ...
+
+
+def print_result(result: _Result, as_json: bool) -> None:
+    """Prints a result that has both a text and a dict of its own."""
+    if as_json:
+        print_json(result.to_dict())
+    else:
+        print(result)
 
 
 def summary(manifest: Manifest, path: str) -> dict[str, object]:
