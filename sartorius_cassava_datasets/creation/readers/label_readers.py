@@ -32,8 +32,8 @@ from sartorius_cassava_datasets.creation.readers.label_separators import (
 )
 from sartorius_cassava_datasets.creation.readers.target_reader import (
     Decision,
-    TargetReader,
     TargetSurvey,
+    WholeImageReader,
 )
 from sartorius_cassava_datasets.creation.source_images import Entry, SourceImages
 from sartorius_cassava_datasets.errors import DataError, UsageError
@@ -76,7 +76,7 @@ def _are_ordered(survey: TargetSurvey, column: Columns | None) -> bool:
 
 
 @dataclasses.dataclass(frozen=True, init=False)
-class Label(TargetReader):
+class Label(WholeImageReader):
     """One class an image: from a column, from one-hot columns, or else from its folder's name.
 
     `classes` fixes the classes and their order: a list, a dict of titles, or a file's path.
@@ -96,14 +96,6 @@ class Label(TargetReader):
     @property
     def columns(self) -> Sequence[str]:
         return [self.column] if isinstance(self.column, str) else self.column or ()
-
-    @property
-    def is_of_whole_image(self) -> bool:
-        return True
-
-    @property
-    def own_name(self) -> str | None:
-        return self.column if isinstance(self.column, str) else None
 
     @property
     def sorts_classes(self) -> bool:
@@ -196,7 +188,7 @@ def _from_folder(entry: Entry, classes: Mapping[str, str]) -> Example:
 
 
 @dataclasses.dataclass(frozen=True, init=False)
-class MultiLabel(TargetReader):
+class MultiLabel(WholeImageReader):
     """Any number of classes an image: listed in a cell, or as columns of 0 and 1.
 
     Several rows of one image add up. Cells that use `|`, `;` or `,`, or are lists in brackets, need
@@ -218,14 +210,6 @@ class MultiLabel(TargetReader):
     @property
     def columns(self) -> Sequence[str]:
         return [self.column] if isinstance(self.column, str) else self.column
-
-    @property
-    def is_of_whole_image(self) -> bool:
-        return True
-
-    @property
-    def own_name(self) -> str | None:
-        return self.column if isinstance(self.column, str) else None
 
     @property
     def sorts_classes(self) -> bool:

@@ -162,3 +162,17 @@ class TargetReader(SourceNeeds, abc.ABC):
         """Sets the fields of a frozen reader, from its `__init__`."""
         for name, value in fields.items():
             object.__setattr__(self, name, value)
+
+
+class WholeImageReader(TargetReader):
+    """A reader of labels or values, which describe the whole image and go by their column."""
+
+    column: str | tuple[str, ...] | None
+
+    @property
+    def is_of_whole_image(self) -> bool:
+        return True
+
+    @property
+    def own_name(self) -> str | None:
+        return self.column if isinstance(self.column, str) else None

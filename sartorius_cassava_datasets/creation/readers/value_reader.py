@@ -21,8 +21,8 @@ from sartorius_cassava_datasets.creation.readers.label_readers import as_columns
 from sartorius_cassava_datasets.creation.readers.target_reader import (
     Decision,
     TargetDetails,
-    TargetReader,
     TargetSurvey,
+    WholeImageReader,
 )
 from sartorius_cassava_datasets.creation.source_images import Entry, SourceImages
 from sartorius_cassava_datasets.errors import DataError, Fault, UsageError
@@ -48,7 +48,7 @@ Parser = Callable[[str], float]
 
 
 @dataclasses.dataclass(frozen=True, init=False)
-class Value(TargetReader):
+class Value(WholeImageReader):
     """A number an image; or several, from a list of columns or from a row each.
 
     `by` is the column that says which value a row holds. An empty cell among several values is a
@@ -82,14 +82,6 @@ class Value(TargetReader):
     @property
     def has_several_rows(self) -> bool:
         return self.allow_missing_rows
-
-    @property
-    def is_of_whole_image(self) -> bool:
-        return True
-
-    @property
-    def own_name(self) -> str | None:
-        return self.column if isinstance(self.column, str) else None
 
     def survey(self, inputs: SourceImages) -> TargetSurvey:
         details: TargetDetails = {}
