@@ -148,10 +148,6 @@ class Feed:
         return tasks[0] if wanted and tasks else None
 
     @property
-    def foreground_feature(self) -> str | None:
-        return self.foreground_task.mask_feature if self.foreground_task else None
-
-    @property
     def balanced(self) -> Task | None:
         """The task whose classes or values `balance` evens out."""
         if not self.training or self.options.balance == "none":
