@@ -92,7 +92,9 @@ def overlay(image: Pixels, labels: Marks, side: int | None = None) -> Image.Imag
     so they stay thin.
     """
     if isinstance(labels, list):
-        return _with_outlines(to_picture(image, side), labels)
+        if all(isinstance(mark, Outline) for mark in labels):
+            return _with_outlines(to_picture(image, side), labels)
+        labels = np.asarray(labels)
     pixels = np.asarray(to_picture(image, side))
     ids = resize_mask(to_ids(labels), pixels.shape[0], pixels.shape[1])
     around = np.pad(ids, 1, mode="edge")

@@ -48,6 +48,12 @@ def test_a_sheet_shows_each_class_before_images_without_boxes(prepared, monkeypa
     assert ids[4:] == ["4"]
 
 
+def test_a_mask_in_nested_lists_is_not_taken_for_outlines():
+    image, mask = np.zeros((2, 2, 3), np.uint8), [[0, 1], [0, 0]]
+    drawn = np.asarray(pictures.overlay(image, mask))
+    assert drawn.any(axis=2).tolist() == [[False, True], [False, False]]
+
+
 def test_the_audit_counts_and_checks_boxes_but_not_crowds(prepared, tmp_path):
     findings = reports.report(prepared, tmp_path / "page.html")
     assert sorted((s["image_id"], s["kind"], s["instance"]) for s in findings["suspects"]) == [
