@@ -38,6 +38,9 @@ setup(
         "pyyaml>=6.0.1",
         "jinja2>=3.1.2",
         "tifffile>=2024.8.30",
+        "pydicom>=3.0.1",
+        "h5py>=3.11",
+        "pyarrow>=16.1",
         "scikit-learn>=1.5",
         "scipy>=1.13",
         "threadpoolctl>=3.1",
@@ -46,6 +49,8 @@ setup(
     ],
     extras_require={
         "beam": ["apache-beam>=2.65"],
+        # Apart, because it takes 25 MB. Compressed DICOM and most slides need it.
+        "codecs": ["imagecodecs>=2024.9.22"],
         "s3": ["s3fs>=2025.3"],
         "tfds-cli": ["apache-beam>=2.65", "mlcroissant"],
         "bench": [
@@ -74,6 +79,9 @@ setup(
             "pytest>=8",
             "pytest-xdist>=3.6",
             "dill",
+            "imagecodecs>=2024.9.22",
+            "openslide-python>=1.4",
+            "openslide-bin",
             "iterative-stratification",
             "pycocotools>=2.0.8",
             "ml_dtypes",

@@ -29,13 +29,13 @@ from sartorius_cassava_datasets.builder.geometric_features import (
     check_config,
     geometric_features,
 )
+from sartorius_cassava_datasets.builder.image_encoding import ImageEncoder, tiles_of
 from sartorius_cassava_datasets.builder.listing import SPLIT
 from sartorius_cassava_datasets.errors import Fault
 from sartorius_cassava_datasets.folds.duplicates import fingerprint
 from sartorius_cassava_datasets.folds.duplicates.search import Search
-from sartorius_cassava_datasets.geometry.placement import Size, cut_tile, tile_windows
-from sartorius_cassava_datasets.geometry.resizing import ImageResizer, resize_mask
-from sartorius_cassava_datasets.io import jpeg
+from sartorius_cassava_datasets.geometry.placement import Size, tile_windows
+from sartorius_cassava_datasets.geometry.resizing import resize_mask
 from sartorius_cassava_datasets.io.handles import (
     Deferred,
     file_digest,
@@ -43,7 +43,6 @@ from sartorius_cassava_datasets.io.handles import (
     joined_digest,
     stamp_of,
 )
-from sartorius_cassava_datasets.io.images import LoadedImage
 from sartorius_cassava_datasets.io.refusals import remedy_for
 from sartorius_cassava_datasets.io.tf_example import encode_entries
 from sartorius_cassava_datasets.parallel import keep_image_buffers_mapped
@@ -61,47 +60,6 @@ def scaled_size(example: Example, config: Config, size: Size | None = None) -> S
     if config.tile:
         tile_windows(scaled, config.tile)
     return scaled
-
-
-@dataclasses.dataclass
-class ImageEncoder:
-    """Makes the stored forms of one image."""
-
-    image: LoadedImage
-    data: bytes
-    """Its file."""
-    schema: Schema
-
-    @functools.cached_property
-    def is_jpeg(self) -> bool:
-        """Whether it is stored as JPEG. Unless its feature says, it is if its file is."""
-        encoding = self.schema.features["image"].encoding_format
-        unstated = encoding is None and self.schema.dtype == np.uint8
-        return encoding == "jpeg" or (unstated and self.data.startswith(jpeg.SIGNATURE))
-
-    @functools.cached_property
-    def _resizer(self) -> ImageResizer:
-        return ImageResizer(self.image.pixels)
-
-    def stored(self, config: Config, scaled: Size) -> Iterator[np.ndarray | bytes]:
-        """For each record: the file's own bytes where they will do, a JPEG, or else the pixels."""
-        pixels = self._resizer.resize(*scaled)
-        unchanged = config.resolution.size is None and pixels is self.image.pixels
-        same_format = self.image.keep_as == ("jpeg" if self.is_jpeg else "png")
-        if unchanged and same_format and not config.raw and not config.tile:
-            yield self.data
-            return
-        quality = jpeg.BEST_QUALITY if unchanged else jpeg.QUALITY
-        for part in _parts(pixels, config):
-            yield jpeg.encode_jpeg(part, quality) if self.is_jpeg and not config.raw else part
-
-
-def _parts(pixels: np.ndarray, config: Config) -> Iterator[np.ndarray]:
-    if config.tile is None:
-        yield pixels
-        return
-    for window in tile_windows((pixels.shape[0], pixels.shape[1]), config.tile):
-        yield cut_tile(pixels, window, config.tile)
 
 
 class RecordWriter:
@@ -133,7 +91,9 @@ class RecordWriter:
     ) -> Iterator[tuple[bytes, bool]]:
         """Yields each record, and whether it is a tile with any mask. All of them hold `shared`."""
         schema, config = self._schema, self._config
-        masks = {name: _parts(resize_mask(example[name], *scaled), config) for name in schema.masks}
+        masks = {
+            name: tiles_of(resize_mask(example[name], *scaled), config) for name in schema.masks
+        }
         changed = config.tile or scaled != example["original_size"]
         originals = self._originals(example) if changed else b""
         tiles = self._tile_entries(example, scaled)

@@ -12,13 +12,14 @@ from collections.abc import Collection
 import numpy as np
 
 from sartorius_cassava_datasets.builder.by_name import builder_class, make_builder
-from sartorius_cassava_datasets.builder.encoding import ImageEncoder, scaled_size
+from sartorius_cassava_datasets.builder.encoding import scaled_size
 from sartorius_cassava_datasets.builder.example_loading import (
     InvalidExample,
     load_pixels,
     read_contents,
 )
 from sartorius_cassava_datasets.builder.freshness import SourceComparison
+from sartorius_cassava_datasets.builder.image_encoding import ImageEncoder
 from sartorius_cassava_datasets.builder.selection import with_train_only
 from sartorius_cassava_datasets.errors import DataError, Fault, SourceNotFound, warn
 from sartorius_cassava_datasets.geometry.placement import Size, join_tiles

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from sartorius_cassava_datasets.io.images import MAX_PIXELS
+from sartorius_cassava_datasets.io.limits import MAX_PIXELS
 
 Size = tuple[int, int]
 

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from sartorius_cassava_datasets.io.images import MAX_PIXELS
+from sartorius_cassava_datasets.io.limits import MAX_PIXELS
 
 Segmentation = Mapping[str, Any] | Sequence[Any]
 """Unchecked JSON: a mask's `size` and `counts`, a list of polygons, or one bare polygon."""

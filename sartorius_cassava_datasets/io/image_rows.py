@@ -11,7 +11,7 @@ import numpy as np
 
 from sartorius_cassava_datasets.errors import Fault
 from sartorius_cassava_datasets.io.handles import File
-from sartorius_cassava_datasets.io.images import MAX_PIXELS
+from sartorius_cassava_datasets.io.limits import MAX_PIXELS
 from sartorius_cassava_datasets.io.table_values import is_missing, parse_int, quoted
 from sartorius_cassava_datasets.io.tables import Row
 

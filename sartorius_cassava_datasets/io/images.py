@@ -21,16 +21,13 @@ from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 from PIL.TiffImagePlugin import TiffImageFile
 
 from sartorius_cassava_datasets.io import jpeg, png, tiff
+from sartorius_cassava_datasets.io.limits import MAX_PIXELS, SHRINK
 from sartorius_cassava_datasets.io.refusals import CHOOSE_BANDS, Unsupported
 from sartorius_cassava_datasets.io.signatures import START_BYTES, name_format
-
-MAX_PIXELS = 80_000_000
-"""Four times HuBMAP's largest image of 4500 x 4500."""
 
 _FORMATS = ("JPEG", "PNG", "TIFF", "BMP", "WebP", "GIF")
 _PILLOW_ERRORS = (OSError, SyntaxError, EOFError, struct.error, IndexError, KeyError, TypeError)
 _LUMA = np.array([19595, 38470, 7471], np.uint32)  # Pillow's weights, in 65536ths.
-_SHRINK = "Shrink it, or cut it into parts."
 _SAME_COLOUR = 16
 """Colours whose channels differ by less than this look alike."""
 
@@ -283,12 +280,12 @@ def _opened(data: bytes) -> Iterator[Image.Image]:
         if image.width * image.height > MAX_PIXELS:
             raise Unsupported(
                 f"the image has {image.width} x {image.height} pixels; the limit is {MAX_PIXELS:,}",
-                _SHRINK,
+                SHRINK,
             )
         yield image
     except (Image.DecompressionBombError, Image.DecompressionBombWarning):
         problem = f"the image has more than the limit of {MAX_PIXELS:,} pixels"
-        raise Unsupported(problem, _SHRINK) from None
+        raise Unsupported(problem, SHRINK) from None
     except _PILLOW_ERRORS as error:
         raise _cause(data, error) from error
 

@@ -25,7 +25,7 @@ from sartorius_cassava_datasets.creation.source_images import Entry, SourceImage
 from sartorius_cassava_datasets.errors import UsageError
 from sartorius_cassava_datasets.io import rle
 from sartorius_cassava_datasets.io.handles import Deferred
-from sartorius_cassava_datasets.io.images import MAX_PIXELS
+from sartorius_cassava_datasets.io.limits import MAX_PIXELS
 from sartorius_cassava_datasets.io.table_labels import class_name
 from sartorius_cassava_datasets.io.table_values import is_missing
 from sartorius_cassava_datasets.tasks.instances.instance_runs import join_runs

@@ -1,0 +1,57 @@
+"""The stored forms of one image: scaled for a config, cut into its tiles, and compressed."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+from collections.abc import Iterator
+
+import numpy as np
+
+from sartorius_cassava_datasets.geometry.placement import Size, cut_tile, tile_windows
+from sartorius_cassava_datasets.geometry.resizing import ImageResizer
+from sartorius_cassava_datasets.io import jpeg
+from sartorius_cassava_datasets.io.images import LoadedImage
+from sartorius_cassava_datasets.store.configs import Config
+from sartorius_cassava_datasets.tasks.schema import Schema
+
+
+@dataclasses.dataclass
+class ImageEncoder:
+    """Makes the stored forms of one image."""
+
+    image: LoadedImage
+    data: bytes
+    """Its file."""
+    schema: Schema
+
+    @functools.cached_property
+    def is_jpeg(self) -> bool:
+        """Whether it is stored as JPEG. Unless its feature says, it is if its file is."""
+        encoding = self.schema.features["image"].encoding_format
+        unstated = encoding is None and self.schema.dtype == np.uint8
+        return encoding == "jpeg" or (unstated and self.data.startswith(jpeg.SIGNATURE))
+
+    @functools.cached_property
+    def _resizer(self) -> ImageResizer:
+        return ImageResizer(self.image.pixels)
+
+    def stored(self, config: Config, scaled: Size) -> Iterator[np.ndarray | bytes]:
+        """For each record: the file's own bytes where they will do, a JPEG, or else the pixels."""
+        pixels = self._resizer.resize(*scaled)
+        unchanged = config.resolution.size is None and pixels is self.image.pixels
+        same_format = self.image.keep_as == ("jpeg" if self.is_jpeg else "png")
+        if unchanged and same_format and not config.raw and not config.tile:
+            yield self.data
+            return
+        quality = jpeg.BEST_QUALITY if unchanged else jpeg.QUALITY
+        for part in tiles_of(pixels, config):
+            yield jpeg.encode_jpeg(part, quality) if self.is_jpeg and not config.raw else part
+
+
+def tiles_of(pixels: np.ndarray, config: Config) -> Iterator[np.ndarray]:
+    if config.tile is None:
+        yield pixels
+        return
+    for window in tile_windows((pixels.shape[0], pixels.shape[1]), config.tile):
+        yield cut_tile(pixels, window, config.tile)
