@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
+import re
 import shlex
 from collections.abc import Sequence
 from typing import Annotated, Literal
@@ -44,7 +45,7 @@ def create_command(
     context: typer.Context,
     name: Annotated[str, typer.Argument(metavar="NAME", help="The new dataset's name.")],
     images: Annotated[
-        Text, _option("DIR", "A folder, a zip, or a pattern with {id} and *.")
+        Text, _option("DIR", "A folder, a zip, or a pattern with {id}, {channel} and *.")
     ] = None,
     table: Annotated[Text, _option("CSV", "The table of the training images.")] = None,
     id: Annotated[Text, _option("COLUMN", "Default: the column that names the images.")] = None,
@@ -143,6 +144,22 @@ def create_command(
         Texts, _option("COLUMNS", "Columns to store, as A,B,SOIL_*. * is all that test rows have.")
     ] = None,
     pixel_size: Annotated[Text, _option("COLUMN|NUMBER", "Micrometres a pixel.")] = None,
+    channels: Annotated[
+        Text, _option("A,B,C", "What {channel} in --images stands for; or bands, counted from 1.")
+    ] = None,
+    slices: Annotated[
+        int | None, _option("N", "Slices of each series, as channels; with such as {id}/*.dcm.")
+    ] = None,
+    shape: Annotated[Text, _option("H,W[,C]", "The shape of flat pixels in a table.")] = None,
+    channel_axis: Annotated[
+        int | None, _option("0|-1", "The arrays' axis of channels. Default: the short one.")
+    ] = None,
+    no_data: Annotated[
+        Text, _option("VALUE|none", "Pixels without a measurement. Default: the files' tag.")
+    ] = None,
+    min_tissue: Annotated[
+        float | None, _option("SHARE", "Leave out a slide's tiles with less tissue.")
+    ] = None,
     resolutions: Annotated[
         Texts,
         _option(
@@ -207,6 +224,8 @@ def create_command(
         yolo=yolo,
     )
     image_place, test_place = with_own_places(flags.file_readers(), images, test)
+    channel_names = None if channels is None else [name.strip() for name in channels.split(",")]
+    sides = None if shape is None else _sides(shape)
     create_dataset = functools.partial(
         create,
         name,
@@ -218,6 +237,12 @@ def create_command(
         test_table=test_table,
         unlabeled=unlabeled,
         group=group_column,
+        channels=channel_names,
+        slices=slices,
+        shape=sides,
+        channel_axis=channel_axis,
+        no_data=_number_or_none(no_data),
+        min_tissue=min_tissue,
         near_duplicates=near_duplicates,
         resolutions=" ".join(resolutions or ["original"]).replace(",", " ").split(),
         version=version,
@@ -250,6 +275,10 @@ def create_command(
         test_table=test_table,
         unlabeled=unlabeled,
         group=group_column,
+        channels=channel_names,
+        slices=slices,
+        shape=sides,
+        channel_axis=channel_axis,
     )
     inputs = SourceImages(arguments, root)
     flags.check(has_table=bool(table))
@@ -276,6 +305,21 @@ def _number_or_column(text: str | None) -> str | float | None:
         return float(text or "")
     except ValueError:
         return text
+
+
+def _sides(shape: str) -> list[int]:
+    if not re.fullmatch(r"\d+([x,] ?\d+){1,2}", shape):
+        raise UsageError(f"--shape is such as 137,236 or 32,32,3, and not {shape!r}.")
+    return [int(side) for side in re.findall(r"\d+", shape)]
+
+
+def _number_or_none(no_data: str | None) -> float | Literal[False] | None:
+    if no_data is None:
+        return None
+    try:
+        return False if no_data.lower() == "none" else float(no_data)
+    except ValueError:
+        raise UsageError(f"--no-data is a number or none, and not {no_data!r}.") from None
 
 
 def _typed_arguments(context: typer.Context, replaced: Sequence[str]) -> list[str]:

@@ -11,7 +11,7 @@ import os
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Literal
 
-from sartorius_cassava_datasets.creation import places
+from sartorius_cassava_datasets.creation import pixel_arguments, places
 from sartorius_cassava_datasets.creation.arguments import SourceArguments
 from sartorius_cassava_datasets.creation.readers.box_files import BoxFiles
 from sartorius_cassava_datasets.creation.readers.label_readers import MultiLabel
@@ -42,6 +42,12 @@ def rooted_arguments(
     keep: str | Sequence[str] | None = None,
     pixel_size: str | float | None = None,
     near_duplicates: bool | None = None,
+    channels: Sequence[str] | Sequence[int] | None = None,
+    slices: int | None = None,
+    shape: Sequence[int] | None = None,
+    channel_axis: int | None = None,
+    no_data: float | Literal[False] | None = None,
+    min_tissue: float | None = None,
 ) -> tuple[str, SourceArguments[TargetReader]]:
     """The folder above all the given paths, and the arguments as plain data relative to it."""
     targets = _as_readers(target)
@@ -67,6 +73,12 @@ def rooted_arguments(
         keep=tuple(filter(None, as_texts(keep))),
         pixel_size=pixel_size,
         near_duplicates=near_duplicates is None or bool(near_duplicates),
+        channels=pixel_arguments.checked_channels(channels, os.fspath(images)),
+        slices=pixel_arguments.checked_slices(slices),
+        shape=pixel_arguments.checked_shape(shape),
+        channel_axis=pixel_arguments.checked_channel_axis(channel_axis),
+        no_data=pixel_arguments.checked_no_data(no_data),
+        min_tissue=pixel_arguments.checked_min_tissue(min_tissue),
     )
     describes_itself = any(reader.own_places()[0] for reader in targets)
     root = places.common_root(arguments.paths, describes_itself=describes_itself)

@@ -84,6 +84,16 @@ class SourceArguments(Generic[Reader_co]):
     test_table: str | None = None
     test_frame: str | None = dataclasses.field(default=None, repr=False)
     per: Sequence[str] = ()
+    channels: Sequence[str] | Sequence[int] = ()
+    """What `{channel}` stands for in the patterns, or else the numbers of bands, from 1."""
+    slices: int | None = None
+    shape: Sequence[int] | None = None
+    """That of flat pixels: height, width and perhaps channels."""
+    channel_axis: int | None = None
+    """0, 1 or 2, in an array of three axes."""
+    no_data: float | Literal["none"] | None = None
+    """None leaves it to the files' tags."""
+    min_tissue: float | None = None
 
     @property
     def has_test_table(self) -> bool:

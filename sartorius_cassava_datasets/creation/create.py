@@ -76,6 +76,12 @@ def create(
     stratify: str | None = None,
     keep: str | Sequence[str] = (),
     pixel_size: str | float | None = None,
+    channels: Sequence[str] | Sequence[int] | None = None,
+    slices: int | None = None,
+    shape: Sequence[int] | None = None,
+    channel_axis: int | None = None,
+    no_data: float | Literal[False] | None = None,
+    min_tissue: float | None = None,
     near_duplicates: bool | None = None,
     resolutions: str | Sequence[str] = ("original",),
     version: str = "1.0.0",
@@ -117,6 +123,15 @@ def create(
         keep: Columns to store as features, or patterns such as "SOIL_*". "*" is all that the
             test rows have too.
         pixel_size: Micrometres a pixel: a column or a number.
+        channels: What `{channel}` stands for in a pattern such as "train/{id}_{channel}.png", in
+            order. Without `{channel}`, the bands to take from each file, counted from 1.
+        slices: How many evenly spaced slices of each series become its channels, with a pattern
+            such as "train/{id}/*.dcm".
+        shape: The height and width, and perhaps channels, of flat pixels in a table.
+        channel_axis: The axis of channels in arrays of three axes. By default, the short one.
+        no_data: The value of pixels without a measurement. By default, the one that the files'
+            tags give; False for none. NaN always counts.
+        min_tissue: Leave out the tiles of a slide of which less than this share is tissue.
         near_duplicates: Whether they stay in one fold, or only identical images do. By default
             they do, or with `source` it is as in `like`.
         resolutions: What to build now. The first is the default, and others are built on demand.
@@ -170,12 +185,21 @@ def create(
             keep=keep,
             pixel_size=pixel_size,
             near_duplicates=near_duplicates,
+            channels=channels,
+            slices=slices,
+            shape=shape,
+            channel_axis=channel_axis,
+            no_data=no_data,
+            min_tissue=min_tissue,
         )
         return _create_from_arguments(job, root, arguments, earlier)
 
     described = (images, target, table, id, path, test, unlabeled, group, stratify, pixel_size)
+    of_pixels = (channels, slices, shape, channel_axis, no_data, min_tissue)
     is_described = (
-        len(keep) or len(per) or any(value is not None for value in (*described, test_table))
+        len(keep)
+        or len(per)
+        or any(value is not None for value in (*described, test_table, *of_pixels))
     )
     if source is None or not like or is_described:
         raise UsageError("Give `images` and what describes them, or else only `like` and `source`.")

@@ -64,6 +64,8 @@ class Recipe:
             arguments["targets"] = tuple(map(TargetReader.from_json, arguments["targets"]))
             arguments["keep"] = tuple(arguments["keep"])
             arguments["per"] = tuple(arguments.get("per", ()))
+            arguments["channels"] = tuple(arguments.get("channels", ()))
+            arguments["shape"] = tuple(arguments.get("shape", ())) or None
             survey["targets"] = [TargetSurvey(**target) for target in survey["targets"]]
             survey["kept"] = [KeptColumn(**column) for column in survey["kept"]]
             survey["decisions"] = [Decision(**decision) for decision in survey["decisions"]]
