@@ -34,7 +34,12 @@ from sartorius_cassava_datasets.builder.listing import SPLIT
 from sartorius_cassava_datasets.errors import Fault
 from sartorius_cassava_datasets.folds.duplicates import fingerprint
 from sartorius_cassava_datasets.folds.duplicates.search import Search
-from sartorius_cassava_datasets.geometry.placement import Size, tile_windows
+from sartorius_cassava_datasets.geometry.placement import (
+    MAX_TILES,
+    Size,
+    check_tile_count,
+    tile_windows,
+)
 from sartorius_cassava_datasets.geometry.resizing import resize_mask
 from sartorius_cassava_datasets.io.handles import (
     Deferred,
@@ -58,7 +63,7 @@ def scaled_size(example: Example, config: Config, size: Size | None = None) -> S
         size or example["original_size"], example.get("pixel_size")
     )
     if config.tile:
-        tile_windows(scaled, config.tile)
+        check_tile_count(scaled, config.tile, MAX_TILES)
     return scaled
 
 

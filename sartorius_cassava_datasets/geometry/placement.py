@@ -14,6 +14,8 @@ Size = tuple[int, int]
 
 MAX_TILES = 10_000
 """Of one image."""
+MAX_SLIDE_TILES = 1_000_000
+"""Of one slide, which is never in memory whole."""
 
 
 class Window(NamedTuple):
@@ -51,8 +53,13 @@ class Resolution:
             return f"{self.micrometres.normalize():f} micrometres a pixel"
         return f"up to {self.longest} pixels a side" if self.longest else "their original size"
 
-    def scaled_size(self, original: Size, pixel_size: float | None = None) -> Size:
-        """Raises ValueError, with a clause, if the image cannot be scaled so."""
+    def scaled_size(
+        self, original: Size, pixel_size: float | None = None, *, whole: bool = True
+    ) -> Size:
+        """Raises ValueError, with a clause, if the image cannot be scaled so.
+
+        The limit on pixels holds only for a `whole` one, which is in memory all at once.
+        """
         if self.size:
             return self.size
         scale = min(1, self.longest / max(original)) if self.longest else 1
@@ -64,7 +71,7 @@ class Resolution:
             # As it is stored, so that a table's value and a record's give one size.
             scale = float(np.float32(pixel_size)) / float(self.micrometres)
         height, width = (max(1, int(side * scale + 0.5)) for side in original)
-        if height * width > MAX_PIXELS:
+        if whole and height * width > MAX_PIXELS:
             raise ValueError(
                 f"at {self.name} it would be {width:,} wide and {height:,} high, and the limit is "
                 f"{MAX_PIXELS:,} pixels"
@@ -72,14 +79,20 @@ class Resolution:
         return height, width
 
 
+def check_tile_count(size: Size, side: int, limit: int) -> None:
+    """Raises ValueError, with a clause, if an image would make more tiles than the limit."""
+    count = -(-size[0] // side) * -(-size[1] // side)
+    if count > limit:
+        raise ValueError(
+            f"it would make {count:,} tiles of {side} pixels, and the limit is "
+            f"{limit:,} for one image"
+        )
+
+
 def tile_windows(size: Size, side: int) -> list[Window]:
     """A grid that covers each pixel once, row by row. The last tiles may be short of `side`."""
+    check_tile_count(size, side, MAX_SLIDE_TILES)
     tops, lefts = range(0, size[0], side), range(0, size[1], side)
-    if len(tops) * len(lefts) > MAX_TILES:
-        raise ValueError(
-            f"it would make {len(tops) * len(lefts):,} tiles of {side} pixels, and the limit is "
-            f"{MAX_TILES:,} for one image"
-        )
     return [
         Window(top, left, min(side, size[0] - top), min(side, size[1] - left))
         for top in tops

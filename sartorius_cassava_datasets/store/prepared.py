@@ -18,7 +18,7 @@ from etils import epath
 
 from sartorius_cassava_datasets import tfds_internals
 from sartorius_cassava_datasets.errors import DataError, UsageError, warn
-from sartorius_cassava_datasets.geometry.placement import Size
+from sartorius_cassava_datasets.geometry.placement import Size, Window, tile_windows
 from sartorius_cassava_datasets.io import tfrecord
 from sartorius_cassava_datasets.io.paths import PathLike, file_size, read_range
 from sartorius_cassava_datasets.store import older_formats
@@ -48,7 +48,10 @@ class StoredGeometry(TypedDict):
     sizes: Sequence[Size]
     """After scaling, before any cutting into tiles."""
     foreground: Sequence[str]
-    """For each tile, "1" if it holds any mask and "0" if not."""
+    """For each tile, "1" if it holds any mask and "0" if not; LEFT_OUT if it is not stored."""
+
+
+LEFT_OUT = "-"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -238,10 +241,29 @@ class Prepared:
             return self.config.fixed_size
         return row.height, row.width
 
+    def tile_numbers(self, index: int) -> Sequence[int]:
+        """Where each of an image's records lies among its `tile_windows`.
+
+        They are all there, unless blank tiles were left out. An untiled image has only 0.
+        """
+        if not (self.config and self.config.tile):
+            return [0]
+        assert self._geometry is not None
+        flags = self._geometry["foreground"][index]
+        return [number for number, flag in enumerate(flags) if flag != LEFT_OUT]
+
+    def windows(self, index: int) -> list[Window]:
+        """The part of the scaled image that each of its records shows."""
+        size = self.stored_size(self.examples[index])
+        if not (self.config and self.config.tile):
+            return [Window(0, 0, *size)]
+        grid = tile_windows(size, self.config.tile)
+        return [grid[number] for number in self.tile_numbers(index)]
+
     def foreground(self, split: tfds.typing.SplitArg) -> list[bool]:
         """For each record of a tiled config, whether it holds any mask."""
         assert self._geometry is not None
-        flags = self._geometry["foreground"]
+        flags = [image.replace(LEFT_OUT, "") for image in self._geometry["foreground"]]
         return [flags[index][tile] == "1" for index, tile in self.records_of(split)]
 
     def record(self, index: int, tile: int = 0) -> bytes:
@@ -270,6 +292,17 @@ class Prepared:
         """By their keys, since making one takes longer than decoding a record's truth."""
         return {}
 
+    def _decode(self, record: bytes, keys: Collection[str] | None, decode: bool = True) -> Example:
+        wanted = tuple(self.features.keys() if keys is None else keys)
+        if (wanted, decode) not in self._decoders:
+            encoded = () if decode else wanted
+            self._decoders[wanted, decode] = make_decoder(self.features, wanted, encoded)
+        return self._decoders[wanted, decode]([record])[0]
+
+    def read_tile(self, index: int, tile: int, keys: Collection[str] | None = None) -> Example:
+        """One of an image's records as it is stored, padding included. `tile` counts records."""
+        return self._decode(self.record(index, tile), keys)
+
     def read(
         self, index: int, keys: Collection[str] | None = None, *, decode: bool = True
     ) -> Example:
@@ -288,11 +321,7 @@ class Prepared:
                 tiles, self.features, names, self.schema.masks, self.stored_size(row)
             )
         else:
-            wanted = tuple(self.features.keys() if others is None else others)
-            if (wanted, decode) not in self._decoders:
-                encoded = () if decode else wanted
-                self._decoders[wanted, decode] = make_decoder(self.features, wanted, encoded)
-            (values,) = self._decoders[wanted, decode]([record])
+            values = self._decode(record, others, decode)
         return values | {
             key: decode_original(record, self.features, key, (row.height, row.width))
             for key in originals
