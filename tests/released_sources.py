@@ -1,6 +1,6 @@
-"""The download and the calls from which 4542060 prepared tests/released/4542060.
+"""The download and the calls from which releases prepared their folders of tests/released.
 
-Its folders are never made again. The tests draw the same download to compare them with it.
+Those folders are never made again. The tests draw the same download to compare them with it.
 """
 
 import csv
@@ -103,3 +103,23 @@ def create_revision(top, data_dir):
         file.write("im4,none,cat,a,1,r,0\n")
     options = {"data_dir": data_dir, "num_shards": 1, "version": "2.0.0"}
     return scd.create("old_label", like="old_label", source=grown, **options)
+
+
+def create_later(name, top, data_dir):
+    """The calls from which 98e1d01 prepared tests/released/98e1d01, in formats 3 and 4."""
+    studies = "id,plot,grade,side,a,b\n" + "".join(
+        f"im{n},p{n // 2},{'xy'[n // 2]},{'lr'[n // 2]},{n // 2},2.5\n" for n in range(4)
+    )
+    (top / "studies.csv").write_text(studies)
+    (top / "boxes.csv").write_text(
+        "id,x,y,w,h\n" + "".join(f"im{n},2,1,4,{4 + n}\n" for n in range(4))
+    )
+    table = {"table": top / "studies.csv", "id": "id", "group": "plot"}
+    arguments = {
+        "void": {"target": scd.MaskFiles(top / "void"), "resolutions": "original_tile8"},
+        "boxes": {"target": scd.Boxes(["x", "y", "w", "h"], "xywh"), "table": top / "boxes.csv"},
+        "studies": {"target": scd.Value(["a", "b"]), "per": "plot", **table},
+        "two_labels": {"target": [scd.Label("grade"), scd.Label("side")], **table},
+    }[name]
+    options = {"images": top / "images", "data_dir": data_dir, "num_folds": 2, "num_shards": 1}
+    return scd.create(name, **options, **arguments)

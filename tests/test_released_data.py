@@ -27,6 +27,8 @@ SECOND_DIGESTS = json.loads((SECOND / "digests.json").read_text())
 PINNED = json.loads((RELEASED / "fingerprints.json").read_text())[VERSION][RESIZER]
 CREATED = RELEASED / "4542060"
 CREATED_DIGESTS = json.loads((CREATED / "digests.json").read_text())
+LATER = RELEASED / "98e1d01"
+LATER_DIGESTS = json.loads((LATER / "digests.json").read_text())
 MISTAKES = {
     "void": "255 as a class",
     "on_white": "background counts as a class",
@@ -115,6 +117,20 @@ def test_what_4542060_created_opens_with_its_truth_and_folds(name):
     assert folds_of(name, CREATED) == CREATED_DIGESTS[name]["folds"]
     view = tfds.load(name.replace(":", "_fold1:"), split="validation", data_dir=CREATED)
     assert {int(example["fold"]) for example in view} == {1}
+
+
+@pytest.mark.filterwarnings("ignore::sartorius_cassava_datasets.DataWarning")
+@pytest.mark.parametrize("name", LATER_DIGESTS)
+def test_what_98e1d01_created_opens_whole_and_is_what_its_call_gives(name, tmp_path):
+    assert scd.verify(name, LATER).ok
+    assert content_digest(name, LATER) == LATER_DIGESTS[name]
+    download, dataset = sources.draw(tmp_path / "download"), name.partition("/")[0]
+    (today,) = sources.create_later(dataset, download, tmp_path / "new")
+    then = scd.open_prepared(name, LATER).manifest
+    assert (today.manifest.fingerprint, today.manifest.format) == (then.fingerprint, then.format)
+    shutil.copytree(LATER / dataset, tmp_path / "old" / dataset)
+    scd.build(f"{dataset}/8px", source=download, data_dir=tmp_path / "old")
+    assert folds_of(f"{dataset}/8px", tmp_path / "old") == folds_of(name, LATER)
 
 
 def truth_of(task, number):
