@@ -6,7 +6,7 @@ from setuptools import find_packages, setup
 
 setup(
     name="sartorius-cassava-datasets",
-    version="2.1.0",
+    version="2.2.0",
     description="Image datasets, Kaggle's among them, from a download to a score and a submission",
     long_description=(Path(__file__).parent / "README.md").read_text(encoding="utf-8"),
     long_description_content_type="text/markdown",
@@ -63,6 +63,9 @@ setup(
             "pycocotools>=2.0.8",
             "faster-coco-eval",
             "hotcoco",
+            "imagecodecs>=2024.9.22",
+            "openslide-python>=1.4",
+            "openslide-bin",
         ],
         # Apart, because it takes a gigabyte.
         "bench-dali": ["nvidia-dali-cuda120>=2; sys_platform == 'linux'"],

@@ -1,10 +1,10 @@
-"""Prints each of the installed package's dependencies at the lowest version that it declares."""
+"""Prints the installed package's dependencies, and imagecodecs, at their lowest versions."""
 
 import importlib.metadata
 import re
 
 for requirement in importlib.metadata.requires("sartorius-cassava-datasets"):
-    if "extra ==" not in requirement:
+    if "extra ==" not in requirement or "codecs" in requirement:
         name, floor = re.match(r"([\w-]+)[^;]*?>=([\d.]+)", requirement).groups()
         print(f"{name}=={floor}")
 # Later ones need protobuf 6, and do not say so.

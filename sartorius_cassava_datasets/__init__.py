@@ -68,7 +68,7 @@ if TYPE_CHECKING:
     from sartorius_cassava_datasets.pipeline.graph.input_pipeline import eval_dataset, train_dataset
     from sartorius_cassava_datasets.tfrecord_tools.read_tfrecords import read_tfrecords
 
-__version__ = "2.1.0"
+__version__ = "2.2.0"
 
 __all__ = [
     "Boxes",
