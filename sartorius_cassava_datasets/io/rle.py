@@ -1,19 +1,21 @@
 """Run-length masks as Kaggle writes them.
 
-Runs are an int32 array of (start, length) rows. Starts count from 1. `order` says how pixels are
-numbered: "C" along the rows, "F" down the columns.
+Runs are an array of (start, length) rows: int32, or int64 where they reach past that. Starts count
+from 1. `order` says how pixels are numbered: "C" along the rows, "F" down the columns.
 """
 
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Literal
 
 import numpy as np
 
 Order = Literal["C", "F"]
 NO_RUNS = np.zeros((0, 2), np.int32)
+MOST_PIXELS = 2**50
+"""The pixel count to check runs against while their image's is not known."""
 
 _PLAIN = b"0123456789 "
 _WHOLE_NUMBER = re.compile(r"[+-]?[0-9]+(\.0*)?")
@@ -48,7 +50,12 @@ def checked(values: np.ndarray, pixel_count: int) -> np.ndarray:
         )
     if (runs[1:, 0] < ends[:-1]).any():
         runs = _merged(runs)
-    return runs.astype(np.int32)
+    return _narrowed(runs)
+
+
+def _narrowed(runs: np.ndarray) -> np.ndarray:
+    """Sorted runs in int32, if that holds their last end."""
+    return runs.astype(np.int64 if len(runs) and runs[-1].sum() >= 2**31 else np.int32)
 
 
 def parse_clean(texts: Sequence[str], pixel_count: int) -> tuple[np.ndarray, np.ndarray] | None:
@@ -108,14 +115,50 @@ def pixel_indices(runs: np.ndarray) -> np.ndarray:
     return np.repeat(runs[:, 0] - 1 - before, lengths) + np.arange(lengths.sum())
 
 
+def area(runs: np.ndarray) -> int:
+    return int(runs[:, 1].sum(dtype=np.int64))
+
+
+def edges(runs: np.ndarray) -> np.ndarray:
+    """Each run's first pixel and the one after its last, counted from 0, in one int64 row."""
+    return (runs.cumsum(axis=1, dtype=np.int64) - 1).ravel()
+
+
+def from_edges(places: np.ndarray) -> np.ndarray:
+    """The runs whose sorted `edges` these are."""
+    return _narrowed(np.stack([places[::2] + 1, places[1::2] - places[::2]], 1))
+
+
+def _unpaired(places: np.ndarray) -> np.ndarray:
+    """The numbers that occur an odd number of times, sorted: two edges in one place are none."""
+    places = np.sort(places, kind="stable")
+    firsts = np.flatnonzero(np.diff(places, prepend=-1))
+    return places[firsts[np.diff(firsts, append=len(places)) % 2 == 1]]
+
+
+def union(masks: Iterable[np.ndarray]) -> np.ndarray:
+    """The pixels of any of these masks' runs, as the fewest runs."""
+    runs = np.concatenate([NO_RUNS, *masks], dtype=np.int64)
+    return from_edges(_unpaired(edges(_merged(runs)))) if len(runs) else NO_RUNS
+
+
+def without(runs: np.ndarray, others: np.ndarray) -> np.ndarray:
+    """The pixels of `runs` that are not in `others`. Both count in one order, whichever it is."""
+    if not len(runs) or not len(others):
+        return runs
+    return from_edges(_unpaired(np.concatenate([edges(union([runs, others])), edges(others)])))
+
+
 def reorder(runs: np.ndarray, shape: tuple[int, int], old: Order, new: Order) -> np.ndarray:
-    """The same pixels in another order, without drawing the whole mask."""
+    """The same pixels in another order. The work goes with the mask's outline, not its area."""
     if old == new or not len(runs):
         return runs
-    places = np.unravel_index(pixel_indices(runs), shape, order=old)
-    pixels = np.sort(np.ravel_multi_index(places, shape, order=new))
-    firsts = np.flatnonzero(np.append(True, np.diff(pixels) > 1))
-    return np.stack([pixels[firsts] + 1, np.diff(firsts, append=len(pixels))], 1).astype(np.int32)
+    lines, length = shape if old == "C" else shape[::-1]
+    # The new runs begin and end where a pixel differs from its neighbour in the line before.
+    own = edges(runs)
+    outline = pixel_indices(from_edges(_unpaired(np.concatenate([own, own + int(length)]))))
+    line, place = np.divmod(outline, length)
+    return from_edges(_unpaired(place * lines + line))
 
 
 def decode(runs: np.ndarray, shape: tuple[int, int], order: Order) -> np.ndarray:
@@ -133,4 +176,12 @@ def encode(mask: np.ndarray, order: Order) -> np.ndarray:
     flat = np.concatenate([[False], mask.ravel(order=order) != 0, [False]])
     runs = (np.flatnonzero(flat[1:] != flat[:-1]) + 1).reshape(-1, 2)
     runs[:, 1] -= runs[:, 0]
-    return runs.astype(np.int32)
+    return _narrowed(runs)
+
+
+def encode_values(mask: np.ndarray) -> dict[int, np.ndarray]:
+    """The runs, along the rows, of each value but 0 in an integer (height, width) mask."""
+    flat = mask.ravel()
+    starts = np.append(0, np.flatnonzero(flat[1:] != flat[:-1]) + 1)
+    runs, values = np.stack([starts + 1, np.diff(starts, append=len(flat))], 1), flat[starts]
+    return {int(value): _narrowed(runs[values == value]) for value in np.unique(values) if value}

@@ -120,13 +120,6 @@ def parse_runs(text: str, pixel_count: int, empty_mask: str = "") -> np.ndarray:
     return rle.parse("" if is_empty else text, pixel_count)
 
 
-def runs_without(runs: np.ndarray, others: np.ndarray, size: tuple[int, int]) -> np.ndarray:
-    """The pixels of `runs` that are not in `others`. Both count in one order, whichever it is."""
-    if not len(runs) or not len(others):
-        return runs
-    return rle.encode(rle.decode(runs, size, "C") > rle.decode(others, size, "C"), "C")
-
-
 def refuse_single_image(truths: object, *, stacks: bool = False) -> None:
     """One image's (height, width, channels) would pass for a batch of as many images as rows."""
     if len(getattr(truths, "shape", ())) == 3:

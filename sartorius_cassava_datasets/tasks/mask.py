@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import TYPE_CHECKING
 
@@ -9,7 +10,7 @@ import numpy as np
 
 from sartorius_cassava_datasets.errors import UsageError
 from sartorius_cassava_datasets.geometry.placement import Size, Window, cut_tile
-from sartorius_cassava_datasets.geometry.resizing import resize_mask
+from sartorius_cassava_datasets.geometry.run_masks import RunMask
 from sartorius_cassava_datasets.io import rle
 from sartorius_cassava_datasets.tasks import arrays
 from sartorius_cassava_datasets.tasks.auditing import Audit, Measure, Suspect
@@ -43,6 +44,7 @@ if TYPE_CHECKING:
 
 TINY_PERCENT = 0.05
 FULL_PERCENT = 99
+_VOID_IN_RUNS = "its mask has void pixels, which runs cannot hold; use a class_map"
 _CHECKS = {
     "empty": "A mask with no pixels, unless such masks are common in the dataset.",
     "tiny": f"A mask over less than {TINY_PERCENT}% of the image.",
@@ -109,15 +111,30 @@ class MaskTask(
 
     def complete(self, example: Example, size: Size) -> Example:
         mask = example.get(self.feature)
+        if isinstance(mask, RunMask):
+            return self._complete_runs(mask, example.get("runs"))
         if self.has_runs and mask is None:
             runs = rle.checked(example["runs"], size[0] * size[1])
             return {"runs": runs, "mask": rle.decode(runs, size, self.traits.order)[..., None]}
         if self.has_runs and self.void is not None and self.void_pixels(example).any():
-            raise ValueError("its mask has void pixels, which runs cannot hold; use a class_map")
+            raise ValueError(_VOID_IN_RUNS)
         if self.has_runs:
             return {"runs": rle.encode(example["mask"][..., 0], self.traits.order)}
         dtype = self.features[self.feature].np_dtype
         return {self.feature: np.zeros((*size, self.channels), dtype)} if mask is None else {}
+
+    def _complete_runs(self, mask: RunMask, given: np.ndarray | None) -> Example:
+        """For a slide, whose mask is empty if its generator gave `runs`."""
+        if not self.has_runs:
+            return {}
+        if self.void in mask.values:
+            raise ValueError(_VOID_IN_RUNS)
+        runs = mask.in_order(self.traits.order).where()
+        if given is not None and not len(runs):
+            runs = rle.checked(given, mask.size[0] * mask.size[1])
+        if not np.can_cast(runs.dtype, self.features["runs"].np_dtype):
+            raise ValueError("its runs count past 2**31; declare the feature 'runs' as int64")
+        return {"runs": runs, "mask": RunMask(mask.size, self.traits.order, 1, {(0, 1): runs})}
 
     @property
     def keeps_original(self) -> bool:
@@ -130,14 +147,22 @@ class MaskTask(
     def cut(
         self, example: Example, scaled: Size, windows: Sequence[Window], side: int
     ) -> Iterator[Example]:
-        mask = resize_mask(example["mask"], *scaled)
+        mask = RunMask.of(example["mask"])
         for window in windows:
-            yield {"runs": rle.encode(cut_tile(mask, window, side)[..., 0], self.traits.order)}
+            tile = cut_tile(mask.cut(scaled, window), Window(0, 0, *window[2:]), side)
+            yield {"runs": rle.encode(tile[..., 0], self.traits.order)}
 
     def stratum(self, example: Example, size: Size) -> float:
-        return np.count_nonzero(self.without_void(example)) / example[self.feature].size
+        mask = example[self.feature]
+        if not isinstance(mask, RunMask):
+            return np.count_nonzero(self.without_void(example)) / mask.size
+        void = mask.where(value=self.void) if self.has_void else rle.NO_RUNS
+        areas = (rle.area(rle.without(runs, void)) for runs in mask.runs.values())
+        return sum(areas) / math.prod(mask.shape)
 
     def facts(self, example: Example) -> frozenset[int]:
+        if isinstance(example[self.feature], RunMask):
+            return example[self.feature].values
         if example[self.feature].max() <= 1:
             return frozenset([1] if example[self.feature].any() else [])
         flat = example[self.feature].ravel()

@@ -56,7 +56,7 @@ class Masks(NamedTuple):
     """For a sweep, a prediction's probabilities for each class, in place of runs."""
 
     def outside(self, void: np.ndarray) -> Masks:
-        return self._replace(runs=[arrays.runs_without(r, void, self.size) for r in self.runs])
+        return self._replace(runs=[rle.without(runs, void) for runs in self.runs])
 
 
 class MaskScorer(RunsScorer[Masks]):

@@ -23,9 +23,9 @@ from sartorius_cassava_datasets.creation.readers.target_reader import (
 )
 from sartorius_cassava_datasets.creation.source_images import Entry, SourceImages
 from sartorius_cassava_datasets.errors import UsageError
+from sartorius_cassava_datasets.geometry.run_masks import RunMask
 from sartorius_cassava_datasets.io import rle
 from sartorius_cassava_datasets.io.handles import Deferred
-from sartorius_cassava_datasets.io.limits import MAX_PIXELS
 from sartorius_cassava_datasets.io.table_labels import class_name
 from sartorius_cassava_datasets.io.table_values import is_missing
 from sartorius_cassava_datasets.tasks.instances.instance_runs import join_runs
@@ -45,7 +45,7 @@ def parse_runs(text: str) -> np.ndarray:
     """A cell's runs. Whether they fit the image is seen later, when its size is known."""
     if is_missing(text) or text in _EMPTY_MASKS:
         return rle.NO_RUNS
-    runs = rle.parse(text, MAX_PIXELS)
+    runs = rle.parse(text, rle.MOST_PIXELS)
     if 2 * len(runs) <= text.count(" ") and 2 * len(runs) < len(text.split()):
         raise ValueError("the runs overlap, as they would if each start counted from the last run")
     return runs
@@ -177,13 +177,12 @@ def _mask(
     parts: Parts,
     order: rle.Order,
     classes: int,
-) -> np.ndarray:
-    """An image's mask, with a channel for each class, computed on a worker."""
+) -> RunMask:
+    """An image's mask, with a channel for each class. A slide's is never drawn."""
     _check_in_range(lines, parts, size)
-    mask = np.zeros((*size, classes or 1), np.uint8)
-    for number, runs in parts:
-        mask[..., number] |= rle.decode(runs, size, order)
-    return mask
+    numbers = sorted({number for number, _ in parts})
+    runs = {(n, 1): rle.union(runs for number, runs in parts if number == n) for n in numbers}
+    return RunMask(size, order, classes or 1, runs)
 
 
 def _instances(

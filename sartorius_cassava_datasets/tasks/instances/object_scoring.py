@@ -229,8 +229,8 @@ class ObjectScorer(RunsScorer[Objects]):
         def overlap(truth: Objects, guess: Objects) -> tuple[int, int]:
             size, crowds = truth.size, [runs for _, runs in truth.crowds]
             true = _merged(truth.runs, size)
-            void = arrays.runs_without(_merged(crowds, size), true, size)
-            predicted = arrays.runs_without(_merged(guess.runs, size), void, size)
+            void = rle.without(_merged(crowds, size), true)
+            predicted = rle.without(_merged(guess.runs, size), void)
             return shared_and_union(true, predicted, size)
 
         def merged(title: str, score: Function) -> Metric:
