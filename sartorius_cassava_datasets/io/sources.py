@@ -112,6 +112,29 @@ class Source(abc.ABC):
         source, path = self._find(path)
         return source._pieces(path)
 
+    def open(self, path: str) -> IO[bytes]:
+        """A file of any size that can be sought in, for the caller to close.
+
+        One in a zip is first unpacked to a nameless temporary file.
+        """
+        if local := self.local_path(path):
+            return open(local, "rb")
+        source, path = self._find(path)
+        if isinstance(source, FolderSource):
+            return open_to_read(_join(source._root, path))
+        with contextlib.ExitStack() as on_error:
+            file = on_error.enter_context(tempfile.TemporaryFile())
+            file.writelines(source._pieces(path))
+            file.seek(0)
+            on_error.pop_all()
+        return file
+
+    def local_path(self, path: str) -> str | None:
+        """The file's path on this machine; None if it is in a zip or a bucket."""
+        source, path = self._find(path)
+        is_plain = isinstance(source, FolderSource) and is_local(source._root)
+        return _join(source._root, path) if is_plain else None
+
     def _find(self, path: str) -> tuple[Source, str]:
         """The source that holds a path, which may be a zip on its way, and the path in there."""
         path = _join(self._prefix, path)
