@@ -20,7 +20,9 @@ from sartorius_cassava_datasets.wording import listed
 
 # Keys that an example carries through the build, and that are not stored.
 SPLIT, HAS_TRUTH = "__split__", "__has_truth__"
-NOT_FEATURES = frozenset({"image_id", "original_size", SPLIT, HAS_TRUTH})
+PATIENT = "__patient__"
+"""A number that the training images of one patient share. It shapes the folds, unstored."""
+NOT_FEATURES = frozenset({"image_id", "original_size", SPLIT, HAS_TRUTH, PATIENT})
 
 _MUTABLE = (np.ndarray, dict, list)
 
