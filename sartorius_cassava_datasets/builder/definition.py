@@ -10,11 +10,15 @@ import tensorflow_datasets as tfds
 
 from sartorius_cassava_datasets import checks
 from sartorius_cassava_datasets.builder.code_digest import code_digests
-from sartorius_cassava_datasets.builder.stored_features import added_features
+from sartorius_cassava_datasets.builder.stored_features import added_features, image_feature
 from sartorius_cassava_datasets.errors import UsageError
 from sartorius_cassava_datasets.folds.duplicates.search import Search
+from sartorius_cassava_datasets.io.limits import MAX_CHANNELS
+from sartorius_cassava_datasets.io.no_data import as_stored
+from sartorius_cassava_datasets.io.pixel_types import DTYPES, is_picture
 from sartorius_cassava_datasets.store.manifest import declared_digest
 from sartorius_cassava_datasets.tasks.schema import Schema
+from sartorius_cassava_datasets.wording import listed
 
 
 @dataclasses.dataclass(frozen=True)
@@ -45,7 +49,9 @@ class Definition:
 def define(builder: tfds.core.DatasetBuilder, info: tfds.core.DatasetInfo) -> Definition:
     """Reads and checks a builder's declarations. `info` is what the builder's `_info` gives."""
     features, traits = dict(info.features.items()), builder.traits()
-    _check_image(builder.name, features)
+    features["image"] = _checked_image(builder.name, features, traits.no_data)
+    if len(traits.channel_names) not in (0, features["image"].shape[2] or 3):
+        raise UsageError(f"CHANNEL_NAMES of {builder.name} must name each of its image's channels.")
     named = [("GROUP", traits.group), ("STRATIFY", traits.stratify)]
     _check_names(builder.name, features, [*named, *(("PER", name) for name in traits.per)])
     checks.one_of("RUN_ORDER", traits.run_order, ("rows", "columns"))
@@ -89,6 +95,10 @@ def declared_parts(schema: Schema, search: Search) -> dict[str, str]:
     # Only where they are used, since a folder without the key would count as changed.
     if traits.per:
         parts["PER"] = list(traits.per)
+    if traits.slides:
+        parts["SLIDES"] = traits.min_tissue
+    if traits.no_data is not None:
+        parts["NO_DATA"] = traits.no_data
     if traits.targets:
         parts["TARGETS"] = [(name, own.get("classes")) for name, own in traits.targets.items()]
     return {key: declared_digest(value) for key, value in parts.items()}
@@ -118,18 +128,46 @@ def _classes_of_masks(features: Mapping[str, tfds.features.FeatureConnector]) ->
     return ()
 
 
-def _check_image(name: str, features: Mapping[str, tfds.features.FeatureConnector]) -> None:
+def declared_no_data(value: object) -> float | None:
+    """`Traits.no_data` from a builder's `NO_DATA`. NaN always counts, and JSON cannot hold it."""
+    if value is None:
+        return None
+    if isinstance(value, bool) or not isinstance(value, int | float | np.integer | np.floating):
+        raise UsageError(f"NO_DATA must be a number or None, not {value!r}.")
+    return float(value) if np.isfinite(value) else None
+
+
+def _checked_image(
+    name: str, features: Mapping[str, tfds.features.FeatureConnector], no_data: float | None
+) -> tfds.features.FeatureConnector:
+    """The declared image: an `Image` if a PNG holds it, and else a `Tensor`."""
     image = features.get("image")
-    if not isinstance(image, tfds.features.Image):
+    if not isinstance(image, tfds.features.Image | tfds.features.Tensor):
         raise UsageError(
-            f"{name} must declare a tfds.features.Image under the name 'image'. "
+            f"{name} must declare a tfds.features.Image or Tensor under the name 'image'. "
             f"Its features are {', '.join(features)}; rename the one that holds the picture."
         )
-    if image.shape[-1] not in (None, 1, 3) or image.np_dtype not in (np.uint8, np.uint16):
+    shape, dtype = tuple(image.shape), np.dtype(image.np_dtype)
+    is_tensor = isinstance(image, tfds.features.Tensor)
+    channels = (shape[-1] if shape else None) or (0 if is_tensor else 3)
+    if len(shape) != 3 or not channels or channels > MAX_CHANNELS or dtype.name not in DTYPES:
         raise UsageError(
-            f"The image of {name} is {np.dtype(image.np_dtype)} {image.shape}. It must be uint8 or "
-            "uint16, with 1 or 3 channels; keep further channels in a feature of their own."
+            f"The image of {name} is {dtype} {shape}. It must be (height, width, channels) with "
+            f"1 to {MAX_CHANNELS} channels, as {listed(DTYPES)}."
         )
+    if no_data is not None and as_stored(no_data, dtype) is None:
+        raise UsageError(
+            f"The no-data value of {name} is {no_data:g}, which its {dtype} pixels cannot hold."
+        )
+    encoding = getattr(image, "encoding_format", None)
+    if encoding == "jpeg" and (not is_picture(channels, dtype) or no_data is not None):
+        raise UsageError(
+            f"The image of {name} is {dtype} {shape}, and JPEG would keep neither floats, further "
+            "channels nor a no-data value. Leave out encoding_format."
+        )
+    if not is_tensor and is_picture(channels, dtype):
+        return image
+    return image_feature(shape, dtype, image.doc)
 
 
 def single_values(features: Mapping[str, tfds.features.FeatureConnector]) -> list[str]:

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import collections
+import contextlib
+import dataclasses
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 import tensorflow_datasets as tfds
@@ -10,13 +13,30 @@ import tensorflow_datasets as tfds
 from sartorius_cassava_datasets.builder.geometric_features import has_coordinates
 from sartorius_cassava_datasets.builder.listing import HAS_TRUTH
 from sartorius_cassava_datasets.errors import Fault
-from sartorius_cassava_datasets.io.handles import Blob, Deferred, File, Handle, array_of, handles_of
+from sartorius_cassava_datasets.io.handles import (
+    Blob,
+    Channels,
+    Deferred,
+    File,
+    Handle,
+    array_of,
+    files_of,
+    handles_of,
+)
+from sartorius_cassava_datasets.io.image_values import (
+    check_channels,
+    in_dtype,
+    load_as,
+    picked_bands,
+    read_image,
+)
 from sartorius_cassava_datasets.io.images import LoadedImage, load_image, load_mask, orientation_tag
-from sartorius_cassava_datasets.io.refusals import remedy_for
+from sartorius_cassava_datasets.io.pixel_types import converted
+from sartorius_cassava_datasets.io.refusals import Unsupported, remedy_for
 from sartorius_cassava_datasets.tasks.schema import Schema
 from sartorius_cassava_datasets.tasks.task import Example, Size
 
-Contents = Mapping[Handle, bytes]
+Contents = Mapping[Handle | Channels, bytes]
 
 _REPLACE = "Replace the file with an intact copy."
 _REMOVE_TAG = "Save it without the tag, turned so that the image and its annotation line up."
@@ -25,7 +45,7 @@ _REMOVE_TAG = "Save it without the tag, turned so that the image and its annotat
 class InvalidExample(Exception):
     """Why one example cannot be built, and which of its files is at fault."""
 
-    def __init__(self, handle: Handle, problem: str, remedy: str = _REPLACE) -> None:
+    def __init__(self, handle: Handle | Channels, problem: str, remedy: str = _REPLACE) -> None:
         self.handle, self.problem, self.remedy = handle, problem, remedy
 
     def fault(self, image_id: str) -> Fault:
@@ -33,15 +53,17 @@ class InvalidExample(Exception):
         return Fault(str(self.handle), self.problem + row, self.remedy, None, image_id)
 
 
-def read_contents(example: Example) -> dict[Handle, bytes]:
-    """The bytes of each of the example's files."""
-    contents = {}
-    for handle in handles_of(example):
+def read_contents(example: Example) -> dict[Handle | Channels, bytes]:
+    """The bytes of each of the example's files. An image of several files stands for its first."""
+    contents: dict[Handle | Channels, bytes] = {}
+    for handle in dict.fromkeys(handles_of(example)):
         try:
             contents[handle] = handle.read_bytes()
         except OSError as error:
             problem = f"the file cannot be read: {error.strerror or error}"
             raise InvalidExample(handle, problem) from None
+    if isinstance(image := example.get("image"), Channels):
+        contents[image] = contents[image.files[0]]
     return contents
 
 
@@ -61,7 +83,10 @@ def load_pixels(
     annotated_size = None
     if sizes and example[HAS_TRUTH] and schema.masks:
         annotated_size = tuple(next(iter(sizes.values())))
-    image = _load_image(handle, contents[handle], schema, annotated_size)
+    if isinstance(handle, Channels):
+        image = _load_channels(handle, contents, schema).fitting(annotated_size)
+    else:
+        image = _load_image(handle, contents[handle], schema, annotated_size)
     if not _masks_share_its_tag(image, example, contents) and image.orientation:
         image = _as_annotated(image, {**example, **masks}, schema, contents, list(sizes.values()))
     sizes["_info declares"] = schema.features["image"].shape[:2]
@@ -75,7 +100,21 @@ def load_pixels(
                 f"{stated[1]} wide and {stated[0]} high",
                 "Restore the original image or correct the size.",
             )
-    return image, {**example, **masks, "original_size": size}
+    return image, {**example, **masks, **_inversion(image, handle, schema), "original_size": size}
+
+
+def _inversion(image: LoadedImage, handle: Handle | Channels, schema: Schema) -> Example:
+    """The features that tell whether the pixels are mirrored."""
+    if image.mirror is None:
+        return {}
+    if not schema.has_inverted:
+        raise InvalidExample(
+            handle,
+            "the file shows low values as white, and the dataset has no features to say so",
+            "Create the dataset again with such a file among its images. In a builder, add "
+            "scd.inversion_features() to the features.",
+        )
+    return {"inverted": True, "mirror": image.mirror}
 
 
 def complete(example: Example, schema: Schema, contents: Contents) -> Example:
@@ -94,7 +133,8 @@ def complete(example: Example, schema: Schema, contents: Contents) -> Example:
 
 def _masks_share_its_tag(image: LoadedImage, example: Example, contents: Contents) -> bool:
     """Refuses a mask file with another orientation tag, unless its size tells if that applies."""
-    tags = {mask: orientation_tag(contents[mask]) for mask in list(handles_of(example))[1:]}
+    masks = handles_of({**example, "image": None})
+    tags = {mask: orientation_tag(contents[mask]) for mask in masks}
     height, width = image.pixels.shape[:2]
     for mask, tag in tags.items():
         if tag and tag != image.orientation and (image.orientation or tag < 5 or height == width):
@@ -134,20 +174,81 @@ def _as_annotated(
     return fitting[0][0] if fitting else upright
 
 
-def _load_image(handle: Handle, data: bytes, schema: Schema, annotated: Size | None) -> LoadedImage:
+@contextlib.contextmanager
+def _at_fault(handle: Handle | Channels) -> Iterator[None]:
     try:
+        yield
+    except ValueError as error:
+        raise InvalidExample(handle, str(error), remedy_for(error, _REPLACE)) from None
+
+
+def _load_image(handle: Handle, data: bytes, schema: Schema, annotated: Size | None) -> LoadedImage:
+    rounds = schema.traits.round_floats
+    with _at_fault(handle):
         if (array := array_of(handle, data)) is None:
-            return load_image(data, schema.channels, annotated, schema.dtype.type)
+            return load_as(data, schema.channels, schema.dtype, annotated, round_floats=rounds)
         pixels = np.atleast_3d(array)
-        is_as_declared = pixels.dtype == schema.dtype and pixels.shape[2:] == (schema.channels,)
-        if not is_as_declared or not pixels.size:
+        # A picture's array in another type may be meant in another range, such as 0 to 1.
+        is_convertible = pixels.dtype == schema.dtype or not schema.is_picture
+        if not is_convertible or pixels.shape[2:] != (schema.channels,) or not pixels.size:
             raise ValueError(
                 f"the array is {pixels.dtype} {pixels.shape}, where _info declares "
                 f"{schema.dtype} (height, width, {schema.channels})"
             )
-        return LoadedImage(np.ascontiguousarray(pixels), None)
-    except ValueError as error:
-        raise InvalidExample(handle, str(error), remedy_for(error, _REPLACE)) from None
+        return LoadedImage(converted(pixels, schema.dtype, round_floats=rounds), None)
+
+
+def _load_channels(image: Channels, contents: Contents, schema: Schema) -> LoadedImage:
+    """Puts an image together. A fault names the file that differs from most."""
+    parts = {}
+    for file in files_of(image):
+        with _at_fault(file):
+            parts[file] = _load_part(contents[file], image, schema)
+    looks = {file: (p.pixels.shape[:2], p.orientation, p.mirror) for file, p in parts.items()}
+    usual = collections.Counter(looks.values()).most_common(1)[0][0]
+    like = next(file for file in parts if looks[file] == usual)
+    for file, part in parts.items():
+        if looks[file] != usual:
+            problem = _difference(part, parts[like], like.path.rpartition("/")[2])
+            raise InvalidExample(file, problem, "Replace it, or leave the whole image out.")
+    planes = [parts[file].pixels for file in image.files]
+    pixels = planes[0] if len(planes) == 1 else np.concatenate(planes, axis=2)
+    with _at_fault(image):
+        if image.bands and len(image.files) > 1:
+            pixels = picked_bands(pixels, image.bands)
+        check_channels(pixels.shape[2], schema.channels)
+    return dataclasses.replace(parts[like], pixels=pixels, keep_as=None)
+
+
+def _load_part(data: bytes, image: Channels, schema: Schema) -> LoadedImage:
+    is_whole = len(image.files) == 1
+    with_alpha = is_whole and (bool(image.bands) or schema.channels in (2, 4))
+    part = read_image(data, image.channel_axis, with_alpha=with_alpha)
+    pixels = part.pixels
+    if is_whole and image.bands:
+        pixels = picked_bands(pixels, image.bands)
+    elif not is_whole and pixels.shape[2] > 1:
+        if (pixels != pixels[..., :1]).any():
+            raise Unsupported(
+                f"the file is one channel of an image, and has {pixels.shape[2]} that differ",
+                "Save the one that is meant as a grey image.",
+            )
+        pixels = pixels[..., :1]
+    part = dataclasses.replace(part, pixels=pixels)
+    pixels = in_dtype(part, schema.dtype, round_floats=schema.traits.round_floats)
+    return dataclasses.replace(part, pixels=pixels)
+
+
+def _difference(odd: LoadedImage, usual: LoadedImage, name: str) -> str:
+    (height, width), (usual_height, usual_width) = odd.pixels.shape[:2], usual.pixels.shape[:2]
+    if (height, width) != (usual_height, usual_width):
+        return (
+            f"the file is {width} wide and {height} high, but {name}, of the same image, is "
+            f"{usual_width} wide and {usual_height} high"
+        )
+    if odd.orientation != usual.orientation:
+        return f"the file has another orientation tag than {name}, of the same image"
+    return f"the file is not inverted over the same range as {name}, of the same image"
 
 
 def _load_mask(handle: Handle, data: bytes, feature: tfds.features.FeatureConnector) -> np.ndarray:

@@ -113,8 +113,9 @@ def _describe_folder(
     """Writes TFDS's files, the card and, last of all, the manifest with the hashes of the rest."""
     config_description, release_notes, further_files = None, None, {}
     if definition:
-        if definition.schema.traits.per or definition.schema.traits.targets:
-            manifest = dataclasses.replace(manifest, format=files.FORMAT)
+        needed = files.format_for(definition.schema, manifest.summary)
+        if needed > files.PLAIN_FORMAT:
+            manifest = dataclasses.replace(manifest, format=needed)
         config_description = Config.parse(manifest.config or "").description
         release_notes, further_files = definition.release_notes, dict(definition.files)
     identity = tfds.core.DatasetIdentity(

@@ -19,8 +19,10 @@ from sartorius_cassava_datasets.errors import DataError, Fault, FaultEntry
 from sartorius_cassava_datasets.folds.fold_tables import excluded_ids, read_folds
 from sartorius_cassava_datasets.io.handles import (
     Blob,
+    Channels,
     Deferred,
     File,
+    digest_of,
     file_digest,
     handles_of,
     joined_digest,
@@ -72,6 +74,8 @@ def _plain(value: object) -> object:
         return tuple(map(_plain, value))
     if isinstance(value, Deferred):
         return _plain(value.arguments)
+    if isinstance(value, Channels):
+        return value.bands, value.channel_axis
     if isinstance(value, os.PathLike):
         return os.path.basename(value)
     array = np.asarray(value)
@@ -142,7 +146,7 @@ class SourceComparison:
 
 def _digest(example: Example) -> str:
     try:
-        return joined_digest([file_digest(handle.read_bytes()) for handle in handles_of(example)])
+        return joined_digest([digest_of(handle) for handle in handles_of(example)])
     except OSError:
         return ""
 

@@ -23,7 +23,8 @@ from sartorius_cassava_datasets.builder.image_encoding import ImageEncoder
 from sartorius_cassava_datasets.builder.selection import with_train_only
 from sartorius_cassava_datasets.errors import DataError, Fault, SourceNotFound, warn
 from sartorius_cassava_datasets.geometry.placement import Size, join_tiles
-from sartorius_cassava_datasets.io.images import decode_stored, upright_size
+from sartorius_cassava_datasets.io.image_headers import size_of
+from sartorius_cassava_datasets.io.images import decode_stored
 from sartorius_cassava_datasets.io.paths import PathLike
 from sartorius_cassava_datasets.io.problems import Problems
 from sartorius_cassava_datasets.io.sample_submission import StoredSample
@@ -91,7 +92,7 @@ class UnbuiltImages:
         try:
             if (size := example.get("original_size")) is None:
                 contents = read_contents(example)
-                size = upright_size(contents[example["image"]])
+                size = size_of(example["image"], contents[example["image"]])
                 size = size or load_pixels(example, self.schema, contents)[1]["original_size"]
             scaled_size(example, self.config, size)
             return int(size[0]), int(size[1])

@@ -11,7 +11,7 @@ import tensorflow_datasets as tfds
 from etils import epath
 
 from sartorius_cassava_datasets import tfds_internals
-from sartorius_cassava_datasets.builder.definition import single_values
+from sartorius_cassava_datasets.builder.definition import declared_no_data, single_values
 from sartorius_cassava_datasets.builder.download_manager import Downloads, unpacked
 from sartorius_cassava_datasets.builder.listing import Listing, list_examples
 from sartorius_cassava_datasets.builder.preparing_builder import PreparingBuilder
@@ -42,6 +42,14 @@ class ImageBuilder(PreparingBuilder, skip_registration=True):  # type: ignore[ca
     STRATIFY: ClassVar[str | None] = None
     SEARCH: ClassVar[Search] = Search()
 
+    # What its pixels mean.
+    NO_DATA: ClassVar[float | None] = None
+    ROUND_FLOATS: ClassVar[bool] = False
+    CHANNEL_NAMES: ClassVar[Sequence[str]] = ()
+    IS_SERIES: ClassVar[bool] = False
+    SLIDES: ClassVar[bool] = False
+    MIN_TISSUE: ClassVar[float | None] = None
+
     # What the dataset and its classes are called.
     TITLE: ClassVar[str] = ""
     CREDIT: ClassVar[str] = ""
@@ -58,6 +66,7 @@ class ImageBuilder(PreparingBuilder, skip_registration=True):  # type: ignore[ca
     EMPTY_MASK: ClassVar[str] = ""
     OBJECT_NAME: ClassVar[str] = "instance"
     RUN_ORDER: ClassVar[str] = "columns"
+    RELATIVE_RUNS: ClassVar[bool] = False
     BOX_FORMAT: ClassVar[str | None] = None
     SUBMISSION_COLUMNS: ClassVar[Sequence[str]] = ()
     DISJOINT_SUBMISSIONS: ClassVar[bool] = False
@@ -108,12 +117,19 @@ class ImageBuilder(PreparingBuilder, skip_registration=True):  # type: ignore[ca
             empty_mask=cls.EMPTY_MASK,
             object_name=cls.OBJECT_NAME,
             run_order=cls.RUN_ORDER,
+            relative_runs=cls.RELATIVE_RUNS,
             box_format=cls.BOX_FORMAT,
             submission_columns=tuple(cls.SUBMISSION_COLUMNS),
             disjoint_submissions=cls.DISJOINT_SUBMISSIONS,
             augmentation=dict(cls.AUGMENTATION),
             per=(cls.PER,) if isinstance(cls.PER, str) else tuple(cls.PER),
             targets=declared_targets(cls.TARGETS),
+            no_data=declared_no_data(cls.NO_DATA),
+            round_floats=cls.ROUND_FLOATS,
+            channel_names=tuple(cls.CHANNEL_NAMES),
+            is_series=cls.IS_SERIES,
+            slides=cls.SLIDES or cls.MIN_TISSUE is not None,
+            min_tissue=cls.MIN_TISSUE,
         )
 
     def report_fault(
@@ -152,6 +168,8 @@ class ImageBuilder(PreparingBuilder, skip_registration=True):  # type: ignore[ca
         self.problems = Problems(os.fspath(place) if source else self.name)
         downloads = Downloads(make_manager, place, source is not None, only, self._as_manual_dir)
         generators = tfds_internals.split_generators(self, downloads)
+        if self.definition.schema.has_inverted:
+            generators = {split: _not_inverted(pairs) for split, pairs in generators.items()}
         if TEST in generators:
             generators = {**generators, TEST: self._noting_absent_features(generators[TEST])}
         return list_examples(generators, self.definition.schema, self.problems, only)
@@ -180,6 +198,12 @@ class ImageBuilder(PreparingBuilder, skip_registration=True):  # type: ignore[ca
         folder = place if place.is_dir() else unpacked(place, self._data_root / "downloads")
         self.problems.source = FolderSource(os.fspath(folder))
         return folder
+
+
+def _not_inverted(pairs: Iterable[tuple[object, Example]]) -> Iterator[tuple[object, Example]]:
+    """An image is not inverted, unless its generator says so or its file turns out to be."""
+    for key, example in pairs:
+        yield key, {"inverted": False, "mirror": 0.0, **example}
 
 
 @functools.cache

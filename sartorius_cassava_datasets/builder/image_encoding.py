@@ -22,19 +22,21 @@ class ImageEncoder:
 
     image: LoadedImage
     data: bytes
-    """Its file."""
+    """Its file, or the first of them."""
     schema: Schema
 
     @functools.cached_property
     def is_jpeg(self) -> bool:
         """Whether it is stored as JPEG. Unless its feature says, it is if its file is."""
+        if not self.schema.is_picture or self.schema.can_lack_values:
+            return False
         encoding = self.schema.features["image"].encoding_format
         unstated = encoding is None and self.schema.dtype == np.uint8
         return encoding == "jpeg" or (unstated and self.data.startswith(jpeg.SIGNATURE))
 
     @functools.cached_property
     def _resizer(self) -> ImageResizer:
-        return ImageResizer(self.image.pixels)
+        return ImageResizer(self.image.pixels, no_data=self.schema.traits.no_data)
 
     def stored(self, config: Config, scaled: Size) -> Iterator[np.ndarray | bytes]:
         """For each record: the file's own bytes where they will do, a JPEG, or else the pixels."""

@@ -15,7 +15,7 @@ from sartorius_cassava_datasets.builder.listing import SPLIT, Listing, key_of
 from sartorius_cassava_datasets.builder.settings import DEFAULT_FOLDS, DEFAULT_SEED, Settings
 from sartorius_cassava_datasets.errors import Fault, UsageError
 from sartorius_cassava_datasets.folds.fold_tables import FoldTable, excluded_ids, read_folds
-from sartorius_cassava_datasets.io.images import upright_size
+from sartorius_cassava_datasets.io.image_headers import size_of
 from sartorius_cassava_datasets.io.problems import Problems
 from sartorius_cassava_datasets.io.table_values import quoted
 from sartorius_cassava_datasets.store.configs import TEST, TRAIN, Config
@@ -162,7 +162,7 @@ def check_sizes(selection: Selection, config: Config) -> None:
         size = example.get("original_size")
         if size is None and number < _FILES_TO_MEASURE:
             with contextlib.suppress(InvalidExample):
-                size = upright_size(read_contents(example)[example["image"]])
+                size = size_of(example["image"], read_contents(example)[example["image"]])
         try:
             if size is not None and example.get("pixel_size", 1):
                 scaled_size(example, config, size)

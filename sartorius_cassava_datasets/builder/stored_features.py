@@ -6,9 +6,11 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+import numpy.typing as npt
 import tensorflow_datasets as tfds
 
 from sartorius_cassava_datasets.errors import UsageError
+from sartorius_cassava_datasets.io.pixel_types import is_picture
 from sartorius_cassava_datasets.io.png import encode_png
 from sartorius_cassava_datasets.io.tf_example import encode_entries, example_prefix, sorted_entries
 from sartorius_cassava_datasets.store.configs import Config
@@ -27,6 +29,30 @@ def added_features() -> dict[str, tfds.features.FeatureConnector]:
         "fold": tfds.features.Scalar(dtype=np.int32, doc="The fold; -1 outside the folds."),
         "original_size": tfds.features.Tensor(
             shape=(2,), dtype=np.int32, doc="Height and width before any resizing."
+        ),
+    }
+
+
+def image_feature(
+    shape: tuple[int | None, ...],
+    dtype: npt.DTypeLike,
+    doc: str | tfds.features.Documentation | None = None,
+) -> tfds.features.FeatureConnector:
+    """An `Image` for pixels that a PNG holds, and a deflated `Tensor` for any others."""
+    dtype = np.dtype(dtype).type
+    if is_picture(shape[2] or 3, dtype):
+        return tfds.features.Image(shape=shape, dtype=dtype, doc=doc)
+    return tfds.features.Tensor(shape=shape, dtype=dtype, encoding="zlib", doc=doc)
+
+
+def inversion_features() -> dict[str, tfds.features.FeatureConnector]:
+    """What a dataset declares if any file shows low values as white. The build fills them."""
+    return {
+        "inverted": tfds.features.Scalar(
+            dtype=np.bool_, doc="Whether the file shows low values as white, and so is mirrored."
+        ),
+        "mirror": tfds.features.Scalar(
+            dtype=np.float32, doc="Where inverted, this less a pixel is the file's own value."
         ),
     }
 
@@ -55,10 +81,10 @@ def _picture(schema: Schema, name: str, config: Config) -> tfds.features.Feature
     shape, dtype, doc = (*sides, declared.shape[-1] or 3), declared.np_dtype, declared.doc
     if config.raw:
         return tfds.features.Tensor(shape=shape, dtype=dtype, encoding="bytes", doc=doc)
-    if name == "image":
+    if name == "image" and schema.is_picture:
         encoding = declared.encoding_format or ("png" if dtype == np.uint16 else None)
         return tfds.features.Image(shape=shape, dtype=dtype, encoding_format=encoding, doc=doc)
-    if shape[2] not in (1, 3) or dtype not in (np.uint8, np.uint16):  # More than a PNG holds.
+    if not is_picture(shape[2], dtype):
         return tfds.features.Tensor(shape=shape, dtype=dtype, encoding="zlib", doc=doc)
     if isinstance(declared, tfds.features.LabeledImage):
         return tfds.features.LabeledImage(

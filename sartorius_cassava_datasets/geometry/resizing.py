@@ -7,6 +7,8 @@ from typing import Literal
 import numpy as np
 from PIL import Image
 
+from sartorius_cassava_datasets.io.pixel_types import is_picture
+
 try:
     import cykooz_resizer as simd
 except ImportError:  # There is no wheel for Linux on Arm.
@@ -23,8 +25,13 @@ class ImageResizer:
     """
 
     def __init__(
-        self, pixels: np.ndarray, kernel: Literal["bicubic", "bilinear"] = "bicubic"
+        self,
+        pixels: np.ndarray,
+        kernel: Literal["bicubic", "bilinear"] = "bicubic",
+        *,
+        no_data: float | None = None,
     ) -> None:
+        self._no_data = no_data
         self._pixels, self._kernel = pixels, kernel
         self._wrapped: simd.ImageData | None = None
 
@@ -32,7 +39,7 @@ class ImageResizer:
         old_height, old_width, channels = self._pixels.shape
         if (old_height, old_width) == (height, width):
             return self._pixels
-        if simd is None:
+        if simd is None or not is_picture(channels, self._pixels.dtype):
             return np.dstack(
                 [
                     _resize_plane(p, height, width, self._kernel)
@@ -55,7 +62,9 @@ def _resize_plane(plane: np.ndarray, height: int, width: int, kernel: str) -> np
     # Pillow's 16-bit resizing wraps the low byte where the kernel overshoots, so floats stand in.
     image = Image.fromarray(plane if plane.dtype == np.uint8 else plane.astype(np.float32))
     resized = np.asarray(image.resize((width, height), Image.Resampling[kernel.upper()]))
-    return resized.round().clip(0, np.iinfo(plane.dtype).max).astype(plane.dtype)
+    if plane.dtype.kind != "f":
+        resized = resized.round().clip(np.iinfo(plane.dtype).min, np.iinfo(plane.dtype).max)
+    return resized.astype(plane.dtype)
 
 
 def resize_mask(mask: np.ndarray, height: int, width: int) -> np.ndarray:

@@ -80,6 +80,38 @@ Handle = File | Blob
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
+class Channels:
+    """An image that is put together from files' channels."""
+
+    files: tuple[Handle, ...]
+    """One file with all the channels, or a file for each. A file may come twice."""
+    bands: tuple[int, ...] = ()
+    """Which of the channels to keep, counted from 0. Empty for all."""
+    channel_axis: int = -1
+    """Where an array of three axes has its channels."""
+
+    def __str__(self) -> str:
+        return str(self.files[0])
+
+    @property
+    def path(self) -> str:
+        return self.files[0].path
+
+    @property
+    def table(self) -> str | None:
+        return self.files[0].table
+
+    @property
+    def row(self) -> int | None:
+        return self.files[0].row
+
+
+def files_of(image: Handle | Channels) -> tuple[Handle, ...]:
+    """The files of an example's image, each once."""
+    return tuple(dict.fromkeys(image.files)) if isinstance(image, Channels) else (image,)
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
 class Deferred:
     """A feature's value that needs the image's size, or that is too slow to compute while listing.
 
@@ -92,7 +124,7 @@ class Deferred:
     files: tuple[File, ...] = ()
 
 
-_READ_LATER = (File, Blob, Deferred)
+_READ_LATER = (File, Blob, Channels, Deferred)
 
 
 def array_of(handle: Handle, data: bytes) -> np.ndarray | None:
@@ -108,10 +140,20 @@ def handles_of(example: Mapping[str, object]) -> Iterator[Handle]:
     """Everything that must be read for an example, its image first."""
     names = [name for name, value in example.items() if isinstance(value, _READ_LATER)]
     for name in sorted(names, key=lambda name: (name != "image", name)):
-        if isinstance(value := example[name], Deferred):
+        if isinstance(value := example[name], Deferred | Channels):
             yield from value.files
         elif isinstance(value, Handle):
             yield value
+
+
+def digest_of(handle: Handle) -> str:
+    """The `file_digest` of a file of any size, which is read a piece at a time."""
+    if isinstance(handle, Blob):
+        return handle.digest
+    digest = hashlib.sha256()
+    for piece in handle.source.pieces(handle.path):
+        digest.update(piece)
+    return digest.hexdigest()[:32]
 
 
 def joined_digest(digests: Sequence[str]) -> str:
@@ -139,12 +181,22 @@ class Spool:
     def _file(self) -> IO[bytes]:
         return tempfile.TemporaryFile()
 
-    def handle(self, value: object, description: str) -> Handle | Deferred:
-        """The handle of a path, bytes, a binary file, an array or a Pillow image.
+    def handle(self, value: object, description: str) -> Handle | Channels | Deferred:
+        """The handle of a path, bytes, a binary file, an array, a Pillow image or a list of them.
 
         A file object is read at once, since an archive's members close as the next is opened.
         """
-        if isinstance(value, File | Blob | Deferred):
+        if isinstance(value, Deferred):
+            return value
+        if isinstance(value, list | tuple) and value:
+            value = Channels(tuple(value))
+        if isinstance(value, Channels):
+            files = tuple(self._one_handle(file, description) for file in value.files)
+            return dataclasses.replace(value, files=files)
+        return self._one_handle(value, description)
+
+    def _one_handle(self, value: object, description: str) -> Handle:
+        if isinstance(value, Handle):
             return value
         if isinstance(value, str | os.PathLike):
             path = os.fspath(value)

@@ -25,6 +25,14 @@ IMAGE_EXTENSIONS = frozenset(
         "bmp",
         "webp",
         "gif",
+        "dcm",
+        "dicom",
+        "dic",
+        "ima",
+        "npy",
+        "svs",
+        "btf",
+        "tf8",
         # These are not decoded. They count, so that each is refused by name, not passed over.
         "heic",
         "heif",
@@ -32,8 +40,6 @@ IMAGE_EXTENSIONS = frozenset(
         "jp2",
         "j2k",
         "jxl",
-        "dcm",
-        "dicom",
     }
 )
 MAX_ID_LENGTH = 255

@@ -37,17 +37,26 @@ class LoadedImage:
     """A decoded image, turned upright."""
 
     pixels: np.ndarray
-    """uint8 or uint16 (height, width, channels)."""
+    """(height, width, channels)."""
     keep_as: str | None
     """"jpeg" or "png" if TensorFlow decodes the file's own bytes to this picture."""
     orientation: int | None = None
     """The tag by which the file's pixels were turned."""
+    is_picture: bool = True
+    """Whether its values are shades from black to white, and not measurements."""
+    mirror: float | None = None
+    """Where the file shows low values as white: this less a pixel is the file's own value."""
+
+    def fitting(self, size: tuple[int, int] | None) -> LoadedImage:
+        """Passes over an orientation tag if the upright image has not the size of its masks."""
+        return self if size in (None, self.pixels.shape[:2]) else self.unturned()
 
     def unturned(self) -> LoadedImage:
         """The pixels as the file holds them."""
         if self.orientation is None:
             return self
-        return LoadedImage(_turn_back(self.pixels, self.orientation), None)
+        pixels = _turn_back(self.pixels, self.orientation)
+        return dataclasses.replace(self, pixels=pixels, keep_as=None, orientation=None)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -106,8 +115,36 @@ def load_image(
     if orientation is None:
         return LoadedImage(pixels, keep_as)
     upright = pixels if image.format == "TIFF" else _turn(pixels, orientation)
-    loaded = LoadedImage(upright, None, orientation)
-    return loaded if annotated_size in (None, upright.shape[:2]) else loaded.unturned()
+    return LoadedImage(upright, None, orientation).fitting(annotated_size)
+
+
+def load_with_alpha(data: bytes) -> LoadedImage:
+    """Decodes a picture whose alpha is a channel like the others."""
+    with _opened(data) as image:
+        checked = png.check_png(data) if image.format == "PNG" else None
+        if isinstance(image, TiffImageFile):
+            tiff.check_tiff(image, data)
+        orientation = _orientation(image, checked)
+        pixels = _values(image, data)
+    if orientation and image.format != "TIFF":
+        pixels = _turn(pixels, orientation)
+    return LoadedImage(pixels, None, orientation)
+
+
+def is_picture_tiff(data: bytes) -> bool:
+    """Whether a TIFF holds one grey or colour picture, which Pillow reads as it is meant."""
+    try:
+        with _opened(data) as image:
+            assert isinstance(image, TiffImageFile)
+            tiff.check_tiff(image, data)
+            tiff.check_unsigned(image)
+            if image.mode in ("I", "F"):
+                return False
+            if image.has_transparency_data:
+                _check_alpha(data)
+    except ValueError:
+        return False
+    return True
 
 
 def _plain_jpeg(data: bytes, channels: int) -> np.ndarray | None:
@@ -129,6 +166,14 @@ def orientation_tag(data: bytes) -> int | None:
     with contextlib.suppress(ValueError), _opened(data) as image:
         return _orientation(image, png.check_png(data) if is_png else None)
     return None
+
+
+def describe_picture(data: bytes) -> tuple[int, int, bool]:
+    """1 or 3, 8 or 16, and whether there is alpha too. Raises ValueError if `data` cannot tell."""
+    with _opened(data) as image:
+        is_grey = Image.getmodebase(image.mode) == "L"
+        channels = 1 if is_grey or _raw_mode(image) == "LA;16B" else 3
+        return channels, 16 if _has_16_bits(image) else 8, image.mode in ("LA", "RGBA")
 
 
 def channels_and_bits(data: bytes) -> tuple[int, int]:

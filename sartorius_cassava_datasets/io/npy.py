@@ -34,9 +34,9 @@ def npy_header(data: bytes) -> tuple[tuple[int, ...], np.dtype, bool, int]:
     return sides, np.dtype(dtype[1].decode()), order[1] == b"True", start
 
 
-def load_npy(data: bytes, channel_axis: int = -1) -> np.ndarray:
-    """(height, width, channels), from an array of two axes or of three."""
-    shape, dtype, is_fortran, start = npy_header(data)
+def describe_npy(data: bytes, channel_axis: int = -1) -> tuple[tuple[int, int, int], np.dtype]:
+    """The shape and the type that `load_npy` gives, from the header alone."""
+    shape, dtype, _, _ = npy_header(data)
     if len(shape) not in (2, 3):
         raise Unsupported(
             f"the array has the shape {shape}, and an image has two axes or three",
@@ -44,7 +44,13 @@ def load_npy(data: bytes, channel_axis: int = -1) -> np.ndarray:
         )
     sides = list(shape)
     channels = sides.pop(channel_axis) if len(shape) == 3 else 1
-    check_size(sides[0], sides[1], channels, dtype.itemsize)
+    return (sides[0], sides[1], channels), dtype.newbyteorder("=")
+
+
+def load_npy(data: bytes, channel_axis: int = -1) -> np.ndarray:
+    """(height, width, channels), from an array of two axes or of three."""
+    shape, dtype, is_fortran, start = npy_header(data)
+    check_size(*describe_npy(data, channel_axis)[0], dtype.itemsize)
     if len(data) - start != math.prod(shape) * dtype.itemsize:
         raise ValueError(
             f"the .npy file has {len(data) - start:,} bytes of values, where its shape needs "

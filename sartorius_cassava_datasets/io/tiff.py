@@ -12,6 +12,9 @@ from PIL.TiffImagePlugin import TiffImageFile
 
 from sartorius_cassava_datasets.io.refusals import CHOOSE_BANDS, Unsupported
 
+SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
+NO_DATA_TAG = 42113
+
 _UNCOMPRESSED, _DEFLATE = 1, (8, 32946)
 _COMMON_COMPRESSIONS = (1, 2, 3, 4, 5, 7, 8, 32773, 32946)
 _GREY = (0, 1)
@@ -27,7 +30,7 @@ def check_tiff(image: TiffImageFile, data: bytes) -> None:
     blocks = list(zip(offsets, counts, strict=False))
     if any(offset + count > len(data) for offset, count in blocks):
         raise ValueError("the TIFF is truncated")
-    _check_layout(image)
+    check_layout(image)
     if tags.get(Tag.Compression) in _DEFLATE:
         # Tiles may reach past the image, but not to many times the size of its pixels.
         room = 32 * max(image.width, 1024) * max(image.height, 1024)
@@ -88,13 +91,19 @@ def check_unsigned(image: TiffImageFile) -> None:
         raise Unsupported("the image holds signed or floating-point values of unknown range")
 
 
+def no_data_of(data: bytes) -> float | None:
+    """The value that GDAL's tag gives to pixels without a measurement."""
+    text = _first_page_tags(data).get("GDAL_NODATA")
+    return float(str(text).replace(",", ".")) if text else None
+
+
 def has_planes(image: Image.Image) -> bool:
     """Whether an image is a TIFF that stores each channel apart."""
     tags = getattr(image, "tag_v2", {})
     return tags.get(Tag.SamplesPerPixel, 1) > 1 and tags.get(Tag.PlanarConfiguration) == 2
 
 
-def _check_layout(image: TiffImageFile) -> None:
+def check_layout(image: TiffImageFile) -> None:
     tags, bands = image.tag_v2, len(image.getbands())
     samples, deep = tags.get(Tag.SamplesPerPixel, 1), max(tags.get(Tag.BitsPerSample, (8,))) > 8
     if samples > 2 and bands < 3:

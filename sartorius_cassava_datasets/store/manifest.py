@@ -15,6 +15,7 @@ from etils import epath
 
 from sartorius_cassava_datasets.errors import DataError, FaultEntry
 from sartorius_cassava_datasets.geometry.resizing import RESIZER
+from sartorius_cassava_datasets.tasks.schema import Schema
 
 MANIFEST = "manifest.json"
 RECORDS = "records.json"
@@ -24,14 +25,15 @@ GEOMETRY = "geometry.json"
 RECIPE = "recipe.json"
 CARD = "README.md"
 
-FORMAT = 4
+FORMAT = 5
 """Raised only when older code could misread these files. New keys do not raise it.
 
 2 moved the fingerprint in the shards' names. 3 lets a class map hold void. 4 has studies, and
-targets under their own names.
+targets under their own names. 5 has images that are tensors, mirrored, slides or without some
+values; relative runs; and labels that some images lack. A folder gets the lowest that holds it.
 """
+STUDIES_FORMAT = 4
 PLAIN_FORMAT = 3
-"""That of a folder which has neither, so that the release before them still reads it."""
 DISTRIBUTION = "sartorius-cassava-datasets"
 
 _LIBRARIES = (DISTRIBUTION, "tensorflow-datasets", "numpy", "pillow", "simplejpeg", RESIZER)
@@ -147,6 +149,15 @@ class Manifest:
 
     def to_json(self) -> bytes:
         return (json.dumps(vars(self), indent=1) + "\n").encode()
+
+
+def format_for(schema: Schema, summary: Mapping[str, object]) -> int:
+    """The lowest format that holds a dataset."""
+    is_plain = schema.is_picture and not schema.has_inverted and not schema.can_lack_values
+    lacks_labels = any(key.endswith("_unlabelled") for key in summary)
+    if not is_plain or lacks_labels or schema.traits.slides or schema.traits.relative_runs:
+        return FORMAT
+    return STUDIES_FORMAT if schema.traits.per or schema.traits.targets else PLAIN_FORMAT
 
 
 def read_manifest(folder: epath.Path) -> Manifest | None:

@@ -35,11 +35,24 @@ from sartorius_cassava_datasets.tasks.task import Example, Features, Summary, Ta
 
 ReadTruths = Callable[[Collection[str]], Iterable[Example]]
 
-RECIPE_FORMAT = 3
+RECIPE_FORMAT = 4
 """2 holds the decisions: a recipe of format 1 may hold a guess that is refused today.
 
-3 is written only where a release of format 2 could not follow the recipe.
+3 and 4 are written only where an earlier release could not follow the recipe.
 """
+
+_ARGUMENTS_SINCE_FORMAT_4: Mapping[str, object] = {
+    "channels": (),
+    "slices": None,
+    "shape": None,
+    "channel_axis": None,
+    "no_data": None,
+    "dtype": None,
+    "min_tissue": None,
+}
+_SURVEY_SINCE_FORMAT_4: Mapping[str, object] = {"pixels": None}
+_READERS_SINCE_FORMAT_4: Mapping[str, object] = {"relative": None}
+_DETAILS_SINCE_FORMAT_4 = ("relative_runs", "missing")
 
 _DEFAULTS_SINCE_FORMAT_3: Mapping[str, object] = {
     "test_table": None,
@@ -189,15 +202,24 @@ def with_format(recipe: dict[str, Any]) -> dict[str, Any]:
         or not {"values", "objects"}.isdisjoint(features)
         or "{" in (arguments.get("path") or "")
     )
-    for part in (arguments, survey, *arguments["targets"]):
-        for key in part.keys() & _DEFAULTS_SINCE_FORMAT_3:
-            if part[key] == _DEFAULTS_SINCE_FORMAT_3[key]:
-                del part[key]
-            else:
-                is_later = True
+    parts = (arguments, survey, *arguments["targets"])
+    since_3 = [key for part in parts for key in _drop_defaults(part, _DEFAULTS_SINCE_FORMAT_3)]
+    since_4 = _drop_defaults(arguments, _ARGUMENTS_SINCE_FORMAT_4)
+    since_4 += _drop_defaults(survey, _SURVEY_SINCE_FORMAT_4)
+    for reader, target in zip(arguments["targets"], survey["targets"], strict=True):
+        since_4 += _drop_defaults(reader, _READERS_SINCE_FORMAT_4)
+        since_4 += [key for key in _DETAILS_SINCE_FORMAT_4 if key in target.get("details", {})]
     if stored.pop("unconfirmed"):
         return stored | {"format": 1}
-    return stored | {"format": RECIPE_FORMAT if is_later else 2}
+    return stored | {"format": 4 if since_4 else 3 if is_later or since_3 else 2}
+
+
+def _drop_defaults(part: dict[str, Any], defaults: Mapping[str, object]) -> list[str]:
+    """Deletes the keys that have their defaults, and gives those that have not."""
+    for key in part.keys() & defaults:
+        if part[key] == defaults[key]:
+            del part[key]
+    return list(part.keys() & defaults)
 
 
 def _read_recipe(folder: epath.Path) -> dict[str, Any] | None:

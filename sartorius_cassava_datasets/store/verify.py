@@ -13,7 +13,6 @@ from etils import epath
 from google.protobuf.message import DecodeError
 
 from sartorius_cassava_datasets.errors import DataError
-from sartorius_cassava_datasets.geometry.placement import tile_windows
 from sartorius_cassava_datasets.io import tfrecord
 from sartorius_cassava_datasets.io.paths import PathLike, file_size, is_local
 from sartorius_cassava_datasets.io.tf_example import Example
@@ -181,7 +180,7 @@ def _check_folds(prepared: Prepared) -> Iterator[str]:
     seen = collections.Counter(i for shard in prepared.shards.values() for i in shard.indexes)
     tile = prepared.config.tile if prepared.config else None
     for row in prepared.examples:
-        expected = len(tile_windows(prepared.stored_size(row), tile)) if tile else 1
+        expected = len(prepared.tile_numbers(row.index)) if tile else 1
         if seen[row.index] != expected:
             yield f"{place}: image {row.image_id!r} is in {seen[row.index]} records. {_REMEDY}"
     if not prepared.manifest.has_folds:

@@ -12,6 +12,8 @@ import numpy as np
 import tensorflow_datasets as tfds
 
 from sartorius_cassava_datasets.errors import DataError, UsageError
+from sartorius_cassava_datasets.io.no_data import can_be_missing
+from sartorius_cassava_datasets.io.pixel_types import is_picture
 from sartorius_cassava_datasets.tasks.boxes.boxes_task import BoxesTask
 from sartorius_cassava_datasets.tasks.instances.instances_task import InstancesTask
 from sartorius_cassava_datasets.tasks.label import LabelTask, NamedLabelTask
@@ -38,6 +40,15 @@ TASKS: tuple[type[Task], ...] = (
 
 _BUILDERS_TASKS: dict[str, Sequence[type[Task]]] = {}
 """The `TASKS` of each imported builder, by its dataset's name."""
+_TRAITS_WHERE_USED = (
+    "no_data",
+    "round_floats",
+    "channel_names",
+    "is_series",
+    "slides",
+    "min_tissue",
+)
+"""Left out of a manifest that has their defaults, so that it stays as earlier releases wrote it."""
 _MASK_NAMES = ("mask", "class_map", "instance_map")
 _BATCH_KEYS = ("image", "index", "valid", "weight", "window", "original_size", "valid_pixels")
 
@@ -113,6 +124,9 @@ class Schema:
 
     def to_json(self) -> dict[str, object]:
         traits = dataclasses.asdict(self.traits)
+        for key in _TRAITS_WHERE_USED:
+            if traits[key] == getattr(Traits, key):
+                del traits[key]
         return {
             "kinds": [_manifest_entry(task) for task in self.tasks],
             "masks": list(self.masks),
@@ -171,6 +185,24 @@ class Schema:
     @property
     def dtype(self) -> np.dtype:
         return np.dtype(self.features["image"].np_dtype)
+
+    @property
+    def is_picture(self) -> bool:
+        """Whether the image is grey or RGB of 8 or 16 bits. Any other is stored as a tensor."""
+        return is_picture(self.channels, self.dtype)
+
+    @property
+    def has_inverted(self) -> bool:
+        """Whether the features `inverted` and `mirror` tell which images are stored mirrored."""
+        return all(
+            name in self.features and self.features[name].np_dtype == dtype
+            for name, dtype in (("inverted", np.bool_), ("mirror", np.float32))
+        )
+
+    @property
+    def can_lack_values(self) -> bool:
+        """Whether an image may hold NaN, an infinity or the no-data value."""
+        return can_be_missing(self.dtype, self.traits.no_data)
 
 
 def register_tasks(dataset: str, tasks: Sequence[type[Task]]) -> None:

@@ -71,6 +71,19 @@ class Traits:
     """The features that the test images lack, and that are stored as unknown for them."""
     targets: Mapping[str, Mapping[str, object]] = dataclasses.field(default_factory=dict)
     """The features that are targets under their own names, each with the traits of its own."""
+    no_data: float | None = None
+    """The pixel value that stands for no measurement, as NaN and the infinities always do."""
+    round_floats: bool = False
+    """Whether a file's values may be rounded to the image's floating-point type."""
+    channel_names: Sequence[str] = ()
+    is_series: bool = False
+    """Whether the channels are the slices of a volume."""
+    slides: bool = False
+    """Whether its images are read by region, and never whole."""
+    min_tissue: float | None = None
+    """The share of a slide's tile that must show tissue, for the tile to be stored."""
+    relative_runs: bool = False
+    """Whether its tables count each run's start from the end of the last run."""
 
     def of_target(self, feature: str) -> Traits:
         """The traits as the task of this feature sees them."""

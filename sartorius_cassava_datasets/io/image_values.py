@@ -1,0 +1,102 @@
+"""Any image file as (height, width, channels). After this, nothing knows its format."""
+
+from __future__ import annotations
+
+import dataclasses
+
+import numpy as np
+
+from sartorius_cassava_datasets.io import dicom, images, npy, tiff, tiff_bands
+from sartorius_cassava_datasets.io.images import LoadedImage
+from sartorius_cassava_datasets.io.pixel_types import converted, is_picture
+from sartorius_cassava_datasets.io.refusals import Unsupported
+from sartorius_cassava_datasets.wording import counted
+
+
+def read_image(data: bytes, channel_axis: int = -1, *, with_alpha: bool = False) -> LoadedImage:
+    """A file's own channels and values, upright. Raises ValueError, with a clause, if it cannot.
+
+    Args:
+        data: The file's bytes.
+        channel_axis: Where an array of three axes has its channels.
+        with_alpha: Whether a picture's alpha is one more channel.
+    """
+    if not _holds_picture(data):
+        return _read_measurements(data, channel_axis)
+    channels, bits, has_alpha = images.describe_picture(data)
+    if has_alpha and with_alpha:
+        return images.load_with_alpha(data)
+    return images.load_image(data, channels, None, f"uint{bits}")
+
+
+def load_as(
+    data: bytes,
+    channels: int,
+    dtype: np.dtype,
+    annotated_size: tuple[int, int] | None = None,
+    *,
+    round_floats: bool = False,
+) -> LoadedImage:
+    """Decodes a file as a dataset of these channels and this type stores it.
+
+    Args:
+        data: The file's bytes.
+        channels: The dataset's. Grey becomes RGB, and only a picture's RGB becomes grey.
+        dtype: The dataset's. Only a picture's values are scaled between 8 bits and 16.
+        annotated_size: The (height, width) of its masks. An orientation tag is passed over if
+            only the unturned image fits that.
+        round_floats: Whether values may be rounded to a floating-point `dtype`.
+
+    Raises:
+        ValueError: The file is damaged, or does not fit. The text is a clause that names the cause.
+    """
+    if is_picture(channels, dtype) and _holds_picture(data):
+        return images.load_image(data, channels, annotated_size, dtype)
+    image = read_image(data, with_alpha=channels in (2, 4)).fitting(annotated_size)
+    pixels = in_dtype(image, dtype, round_floats=round_floats)
+    if pixels.shape[2] == 1 and channels == 3:
+        pixels = pixels.repeat(3, axis=2)
+    check_channels(pixels.shape[2], channels)
+    return dataclasses.replace(image, pixels=pixels, keep_as=None)
+
+
+def in_dtype(image: LoadedImage, dtype: np.dtype, *, round_floats: bool = False) -> np.ndarray:
+    """The image's own values, but for an 8-bit picture, whose white stays white in 16 bits."""
+    if image.is_picture and image.pixels.dtype == np.uint8 and dtype == np.uint16:
+        return image.pixels.astype(np.uint16) * 257
+    return converted(image.pixels, dtype, round_floats=round_floats)
+
+
+def picked_bands(pixels: np.ndarray, bands: tuple[int, ...]) -> np.ndarray:
+    """The channels with these numbers, from 0."""
+    if not 0 <= min(bands) <= max(bands) < pixels.shape[2]:
+        raise Unsupported(
+            f"the image has {counted(pixels.shape[2], 'channel')}, too few for those picked",
+            "Leave it out, or pick others with --channels (channels=).",
+        )
+    return pixels.take(bands, axis=2)
+
+
+def check_channels(count: int, declared: int) -> None:
+    """Refuses an image with other channels than its dataset has."""
+    if count != declared:
+        raise Unsupported(
+            f"the image has {counted(count, 'channel')}, and the dataset's images have {declared}",
+            "Leave it out, or pick the channels that all have with --channels (channels=).",
+        )
+
+
+def _holds_picture(data: bytes) -> bool:
+    """Whether the file is Pillow's to read, or to name the fault of."""
+    if data.startswith(npy.SIGNATURE) or dicom.is_dicom(data):
+        return False
+    return not data.startswith(tiff.SIGNATURES) or images.is_picture_tiff(data)
+
+
+def _read_measurements(data: bytes, channel_axis: int) -> LoadedImage:
+    if data.startswith(npy.SIGNATURE):
+        return LoadedImage(npy.load_npy(data, channel_axis), None, is_picture=False)
+    if dicom.is_dicom(data):
+        image = dicom.load_dicom(data)
+        return LoadedImage(image.pixels, None, is_picture=False, mirror=image.mirror)
+    return LoadedImage(tiff_bands.load_bands(data)[0], None, is_picture=False)

@@ -1,0 +1,41 @@
+"""Values that stand for no measurement: NaN, the infinities, and one number for the dataset."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+import numpy.typing as npt
+
+
+def is_missing(pixels: np.ndarray, no_data: float | None) -> np.ndarray:
+    """For each value, in each channel, whether it stands for no measurement."""
+    missing = ~np.isfinite(pixels) if pixels.dtype.kind == "f" else np.zeros(pixels.shape, bool)
+    if (marker := as_stored(no_data, pixels.dtype)) is not None:
+        missing |= pixels == marker
+    return missing
+
+
+def missing_pixels(pixels: np.ndarray, no_data: float | None) -> np.ndarray:
+    """Whether each pixel lacks a value in any of its channels, as (height, width, 1)."""
+    return is_missing(pixels, no_data).any(axis=-1, keepdims=True)
+
+
+def can_be_missing(dtype: npt.DTypeLike, no_data: float | None) -> bool:
+    """Whether any image of this type could lack a value. If not, `is_missing` can be spared."""
+    return np.dtype(dtype).kind == "f" or as_stored(no_data, dtype) is not None
+
+
+def as_stored(no_data: float | None, dtype: npt.DTypeLike) -> np.number | None:
+    """The no-data value as pixels of this type hold it; None if they cannot, or if it is NaN."""
+    dtype = np.dtype(dtype)
+    if no_data is None or not math.isfinite(no_data):
+        return None
+    if dtype.kind == "f":
+        # Tags write float32's lowest value with few digits, which may round it past the end.
+        largest = float(np.finfo(dtype).max)
+        fits = abs(no_data) <= largest * (1 + 1e-5)
+        is_end = abs(no_data) >= largest * (1 - 1e-5)
+        return dtype.type(math.copysign(largest, no_data) if is_end else no_data) if fits else None
+    fits = no_data == int(no_data) and np.iinfo(dtype).min <= no_data <= np.iinfo(dtype).max
+    return dtype.type(no_data) if fits else None
