@@ -52,7 +52,7 @@ _ARGUMENTS_SINCE_FORMAT_4: Mapping[str, object] = {
 }
 _SURVEY_SINCE_FORMAT_4: Mapping[str, object] = {"pixels": None}
 _READERS_SINCE_FORMAT_4: Mapping[str, object] = {"relative": None}
-_DETAILS_SINCE_FORMAT_4 = ("relative_runs", "missing")
+_DETAILS_SINCE_FORMAT_4 = {"Runs": "relative_runs", "Label": "missing"}
 
 _DEFAULTS_SINCE_FORMAT_3: Mapping[str, object] = {
     "test_table": None,
@@ -208,7 +208,8 @@ def with_format(recipe: dict[str, Any]) -> dict[str, Any]:
     since_4 += _drop_defaults(survey, _SURVEY_SINCE_FORMAT_4)
     for reader, target in zip(arguments["targets"], survey["targets"], strict=True):
         since_4 += _drop_defaults(reader, _READERS_SINCE_FORMAT_4)
-        since_4 += [key for key in _DETAILS_SINCE_FORMAT_4 if key in target.get("details", {})]
+        if (key := _DETAILS_SINCE_FORMAT_4.get(reader["reader"])) in target.get("details", {}):
+            since_4.append(str(key))
     if stored.pop("unconfirmed"):
         return stored | {"format": 1}
     return stored | {"format": 4 if since_4 else 3 if is_later or since_3 else 2}

@@ -47,6 +47,7 @@ _TRAITS_WHERE_USED = (
     "is_series",
     "slides",
     "min_tissue",
+    "relative_runs",
 )
 """Left out of a manifest that has their defaults, so that it stays as earlier releases wrote it."""
 _MASK_NAMES = ("mask", "class_map", "instance_map")
