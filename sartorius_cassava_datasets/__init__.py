@@ -19,6 +19,7 @@ if not hasattr(_tfds, "load"):
 
 from sartorius_cassava_datasets.builder.by_name import build
 from sartorius_cassava_datasets.builder.image_builder import ImageBuilder
+from sartorius_cassava_datasets.builder.stored_features import inversion_features
 from sartorius_cassava_datasets.creation.create import create
 from sartorius_cassava_datasets.creation.readers.box_table_reader import Boxes
 from sartorius_cassava_datasets.creation.readers.coco_reader import Coco
@@ -110,6 +111,7 @@ __all__ = [
     "input_columns",
     "instance_features",
     "instance_masks",
+    "inversion_features",
     "mean_dice",
     "mean_precision",
     "merge_boxes",
