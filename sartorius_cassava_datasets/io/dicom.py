@@ -1,26 +1,34 @@
-"""A DICOM file's tags, and its values after the rescale."""
+"""A DICOM file's values after the rescale, with low values dark."""
 
 from __future__ import annotations
 
-import contextlib
 import dataclasses
-import io
-from collections.abc import Iterator
-from typing import TYPE_CHECKING
+import math
 
 import numpy as np
 
-from sartorius_cassava_datasets.errors import UsageError
 from sartorius_cassava_datasets.io.dicom_frames import stored_values
+from sartorius_cassava_datasets.io.dicom_tags import (
+    Damaged,
+    Tags,
+    is_dicom,
+    naming_damage,
+    read_tags,
+)
 from sartorius_cassava_datasets.io.limits import check_size
 from sartorius_cassava_datasets.io.refusals import Unsupported
 
-if TYPE_CHECKING:
-    from pydicom import Dataset
+__all__ = ["DicomImage", "is_dicom", "load_dicom", "read_tags"]
 
-_PIXEL_TAGS = ("PixelData", "FloatPixelData", "DoubleFloatPixelData")
-_DEFLATED = b"1.2.840.10008.1.2.1.99"
-_META_BYTES = 1024
+_WHOLE_TYPES = [(np.dtype(t), np.iinfo(t).min, np.iinfo(t).max) for t in ("u1", "u2", "i2")]
+_FLOAT = np.dtype(np.float32)
+_LARGEST_EXACT = 1 << 24
+# In 12 bits, Hounsfield units run from -1024 to 3071.
+_CT_VALUES, _PAST_CT = 4096, 3072
+_LEAST_AIR = 0.05
+
+Rescale = tuple[float, float]
+"""A slope and an intercept."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -33,186 +41,176 @@ class DicomImage:
     """For MONOCHROME1: this less a pixel is the file's own value. None for any other file."""
 
 
-def is_dicom(data: bytes) -> bool:
-    """Whether the bytes start as a DICOM file does, with or without its preamble."""
-    if data.startswith(b"DICM", 128):
-        return True
-    # A bare data set starts with a low element of group 2 or 8, in little-endian order.
-    return data[:2] in (b"\2\0", b"\x08\0") and data[2:4] in (b"\0\0", b"\1\0", b"\5\0", b"\x08\0")
+@dataclasses.dataclass(frozen=True, slots=True)
+class PixelFormat:
+    """What a header tells of the pixels that `load_dicom` gives."""
+
+    shape: tuple[int, int, int]
+    dtype: np.dtype
+    """A CT scan's 16 bits less 1024 could pass int16, though none does. It gets int16, and
+    `load_dicom` widens that for a file whose values do not fit."""
+    mirror: float | None = None
+    rescales: tuple[Rescale, ...] = ((1.0, 0.0),)
+    """One for all frames, or one for each."""
+    may_wrap: bool = False
+    """Whether it is a CT scan whose unsigned values could not hold air."""
 
 
-def read_tags(data: bytes) -> Dataset:
-    """All that comes before the pixels. Raises ValueError, with a clause, for a damaged file."""
-    with _naming_damage():
-        return _parse(data, stop_before_pixels=True)
+def pixel_format(tags: Tags) -> PixelFormat:
+    """Raises ValueError, with a clause, for a file without an image or past the limits."""
+    colours = tags.text("PhotometricInterpretation")
+    with naming_damage():
+        shape = _shape(tags, colours)
+        if colours == "PALETTE COLOR":
+            bits = tags.numbers("RedPaletteColorLookupTableDescriptor")[2]
+            return PixelFormat(shape, np.dtype(np.uint8 if bits <= 8 else np.uint16))
+        is_inverted, rescales = colours == "MONOCHROME1", _rescales(tags)
+        if tags.pixels and tags.pixels.tag != 0x7FE00010:  # Floats have no range to mirror over.
+            return PixelFormat(shape, _FLOAT, 0.0 if is_inverted else None, rescales)
+        bits = tags.number("BitsStored") or tags.number("BitsAllocated")
+        low, high = _possible_range(tags, bits, rescales)
+    has_no_air = bits == 12 and len(rescales) == 1 and rescales[0][0] == 1 and -100 < low < 100
+    if has_no_air and _are_whole(rescales) and not is_inverted and tags.text("Modality") == "CT":
+        return PixelFormat(shape, np.dtype(np.int16), None, rescales, may_wrap=True)
+    dtype = _FLOAT
+    if bits <= 16 and _are_whole(rescales):
+        is_shifted = low < 0 and not is_inverted and all(slope == 1 for slope, _ in rescales)
+        fitting = (whole for whole, least, most in _WHOLE_TYPES if least <= low and high <= most)
+        dtype = next(fitting, np.dtype(np.int16) if is_shifted else _FLOAT)
+    return PixelFormat(shape, dtype, float(low + high) if is_inverted else None, rescales)
 
 
-def tag_text(tags: Dataset, keyword: str) -> str:
-    """A tag as a table's cell would hold it: empty if absent, and a list joined by spaces."""
-    from pydicom.multival import MultiValue
-
-    with _naming_damage():
-        value = tags.get(keyword)
-    parts = value if isinstance(value, MultiValue | list) else [] if value is None else [value]
-    return " ".join(str(part).strip() for part in parts)
+def shape_of(tags: Tags) -> tuple[int, int, int]:
+    return pixel_format(tags).shape
 
 
-def shape_of(tags: Dataset) -> tuple[int, int, int]:
-    """The height, width and channels that `load_dicom` gives. Refuses what is past the limits."""
-    with _naming_damage():
-        if "Rows" not in tags or "Columns" not in tags:
-            raise Unsupported(
-                "the DICOM file holds no image, or is cut short before it",
-                "Leave it out, or replace it with an intact copy.",
-            )
-        is_palette = tags.get("PhotometricInterpretation") == "PALETTE COLOR"
-        samples = 3 if is_palette else int(tags.get("SamplesPerPixel") or 1)
-        frames = int(tags.get("NumberOfFrames") or 1)
-        if frames > 1 and samples > 1:
-            raise Unsupported(
-                f"the DICOM file has {frames} frames in colour, as a video has",
-                "Save the frames that you need as files of their own.",
-            )
-        shape = int(tags.Rows), int(tags.Columns), samples * frames
-        check_size(*shape, itemsize=4)
-    return shape
+def dtype_of(tags: Tags) -> np.dtype:
+    return pixel_format(tags).dtype
 
 
-def dtype_of(tags: Dataset) -> np.dtype:
-    """The type for the values that the header allows.
+def is_inverted(tags: Tags) -> bool:
+    return tags.text("PhotometricInterpretation") == "MONOCHROME1"
 
-    A CT scan's 16 bits less 1024 could pass int16, though none does: it gets int16, and
-    `load_dicom` widens that for a file whose values do not fit.
-    """
-    with _naming_damage():
-        if _is_float(tags):
-            return np.dtype(np.float32)
-        if tags.get("PhotometricInterpretation") == "PALETTE COLOR":
-            return np.dtype(np.uint8 if tags.RedPaletteColorLookupTableDescriptor[2] <= 8 else "u2")
-        rescales = _rescales(tags)
-        low, high = _possible_range(tags)
-    if int(tags.BitsStored) > 16 or (rescales != np.round(rescales)).any():
-        return np.dtype(np.float32)
-    for dtype in (np.uint8, np.uint16, np.int16):
-        if np.iinfo(dtype).min <= low and high <= np.iinfo(dtype).max:
-            return np.dtype(dtype)
-    is_shifted = (rescales[0] == 1).all() and low < 0 and not _is_inverted(tags)
-    return np.dtype(np.int16 if is_shifted else np.float32)
+
+def tag_text(tags: Tags, keyword: str) -> str:
+    return tags.text(keyword)
 
 
 def load_dicom(data: bytes) -> DicomImage:
     """Decodes a whole file. Raises ValueError, with a clause, if it is damaged or unsupported."""
     tags = read_tags(data)
-    shape, dtype = shape_of(tags), dtype_of(tags)
-    with _naming_damage():
-        dataset = _parse(data)
-        if not any(keyword in dataset for keyword in _PIXEL_TAGS):
-            raise ValueError("the DICOM file has no pixels, or is cut short in them")
-        frames = stored_values(dataset)
-        values = np.moveaxis(frames, 0, 2).reshape(*shape[:2], -1)
-        values = _after_lookup(values, dataset)
-        mirror = None
-        if _is_inverted(dataset):
-            mirror = float(sum(_possible_range(dataset)))
-            values = mirror - values if values.dtype.kind == "f" else int(mirror) - _wide(values)
-    return DicomImage(_narrowed(values, dtype), mirror)
+    declared = pixel_format(tags)
+    with naming_damage():
+        frames = stored_values(data, tags)
+        values = frames[0] if len(frames) == 1 else np.moveaxis(frames[..., 0], 0, 2)
+        values = _after_lookup(values, tags)
+        if declared.may_wrap:
+            values = _unwrapped(values)
+        return DicomImage(np.ascontiguousarray(_rescaled(values, declared)), declared.mirror)
 
 
-def _parse(data: bytes, *, stop_before_pixels: bool = False) -> Dataset:
-    import pydicom
-
-    if _DEFLATED in data[:_META_BYTES]:  # pydicom would inflate all of it, without a bound.
+def _shape(tags: Tags, colours: str) -> tuple[int, int, int]:
+    if "Rows" not in tags or "Columns" not in tags:
         raise Unsupported(
-            "the DICOM file is deflated as a whole, so its size cannot be known beforehand",
-            "Write it again with another transfer syntax, such as Explicit VR Little Endian.",
+            "the DICOM file holds no image, or is cut short before it",
+            "Leave it out, or replace it with an intact copy.",
         )
-    dataset = pydicom.dcmread(io.BytesIO(data), stop_before_pixels=stop_before_pixels, force=True)
-    if "TransferSyntaxUID" not in dataset.file_meta:
-        is_implicit = dataset.original_encoding[0]
-        uid = pydicom.uid
-        syntax = uid.ImplicitVRLittleEndian if is_implicit else uid.ExplicitVRLittleEndian
-        dataset.file_meta.TransferSyntaxUID = syntax
-    return dataset
+    if tags.pixels is None:
+        raise Damaged("the DICOM file has no pixels, or is cut short before them")
+    samples = 3 if colours == "PALETTE COLOR" else tags.number("SamplesPerPixel") or 1
+    frames = tags.number("NumberOfFrames") or 1
+    if frames > 1 and samples > 1:
+        raise Unsupported(
+            f"the DICOM file has {frames} frames in colour, as a video has",
+            "Save the frames that you need as files of their own.",
+        )
+    shape = tags.number("Rows"), tags.number("Columns"), samples * frames
+    if min(shape) < 1 or tags.number("BitsAllocated") not in (1, 8, 16, 32, 64):
+        raise Damaged("the DICOM file's header gives its pixels no valid size")
+    check_size(*shape, itemsize=4)
+    return shape
 
 
-@contextlib.contextmanager
-def _naming_damage() -> Iterator[None]:
-    """pydicom reads a tag when it is first used, and fails on damage with errors of many types."""
-    try:
-        yield
-    except (Unsupported, UsageError, MemoryError):
-        raise
-    except Exception as error:
-        cause = " ".join(str(error).split())[:200]
-        if cause.startswith("the "):
-            raise
-        raise ValueError(f"the DICOM file is truncated or damaged ({cause})") from error
-
-
-def _is_float(tags: Dataset) -> bool:
-    return "BitsStored" not in tags and tags.BitsAllocated >= 32
-
-
-def _is_inverted(tags: Dataset) -> bool:
-    return tags.get("PhotometricInterpretation") == "MONOCHROME1"
-
-
-def _rescales(tags: Dataset) -> np.ndarray:
-    """(2, frames or 1): slopes and intercepts. An enhanced file may have a pair for each frame."""
+def _rescales(tags: Tags) -> tuple[Rescale, ...]:
+    """An enhanced file may have a slope and an intercept for each frame."""
+    if tags.items("ModalityLUTSequence") or tags.number("SamplesPerPixel") > 1:
+        return ((1.0, 0.0),)
     holders = [tags]
     for keyword in ("SharedFunctionalGroupsSequence", "PerFrameFunctionalGroupsSequence"):
-        groups = tags.get(keyword) or []
-        if groups and all(group.get("PixelValueTransformationSequence") for group in groups):
-            holders = [group.PixelValueTransformationSequence[0] for group in groups]
-    if tags.get("ModalityLUTSequence") or int(tags.get("SamplesPerPixel") or 1) > 1:
-        return np.array([[1.0], [0.0]])
-    slopes = [holder.get("RescaleSlope") for holder in holders]
-    intercepts = [float(holder.get("RescaleIntercept") or 0) for holder in holders]
-    pairs = np.array([[1 if slope is None else float(slope) for slope in slopes], intercepts])
-    if not np.isfinite(pairs).all() or not pairs[0].all():
-        raise ValueError("the DICOM file's rescale has a slope of 0, or is not a number")
-    return pairs
+        own = [group.items("PixelValueTransformationSequence") for group in tags.items(keyword)]
+        if own and all(own):
+            holders = [items[0] for items in own]
+    rescales = tuple(
+        ((held.numbers("RescaleSlope") or [1.0])[0], (held.numbers("RescaleIntercept") or [0.0])[0])
+        for held in holders
+    )
+    if not all(slope and math.isfinite(slope + intercept) for slope, intercept in rescales):
+        raise Damaged("the DICOM file's rescale has a slope of 0, or is not a number")
+    if len(set(rescales)) > 1 and len(rescales) != tags.number("NumberOfFrames"):
+        raise Damaged("the DICOM file does not have one rescale for each frame")
+    return rescales if len(set(rescales)) > 1 else rescales[:1]
 
 
-def _possible_range(tags: Dataset) -> tuple[float, float]:
+def _are_whole(rescales: tuple[Rescale, ...]) -> bool:
+    return all(slope.is_integer() and intercept.is_integer() for slope, intercept in rescales)
+
+
+def _possible_range(tags: Tags, bits: int, rescales: tuple[Rescale, ...]) -> tuple[float, float]:
     """The least and the greatest value after the rescale, whatever the pixels hold."""
-    if table := tags.get("ModalityLUTSequence"):
-        return 0, 2 ** int(table[0].LUTDescriptor[2]) - 1
-    bits = int(tags.BitsStored)
-    low = -(2 ** (bits - 1)) if tags.PixelRepresentation else 0
-    slopes, intercepts = _rescales(tags)
-    ends = np.outer([low, low + 2**bits - 1], slopes) + intercepts
-    return float(ends.min()), float(ends.max())
+    if not 0 < bits <= tags.number("BitsAllocated"):
+        raise Damaged("the DICOM file stores more bits than it allocates")
+    if tables := tags.items("ModalityLUTSequence"):
+        return 0, 2 ** min(int(tables[0].numbers("LUTDescriptor")[2]), 16) - 1
+    low = -(2 ** (bits - 1)) if tags.number("PixelRepresentation") else 0
+    ends = [end * slope + shift for slope, shift in rescales for end in (low, low + 2**bits - 1)]
+    return min(ends), max(ends)
 
 
-def _after_lookup(values: np.ndarray, dataset: Dataset) -> np.ndarray:
-    """From stored values to those of the modality, or to a palette's colours."""
+def _after_lookup(values: np.ndarray, tags: Tags) -> np.ndarray:
+    """A palette's colours, or the values of a table that stands in for the rescale."""
     from pydicom import pixels
 
-    if dataset.get("PhotometricInterpretation") == "PALETTE COLOR":
-        return pixels.apply_color_lut(values[..., 0], dataset)[..., :3]
-    if dataset.get("ModalityLUTSequence"):
-        return pixels.apply_modality_lut(values, dataset)
-    slopes, intercepts = rescales = _rescales(dataset)
-    if (slopes == 1).all() and not intercepts.any():
+    if tags.text("PhotometricInterpretation") == "PALETTE COLOR":
+        return pixels.apply_color_lut(values[..., 0], tags.dataset())[..., :3]
+    if tags.items("ModalityLUTSequence"):
+        return pixels.apply_modality_lut(values, tags.dataset())
+    return values
+
+
+def _unwrapped(values: np.ndarray) -> np.ndarray:
+    """Mends a CT scan whose signed values are declared unsigned, so that its air is past bone.
+
+    Only metal is truly as dense, and it never fills as much of a slice.
+    """
+    is_wrapped = values >= _PAST_CT
+    if np.count_nonzero(is_wrapped) < _LEAST_AIR * values.size:
         return values
-    if (slopes == 1).all() and values.dtype.kind != "f" and (rescales == np.round(rescales)).all():
-        return _wide(values) + intercepts.astype(np.int32)
-    return values * slopes + intercepts
+    return values.astype(np.int16) - is_wrapped * np.int16(_CT_VALUES)
 
 
-def _wide(values: np.ndarray) -> np.ndarray:
-    return values.astype(np.int32 if values.dtype.itemsize < 4 else np.int64)
-
-
-def _narrowed(values: np.ndarray, dtype: np.dtype) -> np.ndarray:
-    if dtype.kind != "f" and not np.can_cast(values.dtype, dtype):
-        limits = np.iinfo(dtype)
-        if values.min() < limits.min or values.max() > limits.max:
-            dtype = np.dtype(np.float32)
-    if dtype.kind == "f" and values.dtype.kind != "f" and np.abs(_wide(values)).max() > 1 << 24:
-        raise Unsupported(
-            "the DICOM file has whole numbers past 16,777,216, which float32 would round",
-            "Scale them, and save them as a .npy array of float32.",
-        )
-    return np.ascontiguousarray(values, dtype)
+def _rescaled(values: np.ndarray, declared: PixelFormat) -> np.ndarray:
+    """Applies the rescale and the mirror as one step, and never wraps or rounds a whole number."""
+    rescales, dtype = declared.rescales, declared.dtype
+    if declared.mirror is not None:
+        rescales = tuple((-slope, declared.mirror - shift) for slope, shift in rescales)
+    if rescales == ((1, 0),) and np.can_cast(values.dtype, dtype):
+        return values.astype(dtype, copy=False)
+    slopes, shifts = np.array(rescales).T
+    if values.dtype.kind != "f" and _are_whole(rescales):
+        extremes = int(values.min()), int(values.max())
+        ends = [value * slope + shift for slope, shift in rescales for value in extremes]
+        if (
+            dtype.kind != "f"
+            and np.iinfo(dtype).min <= min(ends) <= max(ends) <= np.iinfo(dtype).max
+        ):
+            # A step on the way may wrap around. The result fits, so it is exact all the same.
+            if (slopes != 1).any():
+                values = values.astype(dtype) * slopes.astype(np.int64).astype(dtype)
+            shifts = shifts.astype(np.int64).astype(dtype)
+            return np.add(values, shifts, dtype=dtype, casting="unsafe")
+        if max(map(abs, ends)) > _LARGEST_EXACT:
+            raise Unsupported(
+                "the DICOM file has whole numbers past 16,777,216, which float32 would round",
+                "Scale them, and save them as a .npy array of float32.",
+            )
+    return (values * slopes + shifts).astype(np.float32)
