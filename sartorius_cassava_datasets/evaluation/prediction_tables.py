@@ -377,6 +377,15 @@ class MatchedTable:
         named = (name for name in self.cells.columns if {"logit", "logits"} & {*words_of(name)})
         return {name for name in named if any(not 0 <= n <= 1 for n in self.numbers(name))}
 
+    def check_cells(self, column: str) -> None:
+        """Refuses a column whose cells, each of which may be valid, are of another form."""
+        try:
+            texts = [cell for cell, _ in self.filled(column) if isinstance(cell, str)]
+            self.scored.scorer.check_cells(texts)
+        except ColumnInDoubt as doubt:
+            problem = f"in the column {quoted(column)}, {doubt.problem}"
+            raise self.cells.refusal(problem, doubt.remedy) from None
+
     def check_class_is_known(self, column: str) -> None:
         """Refuses a lone probability that only the alphabet gives to a class such as "normal"."""
         has_fractions = any(0 < number < 1 for number in self.numbers(column))

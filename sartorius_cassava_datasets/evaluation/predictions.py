@@ -200,6 +200,9 @@ def _map_table(
         prediction_columns = named_columns(table, columns)
     else:
         prediction_columns = choose_columns(table) if rows else ()
+    if not scored.scorer.CELLS.are_numbers:
+        for column in prediction_columns:
+            table.check_cells(column)
     if len(prediction_columns) == 1:
         table.check_class_is_known(prediction_columns[0])
     for image in rows:

@@ -17,6 +17,7 @@ NO_RUNS = np.zeros((0, 2), np.int32)
 MOST_PIXELS = 2**50
 """The pixel count to check runs against while their image's is not known."""
 
+_PART = 1 << 16
 _PLAIN = b"0123456789 "
 _WHOLE_NUMBER = re.compile(r"[+-]?[0-9]+(\.0*)?")
 
@@ -27,7 +28,7 @@ def parse(text: str, pixel_count: int) -> np.ndarray:
     Raises:
         ValueError: The runs are odd, not positive, or reach past `pixel_count`.
     """
-    return checked(_numbers(text), pixel_count)
+    return checked(numbers_in(text), pixel_count)
 
 
 def checked(values: np.ndarray, pixel_count: int) -> np.ndarray:
@@ -82,7 +83,8 @@ def parse_clean(texts: Sequence[str], pixel_count: int) -> tuple[np.ndarray, np.
     return runs.astype(np.int32), (counts // 2).astype(np.int32)
 
 
-def _numbers(text: str) -> np.ndarray:
+def numbers_in(text: str) -> np.ndarray:
+    """A cell's whole numbers, as int64."""
     data = text.strip().encode()
     if data and not data.translate(None, _PLAIN):
         return np.fromstring(data, dtype=np.int64, sep=" ")
@@ -105,7 +107,9 @@ def _merged(runs: np.ndarray) -> np.ndarray:
 
 def to_text(runs: np.ndarray) -> str:
     """Writes runs as a submission holds them."""
-    return " ".join(map(str, runs.ravel().tolist()))
+    numbers = runs.ravel()  # In parts, since Python's numbers take ten times the memory.
+    parts = (numbers[start : start + _PART].tolist() for start in range(0, len(numbers), _PART))
+    return " ".join(" ".join(map(str, part)) for part in parts)
 
 
 def pixel_indices(runs: np.ndarray) -> np.ndarray:
@@ -129,7 +133,7 @@ def from_edges(places: np.ndarray) -> np.ndarray:
     return _narrowed(np.stack([places[::2] + 1, places[1::2] - places[::2]], 1))
 
 
-def _unpaired(places: np.ndarray) -> np.ndarray:
+def unpaired(places: np.ndarray) -> np.ndarray:
     """The numbers that occur an odd number of times, sorted: two edges in one place are none."""
     places = np.sort(places, kind="stable")
     firsts = np.flatnonzero(np.diff(places, prepend=-1))
@@ -139,14 +143,14 @@ def _unpaired(places: np.ndarray) -> np.ndarray:
 def union(masks: Iterable[np.ndarray]) -> np.ndarray:
     """The pixels of any of these masks' runs, as the fewest runs."""
     runs = np.concatenate([NO_RUNS, *masks], dtype=np.int64)
-    return from_edges(_unpaired(edges(_merged(runs)))) if len(runs) else NO_RUNS
+    return from_edges(unpaired(edges(_merged(runs)))) if len(runs) else NO_RUNS
 
 
 def without(runs: np.ndarray, others: np.ndarray) -> np.ndarray:
     """The pixels of `runs` that are not in `others`. Both count in one order, whichever it is."""
     if not len(runs) or not len(others):
         return runs
-    return from_edges(_unpaired(np.concatenate([edges(union([runs, others])), edges(others)])))
+    return from_edges(unpaired(np.concatenate([edges(union([runs, others])), edges(others)])))
 
 
 def reorder(runs: np.ndarray, shape: tuple[int, int], old: Order, new: Order) -> np.ndarray:
@@ -156,9 +160,9 @@ def reorder(runs: np.ndarray, shape: tuple[int, int], old: Order, new: Order) ->
     lines, length = shape if old == "C" else shape[::-1]
     # The new runs begin and end where a pixel differs from its neighbour in the line before.
     own = edges(runs)
-    outline = pixel_indices(from_edges(_unpaired(np.concatenate([own, own + int(length)]))))
+    outline = pixel_indices(from_edges(unpaired(np.concatenate([own, own + int(length)]))))
     line, place = np.divmod(outline, length)
-    return from_edges(_unpaired(place * lines + line))
+    return from_edges(unpaired(place * lines + line))
 
 
 def decode(runs: np.ndarray, shape: tuple[int, int], order: Order) -> np.ndarray:

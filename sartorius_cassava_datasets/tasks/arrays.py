@@ -13,7 +13,6 @@ from PIL import Image
 from sartorius_cassava_datasets.errors import DataError, UsageError
 from sartorius_cassava_datasets.geometry.resizing import resize_mask
 from sartorius_cassava_datasets.io import rle
-from sartorius_cassava_datasets.io.table_values import is_missing
 
 _EXHAUSTED = object()
 # Blending tiles or averaging models leaves probabilities such as 1.0000001.
@@ -112,12 +111,6 @@ def draw_stack(masks: Sequence[np.ndarray], size: tuple[int, int], order: rle.Or
     for plane, runs in zip(stack, masks, strict=True):
         plane[:] = rle.decode(runs, size, order)
     return np.moveaxis(stack, 0, 2)
-
-
-def parse_runs(text: str, pixel_count: int, empty_mask: str = "") -> np.ndarray:
-    """Reads a row's runs. An empty mask is a missing value, -1, or the dataset's `empty_mask`."""
-    is_empty = is_missing(text) or text.strip() in ("-1", "-1.0", "-", empty_mask)
-    return rle.parse("" if is_empty else text, pixel_count)
 
 
 def refuse_single_image(truths: object, *, stacks: bool = False) -> None:

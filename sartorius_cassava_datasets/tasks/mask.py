@@ -32,6 +32,7 @@ from sartorius_cassava_datasets.tasks.protocols.evaluating import Mixed, Submitt
 from sartorius_cassava_datasets.tasks.protocols.exporting import ExportedAsMasks, ExportedObject
 from sartorius_cassava_datasets.tasks.protocols.reporting import Audited, Drawn, Reviewed
 from sartorius_cassava_datasets.tasks.protocols.storing import Batch, Stored
+from sartorius_cassava_datasets.tasks.run_cells import RunCells
 from sartorius_cassava_datasets.tasks.segmentation import (
     columns_with_class,
     runs_layout,
@@ -250,7 +251,7 @@ class MaskTask(
             Classes(names),
             numbers,
             void=self.void,
-            empty_mask=self.traits.empty_mask,
+            cells=RunCells.of(self.traits),
         )
 
     def _classes(self) -> tuple[Sequence[str], Sequence[int]]:

@@ -15,6 +15,7 @@ from sartorius_cassava_datasets.tasks import arrays
 from sartorius_cassava_datasets.tasks.auditing import Verdict
 from sartorius_cassava_datasets.tasks.classes import Classes
 from sartorius_cassava_datasets.tasks.instances.precision import IOU_TWENTIETHS
+from sartorius_cassava_datasets.tasks.run_cells import RunCells
 from sartorius_cassava_datasets.tasks.scoring import (
     ANY_CLASS,
     Function,
@@ -73,11 +74,11 @@ class MaskScorer(RunsScorer[Masks]):
         numbers: Sequence[int] = (),
         *,
         void: int | None = None,
-        empty_mask: str = "",
+        cells: RunCells,
     ) -> None:
         """`numbers` are the classes' in a class map. Without them, each class has a channel."""
         self._key, self.order, self.classes = key, order, classes
-        self.numbers, self._void, self._empty_mask = numbers, void, empty_mask
+        self.numbers, self._void, self.cells = numbers, void, cells
 
     def truth(self, example: Example) -> Masks:
         stored, size = example[self._key], example["original_size"]
@@ -126,7 +127,7 @@ class MaskScorer(RunsScorer[Masks]):
         return Masks([rle.encode(mask, self.order) for mask in masks], size)
 
     def parse(self, text: str, size: Size) -> np.ndarray:
-        return arrays.parse_runs(text, size[0] * size[1], self._empty_mask)
+        return self.cells.parse(text, size)
 
     def join(self, parts: Sequence[Part], size: Size, thresholds: np.ndarray) -> Masks:
         if len(self.classes) == 1:
@@ -141,7 +142,7 @@ class MaskScorer(RunsScorer[Masks]):
         return Masks([runs[number] for number in range(len(self.classes))], size)
 
     def texts(self, answer: Masks) -> list[Part]:
-        return list(enumerate(map(rle.to_text, answer.runs)))
+        return list(enumerate(map(self.cells.to_text, answer.runs)))
 
     def _mean(self, score: Function, truth: Masks, guess: Masks) -> float:
         pairs = zip(truth.runs, guess.outside(truth.void).runs, strict=True)

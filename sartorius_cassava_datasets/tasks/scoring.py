@@ -144,6 +144,10 @@ class Scorer(abc.ABC, Generic[Answer]):
         """Reads one cell of a table, for `join`. By default it holds numbers."""
         return np.array([parse_float(word) for word in listed_items(text) or text.split()])
 
+    def check_cells(self, cells: Sequence[str]) -> None:
+        """Raises ColumnInDoubt if some of a column's cells, seen together, are of another form."""
+        return
+
     def parse_columns(self, cells: Sequence[str | float], size: Size) -> list[Part]:
         """Reads a row that has a column for each class."""
         try:

@@ -10,11 +10,12 @@ import numpy as np
 import numpy.typing as npt
 
 from sartorius_cassava_datasets.geometry.placement import Size
-from sartorius_cassava_datasets.io import rle
+from sartorius_cassava_datasets.io import relative_runs, rle
 from sartorius_cassava_datasets.io.table_values import is_missing, name_key
 from sartorius_cassava_datasets.tasks.auditing import OUTLIERS, PredictionCheck
 from sartorius_cassava_datasets.tasks.classes import Classes, words_of
 from sartorius_cassava_datasets.tasks.column_names import Role, names_class_column, role_of
+from sartorius_cassava_datasets.tasks.run_cells import RunCells
 from sartorius_cassava_datasets.tasks.scoring import ANY_CLASS, Answer, CellForm, Part, Scorer
 from sartorius_cassava_datasets.tasks.submitting import (
     Rows,
@@ -32,7 +33,6 @@ _RUNS_COLUMN = re.compile(
     ".*(rle|encod|runs|runlength).*|(pred(icted)?)?(masks?|segmentation)|pixels"
 )
 _FIGURE_WORD = re.compile("counts?|n|num|number|has|is|area|present|prob(ability)?|score")
-_MOST_PIXELS = 2**31 - 2
 
 CLOSE = 0.9
 """From this score on, a model and the truth differ only in where they draw an edge."""
@@ -48,9 +48,8 @@ RUN_CELLS = CellForm(
 
 def shared_and_union(first: np.ndarray, second: np.ndarray, size: Size) -> tuple[int, int]:
     """The pixels that two masks' runs have in common, and that they have together."""
-    both = np.concatenate([first, second])
-    union = int(rle.checked(both, size[0] * size[1])[:, 1].sum())
-    return int(both[:, 1].sum()) - union, union
+    union = rle.area(rle.checked(np.concatenate([first, second]), int(size[0]) * int(size[1])))
+    return rle.area(first) + rle.area(second) - union, union
 
 
 def dice(shared: int, union: int) -> float:
@@ -74,6 +73,10 @@ class RunsScorer(Scorer[Answer]):
     """Reads and writes cells that hold runs."""
 
     CELLS = RUN_CELLS
+    cells: RunCells
+
+    def check_cells(self, cells: Sequence[str]) -> None:
+        self.cells.check_column(cells)
 
     def parse_columns(self, cells: Sequence[str | float], size: Size) -> list[Part]:
         return list(enumerate(self.parse(str(cell), size) for cell in cells))
@@ -131,12 +134,13 @@ def _shows_runs(sample: SampleSubmission, place: int, classes: Classes, wishes: 
         is_class = classes.find(column) is not None
         if not is_class and any(map(_FIGURE_WORD.fullmatch, words_of(column))):
             return False
+    parse = relative_runs.parse if wishes.traits.relative_runs else rle.parse
     for cell in sample.cells(place):
         words = cell.split()
         is_placeholder = len(words) <= 2 and all(map(str.isdigit, words))
         if not _is_empty_mask(cell) and not is_placeholder:
             try:
-                rle.parse(cell, _MOST_PIXELS)
+                parse(cell, rle.MOST_PIXELS)
             except ValueError:
                 return False
     return True

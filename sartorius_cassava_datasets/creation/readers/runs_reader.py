@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import heapq
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -17,14 +18,13 @@ from sartorius_cassava_datasets.creation.readers.class_names import (
 )
 from sartorius_cassava_datasets.creation.readers.target_reader import (
     Decision,
-    TargetDetails,
     TargetReader,
     TargetSurvey,
 )
 from sartorius_cassava_datasets.creation.source_images import Entry, SourceImages
-from sartorius_cassava_datasets.errors import UsageError
+from sartorius_cassava_datasets.errors import DataError, UsageError
 from sartorius_cassava_datasets.geometry.run_masks import RunMask
-from sartorius_cassava_datasets.io import rle
+from sartorius_cassava_datasets.io import relative_runs, rle
 from sartorius_cassava_datasets.io.handles import Deferred
 from sartorius_cassava_datasets.io.table_labels import class_name
 from sartorius_cassava_datasets.io.table_values import is_missing
@@ -36,19 +36,39 @@ ORDERS: dict[str, rle.Order] = {"rows": "C", "columns": "F"}
 _EMPTY_MASKS = {"-": "-", "-1": "-1", "-1.0": "-1", "[]": "[]"}
 """What tables write for an empty mask beside a blank, and what a submission then writes."""
 _SPREADSHEET_CELL_LIMITS = (32_759, 32_767)
+_CELLS_SEEN = 500
+_RELATIVE = "--relative-runs (relative=True)"
+_ABSOLUTE = "--absolute-runs (relative=False)"
 
 Parts = Sequence[tuple[int, np.ndarray]]
 """The class number and the runs of each of an image's rows."""
 
 
-def parse_runs(text: str) -> np.ndarray:
+def parse_runs(text: str, relative: bool = False) -> np.ndarray:
     """A cell's runs. Whether they fit the image is seen later, when its size is known."""
     if is_missing(text) or text in _EMPTY_MASKS:
         return rle.NO_RUNS
+    if relative:
+        return relative_runs.parse(text, rle.MOST_PIXELS)
     runs = rle.parse(text, rle.MOST_PIXELS)
     if 2 * len(runs) <= text.count(" ") and 2 * len(runs) < len(text.split()):
         raise ValueError("the runs overlap, as they would if each start counted from the last run")
     return runs
+
+
+def column_parser(inputs: SourceImages, column: str) -> Callable[[str], np.ndarray]:
+    """`parse_runs` for a look at a column, before there is a survey."""
+    readers = (reader for reader in inputs.arguments.targets if isinstance(reader, Runs))
+    relative = next((reader.relative for reader in readers if reader.column == column), None)
+    if relative is None:
+        relative = relative_runs.are_relative(_some_cells(inputs, column))
+    return functools.partial(parse_runs, relative=bool(relative))
+
+
+def _some_cells(inputs: SourceImages, column: str) -> list[str]:
+    """Cells with runs, which are the same ones however the table is sorted."""
+    cells = (text for text in inputs.cells(column) if " " in text)
+    return heapq.nlargest(_CELLS_SEEN, cells, key=lambda text: (len(text), text))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -58,6 +78,9 @@ class Runs(TargetReader):
     `classes` is the column with each row's class. With `instances`, each row is an object.
     `unlisted` says what images without a row are: "empty" masks, or to "skip". An order that the
     images contradict is refused, unless `check_order` is false.
+
+    A `relative` run is a gap from the end of the last run, and a length. By default the cells
+    decide whether they are.
     """
 
     column: str
@@ -66,10 +89,12 @@ class Runs(TargetReader):
     instances: bool = False
     unlisted: str | None = None
     check_order: bool = True
+    relative: bool | None = None
 
     def __post_init__(self) -> None:
         checks.one_of("unlisted", self.unlisted, (None, "empty", "skip"))
         checks.one_of("order", self.order, tuple(ORDERS))
+        checks.one_of("relative", self.relative, (None, True, False))
         if not isinstance(self.column, str) or not isinstance(self.classes, str | None):
             raise UsageError("The `column` and `classes` of Runs each name one column.")
 
@@ -99,27 +124,64 @@ class Runs(TargetReader):
         if self.classes is not None:
             names = (class_name(row[self.classes]) for row in inputs.table.rows)
             survey = survey_classes(feature, names, inputs.describe(self.classes))
-        spellings = sorted(inputs.cells(self.column) & _EMPTY_MASKS.keys())
-        if spellings:
-            details: TargetDetails = {**survey.details, "empty_mask": _EMPTY_MASKS[spellings[0]]}
-            survey = dataclasses.replace(survey, details=details)
-        return survey
+        details = survey.details.copy()
+        if spellings := sorted(inputs.cells(self.column) & _EMPTY_MASKS.keys()):
+            details["empty_mask"] = _EMPTY_MASKS[spellings[0]]
+        if self._are_relative(inputs):
+            details["relative_runs"] = True
+        return dataclasses.replace(survey, details=details)
+
+    def _are_relative(self, inputs: SourceImages) -> bool:
+        cells, column = _some_cells(inputs, self.column), inputs.describe(self.column)
+        shown = relative_runs.are_relative(cells)
+        if self.relative is None and shown is None and relative_runs.may_be_relative(cells):
+            raise DataError(
+                f"The runs of {column} are out of order, so each start may count from the last "
+                f"run's end. Pass {_RELATIVE} if it does, or else {_ABSOLUTE}."
+            )
+        if self.relative is None or shown in (None, self.relative):
+            return bool(shown or self.relative)
+        if shown:
+            raise DataError(
+                f"The runs of {column} are relative: read as absolute, most would lie on one "
+                f"another. Pass {_RELATIVE}."
+            )
+        raise DataError(
+            f"The runs of {column} are absolute: their starts rise, and are no gaps. "
+            f"Pass {_ABSOLUTE}."
+        )
 
     def revised(self, inputs: SourceImages, earlier: TargetSurvey) -> TargetSurvey:
-        return earlier.with_classes_of(self.survey(inputs))
+        """The earlier classes keep their numbers, but the table may have other runs."""
+        survey = earlier.with_classes_of(self.survey(inputs))
+        shown = relative_runs.are_relative(_some_cells(inputs, self.column))
+        details = survey.details.copy()
+        if shown:
+            details["relative_runs"] = True
+        elif shown is not None:
+            details.pop("relative_runs", None)
+        return dataclasses.replace(survey, details=details)
 
     def decisions(self, survey: TargetSurvey) -> list[Decision]:
         rows = "each row is an object" if self.instances else "an image's rows are joined"
+        starts = "absolute, counted from 1"
+        if survey.details.get("relative_runs"):
+            starts = "relative, each a gap from the end of the last run"
         decisions = [
             Decision("mask", rows, "--instances (instances=)"),
             Decision("run order", self.order, "--run-order (order=)"),
+            Decision("run starts", starts, "--relative-runs, --absolute-runs (relative=)"),
         ]
         if survey.classes:
             decisions += class_decisions(survey, "")
         return decisions
 
     def attributes(self, survey: TargetSurvey) -> dict[str, object]:
-        return {"RUN_ORDER": self.order, "EMPTY_MASK": survey.details.get("empty_mask", "")}
+        return {
+            "RUN_ORDER": self.order,
+            "EMPTY_MASK": survey.details.get("empty_mask", ""),
+            "RELATIVE_RUNS": survey.details.get("relative_runs", False),
+        }
 
     def features(self, survey: TargetSurvey) -> dict[str, tfds.features.FeatureConnector]:
         if self.instances:
@@ -135,7 +197,7 @@ class Runs(TargetReader):
         def parse(text: str) -> np.ndarray:
             if len(text) == longest and longest in _SPREADSHEET_CELL_LIMITS:
                 raise ValueError(f"the runs end at {longest} characters, where spreadsheets cut")
-            return parse_runs(text)
+            return parse_runs(text, survey.details.get("relative_runs", False))
 
         parse_class = ClassIndex(survey.classes).number
 

@@ -39,6 +39,8 @@ class TargetDetails(TypedDict, total=False):
     """The decimal mark of values, where a cell such as 1,200 needs it."""
     empty_mask: str
     """What the table of runs writes for an empty mask."""
+    relative_runs: bool
+    """True where each run's start counts from the end of the last run."""
     crowds: bool
     """False where COCO's `iscrowd` marks ordinary objects."""
     boxes: int

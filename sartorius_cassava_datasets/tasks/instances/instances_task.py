@@ -37,6 +37,7 @@ from sartorius_cassava_datasets.tasks.protocols.evaluating import Mixed, Submitt
 from sartorius_cassava_datasets.tasks.protocols.exporting import ExportedAsObjects, ExportedObject
 from sartorius_cassava_datasets.tasks.protocols.reporting import Audited, Drawn, Reviewed
 from sartorius_cassava_datasets.tasks.protocols.storing import Batch, Stored
+from sartorius_cassava_datasets.tasks.run_cells import RunCells
 from sartorius_cassava_datasets.tasks.segmentation import columns_with_class, runs_layout
 from sartorius_cassava_datasets.tasks.submitting import SampleSubmission, SubmissionLayout, Wishes
 from sartorius_cassava_datasets.tasks.task import Example, Features, Size, Summary
@@ -361,7 +362,7 @@ class InstancesTask(
             has_crowds=self.has_void,
             may_overlap=may_overlap,
             rows_may_overlap=may_overlap and not (for_kaggle or self.traits.disjoint_submissions),
-            empty_mask=self.traits.empty_mask,
+            cells=RunCells.of(self.traits),
         )
 
 

@@ -22,6 +22,7 @@ from sartorius_cassava_datasets.tasks.instances.instance_runs import (
     map_to_runs,
     split_runs,
 )
+from sartorius_cassava_datasets.tasks.run_cells import RunCells
 from sartorius_cassava_datasets.tasks.scoring import (
     ANY_CLASS,
     Function,
@@ -99,11 +100,11 @@ class ObjectScorer(RunsScorer[Objects]):
         has_crowds: bool,
         may_overlap: bool,
         rows_may_overlap: bool,
-        empty_mask: str,
+        cells: RunCells,
     ) -> None:
         """`may_overlap` is said of a model's objects, and `rows_may_overlap` of a table's."""
         self.order, self.classes = order, classes
-        self._has_crowds, self._empty_mask = has_crowds, empty_mask
+        self._has_crowds, self.cells = has_crowds, cells
         self._may_overlap, self._rows_may_overlap = may_overlap, rows_may_overlap
         # Labelling tools list categories that no object has.
         has_one = len(classes) > 1 and len(classes_in_use) == 1
@@ -173,8 +174,7 @@ class ObjectScorer(RunsScorer[Objects]):
         return list(zip(numbers, objects, strict=True))
 
     def parse(self, text: str, size: Size) -> np.ndarray:
-        runs = arrays.parse_runs(text, size[0] * size[1], self._empty_mask)
-        return rle.reorder(runs, size, self.order, "C")
+        return rle.reorder(self.cells.parse(text, size), size, self.order, "C")
 
     def join(self, parts: Sequence[Part], size: Size, thresholds: np.ndarray) -> Objects:
         named = ((self._unstated_class if n == ANY_CLASS else n, runs) for n, runs in parts)
@@ -186,7 +186,7 @@ class ObjectScorer(RunsScorer[Objects]):
     def texts(self, answer: Objects) -> list[Part]:
         answer = answer if self._rows_may_overlap else answer.without_overlaps()
         ordered = (rle.reorder(runs, answer.size, "C", self.order) for runs in answer.runs)
-        return list(zip(answer.classes, map(rle.to_text, ordered), strict=True))
+        return list(zip(answer.classes, map(self.cells.to_text, ordered), strict=True))
 
     def agree(self, first: Objects, second: Objects) -> bool:
         def pixels(answer: Objects) -> set[bytes]:
