@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 import functools
-import itertools
 import re
-import shlex
-from collections.abc import Sequence
 from typing import Annotated, Literal
 
 import typer
 
 from sartorius_cassava_datasets.cli import options
+from sartorius_cassava_datasets.cli.create_advice import draw_run_orders, print_advice
 from sartorius_cassava_datasets.cli.options import (
     DataDir,
     Json,
@@ -20,21 +18,10 @@ from sartorius_cassava_datasets.cli.printing import (
     print_results,
 )
 from sartorius_cassava_datasets.cli.target_flags import TargetFlags, Text, Texts, column_names
-from sartorius_cassava_datasets.creation.advice import ColumnContent, ColumnGuess, advise
 from sartorius_cassava_datasets.creation.argument_checks import rooted_arguments, with_own_places
 from sartorius_cassava_datasets.creation.create import create
-from sartorius_cassava_datasets.creation.readers import run_order
 from sartorius_cassava_datasets.creation.source_images import SourceImages
-from sartorius_cassava_datasets.errors import DataError, UsageError
-from sartorius_cassava_datasets.wording import printable
-
-_TARGETS = (
-    "--label, --labels, --label-folders, --multi-label, --value, --mask-files, --runs, --coco, "
-    "--boxes, --voc or --yolo"
-)
-_PICTURED = 6
-_LONGEST_RUN = 12
-_WIDEST_NAME = 40
+from sartorius_cassava_datasets.errors import UsageError
 
 
 def _option(metavar: str, text: str, *names: str) -> typer.models.OptionInfo:
@@ -45,7 +32,7 @@ def create_command(
     context: typer.Context,
     name: Annotated[str, typer.Argument(metavar="NAME", help="The new dataset's name.")],
     images: Annotated[
-        Text, _option("DIR", "A folder, a zip, or a pattern with {id}, {channel} and *.")
+        Text, _option("DIR", "A folder, a zip, or a pattern with {id}, {channel}, {study} and *.")
     ] = None,
     table: Annotated[Text, _option("CSV", "The table of the training images.")] = None,
     id: Annotated[Text, _option("COLUMN", "Default: the column that names the images.")] = None,
@@ -150,12 +137,18 @@ def create_command(
     slices: Annotated[
         int | None, _option("N", "Slices of each series, as channels; with such as {id}/*.dcm.")
     ] = None,
+    allow_gaps: Annotated[
+        bool, typer.Option("--allow-gaps", help="Take a series though slices are missing.")
+    ] = False,
     shape: Annotated[Text, _option("H,W[,C]", "The shape of flat pixels in a table.")] = None,
     channel_axis: Annotated[
         int | None, _option("0|-1", "The arrays' axis of channels. Default: the short one.")
     ] = None,
     no_data: Annotated[
         Text, _option("VALUE|none", "Pixels without a measurement. Default: the files' tag.")
+    ] = None,
+    dtype: Annotated[
+        Text, _option("TYPE", "Such as float16. Default: one that holds every value.")
     ] = None,
     min_tissue: Annotated[
         float | None, _option("SHARE", "Leave out a slide's tiles with less tissue.")
@@ -242,6 +235,8 @@ def create_command(
         shape=sides,
         channel_axis=channel_axis,
         no_data=_number_or_none(no_data),
+        dtype=dtype,
+        allow_gaps=allow_gaps,
         min_tissue=min_tissue,
         near_duplicates=near_duplicates,
         resolutions=" ".join(resolutions or ["original"]).replace(",", " ").split(),
@@ -283,9 +278,9 @@ def create_command(
     inputs = SourceImages(arguments, root)
     flags.check(has_table=bool(table))
     if runs and show_run_orders:
-        _draw_run_orders(inputs.with_column(runs), runs, show_run_orders)
+        draw_run_orders(inputs.with_column(runs), runs, show_run_orders)
     elif not flags.name_a_target():
-        _print_advice(inputs, context)
+        print_advice(inputs, context)
     else:
         readers = flags.readers(inputs)
         studies, kept = column_names(per or [], inputs), column_names(keep or [], inputs)
@@ -320,64 +315,3 @@ def _number_or_none(no_data: str | None) -> float | Literal[False] | None:
         return False if no_data.lower() == "none" else float(no_data)
     except ValueError:
         raise UsageError(f"--no-data is a number or none, and not {no_data!r}.") from None
-
-
-def _typed_arguments(context: typer.Context, replaced: Sequence[str]) -> list[str]:
-    """What the user typed, but for the flags in `replaced`."""
-    words = [context.params["name"]]
-    for option in context.command.params:
-        given, flag = context.params[option.name or ""], option.opts[0]
-        if option.name == "name" or given in (None, option.default, ()) or flag in replaced:
-            continue
-        if isinstance(given, bool):
-            words.append(flag if given else option.secondary_opts[0])
-        elif isinstance(given, list | tuple):
-            for value in given:
-                words += [flag, str(value)]
-        else:
-            words += [flag, str(given)]
-    return words
-
-
-def _print_advice(inputs: SourceImages, context: typer.Context) -> None:
-    advice = advise(inputs, keeps_columns=bool(context.params["keep"]))
-    print(f"{inputs.images.path} holds {len(inputs.image_names):,} images.")
-    if advice.columns:
-        print(f"The columns of {inputs.absolute(inputs.arguments.table or '')} seem to hold:")
-        _print_columns(advice.columns)
-    for remark in advice.remarks:
-        print(remark)
-    next_step = "Try:" if advice.commands else f"Give one with {_TARGETS}."
-    print(f"\nNothing is built without a target. {next_step}")
-    for flags in advice.commands:
-        print(f"  scd create {shlex.join([*_typed_arguments(context, flags), *flags])}")
-
-
-def _print_columns(guesses: Sequence[ColumnGuess]) -> None:
-    """A line a column. Of a long run of columns of numbers, only the ends are shown."""
-    lines = []
-    for content, run in itertools.groupby(guesses, key=lambda guess: guess.content):
-        alike = [(printable(guess.column), guess.description) for guess in run]
-        if content == ColumnContent.NUMBERS and len(alike) > _LONGEST_RUN:
-            half = _LONGEST_RUN // 2
-            alike[half:-half] = [("...", f"{len(alike) - _LONGEST_RUN} more of numbers")]
-        lines += alike
-    width = min(max(len(name) for name, _ in lines), _WIDEST_NAME)
-    for name, description in lines:
-        print(f"  {name:{width}}  {description}")
-
-
-def _draw_run_orders(inputs: SourceImages, column: str, out: str) -> None:
-    from sartorius_cassava_datasets.pictures import Tile, grid, overlay, save_picture
-    from sartorius_cassava_datasets.pictures.output_files import picture_path
-
-    path, tiles = picture_path(out), []
-    for sample in itertools.islice(run_order.run_samples(inputs, column), _PICTURED):
-        picture = sample.pixels / max(int(sample.pixels.max()), 1)
-        for order, mask in sample.masks.items():
-            caption = f"--run-order {order}\n{sample.image_id}"
-            tiles.append(Tile(overlay(picture, mask, 320), caption))
-    if not tiles:
-        raise DataError(f"{inputs.describe(column)} has no valid runs of a readable image to draw.")
-    save_picture(grid(tiles, columns=4, side=320, title="Which order fits the images?"), path)
-    print(path)

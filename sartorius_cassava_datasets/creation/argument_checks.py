@@ -11,6 +11,8 @@ import os
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Literal
 
+import numpy.typing as npt
+
 from sartorius_cassava_datasets.creation import pixel_arguments, places
 from sartorius_cassava_datasets.creation.arguments import SourceArguments
 from sartorius_cassava_datasets.creation.readers.box_files import BoxFiles
@@ -47,6 +49,8 @@ def rooted_arguments(
     shape: Sequence[int] | None = None,
     channel_axis: int | None = None,
     no_data: float | Literal[False] | None = None,
+    dtype: npt.DTypeLike | None = None,
+    allow_gaps: bool = False,
     min_tissue: float | None = None,
 ) -> tuple[str, SourceArguments[TargetReader]]:
     """The folder above all the given paths, and the arguments as plain data relative to it."""
@@ -78,8 +82,11 @@ def rooted_arguments(
         shape=pixel_arguments.checked_shape(shape),
         channel_axis=pixel_arguments.checked_channel_axis(channel_axis),
         no_data=pixel_arguments.checked_no_data(no_data),
+        dtype=pixel_arguments.checked_dtype(dtype),
+        allow_gaps=bool(allow_gaps),
         min_tissue=pixel_arguments.checked_min_tissue(min_tissue),
     )
+    pixel_arguments.check_patterns(arguments)
     describes_itself = any(reader.own_places()[0] for reader in targets)
     root = places.common_root(arguments.paths, describes_itself=describes_itself)
     return root, arguments.with_paths(functools.partial(places.relative, root=root))
@@ -183,6 +190,11 @@ def check_arguments(arguments: SourceArguments[TargetReader]) -> None:
         raise UsageError(f"There is no table to read {listed(list(map(repr, columns)))} from.")
     if arguments.has_test_table and not (arguments.test and arguments.has_table):
         raise UsageError("--test-table (test_table=) needs --test (test=) and --table (table=).")
+    if arguments.has_studies and not arguments.targets[0].is_of_whole_image:
+        raise UsageError(
+            "A row of a study gives its images labels or values. For other targets, write * in "
+            "place of {study}."
+        )
     if arguments.per and not arguments.targets[0].is_of_whole_image:
         raise UsageError(
             "--per (per=) pools labels and values. To keep a study's images in one fold, give "

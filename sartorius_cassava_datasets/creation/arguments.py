@@ -7,6 +7,7 @@ import re
 from collections.abc import Callable, Sequence
 from typing import Generic, Literal, Self, TypeVar
 
+from sartorius_cassava_datasets.creation.places import CHANNEL, STUDY
 from sartorius_cassava_datasets.io.table_labels import class_name
 from sartorius_cassava_datasets.io.table_values import name_key
 from sartorius_cassava_datasets.io.tables import Row
@@ -93,7 +94,19 @@ class SourceArguments(Generic[Reader_co]):
     """0, 1 or 2, in an array of three axes."""
     no_data: float | Literal["none"] | None = None
     """None leaves it to the files' tags."""
+    dtype: str | None = None
+    allow_gaps: bool = False
     min_tissue: float | None = None
+
+    @property
+    def has_studies(self) -> bool:
+        """Whether the table's rows are studies, each of which serves several images."""
+        return STUDY in self.images
+
+    @property
+    def bands(self) -> tuple[int, ...]:
+        """Those to take from each file, counted from 0. Empty for all."""
+        return () if CHANNEL in self.images else tuple(int(band) - 1 for band in self.channels)
 
     @property
     def has_test_table(self) -> bool:

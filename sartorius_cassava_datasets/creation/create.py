@@ -10,6 +10,7 @@ import sys
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Literal, TypeVar
 
+import numpy.typing as npt
 import tensorflow_datasets as tfds
 from etils import epath
 
@@ -78,9 +79,11 @@ def create(
     pixel_size: str | float | None = None,
     channels: Sequence[str] | Sequence[int] | None = None,
     slices: int | None = None,
+    allow_gaps: bool = False,
     shape: Sequence[int] | None = None,
     channel_axis: int | None = None,
     no_data: float | Literal[False] | None = None,
+    dtype: npt.DTypeLike | None = None,
     min_tissue: float | None = None,
     near_duplicates: bool | None = None,
     resolutions: str | Sequence[str] = ("original",),
@@ -107,6 +110,7 @@ def create(
     Args:
         name: The dataset's name.
         images: A folder or zip, searched at any depth, or a pattern such as "train/{id}/*.png".
+            With `{study}` in it, each row of the table serves all the images of a study.
         target: `Label`, `MultiLabel`, `Value`, `MaskFiles`, `Runs`, `Coco`, `Boxes`, `Voc` or
             `Yolo`, or a list of them.
         table: A CSV file or a DataFrame.
@@ -127,10 +131,13 @@ def create(
             order. Without `{channel}`, the bands to take from each file, counted from 1.
         slices: How many evenly spaced slices of each series become its channels, with a pattern
             such as "train/{id}/*.dcm".
+        allow_gaps: Take a series though some of its slices are missing.
         shape: The height and width, and perhaps channels, of flat pixels in a table.
         channel_axis: The axis of channels in arrays of three axes. By default, the short one.
         no_data: The value of pixels without a measurement. By default, the one that the files'
             tags give; False for none. NaN always counts.
+        dtype: The type to store, to which floats are rounded. By default, one that holds every
+            value, and a file is refused if there is none.
         min_tissue: Leave out the tiles of a slide of which less than this share is tissue.
         near_duplicates: Whether they stay in one fold, or only identical images do. By default
             they do, or with `source` it is as in `like`.
@@ -190,15 +197,18 @@ def create(
             shape=shape,
             channel_axis=channel_axis,
             no_data=no_data,
+            dtype=dtype,
+            allow_gaps=allow_gaps,
             min_tissue=min_tissue,
         )
         return _create_from_arguments(job, root, arguments, earlier)
 
     described = (images, target, table, id, path, test, unlabeled, group, stratify, pixel_size)
-    of_pixels = (channels, slices, shape, channel_axis, no_data, min_tissue)
+    of_pixels = (channels, slices, shape, channel_axis, no_data, dtype, min_tissue)
     is_described = (
         len(keep)
         or len(per)
+        or allow_gaps
         or any(value is not None for value in (*described, test_table, *of_pixels))
     )
     if source is None or not like or is_described:
@@ -254,6 +264,11 @@ def _create_from_arguments(
     arguments = with_mask_patterns(arguments, root)
     check_arguments(arguments)
     inputs = SourceImages(arguments, root)
+    if arguments.has_studies:
+        column = inputs.study_column
+        per = tuple(dict.fromkeys([column, *arguments.per]))
+        arguments = dataclasses.replace(arguments, id=column, per=per)
+        inputs = inputs.with_arguments(arguments)
     if (keep := columns_to_keep(inputs)) != arguments.keep:
         arguments = dataclasses.replace(arguments, keep=keep)
         inputs = inputs.with_arguments(arguments)

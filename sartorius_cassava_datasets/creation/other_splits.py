@@ -16,6 +16,7 @@ from sartorius_cassava_datasets.creation.source_images import (
     SourceImages,
     folder_entries,
 )
+from sartorius_cassava_datasets.creation.study_tables import StudyImages, StudyTable
 from sartorius_cassava_datasets.errors import DataError, Fault
 from sartorius_cassava_datasets.io.handles import File
 from sartorius_cassava_datasets.io.problems import Problems
@@ -211,6 +212,18 @@ def _rows_by_name(
 
 
 def open_test_table(inputs: SourceImages) -> TableFile | None:
+    """The table of the test images. Where their paths name their studies, there always is one."""
+    arguments, file = inputs.arguments, _test_table_file(inputs)
+    if not (arguments.has_studies and arguments.test):
+        return file
+    column = inputs.study_column
+    if file and not arguments.has_test_table:
+        file = file if name_key(column) in map(name_key, file.column_names()) else None
+    images = StudyImages(inputs.place(arguments.test), test_names(inputs))
+    return StudyTable(images, column, file, inputs.series_table("test"), needs_rows=False)
+
+
+def _test_table_file(inputs: SourceImages) -> TableFile | None:
     """The given table of the test images, or else the `test.csv` beside `train.csv`."""
     arguments = inputs.arguments
     if arguments.has_test_table:

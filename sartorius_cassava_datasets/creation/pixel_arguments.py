@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 import numbers
 from collections.abc import Iterable
 from typing import Literal
 
+import numpy as np
+import numpy.typing as npt
+
+from sartorius_cassava_datasets.creation.arguments import SourceArguments, SourceNeeds
+from sartorius_cassava_datasets.creation.places import CHANNEL, STUDY
 from sartorius_cassava_datasets.errors import UsageError
 from sartorius_cassava_datasets.io.limits import MAX_CHANNELS, check_size
-
-CHANNEL = "{channel}"
+from sartorius_cassava_datasets.io.pixel_types import DTYPES
 
 
 def checked_channels(channels: object, images: str) -> tuple[str, ...] | tuple[int, ...]:
@@ -69,7 +74,8 @@ def checked_channel_axis(axis: object) -> int | None:
         return None
     if (number := _whole(axis)) is None or not -3 <= number < 3:
         raise UsageError(
-            f"--channel-axis (channel_axis=) is 0 for the first axis or -1 for the last, not {axis!r}."
+            f"--channel-axis (channel_axis=) is 0 for the first axis or -1 for the last, and "
+            f"not {axis!r}."
         )
     return number % 3
 
@@ -92,7 +98,45 @@ def checked_min_tissue(share: object) -> float | None:
         raise UsageError(
             f"--min-tissue (min_tissue=) is a share of a tile from 0 to 1, not {share!r}."
         )
-    return float(share) or None
+    return float(share)
+
+
+def checked_dtype(dtype: npt.DTypeLike | None) -> str | None:
+    if dtype is None:
+        return None
+    with contextlib.suppress(TypeError):
+        if (name := np.dtype(dtype).name) in DTYPES:
+            return name
+    raise UsageError(f"--dtype (dtype=) is one of {', '.join(DTYPES)}, and not {dtype!r}.")
+
+
+def check_patterns(arguments: SourceArguments[SourceNeeds]) -> None:
+    """Refuses patterns that do not fit one another, or the arguments on pixels."""
+    others = {"--test": arguments.test, "--unlabeled": arguments.unlabeled}
+    for flag, path in ({"--images": arguments.images} | others).items():
+        for placeholder in (CHANNEL, STUDY) if path else ():
+            assert path
+            if placeholder in path and "{id}" not in path:
+                raise UsageError(f"With {placeholder}, the pattern of {flag} needs {{id}} too.")
+            is_needed = placeholder == CHANNEL or flag != "--unlabeled"
+            if is_needed and (placeholder in path) != (placeholder in arguments.images):
+                raise UsageError(
+                    f"Write {placeholder} in the patterns of both --images and {flag}, or of "
+                    "neither."
+                )
+    if arguments.has_studies and (not arguments.has_table or arguments.path):
+        raise UsageError(
+            f"{STUDY} is for a table whose rows are studies, and needs no --path (path=). Give "
+            "--table (table=), or write * in its place."
+        )
+    if arguments.slices and arguments.bands:
+        raise UsageError(
+            "Give --slices (slices=) or the bands of --channels (channels=), not both."
+        )
+    if arguments.allow_gaps and not arguments.slices:
+        raise UsageError("--allow-gaps (allow_gaps=) is for series, and needs --slices (slices=).")
+    if (arguments.slices or 1) * len(arguments.channels) > MAX_CHANNELS:
+        raise UsageError(f"The slices of all channels together may be at most {MAX_CHANNELS:,}.")
 
 
 def _whole(value: object) -> int | None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import os
 import re
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 
 from sartorius_cassava_datasets.errors import SourceNotFound
 from sartorius_cassava_datasets.io.buckets import no_such_bucket
@@ -15,7 +15,9 @@ from sartorius_cassava_datasets.io.paths import PathLike, is_local, to_path
 from sartorius_cassava_datasets.io.sample_submission import find_sample
 from sartorius_cassava_datasets.io.sources import FolderSource, Source, ZipSource, is_system_file
 
-_WILDCARDS = re.compile(r"(\{id\}|\*\*/|\*)")
+CHANNEL, STUDY = "{channel}", "{study}"
+
+_WILDCARDS = re.compile(r"(\{id\}|\{channel\}|\{study\}|\*\*/|\*)")
 
 
 def absolute(path: PathLike) -> str:
@@ -123,8 +125,8 @@ def open_file(path: str) -> File:
 class Place:
     """The images in a folder or zip, at any depth, or those that a pattern matches.
 
-    Their names are their paths below `folder`. A pattern has `{id}`, `*` and `**/`; brackets are
-    plain text.
+    Their names are their paths below `folder`. A pattern has `{id}`, `{study}`, `{channel}`, `*`
+    and `**/`; brackets are plain text.
     """
 
     def __init__(self, path: str) -> None:
@@ -159,6 +161,20 @@ class Place:
         source, inner = self._opened
         return File(source, f"{inner}/{name}" if inner else name, table, row)
 
+    def parts(self, name: str) -> Mapping[str, Sequence[File]]:
+        """The files of an image, by the name of their channel; under "" if channels have none."""
+        return {"": [self.file(name)]}
+
+    def match(self, name: str, channels: tuple[str, ...] = ()) -> re.Match[str] | None:
+        """What the placeholders stand for in a file's name. `{channel}` is one of `channels`."""
+        return _regex(self.pattern, None, channels).fullmatch(name)
+
+    def study_in(self, name: str) -> str:
+        """What `{study}` stands for."""
+        match = self.match(name)
+        assert match
+        return match["study"]
+
     def same_as(self, other: Place) -> bool:
         """Whether both name the same files, zipped or not."""
         return (self._start, self.pattern) == (other._start, other.pattern)
@@ -192,7 +208,7 @@ class Place:
         return path.startswith(self._start) and self._matches(path[len(self._start) :])
 
     def _matches(self, name: str) -> bool:
-        return not self.pattern or bool(_regex(self.pattern).fullmatch(name))
+        return not self.pattern or bool(self.match(name))
 
     def _possible_ids(self, name: str) -> Iterator[str]:
         """What `{id}` may stand for, longest first: "a_1" or "a" for "a_1_2.png" in "{id}_*"."""
@@ -205,11 +221,20 @@ class Place:
 
 
 @functools.cache
-def _regex(pattern: str, longest_id: int | None = None) -> re.Pattern[str]:
+def _regex(
+    pattern: str, longest_id: int | None = None, channels: tuple[str, ...] = ()
+) -> re.Pattern[str]:
     """A pattern as a regular expression, whose group `id` has at most `longest_id` characters."""
-    meanings = {"{id}": "(?P=id)", "**/": "(?:.*/)?", "*": "[^/]*"}
+    groups = {
+        "id": f"[^/]{{1,{longest_id or ''}}}",
+        "study": "[^/]+",
+        "channel": "|".join(map(re.escape, channels)) or "[^/]+",
+    }
+    meanings = {f"{{{name}}}": f"(?P={name})" for name in groups}
+    meanings |= {"**/": "(?:.*/)?", "*": "[^/]*"}
     pieces = _WILDCARDS.split(_unzipped(pattern))
     text = "".join(meanings.get(piece) or re.escape(piece) for piece in pieces)
+    for name, group in groups.items():
+        text = text.replace(f"(?P={name})", f"(?P<{name}>{group})", 1)
     # Cameras write .JPG. A pattern that ends at a folder takes all that is in it.
-    text = text.replace("(?P=id)", f"(?P<id>[^/]{{1,{longest_id or ''}}})", 1) + "(?:/.*)?"
-    return re.compile(text, re.IGNORECASE)
+    return re.compile(text + "(?:/.*)?", re.IGNORECASE)

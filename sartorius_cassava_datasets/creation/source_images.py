@@ -10,7 +10,19 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Protocol, runtime_checkable
 
 from sartorius_cassava_datasets.creation.arguments import SourceArguments, SourceNeeds
-from sartorius_cassava_datasets.creation.places import Place, open_file, whole_source
+from sartorius_cassava_datasets.creation.places import (
+    CHANNEL,
+    Place,
+    open_file,
+    whole_source,
+)
+from sartorius_cassava_datasets.creation.stacked_places import StackedPlace
+from sartorius_cassava_datasets.creation.study_tables import (
+    IMAGE_ID,
+    StudyImages,
+    StudyTable,
+    series_table_beside,
+)
 from sartorius_cassava_datasets.errors import DataError, Fault
 from sartorius_cassava_datasets.io.coco import CocoFile, CocoImage, read_coco
 from sartorius_cassava_datasets.io.handles import File
@@ -25,6 +37,7 @@ from sartorius_cassava_datasets.wording import counted, listed
 
 FRAME = "the DataFrame"
 _ROWS_TO_TRY = 200
+_USUAL_SLICES = 16
 
 
 class SeveralFiles(ValueError):
@@ -109,11 +122,11 @@ class SourceImages:
         self.problems = Problems(root)
         """What belongs to no one image."""
         # Neither refers to `self`, so that a large table is freed as soon as it is listed.
-        self.place = functools.cache(lambda path: Place(_below(root, path)))
+        self.place = functools.cache(functools.partial(_open_place, root, arguments))
         self.open_table = functools.cache(functools.partial(_open_table, root))
         """Gives the table at a path, or else that of a DataFrame's CSV."""
         self.images: Place = self.place(arguments.images)
-        self._id_column = id_column or arguments.id
+        self._id_column = IMAGE_ID if arguments.has_studies else id_column or arguments.id
 
     def with_arguments(self, arguments: SourceArguments[SourceNeeds]) -> SourceImages:
         """The same source with other columns. Its folders and tables are not read again."""
@@ -180,9 +193,32 @@ class SourceImages:
     def header(self) -> list[str]:
         return self._table_file.column_names()
 
-    @property
+    @functools.cached_property
     def _table_file(self) -> TableFile:
-        return self.open_table(self.arguments.table, self.arguments.frame)
+        arguments = self.arguments
+        file = self.open_table(arguments.table, arguments.frame)
+        if not arguments.has_studies:
+            return file
+        series = self.series_table("train")
+        return StudyTable(self._study_images, self.study_column, file, series)
+
+    @functools.cached_property
+    def _study_images(self) -> StudyImages:
+        return StudyImages(self.images, self.image_names)
+
+    @functools.cached_property
+    def study_column(self) -> str:
+        """The table's column that names what `{study}` stands for."""
+        arguments = self.arguments
+        return arguments.id or self._study_images.column_of_studies(
+            self.open_table(arguments.table, arguments.frame)
+        )
+
+    def series_table(self, split: str) -> TableFile | None:
+        """The table that describes a split's series, where the given one describes studies."""
+        if self.arguments.table is None:
+            return None
+        return series_table_beside(self.absolute(self.arguments.table), split, self.study_column)
 
     def read_columns(self, names: Iterable[str]) -> Table:
         table = self._table_file.read(list(map(Column, dict.fromkeys(names))))
@@ -197,6 +233,7 @@ class SourceImages:
         """The column of ids: the given one, or the first of those that name the most images."""
         if given := self._id_column or self.arguments.path:
             return given
+        self._refuse_loose_slices()
         table = self.read_columns(self.header)
         column = self.finder.column_of_ids(table.rows, self.header)
         if column is None:
@@ -231,6 +268,7 @@ class SourceImages:
     @functools.cached_property
     def entries(self) -> list[Entry]:
         """The training images, invalid ones too."""
+        self._refuse_loose_slices()
         if self.arguments.has_table:
             entries, lister = self._table_entries(), self.table.file
         elif self.coco:
@@ -250,6 +288,21 @@ class SourceImages:
         if any(target.unlisted_images == "empty" for target in self.arguments.targets):
             entries += self._entries_without_rows(entries)
         return entries
+
+    def _refuse_loose_slices(self) -> None:
+        """Spares a fault for every id where the pattern gives most of them several files."""
+        place = self.images
+        if isinstance(place, StackedPlace) or not place.has_several_files or self.arguments.path:
+            return
+        counts = collections.Counter(map(place.id_in, self.image_names))
+        if 2 * sum(count > 1 for count in counts.values()) > len(counts):
+            image_id, count = counts.most_common(1)[0]
+            raise DataError(
+                f"In {place.path}, an id has several files: {quoted(image_id)} has {count:,}. If "
+                f"they are the slices of a series, say how many to take, as in --slices "
+                f"{min(count, _USUAL_SLICES)} (slices=). If they are channels, write {CHANNEL} in "
+                "place of *, and give --channels (channels=). Else narrow the pattern."
+            )
 
     def _entries_without_rows(self, with_rows: Sequence[Entry]) -> list[Entry]:
         """The images that have no mask or box because the table does not list them."""
@@ -396,6 +449,15 @@ class SourceImages:
 
 def _below(root: str, path: str) -> str:
     return f"{root}/{path}" if root else path
+
+
+def _open_place(root: str, arguments: SourceArguments[SourceNeeds], path: str) -> Place:
+    is_of_images = path in (arguments.images, arguments.test, arguments.unlabeled)
+    if is_of_images and CHANNEL in path:
+        return StackedPlace(_below(root, path), list(map(str, arguments.channels)))
+    if is_of_images and arguments.slices and "{id}" in path:
+        return StackedPlace(_below(root, path))
+    return Place(_below(root, path))
 
 
 def _open_table(root: str, path: str | None, frame: str | None) -> TableFile:
