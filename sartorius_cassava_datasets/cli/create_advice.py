@@ -6,6 +6,7 @@ import itertools
 import shlex
 from collections.abc import Sequence
 
+import numpy as np
 import typer
 
 from sartorius_cassava_datasets.creation.advice import ColumnContent, ColumnGuess, advise
@@ -76,7 +77,7 @@ def draw_run_orders(inputs: SourceImages, column: str, out: str) -> None:
 
     path, tiles = picture_path(out), []
     for sample in itertools.islice(run_order.run_samples(inputs, column), _PICTURED):
-        picture = sample.pixels / max(int(sample.pixels.max()), 1)
+        picture = _in_full_range(sample.pixels)
         for order, mask in sample.masks.items():
             caption = f"--run-order {order}\n{sample.image_id}"
             tiles.append(Tile(overlay(picture, mask, 320), caption))
@@ -84,3 +85,9 @@ def draw_run_orders(inputs: SourceImages, column: str, out: str) -> None:
         raise DataError(f"{inputs.describe(column)} has no valid runs of a readable image to draw.")
     save_picture(grid(tiles, columns=4, side=320, title="Which order fits the images?"), path)
     print(path)
+
+
+def _in_full_range(pixels: np.ndarray) -> np.ndarray:
+    """A dark 8-bit picture is brightened. `overlay` finds the range of any other."""
+    is_picture = pixels.dtype == np.uint8 and np.atleast_3d(pixels).shape[2] in (1, 3)
+    return pixels / max(int(pixels.max()), 1) if is_picture else pixels.astype(np.float32)

@@ -8,6 +8,12 @@ from typing import Annotated
 
 import typer
 
+from sartorius_cassava_datasets.cli.display_options import (
+    ShownChannels,
+    Window,
+    parse_channels,
+    parse_windows,
+)
 from sartorius_cassava_datasets.cli.options import (
     DataDir,
     Imports,
@@ -58,10 +64,14 @@ def export_command(
             "--allow-missing-classes", help="Write class folders though a split lacks a class."
         ),
     ] = False,
-    keep_16_bits: Annotated[
+    keep_values: Annotated[
         bool,
-        typer.Option("--keep-16-bits", help="Do not scale 16-bit image files to 8 bits."),
+        typer.Option(
+            "--keep-values", "--keep-16-bits", help="Write image files with the stored values."
+        ),
     ] = False,
+    window: Window = None,
+    channels: ShownChannels = None,
     overwrite: Annotated[
         bool, typer.Option("--overwrite", help="Replace an earlier export in the folder.")
     ] = False,
@@ -82,8 +92,12 @@ def export_command(
         )
     if as_files and float_max != 1:
         raise UsageError(f"The {layout} layout has no float images. Leave out --float-max.")
-    if keep_16_bits and not as_files:
-        raise UsageError(f"The {layout} layout has no 16-bit images. Leave out --keep-16-bits.")
+    if keep_values and not as_files:
+        raise UsageError(
+            f"The {layout} layout has no 16-bit images or TIFFs. "
+            "Leave out --keep-16-bits or --keep-values."
+        )
+    windows, chosen = parse_windows(window), parse_channels(channels)
     with progress("Writing", " images" if as_files else " records") as bar:
 
         def advance(total: int) -> None:
@@ -99,7 +113,9 @@ def export_command(
                 split=split,
                 overwrite=overwrite,
                 allow_missing_classes=allow_missing_classes,
-                keep_16_bits=keep_16_bits,
+                keep_values=keep_values,
+                window=windows,
+                channels=chosen,
                 on_image=advance,
             )
             source, removed = written.source, written.removed
@@ -115,6 +131,8 @@ def export_command(
                 split=split,
                 overwrite=overwrite,
                 float_max=float_max,
+                window=windows,
+                channels=chosen,
                 on_record=advance,
             )
             source, removed = result.source, [str(path) for path in result.removed]

@@ -6,6 +6,12 @@ from typing import Annotated
 
 import typer
 
+from sartorius_cassava_datasets.cli.display_options import (
+    ShownChannels,
+    Window,
+    parse_channels,
+    parse_windows,
+)
 from sartorius_cassava_datasets.cli.options import (
     Columns,
     DataDir,
@@ -43,6 +49,8 @@ def show_command(
         list[str] | None,
         typer.Option("--id", metavar="ID", help="Draw this image. May be given several times."),
     ] = None,
+    window: Window = None,
+    channels: ShownChannels = None,
     data_dir: DataDir = None,
     imports: Imports = None,
 ) -> None:
@@ -53,7 +61,15 @@ def show_command(
 
     run_imports(imports)
     path = picture_path(out)
-    save_picture(draw_examples(open_prepared(name, data_dir), split, count, ids or ()), path)
+    sheet = draw_examples(
+        open_prepared(name, data_dir),
+        split,
+        count,
+        ids or (),
+        window=parse_windows(window),
+        channels=parse_channels(channels),
+    )
+    save_picture(sheet, path)
     print(path)
 
 

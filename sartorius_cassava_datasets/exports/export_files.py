@@ -21,6 +21,7 @@ from sartorius_cassava_datasets.exports.exported_images import (
     object_tasks,
     read_items,
 )
+from sartorius_cassava_datasets.exports.exported_pixels import ExportedPixels, Treatment
 from sartorius_cassava_datasets.exports.folder_layout import FolderLayout
 from sartorius_cassava_datasets.exports.safe_names import file_names
 from sartorius_cassava_datasets.exports.yolo_layout import YoloLayout
@@ -28,6 +29,8 @@ from sartorius_cassava_datasets.io.ids import id_stem
 from sartorius_cassava_datasets.io.paths import PathLike, is_local, open_durably, to_path
 from sartorius_cassava_datasets.io.tables import write_table
 from sartorius_cassava_datasets.parallel import ThreadRunner
+from sartorius_cassava_datasets.pictures.display import Channels, Windows, mirror_of
+from sartorius_cassava_datasets.pictures.drawn_examples import is_tiled_slide
 from sartorius_cassava_datasets.pipeline.leak_guard import left_out_of_training
 from sartorius_cassava_datasets.store.configs import TRAIN, fold_of
 from sartorius_cassava_datasets.store.manifest import ExampleRow
@@ -67,7 +70,7 @@ _FOLD_0 = "No fold was named, so fold 0 validates. For another, end the config i
 _SCALED_TO_8_BITS = (
     "The images have 16 bits, and are written in 8: each from 0 to its own maximum, as in batches, "
     "or from its minimum if that is above half the maximum. "
-    "--keep-16-bits keeps their values."
+    "--keep-16-bits keeps their values, and --window chooses a range."
 )
 _KEPT_16_BITS = "The images keep their 16 bits, which trainers that read 8 show as white or dark."
 
@@ -112,7 +115,9 @@ def export_files(
     data_dir: PathLike | None = None,
     split: str | None = None,
     allow_missing_classes: bool = False,
-    keep_16_bits: bool = False,
+    keep_values: bool = False,
+    window: Windows | None = None,
+    channels: Channels | None = None,
     overwrite: bool = False,
     on_image: Callable[[int], object] = lambda total: None,
 ) -> FileExport:
@@ -140,8 +145,10 @@ def export_files(
         )
     if folder.exists() and not folder.is_dir():
         raise UsageError(f"--out must name a folder, and {printable(str(folder))} is a file.")
-    if schema.dtype.itemsize > 1:
-        notes.append(_KEPT_16_BITS if keep_16_bits else _SCALED_TO_8_BITS)
+    pixels = ExportedPixels.of(prepared, window, channels, keep_values=keep_values)
+    if not (keep_values or LAYOUTS[layout].HOLDS_ANY_PIXELS):
+        pixels.require_picture(layout, "pass --keep-values, for a trainer that reads such TIFFs")
+    notes += _describe_pixels(pixels)
     file_layout = LAYOUTS[layout](schema, prepared.full_name)
     counts = Counts()
     rows = _choose_rows(prepared, split, counts)
@@ -164,7 +171,7 @@ def export_files(
                 split_name,
                 stems[row.index],
                 image_counts,
-                keep_16_bits=keep_16_bits,
+                pixels,
             ):
                 files, part = file_layout.add(item, image_counts)
                 files = {file_layout.image_path(item): item.image, **files}
@@ -173,7 +180,7 @@ def export_files(
                     objects=len(item.objects) + len(item.boxes),
                     pixels=sum(instance.area for instance in item.objects),
                 )
-                outputs.append(_Written(split_name, list(files), list(_cells(schema, item)), part))
+                outputs.append(_Written(split_name, list(files), list(_cells(pixels, item)), part))
             return outputs, image_counts
 
         written = []
@@ -217,6 +224,23 @@ def export_files(
         for path in export.removed:
             transaction.remove(folder / path)
     return export
+
+
+def _describe_pixels(pixels: ExportedPixels) -> Iterator[str]:
+    schema = pixels.schema
+    if schema.traits.min_tissue and is_tiled_slide(pixels.prepared):
+        yield "Blank tiles are not stored, so they and any annotation in them are not written."
+    yield from pixels.notes()
+    if pixels.treatment == Treatment.SCALED:
+        yield _SCALED_TO_8_BITS
+    elif not pixels.is_picture:
+        yield (
+            f"The images are TIFFs of {counted(schema.channels, 'channel')} of {schema.dtype}, "
+            "value for value. Read them with tifffile, as Pillow and OpenCV may misread them. "
+            "--window or --channels writes 8-bit pictures."
+        )
+    elif pixels.treatment == Treatment.KEPT and schema.dtype.itemsize > 1:
+        yield _KEPT_16_BITS
 
 
 def _describe_losses(schema: Schema, layout: FileLayout, counts: Counts) -> Iterator[str]:
@@ -303,7 +327,7 @@ def _empty_class_folders(
     return empty
 
 
-def _cells(schema: Schema, item: Item) -> Iterator[tuple[str, Cell]]:
+def _cells(pixels: ExportedPixels, item: Item) -> Iterator[tuple[str, Cell]]:
     """An item's columns of the table. Without truth, the targets are blank."""
     yield "image_id", item.row.image_id
     yield "index", item.row.index
@@ -311,7 +335,10 @@ def _cells(schema: Schema, item: Item) -> Iterator[tuple[str, Cell]]:
     yield "fold", fold_of(item.row.split)
     if item.window:
         yield from item.window._asdict().items()
-    for task in Exported.among(schema.tasks):
+    if pixels.treatment == Treatment.KEPT and pixels.schema.has_inverted:
+        mirror = mirror_of(pixels.prepared, item.row.index)
+        yield "mirror", "" if mirror is None else mirror
+    for task in Exported.among(pixels.schema.tasks):
         yield from task.cells(item.values).items()
 
 

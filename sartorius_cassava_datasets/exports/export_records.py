@@ -16,10 +16,12 @@ from etils import epath
 
 from sartorius_cassava_datasets import tfds_internals
 from sartorius_cassava_datasets.errors import DataError, UsageError
+from sartorius_cassava_datasets.exports.exported_pixels import ExportedPixels, Treatment
 from sartorius_cassava_datasets.exports.record_layouts import LAYOUTS, RecordLayout, RecordSource
 from sartorius_cassava_datasets.io import tfrecord
 from sartorius_cassava_datasets.io.paths import PathLike, is_local, open_durably, to_path
 from sartorius_cassava_datasets.io.tf_example import encode_example
+from sartorius_cassava_datasets.pictures.display import Channels, Windows
 from sartorius_cassava_datasets.pipeline.leak_guard import left_out_of_training
 from sartorius_cassava_datasets.store.configs import TRAIN, Config, fold_of
 from sartorius_cassava_datasets.store.dataset_folders import (
@@ -36,7 +38,7 @@ from sartorius_cassava_datasets.tfrecord_tools.record_files import (
     StoredExample,
     read_examples,
 )
-from sartorius_cassava_datasets.wording import backticked, listed, printable
+from sartorius_cassava_datasets.wording import backticked, counted, listed, printable
 
 _LABELLED = ("train", "valid")
 _SHARDS = 4
@@ -70,6 +72,8 @@ def export_records(
     data_dir: PathLike | None = None,
     split: str | None = None,
     float_max: float = 1,
+    window: Windows | None = None,
+    channels: Channels | None = None,
     overwrite: bool = False,
     on_record: Callable[[int], object] = lambda total: None,
 ) -> RecordExport:
@@ -84,6 +88,14 @@ def export_records(
         others = listed([other.name for other in LAYOUTS.values() if other.floats])
         raise UsageError(f"The {layout} layout has no float images. --float-max is for {others}.")
     prepared = _open(name, record_layout, data_dir, split)
+    pixels = ExportedPixels.of(prepared, window, channels)
+    if not record_layout.floats:
+        pixels.require_picture(layout, "use --layout folders")
+    if float_max != 1 and not pixels.is_picture:
+        raise UsageError(
+            f"The images of {prepared.name} keep their own values, which have no white. Leave out "
+            "--float-max, or choose a picture with --window or --channels."
+        )
     dataset = prepared.name.partition("_")[0]
     groups = _groups(prepared, record_layout, split)
     plan = _plan(prepared, record_layout, groups, dataset, whole=split is None)
@@ -92,7 +104,7 @@ def export_records(
     if folder.exists() and not folder.is_dir():
         raise UsageError(f"--out must name a folder, and {printable(str(folder))} is a file.")
     sources = {
-        file_name: [RecordSource(prepared, row, float_max) for row in rows]
+        file_name: [RecordSource(prepared, row, float_max, pixels) for row in rows]
         for file_name, rows in plan.items()
     }
     for source in itertools.chain(*sources.values()):
@@ -130,23 +142,26 @@ def export_records(
     names = (
         getattr(prepared.features["label"], "names", ()) if "label" in record_layout.needs else ()
     )
-    notes = list(_notes(prepared, DatasetName.parse(name).config(data_dir), record_layout, split))
+    notes = list(_notes(pixels, DatasetName.parse(name).config(data_dir), record_layout, split))
     return RecordExport(prepared.full_name, files, removed, dict(enumerate(names)), notes)
 
 
 def _notes(
-    prepared: Prepared, asked: Config | None, layout: RecordLayout, split: str | None
+    pixels: ExportedPixels, asked: Config | None, layout: RecordLayout, split: str | None
 ) -> Iterator[str]:
     """What was decided for the user, and what the files leave out."""
-    assert prepared.schema
+    prepared, schema = pixels.prepared, pixels.schema
     if asked != prepared.config:
         yield "No fold was named, so fold 0 validates. For another, end the config in _fold<k>."
-    if prepared.schema.dtype.itemsize > 1:
+    yield from pixels.notes()
+    if not pixels.is_picture:
+        yield f"The images keep their values, as {counted(schema.channels, 'channel')} of float32."
+    if pixels.treatment == Treatment.SCALED:
         yield (
             "The images have 16 bits, and each runs from 0 to its own maximum, as in batches, "
             "or from its minimum if that is above half the maximum."
         )
-    masked = prepared.schema.masked
+    masked = schema.masked
     if masked and masked.has_void and "label" not in layout.needs:
         yield "Crowds are left out, as only the coco layout has them."
     if split is None:
@@ -186,11 +201,17 @@ def _open(
             + (f" For this dataset use {listed(alternatives, 'or')}." if alternatives else "")
         )
     nearest = layout.nearest_config(config, resolutions)
+    if nearest != config and nearest.size is None and _has_slides(parsed.name, data_dir):
+        raise UsageError(
+            f"The {layout.name} layout holds whole images, and {parsed.name} has slides, which are "
+            "stored in tiles. --layout folders writes each tile as an image."
+        )
     if nearest != config:
         holds = "the source's own JPEG bytes" if layout.needs_jpeg_bytes else _size_words(layout)
         raise UsageError(
             f"The {layout.name} layout holds {holds}, which {config.name} does not have. "
             f"Export {parsed.name}/{nearest.name} instead."
+            + (" --layout folders writes each tile as an image." if config.tile else "")
         )
     has_two_splits = split in (TRAIN, "validation") or (split is None and layout.files == "four")
     if has_two_splits and config.fold is None:
@@ -206,6 +227,11 @@ def _features_and_resolutions(name: str, data_dir: PathLike | None) -> tuple[set
     configs = [Prepared.open(path) for path in prepared_folders(data_root(data_dir, name) / name)]
     features = {key for prepared in configs if prepared.schema for key in prepared.features}
     return features, [prepared.config.name for prepared in configs if prepared.config]
+
+
+def _has_slides(name: str, data_dir: PathLike | None) -> bool:
+    configs = map(Prepared.open, prepared_folders(data_root(data_dir, name) / name))
+    return any(prepared.schema and prepared.schema.traits.slides for prepared in configs)
 
 
 def _suitable_config(layout: RecordLayout, name: str, resolutions: list[str]) -> str:

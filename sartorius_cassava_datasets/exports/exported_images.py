@@ -8,16 +8,22 @@ import dataclasses
 from collections.abc import Iterator, Mapping, Sequence
 from typing import ClassVar, Generic, TypeVar
 
+import numpy as np
+
 from sartorius_cassava_datasets.errors import DataError
+from sartorius_cassava_datasets.exports.exported_pixels import (
+    ExportedPixels,
+    Treatment,
+    encode_tiff,
+)
 from sartorius_cassava_datasets.geometry.placement import (
+    MAX_SLIDE_TILES,
     MAX_TILES,
     Size,
     Window,
     cut_tile,
-    tile_windows,
 )
-from sartorius_cassava_datasets.io import jpeg
-from sartorius_cassava_datasets.io.images import in_8_bits
+from sartorius_cassava_datasets.io import jpeg, tiff
 from sartorius_cassava_datasets.io.png import encode_png
 from sartorius_cassava_datasets.store.manifest import ExampleRow
 from sartorius_cassava_datasets.store.prepared import Prepared
@@ -70,6 +76,8 @@ class Item:
 
     @property
     def file_name(self) -> str:
+        if self.image.startswith(tiff.SIGNATURES):
+            return f"{self.stem}.tif"
         return self.stem + (".jpg" if self.image.startswith(jpeg.SIGNATURE) else ".png")
 
 
@@ -78,6 +86,8 @@ class FileLayout(abc.ABC, Generic[Entry]):
 
     HOLDS_MASKS: ClassVar[bool] = False
     """Whether it takes a mask as it is, and not as objects."""
+    HOLDS_ANY_PIXELS: ClassVar[bool] = False
+    """False where its trainers take every image for an 8-bit picture."""
 
     task: ExportedAsObjects | None
     """The task that it writes as objects or masks."""
@@ -134,35 +144,34 @@ def read_items(
     split: str,
     stem: str,
     counts: Counts,
-    *,
-    keep_16_bits: bool,
+    pixels: ExportedPixels,
 ) -> Iterator[Item]:
     """An image, or each of its tiles."""
     assert prepared.schema and prepared.config
     schema, side, task = prepared.schema, prepared.config.tile, layout.task
     scaled, has_truth = prepared.stored_size(row), prepared.has_truth(row)
-    windows = tile_windows(scaled, side) if side else [Window(0, 0, *scaled)]
+    windows = prepared.windows(row.index)
+    first_number = row.index * (MAX_SLIDE_TILES if schema.traits.slides else MAX_TILES)
     size = (side, side) if side else scaled
     other_tasks = [other for other in Exported.among(schema.tasks) if not isinstance(other, Masked)]
     keys = [
         key for other in Exported.among([*other_tasks, task]) for key in other.exported_features
     ]
-    cuts, picture, coco_id = None, None, -1
+    cuts, convert, coco_id = None, pixels.converter(row.index), -1
     if layout.box_task and (key := layout.box_task.coco_id_feature) and not side:
         coco_id = int(prepared.read(row.index, [key])[key])
     seen: set[int] = set()
-    if schema.dtype.itemsize > 1 and not keep_16_bits:
-        picture = in_8_bits(prepared.read(row.index, ["image"])["image"])
     if has_truth and task and task.whole_features:
         whole = prepared.read(row.index, task.whole_features)
         whole["original_size"] = row.height, row.width
         cuts = task.cut(whole, scaled, windows, size[1])
     for tile, window in enumerate(windows):
         record = prepared.record(row.index, tile)
-        if picture is None:
-            image = decode_record(record, prepared.features, ["image"], decode=False)["image"]
-        else:
-            image = cut_tile(picture, window, side) if side else picture
+        is_kept = pixels.treatment == Treatment.KEPT
+        image = decode_record(record, prepared.features, ["image"], decode=not is_kept)["image"]
+        if not is_kept:
+            image = convert(image)
+            image = cut_tile(image, Window(0, 0, *window[2:]), side) if side else image
         values = decode_record(record, prepared.features, keys) if has_truth else {}
         objects, void, boxes = [], None, []
         if layout.box_task and has_truth:
@@ -184,9 +193,9 @@ def read_items(
         yield Item(
             row,
             split,
-            row.index * MAX_TILES + tile if side else row.index,
+            first_number + tile if side else row.index,
             f"{stem}_y{window.top}_x{window.left}" if side else stem,
-            image if isinstance(image, bytes) else encode_png(image),
+            _encoded(image, pixels),
             size,
             window if side else None,
             has_truth,
@@ -198,3 +207,9 @@ def read_items(
         )
     if task and cuts:
         counts["empty_objects"] += len(task.crowd_flags(whole)) - len(seen)
+
+
+def _encoded(image: bytes | np.ndarray, pixels: ExportedPixels) -> bytes:
+    if isinstance(image, bytes):
+        return image
+    return encode_png(image) if pixels.is_picture else encode_tiff(image, pixels.display.no_data)

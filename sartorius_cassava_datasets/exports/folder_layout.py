@@ -52,6 +52,7 @@ class FolderLayout(FileLayout[_ObjectRows]):
     """A folder for each split, with class folders in it or with a mask beside each image."""
 
     HOLDS_MASKS = True
+    HOLDS_ANY_PIXELS = True
 
     def __init__(self, schema: Schema, source: str) -> None:
         self._label = schema.target if isinstance(schema.target, Classifying) else None

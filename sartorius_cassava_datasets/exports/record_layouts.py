@@ -9,9 +9,10 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
+from sartorius_cassava_datasets.exports.exported_pixels import ExportedPixels, Treatment
 from sartorius_cassava_datasets.geometry.placement import Resolution
-from sartorius_cassava_datasets.io.images import in_8_bits, range_of
 from sartorius_cassava_datasets.io.jpeg import SIGNATURE, encode_jpeg
+from sartorius_cassava_datasets.io.no_data import missing_pixels
 from sartorius_cassava_datasets.io.serialized_tensors import serialize_tensor
 from sartorius_cassava_datasets.store.configs import Config
 from sartorius_cassava_datasets.store.manifest import ExampleRow
@@ -30,6 +31,11 @@ class RecordSource(NamedTuple):
     row: ExampleRow
     float_max: float
     """What white becomes in a float image."""
+    pixels: ExportedPixels
+
+    def picture(self) -> np.ndarray:
+        """Its image in 8 bits."""
+        return self.pixels.converter(self.row.index)(self.read("image")["image"])
 
     def read(self, *keys: str, decode: bool = True) -> Example:
         return self.prepared.read(self.row.index, keys, decode=decode)
@@ -92,9 +98,10 @@ def _labelled(key: str, example: Example) -> dict[str, int]:
 
 
 def _jpeg_bytes(source: RecordSource, stored: bytes | np.ndarray) -> bytes:
-    if isinstance(stored, bytes) and stored.startswith(SIGNATURE):
-        return stored
-    return encode_jpeg(in_8_bits(source.read("image")["image"]))
+    is_jpeg = isinstance(stored, bytes) and stored.startswith(SIGNATURE)
+    if is_jpeg and source.pixels.treatment == Treatment.KEPT:
+        return bytes(stored)
+    return encode_jpeg(source.picture())
 
 
 def _rgb(image: np.ndarray) -> np.ndarray:
@@ -102,9 +109,18 @@ def _rgb(image: np.ndarray) -> np.ndarray:
     return np.broadcast_to(image, (*image.shape[:2], 3))
 
 
-def _floats(source: RecordSource, image: np.ndarray) -> np.ndarray:
-    """An RGB float image, from 0 to `float_max`."""
-    black, white = range_of(image)
+def _floats(source: RecordSource) -> np.ndarray:
+    """A picture in RGB from 0 to `float_max`, and any other image with its own values."""
+    pixels = source.pixels
+    if pixels.treatment == Treatment.CHOSEN:
+        image, (black, white) = source.picture(), (0, 255)
+    else:
+        image = source.read("image")["image"]
+        if not pixels.is_picture:
+            return image.astype(np.float32, order="C")
+        black, white = pixels.picture_range(source.row.index)
+        if pixels.treatment == Treatment.SCALED:
+            image = np.where(missing_pixels(image, pixels.display.no_data), black, image)
     floats = _rgb(image - black).astype(np.float32, order="C")
     # Rounding could take white past the top of the range.
     return np.minimum(floats / np.float32((white - black) / source.float_max), source.float_max)
@@ -121,22 +137,22 @@ def _kaggle(source: RecordSource) -> dict[str, object]:
 
 
 def _raw(source: RecordSource) -> dict[str, object]:
-    example = source.read("image", "label", "image_id")
-    image = _rgb(in_8_bits(example["image"])).tobytes()
+    example = source.read("label", "image_id")
+    image = _rgb(source.picture()).tobytes()
     return {"image": image, "image_name": example["image_id"], **_labelled("target", example)}
 
 
 def _jpeg(source: RecordSource) -> dict[str, object]:
     example = source.read("image", "label", decode=False)
     size = {"height": source.row.height, "width": source.row.width}
-    depth = source.prepared.features["image"].shape[-1]
+    depth = source.pixels.channels
     image = _jpeg_bytes(source, example["image"])
     return {"image": image, **size, "depth": depth, **_labelled("label", example)}
 
 
 def _dense(source: RecordSource) -> dict[str, object]:
-    example = source.read("image", "instances", "original_size")
-    image = _floats(source, example["image"])
+    example = source.read("instances", "original_size")
+    image = _floats(source)
     masks = instance_masks(example)
     task = source.holder_of("instances")
     if task and task.has_void:
@@ -146,15 +162,16 @@ def _dense(source: RecordSource) -> dict[str, object]:
 
 def _dense_bytes(source: RecordSource) -> int:
     cells = len(source.read("instances")["instances"]["area"])
-    return source.row.height * source.row.width * (3 * np.float32().nbytes + cells)
+    channels = 3 if source.pixels.is_picture else source.pixels.channels
+    return source.row.height * source.row.width * (channels * np.float32().nbytes + cells)
 
 
 def _tensor(source: RecordSource) -> dict[str, object]:
-    example = source.read("image", "organ", "sex", "age")
+    example = source.read("organ", "sex", "age")
     task = source.holder_of("mask")
     mask = task.dense_mask(source.read) if task else source.read("mask")["mask"]
     return {
-        "image": serialize_tensor(_floats(source, example["image"])),
+        "image": serialize_tensor(_floats(source)),
         "mask": serialize_tensor(mask.astype(np.float32)),
         "organ": _class_name(source, "organ", example["organ"]),
         "sex": _class_name(source, "sex", example["sex"]).capitalize(),  # As Kaggle's table has it.

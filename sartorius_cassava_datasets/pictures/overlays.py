@@ -9,11 +9,15 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from sartorius_cassava_datasets.geometry.resizing import resize_mask
+from sartorius_cassava_datasets.pictures.display import Display, numbered
+from sartorius_cassava_datasets.pictures.value_ranges import to_bytes
 from sartorius_cassava_datasets.tasks.arrays import to_ids
 from sartorius_cassava_datasets.tasks.outlines import Marks, Outline
 
 Pixels = np.ndarray | Image.Image
 
+_DARKEST_WHITE = 32
+"""Values that all lie below this are not taken for a picture from 0 to 255."""
 _FILL_OPACITY = 0.3
 _FAINT = (200, 200, 200)
 _TEXT_SIZE = 11
@@ -33,12 +37,11 @@ def to_picture(image: Pixels, side: int | None = None) -> Image.Image:
     """An RGB picture of a (height, width[, channels]) array, whose longer side is `side` if given.
 
     uint8 is shown as it is, and uint16 from 0 to its own maximum, as in batches. Other types are
-    taken to run from 0 to 1 or from 0 to 255 where their values allow it, and are otherwise
-    stretched from their least value to their greatest.
+    taken to run from 0 to 1 or from 0 to 255 where their values suggest it, and are otherwise
+    shown as `scd show` would. So are channels that are neither grey nor colour.
     """
     if not isinstance(image, Image.Image):
-        pixels = _to_bytes(np.atleast_3d(np.asarray(image)))
-        image = Image.fromarray(pixels[..., :3] if pixels.shape[2] >= 3 else pixels[..., 0])
+        image = Image.fromarray(_to_bytes(np.atleast_3d(np.asarray(image))))
     if side is not None:
         height, width = fitted(image.height, image.width, side)
         image = image.resize((width, height), Image.Resampling.BICUBIC, reducing_gap=3)
@@ -52,17 +55,26 @@ def fitted(height: int, width: int, side: int) -> tuple[int, int]:
 
 
 def _to_bytes(pixels: np.ndarray) -> np.ndarray:
-    """Scales pixels to uint8, by the rules of `to_picture`."""
+    """Grey or RGB in uint8, by the rules of `to_picture`."""
+    if pixels.dtype.kind == "b":
+        pixels = pixels.astype(np.float32)
+    if pixels.shape[2] in (2, 4) and pixels.dtype == np.uint8:  # The last is alpha.
+        pixels = pixels[..., :-1]
+    if pixels.shape[2] in (1, 3) and (white := _usual_white(pixels)):
+        return to_bytes(pixels if pixels.shape[2] == 3 else pixels[..., 0], 0, white)
+    display = Display(numbered(pixels.shape[2]))
+    return display.picture(pixels, display.planes(pixels))
+
+
+def _usual_white(pixels: np.ndarray) -> float | None:
     if pixels.dtype == np.uint8:
-        return pixels
-    values = np.nan_to_num(pixels.astype(np.float32), posinf=0, neginf=0)
-    low, high = float(values.min()), float(values.max())
+        return 255
+    low, high = float(pixels.min()), float(pixels.max())
     if pixels.dtype == np.uint16:
-        low = 0
-    elif low >= 0 and high <= 255:
-        low = 0
-        high = 1 if high <= 1 else 255
-    return np.rint((values - low) * (255 / (high - low or 1))).astype(np.uint8)
+        return high or 1
+    if low >= 0 and high <= 1:
+        return 1
+    return 255 if low >= 0 and _DARKEST_WHITE <= high <= 255 else None
 
 
 def stretch_contrast(picture: Image.Image) -> Image.Image:

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import base64
 import dataclasses
+import math
 
 import numpy as np
 from PIL import Image
 
 from sartorius_cassava_datasets.io.jpeg import encode_jpeg
-from sartorius_cassava_datasets.pictures.example_sheet import read_picture, read_sample
+from sartorius_cassava_datasets.pictures.drawn_examples import read_picture, read_sample
 from sartorius_cassava_datasets.pictures.overlays import overlay
+from sartorius_cassava_datasets.pictures.picture_grid import Tile, grid
 from sartorius_cassava_datasets.reports.finding_types import (
     ImageEntry,
     ImageSet,
@@ -24,6 +26,7 @@ from sartorius_cassava_datasets.tasks.outlines import Marks
 
 IMAGES_PER_SET = 24
 _SAMPLE_SIDE, _VERDICT_SIDE, _THUMBNAIL_SIDE = 352, 256, 168
+_MOSAIC_SIDE = 480
 _LEAST_CROP = 28
 
 
@@ -79,11 +82,13 @@ def _figure(picture: Image.Image, image: ImageEntry, detail: str = "", quality: 
 
 
 def sample_figure(prepared: Prepared, image: ImageEntry) -> Figure:
-    """An image, under its annotation if it has one."""
+    """An image, under its annotation if it has one, beside its channels or some of its tiles."""
     sample = read_sample(prepared, image["index"], _SAMPLE_SIDE)
-    if sample.labels is None:
-        return _figure(sample.picture, image, quality=80)
-    return _figure(overlay(sample.picture, sample.labels), image, quality=88)
+    picture = sample.picture if sample.labels is None else overlay(sample.picture, sample.labels)
+    if sample.details:
+        tiles = [Tile(picture), *(Tile(t.image, t.caption.split("\n")[0]) for t in sample.details)]
+        picture = grid(tiles, side=_MOSAIC_SIDE // math.ceil(math.sqrt(len(tiles))))
+    return _figure(picture, image, quality=80 if sample.labels is None else 88)
 
 
 def verdict_card(

@@ -5,7 +5,8 @@ from __future__ import annotations
 import collections
 from collections.abc import Iterator, Sequence
 
-from sartorius_cassava_datasets.pictures.example_sheet import choose_examples, scale_note
+from sartorius_cassava_datasets.pictures.drawn_examples import scale_note
+from sartorius_cassava_datasets.pictures.example_sheet import choose_examples
 from sartorius_cassava_datasets.reports import charts, figures, review_sections
 from sartorius_cassava_datasets.reports.finding_types import (
     ImageSet,

@@ -9,7 +9,7 @@ from PIL import Image
 
 import sartorius_cassava_datasets as scd
 from sartorius_cassava_datasets import pictures, reports
-from sartorius_cassava_datasets.pictures.example_sheet import read_picture, scale_note
+from sartorius_cassava_datasets.pictures.drawn_examples import read_picture, scale_note
 from tests.toys import SIZE, build_toy, labels_feature, noise, value_feature
 
 
