@@ -9,9 +9,11 @@ import abc
 import collections
 import contextlib
 import functools
+import io
 import lzma
 import os
 import stat
+import struct
 import tempfile
 import threading
 import weakref
@@ -21,6 +23,7 @@ from collections.abc import Collection, Iterator
 from typing import IO
 
 from sartorius_cassava_datasets.errors import DataError
+from sartorius_cassava_datasets.io.file_window import FileWindow
 from sartorius_cassava_datasets.io.ids import id_stem
 from sartorius_cassava_datasets.io.paths import file_size, is_local, open_to_read, to_path
 from sartorius_cassava_datasets.io.signatures import START_BYTES, name_format
@@ -35,6 +38,8 @@ MAX_ZIP_DEPTH = 3
 _OTHER_ARCHIVES = (".7z", ".rar", ".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz", ".gz")
 _ENCRYPTED, _UTF8_NAME = 0x1, 0x800
 _BLOCK = 1 << 20
+_MEMBER_HEADER = struct.Struct("<26xHH")
+"""It ends with the lengths of the name and the extra field, which the data follows."""
 # zipfile puts no bound on what a piece of bzip2 or LZMA expands to, so those pieces are small.
 _PIECE_BYTES = {
     zipfile.ZIP_STORED: _BLOCK,
@@ -59,7 +64,7 @@ class Source(abc.ABC):
         self._inner: dict[str, ZipSource] = {}
         self._lock = threading.Lock()
 
-    def __reduce__(self) -> tuple[type[Source], tuple[str, str]]:
+    def __reduce__(self) -> tuple[type[Source], tuple[object, ...]]:
         return type(self), (self._root, self._prefix)
 
     def describe(self, path: str = "") -> str:
@@ -112,22 +117,18 @@ class Source(abc.ABC):
         source, path = self._find(path)
         return source._pieces(path)
 
+    def size(self, path: str) -> int:
+        """The file's size in bytes."""
+        source, path = self._find(path)
+        return source._status(path)[0]
+
     def open(self, path: str) -> IO[bytes]:
         """A file of any size that can be sought in, for the caller to close.
 
-        One in a zip is first unpacked to a nameless temporary file.
+        One that a zip compresses is first unpacked to a nameless temporary file.
         """
-        if local := self.local_path(path):
-            return open(local, "rb")
         source, path = self._find(path)
-        if isinstance(source, FolderSource):
-            return open_to_read(_join(source._root, path))
-        with contextlib.ExitStack() as on_error:
-            file = on_error.enter_context(tempfile.TemporaryFile())
-            file.writelines(source._pieces(path))
-            file.seek(0)
-            on_error.pop_all()
-        return file
+        return source._open(path)
 
     def local_path(self, path: str) -> str | None:
         """The file's path on this machine; None if it is in a zip or a bucket."""
@@ -157,6 +158,14 @@ class Source(abc.ABC):
                 archive = _join(self._root, absent + suffix)
                 raise DataError(f"{archive} is not a zip. Unpack it where it is.")
         return self, path
+
+    def _open(self, path: str) -> IO[bytes]:
+        with contextlib.ExitStack() as on_error:
+            file = on_error.enter_context(tempfile.TemporaryFile())
+            file.writelines(self._pieces(path))
+            file.seek(0)
+            on_error.pop_all()
+        return file
 
     @abc.abstractmethod
     def _exists(self, path: str) -> bool: ...
@@ -219,6 +228,12 @@ class FolderSource(Source):
     def _pieces(self, path: str) -> Iterator[bytes]:
         with open_to_read(_join(self._root, path)) as file:
             yield from iter(lambda: file.read(_BLOCK), b"")
+
+    def _open(self, path: str) -> IO[bytes]:
+        size, _ = self._status(path)
+        file = open_to_read(_join(self._root, path))
+        # A bucket's file lacks some of the methods that libraries call.
+        return file if is_local(self._root) else io.BufferedReader(FileWindow(file, 0, size))
 
     def _open_zip(self, path: str) -> ZipSource:
         return ZipSource(_join(self._root, path))
@@ -336,6 +351,17 @@ class ZipSource(Source):
             if len(data) >= count:
                 break
         return bytes(data[:count])
+
+    def _open(self, path: str) -> IO[bytes]:
+        info = self._info(path)
+        if info.compress_type != zipfile.ZIP_STORED or self._depth > 1:
+            return super()._open(path)
+        self._head(path, 1)  # Refuses an encrypted member, and a damaged header.
+        file = open_to_read(self._root)
+        file.seek(info.header_offset)
+        lengths = _MEMBER_HEADER.unpack(file.read(_MEMBER_HEADER.size))
+        start = info.header_offset + _MEMBER_HEADER.size + sum(lengths)
+        return io.BufferedReader(FileWindow(file, start, info.file_size))
 
     def _open_zip(self, path: str) -> ZipSource:
         """Unpacks it to a nameless temporary file, because compressed data cannot be sought in."""
