@@ -12,6 +12,7 @@ from sartorius_cassava_datasets.geometry.placement import Size, cut_tile, tile_w
 from sartorius_cassava_datasets.geometry.resizing import ImageResizer
 from sartorius_cassava_datasets.io import jpeg
 from sartorius_cassava_datasets.io.images import LoadedImage
+from sartorius_cassava_datasets.io.no_data import as_stored
 from sartorius_cassava_datasets.store.configs import Config
 from sartorius_cassava_datasets.tasks.schema import Schema
 
@@ -47,13 +48,18 @@ class ImageEncoder:
             yield self.data
             return
         quality = jpeg.BEST_QUALITY if unchanged else jpeg.QUALITY
-        for part in tiles_of(pixels, config):
+        fill = as_stored(self.schema.traits.no_data, pixels.dtype) or 0
+        for part in tiles_of(pixels, config, fill):
             yield jpeg.encode_jpeg(part, quality) if self.is_jpeg and not config.raw else part
 
 
-def tiles_of(pixels: np.ndarray, config: Config) -> Iterator[np.ndarray]:
+def tiles_of(pixels: np.ndarray, config: Config, fill: np.number | int = 0) -> Iterator[np.ndarray]:
+    """The pixels of each record. Past the image's edge, a tile holds `fill`."""
     if config.tile is None:
         yield pixels
         return
     for window in tile_windows((pixels.shape[0], pixels.shape[1]), config.tile):
-        yield cut_tile(pixels, window, config.tile)
+        tile = cut_tile(pixels, window, config.tile)
+        if fill:
+            tile[window.height :], tile[:, window.width :] = fill, fill
+        yield tile

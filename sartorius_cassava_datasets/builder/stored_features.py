@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Mapping
 from typing import Any
 
@@ -10,6 +11,7 @@ import numpy.typing as npt
 import tensorflow_datasets as tfds
 
 from sartorius_cassava_datasets.errors import UsageError
+from sartorius_cassava_datasets.io.deflated_pixels import deflate_pixels
 from sartorius_cassava_datasets.io.pixel_types import is_picture
 from sartorius_cassava_datasets.io.png import encode_png
 from sartorius_cassava_datasets.io.tf_example import encode_entries, example_prefix, sorted_entries
@@ -103,12 +105,17 @@ def encode_pictures(
     features: tfds.features.FeaturesDict, pictures: Mapping[str, np.ndarray | bytes]
 ) -> bytes:
     """The entries of an image and its masks. Bytes are stored as they are."""
-    stored = {}
+    stored: dict[str, Any] = {}
     for name, pixels in pictures.items():
         if isinstance(pixels, bytes):
             stored[name] = pixels
         elif isinstance(features[name], tfds.features.Image):
             stored[name] = encode_png(pixels)
+        elif name == "image" and _is_deflated(features[name]):
+            is_sized = features[name].shape.count(None) < 2
+            stored[name if is_sized else f"{name}/value"] = deflate_pixels(pixels)
+            if not is_sized:
+                stored[f"{name}/shape"] = pixels.shape
         elif isinstance(encoded := features[name].encode_example(pixels), dict):
             stored.update({f"{name}/{key}": part for key, part in encoded.items()})
         else:
@@ -117,6 +124,11 @@ def encode_pictures(
         _bytes_entry(key, value) if isinstance(value, bytes) else encode_entries({key: value})
         for key, value in sorted(stored.items())
     )
+
+
+@functools.lru_cache(maxsize=64)
+def _is_deflated(feature: tfds.features.FeatureConnector) -> bool:
+    return feature.to_json_content().encoding == "zlib"
 
 
 def _bytes_entry(key: str, value: bytes) -> bytes:

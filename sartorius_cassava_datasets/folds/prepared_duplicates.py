@@ -10,8 +10,9 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 from sartorius_cassava_datasets.folds.duplicates import Match, find_matches, fingerprint
-from sartorius_cassava_datasets.folds.duplicates.search import Search
+from sartorius_cassava_datasets.folds.duplicates.search import Search, is_blank
 from sartorius_cassava_datasets.geometry.resizing import ImageResizer
+from sartorius_cassava_datasets.io.no_data import where_missing
 from sartorius_cassava_datasets.io.paths import write_file
 from sartorius_cassava_datasets.parallel import ThreadRunner, progress_bar
 from sartorius_cassava_datasets.store.configs import TRAIN
@@ -125,7 +126,11 @@ def _digests(prepared: Prepared) -> list[str]:
 
 def _is_blank(prepared: Prepared, row: ExampleRow) -> bool:
     pixels = prepared.read(row.index, ["image"])["image"]
-    return bool((pixels == pixels[0, 0]).all())
+    return is_blank(pixels, where_missing(pixels, _no_data(prepared)))
+
+
+def _no_data(prepared: Prepared) -> float | None:
+    return prepared.schema.traits.no_data if prepared.schema else None
 
 
 def _fingerprints(prepared: Prepared, near_duplicates: bool) -> list[bytes]:
@@ -151,5 +156,11 @@ def _fingerprint(prepared: Prepared, row: ExampleRow, near_duplicates: bool) -> 
     if prepared.config and prepared.config.resolution.size:
         scale = min(1, (pixels.shape[0] * pixels.shape[1] / (row.height * row.width)) ** 0.5)
         size = max(1, round(row.height * scale)), max(1, round(row.width * scale))
-        pixels = ImageResizer(pixels).resize(*size)
-    return fingerprint(pixels, same_field=False, wide=True, near_duplicates=near_duplicates)
+        pixels = ImageResizer(pixels, no_data=_no_data(prepared)).resize(*size)
+    return fingerprint(
+        pixels,
+        same_field=False,
+        wide=True,
+        near_duplicates=near_duplicates,
+        no_data=_no_data(prepared),
+    )

@@ -7,7 +7,7 @@ from typing import Literal
 import numpy as np
 from PIL import Image
 
-from sartorius_cassava_datasets.io.pixel_types import is_picture
+from sartorius_cassava_datasets.io.no_data import is_missing, where_missing
 
 try:
     import cykooz_resizer as simd
@@ -18,53 +18,104 @@ RESIZER = "pillow" if simd is None else "cykooz-resizer"
 """The distribution whose code resizes images here."""
 
 
-class ImageResizer:
-    """Resizes one uint8 or uint16 (height, width, 1 or 3) image to any sizes, antialiased.
+Kernel = Literal["bicubic", "bilinear"]
+_SIGN_BIT = np.uint16(0x8000)
+_CHANNELS_AT_ONCE = 4
 
-    "bicubic" is Pillow's name for the Catmull-Rom kernel. Every size is made from the full image.
+
+class ImageResizer:
+    """Resizes one (height, width, channels) image to any sizes, antialiased.
+
+    "bicubic" is Pillow's name for the Catmull-Rom kernel. It overshoots at an edge, which in
+    measurements would invent values. So signed and floating-point images, and those with a no-data
+    value, are always "bilinear". Every size is made from the full image.
     """
 
     def __init__(
-        self,
-        pixels: np.ndarray,
-        kernel: Literal["bicubic", "bilinear"] = "bicubic",
-        *,
-        no_data: float | None = None,
+        self, pixels: np.ndarray, kernel: Kernel = "bicubic", *, no_data: float | None = None
     ) -> None:
-        self._no_data = no_data
-        self._pixels, self._kernel = pixels, kernel
-        self._wrapped: simd.ImageData | None = None
+        self._pixels, self._no_data = pixels, no_data
+        self._kernel: Kernel = (
+            kernel if pixels.dtype.kind == "u" and no_data is None else "bilinear"
+        )
+        self._scalers: list[_Scaler] = []
 
     def resize(self, height: int, width: int) -> np.ndarray:
-        old_height, old_width, channels = self._pixels.shape
-        if (old_height, old_width) == (height, width):
-            return self._pixels
-        if simd is None or not is_picture(channels, self._pixels.dtype):
-            return np.dstack(
-                [
-                    _resize_plane(p, height, width, self._kernel)
-                    for p in self._pixels.transpose(2, 0, 1)
-                ]
-            )
-        dtype = self._pixels.dtype
-        kind = getattr(simd.PixelType, f"U{8 * dtype.itemsize}{'x3' if channels == 3 else ''}")
-        if self._wrapped is None:
-            self._wrapped = simd.ImageData(old_width, old_height, kind, self._pixels.tobytes())
-        target = simd.ImageData(width, height, kind)
+        pixels = self._pixels
+        if pixels.shape[:2] == (height, width):
+            return pixels
+        if not self._scalers:
+            self._scalers = [_Scaler(part, self._kernel) for part in self._parts()]
+        values, *weights = (scaler.scaled(height, width) for scaler in self._scalers)
+        if weights:
+            resized = _means(values, weights[0], pixels.dtype)
+        elif pixels.dtype == np.int16:
+            resized = (values ^ _SIGN_BIT).view(np.int16)
+        else:
+            resized = values.astype(pixels.dtype, copy=False)
+        if not weights and self._no_data is None:
+            return resized
+        # As in a mask, a pixel's centre says where there is no data. A mean may not say so.
+        centre = resize_mask(pixels, height, width)
+        is_kept = is_missing(centre, self._no_data) | is_missing(resized, self._no_data)
+        return np.where(is_kept, centre, resized)
+
+    def _parts(self) -> list[np.ndarray]:
+        """The values in a type that can be scaled; and if any are missing, their weights."""
+        pixels = self._pixels
+        if (missing := where_missing(pixels, self._no_data)) is not None:
+            return [np.where(missing, 0, pixels).astype(np.float32), (~missing).astype(np.float32)]
+        if pixels.dtype == np.int16:
+            return [pixels.view(np.uint16) ^ _SIGN_BIT]
+        return [pixels.astype(np.float32, copy=False) if pixels.dtype.kind == "f" else pixels]
+
+
+def _means(sums: np.ndarray, weights: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    means = sums / np.where(weights > 0, weights, 1)
+    if dtype.kind != "f":
+        means = np.rint(means).clip(np.iinfo(dtype).min, np.iinfo(dtype).max)
+    return means.astype(dtype)
+
+
+class _Scaler:
+    """Scales uint8, uint16 or float32 values, a few channels at a time."""
+
+    def __init__(self, values: np.ndarray, kernel: Kernel) -> None:
+        self._values, self._kernel = values, kernel
+        starts = range(0, values.shape[2], _CHANNELS_AT_ONCE)
+        groups = [values[..., start : start + _CHANNELS_AT_ONCE] for start in starts]
+        self._wrapped = [_wrap(group) for group in groups] if simd else []
+
+    def scaled(self, height: int, width: int) -> np.ndarray:
+        if simd is None:
+            planes = self._values.transpose(2, 0, 1)
+            return np.dstack([_resize_plane(p, height, width, self._kernel) for p in planes])
         filters = {"bicubic": simd.FilterType.catmull_rom, "bilinear": simd.FilterType.bilinear}
         kernel = simd.ResizeAlg.convolution(filters[self._kernel])
         options = simd.ResizeOptions(resize_alg=kernel, use_alpha=False)
-        simd.Resizer().resize(self._wrapped, target, options)
-        return np.frombuffer(target.get_buffer(), dtype).reshape(height, width, channels)
+        parts = []
+        for source, kind in self._wrapped:
+            target = simd.ImageData(width, height, kind)
+            simd.Resizer().resize(source, target, options)
+            values = np.frombuffer(target.get_buffer(), self._values.dtype)
+            parts.append(values.reshape(height, width, -1))
+        return parts[0] if len(parts) == 1 else np.concatenate(parts, axis=2)
+
+
+def _wrap(values: np.ndarray) -> tuple[simd.ImageData, simd.PixelType]:
+    height, width, channels = values.shape
+    name = f"{values.dtype.kind.upper()}{8 * values.itemsize}"
+    kind = getattr(simd.PixelType, name if channels == 1 else f"{name}x{channels}")
+    return simd.ImageData(width, height, kind, np.ascontiguousarray(values).tobytes()), kind
 
 
 def _resize_plane(plane: np.ndarray, height: int, width: int, kernel: str) -> np.ndarray:
     # Pillow's 16-bit resizing wraps the low byte where the kernel overshoots, so floats stand in.
     image = Image.fromarray(plane if plane.dtype == np.uint8 else plane.astype(np.float32))
     resized = np.asarray(image.resize((width, height), Image.Resampling[kernel.upper()]))
-    if plane.dtype.kind != "f":
-        resized = resized.round().clip(np.iinfo(plane.dtype).min, np.iinfo(plane.dtype).max)
-    return resized.astype(plane.dtype)
+    if plane.dtype.kind == "f":
+        return resized
+    return resized.round().clip(0, np.iinfo(plane.dtype).max).astype(plane.dtype)
 
 
 def resize_mask(mask: np.ndarray, height: int, width: int) -> np.ndarray:

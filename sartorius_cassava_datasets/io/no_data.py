@@ -7,13 +7,29 @@ import math
 import numpy as np
 import numpy.typing as npt
 
+_FLOAT16_EXPONENT = 0x7C00
+
 
 def is_missing(pixels: np.ndarray, no_data: float | None) -> np.ndarray:
     """For each value, in each channel, whether it stands for no measurement."""
-    missing = ~np.isfinite(pixels) if pixels.dtype.kind == "f" else np.zeros(pixels.shape, bool)
-    if (marker := as_stored(no_data, pixels.dtype)) is not None:
+    marker = as_stored(no_data, pixels.dtype)
+    if pixels.dtype.kind != "f":
+        return np.zeros(pixels.shape, bool) if marker is None else pixels == marker
+    if pixels.dtype == np.float16:  # NumPy's own test takes ten times as long.
+        missing = pixels.view(np.uint16) & _FLOAT16_EXPONENT == _FLOAT16_EXPONENT
+    else:
+        missing = ~np.isfinite(pixels)
+    if marker is not None:
         missing |= pixels == marker
     return missing
+
+
+def where_missing(pixels: np.ndarray, no_data: float | None) -> np.ndarray | None:
+    """`is_missing`, or None if no value is."""
+    if not can_be_missing(pixels.dtype, no_data):
+        return None
+    missing = is_missing(pixels, no_data)
+    return missing if missing.any() else None
 
 
 def missing_pixels(pixels: np.ndarray, no_data: float | None) -> np.ndarray:

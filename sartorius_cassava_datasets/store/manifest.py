@@ -36,7 +36,15 @@ STUDIES_FORMAT = 4
 PLAIN_FORMAT = 3
 DISTRIBUTION = "sartorius-cassava-datasets"
 
-_LIBRARIES = (DISTRIBUTION, "tensorflow-datasets", "numpy", "pillow", "simplejpeg", RESIZER)
+_LIBRARIES = (
+    DISTRIBUTION,
+    "tensorflow-datasets",
+    "numpy",
+    "pillow",
+    "simplejpeg",
+    "deflate",
+    RESIZER,
+)
 
 
 SourceRecord = Mapping[str, Sequence[str]]

@@ -49,6 +49,7 @@ _ARGUMENTS_SINCE_FORMAT_4: Mapping[str, object] = {
     "no_data": None,
     "dtype": None,
     "min_tissue": None,
+    "allow_gaps": False,
 }
 _SURVEY_SINCE_FORMAT_4: Mapping[str, object] = {"pixels": None}
 _READERS_SINCE_FORMAT_4: Mapping[str, object] = {"relative": None}

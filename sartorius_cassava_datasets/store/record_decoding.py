@@ -14,6 +14,7 @@ import tensorflow_datasets as tfds
 
 from sartorius_cassava_datasets.errors import UsageError
 from sartorius_cassava_datasets.geometry.placement import join_tiles, tile_windows
+from sartorius_cassava_datasets.io.deflated_pixels import inflate_pixels
 from sartorius_cassava_datasets.io.images import decode_stored
 from sartorius_cassava_datasets.io.tf_example import Example
 from sartorius_cassava_datasets.tasks.task import ORIGINAL, Features, Size
@@ -187,6 +188,8 @@ def _tensor_reader(key: str, feature: tfds.features.FeatureConnector) -> _Reader
             array = np.array(values, dtype=object)
         elif kind == "bytes_list":
             encoding = encoding or feature.to_json_content().encoding
+            if encoding == "zlib" and min(shape, default=0) > 0:
+                return inflate_pixels(values[0], shape, dtype)
             buffer = bytearray(zlib.decompress(values[0]) if encoding == "zlib" else values[0])
             array = np.frombuffer(buffer, dtype)
         else:

@@ -16,6 +16,7 @@ import numpy as np
 UNIT = 1000
 """The length of the vectors of `to_unit`, so that their dot products are exact in float32."""
 
+_STRIP = 1 << 17  # Values that stay in the processor's cache.
 _FEWEST_SAMPLES = 4
 _MOST_SAMPLES = 16  # A huge image is sampled, which also keeps a band's sum within uint16.
 
@@ -25,10 +26,29 @@ def to_8_bits(pixels: np.ndarray) -> np.ndarray:
     if pixels.dtype == np.uint8:
         return pixels
     # A few dead or hot pixels must not flatten the rest.
-    ordered = np.sort(pixels, axis=None, kind="stable")
-    darkest, brightest = ordered[[pixels.size // 10_000, -1 - pixels.size // 10_000]].tolist()
-    levels = (pixels.clip(darkest, brightest) - darkest).astype(np.uint32)
-    return (levels * 255 // max(brightest - darkest, 255)).astype(np.uint8)
+    darkest, brightest = _range_without(pixels.ravel(), pixels.size // 10_000)
+    levels, values = np.empty(pixels.size, np.uint8), pixels.ravel()
+    for start in range(0, len(values), _STRIP):
+        strip = values[start : start + _STRIP].clip(np.uint16(darkest), np.uint16(brightest))
+        strip -= np.uint16(darkest)
+        wide = np.multiply(strip, 255, dtype=np.uint32)
+        wide //= max(brightest - darkest, 255)
+        levels[start : start + _STRIP] = wide
+    return levels.reshape(pixels.shape)
+
+
+def _range_without(values: np.ndarray, count: int) -> tuple[int, int]:
+    """The least and the greatest value, but for `count` at each end. It sorts only a few."""
+    if not count:
+        return int(values.min()), int(values.max())
+    width = 16 * (count + 1)
+    columns = values[: len(values) // width * width].reshape(-1, width)
+    # More than `count` values reach each of these, so only those beyond can be the answer.
+    low, high = np.sort(columns.min(axis=0))[count], np.sort(columns.max(axis=0))[-1 - count]
+    below, above = np.sort(values[values < low]), np.sort(values[values > high])
+    darkest = below[count] if len(below) > count else low
+    brightest = above[-1 - count] if len(above) > count else high
+    return int(darkest), int(brightest)
 
 
 @functools.lru_cache(maxsize=64)

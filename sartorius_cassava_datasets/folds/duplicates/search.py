@@ -16,6 +16,7 @@ from sartorius_cassava_datasets.errors import UsageError
 from sartorius_cassava_datasets.folds.duplicates.arithmetic import to_8_bits
 from sartorius_cassava_datasets.folds.duplicates.close_ups import CLOSE_UP, Images, make_close_up
 from sartorius_cassava_datasets.folds.duplicates.crowds import crowd_members, split_crowds
+from sartorius_cassava_datasets.folds.duplicates.equalising import to_grey_levels
 from sartorius_cassava_datasets.folds.duplicates.near_duplicates import (
     NARROW,
     WIDE,
@@ -37,6 +38,8 @@ from sartorius_cassava_datasets.folds.duplicates.thumbnails import (
     make_views,
 )
 from sartorius_cassava_datasets.graphs import join_groups
+from sartorius_cassava_datasets.io.no_data import where_missing
+from sartorius_cassava_datasets.io.pixel_types import is_picture
 
 # A fingerprint is a header and the grey views; the contrast's views, for same fields or a faint
 # image; the field map, for same fields; and the close-up, to split look-alikes.
@@ -44,6 +47,8 @@ from sartorius_cassava_datasets.graphs import join_groups
 _HEADER = struct.Struct("<4I")
 _BLANK = bytes(_HEADER.size)
 FIELD = slice(-HEIGHT * WIDTH, None)
+
+_GREY_SIDE, _FIELD_SIDE = 128, 512
 
 # A field that changed little looks like a rough copy. This chooses only the name of the match.
 _PLAIN_COPY = 950
@@ -86,20 +91,25 @@ def fingerprint(
     wide: bool = False,
     near_duplicates: bool = True,
     split_look_alikes: bool = True,
+    no_data: float | None = None,
 ) -> bytes:
-    """All that `find_matches` needs of a uint8 or uint16 (height, width, 1 or 3) image.
+    """All that `find_matches` needs of a (height, width, channels) image.
 
-    The options are the fields of `Search`. `wide` prepares for the search that also finds quarter
-    turns and centre squares.
+    The options but `no_data` are the fields of `Search`. `wide` prepares for the search that also
+    finds quarter turns and centre squares.
     """
     pixels = np.ascontiguousarray(pixels)
     header = _HEADER.pack(google_crc32c.value(pixels.view(np.uint8)), *pixels.shape)
-    if wide and _is_blank(pixels):
+    missing = where_missing(pixels, no_data)
+    if wide and is_blank(pixels, missing):
         header = _BLANK
     if not near_duplicates:
         # Without a thumbnail beside it, the header's 32-bit checksum would collide in a large set.
         return header + hashlib.sha256(pixels.data).digest()
-    pixels = to_8_bits(pixels)
+    if is_picture(pixels.shape[2], pixels.dtype) and no_data is None:
+        pixels = to_8_bits(pixels)
+    else:
+        pixels = to_grey_levels(pixels, missing, _FIELD_SIDE if same_field else _GREY_SIDE)
     make = make_views if wide else make_thumbnail
     parts = [header, make(pixels)]
     if same_field or (wide and is_faint(parts[1][: THUMBNAIL.itemsize])):
@@ -113,7 +123,11 @@ def fingerprint(
     return b"".join(parts)
 
 
-def _is_blank(pixels: np.ndarray) -> bool:
+def is_blank(pixels: np.ndarray, missing: np.ndarray | None = None) -> bool:
+    """Whether an image has one colour, wherever it has any data."""
+    if missing is not None:
+        planes = (pixels[..., c][~missing[..., c]] for c in range(pixels.shape[2]))
+        return all((values == values[:1]).all() for values in planes)
     # The middle row settles it for nearly every image.
     middle = pixels[len(pixels) // 2]
     return middle.tobytes() == middle[0].tobytes() * len(middle) and bool((pixels == middle).all())
