@@ -10,7 +10,7 @@ import numpy as np
 
 from sartorius_cassava_datasets.builder.earlier_folds import EarlierFolds
 from sartorius_cassava_datasets.builder.encoding import EncodedExample
-from sartorius_cassava_datasets.builder.listing import SPLIT, group_of
+from sartorius_cassava_datasets.builder.listing import PATIENT, SPLIT, group_of
 from sartorius_cassava_datasets.errors import DataError, Fault, warn
 from sartorius_cassava_datasets.folds import stratified
 from sartorius_cassava_datasets.folds.duplicates import find_matches
@@ -61,12 +61,14 @@ def match_images(search: Search, encoded_examples: Sequence[EncodedExample]) -> 
 def group_images(
     train: Sequence[Example], schema: Schema, matches: Sequence[MatchEntry]
 ) -> list[int]:
-    """Joins matches, groups and studies. A test image joins nothing, so it cannot move a fold."""
+    """Joins matches, groups, patients and studies. No test image joins any, or moves a fold."""
     pairs = [(m["first"], m["second"]) for m in matches if m["second"] < len(train)]
     by_key: dict[tuple[str, ...], list[int]] = collections.defaultdict(list)
     for index, example in enumerate(train):
         if key := group_key(group_of(example, schema)):
             by_key["group", key].append(index)
+        if PATIENT in example:
+            by_key["patient", str(example[PATIENT])].append(index)
         if study := _study_of(example, schema):
             by_key["study", *study].append(index)
     for indexes in by_key.values():

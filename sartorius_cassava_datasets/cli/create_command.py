@@ -57,6 +57,9 @@ def create_command(
     multi_labels: Annotated[
         Texts, _option("COLUMNS", "Several columns, each with several classes in a cell.")
     ] = None,
+    label_by: Annotated[
+        Text, _option("COLUMN", "Names the class of each row of 0 or 1; or ends in it, as ids may.")
+    ] = None,
     separator: Annotated[Text, _option("TEXT", "Between a cell's classes. Default: space.")] = None,
     classes: Annotated[
         Text, _option("FILE", "All the classes in order: a list, or with titles.")
@@ -193,6 +196,7 @@ def create_command(
         classes_of=classes_of,
         value=value,
         value_by=value_by,
+        label_by=label_by,
         allow_missing_rows=allow_missing_rows,
         mask_files=mask_files,
         ignore=ignore,

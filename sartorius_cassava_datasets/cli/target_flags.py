@@ -58,6 +58,8 @@ class TargetFlags:
     no_check_format: bool
     voc: Text
     yolo: Text
+    relative_runs: bool | None = None
+    label_by: Text = None
 
     def name_a_label(self) -> bool:
         return bool(self.label or self.label_folders or self.multi_label)
@@ -91,6 +93,13 @@ class TargetFlags:
                 "--labels or --multi-labels",
                 self.labels or self.multi_labels,
             ),
+            (
+                "--relative-runs or --absolute-runs",
+                self.relative_runs is not None,
+                "--runs",
+                self.runs,
+            ),
+            ("--label-by", self.label_by, "--multi-label", self.multi_label),
             ("--value-by", self.value_by, "--value", self.value),
             ("--allow-missing-rows", self.allow_missing_rows, "--value-by", self.value_by),
             ("--box-format", self.box_format, "--boxes", self.boxes),
@@ -134,6 +143,7 @@ class TargetFlags:
                 instances=self.instances,
                 unlisted=self.unlisted,
                 check_order=not self.no_check_order,
+                relative=self.relative_runs,
             )
             readers.append(runs)
         labels = column_names(self.labels or [], inputs)
@@ -145,7 +155,7 @@ class TargetFlags:
         if self.multi_label:
             columns = column_names(self.multi_label, inputs)
             column = columns if len(columns) > 1 else columns[0]
-            readers.append(MultiLabel(column, self.separator or " ", self.classes))
+            readers.append(MultiLabel(column, self.separator or " ", self.classes, self.label_by))
         if self.value:
             columns = column_names(self.value, inputs)
             column = columns if len(columns) > 1 else columns[0]

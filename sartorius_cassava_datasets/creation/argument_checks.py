@@ -186,6 +186,7 @@ def check_arguments(arguments: SourceArguments[TargetReader]) -> None:
             "Yolo. `scd create NAME --images DIR --table FILE` suggests one."
         )
     columns = [arguments.id, *arguments.columns] if arguments.id else arguments.columns
+    columns = [name for name in columns if name not in arguments.tags and "*" not in name]
     if columns and not arguments.has_table:
         raise UsageError(f"There is no table to read {listed(list(map(repr, columns)))} from.")
     if arguments.has_test_table and not (arguments.test and arguments.has_table):

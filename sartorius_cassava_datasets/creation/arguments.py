@@ -25,6 +25,11 @@ class SourceNeeds:
         return ()
 
     @property
+    def names_column(self) -> str | None:
+        """In a table with a row for each of an image's targets, the column that names them."""
+        return None
+
+    @property
     def paths(self) -> Sequence[str]:
         """Its files, folders and patterns."""
         return ()
@@ -97,6 +102,10 @@ class SourceArguments(Generic[Reader_co]):
     dtype: str | None = None
     allow_gaps: bool = False
     min_tissue: float | None = None
+    tags: Sequence[str] = ()
+    """Those of the columns that are DICOM tags. `create` settles this and the next."""
+    id_tag: str | None = None
+    """The tag that gives each image its id, in place of its file's name."""
 
     @property
     def has_studies(self) -> bool:

@@ -17,6 +17,11 @@ def columns_to_keep(inputs: SourceImages) -> tuple[str, ...]:
     """`keep`, with each pattern replaced by its columns, in the table's order."""
     names: list[str] = []
     for text in inputs.arguments.keep:
+        if "*" in text and not inputs.arguments.has_table:
+            raise UsageError(
+                f"The pattern {text!r} of --keep (keep=) is for a table's columns. Name each DICOM "
+                "tag, since a header may hold a patient's name."
+            )
         if "*" not in text or text in inputs.header:
             names.append(text)
             continue
@@ -54,7 +59,7 @@ def matching_columns(inputs: SourceImages, pattern: str) -> list[str]:
 
 def varying_columns(inputs: SourceImages, columns: Sequence[str]) -> set[str]:
     """Those that tell an image's rows apart, in most images that have several."""
-    table = inputs.read_columns([inputs.id_column, *columns])
+    table = inputs.read_by_image(columns)
     first_rows: dict[str, Row] = {}
     pairs: dict[int, tuple[Row, Row]] = {}
     for row in table.rows:

@@ -46,6 +46,7 @@ from sartorius_cassava_datasets.creation.revision_builder import (
     revision_class,
 )
 from sartorius_cassava_datasets.creation.source_images import SourceImages
+from sartorius_cassava_datasets.creation.tag_columns import with_tags
 from sartorius_cassava_datasets.errors import DataError, UsageError, warn
 from sartorius_cassava_datasets.io.paths import PathLike
 from sartorius_cassava_datasets.store import dataset_folders
@@ -262,8 +263,8 @@ def _create_from_arguments(
 ) -> list[BuildResult]:
     """Settles the recipe, or takes the prepared one, and builds what is missing."""
     arguments = with_mask_patterns(arguments, root)
-    check_arguments(arguments)
-    inputs = SourceImages(arguments, root)
+    inputs = with_tags(SourceImages(arguments, root))
+    check_arguments(arguments := dataclasses.replace(inputs.arguments, targets=arguments.targets))
     if arguments.has_studies:
         column = inputs.study_column
         per = tuple(dict.fromkeys([column, *arguments.per]))
@@ -331,7 +332,8 @@ def _new_recipe(
     group = choose_group(inputs, least_folds, earlier)
     if group != arguments.group:
         arguments = dataclasses.replace(arguments, group=group)
-        inputs = inputs.with_arguments(arguments)
+        inputs = with_tags(inputs.with_arguments(arguments))
+        arguments = dataclasses.replace(inputs.arguments, targets=arguments.targets)
     followed = None if earlier is None or earlier.unconfirmed else earlier
     survey = survey_source(inputs, arguments.targets, followed, least_folds)
     return Recipe(job.name, job.version, inputs.root, arguments, survey), inputs
@@ -343,6 +345,8 @@ def _prepared_recipe(
     """The prepared version's recipe at this root, if the arguments are the same."""
     if arguments.group is None:
         arguments = dataclasses.replace(arguments, group=before.arguments.group)
+        if arguments.group in before.arguments.tags:
+            arguments = dataclasses.replace(arguments, tags=before.arguments.tags)
     root, arguments = _rooted_as(before, root, arguments)
     _refuse_other_arguments(before, arguments, job.dataset_dir)
     inputs = SourceImages(arguments, root, before.survey.id_column)

@@ -16,6 +16,7 @@ from sartorius_cassava_datasets.builder import by_name
 from sartorius_cassava_datasets.builder.definition import Definition
 from sartorius_cassava_datasets.builder.download_manager import Downloads
 from sartorius_cassava_datasets.builder.image_builder import ImageBuilder
+from sartorius_cassava_datasets.builder.listing import PATIENT
 from sartorius_cassava_datasets.creation import other_splits
 from sartorius_cassava_datasets.creation.decisions import confirm_decisions
 from sartorius_cassava_datasets.creation.kept_columns import (
@@ -23,6 +24,7 @@ from sartorius_cassava_datasets.creation.kept_columns import (
     feature_name,
     for_other_table,
     parse_pixel_size,
+    parse_pixel_spacing,
 )
 from sartorius_cassava_datasets.creation.name_groups import ORIGIN, origin_of
 from sartorius_cassava_datasets.creation.named_targets import (
@@ -32,6 +34,7 @@ from sartorius_cassava_datasets.creation.named_targets import (
     scored_targets,
 )
 from sartorius_cassava_datasets.creation.other_splits import SplitEntries
+from sartorius_cassava_datasets.creation.patients import patient_numbers
 from sartorius_cassava_datasets.creation.places import absolute, relocated, whole_source
 from sartorius_cassava_datasets.creation.recipe import Recipe
 from sartorius_cassava_datasets.creation.source_images import Entry, SourceImages, folder_entries
@@ -163,6 +166,11 @@ class CreatedBuilder(ImageBuilder, skip_registration=True):  # type: ignore[call
             for entry, example in zip(entries, examples, strict=True):
                 example |= target.renamed(read(entry))
         self._check_studies(split, images, examples)
+        for example, patient in zip(
+            examples, patient_numbers(inputs) if split == TRAIN else (), strict=False
+        ):
+            if patient is not None:
+                example[PATIENT] = patient
         for entry, example in zip(entries, examples, strict=True):
             if entry.is_valid:
                 yield entry.image_id, example
@@ -202,6 +210,7 @@ class CreatedBuilder(ImageBuilder, skip_registration=True):  # type: ignore[call
             )
         if not self.RECIPE.unconfirmed:  # Its resolutions were built without, and must stay alike.
             other_splits.add_groups(inputs, place, images, survey)
+        other_splits.add_header_tags(inputs, images)
         self.problems.faults += images.problems.faults
         self.problems.notes += images.problems.notes
         if split == TEST:
@@ -223,7 +232,8 @@ class CreatedBuilder(ImageBuilder, skip_registration=True):  # type: ignore[call
         if grouping := self.RECIPE.survey.groups_by_name:
             example[ORIGIN] = origin_of(entry.name, grouping)
         if isinstance(size := self.RECIPE.arguments.pixel_size, str):
-            size = entry.optional(size, parse_pixel_size, -1.0)
+            parse = parse_pixel_spacing if size in entry.tag_columns else parse_pixel_size
+            size = entry.optional(size, parse, -1.0)
         return example if size is None else example | {"pixel_size": size}
 
 

@@ -25,10 +25,12 @@ from sartorius_cassava_datasets.creation.named_targets import (
 from sartorius_cassava_datasets.creation.other_splits import (
     SplitEntries,
     add_groups,
+    add_header_tags,
     are_test_ids_respelled,
     test_entries,
     unused_names,
 )
+from sartorius_cassava_datasets.creation.patients import patient_decisions
 from sartorius_cassava_datasets.creation.readers.run_order import likelier_order
 from sartorius_cassava_datasets.creation.readers.runs_reader import Runs
 from sartorius_cassava_datasets.creation.readers.target_reader import (
@@ -39,6 +41,7 @@ from sartorius_cassava_datasets.creation.readers.target_reader import (
 from sartorius_cassava_datasets.creation.recipe import Recipe, SourceSurvey
 from sartorius_cassava_datasets.creation.source_images import SourceImages
 from sartorius_cassava_datasets.creation.study_checks import study_key
+from sartorius_cassava_datasets.creation.tag_columns import tag_decisions
 from sartorius_cassava_datasets.errors import DataError
 from sartorius_cassava_datasets.io.handles import File
 from sartorius_cassava_datasets.io.ids import id_stem
@@ -97,7 +100,7 @@ def survey_source(
     if test:
         kept = [fitting_test_cells(inputs, each, test.cells(each.column)) for each in kept]
         survey = dataclasses.replace(survey, kept=kept)
-    return dataclasses.replace(survey, decisions=_decisions(inputs, named, survey, test))
+    return dataclasses.replace(survey, decisions=_decisions(inputs, named, survey, test, num_folds))
 
 
 def _test_rows(inputs: SourceImages, survey: SourceSurvey) -> SplitEntries | None:
@@ -107,6 +110,7 @@ def _test_rows(inputs: SourceImages, survey: SourceSurvey) -> SplitEntries | Non
     place = inputs.place(inputs.arguments.test)
     test = test_entries(inputs, place, survey)
     add_groups(inputs, place, test, survey)
+    add_header_tags(inputs, test)
     return test if test.entries else None
 
 
@@ -149,6 +153,7 @@ def _decisions(
     targets: Sequence[NamedTarget],
     survey: SourceSurvey,
     test: SplitEntries | None,
+    num_folds: int,
 ) -> list[Decision]:
     """A survey in words."""
     arguments = inputs.arguments
@@ -163,6 +168,8 @@ def _decisions(
         decisions += target.decisions()
     decisions += _column_decisions(inputs, survey, test)
     decisions.append(_pixel_decision(survey.channels, survey.dtype))
+    decisions += tag_decisions(inputs)
+    patients = patient_decisions(inputs, num_folds)
     if arguments.group:
         groups = set(map(group_key, inputs.cells(arguments.group))) - {""}
         choice = f"the column {arguments.group!r}, with {counted(len(groups), 'value')}"
@@ -170,8 +177,9 @@ def _decisions(
     elif survey.groups_by_name:
         names = [entry.name for entry in inputs.entries]
         decisions.append(grouping_decision(names, survey.groups_by_name))
-    else:
+    elif not patients:
         decisions.append(Decision("group", "none", "--group COLUMN (group=)"))
+    decisions += patients
     joined = "near-duplicates" if arguments.near_duplicates else "identical images"
     override = "--near-duplicates, --no-near-duplicates (near_duplicates=)"
     decisions.append(Decision("in one fold", joined, override))

@@ -10,6 +10,7 @@ from typing import Literal
 from sartorius_cassava_datasets.creation.readers.label_readers import Label
 from sartorius_cassava_datasets.creation.recipe import Recipe
 from sartorius_cassava_datasets.creation.source_images import SourceImages
+from sartorius_cassava_datasets.creation.tag_columns import has_tags
 from sartorius_cassava_datasets.errors import DataError
 from sartorius_cassava_datasets.io.table_labels import flag_in, group_key
 from sartorius_cassava_datasets.io.table_values import is_missing, name_key, quoted
@@ -77,6 +78,8 @@ def _earlier_group(inputs: SourceImages, earlier: Recipe) -> str | Literal[False
     """The column of this source that an earlier version was grouped by, in any spelling."""
     if not (before := earlier.arguments.group):
         return False
+    if before in earlier.arguments.tags and has_tags(inputs):
+        return before
     header = inputs.header if inputs.arguments.has_table else []
     alike = [column for column in header if name_key(column) == name_key(before)]
     if not alike:
@@ -124,10 +127,11 @@ def _count_groups(inputs: SourceImages, column: str) -> int:
         target.column
         for target in inputs.arguments.targets
         if isinstance(target, Label) and isinstance(target.column, str)
+        if target.column not in inputs.arguments.tags
     ]
     images: dict[str, set[str]] = collections.defaultdict(set)
     classes: dict[str, set[str]] = collections.defaultdict(set)
-    for row in inputs.read_columns([inputs.id_column, column, *labels]).rows:
+    for row in inputs.read_by_image([column, *labels]).rows:
         if not is_missing(row[column]) and (group := group_key(row[column])):
             images[group].add(row[inputs.id_column])
             classes[group].update(row[label] for label in labels)

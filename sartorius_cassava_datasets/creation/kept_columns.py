@@ -15,6 +15,7 @@ import tensorflow_datasets as tfds
 
 from sartorius_cassava_datasets.creation.source_images import SourceImages
 from sartorius_cassava_datasets.errors import DataError, warn
+from sartorius_cassava_datasets.io.dicom_cells import tag_column
 from sartorius_cassava_datasets.io.image_rows import ImageRows
 from sartorius_cassava_datasets.io.table_labels import class_name, is_blank
 from sartorius_cassava_datasets.io.table_values import decimal_mark, is_missing, parse_float, quoted
@@ -89,6 +90,12 @@ def survey_column(inputs: SourceImages, column: str) -> KeptColumn:
     if column == inputs.arguments.group or column in inputs.arguments.per:
         return KeptColumn(column, "text")
     cells = inputs.cells(column)
+    if column in inputs.arguments.tags and (tag := tag_column(column)):
+        # The tag's type decides, so that a hidden test image's value fits too.
+        if tag.is_text or any(" " in text for text in cells):
+            return KeptColumn(column, "text")
+        if tag.has_fractions and column_type(cells) == "int":
+            return KeptColumn(column, "float")
     try:
         decimal = decimal_mark(cells, inputs.table.delimiter)
         cause = _odd_cell(cells, decimal)
@@ -164,3 +171,11 @@ def parse_pixel_size(text: str) -> float:
     if (size := parse_float(text)) <= 0:
         raise ValueError(f"the pixel size {quoted(text)} is not above 0")
     return size
+
+
+def parse_pixel_spacing(text: str) -> float:
+    """Micrometres, from a DICOM tag's millimetres between rows and between columns."""
+    sizes = [parse_pixel_size(part) for part in text.split()]
+    if not math.isclose(min(sizes), max(sizes), rel_tol=1e-3):
+        raise ValueError(f"the pixels are not square: {quoted(text)}")
+    return 1000 * sizes[0]

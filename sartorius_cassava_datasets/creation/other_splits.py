@@ -17,6 +17,7 @@ from sartorius_cassava_datasets.creation.source_images import (
     folder_entries,
 )
 from sartorius_cassava_datasets.creation.study_tables import StudyImages, StudyTable
+from sartorius_cassava_datasets.creation.tag_rows import add_tags
 from sartorius_cassava_datasets.errors import DataError, Fault
 from sartorius_cassava_datasets.io.handles import File
 from sartorius_cassava_datasets.io.problems import Problems
@@ -117,7 +118,9 @@ def _check_test_rows(
     """Refuses an image that a given table lacks. One that was only found may list a few."""
     lacking = [entry for entry in split.entries if not entry.rows]
     if not inputs.arguments.has_test_table:
-        if lacking and split.columns & set(inputs.arguments.kept_columns):
+        if lacking and split.columns & set(inputs.arguments.kept_columns) - set(
+            inputs.arguments.tags
+        ):
             split.problems.notes.append(
                 f"{split.file} has no row for {counted(len(lacking), 'test image')}, such as "
                 f"{quoted(lacking[0].image_id)}, so their kept columns are stored as unknown."
@@ -141,6 +144,8 @@ def add_groups(
     arguments, entries = inputs.arguments, split.entries
     if not (arguments.group and arguments.table and survey.id_column and entries):
         return
+    if arguments.group in arguments.tags:
+        return
     finder = ImageFinder(place, [entry.name for entry in entries])
     for file in _tables_beside(inputs.absolute(arguments.table), place):
         lacking = [e for e in entries if not any(row[arguments.group] for row in e.rows)]
@@ -158,6 +163,12 @@ def add_groups(
                 elif rows[entry.name]:
                     entry.file, entry.rows = table.file, rows[entry.name]
                     split.columns |= table.columns
+
+
+def add_header_tags(inputs: SourceImages, split: SplitEntries) -> None:
+    """Gives the images the columns that are DICOM tags. It comes after all their tables."""
+    add_tags(split.entries, inputs.headers, inputs.arguments, gives_rows=True)
+    split.columns.update(inputs.arguments.tags)
 
 
 def _tables_beside(table: str, place: Place) -> list[File]:
@@ -259,7 +270,9 @@ def _read_test_table(
     """The test rows. A table that was not given counts only if it has the ids, and is needed."""
     arguments = inputs.arguments
     wanted = [name for name in dict.fromkeys(arguments.other_columns) if name != id_column]
-    if not (wanted or arguments.has_test_table) or not (file := open_test_table(inputs)):
+    if not (set(wanted) - set(arguments.tags) or arguments.has_test_table) or not (
+        file := open_test_table(inputs)
+    ):
         return None
     others = [Column(name, required=False) for name in wanted]
     header = file.column_names(Column(id_column))

@@ -5,10 +5,11 @@ from __future__ import annotations
 import functools
 import os
 import re
-from collections.abc import Container, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 
 from sartorius_cassava_datasets.errors import SourceNotFound
 from sartorius_cassava_datasets.io.buckets import no_such_bucket
+from sartorius_cassava_datasets.io.dicom_headers import is_dicom_image
 from sartorius_cassava_datasets.io.handles import File
 from sartorius_cassava_datasets.io.ids import id_stem
 from sartorius_cassava_datasets.io.paths import PathLike, is_local, to_path
@@ -133,6 +134,8 @@ class Place:
         self.path = path.removesuffix("/.")
         self.folder, self.pattern = _split(self.path)
         self._start = _unzipped(self.folder) + "/"
+        self.own_id: Callable[[File], str] | None = None
+        """Reads an image's id from the image itself. Where that is empty, its name gives it."""
 
     @functools.cached_property
     def _opened(self) -> tuple[Source, str]:
@@ -150,12 +153,20 @@ class Place:
 
     @functools.cached_property
     def names(self) -> list[str]:
-        return [name for name in self._listed if id_stem(name) != name]
+        return [name for name in self._listed if self._is_image(name)]
 
     @property
     def other_names(self) -> list[str]:
-        """The files without an image's extension."""
-        return [name for name in self._listed if id_stem(name) == name]
+        """The files that are not images."""
+        names = set(self.names)
+        return [name for name in self._listed if name not in names]
+
+    def _is_image(self, name: str) -> bool:
+        """By its extension. Scanners write DICOM without one, as IM0001 or under a UID."""
+        if id_stem(name) != name:
+            return True
+        _, dot, extension = name.rpartition("/")[2].rpartition(".")
+        return not (dot and extension[:1].isalpha()) and is_dicom_image(self.file(name))
 
     def file(self, name: str, table: str | None = None, row: int | None = None) -> File:
         source, inner = self._opened
@@ -193,6 +204,8 @@ class Place:
 
     def id_in(self, name: str, known: Container[str] | None = None) -> str:
         """What `{id}` stands for, else the file's name. Of several, a known one wins."""
+        if self.own_id and (own := self.own_id(self.file(name))):
+            return own
         ids = self._possible_ids(name)
         first = next(ids, name.rpartition("/")[2])
         if known is None or id_stem(first) in known:

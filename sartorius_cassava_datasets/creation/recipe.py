@@ -63,6 +63,7 @@ class Recipe:
             arguments, survey = stored.pop("arguments"), stored.pop("survey")
             arguments["targets"] = tuple(map(TargetReader.from_json, arguments["targets"]))
             arguments["keep"] = tuple(arguments["keep"])
+            arguments["tags"] = tuple(arguments.get("tags", ()))
             arguments["per"] = tuple(arguments.get("per", ()))
             arguments["channels"] = tuple(arguments.get("channels", ()))
             arguments["shape"] = tuple(arguments.get("shape", ())) or None

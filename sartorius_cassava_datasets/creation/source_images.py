@@ -23,15 +23,18 @@ from sartorius_cassava_datasets.creation.study_tables import (
     StudyTable,
     series_table_beside,
 )
+from sartorius_cassava_datasets.creation.tag_rows import add_tags, tag_of_image
 from sartorius_cassava_datasets.errors import DataError, Fault
+from sartorius_cassava_datasets.io import long_ids
 from sartorius_cassava_datasets.io.coco import CocoFile, CocoImage, read_coco
+from sartorius_cassava_datasets.io.dicom_headers import DicomHeaders
 from sartorius_cassava_datasets.io.handles import File
 from sartorius_cassava_datasets.io.ids import IdMatcher, UnknownId, id_stem, is_path
 from sartorius_cassava_datasets.io.image_rows import ImageRows, stray_rows
 from sartorius_cassava_datasets.io.problems import Problems
 from sartorius_cassava_datasets.io.sample_submission import StoredSample, find_sample
 from sartorius_cassava_datasets.io.table_labels import class_name
-from sartorius_cassava_datasets.io.table_values import quoted
+from sartorius_cassava_datasets.io.table_values import name_key, quoted
 from sartorius_cassava_datasets.io.tables import Column, Row, Table, TableFile
 from sartorius_cassava_datasets.wording import counted, listed
 
@@ -127,12 +130,22 @@ class SourceImages:
         """Gives the table at a path, or else that of a DataFrame's CSV."""
         self.images: Place = self.place(arguments.images)
         self._id_column = IMAGE_ID if arguments.has_studies else id_column or arguments.id
+        self._use_headers(DicomHeaders())
+
+    def _use_headers(self, headers: DicomHeaders) -> None:
+        arguments = self.arguments
+        self.headers = headers
+        headers.want([*arguments.tags, *filter(None, [arguments.id_tag])])
+        for path in (arguments.images, arguments.test, arguments.unlabeled):
+            if path and arguments.id_tag:
+                self.place(path).own_id = functools.partial(tag_of_image, headers, arguments.id_tag)
 
     def with_arguments(self, arguments: SourceArguments[SourceNeeds]) -> SourceImages:
         """The same source with other columns. Its folders and tables are not read again."""
-        other = SourceImages(arguments, self.root, self._id_column)
+        other = SourceImages(arguments, self.root, None if arguments.id_tag else self._id_column)
         other.place, other.images = self.place, self.images
         other.open_table = self.open_table
+        other._use_headers(self.headers)
         return other
 
     def with_column(self, column: str) -> SourceImages:
@@ -236,6 +249,7 @@ class SourceImages:
         self._refuse_loose_slices()
         table = self.read_columns(self.header)
         column = self.finder.column_of_ids(table.rows, self.header)
+        column = column or self._column_of_long_ids(table)
         if column is None:
             raise DataError(
                 f"No column of {table.file} names one image each of {self.images.path}, such as "
@@ -246,18 +260,67 @@ class SourceImages:
             )
         return column
 
+    def _column_of_long_ids(self, table: Table) -> str | None:
+        """The column whose cells are each an image's id and a target's name."""
+        named = [target.names_column for target in self.arguments.targets]
+        rows = table.rows[:: max(1, len(table.rows) // _ROWS_TO_TRY)] + table.rows[:_ROWS_TO_TRY]
+        for column in self.header:
+            if spelt := next((n for n in named if n and name_key(n) == name_key(column)), None):
+                if any(long_ids.ending_of(row[column], self._is_image) for row in rows):
+                    return spelt
+            elif names := long_ids.names_in_ids((row[column] for row in rows), self._is_image):
+                raise DataError(
+                    f"In {table.file}, each cell of {column!r} joins an image's id and a name: "
+                    f"{listed(list(map(quoted, names)), most=12)}. To read a row for each, give "
+                    f"--label-by {column} with --multi-label, or --value-by {column} with --value "
+                    f"(by={column!r})."
+                )
+        return None
+
+    def _is_image(self, text: str) -> bool:
+        return self.finder.find_or_none(text) is not None
+
+    @property
+    def has_long_ids(self) -> bool:
+        """Whether the column of ids names the targets too."""
+        names = [target.names_column for target in self.arguments.targets if target.names_column]
+        return bool(names) and name_key(self.id_column) in map(name_key, names)
+
+    def read_by_image(self, names: Iterable[str]) -> Table:
+        """These columns, beside the id of each row's image."""
+        table = self.read_columns([self.id_column, *names])
+        return (
+            long_ids.parted(table, self.id_column, self._is_image) if self.has_long_ids else table
+        )
+
+    @functools.cached_property
+    def _own_table(self) -> Table:
+        arguments = self.arguments
+        return self.read_by_image(name for name in arguments.columns if name not in arguments.tags)
+
     @functools.cached_property
     def table(self) -> Table:
-        """The table, with the ids and every column that the arguments name."""
-        return self.read_columns([self.id_column, *self.arguments.columns])
+        """The table, with the ids and every column that the arguments name, DICOM tags too."""
+        if not self.arguments.tags:
+            return self._own_table
+        rows = [row for entry in self.entries for row in entry.rows]
+        if not self.arguments.has_table:
+            return Table(self.images.path, frozenset(self.arguments.tags), rows, [])
+        own = self._own_table
+        columns = own.columns.union(self.arguments.tags)
+        return dataclasses.replace(own, columns=columns, rows=rows)
 
     def cells(self, column: str) -> set[str]:
         """The different texts in a column."""
-        return {row[column] for row in self.table.rows}
+        if column in self.arguments.tags:
+            return {tag_of_image(self.headers, column, e.image) for e in self.entries if e.image}
+        return {row[column] for row in self._own_table.rows}
 
     def describe(self, column: str) -> str:
         """A column, as the subject of a message."""
-        return f"The column {column!r} of {self.table.file}"
+        if column in self.arguments.tags:
+            return f"The tag {column!r} of the files of {self.images.path}"
+        return f"The column {column!r} of {self._own_table.file}"
 
     @functools.cached_property
     def coco(self) -> list[CocoFile]:
@@ -268,9 +331,14 @@ class SourceImages:
     @functools.cached_property
     def entries(self) -> list[Entry]:
         """The training images, invalid ones too."""
+        entries = self._listed_entries()
+        add_tags(entries, self.headers, self.arguments, gives_rows=not self.arguments.has_table)
+        return entries
+
+    def _listed_entries(self) -> list[Entry]:
         self._refuse_loose_slices()
         if self.arguments.has_table:
-            entries, lister = self._table_entries(), self.table.file
+            entries, lister = self._table_entries(), self._own_table.file
         elif self.coco:
             entries, lister = list(self._coco_entries()), "the COCO data"
         else:
@@ -320,16 +388,17 @@ class SourceImages:
         names = [name for name in self.image_names if name not in taken]
         if names and sharing:
             raise DataError(
-                f"{self.table.file} has no row for {counted(len(names), 'image')}, such as "
+                f"{self._own_table.file} has no row for {counted(len(names), 'image')}, such as "
                 f"{quoted(names[0], 200)}, and nothing tells the empty ones from the "
                 f"{sharing[0]} images in the same folder. Give each empty one a row without runs "
                 f"or boxes, and pass --unlisted skip (unlisted='skip'); or give "
                 f"--{sharing[0]} a folder or a pattern of its own."
             )
-        needs_groups = arguments.group and any(t.needs_every_group for t in arguments.targets)
+        is_grouped = arguments.group and arguments.group not in arguments.tags
+        needs_groups = is_grouped and any(t.needs_every_group for t in arguments.targets)
         if names and (needs_groups or len(arguments.targets) > 1):
             raise DataError(
-                f"{self.table.file} has no row for {counted(len(names), 'image')}, such as "
+                f"{self._own_table.file} has no row for {counted(len(names), 'image')}, such as "
                 f"{quoted(names[0], 200)}, so their group or other target is not known. Give each "
                 "a row without runs or boxes."
             )
@@ -388,7 +457,7 @@ class SourceImages:
         yield from folder_entries(self.images, sorted(names), self.names_repeat)
 
     def _table_entries(self) -> list[Entry]:
-        table, path = self.table, self.arguments.path
+        table, path = self._own_table, self.arguments.path
         rows_by_id: dict[str, list[Row]] = collections.defaultdict(list)
         for row in table.rows:
             rows_by_id[row[self.id_column]].append(row)
@@ -422,7 +491,7 @@ class SourceImages:
         has_lost_rows: bool,
     ) -> None:
         """Gives the faults of unreadable and stray rows to the images that they may belong to."""
-        table = self.table
+        table = self._own_table
         nameless = []
         for fault in table.faults:
             text = fault.image_id or ""

@@ -42,7 +42,7 @@ class DicomImage:
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
-class PixelFormat:
+class DicomFormat:
     """What a header tells of the pixels that `load_dicom` gives."""
 
     shape: tuple[int, int, int]
@@ -54,30 +54,33 @@ class PixelFormat:
     """One for all frames, or one for each."""
     may_wrap: bool = False
     """Whether it is a CT scan whose unsigned values could not hold air."""
+    highest: float = math.inf
+    """The greatest value that the header allows."""
 
 
-def pixel_format(tags: Tags) -> PixelFormat:
+def pixel_format(tags: Tags) -> DicomFormat:
     """Raises ValueError, with a clause, for a file without an image or past the limits."""
     colours = tags.text("PhotometricInterpretation")
     with naming_damage():
         shape = _shape(tags, colours)
         if colours == "PALETTE COLOR":
             bits = tags.numbers("RedPaletteColorLookupTableDescriptor")[2]
-            return PixelFormat(shape, np.dtype(np.uint8 if bits <= 8 else np.uint16))
+            return DicomFormat(shape, np.dtype(np.uint8 if bits <= 8 else np.uint16))
         is_inverted, rescales = colours == "MONOCHROME1", _rescales(tags)
         if tags.pixels and tags.pixels.tag != 0x7FE00010:  # Floats have no range to mirror over.
-            return PixelFormat(shape, _FLOAT, 0.0 if is_inverted else None, rescales)
+            return DicomFormat(shape, _FLOAT, 0.0 if is_inverted else None, rescales)
         bits = tags.number("BitsStored") or tags.number("BitsAllocated")
         low, high = _possible_range(tags, bits, rescales)
     has_no_air = bits == 12 and len(rescales) == 1 and rescales[0][0] == 1 and -100 < low < 100
     if has_no_air and _are_whole(rescales) and not is_inverted and tags.text("Modality") == "CT":
-        return PixelFormat(shape, np.dtype(np.int16), None, rescales, may_wrap=True)
+        return DicomFormat(shape, np.dtype(np.int16), None, rescales, may_wrap=True)
     dtype = _FLOAT
     if bits <= 16 and _are_whole(rescales):
         is_shifted = low < 0 and not is_inverted and all(slope == 1 for slope, _ in rescales)
         fitting = (whole for whole, least, most in _WHOLE_TYPES if least <= low and high <= most)
         dtype = next(fitting, np.dtype(np.int16) if is_shifted else _FLOAT)
-    return PixelFormat(shape, dtype, float(low + high) if is_inverted else None, rescales)
+    mirror = float(low + high) if is_inverted else None
+    return DicomFormat(shape, dtype, mirror, rescales, highest=high)
 
 
 def shape_of(tags: Tags) -> tuple[int, int, int]:
@@ -188,7 +191,7 @@ def _unwrapped(values: np.ndarray) -> np.ndarray:
     return values.astype(np.int16) - is_wrapped * np.int16(_CT_VALUES)
 
 
-def _rescaled(values: np.ndarray, declared: PixelFormat) -> np.ndarray:
+def _rescaled(values: np.ndarray, declared: DicomFormat) -> np.ndarray:
     """Applies the rescale and the mirror as one step, and never wraps or rounds a whole number."""
     rescales, dtype = declared.rescales, declared.dtype
     if declared.mirror is not None:

@@ -20,6 +20,11 @@ _AGE = re.compile(r"([0-9]+) ?([DWMY]?)", re.IGNORECASE)
 _PER_YEAR = {"D": 365.25, "W": 365.25 / 7, "M": 12, "Y": 1, "": 1}
 _DATE = re.compile(r"([0-9]{4})[.-]?([0-9]{2})[.-]?([0-9]{2})")
 _TIME = re.compile(r"([0-9]{2}):?([0-9]{2})?:?([0-9]{2})?(\.[0-9]*)?")
+_PLACEHOLDER = re.compile(
+    r"(anonymous|anonymi[sz]ed|anonyme?|anon|deidentified|unknown|removed|redacted|hidden|dummy"
+    r"|default|test|empty|blank|none|null|not|no|available|patient|subject|id|name|first|last"
+    r"|john|jane|doe|xx+)*+"
+)
 
 
 class TagColumn(NamedTuple):
@@ -59,11 +64,18 @@ def tag_column(name: str) -> TagColumn | None:
     return None
 
 
+def is_placeholder(text: str) -> bool:
+    """Whether a patient's id or name is such as "Anonymous", and so is no one's."""
+    return bool(_PLACEHOLDER.fullmatch(name_key(text)))
+
+
 def tag_cell(tags: Tags, name: str) -> str:
     """A tag as a table would hold it: empty if absent, and a list joined by spaces."""
     column = tag_column(name)
     assert column is not None
     parts = tags.parts(column.keyword)
+    if column.keyword == "PatientID" and is_placeholder("".join(parts)):
+        return ""
     if column.place is not None:
         parts = parts[column.place : column.place + 1]
     vr = value_representation(column.keyword)

@@ -12,15 +12,17 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from sartorius_cassava_datasets.io.dicom import PixelFormat, pixel_format
+from sartorius_cassava_datasets.io.dicom import DicomFormat, pixel_format
 from sartorius_cassava_datasets.io.dicom_cells import tag_cell
 from sartorius_cassava_datasets.io.dicom_tags import Damaged, Tags, is_dicom, read_tags
-from sartorius_cassava_datasets.io.handles import File
+from sartorius_cassava_datasets.io.handles import Channels, File
+from sartorius_cassava_datasets.io.ids import id_stem
 
 Point = tuple[float, ...]
 
 _HEADS = (4096, 1 << 16, 1 << 20, 1 << 25)
 """Most headers fit the first. Private tags fill the second, and those of many frames the others."""
+_EXTENSIONS = (".dcm", ".dicom", ".dic", ".ima")
 _GEOMETRY = ("PlaneOrientationSequence", "PlanePositionSequence", "PixelMeasuresSequence")
 
 
@@ -28,7 +30,7 @@ _GEOMETRY = ("PlaneOrientationSequence", "PlanePositionSequence", "PixelMeasures
 class DicomHeader:
     """What `create` needs of one file. It has no `repr`, which would show the patient."""
 
-    format: PixelFormat
+    format: DicomFormat
     patient: str
     patient_name: str
     study: str
@@ -96,6 +98,12 @@ def head_tags(file: File) -> Tags | None:
     return read_tags(head)
 
 
+def may_be_dicom(image: File | Channels) -> bool:
+    """Whether an image's extension leaves that open, so that no JPEG is read to find out."""
+    name = image.path.lower()
+    return name.endswith(_EXTENSIONS) or id_stem(name) == name
+
+
 def is_dicom_image(file: File) -> bool:
     """Whether a file without an image's extension is one. A damaged one is, so that it is named."""
     try:
@@ -153,7 +161,7 @@ def _finite(holders: Sequence[Tags], keyword: str, count: int = 1) -> tuple[floa
 
 
 def _to_centre(orientation: Point, spacing: Point, shape: tuple[int, int, int]) -> Point:
-    """From a slice's first pixel to its middle. `spacing` is that of the rows, then the columns'."""
+    """From a slice's first pixel to its middle. `spacing` is between rows, then columns."""
     if not (orientation and spacing):
         return 0.0, 0.0, 0.0
     down, across = spacing[0] * (shape[0] - 1) / 2, spacing[1] * (shape[1] - 1) / 2
@@ -167,5 +175,5 @@ def _shared(numbers: tuple[float, ...]) -> tuple[float, ...]:
 
 
 @functools.lru_cache(maxsize=1024)
-def _shared_format(declared: PixelFormat) -> PixelFormat:
+def _shared_format(declared: DicomFormat) -> DicomFormat:
     return declared

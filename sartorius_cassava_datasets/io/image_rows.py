@@ -21,6 +21,11 @@ T = TypeVar("T")
 class ImageRows:
     """The rows of a table that name one image."""
 
+    tag_columns: Sequence[str] = ()
+    """The columns that come from the image's header."""
+    tags: Row | None = None
+    """Their cells, where the table has no row to hold them."""
+
     def __init__(
         self, file: str, image_id: str, rows: Sequence[Row], image: File | None = None
     ) -> None:
@@ -38,14 +43,19 @@ class ImageRows:
 
     def refuse(self, row: Row, problem: str, remedy: str = "Correct the row.") -> None:
         """Notes a fault in one of the rows."""
-        self.faults.append(Fault(self.file, problem, remedy, row.line, self.image_id))
+        file = self.file if row.line else str(self.image)  # Without a table, it is the header.
+        self.faults.append(Fault(file, problem, remedy, row.line or None, self.image_id))
 
     def parse(self, row: Row, column: str, parser: Callable[[str], T]) -> T | None:
         """One cell's value; None after a fault."""
         try:
             return parser(row[column])
         except ValueError as error:
-            self.refuse(row, f"in column {column!r} of image {quoted(self.image_id)}, {error}")
+            if column in self.tag_columns:
+                problem, remedy = f"in the tag {column!r}, {error}", "Correct it, or give a table."
+                self.faults.append(Fault(str(self.image), problem, remedy, None, self.image_id))
+            else:
+                self.refuse(row, f"in column {column!r} of image {quoted(self.image_id)}, {error}")
             return None
 
     def value(self, column: str, parser: Callable[[str], T]) -> T | None:
@@ -79,7 +89,7 @@ class ImageRows:
     def _spellings(self, column: str) -> dict[str, Row]:
         """The first row of each different text, so that 790 equal rows are not 790 faults."""
         first: dict[str, Row] = {}
-        for row in self.rows:
+        for row in [self.tags] if self.tags and column in self.tag_columns else self.rows:
             first.setdefault(row[column], row)
         return first
 

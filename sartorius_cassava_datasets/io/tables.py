@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from sartorius_cassava_datasets.errors import DataError, Fault
 from sartorius_cassava_datasets.io.ids import looks_like_id
@@ -57,6 +57,20 @@ class Row:
     def with_cell(self, name: str, text: str) -> Row:
         """A copy with another text in one column."""
         return Row(self.line, [*self._cells, text], {**self._places, name: len(self._cells)})
+
+    @staticmethod
+    def extender(names: Sequence[str]) -> Callable[[Row, Sequence[str]], Row]:
+        """`with_cell` for many rows, which then share one map of their columns."""
+        maps: dict[tuple[int, int], tuple[Row, dict[str, int | None]]] = {}
+
+        def extend(row: Row, texts: Sequence[str]) -> Row:
+            width = len(row._cells)
+            if (key := (id(row._places), width)) not in maps:
+                added = {name: width + place for place, name in enumerate(names)}
+                maps[key] = row, row._places | added  # The row keeps that `id` in use.
+            return Row(row.line, [*row._cells, *texts], maps[key][1])
+
+        return extend
 
 
 @dataclasses.dataclass(frozen=True)

@@ -49,11 +49,18 @@ _ARGUMENTS_SINCE_FORMAT_4: Mapping[str, object] = {
     "no_data": None,
     "dtype": None,
     "min_tissue": None,
+    "tags": (),
+    "id_tag": None,
     "allow_gaps": False,
 }
 _SURVEY_SINCE_FORMAT_4: Mapping[str, object] = {"pixels": None}
 _READERS_SINCE_FORMAT_4: Mapping[str, object] = {"relative": None}
-_DETAILS_SINCE_FORMAT_4 = {"Runs": "relative_runs", "Label": "missing"}
+_DETAILS_SINCE_FORMAT_4 = {
+    "Runs": "relative_runs",
+    "Label": "missing",
+    "MultiLabel": "named_by",
+    "Value": "named_by",
+}
 
 _DEFAULTS_SINCE_FORMAT_3: Mapping[str, object] = {
     "test_table": None,

@@ -9,7 +9,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from sartorius_cassava_datasets.io.handles import File
-from sartorius_cassava_datasets.io.images import load_image, orientation_tag, upright_size
+from sartorius_cassava_datasets.io.image_headers import header_of, size_of
+from sartorius_cassava_datasets.io.image_values import read_image
+from sartorius_cassava_datasets.io.images import orientation_tag
 from sartorius_cassava_datasets.tasks.boxes.image_boxes import BOX_FORMATS, convert_boxes
 from sartorius_cassava_datasets.tasks.task import Size
 
@@ -65,12 +67,11 @@ def are_far_outside(xywh: np.ndarray, sizes: np.ndarray | Size) -> np.ndarray:
 def image_size(file: File) -> Size | None:
     """None for a file that is turned by a tag, or that is invalid and so the build's to report."""
     with contextlib.suppress(OSError, ValueError):
-        for count in _HEADER_BYTES:
-            if size := upright_size(file.source.head(file.path, count)):
-                return size
+        if size := header_of(file).size:
+            return size
         data = file.read_bytes()
         if orientation_tag(data) is None:
-            height, width = upright_size(data) or load_image(data, 3).pixels.shape[:2]
+            height, width = size_of(file, data) or read_image(data).pixels.shape[:2]
             return height, width
     return None
 

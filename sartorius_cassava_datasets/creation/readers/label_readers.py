@@ -30,8 +30,10 @@ from sartorius_cassava_datasets.creation.readers.label_separators import (
     find_separator,
     labels_in,
 )
+from sartorius_cassava_datasets.creation.readers.long_rows import FlagRows, survey_flags
 from sartorius_cassava_datasets.creation.readers.target_reader import (
     Decision,
+    TargetDetails,
     TargetSurvey,
     WholeImageReader,
 )
@@ -50,6 +52,7 @@ from sartorius_cassava_datasets.io.table_values import (
     quoted,
 )
 from sartorius_cassava_datasets.tasks.task import Example
+from sartorius_cassava_datasets.wording import counted
 
 
 def as_columns(column: object) -> Columns:
@@ -104,7 +107,10 @@ class Label(WholeImageReader):
     def survey(self, inputs: SourceImages) -> TargetSurvey:
         if isinstance(self.column, str):
             names = (class_name(row[self.column]) for row in inputs.table.rows)
-            return survey_classes("label", names, inputs.describe(self.column), self.classes)
+            survey = survey_classes("label", names, inputs.describe(self.column), self.classes)
+            missing = sum(self._is_left_blank(inputs, entry) for entry in inputs.entries)
+            details: TargetDetails = {**survey.details, "missing": missing}
+            return dataclasses.replace(survey, details=details) if missing else survey
         if self.column:
             self._check_one_hot(inputs)
             return TargetSurvey("label", self.column)
@@ -118,10 +124,19 @@ class Label(WholeImageReader):
         return survey_classes("label", folders, place, self.classes)
 
     def revised(self, inputs: SourceImages, earlier: TargetSurvey) -> TargetSurvey:
-        return earlier.with_classes_of(self.survey(inputs))
+        later = self.survey(inputs)
+        details = earlier.details.copy()
+        details.pop("missing", None)
+        if missing := later.details.get("missing"):
+            details["missing"] = missing
+        return dataclasses.replace(earlier.with_classes_of(later), details=details)
 
     def decisions(self, survey: TargetSurvey) -> list[Decision]:
-        return _decisions(survey, self.column)
+        decisions = _decisions(survey, self.column)
+        if missing := survey.details.get("missing"):
+            choice = f"{counted(missing, 'blank cell')}, which no loss or score counts"
+            decisions.append(Decision("missing labels", choice))
+        return decisions
 
     def attributes(self, survey: TargetSurvey) -> dict[str, object]:
         return {"CLASSES_ORDERED": _are_ordered(survey, self.column)}
@@ -133,7 +148,13 @@ class Label(WholeImageReader):
     def reader(self, inputs: SourceImages, survey: TargetSurvey) -> Callable[[Entry], Example]:
         if isinstance(column := self.column, str):
             index = ClassIndex(survey.classes)
-            return lambda entry: {"label": entry.value(column, index.number)}
+            has_blanks = "missing" in survey.details
+
+            def read(entry: Entry) -> Example:
+                is_blank = has_blanks and self._is_left_blank(inputs, entry)
+                return {"label": -1 if is_blank else entry.value(column, index.number)}
+
+            return read
         if column:
             return lambda entry: {"label": self._one_hot(entry)}
         classes = classes_of_folders(image_folders(inputs.entries), survey.classes)
@@ -143,7 +164,9 @@ class Label(WholeImageReader):
         self, inputs: SourceImages, entries: Sequence[Entry], survey: TargetSurvey
     ) -> Callable[[Entry], Example]:
         """Test images have labels if they are sorted into the classes' folders."""
-        folders = image_folders(entries) if self.column is None else set()
+        if self.column is not None:
+            return super().test_reader(inputs, entries, survey)
+        folders = image_folders(entries)
         classes = classes_of_folders(folders, survey.classes)
         unsorted = unsorted_folders(folders) - classes.keys()
         others = folders - unsorted - classes.keys()
@@ -152,6 +175,17 @@ class Label(WholeImageReader):
         if not classes or len(set(classes.values())) + len(others) < 2 or are_parts:
             return lambda entry: {}
         return lambda entry: {} if entry.folder in unsorted else _from_folder(entry, classes)
+
+    def _is_left_blank(self, inputs: SourceImages, entry: Entry) -> bool:
+        """Whether the image lacks this label, and has another of several."""
+
+        def is_filled(label: Label) -> bool:
+            given = [name for name, _ in label.classes or ()]
+            cells = (row[column] for row in entry.rows for column in label.columns)
+            return any(class_name(text) or text in given for text in cells)
+
+        labels = (target for target in inputs.arguments.targets if isinstance(target, Label))
+        return not is_filled(self) and any(map(is_filled, labels))
 
     def _check_one_hot(self, inputs: SourceImages) -> None:
         """Spares a fault for every row where the columns are something else altogether."""
@@ -192,24 +226,41 @@ class MultiLabel(WholeImageReader):
     """Any number of classes an image: listed in a cell, or as columns of 0 and 1.
 
     Several rows of one image add up. Cells that use `|`, `;` or `,`, or are lists in brackets, need
-    no `separator`. `classes` is as for `Label`.
+    no `separator`. `classes` is as for `Label`. With `by`, each row holds 0 or 1 for the class that
+    this column names. It may be that of the ids, where those end in the classes' names.
     """
 
     column: Columns
     separator: str
     classes: TitledClasses | None
+    by: str | None
 
     def __init__(
-        self, column: str | Sequence[str], separator: str = " ", classes: GivenClasses | None = None
+        self,
+        column: str | Sequence[str],
+        separator: str = " ",
+        classes: GivenClasses | None = None,
+        by: str | None = None,
     ) -> None:
         if not isinstance(separator, str) or not separator:
             raise UsageError(f"The separator must be some text, not {separator!r}.")
         columns = as_columns(column)
-        self._set(column=columns, separator=separator, classes=given_classes(classes, columns))
+        if by is not None and not (
+            isinstance(by, str) and isinstance(columns, str) and by != columns
+        ):
+            raise UsageError("With `by`, MultiLabel takes one column of 0 and 1, and one of names.")
+        self._set(
+            column=columns, separator=separator, classes=given_classes(classes, columns), by=by
+        )
 
     @property
     def columns(self) -> Sequence[str]:
-        return [self.column] if isinstance(self.column, str) else self.column
+        own = [self.column] if isinstance(self.column, str) else self.column
+        return [*own, self.by] if self.by else own
+
+    @property
+    def names_column(self) -> str | None:
+        return self.by
 
     @property
     def sorts_classes(self) -> bool:
@@ -218,6 +269,8 @@ class MultiLabel(WholeImageReader):
     def survey(self, inputs: SourceImages) -> TargetSurvey:
         if not isinstance(self.column, str):
             return TargetSurvey("labels", self.column)
+        if self.by:
+            return survey_flags(inputs, self.column, self.by, self.classes)
         given = [name for name, _ in self.classes or ()]
         separator = find_separator(inputs, self.column, self.separator, given)
         cells = (row[self.column] for row in inputs.table.rows)
@@ -234,7 +287,7 @@ class MultiLabel(WholeImageReader):
 
     def decisions(self, survey: TargetSurvey) -> list[Decision]:
         decisions = _decisions(survey, self.column)
-        if isinstance(self.column, str):
+        if isinstance(self.column, str) and not self.by:
             separator = self._separator(survey)
             choice = "a space" if separator == " " else repr(separator)
             decisions.append(Decision("separator", choice, SEPARATOR_ARGUMENT))
@@ -253,6 +306,9 @@ class MultiLabel(WholeImageReader):
         }
 
     def reader(self, inputs: SourceImages, survey: TargetSurvey) -> Callable[[Entry], Example]:
+        if self.by and isinstance(self.column, str):
+            rows = FlagRows(inputs, self.column, self.by, survey.classes)
+            return lambda entry: {"labels": rows.classes_of(entry)}
         index, separator = ClassIndex(survey.classes), self._separator(survey)
 
         def numbers(text: str) -> list[int]:

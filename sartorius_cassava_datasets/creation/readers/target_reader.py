@@ -64,7 +64,9 @@ class TargetDetails(TypedDict, total=False):
     box_counts: dict[str, int]
     """How many boxes there are, how many were clipped, and so on."""
     missing: int
-    """How many of several values are missing."""
+    """How many of several values, or of the cells of one of several labels, are missing."""
+    named_by: str
+    """In a table with a row for each target: "ids" or, for labels, "column"."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -178,3 +180,18 @@ class WholeImageReader(TargetReader):
     @property
     def own_name(self) -> str | None:
         return self.column if isinstance(self.column, str) else None
+
+    def test_reader(
+        self, inputs: SourceImages, entries: Sequence[Entry], survey: TargetSurvey
+    ) -> Callable[[Entry], Example]:
+        """Where the target is a DICOM tag, the test images that hold it have their truth."""
+        if not (self.columns and set(self.columns) <= set(inputs.arguments.tags)):
+            return lambda entry: {}
+        read = self.reader(inputs, survey)
+
+        def read_if_known(entry: Entry) -> Example:
+            trial = Entry(entry.file, entry.image_id, entry.rows)
+            values = read(trial) if any(entry.rows[0][name] for name in self.columns) else {}
+            return values if trial.is_valid else {}
+
+        return read_if_known

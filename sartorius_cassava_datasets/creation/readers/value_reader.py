@@ -18,6 +18,7 @@ from sartorius_cassava_datasets.creation.readers.class_names import (
     survey_classes,
 )
 from sartorius_cassava_datasets.creation.readers.label_readers import as_columns
+from sartorius_cassava_datasets.creation.readers.long_rows import names_in_rows
 from sartorius_cassava_datasets.creation.readers.target_reader import (
     Decision,
     TargetDetails,
@@ -26,6 +27,7 @@ from sartorius_cassava_datasets.creation.readers.target_reader import (
 )
 from sartorius_cassava_datasets.creation.source_images import Entry, SourceImages
 from sartorius_cassava_datasets.errors import DataError, Fault, UsageError
+from sartorius_cassava_datasets.io import long_ids
 from sartorius_cassava_datasets.io.table_labels import class_name
 from sartorius_cassava_datasets.io.table_values import (
     decimal_mark,
@@ -51,7 +53,8 @@ Parser = Callable[[str], float]
 class Value(WholeImageReader):
     """A number an image; or several, from a list of columns or from a row each.
 
-    `by` is the column that says which value a row holds. An empty cell among several values is a
+    `by` is the column that says which value a row holds; it may be that of the ids, where those end
+    in the values' names. An empty cell among several values is a
     missing one. An image that lacks one of the rows is refused, unless `allow_missing_rows`.
     """
 
@@ -80,6 +83,10 @@ class Value(WholeImageReader):
         return [*self._number_columns, self.by] if self.by else self._number_columns
 
     @property
+    def names_column(self) -> str | None:
+        return self.by
+
+    @property
     def has_several_rows(self) -> bool:
         return self.allow_missing_rows
 
@@ -90,9 +97,12 @@ class Value(WholeImageReader):
         if isinstance(self.column, str) and not self.by:
             _refuse_several_numbers(inputs, self.column)
             return TargetSurvey("value", details=details)
-        survey = self._survey_rows(inputs, self.by) if self.by else self._survey_columns(inputs)
+        by = self.by and names_in_rows(inputs, self.by)
+        if by != self.by:
+            details["named_by"] = "ids"
+        survey = self._survey_rows(inputs, by) if by else self._survey_columns(inputs)
         filled = sum(
-            len({row[self.by or column] for row in entry.rows if not is_missing(row[column])})
+            len({row[by or column] for row in entry.rows if not is_missing(row[column])})
             for entry in inputs.entries
             for column in self._number_columns
         )
@@ -185,9 +195,11 @@ class Value(WholeImageReader):
         if survey.feature != VALUES:
             return lambda entry: {"value": entry.value(columns[0], parse)}
 
+        by = self.by and names_in_rows(inputs, self.by)
+
         def read(entry: Entry) -> Example:
-            if self.by:
-                values = self._from_rows(entry, self.by, survey.classes, index, parse)
+            if by:
+                values = self._from_rows(entry, by, survey.classes, index, parse)
             else:
                 values = [entry.optional(column, parse, math.nan) for column in columns]
             if entry.rows and entry.is_valid and all(map(math.isnan, values)):
@@ -212,7 +224,10 @@ class Value(WholeImageReader):
                 entry.refuse(row, f"{problem} values {listed(list(map(quoted, names)))}", remedy)
                 continue
             place = index.number(row[by])
-            if (first := first_rows.setdefault(place, row)) is not row:
+            first = first_rows.setdefault(place, row)
+            if by == long_ids.NAME and first is not row and first[column] == row[column]:
+                continue  # The whole id is the same, so this is no second measurement.
+            if first is not row:
                 entry.refuse(
                     row,
                     f"image {image} has a second row for {quoted(names[place])}: {column!r} is "

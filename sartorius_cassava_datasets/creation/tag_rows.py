@@ -1,0 +1,52 @@
+"""Adds the tags that the arguments name to the rows of DICOM images."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from sartorius_cassava_datasets.creation.arguments import SourceArguments, SourceNeeds
+from sartorius_cassava_datasets.errors import Fault
+from sartorius_cassava_datasets.io.dicom_headers import DicomHeader, DicomHeaders
+from sartorius_cassava_datasets.io.handles import Channels, File, files_of
+from sartorius_cassava_datasets.io.image_rows import ImageRows
+from sartorius_cassava_datasets.io.tables import Row
+
+
+def header_of_image(headers: DicomHeaders, image: File | Channels | None) -> DicomHeader | None:
+    """The header of an image's file, or of the first slice of its series."""
+    return headers.of(files_of(image)[0]) if image else None
+
+
+def tag_of_image(headers: DicomHeaders, column: str, image: File | Channels | None) -> str:
+    """Empty where the image lacks the tag, or is no readable DICOM file."""
+    header = header_of_image(headers, image)
+    return header.cells[headers.columns.index(column)] if header else ""
+
+
+def add_tags(
+    entries: Sequence[ImageRows],
+    headers: DicomHeaders,
+    arguments: SourceArguments[SourceNeeds],
+    *,
+    gives_rows: bool,
+) -> None:
+    """Gives each of an image's rows its tags.
+
+    Without `gives_rows`, an image that has none stays so, and holds its tags apart.
+    """
+    names = tuple(arguments.tags)
+    extend = Row.extender(names)
+    blank = Row(0, [], dict.fromkeys(arguments.columns))
+    for entry in entries if names or arguments.id_tag else ():
+        cells = [tag_of_image(headers, name, entry.image) for name in names]
+        entry.tag_columns = names
+        if names and (entry.rows or gives_rows):
+            entry.rows = [extend(row, cells) for row in entry.rows or [blank]]
+        elif names:
+            entry.tags = extend(blank, cells)
+        if not (arguments.id_tag and header_of_image(headers, entry.image)):
+            continue
+        if not tag_of_image(headers, arguments.id_tag, entry.image):
+            problem = f"the file has no {arguments.id_tag}, which is to be its id"
+            remedy = "Choose another tag as --id (id=)."
+            entry.faults.append(Fault(str(entry.image), problem, remedy, None, entry.image_id))
