@@ -68,14 +68,30 @@ class ThreadRunner:
     """
 
     def __init__(self, workers: int | None = None) -> None:
-        self._workers = workers or default_workers()
+        self.workers = workers or default_workers()
 
     def map(
         self, function: Callable[[Item], Result], tasks: Iterable[Item], scratch: str = ""
     ) -> Generator[Result, None, None]:
-        pool = concurrent.futures.ThreadPoolExecutor(self._workers)
+        pool = concurrent.futures.ThreadPoolExecutor(self.workers)
         try:
             pending = collections.deque(pool.submit(function, task) for task in tasks)
+            while pending:
+                yield pending.popleft().result()
+        finally:
+            pool.shutdown(cancel_futures=True)
+
+    def map_ahead(
+        self, function: Callable[[Item], Result], tasks: Iterable[Item]
+    ) -> Generator[Result, None, None]:
+        """`map` for large results: it runs only a few tasks ahead of the one that was taken."""
+        pool = concurrent.futures.ThreadPoolExecutor(self.workers)
+        pending: collections.deque[concurrent.futures.Future[Result]] = collections.deque()
+        try:
+            for task in tasks:
+                pending.append(pool.submit(function, task))
+                if len(pending) > 2 * self.workers:
+                    yield pending.popleft().result()
             while pending:
                 yield pending.popleft().result()
         finally:

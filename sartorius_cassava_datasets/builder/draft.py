@@ -26,7 +26,7 @@ from sartorius_cassava_datasets.errors import DataError, Fault, warn
 from sartorius_cassava_datasets.folds.fold_tables import check_folds_filled
 from sartorius_cassava_datasets.io.table_labels import group_key
 from sartorius_cassava_datasets.io.table_values import quoted
-from sartorius_cassava_datasets.parallel import Runner, progress_bar
+from sartorius_cassava_datasets.parallel import Runner, ThreadRunner, progress_bar
 from sartorius_cassava_datasets.store.configs import TEST, TRAIN, Config, fold_of
 from sartorius_cassava_datasets.store.manifest import (
     ExampleRow,
@@ -105,6 +105,7 @@ def make_draft(definition: Definition, job: Job, selection: Selection, runner: R
 
     examples = [example for example in selection.examples if not receipt_of[key_of(example)].fault]
     encoded_examples = [receipt_of[key_of(example)] for example in examples]
+    _warn_of_blanks(job, examples, encoded_examples)
     train = [example for example in examples if example[SPLIT] == TRAIN]
     if sibling:
         _check_same_images(definition, sibling, examples, faults)
@@ -156,6 +157,9 @@ def _encode(
     for examples, check_only in ((shuffled, will_fail), (selection.invalid, True)):
         for start in range(0, len(examples), size):
             batches.append(ExampleBatch(len(batches), examples[start : start + size], check_only))
+    if job.schema.traits.slides and isinstance(runner, ThreadRunner):
+        # Each slide has its own threads. A second fills their gaps, and more only add memory.
+        runner = ThreadRunner(min(runner.workers, 2))
     receipt_of: dict[str, EncodedExample] = {}
     results: Any = runner.map(functools.partial(encode_batch, job), batches, job.spool_dir)
     total = len(shuffled) + len(selection.invalid)
@@ -180,6 +184,28 @@ def _refuse_or_skip(faults: Sequence[Fault], selection: Selection) -> None:
         raise DataError(f"{start} {remedy}", faults)
     lines = "".join(f"\n  {fault}" for fault in faults)
     warn(f"Left out the images with these {count}, as the manifest records:{lines}")
+
+
+def _warn_of_blanks(
+    job: Job, examples: Sequence[Example], encoded_examples: Sequence[EncodedExample]
+) -> None:
+    """Says where `min_tissue` may have left out more than glass."""
+    for number, config in enumerate(job.configs):
+        stored = [
+            (quoted(example["image_id"]), encoded_example.stored[number])
+            for example, encoded_example in zip(examples, encoded_examples, strict=True)
+        ]
+        if blank := [name for name, records in stored if records.is_blank]:
+            warn(
+                f"In {config.name}, every tile of {counted(len(blank), 'slide')} is blank, such as "
+                f"{blank[0]}. Each keeps the one with the most tissue."
+            )
+        if lost := {name: r.masks_left_out for name, r in stored if r.masks_left_out}:
+            warn(
+                f"In {config.name}, part of a mask lies in {counted(sum(lost.values()), 'tile')} "
+                f"left out as blank, as in {next(iter(lost))}. Scores still count that truth, "
+                "which `predict` cannot find. A lower --min-tissue (min_tissue=) keeps more tiles."
+            )
 
 
 def _check_same_images(

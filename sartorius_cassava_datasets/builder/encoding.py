@@ -6,6 +6,7 @@ until every image has been seen. That way each image is decoded once, for all re
 
 from __future__ import annotations
 
+import concurrent.futures
 import contextlib
 import dataclasses
 import functools
@@ -31,6 +32,12 @@ from sartorius_cassava_datasets.builder.geometric_features import (
 )
 from sartorius_cassava_datasets.builder.image_encoding import ImageEncoder, tiles_of
 from sartorius_cassava_datasets.builder.listing import SPLIT
+from sartorius_cassava_datasets.builder.slide_encoding import SlideEncoder
+from sartorius_cassava_datasets.builder.slide_loading import (
+    complete_slide,
+    opened_example,
+    slide_size,
+)
 from sartorius_cassava_datasets.errors import Fault
 from sartorius_cassava_datasets.folds.duplicates import fingerprint
 from sartorius_cassava_datasets.folds.duplicates.search import Search
@@ -41,17 +48,22 @@ from sartorius_cassava_datasets.geometry.placement import (
     tile_windows,
 )
 from sartorius_cassava_datasets.geometry.resizing import resize_mask
+from sartorius_cassava_datasets.geometry.run_masks import RunMask
 from sartorius_cassava_datasets.io.handles import (
     Deferred,
+    digest_of,
     file_digest,
     handles_of,
     joined_digest,
     stamp_of,
 )
+from sartorius_cassava_datasets.io.no_data import missing_pixels
 from sartorius_cassava_datasets.io.refusals import remedy_for
+from sartorius_cassava_datasets.io.slides import Slide
 from sartorius_cassava_datasets.io.tf_example import encode_entries
-from sartorius_cassava_datasets.parallel import keep_image_buffers_mapped
+from sartorius_cassava_datasets.parallel import ThreadRunner, keep_image_buffers_mapped
 from sartorius_cassava_datasets.store.configs import UNLABELED, Config
+from sartorius_cassava_datasets.store.prepared import LEFT_OUT, NO_DATA_ENTRY
 from sartorius_cassava_datasets.tasks.protocols.storing import Masked, Moved, Stored
 from sartorius_cassava_datasets.tasks.schema import Schema
 from sartorius_cassava_datasets.tasks.task import ORIGINAL, Example
@@ -101,6 +113,8 @@ class RecordWriter:
         }
         changed = config.tile or scaled != example["original_size"]
         originals = self._originals(example) if changed else b""
+        if schema.masked and schema.can_lack_values:
+            originals += _no_data_entry(pictures.image.pixels, schema.traits.no_data)
         tiles = self._tile_entries(example, scaled)
         for image in pictures.stored(config, scaled):
             parts = {name: next(mask) for name, mask in masks.items()}
@@ -109,6 +123,38 @@ class RecordWriter:
             foreground = bool(task and parts[task.mask_feature].any())
             yield body + shared + next(tiles, b"") + originals, foreground
             originals = b""
+
+    def spool_slide(
+        self, slide: SlideEncoder, scaled: Size, shared: bytes, file: IO[Any]
+    ) -> SpooledRecords:
+        """Writes a slide's records but for the blank tiles. If all are, the fullest is kept."""
+        config, example = self._config, slide.example
+        offset, lengths, flags, lost = file.tell(), [], [], []
+        originals, entries = self._originals(example), self._tile_entries(example, scaled)
+        fullest = -1.0, 0, b""
+
+        def write(pictures: bytes, entry: bytes) -> None:
+            body = pictures + shared + entry + (b"" if lengths else originals)
+            file.write(body)
+            lengths.append(len(body))
+
+        for number, tile in enumerate(slide.tiles(config, scaled, self._features)):
+            entry = next(entries, b"")
+            if tile.pictures is not None:
+                write(tile.pictures, entry)
+            elif tile.has_mask:
+                lost.append(number)
+            flags.append(LEFT_OUT if tile.pictures is None else str(int(tile.has_mask)))
+            if tile.tissue > fullest[0]:
+                fullest = tile.tissue, number, entry
+        is_blank = not lengths
+        if is_blank and config.tile:
+            _, number, entry = fullest
+            window = tile_windows(scaled, config.tile)[number]
+            tile = slide.blank_tile(config, scaled, self._features, window)
+            write(tile.pictures or b"", entry)
+            flags[number], lost = str(int(tile.has_mask)), [n for n in lost if n != number]
+        return SpooledRecords(offset, tuple(lengths), scaled, "".join(flags), len(lost), is_blank)
 
     def _tile_entries(self, example: Example, scaled: Size) -> Iterator[bytes]:
         if side := self._config.tile:
@@ -134,7 +180,17 @@ class RecordWriter:
         return masks + stored.encode_others(self._uncut, uncut)
 
 
-def _deflate(mask: np.ndarray) -> bytes:
+def _no_data_entry(pixels: np.ndarray, no_data: float | None) -> bytes:
+    """Where the image has no data, at its original size, for scores to pass over."""
+    missing = missing_pixels(pixels, no_data)
+    if not missing.any():
+        return b""
+    return encode_entries({NO_DATA_ENTRY: RunMask.of(missing.astype(np.uint8)).to_bytes()})
+
+
+def _deflate(mask: np.ndarray | RunMask) -> bytes:
+    if isinstance(mask, RunMask):
+        return mask.to_bytes()
     deflate = zlib.compressobj(1, strategy=zlib.Z_RLE)
     return deflate.compress(np.ascontiguousarray(mask).data) + deflate.flush()
 
@@ -148,6 +204,8 @@ class Job:
     spool_dir: str
     search: Search | None
     """None if the matches among these images are known already."""
+    threads: int | None = None
+    """How many share the work on one slide; one for each core if None."""
 
     def __post_init__(self) -> None:
         for config in self.configs:
@@ -177,7 +235,11 @@ class SpooledRecords(NamedTuple):
     lengths: tuple[int, ...]
     scaled: Size
     foreground: str
-    """For each tile, "1" if it holds any mask and "0" if not."""
+    """For each tile, "1" if it holds any mask and "0" if not; LEFT_OUT if it is blank."""
+    masks_left_out: int = 0
+    """How many of the blank tiles hold any mask."""
+    is_blank: bool = False
+    """Whether all its tiles are blank."""
 
 
 @dataclasses.dataclass(slots=True)
@@ -212,7 +274,8 @@ def encode_batch(job: Job, batch: ExampleBatch) -> list[EncodedExample]:
             encoded_example = EncodedExample(batch.number)
             encoded_examples.append(encoded_example)
             try:
-                _encode(job, example, encoded_example, files)
+                encode = _encode_slide if job.schema.traits.slides else _encode
+                encode(job, example, encoded_example, files)
             except InvalidExample as error:
                 encoded_example.fault = error.fault(example["image_id"])
     return encoded_examples
@@ -232,27 +295,18 @@ def _encode(
     # What is deferred has not been checked by its generator.
     if not files and not any(isinstance(value, Deferred) for value in unloaded.values()):
         return
-    try:
+    with _value_faults(unloaded):
         example = complete(example, schema, contents)
         sizes = [scaled_size(example, config) for config in job.configs]
-        features = {writer.shared_names: writer.shared for writer in job.writers}
-        shared = {names: stored.encode_others(part, example) for names, part in features.items()}
-        for writer in job.writers:  # An invalid box is a fault, found before any is cut.
-            stored.encode_others(writer.boxes, example)
-    except (ValueError, TypeError, KeyError, OverflowError, AssertionError) as error:
-        # TFDS refuses a value with any of these.
-        problem = " ".join(str(error).split())[:400]
-        remedy = remedy_for(error, "Correct it at its source.")
-        raise InvalidExample(unloaded["image"], problem, remedy) from None
+        shared = _shared_entries(job, example)
     if not files:
         return
     pictures = ImageEncoder(image, contents[unloaded["image"]], schema)
-    encoded_example.size, encoded_example.is_jpeg = example["original_size"], pictures.is_jpeg
-    encoded_example.facts = tuple(task.facts(example) for task in schema.stored_tasks)
-    if isinstance(schema.target, Stored) and not schema.traits.stratify:
-        encoded_example.stratum = schema.target.stratum(example, encoded_example.size)
+    _note_facts(schema, example, encoded_example, pictures.is_jpeg)
     if job.search and example[SPLIT] != UNLABELED:
-        encoded_example.fingerprint = fingerprint(image.pixels, **vars(job.search))
+        encoded_example.fingerprint = fingerprint(
+            image.pixels, no_data=schema.traits.no_data, **vars(job.search)
+        )
     for writer, scaled, file in zip(job.writers, sizes, files, strict=True):
         offset, lengths, flags = file.tell(), [], ""
         for body, has_mask in writer.bodies(example, pictures, scaled, shared[writer.shared_names]):
@@ -260,3 +314,71 @@ def _encode(
             lengths.append(len(body))
             flags += "1" if has_mask else "0"
         encoded_example.stored += (SpooledRecords(offset, tuple(lengths), scaled, flags),)
+
+
+def _encode_slide(
+    job: Job, unloaded: Example, encoded_example: EncodedExample, files: Sequence[IO[Any]]
+) -> None:
+    """`_encode` for an image that is read by region. Without files, only its header is checked."""
+    encoded_example.stamp = stamp_of(unloaded)
+    with concurrent.futures.ThreadPoolExecutor(1) as pool:  # Hashing takes seconds.
+        digest = pool.submit(lambda: joined_digest(list(map(digest_of, handles_of(unloaded)))))
+        try:
+            with opened_example(unloaded, job.schema) as (slide, example):
+                if files:
+                    _spool_slide(job, slide, example, encoded_example, files)
+        finally:
+            try:
+                encoded_example.digest = digest.result()
+            except OSError:  # As in `_encode`, the next comparison then tries it again.
+                encoded_example.stamp = ""
+
+
+def _spool_slide(
+    job: Job,
+    slide: Slide,
+    example: Example,
+    encoded_example: EncodedExample,
+    files: Sequence[IO[Any]],
+) -> None:
+    with _value_faults(example):
+        sizes = [slide_size(slide, example, config) for config in job.configs]
+        example = complete_slide(example, job.schema)
+        shared = _shared_entries(job, example)
+    pictures = SlideEncoder(slide, example, job.schema, ThreadRunner(job.threads))
+    _note_facts(job.schema, example, encoded_example, pictures.is_jpeg)
+    if job.search and example[SPLIT] != UNLABELED:
+        encoded_example.fingerprint = fingerprint(pictures.overview(), **vars(job.search))
+    encoded_example.stored = tuple(
+        writer.spool_slide(pictures, scaled, shared[writer.shared_names], file)
+        for writer, scaled, file in zip(job.writers, sizes, files, strict=True)
+    )
+
+
+@contextlib.contextmanager
+def _value_faults(example: Example) -> Iterator[None]:
+    """Makes the example's fault of a value that a task or TFDS refuses, with any of these."""
+    try:
+        yield
+    except (ValueError, TypeError, KeyError, OverflowError, AssertionError) as error:
+        problem = " ".join(str(error).split())[:400]
+        remedy = remedy_for(error, "Correct it at its source.")
+        raise InvalidExample(example["image"], problem, remedy) from None
+
+
+def _shared_entries(job: Job, example: Example) -> dict[frozenset[str], bytes]:
+    """By the writers' `shared_names`, the entries that each of their records holds."""
+    features = {writer.shared_names: writer.shared for writer in job.writers}
+    shared = {names: stored.encode_others(part, example) for names, part in features.items()}
+    for writer in job.writers:  # An invalid box is a fault, found before any is cut.
+        stored.encode_others(writer.boxes, example)
+    return shared
+
+
+def _note_facts(
+    schema: Schema, example: Example, encoded_example: EncodedExample, is_jpeg: bool
+) -> None:
+    encoded_example.size, encoded_example.is_jpeg = example["original_size"], is_jpeg
+    encoded_example.facts = tuple(task.facts(example) for task in schema.stored_tasks)
+    if isinstance(schema.target, Stored) and not schema.traits.stratify:
+        encoded_example.stratum = schema.target.stratum(example, encoded_example.size)

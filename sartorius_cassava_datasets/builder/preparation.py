@@ -26,6 +26,7 @@ from sartorius_cassava_datasets.builder.listing import Listing
 from sartorius_cassava_datasets.builder.selection import Selection, check_sizes, select, select_as
 from sartorius_cassava_datasets.builder.settings import Settings
 from sartorius_cassava_datasets.builder.shards import plan_shards, write_shards
+from sartorius_cassava_datasets.builder.slide_loading import check_slides
 from sartorius_cassava_datasets.builder.stored_features import stored_features
 from sartorius_cassava_datasets.errors import DataError, SourceNotFound, warn
 from sartorius_cassava_datasets.io.paths import PathLike, to_path
@@ -143,7 +144,8 @@ class Preparation:
         for note in [*self.listing.problems.notes, *selection.notes]:
             warn(note)
         search = None if selection.sibling else self.definition.search
-        job = Job(self.definition.schema, tuple(configs), os.fspath(staging), search)
+        threads = self.runner.workers if isinstance(self.runner, ThreadRunner) else None
+        job = Job(self.definition.schema, tuple(configs), os.fspath(staging), search, threads)
         self._write(make_draft(self.definition, job, selection, self.runner), staging)
         for config in configs:
             transaction.add(staging / config.name, self.folder(config))
@@ -215,7 +217,11 @@ class Preparation:
         for config in configs:
             check_replaceable(self.folder(config))
             config.check_fold(selection.num_folds)
-            check_sizes(selection, config)
+        if (schema := self.definition.schema).traits.slides:
+            check_slides(selection.examples, schema, configs, bool(selection.settings.skip_bad))
+        else:
+            for config in configs:
+                check_sizes(selection, config)
         return configs, selection
 
     def _prepared_resolutions(self) -> list[Prepared]:

@@ -115,21 +115,23 @@ def join_tiles(tiles: list[np.ndarray], size: Size) -> np.ndarray:
     return pixels
 
 
-def overlapping_windows(size: Size, side: int) -> list[tuple[Window, np.ndarray, np.ndarray]]:
-    """Tiles that overlap by a quarter or more, each with weights for its rows and its columns.
+def overlapping_windows(
+    size: Size, side: int, overlap: float = 0.25
+) -> list[tuple[Window, np.ndarray, np.ndarray]]:
+    """Tiles that overlap by that share of their side or more, with weights for rows and columns.
 
     The weights fall towards a tile's edges, so no seam shows, and they add up to 1 at every pixel.
     """
     return [
         (Window(top, left, len(rows), len(columns)), rows, columns)
-        for top, rows in _overlapping_spans(size[0], side)
-        for left, columns in _overlapping_spans(size[1], side)
+        for top, rows in _overlapping_spans(size[0], side, overlap)
+        for left, columns in _overlapping_spans(size[1], side, overlap)
     ]
 
 
-def _overlapping_spans(length: int, side: int) -> list[tuple[int, np.ndarray]]:
+def _overlapping_spans(length: int, side: int, overlap: float) -> list[tuple[int, np.ndarray]]:
     side = min(side, length)
-    count = 1 - (side - length) // (side - side // 4)
+    count = 1 - (side - length) // (side - int(side * overlap))
     starts = np.linspace(0, length - side, count).round().astype(int).tolist()
     ramp = np.minimum(np.arange(1, side + 1), np.arange(side, 0, -1)).astype(np.float32) ** 2
     total = np.zeros(length, np.float32)

@@ -19,7 +19,9 @@ from etils import epath
 from sartorius_cassava_datasets import tfds_internals
 from sartorius_cassava_datasets.errors import DataError, UsageError, warn
 from sartorius_cassava_datasets.geometry.placement import Size, Window, tile_windows
+from sartorius_cassava_datasets.geometry.run_masks import RunMask
 from sartorius_cassava_datasets.io import tfrecord
+from sartorius_cassava_datasets.io.limits import MAX_PIXELS
 from sartorius_cassava_datasets.io.paths import PathLike, file_size, read_range
 from sartorius_cassava_datasets.store import older_formats
 from sartorius_cassava_datasets.store.configs import Config, fold_of
@@ -35,6 +37,7 @@ from sartorius_cassava_datasets.store.manifest import (
 from sartorius_cassava_datasets.store.record_decoding import (
     Decoder,
     decode_original,
+    decode_runs,
     decode_tiles,
     make_decoder,
 )
@@ -52,6 +55,7 @@ class StoredGeometry(TypedDict):
 
 
 LEFT_OUT = "-"
+NO_DATA_ENTRY = ORIGINAL + "no_data"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -299,6 +303,22 @@ class Prepared:
             self._decoders[wanted, decode] = make_decoder(self.features, wanted, encoded)
         return self._decoders[wanted, decode]([record])[0]
 
+    def _to_join(self, index: int) -> list[Window]:
+        row = self.examples[index]
+        height, width = self.stored_size(row)
+        if height * width > MAX_PIXELS:
+            raise UsageError(
+                f"The slide {row.image_id!r} of {self.full_name} is {width:,} x {height:,} pixels, "
+                "too large to join. Read its tiles, or a config such as 'max1024px'."
+            )
+        return self.windows(index)
+
+    def no_data(self, index: int) -> RunMask | None:
+        """Where an image of a dataset with masks has no data, at its original size, if anywhere."""
+        if not (self.schema and self.schema.masked and self.schema.can_lack_values):
+            return None
+        return decode_runs(self.record(index), NO_DATA_ENTRY)
+
     def read_tile(self, index: int, tile: int, keys: Collection[str] | None = None) -> Example:
         """One of an image's records as it is stored, padding included. `tile` counts records."""
         return self._decode(self.record(index, tile), keys)
@@ -308,8 +328,8 @@ class Prepared:
     ) -> Example:
         """The example with this index as NumPy values. Without `decode`, images stay encoded.
 
-        The key "original/<mask>" gives that mask at its original size, in any config. Tiles
-        are joined, so a tiled config reads as it would without them.
+        The key "original/<mask>" gives that mask at its original size, in any config; a slide's
+        as a `RunMask`. Tiles are joined, so a tiled config reads as it would without them.
         """
         record, row = self.record(index), self.examples[index]
         originals = [key for key in keys or () if key.startswith(ORIGINAL)]
@@ -317,9 +337,8 @@ class Prepared:
         if self.config and self.config.tile and self.schema:
             tiles = functools.partial(self.record, index)
             names = list(self.features) if others is None else others
-            values = decode_tiles(
-                tiles, self.features, names, self.schema.masks, self.stored_size(row)
-            )
+            size, windows = self.stored_size(row), functools.partial(self._to_join, index)
+            values = decode_tiles(tiles, self.features, names, self.schema.masks, size, windows)
         else:
             values = self._decode(record, others, decode)
         return values | {

@@ -13,7 +13,8 @@ import numpy as np
 import tensorflow_datasets as tfds
 
 from sartorius_cassava_datasets.errors import UsageError
-from sartorius_cassava_datasets.geometry.placement import join_tiles, tile_windows
+from sartorius_cassava_datasets.geometry.placement import Window
+from sartorius_cassava_datasets.geometry.run_masks import RunMask
 from sartorius_cassava_datasets.io.deflated_pixels import inflate_pixels
 from sartorius_cassava_datasets.io.images import decode_stored
 from sartorius_cassava_datasets.io.tf_example import Example
@@ -62,15 +63,20 @@ def make_decoder(
 
 def decode_original(
     record: bytes, features: tfds.features.FeaturesDict, key: str, size: Size
-) -> np.ndarray:
+) -> np.ndarray | RunMask:
     """A mask at its original size. Only a resized record holds it apart, outside the features."""
     stored, name = Example.FromString(record).features.feature, key.removeprefix(ORIGINAL)
     if key not in stored:
         return np.asarray(_reader(name, features[name])(stored))
-    pixels = np.frombuffer(
-        zlib.decompress(stored[key].bytes_list.value[0]), features[name].np_dtype
-    )
-    return pixels.reshape(*size, -1)
+    if RunMask.is_stored(data := stored[key].bytes_list.value[0]):
+        return RunMask.from_bytes(data)
+    return np.frombuffer(zlib.decompress(data), features[name].np_dtype).reshape(*size, -1)
+
+
+def decode_runs(record: bytes, key: str) -> RunMask | None:
+    """The runs under a key outside the features, if the record has it."""
+    stored = Example.FromString(record).features.feature
+    return RunMask.from_bytes(stored[key].bytes_list.value[0]) if key in stored else None
 
 
 def decode_tiles(
@@ -79,15 +85,23 @@ def decode_tiles(
     keys: Collection[str],
     masks: Collection[str],
     size: Size,
+    windows: Callable[[], Sequence[Window]],
 ) -> dict[str, Any]:
-    """A tiled image as if it were one record: pictures joined to `size`, and runs as they were."""
+    """A tiled image as if it were one record: pictures joined to `size`, and runs as they were.
+
+    `windows` gives each record's. Where blank tiles were left out, the image is white.
+    """
     first = Example.FromString(records(0)).features.feature
     pictures = [key for key in keys if key == "image" or key in masks]
-    count = len(tile_windows(size, features["image"].shape[0])) if pictures else 0
-    tiles = [decode_record(records(tile), features, pictures) for tile in range(count)]
-    whole: dict[str, object] = {
-        key: join_tiles([tile[key] for tile in tiles], size) for key in pictures
-    }
+    joined: dict[str, np.ndarray] = {}
+    for number, window in enumerate(windows() if pictures else ()):
+        for key, tile in decode_record(records(number), features, pictures).items():
+            if key not in joined:
+                is_white = key == "image" and tile.dtype.kind == "u"
+                fill = np.iinfo(tile.dtype).max if is_white else 0
+                joined[key] = np.full((*size, tile.shape[2]), fill, tile.dtype)
+            joined[key][window.slices] = tile[: window.height, : window.width]
+    whole: dict[str, object] = dict(joined)
     for key in set(keys) - {"window", *pictures}:
         uncut = any(f"{name}/".startswith(f"{ORIGINAL}{key}/") for name in first)
         stored_key = ORIGINAL + key if uncut else key

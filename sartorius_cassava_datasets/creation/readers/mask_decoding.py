@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from sartorius_cassava_datasets.creation.readers import soft_edges
 from sartorius_cassava_datasets.creation.readers.mask_planes import (
     Plane,
     name_of,
+    opened_mask,
     value_of,
 )
 from sartorius_cassava_datasets.creation.readers.mask_survey import (
@@ -20,13 +22,17 @@ from sartorius_cassava_datasets.creation.readers.mask_survey import (
 from sartorius_cassava_datasets.creation.readers.target_reader import (
     TargetSurvey,
 )
+from sartorius_cassava_datasets.geometry.mask_bands import runs_of_files
+from sartorius_cassava_datasets.geometry.run_masks import RunMask
 from sartorius_cassava_datasets.io.handles import File
 from sartorius_cassava_datasets.io.refusals import Unsupported, remedy_for
+from sartorius_cassava_datasets.io.slides import Slide
 from sartorius_cassava_datasets.tasks.instances.instance_runs import join_runs, map_to_runs
 from sartorius_cassava_datasets.tasks.task import Example, Size
 
 VOID = 255
 """What a class map stores for void."""
+_REPLACE = "Replace the mask with an intact copy."
 _CONTRADICTS = (
     "Correct the mask. If it is right, run `scd create` on this source with --overwrite "
     "(overwrite=True) and without --like, so that its values are decided anew."
@@ -71,8 +77,40 @@ class MaskDecoder:
 
     def mask(self, files: Sequence[File], size: Size, contents: Sequence[bytes]) -> np.ndarray:
         """The files joined into one mask or class map."""
+        return self._joined(self._planes(files, contents, size), size)
+
+    def runs(self, files: Sequence[File], size: Size, contents: Sequence[bytes]) -> RunMask:
+        """`mask` for a slide. Its TIFFs are read a band at a time, and not through `contents`."""
+        with contextlib.ExitStack() as stack:
+            slides: dict[File, Slide] = {}
+            for file in files:
+                with _reading(file):
+                    slide = stack.enter_context(opened_mask(file))
+                if slide is None:
+                    return RunMask.of(self.mask(files, size, contents))
+                _check_size(file, slide.size, size)
+                slides[file] = slide
+
+            def join(bands: list[np.ndarray]) -> np.ndarray:
+                values = (
+                    (file, self._true_values(file, Plane.of_band(band, s.is_lossy, self.cut_alpha)))
+                    for (file, s), band in zip(slides.items(), bands, strict=True)
+                )
+                return self._joined(values, (len(bands[0]), size[1]))[..., None]
+
+            if not slides:
+                return RunMask.empty(size)
+            try:
+                return runs_of_files(list(slides.values()), size, join)
+            except Unsupported:
+                raise
+            except ValueError as error:
+                names = " or ".join(map(str, files))
+                raise Unsupported(f"its mask {names} cannot be read: {error}", _REPLACE) from None
+
+    def _joined(self, planes: Iterable[tuple[File, np.ndarray]], size: Size) -> np.ndarray:
         mask = np.zeros(size, np.uint8)
-        for file, values in self._planes(files, contents, size):
+        for file, values in planes:
             try:
                 np.maximum(mask, self._numbers(values), out=mask)
             except ValueError as error:
@@ -99,23 +137,17 @@ class MaskDecoder:
         self, files: Sequence[File], contents: Sequence[bytes], size: Size
     ) -> Iterator[tuple[File, np.ndarray]]:
         for file, data in zip(files, contents, strict=True):
-            try:
+            with _reading(file):
                 plane = Plane.read(data, size, colours=self.by_colour, cut_alpha=self.cut_alpha)
-            except ValueError as error:
-                remedy = remedy_for(error, "Replace the mask with an intact copy.")
-                raise Unsupported(f"its mask {file} cannot be read: {error}", remedy) from None
-            if plane.values.shape != tuple(size):
-                height, width = plane.values.shape
-                raise ValueError(
-                    f"its mask {file} is {width} wide and {height} high, "
-                    f"and the image {size[1]} wide and {size[0]} high"
-                )
-            try:
-                values = self._hardened(plane)
-            except ValueError as error:
-                remedy = remedy_for(error, _WHOLE_NUMBERS if plane.has_fractions else _CONTRADICTS)
-                raise Unsupported(f"its mask {file} holds {error}", remedy) from None
-            yield file, values
+            _check_size(file, plane.values.shape, size)
+            yield file, self._true_values(file, plane)
+
+    def _true_values(self, file: File, plane: Plane) -> np.ndarray:
+        try:
+            return self._hardened(plane)
+        except ValueError as error:
+            remedy = remedy_for(error, _WHOLE_NUMBERS if plane.has_fractions else _CONTRADICTS)
+            raise Unsupported(f"its mask {file} holds {error}", remedy) from None
 
     def _hardened(self, plane: Plane) -> np.ndarray:
         """The values, with a true one in place of each shade."""
@@ -153,3 +185,20 @@ class MaskDecoder:
             return numbers if self.void is None else numbers | {self.void: VOID}
         on = [v for v in values if v != self.background and (not self.on or v in self.on)]
         return {self.background: 0, on[0]: 1} if on else {self.background: 0}
+
+
+@contextlib.contextmanager
+def _reading(file: File) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, ValueError) as error:
+        remedy = remedy_for(error, _REPLACE)
+        raise Unsupported(f"its mask {file} cannot be read: {error}", remedy) from None
+
+
+def _check_size(file: File, own: Sequence[int], size: Size) -> None:
+    if tuple(own) != tuple(size):
+        raise ValueError(
+            f"its mask {file} is {own[1]} wide and {own[0]} high, "
+            f"and the image {size[1]} wide and {size[0]} high"
+        )

@@ -6,14 +6,17 @@ A value is the file's own number, or a number that stands for a colour.
 from __future__ import annotations
 
 import collections
+import contextlib
 import dataclasses
 import numbers
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
+from sartorius_cassava_datasets.io.handles import File
 from sartorius_cassava_datasets.io.images import is_lossy, load_mask
+from sartorius_cassava_datasets.io.slides import Slide, opened_slide
 from sartorius_cassava_datasets.tasks.task import Size
 
 COLOUR = 1 << 48
@@ -22,6 +25,7 @@ WHITE = 255
 _GREY = 0x010101
 _SHIFTS = np.array([16, 8, 0])
 _COLOUR_WORDS = {"black": "#000000", "white": "#ffffff"}
+_DARKEST_RED = 40
 _JPEG_NOISE = 12
 """By how much JPEG lets the pixels of a plain area differ."""
 
@@ -85,6 +89,26 @@ class Plane:
         With `colours` a palette gives those, and with `cut_alpha` a fading alpha ends at half.
         """
         mask = load_mask(data, size, colours=colours, fractions=True)
+        return cls.of(mask, is_lossy(data), cut_alpha)
+
+    @classmethod
+    def of_band(cls, band: np.ndarray, is_lossy: bool, cut_alpha: bool = True) -> Plane:
+        """Some rows of a slide's mask. A red too dark to see is a class's number, as in PANDA."""
+        if band.dtype.kind == "f" and (band == band.round()).all():
+            band = band.astype(np.int32)
+        if band.shape[2] == 3 and band.max() <= _DARKEST_RED:
+            red = np.ascontiguousarray(band[..., 0])
+            if np.count_nonzero(red) == np.count_nonzero(band):
+                return cls(red, is_lossy)
+        plane = cls.of(band, is_lossy, cut_alpha)
+        if plane.values.max() < COLOUR:
+            return plane
+        is_number = (plane.values & 0xFFFF == 0) & (plane.values <= COLOUR | _DARKEST_RED << 16)
+        return dataclasses.replace(plane, values=np.where(is_number, band[..., 0], plane.values))
+
+    @classmethod
+    def of(cls, mask: np.ndarray, is_lossy: bool, cut_alpha: bool) -> Plane:
+        """From a file's own (height, width, channels) values."""
         if mask.dtype.kind == "f":
             shades = np.rint(mask[..., 0].clip(0, 1) * WHITE).astype(np.uint8)
             return cls(shades, has_fractions=True)
@@ -99,7 +123,7 @@ class Plane:
         if not is_grey.all():
             mask = mask >> 8 if mask.max() > WHITE else mask
             values = np.where(is_grey, mask[..., 0], mask @ (1 << _SHIFTS) | COLOUR)
-        return cls(values, is_lossy(data), has_soft_alpha=is_soft)
+        return cls(values, is_lossy, has_soft_alpha=is_soft)
 
     def shades(self) -> np.ndarray:
         """The values with 16 bits brought down to 8, the scale on which soft edges are judged."""
@@ -109,6 +133,13 @@ class Plane:
         """The shades as (height, width, 1 or 3) floats."""
         shades = self.shades()
         return (rgb(shades) if shades.max() >= COLOUR else shades[..., None]).astype(np.float32)
+
+
+@contextlib.contextmanager
+def opened_mask(file: File) -> Iterator[Slide | None]:
+    """A slide's mask file, to be read in bands; None if it is one that is read whole."""
+    with opened_slide(file) as slide:
+        yield None if slide is None or slide.is_turned else slide
 
 
 def is_deep(largest: int) -> bool:
@@ -129,9 +160,10 @@ class ValueTally:
     """Those in a file's outermost rows and columns."""
 
     @classmethod
-    def of(cls, plane: Plane) -> ValueTally:
+    def of(cls, plane: Plane, outer_rows: Sequence[int] = (0, -1)) -> ValueTally:
+        """`outer_rows` are those of the plane that are the file's first and last."""
         values = _plain_areas(plane) if plane.is_lossy else plane.values
-        frame = np.concatenate([values[0], values[-1], values[:, 0], values[:, -1]])
+        frame = np.concatenate([*values[list(outer_rows)], values[:, 0], values[:, -1]])
         tally = cls(count_values(values), frame=count_values(frame))
         if len(tally.pixels) > 2 and not plane.is_lossy:
             lowest, highest = neighbourhood(values, 1)

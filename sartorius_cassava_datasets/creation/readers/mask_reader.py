@@ -102,7 +102,7 @@ class MaskFiles(TargetReader):
         matches = mask_matching.match(inputs, place, naming)
         mask_matching.require_any(inputs, place, matches)
         files = [place.file(name) for names in matches.by_image.values() for name in names]
-        evidence = MaskEvidence.gather(files)
+        evidence = MaskEvidence.gather(files, of_slides=inputs.slides)
         survey = MaskInterpreter(
             evidence, place.path, self.instances, self.ignore, self.background
         ).survey()
@@ -176,6 +176,9 @@ class MaskFiles(TargetReader):
         mask_matching.require_any(inputs, place, matches)
         _note_leftovers(inputs, place, matches)
         strays = _strays(inputs, place, matches) if place.has_several_files else []
+        draw: Callable[..., object] = decoder.runs if inputs.slides else decoder.mask
+        if self.instances:
+            draw = decoder.instances
 
         def read(entry: Entry) -> Example:
             if entry.image is None:
@@ -196,8 +199,7 @@ class MaskFiles(TargetReader):
                     "pattern with * after {id}."
                 )
                 entry.refuse_file(f"the image has {len(files)} masks: {names}", remedy)
-            draw = functools.partial(decoder.instances if self.instances else decoder.mask, files)
-            return {survey.feature: Deferred(draw, (), tuple(files))}
+            return {survey.feature: Deferred(functools.partial(draw, files), (), tuple(files))}
 
         return read
 

@@ -20,9 +20,11 @@ from sartorius_cassava_datasets.creation.readers.mask_planes import (
 )
 from sartorius_cassava_datasets.creation.readers.soft_edges import LOSSLESS
 from sartorius_cassava_datasets.creation.readers.target_reader import TargetDetails, TargetSurvey
-from sartorius_cassava_datasets.errors import DataError
+from sartorius_cassava_datasets.errors import DataError, UsageError
+from sartorius_cassava_datasets.geometry.mask_bands import map_bands
 from sartorius_cassava_datasets.io.handles import File
 from sartorius_cassava_datasets.io.images import Palette, are_spread_out, palette_of
+from sartorius_cassava_datasets.io.slides import Slide
 from sartorius_cassava_datasets.parallel import ThreadRunner, progress_bar
 from sartorius_cassava_datasets.wording import listed
 
@@ -59,15 +61,18 @@ class MaskEvidence:
     soft_alpha: bool = False
 
     @classmethod
-    def gather(cls, files: Sequence[File], by_colour: bool = False) -> MaskEvidence:
+    def gather(
+        cls, files: Sequence[File], by_colour: bool = False, *, of_slides: bool = False
+    ) -> MaskEvidence:
         """Reads all the files, and again by colour if their palettes' indexes mean nothing."""
         evidence = cls(by_colour)
         with progress_bar("masks", len(files), "files") as bar:
-            for part in ThreadRunner().map(functools.partial(cls._of_file, by_colour), files):
+            read = functools.partial(cls._of_slide if of_slides else cls._of_file, by_colour)
+            for part in ThreadRunner(2 if of_slides else None).map(read, files):
                 evidence._add(part)
                 bar.update()
         if not by_colour and evidence._colours_are_meant():
-            return cls.gather(files, by_colour=True)
+            return cls.gather(files, by_colour=True, of_slides=of_slides)
         return evidence
 
     @classmethod
@@ -78,20 +83,58 @@ class MaskEvidence:
             palette = Palette({}) if by_colour else palette_of(data)
         except (OSError, ValueError):  # An invalid file is the build's to report.
             return cls(by_colour)
-        evidence = cls(by_colour, ValueTally.of(plane), bilevel=palette.is_bilevel)
-        evidence.lossy = file if plane.is_lossy else None
-        evidence.fractions, evidence.soft_alpha = plane.has_fractions, plane.has_soft_alpha
-        values = set(evidence.tally.pixels)
-        if max(values) != 1:
-            evidence.shades.add(evidence.tally, 8 if planes.is_deep(max(values)) else 0)
-        if len(values - {0}) > 1:
-            evidence.mixed = values
+        evidence = cls._of_plane(by_colour, file, plane, ValueTally.of(plane))
+        evidence.bilevel = palette.is_bilevel
+        evidence._describe_values()
         if palette.indexes and not palette.is_bilevel:
             evidence.indexes = {colour: {index} for colour, index in palette.indexes.items()}
             evidence.trimmed_palettes = palette.is_trimmed
-        else:
-            evidence.unindexed = values
+            evidence.unindexed = set()
         return evidence
+
+    @classmethod
+    def _of_slide(cls, by_colour: bool, file: File) -> MaskEvidence:
+        """The same of a slide's mask, a band of rows at a time."""
+        try:
+            with planes.opened_mask(file) as slide:
+                return (
+                    cls._of_bands(by_colour, file, slide)
+                    if slide
+                    else cls._of_file(by_colour, file)
+                )
+        except UsageError:
+            raise
+        except (OSError, ValueError):
+            return cls(by_colour)
+
+    @classmethod
+    def _of_bands(cls, by_colour: bool, file: File, slide: Slide) -> MaskEvidence:
+        def of_band(top: int, bands: list[np.ndarray]) -> MaskEvidence:
+            plane = Plane.of_band(bands[0], slide.is_lossy)
+            outer = [row - top for row in (0, slide.size[0] - 1) if 0 <= row - top < len(bands[0])]
+            return cls._of_plane(by_colour, file, plane, ValueTally.of(plane, outer))
+
+        evidence = cls(by_colour)
+        for part in map_bands([slide], of_band):
+            evidence._add(part)
+        evidence._describe_values()
+        return evidence
+
+    @classmethod
+    def _of_plane(
+        cls, by_colour: bool, file: File, plane: Plane, tally: ValueTally
+    ) -> MaskEvidence:
+        evidence = cls(by_colour, tally, lossy=file if plane.is_lossy else None)
+        evidence.fractions, evidence.soft_alpha = plane.has_fractions, plane.has_soft_alpha
+        return evidence
+
+    def _describe_values(self) -> None:
+        """Fills in what follows from the tally of one whole file."""
+        self.unindexed = values = set(self.tally.pixels)
+        if max(values) != 1:
+            self.shades.add(self.tally, 8 if planes.is_deep(max(values)) else 0)
+        if len(values - {0}) > 1:
+            self.mixed = values
 
     def _add(self, other: MaskEvidence) -> None:
         self.tally.add(other.tally)

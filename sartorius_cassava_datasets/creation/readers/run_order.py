@@ -2,19 +2,27 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import math
 from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from sartorius_cassava_datasets.creation.readers.runs_reader import ORDERS, parse_runs
+from sartorius_cassava_datasets.creation.readers.runs_reader import ORDERS, column_parser
 from sartorius_cassava_datasets.creation.source_images import SourceImages
+from sartorius_cassava_datasets.geometry.placement import Resolution, Size, Window
+from sartorius_cassava_datasets.geometry.run_masks import RunMask
+from sartorius_cassava_datasets.geometry.scaled_slides import ScaledSlide
 from sartorius_cassava_datasets.io import rle
-from sartorius_cassava_datasets.io.images import load_image
+from sartorius_cassava_datasets.io.handles import Channels, Handle, files_of
+from sartorius_cassava_datasets.io.image_values import read_image
+from sartorius_cassava_datasets.io.slides import opened_slide
+from sartorius_cassava_datasets.parallel import ThreadRunner
 
 _MOST_IMAGES = 40
 _MOST_PIXELS = 40_000_000
+_OVERVIEW = Resolution(longest=2048)
 _FAR_LONGER = 2
 _CHANCE = 0.005
 
@@ -25,7 +33,7 @@ class RunSample:
 
     image_id: str
     pixels: np.ndarray
-    """uint16 (height, width, 3)."""
+    """(height, width, channels), as the file has them; of a slide, an overview."""
     masks: Mapping[str, np.ndarray]
     """In each order."""
 
@@ -33,25 +41,46 @@ class RunSample:
 def run_samples(inputs: SourceImages, column: str) -> Iterator[RunSample]:
     """Annotated images from all over the table. Invalid ones are the build's to report."""
     entries, count, pixel_count = inputs.entries, 0, 0
+    parse = column_parser(inputs, column)
     for place in np.random.default_rng(0).permutation(len(entries)):
         entry = entries[place]
         try:
-            runs = np.concatenate([parse_runs(row[column]) for row in entry.rows])
+            runs = np.concatenate([parse(row[column]) for row in entry.rows])
             if not len(runs) or entry.image is None:
                 continue
-            image = load_image(entry.image.read_bytes(), 3, dtype=np.uint16)
-            if image.orientation:  # Its runs may be those of the unturned picture.
+            if (picture := _picture(entry.image, inputs.slides)) is None:
                 continue
-            pixels = image.pixels
-            size = pixels.shape[0], pixels.shape[1]
+            pixels, size, decoded = picture
             runs = rle.checked(runs, size[0] * size[1])
         except (OSError, ValueError):
             continue
-        masks = {name: rle.decode(runs, size, order) for name, order in ORDERS.items()}
+        shown = pixels.shape[0], pixels.shape[1]
+        masks = {
+            name: RunMask(size, order, 1, {(0, 1): runs}).cut(shown, Window(0, 0, *shown))[..., 0]
+            for name, order in ORDERS.items()
+        }
         yield RunSample(entry.image_id, pixels, masks)
-        count, pixel_count = count + 1, pixel_count + size[0] * size[1]
+        count, pixel_count = count + 1, pixel_count + decoded
         if count == _MOST_IMAGES or pixel_count > _MOST_PIXELS:
             return
+
+
+def _picture(image: Handle | Channels, is_slide: bool) -> tuple[np.ndarray, Size, int] | None:
+    """Its pixels, its original size, and how many pixels were decoded."""
+    file = files_of(image)[0]
+    with opened_slide(file) if is_slide else contextlib.nullcontext() as slide:
+        if slide is not None and not slide.why_no_picture:
+            size = _OVERVIEW.scaled_size(slide.size)
+            scaled = ScaledSlide(slide, size, slide.colours, slide.dtype)
+            pixels = scaled.read(Window(0, 0, *size), ThreadRunner().map_ahead)
+            return pixels, slide.size, math.prod(slide.levels[-1].size)
+    loaded = read_image(
+        file.read_bytes(), image.channel_axis if isinstance(image, Channels) else -1
+    )
+    if loaded.orientation:  # Its runs may be those of the unturned picture.
+        return None
+    size = loaded.pixels.shape[0], loaded.pixels.shape[1]
+    return loaded.pixels, size, math.prod(size)
 
 
 def likelier_order(inputs: SourceImages, column: str) -> tuple[str, str] | None:
@@ -59,7 +88,7 @@ def likelier_order(inputs: SourceImages, column: str) -> tuple[str, str] | None:
     # The wrong order shreds an oblong image's mask. A square one's it only mirrors.
     lengths, contrasts = [], []
     for sample in run_samples(inputs, column):
-        grey = sample.pixels.sum(axis=2, dtype=np.int32)
+        grey = np.nan_to_num(sample.pixels, posinf=0, neginf=0).sum(axis=2, dtype=np.float64)
         outlines = [_outline_steps(grey, mask) for mask in sample.masks.values()]
         if all(map(len, outlines)):
             contrasts.append(np.sign(outlines[0].mean() - outlines[1].mean()))

@@ -1,0 +1,136 @@
+"""A slide at any scale, computed a window at a time from its nearest level."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Callable, Iterable, Iterator
+
+import numpy as np
+from PIL import Image
+
+from sartorius_cassava_datasets.geometry.placement import Size, Window
+from sartorius_cassava_datasets.geometry.resizing import simd
+from sartorius_cassava_datasets.io.slides import Regions, Slide, as_picture
+
+Map = Callable[[Callable[[Window], None], Iterable[Window]], Iterable[None]]
+
+_PIECE_PIXELS = 1 << 20
+_BAND_BYTES = 160 << 20
+_FINE_ENOUGH = 0.99
+"""A level may be enlarged by a hundredth: scanners say 0.503 where users ask for 0.5."""
+_KERNEL_REACH = 2
+_JUST_UNDER = 1 - 1e-12
+_LIGHT, _COLOURLESS, _BLACK = 200, 25, 20
+
+
+class ScaledSlide:
+    """Gives the pixels that resizing a whole level would, so that windows join without a seam."""
+
+    def __init__(self, slide: Slide, size: Size, channels: int, dtype: np.dtype) -> None:
+        self.size, self._channels, self._dtype = size, channels, dtype
+        fine_enough = [
+            level
+            for level in slide.levels
+            if all(a >= _FINE_ENOUGH * b for a, b in zip(level.size, size, strict=True))
+        ]
+        level = min(fine_enough or slide.levels[:1], key=lambda level: level.size)
+        self._regions = Regions(level, fill=np.iinfo(level.dtype).max)
+        self._steps = level.size[0] / size[0], level.size[1] / size[1]
+
+    def read(self, window: Window, map_pieces: Map = map) -> np.ndarray:
+        """The window's pixels. `map_pieces` may share the work among threads."""
+        pixels = np.empty((window.height, window.width, self._channels), self._dtype)
+
+        def fill(piece: Window) -> None:
+            inside = piece._replace(top=piece.top - window.top, left=piece.left - window.left)
+            pixels[inside.slices] = self._piece(piece)
+
+        for _ in map_pieces(fill, self._pieces(window)):
+            pass
+        return pixels
+
+    def bands(self, windows: Iterable[Window]) -> Iterator[tuple[Window, list[Window]]]:
+        """Joins tiles that lie side by side, so that a strip of the file is decoded once."""
+        for top, row in itertools.groupby(windows, lambda window: window.top):
+            tiles = list(row)
+            tile_bytes = tiles[0].height * tiles[0].width * self._channels * self._dtype.itemsize
+            count = max(1, _BAND_BYTES // tile_bytes)
+            for start in range(0, len(tiles), count):
+                group = tiles[start : start + count]
+                width = sum(tile.width for tile in group)
+                yield Window(top, group[0].left, group[0].height, width), group
+
+    def _pieces(self, window: Window) -> Iterator[Window]:
+        """Flat parts, row by row, each of which needs about as many of the level's pixels."""
+        down, across = (max(step, 1) for step in self._steps)
+        height = max(8, round(256 / down))
+        width = max(32, round(_PIECE_PIXELS / (height * down * across)))
+        bottom, right = window.top + window.height, window.left + window.width
+        for top in range(window.top, bottom, height):
+            for left in range(window.left, right, width):
+                yield Window(top, left, min(height, bottom - top), min(width, right - left))
+
+    def _piece(self, piece: Window) -> np.ndarray:
+        level = self._regions.level
+        if level.size == self.size:
+            return as_picture(self._regions.read(*piece), self._channels, self._dtype)
+        top, height, upper, lower = _span(piece.top, piece.height, self.size[0], level.size[0])
+        left, width, start, end = _span(piece.left, piece.width, self.size[1], level.size[1])
+        around = self._regions.read(top, left, height, width)
+        around = as_picture(around, self._channels, self._dtype)
+        return _resize_box(around, (start, upper, end, lower), piece.height, piece.width)
+
+
+def _resize_box(
+    pixels: np.ndarray, box: tuple[float, float, float, float], height: int, width: int
+) -> np.ndarray:
+    """Resizes a box of left, top, right and bottom with `ImageResizer`'s kernel.
+
+    The kernel reaches the pixels around the box too.
+    """
+    (left, top, right, bottom), dtype, channels = box, pixels.dtype, pixels.shape[2]
+    if simd is None:
+        planes = (Image.fromarray(p.astype(np.float32)) for p in pixels.transpose(2, 0, 1))
+        resized = np.dstack(
+            [p.resize((width, height), Image.Resampling.BICUBIC, box) for p in planes]
+        )
+        return resized.round().clip(0, np.iinfo(dtype).max).astype(dtype)
+    kind = getattr(simd.PixelType, f"U{8 * dtype.itemsize}{'x3' if channels == 3 else ''}")
+    source = simd.ImageData(pixels.shape[1], pixels.shape[0], kind, pixels.tobytes())
+    target = simd.ImageData(width, height, kind)
+    # A box that ends at the edge must not pass it by a rounding error.
+    crop = simd.CropBox(left, top, (right - left) * _JUST_UNDER, (bottom - top) * _JUST_UNDER)
+    kernel = simd.ResizeAlg.convolution(simd.FilterType.catmull_rom)
+    options = simd.ResizeOptions(resize_alg=kernel, use_alpha=False, crop_box=crop)
+    simd.Resizer().resize(source, target, options)
+    return np.frombuffer(target.get_buffer(), dtype).reshape(height, width, channels)
+
+
+def _span(start: int, count: int, scaled: int, length: int) -> tuple[int, int, float, float]:
+    """The first and the number of the level's pixels that some scaled ones are made from.
+
+    Also where the scaled ones begin and end, counted from that first pixel.
+    """
+    begin, end = start * length / scaled, (start + count) * length / scaled
+    reach = _KERNEL_REACH * max(length / scaled, 1) + 1
+    first, last = max(math.floor(begin - reach), 0), min(math.ceil(end + reach), length)
+    return first, last - first, begin - first, end - first
+
+
+def level_size_near(slide: Slide, scaled: Size) -> Size:
+    """A level's size in place of one that differs only by rounding, so that nothing is resized."""
+    for level in slide.levels:
+        if abs(level.size[0] - scaled[0]) <= 1 and abs(level.size[1] - scaled[1]) <= 1:
+            return level.size
+    return scaled
+
+
+def tissue_share(pixels: np.ndarray) -> float:
+    """The share of pixels that are neither glass, which is light and colourless, nor black."""
+    planes = np.ascontiguousarray(np.moveaxis(pixels, 2, 0))
+    darkest, brightest = planes.min(axis=0), planes.max(axis=0)
+    unit = np.iinfo(pixels.dtype).max // 255
+    is_glass = (darkest >= _LIGHT * unit) & (brightest - darkest < _COLOURLESS * unit)
+    # Black is not scaled to 16 bits, where a 12-bit camera's whole range would count as that.
+    return 1 - np.count_nonzero(is_glass | (brightest <= _BLACK)) / darkest.size
