@@ -11,7 +11,7 @@ from sartorius_cassava_datasets.io.no_data import is_missing
 
 Range = tuple[float, float]
 
-_PERCENTILES = (0.5, 99.8)
+_PERCENTILES = (1, 99.5)
 _SAMPLE_SIDE = 384
 _LEAST_PADDING = 0.05
 """The share of an image that its lowest values must fill with one number, to count as padding."""
@@ -65,9 +65,9 @@ def _without_padding(plane: np.ndarray, known: np.ndarray) -> np.ndarray:
     if counts.size:
         commonest = counts.argmax()
         if counts[:commonest].sum() < _LEAST_PADDING * counts.sum() < counts[commonest]:
-            padding |= plane == numbers[commonest]
+            padding |= plane <= numbers[commonest]
     # Resizing blends the padding into its neighbours.
-    near = np.asarray(Image.fromarray(padding.view(np.uint8)).filter(ImageFilter.MaxFilter(5)))
+    near = np.asarray(Image.fromarray(padding.view(np.uint8)).filter(ImageFilter.MaxFilter(7)))
     for content in (known & (near == 0), known & ~padding):
         if content.sum() > _LEAST_CONTENT * known.sum():
             return content
