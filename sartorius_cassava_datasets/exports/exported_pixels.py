@@ -19,8 +19,8 @@ from sartorius_cassava_datasets.pictures.display import (
     mirror_of,
 )
 from sartorius_cassava_datasets.pictures.drawn_examples import is_tiled_slide
-from sartorius_cassava_datasets.pictures.overviews import read_overview
 from sartorius_cassava_datasets.pictures.value_ranges import range_of, to_bytes
+from sartorius_cassava_datasets.store.overviews import read_overview
 from sartorius_cassava_datasets.store.prepared import Prepared
 from sartorius_cassava_datasets.tasks.schema import Schema
 from sartorius_cassava_datasets.wording import counted

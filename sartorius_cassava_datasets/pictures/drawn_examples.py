@@ -12,8 +12,8 @@ from sartorius_cassava_datasets.errors import UsageError
 from sartorius_cassava_datasets.geometry.resizing import resize_mask
 from sartorius_cassava_datasets.pictures.display import Display, Plane, mirror_of
 from sartorius_cassava_datasets.pictures.overlays import overlay, stretch_contrast, to_picture
-from sartorius_cassava_datasets.pictures.overviews import read_overview
 from sartorius_cassava_datasets.pictures.picture_grid import Tile
+from sartorius_cassava_datasets.store.overviews import read_overview
 from sartorius_cassava_datasets.store.prepared import Prepared
 from sartorius_cassava_datasets.tasks.arrays import painted_ids, to_ids
 from sartorius_cassava_datasets.tasks.outlines import Marks, Outline
