@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable
 
 from sartorius_cassava_datasets.io.tables import Row, Table
 
-NAME = "the name in the id"
+NAMES = "the name in the id"
 """The column that `parted` adds."""
 
 IsImage = Callable[[str], bool]
@@ -32,7 +32,7 @@ def names_in_ids(texts: Iterable[str], is_image: IsImage) -> list[str]:
 
 
 def parted(table: Table, column: str, is_image: IsImage) -> Table:
-    """The table with only the image's id in `column`, and the rest in the column `NAME`."""
+    """The table with only the image's id in `column`, and the rest in the column `NAMES`."""
     names: dict[str, str] = {}
     images: dict[str, str] = {}
     lengths: list[int] = []
@@ -62,7 +62,7 @@ def parted(table: Table, column: str, is_image: IsImage) -> Table:
                 return image[:-length], names[image[-length:]]
         return image, name
 
-    extend = Row.extender((column, NAME))
+    extend = Row.extender((column, NAMES))
     rows = [extend(row, cells(*part)) for row, part in zip(table.rows, parts, strict=True)]
     faults = [
         dataclasses.replace(fault, image_id=cells(fault.image_id, "")[0])
@@ -70,7 +70,7 @@ def parted(table: Table, column: str, is_image: IsImage) -> Table:
         else fault
         for fault in table.faults
     ]
-    return dataclasses.replace(table, rows=rows, faults=faults, columns=table.columns | {NAME})
+    return dataclasses.replace(table, rows=rows, faults=faults, columns=table.columns | {NAMES})
 
 
 def _name(ending: str) -> str:

@@ -25,7 +25,7 @@ from sartorius_cassava_datasets.wording import listed
 def names_in_rows(inputs: SourceImages, by: str) -> str:
     """The column of the rows that holds the targets' names: `by`, unless the ids end in them."""
     is_of_ids = inputs.arguments.has_table and name_key(by) == name_key(inputs.id_column)
-    return long_ids.NAME if is_of_ids else by
+    return long_ids.NAMES if is_of_ids else by
 
 
 def survey_flags(

@@ -225,7 +225,7 @@ class Value(WholeImageReader):
                 continue
             place = index.number(row[by])
             first = first_rows.setdefault(place, row)
-            if by == long_ids.NAME and first is not row and first[column] == row[column]:
+            if by == long_ids.NAMES and first is not row and first[column] == row[column]:
                 continue  # The whole id is the same, so this is no second measurement.
             if first is not row:
                 entry.refuse(
