@@ -27,7 +27,7 @@ from sartorius_cassava_datasets.tasks.column_names import (
     shared_role,
 )
 from sartorius_cassava_datasets.tasks.target_names import named_sets
-from sartorius_cassava_datasets.tasks.target_scoring import TargetsScorer
+from sartorius_cassava_datasets.tasks.target_scoring import RowScorer, TargetsScorer
 from sartorius_cassava_datasets.wording import listed
 
 _CHOOSE = "Name the predictions with --columns (columns=)."
@@ -45,7 +45,13 @@ def named_columns(table: MatchedTable, columns: str | Sequence[str]) -> Predicti
             f"{listed(list(map(quoted, present)), most=12)}."
         )
     if table.cells.targets and len(names) != 1:
-        raise UsageError("The table has a row for each target, so columns must name one column.")
+        of_rows = _row_classes(table)
+        if len(set(names)) == len(names) == len(of_rows):
+            return next(iter(of_rows.column_sets(names)), None) or _in_class_order(of_rows, names)
+        or_per_class = f", or one for each of {listed(of_rows.names, most=12)}" if of_rows else ""
+        raise UsageError(
+            f"The table has a row for each target, so columns must name one column{or_per_class}."
+        )
     for wanted in _target_columns(table):
         if len(set(names)) == len(names) == len(wanted):
             return _in_target_order(names, wanted)
@@ -59,6 +65,27 @@ def named_columns(table: MatchedTable, columns: str | Sequence[str]) -> Predicti
     if len(names) == 1:
         return tuple(names)
     return next(iter(classes.column_sets(names)), None) or _in_class_order(classes, names)
+
+
+def _row_classes(table: MatchedTable) -> Classes:
+    """In a long table of several labels, the classes that may have a column each."""
+    scorer = table.scored.scorer
+    return (
+        scorer.row_classes if table.cells.targets and isinstance(scorer, RowScorer) else Classes()
+    )
+
+
+def _for_each_row_class(table: MatchedTable) -> PredictionColumns:
+    """In such a table, the columns that are named for the classes, and not as their truth."""
+    classes = _row_classes(table)
+    free = [name for name in table.cells.columns if name != table.key]
+    sets = [
+        columns
+        for columns in class_sets(free, classes)
+        if shared_role(columns) is not Role.TRUTH
+        and [class_named(name, classes) for name in columns] == list(range(len(classes)))
+    ]
+    return _agreed(table, sets) if sets else ()
 
 
 def _target_columns(table: MatchedTable) -> list[Sequence[str]]:
@@ -84,7 +111,7 @@ def _in_class_order(classes: Classes, columns: Sequence[str]) -> PredictionColum
 
 def choose_columns(table: MatchedTable) -> PredictionColumns:
     """The columns that hold the predictions. Refuses one that is named as the truth."""
-    if chosen := _for_each_target(table):
+    if chosen := _for_each_target(table) or _for_each_row_class(table):
         return chosen
     best = _likeliest(table)
     is_submission_column = name_key(best[0]) in map(name_key, table.scored.columns[1:])

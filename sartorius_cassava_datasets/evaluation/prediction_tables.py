@@ -277,7 +277,7 @@ class MatchedTable:
         """
         scorer, rows, size = self.scored.scorer, self.rows[image], size_of(image)
         if self.cells.targets and isinstance(scorer, RowScorer):
-            return self._long_answer(scorer, columns[0], image)
+            return self._long_answer(scorer, columns, image)
         parts: list[Part] = []
         rows_of_parts: list[int] = []
         row = rows[0]
@@ -312,19 +312,25 @@ class MatchedTable:
         except ValueError as error:
             raise CellError(str(error), row) from None
 
-    def _long_answer(self, scorer: RowScorer, column: str, image: ExampleRow) -> object:
+    def _long_answer(
+        self, scorer: RowScorer, columns: PredictionColumns, image: ExampleRow
+    ) -> object:
         rows, size = self.rows[image], size_of(image)
         rows_of_targets: dict[int, int] = {}
         parts: list[Part] = []
         for row in rows:
-            number, cell = self.cells.targets[row], self.cells.cell(column, row)
+            number, cell = self.cells.targets[row], self.cells.cell(columns[0], row)
             name = scorer.classes.names[number]
             if (first := rows_of_targets.setdefault(number, row)) != row:
                 where = f"{name} of {quoted(image.image_id)}"
                 raise CellError(f"the {where} is repeated from row {self.cells.lines[first]}", row)
             try:
-                is_text = isinstance(cell, str)
-                parts.append((number, scorer.parse_row(number, cell, size) if is_text else cell))
+                if len(columns) > 1:
+                    texts = [str(self.cells.cell(column, row)) for column in columns]
+                    cell = scorer.parse_row_columns(number, texts, size)
+                elif isinstance(cell, str):
+                    cell = scorer.parse_row(number, cell, size)
+                parts.append((number, cell))
             except ValueError as error:
                 raise CellError(f"for {name}, {error}", row) from None
         try:

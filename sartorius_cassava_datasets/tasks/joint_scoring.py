@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Self
 
@@ -11,8 +12,11 @@ import numpy as np
 
 from sartorius_cassava_datasets.errors import UsageError
 from sartorius_cassava_datasets.geometry.placement import Size
+from sartorius_cassava_datasets.io.table_labels import class_key
+from sartorius_cassava_datasets.io.table_values import quoted
 from sartorius_cassava_datasets.tasks.arrays import as_array, as_numbers
 from sartorius_cassava_datasets.tasks.auditing import Image, PredictionCheck, Verdict
+from sartorius_cassava_datasets.tasks.classes import Classes
 from sartorius_cassava_datasets.tasks.scoring import (
     ColumnInDoubt,
     Function,
@@ -22,6 +26,7 @@ from sartorius_cassava_datasets.tasks.scoring import (
     Reduce,
     Scorer,
     ScoreSettings,
+    flag_or_number,
 )
 from sartorius_cassava_datasets.tasks.sweeps import Sweep, WeightedSweep
 from sartorius_cassava_datasets.tasks.target_scoring import (
@@ -35,7 +40,7 @@ from sartorius_cassava_datasets.tasks.totals import Mean, Totals
 from sartorius_cassava_datasets.wording import listed
 
 Answers = tuple[object, ...]
-"""An answer for each target."""
+"""An answer for each target. A truth has None for a missing one."""
 
 
 class JointScorer(TargetsScorer[Answers]):
@@ -58,12 +63,38 @@ class JointScorer(TargetsScorer[Answers]):
         pairs = zip(self.classes.names, self.parts, strict=True)
         return [f"{name}_{own}" for name, part in pairs for own in part.classes.names]
 
+    @functools.cached_property
+    def row_classes(self) -> Classes:
+        """There are none if a label has two classes that are spelt almost alike."""
+        own = [{class_key(name): name for name in part.classes.names} for part in self.parts]
+        if list(map(len, own)) != [len(part.classes) for part in self.parts]:
+            return Classes()
+        names = {key: name for each in own for key, name in each.items()}
+        return Classes(tuple(names.values()))
+
+    @functools.cached_property
+    def row_places(self) -> list[list[int]]:
+        """For each target, where its classes stand among `row_classes`."""
+        places = {class_key(name): place for place, name in enumerate(self.row_classes.names)}
+        return [[places[class_key(name)] for name in part.classes.names] for part in self.parts]
+
+    def parse_row_columns(self, number: int, cells: Sequence[str], size: Size) -> Output:
+        own = self.row_places[number]
+        for place, (name, cell) in enumerate(zip(self.row_classes.names, cells, strict=True)):
+            if place not in own and cell and flag_or_number(cell):
+                raise ValueError(
+                    f"{quoted(name)} has the score {cell}, and is no class of this target; give "
+                    "it 0, or create the dataset with all of each label's classes (classes=)"
+                )
+        return np.array([flag_or_number(cells[place]) for place in own], float)
+
     def _thresholds(self, thresholds: np.ndarray) -> list[np.ndarray]:
         pairs = zip(self.parts, thresholds, strict=True)
         return [np.full(max(len(part.classes), 1), threshold) for part, threshold in pairs]
 
     def truth(self, example: Example) -> Answers:
-        return tuple(part.truth(example) for part in self.parts)
+        truths = ((part, part.truth(example)) for part in self.parts)
+        return tuple(None if part.is_void(own, own) else own for part, own in truths)
 
     def _outputs(self, output: Output) -> Sequence[Output]:
         """From a dict, a list with an output for each, or all heads' scores side by side."""
@@ -113,7 +144,8 @@ class JointScorer(TargetsScorer[Answers]):
         return Scorer.parse_columns(self, cells, size)
 
     def agree(self, first: Answers, second: Answers) -> bool:
-        return all(p.agree(a, b) for p, a, b in zip(self.parts, first, second, strict=True))
+        each = zip(self.parts, first, second, strict=True)
+        return all(b is None or (a is not None and part.agree(a, b)) for part, a, b in each)
 
     def has_scores(self, answer: Answers) -> bool:
         return any(part.has_scores(own) for part, own in zip(self.parts, answer, strict=True))
@@ -133,12 +165,11 @@ class JointScorer(TargetsScorer[Answers]):
         metrics = [part.metric(choice) for part in self.parts]
 
         def measure(truth: Answers, guess: Answers) -> list[object]:
-            return [m.measure(t, g) for m, t, g in zip(metrics, truth, guess, strict=True)]
+            each = zip(metrics, truth, guess, strict=True)
+            return [None if t is None else m.measure(t, g) for m, t, g in each]
 
         def gather(rows: Sequence[Sequence[object]]) -> Totals:
-            totals = [
-                m.totals(own) for m, own in zip(metrics, zip(*rows, strict=True), strict=True)
-            ]
+            totals = map(_totals_of_known, metrics, zip(*rows, strict=True))
             return _WeightedTotals(
                 dict(zip(self.classes.names, totals, strict=True)), self.weights, len(rows)
             )
@@ -149,6 +180,25 @@ class JointScorer(TargetsScorer[Answers]):
     def sweep(self, choice: str | None) -> Sweep:
         parts = [part.sweep(choice) for part in self.parts]
         return WeightedSweep(self.metric(choice).title, parts, self.weights)
+
+
+def _totals_of_known(metric: Metric, measurements: Sequence[object]) -> Totals:
+    known = [measured for measured in measurements if measured is not None]
+    if len(known) == len(measurements):
+        return metric.totals(known)
+    is_known = np.array([measured is not None for measured in measurements])
+    return _KnownTotals(metric.totals(known) if known else None, is_known)
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class _KnownTotals(Totals):
+    """Of a target that some images lack."""
+
+    known: Totals | None
+    is_known: np.ndarray
+
+    def score(self, times: np.ndarray) -> float:
+        return self.known.score(times[self.is_known]) if self.known else math.nan
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -166,7 +216,14 @@ class _WeightedTotals(Totals):
         return [part for part, w in zip(self.parts.values(), self.weights, strict=True) if w]
 
     def score(self, times: np.ndarray) -> float:
-        return float(self._mean([part.score(times) for part in self._counted]))
+        """A target that none of these images has is left out."""
+        counted = [
+            (part.score(times), weight)
+            for part, weight in zip(self.parts.values(), self.weights, strict=True)
+            if weight and (not isinstance(part, _KnownTotals) or times[part.is_known].any())
+        ]
+        scores, weights = np.reshape(counted, (-1, 2)).T
+        return float(np.average(scores, weights=weights)) if counted else math.nan
 
     def by_image(self) -> np.ndarray | None:
         own = [scores for part in self._counted if (scores := part.by_image()) is not None]
@@ -183,6 +240,9 @@ class _WeightedTotals(Totals):
 @dataclasses.dataclass(frozen=True)
 class _JointVerdict(Verdict):
     parts: Sequence[Verdict] = ()
+
+
+_MISSING = Verdict("missing", "not judged", 0, False)
 
 
 class JointCheck(PredictionCheck[Answers]):
@@ -202,7 +262,8 @@ class JointCheck(PredictionCheck[Answers]):
             part.counts = self.counts[:, start : start + len(part.names)]
 
     def verdict(self, truth: Answers, guess: Answers, score: Function) -> Verdict:
-        own = [p.verdict(t, g, score) for p, t, g in zip(self._parts, truth, guess, strict=True)]
+        each = zip(self._parts, truth, guess, strict=True)
+        own = [_MISSING if t is None else part.verdict(t, g, score) for part, t, g in each]
         for part, start in zip(self._parts, self._starts, strict=True):
             self.confusion.update(
                 {(start + t, start + p): n for (t, p), n in part.confusion.items()}
@@ -224,11 +285,13 @@ class JointCheck(PredictionCheck[Answers]):
         joint = {image: v for image, v in verdicts.items() if isinstance(v, _JointVerdict)}
         suggested: dict[Image, list[object]] = {}
         for number, part in enumerate(self._parts):
-            for image, label in part.doubts({i: v.parts[number] for i, v in joint.items()}):
+            own = {i: v.parts[number] for i, v in joint.items() if v.parts[number] is not _MISSING}
+            for image, label in part.doubts(own):
                 stored = joint[image].labels
                 assert stored
                 suggested.setdefault(image, list(stored[0]))[number] = label
         return iter(suggested.items())
 
     def cell(self, label: Sequence[object]) -> list[object]:
-        return [part.cell(own) for part, own in zip(self._parts, label, strict=True)]
+        each = zip(self._parts, label, strict=True)
+        return ["" if own is None else part.cell(own) for part, own in each]

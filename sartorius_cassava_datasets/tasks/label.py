@@ -44,12 +44,12 @@ from sartorius_cassava_datasets.tasks.submitting import (
     Wishes,
     class_order,
 )
-from sartorius_cassava_datasets.tasks.task import Example, Features
+from sartorius_cassava_datasets.tasks.task import Example, Features, Summary
 from sartorius_cassava_datasets.wording import listed
 
 
 class LabelTask(
-    Stored[None], Classifying, Relabelled, Loaded, Submitted, Reviewed, Drawn, Exported
+    Stored[bool], Classifying, Relabelled, Loaded, Submitted, Reviewed, Drawn, Exported
 ):
     """An example gives its class by name or by number. An image without one stores -1."""
 
@@ -182,7 +182,10 @@ class LabelTask(
 
 
 class NamedLabelTask(LabelTask, Tallied):
-    """A label that `TARGETS` lists. It is read from the records, as there may be several."""
+    """A label that `TARGETS` lists. It is read from the records, as there may be several.
+
+    Beside other labels it may be missing, which an example says with -1.
+    """
 
     NAME = "named_label"
 
@@ -197,6 +200,17 @@ class NamedLabelTask(LabelTask, Tallied):
     @property
     def truth_features(self) -> tuple[str, ...]:
         return (self.feature,)
+
+    def facts(self, example: Example) -> bool:
+        return example[self.feature] < 0
+
+    def summarise(self, facts: Sequence[bool]) -> Summary:
+        is_gap = any(facts) and len(self.traits.targets) > 1
+        return {f"{self.feature}_unlabelled": sum(map(int, facts))} if is_gap else {}
+
+    @property
+    def has_gaps(self) -> bool:
+        return f"{self.feature}_unlabelled" in self.summary
 
     def identity(self, truth: Example) -> str:
         return self.names[truth[self.feature]] if truth[self.feature] >= 0 else ""

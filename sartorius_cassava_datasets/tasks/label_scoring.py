@@ -108,6 +108,9 @@ class LabelScorer(ClassScorer):
             number = self.classes.parse(example["class_name"])
         return Guess(number, self.scores(Guess(number)), is_new=example.get("is_new_class", False))
 
+    def is_void(self, truth: Guess, guess: Guess) -> bool:
+        return truth.decided < 0
+
     def accept(self, output: Output, size: Size, thresholds: np.ndarray) -> Guess:
         if isinstance(output, list | tuple | np.ndarray) and (names := _names_in(output)):
             return ranked_guess(names, self.classes)

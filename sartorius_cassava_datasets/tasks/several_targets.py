@@ -24,7 +24,7 @@ from sartorius_cassava_datasets.tasks.protocols.evaluating import Scored, Submit
 from sartorius_cassava_datasets.tasks.protocols.exporting import Cell, Exported
 from sartorius_cassava_datasets.tasks.protocols.predicting import JoinOptions, Predicted
 from sartorius_cassava_datasets.tasks.protocols.reporting import Reviewed
-from sartorius_cassava_datasets.tasks.protocols.storing import Balance, Batch, Stored
+from sartorius_cassava_datasets.tasks.protocols.storing import Balance, Batch, Classifying, Stored
 from sartorius_cassava_datasets.tasks.scoring import Scorer
 from sartorius_cassava_datasets.tasks.several_values import SeveralValuesTask
 from sartorius_cassava_datasets.tasks.submitting import (
@@ -32,12 +32,14 @@ from sartorius_cassava_datasets.tasks.submitting import (
     SampleSubmission,
     SubmissionLayout,
     Wishes,
+    class_order,
 )
 from sartorius_cassava_datasets.tasks.target_layouts import (
     LongSample,
     as_long,
     default_header,
     named_layout,
+    rows_layout,
 )
 from sartorius_cassava_datasets.tasks.target_scoring import TargetsScorer
 from sartorius_cassava_datasets.tasks.task import Example, Task, Traits
@@ -73,11 +75,14 @@ class SeveralTargets(Stored[None], Loaded, Predicted, Submitted, Reviewed, Expor
         return tuple(name for task in self.members for name in task.owned)
 
     def has_truth(self, example: Example) -> bool:
-        """An image has all of them or none, since a loss would take a blank for a class."""
-        lacking = [task.feature for task in self.members if not task.has_truth(example)]
-        if 0 < len(lacking) < len(self.members):
-            raise ValueError(f"it has no {lacking[0]}, though it has another target")
-        return not lacking
+        """An image gives all of them or none. It may give a label as -1, for a missing one."""
+        lacking = [task for task in self.members if not task.has_truth(example)]
+        if len(lacking) == len(self.members):
+            return False
+        for task in lacking:
+            if not isinstance(task, Classifying) or example.get(task.feature) is None:
+                raise ValueError(f"it has no {task.feature}, though it has another target")
+        return True
 
     @property
     def truth_features(self) -> tuple[str, ...]:
@@ -125,7 +130,7 @@ class SeveralTargets(Stored[None], Loaded, Predicted, Submitted, Reviewed, Expor
             raise UsageError(
                 f"Some of {self.feature} are missing, and as_supervised can leave those out of a "
                 "loss only in one vector. Choose one with Preprocess(targets=...), or take dict "
-                "batches, which hold NaN there."
+                "batches, which hold NaN there, or -1 for a label."
             )
         return {name: batch[name] for name in self.targets if name in batch}
 
@@ -172,7 +177,7 @@ class SeveralTargets(Stored[None], Loaded, Predicted, Submitted, Reviewed, Expor
         return default_header(scorer.classes.names, wishes)
 
     def adapt_sample(self, sample: SampleSubmission, wishes: Wishes) -> SampleSubmission:
-        return as_long(sample, self.scorer().classes.names, wishes)
+        return as_long(sample, self.scorer().classes.names, wishes, self.scorer().row_classes)
 
     def submission_layout(
         self, sample: SampleSubmission, wishes: Wishes
@@ -183,6 +188,8 @@ class SeveralTargets(Stored[None], Loaded, Predicted, Submitted, Reviewed, Expor
             return named_layout(sample, scorer.classes.names, wishes, numbers_layout)
         if not any(_positive_class(task, wishes) for task in self._submitted):
             wishes.refuse_positive()
+        if isinstance(sample, LongSample) and len(sample.columns) > 2:
+            return self._class_rows_layout(wishes, sample)
         if len(sample.columns) - 1 == len(scorer.class_columns) > len(self.members):
             by_class = functools.partial(self._class_columns_layout, wishes)
             return named_layout(sample, scorer.class_columns, wishes, by_class)
@@ -224,12 +231,8 @@ class SeveralTargets(Stored[None], Loaded, Predicted, Submitted, Reviewed, Expor
         self, wishes: Wishes, order: Sequence[int], sample: SampleSubmission
     ) -> SubmissionLayout | None:
         """A probability for each class of each label."""
-        layouts, asked = [], dataclasses.replace(wishes, positive=None, sample_names={})
-        for task in self._submitted:
-            own = SampleSubmission([sample.columns[0], *task.scorer().classes.names])
-            if (layout := task.submission_layout(own, asked)) is None:
-                return None
-            layouts.append(layout)
+        if (layouts := self._probability_layouts(wishes)) is None:
+            return None
 
         def fill(answers: Sequence[object]) -> Rows:
             pairs = zip(layouts, answers, strict=True)
@@ -237,6 +240,30 @@ class SeveralTargets(Stored[None], Loaded, Predicted, Submitted, Reviewed, Expor
             return [[cells[number] for number in order]]
 
         return SubmissionLayout(fill)
+
+    def _class_rows_layout(self, wishes: Wishes, sample: LongSample) -> SubmissionLayout | None:
+        """A row for each label, with a probability for each class that any of them has."""
+        scorer = self._joint_scorer()
+        order = class_order(scorer.row_classes, sample.columns[1:])
+        if order is None or (layouts := self._probability_layouts(wishes)) is None:
+            return None
+
+        def cells(answers: Sequence[object], number: int) -> list[object]:
+            own = layouts[number].fill(answers[number])[0]
+            by_class = dict(zip(scorer.row_places[number], own, strict=True))
+            return [by_class.get(place, 0) for place in order]
+
+        return rows_layout(sample, len(layouts), lambda a: [cells(a, n) for n in sample.order])
+
+    def _probability_layouts(self, wishes: Wishes) -> list[SubmissionLayout] | None:
+        """For each label, that of a column for each of its classes."""
+        layouts, asked = [], dataclasses.replace(wishes, positive=None, sample_names={})
+        for task in self._submitted:
+            own = SampleSubmission([wishes.own_columns[0], *task.scorer().classes.names])
+            if (layout := task.submission_layout(own, asked)) is None:
+                return None
+            layouts.append(layout)
+        return layouts
 
     @property
     def exported_features(self) -> tuple[str, ...]:

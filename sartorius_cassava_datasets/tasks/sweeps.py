@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import abc
+import itertools
 from collections.abc import Callable, Iterable, Sequence
 from typing import Generic, NamedTuple, TypeVar
 
@@ -106,14 +107,20 @@ class WeightedSweep(Sweep[Sequence[object]]):
     def __init__(self, title: str, parts: Sequence[Sweep], weights: np.ndarray) -> None:
         super().__init__(title, self._mean)
         self._parts, self._weights = parts, weights
+        self._with_truth: set[Sweep] = set()
         self._ends = np.zeros(0, int)
         """Where each part's counts end, among those of all."""
 
     def add(self, fold: int, truth: Sequence[object], guess: Sequence[object]) -> None:
         for part, true, guessed in zip(self._parts, truth, guess, strict=True):
-            part.add(fold, true, guessed)
+            if true is not None:
+                part.add(fold, true, guessed)
+                self._with_truth.add(part)
 
     def curves(self, folds: int) -> Curves:
+        is_known = [part in self._with_truth for part in self._parts]
+        self._parts = list(itertools.compress(self._parts, is_known))
+        self._weights = self._weights[is_known]
         each = [part.curves(folds) for part in self._parts]
         grids = [own.thresholds for own in each if not own.are_steps]
         thresholds = min(grids, key=len, default=label_grid(1000))

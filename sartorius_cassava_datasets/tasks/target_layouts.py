@@ -9,7 +9,8 @@ from collections.abc import Callable, Sequence
 from sartorius_cassava_datasets.errors import DataError
 from sartorius_cassava_datasets.io.ids import id_stem
 from sartorius_cassava_datasets.io.table_values import number_in, quoted
-from sartorius_cassava_datasets.tasks.classes import words_of
+from sartorius_cassava_datasets.tasks.classes import Classes, words_of
+from sartorius_cassava_datasets.tasks.scoring import Answer
 from sartorius_cassava_datasets.tasks.submitting import (
     OTHER_SAMPLE,
     Rows,
@@ -33,11 +34,11 @@ Template = Callable[[str, str], str]
 
 @dataclasses.dataclass(frozen=True)
 class LongSample(SampleSubmission):
-    """A sample with a row for each target of each image. A layout fills a name and a cell."""
+    """A sample with a row for each target of each image. A layout fills a name and its cells."""
 
     file_header: Sequence[str] = ()
     templates: Sequence[Template | None] = ()
-    """For each of the file's columns. That of the predictions has none."""
+    """For each of the file's columns. Those of the predictions have none."""
     spelt: Sequence[str] = ()
     """The targets that it asks for, in its own spelling and order."""
     order: Sequence[int] = ()
@@ -47,8 +48,8 @@ class LongSample(SampleSubmission):
         return list(self.file_header)
 
     def line(self, image_id: str, cells: Sequence[object]) -> list[object]:
-        name, value = cells
-        return [make(image_id, str(name)) if make else value for make in self.templates]
+        name, values = str(cells[0]), iter(cells[1:])
+        return [make(image_id, name) if make else next(values) for make in self.templates]
 
 
 def default_header(names: Sequence[str], wishes: Wishes) -> Sequence[str]:
@@ -57,8 +58,16 @@ def default_header(names: Sequence[str], wishes: Wishes) -> Sequence[str]:
     return own if len(own) == len(names) + 1 > 2 else [own[0], *names]
 
 
-def as_long(sample: SampleSubmission, names: Sequence[str], wishes: Wishes) -> SampleSubmission:
-    """The sample as a `LongSample` if its ids, or a column beside them, name the targets."""
+def as_long(
+    sample: SampleSubmission,
+    names: Sequence[str],
+    wishes: Wishes,
+    row_classes: Classes | None = None,
+) -> SampleSubmission:
+    """The sample as a `LongSample` if its ids, or a column beside them, name the targets.
+
+    It has one column of predictions, or one for each of the `row_classes`.
+    """
     rows = _parted_ids(sample, names, wishes) or _named_rows(sample, names, wishes)
     if not rows:
         return sample
@@ -69,18 +78,19 @@ def as_long(sample: SampleSubmission, names: Sequence[str], wishes: Wishes) -> S
     templates = [_template(column, cell, first) for column, cell in beside]
     if len(templates) == 1:
         templates = [None]
-    if templates.count(None) != 1:
+    places = [place for place, template in enumerate(templates) if template is None]
+    columns = [sample.columns[1 + place] for place in places]
+    if len(places) != 1 and not (row_classes and len(places) > 1):
         return sample
-    place = templates.index(None)
     templates.insert(sample.id_place, functools.partial(_row_id, first.joint))
     images = list(dict.fromkeys(row.image for row in rows))
     # Where each image has its rows together and in one order, the layout gives them so.
     is_regular = [(row.image, row.name) for row in rows] == [(i, n) for i in images for n in spelt]
     own = {text: names[number] for text, number in zip(spelt, order, strict=True)}
     return LongSample(
-        [sample.columns[0], sample.columns[1 + place]],
+        [sample.columns[0], *columns],
         images if is_regular else [row.image for row in rows],
-        [[cell] for cell in dict.fromkeys(sample.cells(place))],
+        list(dict.fromkeys(tuple(row[place] for place in places) for row in sample.rows)),
         {} if is_regular else {0: [own[row.name] for row in rows]},
         delimiter=sample.delimiter,
         file_header=list(map(str, sample.header())),
@@ -176,11 +186,18 @@ def _long_layout(sample: LongSample, count: int, wide: WideLayout) -> Submission
     layout = wide(sample.order, SampleSubmission([sample.columns[0], *sample.spelt], rows=rows))
     if layout is None:
         return None
+    return rows_layout(sample, count, lambda answer: [[cell] for cell in layout.fill(answer)[0]])
 
-    def fill(answer: object) -> Rows:
-        return list(zip(sample.spelt, layout.fill(answer)[0], strict=True))
 
-    def fill_by_target(answer: object) -> Rows:
+def rows_layout(
+    sample: LongSample, count: int, cells: Callable[[Answer], Rows]
+) -> SubmissionLayout[Answer]:
+    """`cells` gives the predictions in each of an image's rows, in the order of `sample.spelt`."""
+
+    def fill(answer: Answer) -> Rows:
+        return [[name, *own] for name, own in zip(sample.spelt, cells(answer), strict=True)]
+
+    def fill_by_target(answer: Answer) -> Rows:
         rows = dict(zip(sample.order, fill(answer), strict=True))
         return [rows.get(number, ()) for number in range(count)]
 

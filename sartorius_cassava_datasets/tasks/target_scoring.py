@@ -30,6 +30,15 @@ class RowScorer(Scorer[Answer]):
     def parse_row(self, number: int, text: str, size: Size) -> Output:
         """Reads the cell of one of them."""
 
+    @property
+    def row_classes(self) -> Classes:
+        """Those that a row may have a column each for, where the targets are labels."""
+        return Classes()
+
+    def parse_row_columns(self, number: int, cells: Sequence[str], size: Size) -> Output:
+        """Reads the cells of one target, which are in the order of `row_classes`."""
+        raise NotImplementedError
+
     def join_rows(self, parts: Sequence[Part], size: Size, thresholds: np.ndarray) -> Answer:
         """The answer from an image's rows, which must cover them all."""
         outputs = dict(parts)
