@@ -9,6 +9,7 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
+from sartorius_cassava_datasets.evaluation.scaled_images import ScaledImage
 from sartorius_cassava_datasets.geometry.placement import (
     Size,
     Window,
@@ -131,7 +132,8 @@ def _pixel_places(size: Sequence[int]) -> np.ndarray:
 class ModelViews:
     """Cuts images into the tiles and orientations that a model sees."""
 
-    def __init__(self, feed: Feed, tta: str, inputs: InputMaker) -> None:
+    def __init__(self, feed: Feed, tta: str, inputs: InputMaker, overlap: float) -> None:
+        self._overlap = overlap
         self.feed, self._inputs, self.size = feed, inputs, inputs.size
         turns = [Turn(*turn) for turn in itertools.product((False, True), (1, -1), (1, -1))]
         # As in training, an input that is not square keeps its shape.
@@ -139,15 +141,20 @@ class ModelViews:
         self.turns = [turn for turn in turns[: TTA[tta]] if square or not turn.swap]
 
     def of(
-        self, row: ExampleRow, image: np.ndarray, columns: Arrays
+        self, row: ExampleRow, image: ScaledImage, columns: Arrays
     ) -> Iterator[tuple[ModelView, Turn, Arrays]]:
-        """Yields each view once for each of `turns`, with the model's input."""
-        scaled, side = (image.shape[0], image.shape[1]), self.feed.tile
+        """Yields each view that is not blank, once for each of `turns`, with the model's input."""
+        scaled, side = image.size, self.feed.tile
         tiles = overlapping_windows(scaled, side) if side else []
-        maximum = float(image.max())
-        for number, window in enumerate([tile[0] for tile in tiles] or [Window(0, 0, *scaled)]):
+        windows = [tile[0] for tile in tiles] or [Window(0, 0, *scaled)]
+        grid = sorted({w.top for w in windows}), sorted({w.left for w in windows})
+        maximum = 255.0
+        if self.feed.needs_image_maximum:
+            maximum = max(float(part.max()) for part in image.parts())
+        for number, pixels, blank in self._shown(image, windows):
+            window = windows[number]
             record = {
-                "image": cut_tile(image, window, side) if side else image,
+                "image": cut_tile(pixels, Window(0, 0, *window[2:]), side) if side else pixels,
                 "index": np.int32(row.index),
                 "original_size": np.array([row.height, row.width], np.int32),
                 "window": np.array(window, np.int32),
@@ -157,16 +164,31 @@ class ModelViews:
             except Exception as error:
                 name_example(error, f"image {row.image_id!r}")
                 raise
-            overlap = tiles[number][1:] if len(tiles) > 1 else None
             view = ModelView(
                 image_id=row.image_id,
                 original=(row.height, row.width),
                 scaled=scaled,
                 window=window,
-                weights=overlap,
+                weights=tiles[number][1:] if len(tiles) > 1 else None,
                 resized=inputs.resized,
                 extent=inputs.extent,
                 is_moved=inputs.is_moved,
+                grid=grid,
+                blank=blank,
             )
             for turn, example in zip(self.turns, inputs.examples, strict=True):
                 yield view, turn, example
+
+    def _shown(
+        self, image: ScaledImage, windows: Sequence[Window]
+    ) -> Iterator[tuple[int, np.ndarray, Sequence[Window]]]:
+        """The windows that are not all blank. A slide without any gives its last, in white."""
+        is_any = False
+        for number, window in enumerate(windows):
+            pixels, blank = image.read(window)
+            if pixels is not None:
+                is_any = True
+                yield number, pixels, blank
+        if not is_any:
+            shape, dtype = (*window[2:], self.feed.schema.channels), self.feed.schema.dtype
+            yield number, np.full(shape, np.iinfo(dtype).max, dtype), blank

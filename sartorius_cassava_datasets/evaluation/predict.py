@@ -22,6 +22,8 @@ from sartorius_cassava_datasets.evaluation.model_views import (
     ModelViews,
     NumpyInputs,
 )
+from sartorius_cassava_datasets.evaluation.scaled_images import ScaledImage, TiledSlide, WholeImage
+from sartorius_cassava_datasets.evaluation.scored_split import ScoredSplit, Threshold
 from sartorius_cassava_datasets.io.paths import PathLike
 from sartorius_cassava_datasets.pipeline.contents import Contents, contents_of
 from sartorius_cassava_datasets.pipeline.feed import Feed, as_preprocess, make_feed, whole_size
@@ -32,6 +34,7 @@ from sartorius_cassava_datasets.pipeline.tabular_inputs import prediction_inputs
 from sartorius_cassava_datasets.pipeline.user_transform import Transform
 from sartorius_cassava_datasets.store.configs import TEST
 from sartorius_cassava_datasets.store.dataset_folders import find_prepared
+from sartorius_cassava_datasets.store.manifest import ExampleRow
 from sartorius_cassava_datasets.store.prepared import Prepared, open_prepared
 from sartorius_cassava_datasets.tasks.array_outputs import joiner_of
 from sartorius_cassava_datasets.tasks.protocols.batching import Arrays
@@ -39,14 +42,18 @@ from sartorius_cassava_datasets.tasks.protocols.predicting import (
     Joiner,
     JoinOptions,
     ModelView,
+    Thresholded,
     Turn,
 )
+from sartorius_cassava_datasets.tasks.schema import Schema
 
 Model = Callable[..., object]
 
 
 Prediction = Any
-"""An array, or a dict of them for boxes and for several targets. The dataset decides which."""
+"""An array, a `RunMask`, or a dict of arrays for boxes and for several targets."""
+
+_MOST_OVERLAP = 0.9
 
 
 def predict(
@@ -61,6 +68,8 @@ def predict(
     data_dir: PathLike | None = None,
     channels_first: bool = False,
     transform: Transform | None = None,
+    threshold: Threshold | None = None,
+    overlap: float = 0.25,
     merge: str | None = None,
     merge_iou: float | None = None,
     first_label: int | None = None,
@@ -68,6 +77,7 @@ def predict(
     """Lazily yields (image_id, output), once for each image, at the original's size.
 
     Boxes come as a dict of "xyxy", "scores" and "labels", and several targets as a dict by name.
+    The scores of an image's tiles are pooled, and a slide's left-out tiles are background.
 
     Args:
         model: From a NumPy batch of images, always of one shape, to a score for each class, masks
@@ -86,6 +96,9 @@ def predict(
             get that unasked.
         transform: That of `eval_loader`. For masks and boxes it may resize, but not crop, pad or
             flip.
+        threshold: For masks, as in `score`. Each is then yielded as a `RunMask`, and is never an
+            array in memory, which a slide's could not be.
+        overlap: The least share of their side by which neighbouring tiles overlap.
         merge: How the boxes of several orientations or models become one set: "nms", the
             default, or "wbf". If it is given, a single output is merged too.
         merge_iou: Above it, two boxes are one object: 0.5 for "nms" and 0.55 for "wbf".
@@ -97,6 +110,7 @@ def predict(
         raise UsageError(f"The model comes first, and must be callable, not {model!r:.80}.")
     checks.one_of("tta", tta, TTA)
     batch_size = checks.whole_number("batch_size", batch_size, 1)
+    overlap = checks.number("overlap", overlap, _MOST_OVERLAP)
     options = as_preprocess(preprocess)
     checks.one_of("channels_first", channels_first, (True, False))
     channels_first = channels_first or all(map(torch_modules.is_detector, models))
@@ -114,7 +128,7 @@ def predict(
     else:
         raise UsageError(f"source= gives the test images, not {split!r}. Leave out one of the two.")
     feed = dataclasses.replace(make_feed(contents, options, training=False), stored_size=None)
-    views = ModelViews(feed, tta, _input_maker(feed, channels_first, transform))
+    views = ModelViews(feed, tta, _input_maker(feed, channels_first, transform), overlap)
     joining = JoinOptions(
         input_size=views.size,
         placed_size=feed.output_size,
@@ -130,17 +144,41 @@ def predict(
     )
     runners = [_Runner.of(each, feed, joining) for each in models]
     rows = list(dict.fromkeys(rows))
+    joiner = runners[0].joiner
+    if threshold is not None:
+        joiner = _runs_joiner(feed.schema, rows, threshold, joining)
     tables = prediction_inputs(name, images, rows, feed, data_dir, len(models))
     stream = itertools.chain.from_iterable(
         views.of(
             row,
-            images.read(row.index, ["image"])["image"],
+            _scaled_image(images, row, feed),
             {key: np.asarray(table[row.index]) for key, table in tables.items()},
         )
         for row in rows
     )
     by_image = itertools.groupby(_run(runners, stream, batch_size), lambda out: out[0].image_id)
-    return ((image_id, runners[0].joiner.join(outputs)) for image_id, outputs in by_image)
+    return ((image_id, joiner.join(outputs)) for image_id, outputs in by_image)
+
+
+def _scaled_image(
+    images: Prepared | hidden_test_images.UnbuiltImages, row: ExampleRow, feed: Feed
+) -> ScaledImage:
+    if feed.tile and feed.schema.traits.slides:
+        return TiledSlide(images, row.index, images.stored_size(row), feed.tile)
+    return WholeImage(images.read(row.index, ["image"])["image"])
+
+
+def _runs_joiner(
+    schema: Schema, rows: Sequence[ExampleRow], threshold: Threshold, options: JoinOptions
+) -> Joiner:
+    if not isinstance(schema.target, Thresholded):
+        raise UsageError(
+            "predict takes a threshold only where the target is a mask. Leave it out, and give it "
+            "to score or write_submission."
+        )
+    scored = ScoredSplit(schema, "predicted", rows, threshold)
+    thresholds = {row.image_id: scored.thresholds(row) for row in rows}
+    return schema.target.runs_joiner(options, thresholds.__getitem__)
 
 
 class _Runner(NamedTuple):

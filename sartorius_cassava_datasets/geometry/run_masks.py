@@ -12,7 +12,7 @@ from collections.abc import Iterable, Mapping
 import numpy as np
 import numpy.typing as npt
 
-from sartorius_cassava_datasets.geometry.placement import Size, Window
+from sartorius_cassava_datasets.geometry.placement import Resolution, Size, Window
 from sartorius_cassava_datasets.geometry.resizing import centres
 from sartorius_cassava_datasets.io import rle
 from sartorius_cassava_datasets.io.limits import MAX_PIXELS
@@ -20,6 +20,10 @@ from sartorius_cassava_datasets.io.limits import MAX_PIXELS
 Layer = tuple[int, int]
 """A channel, and a value other than 0 that it holds."""
 
+MOST_PIXELS_SHOWN = 25_000_000
+"""Past that, pictures are drawn from a mask's `overview`."""
+
+_OVERVIEW = Resolution(longest=1024)
 _SIGNATURE = b"runs\n"
 
 
@@ -107,6 +111,11 @@ class RunMask:
                 inside = _sample(edges, columns * self.size[0], rows).T
             np.copyto(part[..., channel], value, "unsafe", inside)
         return part
+
+    def overview(self) -> np.ndarray:
+        """The whole mask, small enough to draw."""
+        scaled = _OVERVIEW.scaled_size(self.size)
+        return self.cut(scaled, Window(0, 0, *scaled))
 
     @functools.cached_property
     def _edges(self) -> dict[Layer, np.ndarray]:

@@ -37,7 +37,7 @@ from sartorius_cassava_datasets.tasks.protocols.exporting import (
     ExportedBox,
     ExportedObject,
 )
-from sartorius_cassava_datasets.tasks.protocols.predicting import Predicted
+from sartorius_cassava_datasets.tasks.protocols.predicting import Predicted, Thresholded
 from sartorius_cassava_datasets.tasks.protocols.reporting import Audited, Drawn, Reviewed, Tallied
 from sartorius_cassava_datasets.tasks.protocols.storing import (
     Batch,
@@ -114,6 +114,7 @@ __all__ = [
     "Tallied",
     "TargetsScorer",
     "Task",
+    "Thresholded",
     "Totals",
     "Traits",
     "Verdict",

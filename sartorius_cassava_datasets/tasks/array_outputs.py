@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import itertools
+import math
 import operator
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 from PIL import Image
@@ -13,7 +13,8 @@ from PIL import Image
 from sartorius_cassava_datasets.errors import UsageError
 from sartorius_cassava_datasets.geometry.placement import Size
 from sartorius_cassava_datasets.geometry.resizing import resize_mask
-from sartorius_cassava_datasets.tasks.arrays import as_array
+from sartorius_cassava_datasets.io.limits import MAX_PIXELS
+from sartorius_cassava_datasets.tasks.arrays import as_array, clip_blend
 from sartorius_cassava_datasets.tasks.protocols.predicting import (
     Joiner,
     JoinOptions,
@@ -26,6 +27,9 @@ from sartorius_cassava_datasets.tasks.task import Task
 from sartorius_cassava_datasets.wording import listed
 
 Heads = dict[str, np.ndarray]
+
+_LEAST_SHARE = 1e-9
+"""Of a tile's scores, so that a slide which is all blank still gets some."""
 
 
 def joiner_of(tasks: Sequence[Task], options: JoinOptions) -> Joiner:
@@ -52,29 +56,26 @@ class OneArray(Joiner[np.ndarray]):
         return [np.array(row) for row in outputs[:used]]
 
     def join(self, outputs: Iterable[tuple[ModelView, Turn, np.ndarray]]) -> np.ndarray:
-        whole: Any = None
-        low, high = np.inf, -np.inf
+        tiles = self.by_view(outputs)
+        view, output = first = next(tiles)
+        if output.ndim == 3:
+            _check_fits_array(view)
+        if view.weights is not None:
+            blend = _blended_masks if output.ndim == 3 else _pooled
+            output = blend(itertools.chain([first], tiles))
+        return np.asarray(_resize(output, view.original) if output.ndim == 3 else output, order="C")
+
+    def by_view(
+        self, outputs: Iterable[tuple[ModelView, Turn, np.ndarray]]
+    ) -> Iterator[tuple[ModelView, np.ndarray]]:
+        """The mean of each view's outputs. A tile's mask covers its window, and is 0 if blank."""
         for view, group in itertools.groupby(outputs, operator.itemgetter(0)):
             output = self._mean(view, group)
             if output.ndim == 3:
                 output = self._without_padding(output, view)
-            if view.weights is None:
-                whole = output
-                continue
-            low, high = min(low, output.min()), max(high, output.max())
-            if output.ndim == 3:
-                if whole is None:
-                    whole = np.zeros((*view.scaled, output.shape[2]), np.float32)
-                whole[view.window.slices] += output * np.outer(*view.weights)[..., None]
-            else:
-                share = view.weights[0].mean() * view.weights[1].mean()
-                share *= view.window.height * view.window.width / np.prod(view.scaled).item()
-                whole = output * share + (0 if whole is None else whole)
-        if low <= high:  # Rounding must not take a blend of probabilities past 1.
-            whole = np.clip(whole, low, high)
-        if whole.ndim == 3:
-            whole = _resize(whole, view.original)
-        return np.asarray(whole, order="C")
+                for window in view.blank:
+                    output[window.slices] = 0
+            yield view, output
 
     def _mean(
         self, view: ModelView, outputs: Iterable[tuple[ModelView, Turn, np.ndarray]]
@@ -105,6 +106,42 @@ class OneArray(Joiner[np.ndarray]):
         if view.extent != options.placed_size:
             output = _resize(output, options.placed_size)[: view.extent[0], : view.extent[1]]
         return _resize(output, view.window[2:]) if tile else output
+
+
+def _check_fits_array(view: ModelView) -> None:
+    height, width = max(view.original, view.scaled, key=math.prod)
+    if height * width > MAX_PIXELS:
+        raise UsageError(
+            f"The mask of {view.image_id!r} would have {width:,} x {height:,} pixels, and an array "
+            f"may have {MAX_PIXELS:,}. Give predict a threshold, such as threshold=0.5, and it "
+            "yields runs, which score and write_submission take. To choose one, score a few."
+        )
+
+
+def _blended_masks(tiles: Iterable[tuple[ModelView, np.ndarray]]) -> np.ndarray:
+    whole, low, high = np.zeros(0, np.float32), np.inf, -np.inf
+    for view, output in tiles:
+        assert view.weights is not None
+        if not whole.size:
+            whole = np.zeros((*view.scaled, output.shape[2]), np.float32)
+        whole[view.window.slices] += output * np.outer(*view.weights)[..., None]
+        low, high = min(low, output.min()), max(high, output.max())
+    if low <= high:
+        clip_blend(whole, low, high)
+    return whole
+
+
+def _pooled(tiles: Iterable[tuple[ModelView, np.ndarray]]) -> np.ndarray:
+    """The mean of the tiles' scores, each by its share of the pixels that are not blank."""
+    outputs, shares = [], []
+    for view, output in tiles:
+        assert view.weights is not None
+        rows, columns = view.weights
+        blank = (rows[part.slices[0]].sum() * columns[part.slices[1]].sum() for part in view.blank)
+        outputs.append(output)
+        shares.append(max(float(rows.sum() * columns.sum() - sum(blank)), _LEAST_SHARE))
+    stack = np.array(outputs)
+    return np.average(stack, 0, shares).astype(np.float32).clip(stack.min(), stack.max())
 
 
 class NamedArrays(Joiner[np.ndarray | Heads]):

@@ -74,6 +74,11 @@ def check_probabilities(values: np.ndarray) -> None:
         )
 
 
+def clip_blend(blend: np.ndarray, low: float, high: float) -> None:
+    """Undoes rounding, which may take a blend of probabilities past 1. Blank tiles stay 0."""
+    np.clip(blend, low, high, out=blend, where=blend != 0)
+
+
 def to_mask(
     values: object, size: tuple[int, int] | None = None, threshold: float = 0.5
 ) -> np.ndarray:

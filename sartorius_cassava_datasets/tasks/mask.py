@@ -10,7 +10,7 @@ import numpy as np
 
 from sartorius_cassava_datasets.errors import UsageError
 from sartorius_cassava_datasets.geometry.placement import Size, Window, cut_tile
-from sartorius_cassava_datasets.geometry.run_masks import RunMask
+from sartorius_cassava_datasets.geometry.run_masks import MOST_PIXELS_SHOWN, RunMask
 from sartorius_cassava_datasets.io import rle
 from sartorius_cassava_datasets.tasks import arrays
 from sartorius_cassava_datasets.tasks.auditing import Audit, Measure, Suspect
@@ -22,6 +22,7 @@ from sartorius_cassava_datasets.tasks.instances.instance_runs import (
 )
 from sartorius_cassava_datasets.tasks.instances.shapes import split_pieces
 from sartorius_cassava_datasets.tasks.mask_scoring import MaskCheck, MaskScorer
+from sartorius_cassava_datasets.tasks.mask_stitching import StitchedMask
 from sartorius_cassava_datasets.tasks.protocols.batching import (
     Arrays,
     ArrayView,
@@ -30,6 +31,7 @@ from sartorius_cassava_datasets.tasks.protocols.batching import (
 )
 from sartorius_cassava_datasets.tasks.protocols.evaluating import Mixed, Submitted
 from sartorius_cassava_datasets.tasks.protocols.exporting import ExportedAsMasks, ExportedObject
+from sartorius_cassava_datasets.tasks.protocols.predicting import JoinOptions, Thresholded
 from sartorius_cassava_datasets.tasks.protocols.reporting import Audited, Drawn, Reviewed
 from sartorius_cassava_datasets.tasks.protocols.storing import Batch, Stored
 from sartorius_cassava_datasets.tasks.run_cells import RunCells
@@ -55,7 +57,15 @@ _CHECKS = {
 
 
 class MaskTask(
-    Stored[frozenset[int]], Mixed, Loaded, Submitted, Reviewed, Drawn, Audited, ExportedAsMasks
+    Stored[frozenset[int]],
+    Mixed,
+    Loaded,
+    Thresholded,
+    Submitted,
+    Reviewed,
+    Drawn,
+    Audited,
+    ExportedAsMasks,
 ):
     """An example gives the mask as an array or a file, or else as `runs`."""
 
@@ -188,9 +198,12 @@ class MaskTask(
         return {self.feature: mask if mask.dtype == np.uint8 else mask.astype(np.int32)}
 
     def identity(self, truth: Example) -> object:
-        mask = self.truth(truth)
-        on_or_off = self.is_binary and not self.has_void
-        return mask.shape, (mask != 0 if on_or_off else mask.astype(np.int32)).tobytes()
+        mask = self._truth_runs(truth).in_order("C")
+        layers = mask.runs
+        if self.is_binary and not self.has_void:
+            layers = {(channel, 1): mask.where(channel) for channel in range(mask.channels)}
+        pixels = {key: rle.union([runs]).tobytes() for key, runs in layers.items() if len(runs)}
+        return tuple(map(int, mask.shape)), tuple(sorted(pixels.items()))
 
     def overlay(self, example: Example) -> np.ndarray:
         value = self.without_void(example)
@@ -211,13 +224,19 @@ class MaskTask(
         )
 
     def _covered(self, example: Example) -> np.ndarray:
-        return self.without_void({self.feature: self.truth(example)}).max(axis=2) > 0
+        size, runs, order = self._covered_runs(example)
+        if size[0] * size[1] <= MOST_PIXELS_SHOWN:
+            return rle.decode(runs, size, order) > 0
+        return RunMask(size, order, 1, {(0, 1): runs}).overview()[..., 0] > 0
+
+    def _covered_runs(self, example: Example) -> tuple[Size, np.ndarray, rle.Order]:
+        mask = self._truth_runs(example)
+        void = mask.where(value=self.void) if self.has_void else rle.NO_RUNS
+        return mask.size, rle.without(mask.where(), void), mask.order
 
     def _percent_covered(self, example: Example) -> float:
-        height, width = map(int, example["original_size"])
-        if self.has_runs:
-            return 100 * int(example["runs"][:, 1].sum()) / (height * width)
-        return 100 * int(np.count_nonzero(self._covered(example))) / (height * width)
+        (height, width), runs, _ = self._covered_runs(example)
+        return 100 * rle.area(runs) / (height * width)
 
     def _find_suspects(self, example: Example) -> list[Suspect]:
         percent = self._percent_covered(example)
@@ -239,9 +258,21 @@ class MaskTask(
     def truth(self, example: Example) -> np.ndarray:
         """The (height, width, channels) mask at its original size, from `truth_features`."""
         if not self.has_runs:
-            return example[ORIGINAL + self.feature]
+            return np.asarray(example[ORIGINAL + self.feature])
         height, width = example["original_size"]
         return rle.decode(example["runs"], (height, width), self.traits.order)[..., None]
+
+    def _truth_runs(self, example: Example) -> RunMask:
+        """`truth` without an array, which a slide's is too large for."""
+        if not self.has_runs:
+            return RunMask.of(example[ORIGINAL + self.feature])
+        height, width = map(int, example["original_size"])
+        return RunMask((height, width), self.traits.order, 1, {(0, 1): example["runs"]})
+
+    def runs_joiner(
+        self, options: JoinOptions, thresholds: Callable[[str], np.ndarray]
+    ) -> StitchedMask:
+        return StitchedMask(options, self.traits.order, self.scorer().rule, thresholds)
 
     def scorer(self) -> MaskScorer:
         names, numbers = self._classes()

@@ -3,18 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 import numpy.typing as npt
 
+from sartorius_cassava_datasets.errors import UsageError
 from sartorius_cassava_datasets.geometry.placement import Size
 from sartorius_cassava_datasets.geometry.resizing import resize_mask
+from sartorius_cassava_datasets.geometry.run_masks import MOST_PIXELS_SHOWN, RunMask
 from sartorius_cassava_datasets.io import rle
+from sartorius_cassava_datasets.io.limits import MAX_PIXELS
 from sartorius_cassava_datasets.tasks import arrays
 from sartorius_cassava_datasets.tasks.auditing import Verdict
 from sartorius_cassava_datasets.tasks.classes import Classes
 from sartorius_cassava_datasets.tasks.instances.precision import IOU_TWENTIETHS
+from sartorius_cassava_datasets.tasks.mask_stitching import Decide, resized_runs
 from sartorius_cassava_datasets.tasks.run_cells import RunCells
 from sartorius_cassava_datasets.tasks.scoring import (
     ANY_CLASS,
@@ -44,6 +48,9 @@ from sartorius_cassava_datasets.tasks.sweeps import (
 )
 from sartorius_cassava_datasets.tasks.task import Example
 from sartorius_cassava_datasets.wording import counted
+
+_TRY_THRESHOLDS = "Compare a few thresholds with scd.score(name, scd.predict(..., threshold=t))."
+_USE_RUNS = "Choose 'dice', 'global_dice', 'iou', 'precision' or 'f2', which are counted on runs."
 
 
 class Masks(NamedTuple):
@@ -82,49 +89,109 @@ class MaskScorer(RunsScorer[Masks]):
 
     def truth(self, example: Example) -> Masks:
         stored, size = example[self._key], example["original_size"]
+        void = rle.NO_RUNS
         if self._key == "runs":
-            return Masks([stored], size)
-        if self.numbers:
-            masks = self._from_map(stored[..., 0], size)
+            masks = Masks([stored], size)
+        elif isinstance(stored, RunMask):
+            stored = stored.in_order(self.order)
+            masks = self._from_runs(stored, is_map=bool(self.numbers))
+            void = void if self._void is None else stored.where(value=self._void)
         else:
-            planes = np.moveaxis(stored, 2, 0)
-            masks = Masks([rle.encode(plane, self.order) for plane in planes], size)
-        if self._void is None:
-            return masks
-        void = rle.encode((stored == self._void).any(axis=2), self.order)
+            if self.numbers:
+                masks = self._from_map(stored[..., 0], size)
+            else:
+                planes = np.moveaxis(stored, 2, 0)
+                masks = Masks([rle.encode(plane, self.order) for plane in planes], size)
+            if self._void is not None:
+                void = rle.encode((stored == self._void).any(axis=2), self.order)
+        if (no_data := example.get("no_data")) is not None:
+            void = rle.union([void, no_data.in_order(self.order).where()])
         return masks.outside(void)._replace(void=void)
 
+    @property
+    def _map_numbers(self) -> Sequence[int]:
+        return self.numbers or range(1, len(self.classes) + 1)
+
+    def _from_runs(self, mask: RunMask, *, is_map: bool) -> Masks:
+        """The mask counts in the dataset's order."""
+        if not is_map:
+            return Masks([mask.where(channel) for channel in range(mask.channels)], mask.size)
+        if unknown := mask.values - {*self._map_numbers, self._void}:
+            raise ValueError(f"its class map holds {min(unknown)}, which is not a class's number")
+        return Masks([mask.where(value=number) for number in self._map_numbers], mask.size)
+
     def _from_map(self, ids: np.ndarray, size: Size) -> Masks:
-        numbers = self.numbers or range(1, len(self.classes) + 1)
+        numbers = self._map_numbers
         if not (known := np.isin(ids, [0, *numbers, self._void or 0])).all():
             raise ValueError(f"its class map holds {ids[~known][0]}, which is not a class's number")
         ids = resize_mask(ids.astype(np.int32), *size)
         return Masks([rle.encode(ids == number, self.order) for number in numbers], size)
 
+    def _form(self, shape: Sequence[int], dtype: np.dtype) -> Literal["planes", "map", "scores"]:
+        """Whether an output has a plane for each class, their numbers, or the background too."""
+        channels, count = shape[2] if len(shape) == 3 else 1, len(self.classes)
+        if channels == count:
+            return "planes"
+        if channels == 1 and dtype.kind in "iu":
+            return "map"
+        if self.numbers and channels == self._with_background:
+            return "scores"
+        forms = f"(height, width, {count})"
+        if count > 1:
+            forms += ", or an integer class map"
+        if self.numbers:
+            forms += f", or {self._with_background} channels with the background"
+        raise ValueError(f"it is {dtype} of shape {tuple(shape)}, not {forms}")
+
+    @property
+    def _with_background(self) -> int:
+        return max(self.numbers, default=len(self.classes)) + 1
+
+    def rule(self, output: np.ndarray, thresholds: np.ndarray) -> Decide:
+        """How `accept` decides each pixel of such (height, width, channels) outputs."""
+        form = self._form(output.shape, output.dtype)
+        if form == "map":
+            return lambda ids: ids
+        if form == "scores":
+            dtype = np.min_scalar_type(output.shape[2])
+            return lambda scores: scores.argmax(axis=2, keepdims=True).astype(dtype)
+        if output.dtype.kind != "f" and output.min() >= 0:
+            return lambda masks: (masks != 0).view(np.uint8)
+        arrays.check_probabilities(output)
+        limits = thresholds.astype(np.float32)
+        return lambda probabilities: (probabilities > limits).view(np.uint8)
+
     def accept(self, output: Output, size: Size, thresholds: np.ndarray) -> Masks:
+        if self.settings.is_sweep:
+            _refuse_too_large(size, "best_threshold", _TRY_THRESHOLDS)
+        if isinstance(output, RunMask):
+            return self._accept_runs(output, size)
         array, count = arrays.as_numbers(output), len(self.classes)
-        with_background = max(self.numbers, default=count) + 1
-        array = arrays.channels_last(array, size, (1, count, with_background))
-        channels = array.shape[2] if array.ndim == 3 else 1
-        if count == 1 == channels:
-            planes = [array]
-        elif channels == count:
-            planes = list(np.moveaxis(array, 2, 0))
-        elif channels == 1 and array.dtype.kind in "iu":
+        array = arrays.channels_last(array, size, (1, count, self._with_background))
+        form = self._form(array.shape, array.dtype)
+        if array.ndim != 3:
+            array = arrays.as_plane(array)[..., None]
+        if size[0] * size[1] > MAX_PIXELS and array.size:
+            decide = self.rule(array, thresholds)
+            return self._accept_runs(resized_runs(array, size, self.order, decide), size)
+        if form == "map":
             return self._from_map(arrays.as_plane(array), size)
-        elif self.numbers and channels == with_background:
+        if form == "scores":
             return self._from_map(arrays.best_channel(array, size), size)
-        else:
-            forms = f"(height, width, {count})"
-            if count > 1:
-                forms += ", or an integer class map"
-            if self.numbers:
-                forms += f", or {with_background} channels with the background"
-            raise ValueError(f"it is {array.dtype} of shape {array.shape}, not {forms}")
+        planes = list(np.moveaxis(array, 2, 0))
         if self.settings.is_sweep:
             return Masks([], size, planes=planes)
         masks = map(arrays.to_mask, planes, [size] * count, thresholds)
         return Masks([rle.encode(mask, self.order) for mask in masks], size)
+
+    def _accept_runs(self, mask: RunMask, size: Size) -> Masks:
+        if tuple(mask.size) != tuple(size):
+            raise ValueError(
+                f"its runs are those of {mask.size[1]} x {mask.size[0]} pixels, and the image has "
+                f"{size[1]} x {size[0]}"
+            )
+        is_map = self._form(mask.shape, np.dtype(np.uint8)) == "map"
+        return self._from_runs(mask.in_order(self.order), is_map=is_map)
 
     def parse(self, text: str, size: Size) -> np.ndarray:
         return self.cells.parse(text, size)
@@ -211,9 +278,18 @@ class MaskScorer(RunsScorer[Masks]):
             return arrays.draw_stack(answer.runs, answer.size, self.order)[None]
 
         def measure(truth: Masks, guess: Masks) -> float:
+            _refuse_too_large(truth.size, "A metric of your own", _USE_RUNS)
             return function(drawn(truth), drawn(guess.outside(truth.void)))
 
         return Metric(title, measure)
+
+
+def _refuse_too_large(size: Size, subject: str, remedy: str) -> None:
+    if size[0] * size[1] > MAX_PIXELS:
+        raise UsageError(
+            f"{subject} needs masks as arrays, and one has {size[1]:,} x {size[0]:,} pixels where "
+            f"the limit is {MAX_PIXELS:,}. {remedy}"
+        )
 
 
 def _thresholds_passed(shared: int, union: int) -> float:
@@ -239,7 +315,12 @@ class MaskCheck(RunsCheck[Masks]):
         return Verdict(true, predicted, error, error > 0, blank=not any(unions), close=close)
 
     def ids(self, answer: Masks) -> np.ndarray:
-        return paint_runs(answer.runs, answer.size, self.scorer.order)
+        order = self.scorer.order
+        if answer.size[0] * answer.size[1] <= MOST_PIXELS_SHOWN:
+            return paint_runs(answer.runs, answer.size, order)
+        masks = (RunMask(answer.size, order, 1, {(0, 1): runs}).overview() for runs in answer.runs)
+        planes = [mask[..., 0] for mask in masks]
+        return paint_runs([rle.encode(plane, order) for plane in planes], planes[0].shape, order)
 
 
 def mean_dice(truths: Iterable[npt.ArrayLike], predictions: Iterable[npt.ArrayLike]) -> float:

@@ -133,7 +133,8 @@ class Scorer(abc.ABC, Generic[Answer]):
     def truth(self, example: Example) -> Answer:
         """The answer from the task's `truth_features`, `original_size` and `class_name`.
 
-        `is_new_class` says whether that class is in no fold but the image's own.
+        `is_new_class` says whether that class is in no fold but the image's own. For a task with
+        a mask, `no_data` is a `RunMask` of the pixels at which the image has none, or None.
         """
 
     @abc.abstractmethod

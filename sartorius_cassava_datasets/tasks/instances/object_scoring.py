@@ -59,6 +59,8 @@ class Objects(NamedTuple):
     """Those of a truth, each with its class. They are not among its objects."""
     output: Output | None = None
     """For a sweep, a prediction as the model gave it, in place of runs."""
+    no_data: np.ndarray = rle.NO_RUNS
+    """For a truth, the runs of the pixels at which its image has no data."""
 
     @classmethod
     def of(cls, parts: Iterable[Part], size: Size, crowds: Sequence[Part] = ()) -> Objects:
@@ -69,6 +71,13 @@ class Objects(NamedTuple):
         parts = zip(self.classes, self.runs, strict=True)
         crowds = [part for part in self.crowds if part[0] == number]
         return Objects.of((part for part in parts if part[0] == number), self.size, crowds)
+
+    def outside(self, pixels: np.ndarray) -> Objects:
+        """Without these pixels, and so without the objects that have no others."""
+        if not len(pixels):
+            return self
+        parts = zip(self.classes, (rle.without(r, pixels) for r in self.runs), strict=True)
+        return Objects.of(parts, self.size, self.crowds)
 
     def without_overlaps(self) -> Objects:
         """The earlier object keeps a pixel."""
@@ -116,7 +125,11 @@ class ObjectScorer(RunsScorer[Objects]):
         labels = instances["label"] if len(self.classes) > 1 else [ANY_CLASS] * len(runs)
         parts = list(zip(map(int, labels), runs, strict=True))
         single, crowds = ([parts[n] for n in np.flatnonzero(is_crowd == x)] for x in (False, True))
-        return Objects.of(single, example["original_size"], crowds)
+        objects = Objects.of(single, example["original_size"], crowds)
+        if example.get("no_data") is None:
+            return objects
+        no_data = example["no_data"].in_order("C").where()
+        return objects.outside(no_data)._replace(no_data=no_data)
 
     def accept(self, output: Output, size: Size, thresholds: np.ndarray) -> Objects:
         if self.settings.is_sweep:
@@ -198,6 +211,9 @@ class ObjectScorer(RunsScorer[Objects]):
 
     def is_void(self, truth: Objects, guess: Objects) -> bool:
         """Beside nothing but crowds, only a false find can be judged."""
+        if rle.area(truth.no_data) == truth.size[0] * truth.size[1]:
+            return True
+        guess = guess.outside(truth.no_data)
         return bool(truth.crowds) and not truth.runs and not match(truth, guess)[1][0].any()
 
     def check_classes(self, answer: Objects) -> None:
@@ -250,6 +266,14 @@ class ObjectScorer(RunsScorer[Objects]):
             "iou": merged("mean IoU", iou),
             "global_dice": Metric("global Dice", overlap, gather=global_dice_totals),
         }
+
+    def metric(self, choice: str | Function | None) -> Metric:
+        metric = super().metric(choice)
+
+        def measure(truth: Objects, guess: Objects) -> object:
+            return metric.measure(truth, guess.outside(truth.no_data))
+
+        return dataclasses.replace(metric, measure=measure)
 
     def sweep(self, choice: str | None) -> Sweep[Objects]:
         """Each threshold gives other objects, which are found and matched anew; so it tries few."""
@@ -322,6 +346,7 @@ class ObjectCheck(RunsCheck[Objects]):
     UNIT = "objects, found at an IoU above 0.5"
 
     def verdict(self, truth: Objects, guess: Objects, score: Function) -> Verdict:
+        guess = guess.outside(truth.no_data)
         if len(self.names) > 1 and ANY_CLASS in guess.classes:
             self.names, self.counts = [], self.counts.sum(1, keepdims=True)
         if len(self.names) > 1:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import abc
 import dataclasses
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
@@ -54,6 +54,10 @@ class ModelView:
     """The top left part of the model's input that shows it; the rest is padding."""
     is_moved: bool
     """Whether the user's transform has moved its pixels, other than by resizing the whole."""
+    grid: tuple[Sequence[int], Sequence[int]] = ((0,), (0,))
+    """The tops and the lefts of all the image's views. The model sees none that is all blank."""
+    blank: Sequence[Window] = ()
+    """The parts of its window, counted from that, which a slide's left-out tiles cover."""
 
     def check_unmoved(self, noun: str) -> None:
         """Refuses a view from which a mask or boxes cannot be taken back to the original."""
@@ -117,3 +121,11 @@ class Predicted(Task):
     @abc.abstractmethod
     def joiner(self, options: JoinOptions) -> Joiner:
         """How one model's outputs are read and joined."""
+
+
+class Thresholded(Task):
+    """Has a mask that `predict(threshold=)` can give as runs, however large it is."""
+
+    @abc.abstractmethod
+    def runs_joiner(self, options: JoinOptions, thresholds: Callable[[str], np.ndarray]) -> Joiner:
+        """`thresholds` gives those of an image, by its id: one for each class."""
