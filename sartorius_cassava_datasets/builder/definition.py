@@ -130,10 +130,10 @@ def _classes_of_masks(features: Mapping[str, tfds.features.FeatureConnector]) ->
 
 def declared_no_data(value: object) -> float | None:
     """`Traits.no_data` from a builder's `NO_DATA`. NaN always counts, and JSON cannot hold it."""
-    if value is None:
+    if value is None or value is False:
         return None
     if isinstance(value, bool) or not isinstance(value, int | float | np.integer | np.floating):
-        raise UsageError(f"NO_DATA must be a number or None, not {value!r}.")
+        raise UsageError(f"NO_DATA must be a number, None or False, not {value!r}.")
     return float(value) if np.isfinite(value) else None
 
 

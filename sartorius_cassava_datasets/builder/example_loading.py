@@ -31,6 +31,7 @@ from sartorius_cassava_datasets.io.image_values import (
     read_image,
 )
 from sartorius_cassava_datasets.io.images import LoadedImage, load_image, load_mask, orientation_tag
+from sartorius_cassava_datasets.io.no_data import as_stored
 from sartorius_cassava_datasets.io.pixel_types import converted
 from sartorius_cassava_datasets.io.refusals import Unsupported, remedy_for
 from sartorius_cassava_datasets.tasks.schema import Schema
@@ -186,7 +187,9 @@ def _load_image(handle: Handle, data: bytes, schema: Schema, annotated: Size | N
     rounds = schema.traits.round_floats
     with _at_fault(handle):
         if (array := array_of(handle, data)) is None:
-            return load_as(data, schema.channels, schema.dtype, annotated, round_floats=rounds)
+            image = load_as(data, schema.channels, schema.dtype, annotated, round_floats=rounds)
+            _check_no_data(image, schema)
+            return image
         pixels = np.atleast_3d(array)
         # A picture's array in another type may be meant in another range, such as 0 to 1.
         is_convertible = pixels.dtype == schema.dtype or not schema.is_picture
@@ -196,6 +199,20 @@ def _load_image(handle: Handle, data: bytes, schema: Schema, annotated: Size | N
                 f"{schema.dtype} (height, width, {schema.channels})"
             )
         return LoadedImage(converted(pixels, schema.dtype, round_floats=rounds), None)
+
+
+def _check_no_data(image: LoadedImage, schema: Schema) -> None:
+    """Refuses values that their file calls no data, and that the dataset would take for real."""
+    if schema.traits.no_data is not None or schema.traits.ignores_no_data_tags:
+        return
+    marker = as_stored(image.no_data, image.pixels.dtype)
+    if marker is not None and (image.pixels == marker).any():
+        raise Unsupported(
+            f"the file marks pixels without data as {image.no_data:g}, and the dataset has no "
+            "such value",
+            "Give it as --no-data (no_data=) to `scd create`, or as a builder's NO_DATA. False "
+            "takes those pixels for measurements.",
+        )
 
 
 def _load_channels(image: Channels, contents: Contents, schema: Schema) -> LoadedImage:
@@ -235,6 +252,7 @@ def _load_part(data: bytes, image: Channels, schema: Schema) -> LoadedImage:
             )
         pixels = pixels[..., :1]
     part = dataclasses.replace(part, pixels=pixels)
+    _check_no_data(part, schema)
     pixels = in_dtype(part, schema.dtype, round_floats=schema.traits.round_floats)
     return dataclasses.replace(part, pixels=pixels)
 

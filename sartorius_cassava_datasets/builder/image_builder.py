@@ -125,6 +125,7 @@ class ImageBuilder(PreparingBuilder, skip_registration=True):  # type: ignore[ca
             per=(cls.PER,) if isinstance(cls.PER, str) else tuple(cls.PER),
             targets=declared_targets(cls.TARGETS),
             no_data=declared_no_data(cls.NO_DATA),
+            ignores_no_data_tags=cls.NO_DATA is False,
             round_floats=cls.ROUND_FLOATS,
             channel_names=tuple(cls.CHANNEL_NAMES),
             is_series=cls.IS_SERIES,

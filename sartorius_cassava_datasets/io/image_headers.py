@@ -14,6 +14,7 @@ from sartorius_cassava_datasets.io import dicom, images, npy, tiff, tiff_bands
 from sartorius_cassava_datasets.io.handles import Channels, File, Handle
 from sartorius_cassava_datasets.io.no_data import as_stored
 from sartorius_cassava_datasets.io.pixel_types import stored_dtype
+from sartorius_cassava_datasets.io.refusals import NotAPicture
 from sartorius_cassava_datasets.wording import counted
 
 _HEAD_BYTES = 4096
@@ -56,13 +57,23 @@ def read_header(data: bytes, channel_axis: int = -1) -> PixelHeader:
         return _dicom_header(data)
     if not data.startswith(tiff.SIGNATURES):
         return _picture_header(data)
-    if images.is_picture_tiff(data):
-        header = _picture_header(data)
-        no_data = tiff.no_data_of(data)
-        return dataclasses.replace(header, no_data=_marker(no_data, header.dtype))
-    bands = tiff_bands.describe_bands(data)
-    name = stored_dtype(bands.dtype).name
-    return PixelHeader(bands.shape[2], name, _marker(bands.no_data, name), size=bands.shape[:2])
+    if channel_axis < 0 and not tiff_bands.has_many_bands(data):
+        with contextlib.suppress(NotAPicture):
+            header = _picture_header(data)
+            if header.has_alpha:  # Writers call a fourth band alpha, so only its values tell.
+                images.check_alpha(data)
+            no_data = _marker(tiff_bands.no_data_of(data), header.dtype)
+            return dataclasses.replace(header, no_data=no_data)
+    bands = tiff_bands.describe_bands(data, channel_axis)
+    dtype = stored_dtype(bands.dtype).name
+    return PixelHeader(
+        bands.shape[2],
+        dtype,
+        _marker(bands.no_data, dtype),
+        inverted=bands.mirror is not None,
+        size=None if bands.orientation else bands.shape[:2],
+        is_picture=bands.is_picture,
+    )
 
 
 def header_of(image: Handle | Channels) -> PixelHeader:

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 
 import numpy as np
 
 from sartorius_cassava_datasets.io import dicom, images, npy, tiff, tiff_bands
 from sartorius_cassava_datasets.io.images import LoadedImage
+from sartorius_cassava_datasets.io.orientation import turn
 from sartorius_cassava_datasets.io.pixel_types import converted, is_picture
-from sartorius_cassava_datasets.io.refusals import Unsupported
+from sartorius_cassava_datasets.io.refusals import NotAPicture, Unsupported
 from sartorius_cassava_datasets.wording import counted
 
 
@@ -21,12 +23,22 @@ def read_image(data: bytes, channel_axis: int = -1, *, with_alpha: bool = False)
         channel_axis: Where an array of three axes has its channels.
         with_alpha: Whether a picture's alpha is one more channel.
     """
-    if not _holds_picture(data):
-        return _read_measurements(data, channel_axis)
-    channels, bits, has_alpha = images.describe_picture(data)
-    if has_alpha and with_alpha:
-        return images.load_with_alpha(data)
-    return images.load_image(data, channels, None, f"uint{bits}")
+    if data.startswith(npy.SIGNATURE):
+        return LoadedImage(npy.load_npy(data, channel_axis), None, is_picture=False)
+    if dicom.is_dicom(data):
+        image = dicom.load_dicom(data)
+        return LoadedImage(image.pixels, None, is_picture=False, mirror=image.mirror)
+    if not data.startswith(tiff.SIGNATURES):
+        channels, bits, has_alpha = images.describe_picture(data)
+        if has_alpha and with_alpha:
+            return images.load_with_alpha(data)
+        return images.load_image(data, channels, None, f"uint{bits}")
+    if channel_axis < 0 and not tiff_bands.has_many_bands(data):
+        with contextlib.suppress(NotAPicture):
+            channels, bits, has_alpha = images.describe_picture(data)
+            if not (has_alpha and with_alpha):
+                return images.load_image(data, channels, None, f"uint{bits}")
+    return _read_bands(data, channel_axis)
 
 
 def load_as(
@@ -50,8 +62,12 @@ def load_as(
     Raises:
         ValueError: The file is damaged, or does not fit. The text is a clause that names the cause.
     """
-    if is_picture(channels, dtype) and _holds_picture(data):
-        return images.load_image(data, channels, annotated_size, dtype)
+    if is_picture(channels, dtype) and _may_be_picture(data):
+        try:
+            return images.load_image(data, channels, annotated_size, dtype)
+        except NotAPicture:
+            if not data.startswith(tiff.SIGNATURES):
+                raise
     image = read_image(data, with_alpha=channels in (2, 4)).fitting(annotated_size)
     pixels = in_dtype(image, dtype, round_floats=round_floats)
     if pixels.shape[2] == 1 and channels == 3:
@@ -62,7 +78,8 @@ def load_as(
 
 def in_dtype(image: LoadedImage, dtype: np.dtype, *, round_floats: bool = False) -> np.ndarray:
     """The image's own values, but for an 8-bit picture, whose white stays white in 16 bits."""
-    if image.is_picture and image.pixels.dtype == np.uint8 and dtype == np.uint16:
+    is_shades = image.is_picture and image.mirror is None
+    if is_shades and image.pixels.dtype == np.uint8 and dtype == np.uint16:
         return image.pixels.astype(np.uint16) * 257
     return converted(image.pixels, dtype, round_floats=round_floats)
 
@@ -86,17 +103,18 @@ def check_channels(count: int, declared: int) -> None:
         )
 
 
-def _holds_picture(data: bytes) -> bool:
+def _may_be_picture(data: bytes) -> bool:
     """Whether the file is Pillow's to read, or to name the fault of."""
-    if data.startswith(npy.SIGNATURE) or dicom.is_dicom(data):
-        return False
-    return not data.startswith(tiff.SIGNATURES) or images.is_picture_tiff(data)
+    is_other = data.startswith(npy.SIGNATURE) or dicom.is_dicom(data)
+    return not is_other and not tiff_bands.has_many_bands(data)
 
 
-def _read_measurements(data: bytes, channel_axis: int) -> LoadedImage:
-    if data.startswith(npy.SIGNATURE):
-        return LoadedImage(npy.load_npy(data, channel_axis), None, is_picture=False)
-    if dicom.is_dicom(data):
-        image = dicom.load_dicom(data)
-        return LoadedImage(image.pixels, None, is_picture=False, mirror=image.mirror)
-    return LoadedImage(tiff_bands.load_bands(data)[0], None, is_picture=False)
+def _read_bands(data: bytes, channel_axis: int) -> LoadedImage:
+    pixels, bands = tiff_bands.load_bands(data, channel_axis)
+    if bands.mirror is not None:
+        pixels = bands.mirror - pixels
+    if bands.orientation:
+        pixels = turn(pixels, bands.orientation)
+    return LoadedImage(
+        pixels, None, bands.orientation, bands.is_picture, bands.mirror, bands.no_data
+    )

@@ -1,32 +1,34 @@
-"""Turns any image or mask file into upright pixels, or says what is wrong with it.
+"""Turns a grey or colour picture, or a mask file, into upright pixels, or says what is wrong.
 
-docs/sources.md states the policy for each kind of file.
+docs/sources.md states the policy for each kind of file. `image_values` reads any other image.
 """
 
 from __future__ import annotations
 
 import contextlib
 import dataclasses
-import functools
 import io
 import re
-import struct
-import sys
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 import numpy.typing as npt
-from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image
 from PIL.TiffImagePlugin import TiffImageFile
 
-from sartorius_cassava_datasets.io import jpeg, png, tiff
-from sartorius_cassava_datasets.io.limits import MAX_PIXELS, SHRINK
-from sartorius_cassava_datasets.io.refusals import CHOOSE_BANDS, Unsupported
-from sartorius_cassava_datasets.io.signatures import START_BYTES, name_format
+from sartorius_cassava_datasets.io import dicom, jpeg, npy, png, tiff, tiff_bands
+from sartorius_cassava_datasets.io.limits import MAX_PIXELS
+from sartorius_cassava_datasets.io.orientation import turn, turn_back
+from sartorius_cassava_datasets.io.pillow_files import (
+    PILLOW_ERRORS,
+    has_16_bits,
+    opened,
+    orientation_of,
+    own_values,
+    raw_mode_of,
+)
+from sartorius_cassava_datasets.io.refusals import CHOOSE_BANDS, NotAPicture, Unsupported
 
-_FORMATS = ("JPEG", "PNG", "TIFF", "BMP", "WebP", "GIF")
-_PILLOW_ERRORS = (OSError, SyntaxError, EOFError, struct.error, IndexError, KeyError, TypeError)
 _LUMA = np.array([19595, 38470, 7471], np.uint32)  # Pillow's weights, in 65536ths.
 _SAME_COLOUR = 16
 """Colours whose channels differ by less than this look alike."""
@@ -46,6 +48,8 @@ class LoadedImage:
     """Whether its values are shades from black to white, and not measurements."""
     mirror: float | None = None
     """Where the file shows low values as white: this less a pixel is the file's own value."""
+    no_data: float | None = None
+    """What a file of measurements says stands for none."""
 
     def fitting(self, size: tuple[int, int] | None) -> LoadedImage:
         """Passes over an orientation tag if the upright image has not the size of its masks."""
@@ -55,7 +59,7 @@ class LoadedImage:
         """The pixels as the file holds them."""
         if self.orientation is None:
             return self
-        pixels = _turn_back(self.pixels, self.orientation)
+        pixels = turn_back(self.pixels, self.orientation)
         return dataclasses.replace(self, pixels=pixels, keep_as=None, orientation=None)
 
 
@@ -91,7 +95,7 @@ def load_image(
     deep = np.dtype(dtype) == np.uint16
     if not deep and (plain := _plain_jpeg(data, channels)) is not None:
         return LoadedImage(plain, "jpeg")
-    with _opened(data) as image:
+    with opened(data) as image:
         pixels, keep_as, checked = None, None, None
         if data.startswith(jpeg.SIGNATURE):
             decoded = jpeg.decode_jpeg(data, channels)
@@ -107,44 +111,24 @@ def load_image(
             tiff.check_tiff(image, data)
             tiff.check_unsigned(image)
         # Pillow turns a TIFF and forgets the tag as it loads, so the tag is read first.
-        orientation = _orientation(image, checked)
+        orientation = orientation_of(image, checked)
         if pixels is None and image.has_transparency_data:
-            _check_alpha(data)
+            check_alpha(data)
         if pixels is None:
             pixels = _to_uint16(image, data, channels) if deep else _to_uint8(image, channels)
     if orientation is None:
         return LoadedImage(pixels, keep_as)
-    upright = pixels if image.format == "TIFF" else _turn(pixels, orientation)
+    upright = pixels if image.format == "TIFF" else turn(pixels, orientation)
     return LoadedImage(upright, None, orientation).fitting(annotated_size)
 
 
 def load_with_alpha(data: bytes) -> LoadedImage:
-    """Decodes a picture whose alpha is a channel like the others."""
-    with _opened(data) as image:
+    """Decodes a PNG, a WebP or a BMP whose alpha is a channel like the others."""
+    with opened(data) as image:
         checked = png.check_png(data) if image.format == "PNG" else None
-        if isinstance(image, TiffImageFile):
-            tiff.check_tiff(image, data)
-        orientation = _orientation(image, checked)
-        pixels = _values(image, data)
-    if orientation and image.format != "TIFF":
-        pixels = _turn(pixels, orientation)
-    return LoadedImage(pixels, None, orientation)
-
-
-def is_picture_tiff(data: bytes) -> bool:
-    """Whether a TIFF holds one grey or colour picture, which Pillow reads as it is meant."""
-    try:
-        with _opened(data) as image:
-            assert isinstance(image, TiffImageFile)
-            tiff.check_tiff(image, data)
-            tiff.check_unsigned(image)
-            if image.mode in ("I", "F"):
-                return False
-            if image.has_transparency_data:
-                _check_alpha(data)
-    except ValueError:
-        return False
-    return True
+        orientation = orientation_of(image, checked)
+        pixels = own_values(image, data)
+    return LoadedImage(turn(pixels, orientation) if orientation else pixels, None, orientation)
 
 
 def _plain_jpeg(data: bytes, channels: int) -> np.ndarray | None:
@@ -163,25 +147,32 @@ def orientation_tag(data: bytes) -> int | None:
     is_png = data.startswith(png.SIGNATURE)
     if is_png and b"eXIf" not in data:
         return None
-    with contextlib.suppress(ValueError), _opened(data) as image:
-        return _orientation(image, png.check_png(data) if is_png else None)
+    if tiff_bands.has_many_bands(data):
+        with contextlib.suppress(ValueError):
+            return tiff_bands.describe_bands(data).orientation
+        return None
+    with contextlib.suppress(ValueError), opened(data) as image:
+        return orientation_of(image, png.check_png(data) if is_png else None)
     return None
 
 
 def describe_picture(data: bytes) -> tuple[int, int, bool]:
     """1 or 3, 8 or 16, and whether there is alpha too. Raises ValueError if `data` cannot tell."""
-    with _opened(data) as image:
+    with opened(data) as image:
+        if isinstance(image, TiffImageFile):
+            tiff.check_layout(image)
+            tiff.check_unsigned(image)
         is_grey = Image.getmodebase(image.mode) == "L"
-        channels = 1 if is_grey or _raw_mode(image) == "LA;16B" else 3
-        return channels, 16 if _has_16_bits(image) else 8, image.mode in ("LA", "RGBA")
+        channels = 1 if is_grey or raw_mode_of(image) == "LA;16B" else 3
+        return channels, 16 if has_16_bits(image) else 8, image.mode in ("LA", "RGBA")
 
 
 def channels_and_bits(data: bytes) -> tuple[int, int]:
     """1 or 3, and 8 or 16, from a file's header. Raises ValueError if `data` does not hold that."""
-    with _opened(data) as image:
+    with opened(data) as image:
         is_grey = Image.getmodebase(image.mode) == "L"
-        channels = 1 if is_grey or _raw_mode(image) == "LA;16B" else 3
-        bits = 16 if _has_16_bits(image) else 8
+        channels = 1 if is_grey or raw_mode_of(image) == "LA;16B" else 3
+        bits = 16 if has_16_bits(image) else 8
         return channels, bits
 
 
@@ -206,7 +197,27 @@ def load_mask(
     Raises:
         ValueError: The file is damaged or ambiguous. The text is a clause that names the cause.
     """
-    with _opened(data) as image:
+    if data.startswith(npy.SIGNATURE):
+        return _whole_numbers(npy.load_npy(data), fractions)
+    if dicom.is_dicom(data):
+        file = dicom.load_dicom(data)
+        own = file.pixels if file.mirror is None else file.mirror - file.pixels.astype(np.float32)
+        return _whole_numbers(own, fractions)
+    if not data.startswith(tiff.SIGNATURES):
+        return _load_picture_mask(data, size, colours, fractions)
+    if not tiff_bands.has_many_bands(data):
+        with contextlib.suppress(NotAPicture):
+            return _load_picture_mask(data, size, colours, fractions)
+    values, bands = tiff_bands.load_bands(data)
+    mask = _whole_numbers(values, fractions)
+    upright = turn(mask, bands.orientation or 1)
+    return mask if size and upright.shape[:2] != size else upright
+
+
+def _load_picture_mask(
+    data: bytes, size: tuple[int, int] | None, colours: bool, fractions: bool
+) -> np.ndarray:
+    with opened(data) as image:
         checked = png.check_png(data) if image.format == "PNG" else None
         if data.startswith(jpeg.SIGNATURE):
             jpeg.decode_jpeg(data, 1)
@@ -215,18 +226,18 @@ def load_mask(
         elif getattr(image, "is_animated", False):
             problem = "the file has several frames, and any could be the mask"
             raise Unsupported(problem, "Save the frame that you need as a file of its own.")
-        orientation, raw_mode = _orientation(image, checked), _raw_mode(image)
+        orientation, raw_mode = orientation_of(image, checked), raw_mode_of(image)
         is_turned = image.format == "TIFF"
         if colours and image.mode == "P":
             image = image.convert("RGBA")
-        mask = _values(image, data)
+        mask = own_values(image, data)
         if image.format == "GIF" and image.mode == "P":
             mask = _gif_shades(image, mask)
     mask = _as_written(mask, image.mode, raw_mode, fractions)
     if orientation is None:
         return mask
-    upright = mask if is_turned else _turn(mask, orientation)
-    return _turn_back(upright, orientation) if size and upright.shape[:2] != size else upright
+    upright = mask if is_turned else turn(mask, orientation)
+    return turn_back(upright, orientation) if size and upright.shape[:2] != size else upright
 
 
 def _as_written(mask: np.ndarray, mode: str, raw_mode: str, fractions: bool) -> np.ndarray:
@@ -242,13 +253,25 @@ def _as_written(mask: np.ndarray, mode: str, raw_mode: str, fractions: bool) -> 
     elif raw_mode == "I;32N":
         mask = mask.view(np.uint32)
     elif mode == "F":
-        if np.all((mask == np.round(mask)) & (np.abs(mask) < 2**31)):
-            mask = mask.astype(np.int32)
-        elif not (fractions and np.all(np.abs(mask - 0.5) < 0.75)):  # Resampling overshoots.
-            raise Unsupported("the mask holds floating-point values that are not whole numbers")
+        mask = _whole_numbers(mask, fractions)
     if mode.endswith("A") and mask[..., -1].min() == np.iinfo(mask.dtype).max:
         mask = mask[..., :-1]
     return mask
+
+
+def _whole_numbers(mask: np.ndarray, fractions: bool) -> np.ndarray:
+    """A mask as integers, or with `fractions` as the floats from 0 to 1 that it holds."""
+    if mask.dtype.kind == "b":
+        return mask.astype(np.uint8)
+    if mask.dtype.kind in "iu":
+        return mask
+    if mask.dtype.kind == "f" and np.all(
+        (mask == np.round(mask)) & (np.abs(mask) < np.int64(2**31))
+    ):
+        return mask.astype(np.int32)
+    if fractions and np.all(np.abs(mask - 0.5) < 0.75):  # Resampling overshoots.
+        return mask.astype(np.float32, copy=False)
+    raise Unsupported("the mask holds floating-point values that are not whole numbers")
 
 
 def palette_of(data: bytes) -> Palette:
@@ -258,8 +281,16 @@ def palette_of(data: bytes) -> Palette:
 
     Empty too where two of its indexes look alike, since its colours cannot then be what it means.
     """
-    with _opened(data) as image:
-        if image.mode == "1" and not _raw_mode(image).startswith("1;I"):
+    if data.startswith(npy.SIGNATURE) or dicom.is_dicom(data) or tiff_bands.has_many_bands(data):
+        return Palette({})
+    with contextlib.suppress(NotAPicture):
+        return _picture_palette(data)
+    return Palette({})
+
+
+def _picture_palette(data: bytes) -> Palette:
+    with opened(data) as image:
+        if image.mode == "1" and not raw_mode_of(image).startswith("1;I"):
             return Palette({"#000000": 0, "#ffffff": 1}, is_bilevel=True)
         if image.mode != "P":
             return Palette({})
@@ -294,7 +325,7 @@ def upright_size(data: bytes) -> tuple[int, int] | None:
             turnable = b"eXIf" in data
         else:
             turnable = image.getexif().get(ExifTags.Base.Orientation, 1) != 1
-    except (ValueError, Image.DecompressionBombError, *_PILLOW_ERRORS):
+    except (ValueError, Image.DecompressionBombError, *PILLOW_ERRORS):
         return None
     return None if turnable else (image.height, image.width)
 
@@ -306,72 +337,22 @@ def decode_stored(data: bytes, channels: int) -> np.ndarray:
         if pixels is not None:
             return pixels
     image: Image.Image = Image.open(io.BytesIO(data))
-    if ";16" in _raw_mode(image) and image.format == "PNG":
-        return _to_uint16(image, data, channels) if channels in (1, 3) else _values(image, data)
+    if ";16" in raw_mode_of(image) and image.format == "PNG":
+        return _to_uint16(image, data, channels) if channels in (1, 3) else own_values(image, data)
     if not image.mode.startswith("I"):
         mode = {1: "L", 2: "LA", 3: "RGB", 4: "RGBA"}[channels]
         image = image if image.mode == mode else image.convert(mode)
     return np.atleast_3d(np.array(image))
 
 
-@contextlib.contextmanager
-def _opened(data: bytes) -> Iterator[Image.Image]:
-    """Opens an image within the limit, and turns whatever Pillow raises into a cause."""
-    try:
-        file = io.BytesIO(data)
-        image: Any = Image.open(file, formats=_FORMATS)  # Pillow's types lack `load_read`.
-        if image.format in ("BMP", "GIF"):  # The others have checks of their own.
-            image.load_read = functools.partial(_read_more, file)
-        if image.width * image.height > MAX_PIXELS:
-            raise Unsupported(
-                f"the image has {image.width} x {image.height} pixels; the limit is {MAX_PIXELS:,}",
-                SHRINK,
-            )
-        yield image
-    except (Image.DecompressionBombError, Image.DecompressionBombWarning):
-        problem = f"the image has more than the limit of {MAX_PIXELS:,} pixels"
-        raise Unsupported(problem, SHRINK) from None
-    except _PILLOW_ERRORS as error:
-        raise _cause(data, error) from error
-
-
-def _read_more(file: io.BytesIO, count: int) -> bytes:
-    """Reads on, and raises at the end of the file.
-
-    TFDS, like many notebooks, sets LOAD_TRUNCATED_IMAGES, and Pillow then pads with zeros.
-    """
-    if not (more := file.read(count)):
-        raise OSError("it ends before its last pixel")
-    return more
-
-
-def _cause(data: bytes, error: Exception) -> ValueError:
-    """The error that says why Pillow failed on a file."""
-    opened = not isinstance(error, UnidentifiedImageError)
-    if unsupported := tiff.why_unsupported(data, opened=opened):
-        return unsupported
-    if data.startswith(jpeg.SIGNATURE):
-        jpeg.check_precision(data)
-    if opened:
-        return ValueError(f"the image is truncated or damaged ({error})")
-    kind = name_format(data[:START_BYTES])
-    if kind in [f"a {name} image" for name in _FORMATS]:
-        return ValueError("the file is truncated, damaged or of a rare kind")
-    if not data:
-        return ValueError("the file is empty")
-    problem = f"the file is {kind + ', ' if kind else ''}not a JPEG, PNG or TIFF image"
-    holds_pixels = kind.endswith(("image", "volume", "array"))
-    return Unsupported(problem) if holds_pixels else ValueError(problem)
-
-
-def _check_alpha(data: bytes) -> None:
+def check_alpha(data: bytes) -> None:
     """Refuses an image whose alpha channel holds more than transparency.
 
     Alpha is dropped. That suits a cut-out photograph, but not a band or a drawing in alpha.
     """
-    with _opened(data) as image:
+    with opened(data) as image:
         has_alpha = image.mode in ("LA", "RGBA")
-        values = _values(image, data) if has_alpha else np.asarray(image.convert("RGBA"))
+        values = own_values(image, data) if has_alpha else np.asarray(image.convert("RGBA"))
     colours, alpha, full = values[..., :-1], values[..., -1], np.iinfo(values.dtype).max
     if alpha.min() == alpha.max():
         return
@@ -379,90 +360,22 @@ def _check_alpha(data: bytes) -> None:
     if is_faint or np.mean((alpha > 0) & (alpha < full - full // 64)) > 0.5:
         problem = f"the image has {values.shape[2]} bands, and the last one, its alpha, holds data"
         flatten = "If it is only transparency, lay the image on a plain background."
-        raise Unsupported(problem, f"{CHOOSE_BANDS} {flatten}")
+        raise NotAPicture(problem, f"{CHOOSE_BANDS} {flatten}")
     shown = alpha > (int(alpha.min()) + int(alpha.max())) // 2
     hidden = colours[~shown].astype(np.int32)
     sheet, alike = np.median(hidden, axis=0), _SAME_COLOUR * (full // 255)
     is_plain = np.mean(np.abs(hidden - sheet).max(axis=1) < alike) > 0.9
     if is_plain and np.mean(np.abs(colours[shown] - sheet).max(axis=1) < alike) > 0.5:
-        raise Unsupported(
+        raise NotAPicture(
             "the picture lies in the image's alpha channel, which is not stored",
             "Lay it on a plain background that sets it off, and save it without transparency.",
         )
 
 
-def _turn_back(upright: np.ndarray, orientation: int) -> np.ndarray:
-    return _turn(upright, {6: 8, 8: 6}.get(orientation, orientation))
-
-
-def _turn(pixels: np.ndarray, orientation: int) -> np.ndarray:
-    """Turns pixels upright by an orientation tag.
-
-    Goes channel by channel, because Pillow has no mode for 16-bit colour.
-    """
-    planes = [Image.fromarray(plane) for plane in np.moveaxis(pixels, 2, 0)]
-    for plane in planes:
-        plane.getexif()[ExifTags.Base.Orientation] = orientation
-    return np.dstack([np.asarray(ImageOps.exif_transpose(plane)) for plane in planes])
-
-
-def _orientation(image: Image.Image, checked: png.CheckedPng | None) -> int | None:
-    """The orientation tag of an opened image.
-
-    None for an upright image. Invalid EXIF data turns nothing in any viewer, so not here.
-    """
-    try:
-        # Asking Pillow for a PNG's would decode the image again.
-        exif = Image.Exif() if checked else image.getexif()
-        if checked:
-            exif.load(checked.chunks.get(b"eXIf", b""))
-        orientation = exif.get(ExifTags.Base.Orientation)
-    except (ValueError, *_PILLOW_ERRORS):
-        return None
-    return orientation if orientation in range(2, 9) else None
-
-
-def _raw_mode(image: Image.Image) -> str:
-    """Pillow's name for the layout in the file, such as "RGB;16B". Loading forgets it."""
-    tiles = getattr(image, "tile", None)
-    args = tiles[0].args if tiles else ""
-    return str(args[0] if isinstance(args, tuple) else args)
-
-
-def _has_16_bits(image: Image.Image) -> bool:
-    # A BMP's "BGR;16" is 16 bits a pixel, not a channel.
-    return image.mode.startswith("I;16") or bool(re.search(";16[BLN]", _raw_mode(image)))
-
-
-def _values(image: Image.Image, data: bytes) -> np.ndarray:
-    """Gives all channels at the file's depth, though Pillow keeps 8 bits of 16-bit colour."""
-    raw_mode = _raw_mode(image)
-    if image.mode.startswith("I") or not _has_16_bits(image):
-        values = np.atleast_3d(np.asarray(image))
-        return values.astype(np.uint16) if image.mode.startswith("I;16") else values
-    if raw_mode == "LA;16B":
-        return _decode_as(data, "RGBA").view(">u2").astype(np.uint16)
-    if image.mode not in ("RGB", "RGBA") or "RGBa" in raw_mode or tiff.has_planes(image):
-        raise Unsupported("the TIFF has planes, CMYK or premultiplied alpha, not read at 16 bits")
-    # Told the opposite byte order, Pillow keeps the other 8 bits.
-    opposite = {"B": "L", "L": "B", "N": "B" if sys.byteorder == "little" else "L"}[raw_mode[-1]]
-    return np.asarray(image).astype(np.uint16) << 8 | _decode_as(data, raw_mode[:-1] + opposite)
-
-
-def _decode_as(data: bytes, raw_mode: str) -> np.ndarray:
-    """Decodes a file as if its pixels had another of Pillow's layouts."""
-    image = Image.open(io.BytesIO(data))
-    image.tile = [
-        tile._replace(args=(raw_mode, *tile.args[1:]) if isinstance(tile.args, tuple) else raw_mode)
-        for tile in image.tile
-    ]
-    return np.asarray(image)
-
-
 def _to_uint16(image: Image.Image, data: bytes, channels: int) -> np.ndarray:
-    if not _has_16_bits(image):
+    if not has_16_bits(image):
         return _to_uint8(image, channels).astype(np.uint16) * 257
-    values = _values(image, data)
+    values = own_values(image, data)
     if values.shape[2] < 3:
         return values[..., :1].repeat(channels, axis=2)
     if channels == 3:
@@ -472,7 +385,7 @@ def _to_uint16(image: Image.Image, data: bytes, channels: int) -> np.ndarray:
 
 def _to_uint8(image: Image.Image, channels: int) -> np.ndarray:
     if image.mode in ("I", "F"):
-        raise Unsupported(
+        raise NotAPicture(
             "the image holds signed, 32-bit or floating-point values of unknown range"
         )
     if image.mode.startswith("I;16"):
@@ -480,7 +393,7 @@ def _to_uint8(image: Image.Image, channels: int) -> np.ndarray:
         values = np.asarray(image)
         _check_range(int(values.max()))
         image = Image.fromarray((values >> 8).astype(np.uint8))
-    elif _has_16_bits(image):
+    elif has_16_bits(image):
         _check_range(int(np.asarray(image.convert("RGB")).max()) << 8 | 0xFF)
     if image.mode == "P":
         image = image.convert("RGBA")
@@ -518,24 +431,3 @@ def are_spread_out(values: Sequence[int]) -> bool:
         return True
     are_even = len(steps) > 2 and steps[0] >= 5 and np.ptp(steps[:-1]) <= 1 and steps[-1] > 1
     return bool(values[-2] >= 50 and (are_even or steps.min() >= 20))
-
-
-def range_of(image: np.ndarray) -> tuple[int, int]:
-    """The values that show as black and as white. A 16-bit image's white is its own maximum.
-
-    Scanners and microscopes use a small part of 16 bits, and another part in every image. Black is
-    0, as in batches, unless an offset would then leave all the image in the brighter half.
-    """
-    if image.dtype == np.uint8:
-        return 0, 255
-    low, high = int(image.min()), max(int(image.max()), 1)
-    black = low if high / 2 < low < high else 0
-    return black, high
-
-
-def in_8_bits(image: np.ndarray) -> np.ndarray:
-    """An image as uint8, to be shown. Give it a whole one: each tile has another range."""
-    if image.dtype == np.uint8:
-        return image
-    black, white = range_of(image)
-    return np.rint((image - black) * np.float32(255 / (white - black))).astype(np.uint8)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 CONVERT = "Convert it to a PNG of 8 or 16 bits."
-CHOOSE_BANDS = "Images are stored as grey or RGB: save the one or three bands that you need as PNG."
+CHOOSE_BANDS = "Name the bands to store with --channels (channels=), such as 1,2,3,4."
 
 
 class Unsupported(ValueError):
@@ -12,6 +12,10 @@ class Unsupported(ValueError):
     def __init__(self, problem: str, remedy: str = CONVERT) -> None:
         super().__init__(problem)
         self.remedy = remedy
+
+
+class NotAPicture(Unsupported):
+    """A file that Pillow would misread as grey or RGB. If it is a TIFF, tifffile reads it."""
 
 
 def remedy_for(error: Exception, otherwise: str) -> str:

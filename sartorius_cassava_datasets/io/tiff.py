@@ -10,10 +10,9 @@ from PIL import Image
 from PIL.ExifTags import Base as Tag
 from PIL.TiffImagePlugin import TiffImageFile
 
-from sartorius_cassava_datasets.io.refusals import CHOOSE_BANDS, Unsupported
+from sartorius_cassava_datasets.io.refusals import CHOOSE_BANDS, NotAPicture
 
 SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
-NO_DATA_TAG = 42113
 
 _UNCOMPRESSED, _DEFLATE = 1, (8, 32946)
 _COMMON_COMPRESSIONS = (1, 2, 3, 4, 5, 7, 8, 32773, 32946)
@@ -37,34 +36,39 @@ def check_tiff(image: TiffImageFile, data: bytes) -> None:
         for offset, count in blocks:
             if count:
                 room -= _inflated_size(data[offset : offset + count], room)
+
+
+def check_layout(image: TiffImageFile) -> None:
+    """Refuses the bands and pages that Pillow would drop or misread."""
+    _check_bands(image)
     if image.is_animated:
         size = image.size
         image.seek(1)
         # Smaller pages are a pyramid or a thumbnail of the first.
         if image.size == size:
-            raise Unsupported(
+            raise NotAPicture(
                 "the TIFF has several pages of one size, and any could be the image",
                 "Save the page that you need as a file of its own.",
             )
         image.seek(0)
 
 
-def why_unsupported(data: bytes, *, opened: bool) -> Unsupported | None:
+def why_unsupported(data: bytes, *, opened: bool) -> NotAPicture | None:
     """The cause, if Pillow failed on a whole TIFF for its layout or its compression."""
     if data.startswith(b"MM\0+"):
-        return Unsupported("the file is a big-endian BigTIFF, which Pillow cannot read")
+        return NotAPicture("the file is a big-endian BigTIFF, which Pillow cannot read")
     tags = _first_page_tags(data)
     if (compression := tags.get("Compression", _UNCOMPRESSED)) not in _COMMON_COMPRESSIONS:
-        return Unsupported(
+        return NotAPicture(
             f"the TIFF has a compression (number {compression}) that Pillow cannot read"
         )
     if opened or not ("StripByteCounts" in tags or "TileByteCounts" in tags):
         return None
     if (samples := tags.get("SamplesPerPixel", 1)) not in (1, 3):
-        return Unsupported(f"the TIFF has {samples} bands", CHOOSE_BANDS)
+        return NotAPicture(f"the TIFF has {samples} bands", CHOOSE_BANDS)
     if samples == 3 and tags.get("PhotometricInterpretation") in _GREY:
-        return Unsupported(_NOT_COLOURS.format(samples), CHOOSE_BANDS)
-    return Unsupported(
+        return NotAPicture(_NOT_COLOURS.format(samples), CHOOSE_BANDS)
+    return NotAPicture(
         f"the TIFF's channels have {tags.get('BitsPerSample')} bits, "
         "in a layout that Pillow cannot read"
     )
@@ -88,13 +92,7 @@ def _first_page_tags(data: bytes) -> dict[str, object]:
 def check_unsigned(image: TiffImageFile) -> None:
     """Refuses signed and floating-point pixels."""
     if set(image.tag_v2.get(Tag.SampleFormat, ())) - {1}:
-        raise Unsupported("the image holds signed or floating-point values of unknown range")
-
-
-def no_data_of(data: bytes) -> float | None:
-    """The value that GDAL's tag gives to pixels without a measurement."""
-    text = _first_page_tags(data).get("GDAL_NODATA")
-    return float(str(text).replace(",", ".")) if text else None
+        raise NotAPicture("the image holds signed or floating-point values of unknown range")
 
 
 def has_planes(image: Image.Image) -> bool:
@@ -103,17 +101,17 @@ def has_planes(image: Image.Image) -> bool:
     return tags.get(Tag.SamplesPerPixel, 1) > 1 and tags.get(Tag.PlanarConfiguration) == 2
 
 
-def check_layout(image: TiffImageFile) -> None:
+def _check_bands(image: TiffImageFile) -> None:
     tags, bands = image.tag_v2, len(image.getbands())
     samples, deep = tags.get(Tag.SamplesPerPixel, 1), max(tags.get(Tag.BitsPerSample, (8,))) > 8
     if samples > 2 and bands < 3:
-        raise Unsupported(_NOT_COLOURS.format(samples), CHOOSE_BANDS)
+        raise NotAPicture(_NOT_COLOURS.format(samples), CHOOSE_BANDS)
     if samples > bands:  # Pillow drops those that the file does not call alpha.
-        raise Unsupported(f"the TIFF has {samples} bands", CHOOSE_BANDS)
+        raise NotAPicture(f"the TIFF has {samples} bands", CHOOSE_BANDS)
     if deep and has_planes(image) and tags.get(Tag.Compression, _UNCOMPRESSED) == _UNCOMPRESSED:
-        raise Unsupported("the TIFF has uncompressed 16-bit planes, which Pillow misreads")
+        raise NotAPicture("the TIFF has uncompressed 16-bit planes, which Pillow misreads")
     if deep and tags.get(Tag.PhotometricInterpretation) == 0:
-        raise Unsupported("the TIFF is 16-bit with 0 for white, which Pillow misreads")
+        raise NotAPicture("the TIFF is 16-bit with 0 for white, which Pillow misreads")
 
 
 def _inflated_size(block: bytes, most: int) -> int:

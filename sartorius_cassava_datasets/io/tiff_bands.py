@@ -14,13 +14,17 @@ import numpy as np
 
 from sartorius_cassava_datasets.errors import UsageError
 from sartorius_cassava_datasets.io.extras import import_codecs
-from sartorius_cassava_datasets.io.limits import check_size
+from sartorius_cassava_datasets.io.limits import MAX_IMAGE_BYTES, check_size
 from sartorius_cassava_datasets.io.refusals import Unsupported
+from sartorius_cassava_datasets.io.tiff import SIGNATURES
 
 if TYPE_CHECKING:
     import tifffile
 
-_NO_DATA_TAG = 42113
+_ORIENTATION_TAG, _NO_DATA_TAG = 274, 42113
+_WHITE_IS_ZERO, _BLACK_IS_ZERO, _RGB, _YCBCR = 0, 1, 2, 6
+_JPEG = 7
+_SAVE_PART = "Save the part that you need, with one axis of channels."
 _WITHOUT_CODECS = (1, 8, 32773, 32946)
 """None, Deflate and PackBits, which tifffile reads alone."""
 
@@ -31,7 +35,13 @@ class Bands(NamedTuple):
     shape: tuple[int, int, int]
     dtype: np.dtype
     no_data: float | None
-    """The value that GDAL's tag gives to pixels without a measurement."""
+    """The value that GDAL's tag gives to pixels without a measurement; mirrored, if they are."""
+    orientation: int | None = None
+    """The tag by which to turn it. `shape` and `load_bands` give it as it is stored."""
+    is_picture: bool = False
+    """Whether it is one grey or RGB page of 8 or 16 bits."""
+    mirror: int | None = None
+    """Where the file has 0 for white: its greatest possible value."""
 
 
 class _Complaints(logging.Filter):
@@ -70,22 +80,54 @@ def opened_tiff(file: IO[bytes]) -> Iterator[tifffile.TiffFile]:
         log.removeFilter(complaints)
 
 
-def describe_bands(data: bytes) -> Bands:
+def has_many_bands(data: bytes) -> bool:
+    """Whether it is a TIFF with more planes, or of another type, than any picture has.
+
+    Pillow would give the first plane alone. False for a damaged header, which is Pillow's to name.
+    """
+    if not data.startswith(SIGNATURES):
+        return False
+    try:
+        with opened_tiff(io.BytesIO(data)) as tiff:
+            page, parts = tiff.pages.first, _parts(tiff)
+            is_stack = sum(math.prod(part.shape) for part in parts) > page.size
+            is_deep = page.sampleformat != 1 or page.bitspersample > 16
+            is_many = page.samplesperpixel > 4 or page.imagedepth > 1
+            return bool(is_stack or is_deep or is_many)
+    except ValueError:
+        return False
+
+
+def describe_bands(data: bytes, channel_axis: int = -1) -> Bands:
     """From the header alone. Raises ValueError, with a clause, as `load_bands` does."""
     with opened_tiff(io.BytesIO(data)) as tiff:
-        return _describe(tiff)
+        return _describe(tiff, channel_axis)
 
 
-def load_bands(data: bytes) -> tuple[np.ndarray, Bands]:
-    """(height, width, bands), whether the bands lie in pixels, in planes or in pages."""
+def load_bands(data: bytes, channel_axis: int = -1) -> tuple[np.ndarray, Bands]:
+    """(height, width, bands), whether the bands lie in pixels, in planes or in pages.
+
+    A `channel_axis` from 0 says where a file of three axes has its bands, whatever its tags say.
+    """
     with opened_tiff(io.BytesIO(data)) as tiff:
-        bands, series = _describe(tiff), tiff.series[0]
+        bands = _describe(tiff, channel_axis)
         check_size(*bands.shape, bands.dtype.itemsize)
-        for page in series.pages:
-            check_page(page, len(data))
-        values = series.asarray(maxworkers=1)
-        values = np.moveaxis(values, [series.axes.index("Y"), series.axes.index("X")], [0, 1])
-        return np.ascontiguousarray(values.reshape(bands.shape), bands.dtype), bands
+        _check_colours(tiff.pages.first)
+        planes = []
+        for part in _parts(tiff):
+            for page in getattr(part, "pages", None) or [part]:
+                check_page(page, len(data))
+            values = np.moveaxis(part.asarray(maxworkers=1), _sides(part, channel_axis), [0, 1])
+            planes.append(values.reshape(*bands.shape[:2], -1))
+        values = planes[0] if len(planes) == 1 else np.concatenate(planes, axis=2)
+        return np.ascontiguousarray(values, bands.dtype), bands
+
+
+def no_data_of(data: bytes) -> float | None:
+    """The value that GDAL's tag gives to pixels without a measurement."""
+    with contextlib.suppress(ValueError), opened_tiff(io.BytesIO(data)) as tiff:
+        return _no_data(tiff.pages.first)
+    return None
 
 
 def check_page(page: tifffile.TiffPage | tifffile.TiffFrame | None, file_size: int) -> None:
@@ -95,28 +137,85 @@ def check_page(page: tifffile.TiffPage | tifffile.TiffFrame | None, file_size: i
     ends = np.add(page.dataoffsets, page.databytecounts)
     if len(ends) < math.prod(page.keyframe.chunked) or ends.max() > file_size:
         raise ValueError("the TIFF is truncated")
-    if page.keyframe.compression not in _WITHOUT_CODECS or page.keyframe.predictor > 2:
+    first = page.keyframe
+    if math.prod(first.chunks) * first.bitspersample > 8 * MAX_IMAGE_BYTES:
+        problem = f"the TIFF's strips or tiles each take more than the limit of {MAX_IMAGE_BYTES:,}"
+        raise Unsupported(f"{problem} bytes", "Save it again in tiles of 512 pixels.")
+    is_packed = first.bitspersample not in (1, 8, 16, 32, 64, 128)
+    if first.compression not in _WITHOUT_CODECS or first.predictor > 2 or is_packed:
+        import tifffile
+
         import_codecs("This TIFF's compression")
+        if first.compression not in tifffile.TIFF.DECOMPRESSORS:
+            raise Unsupported(
+                f"the TIFF has a compression (number {int(first.compression)}) that is not read",
+                "Save it again with Deflate.",
+            )
 
 
-def _describe(tiff: tifffile.TiffFile) -> Bands:
-    series = tiff.series[0]
-    sides = dict(zip(series.axes, series.shape, strict=True))
-    others = [
-        side for axis, side in zip(series.axes, series.shape, strict=True) if axis not in "YX"
-    ]
-    if sum(side > 1 for side in others) > 1:
-        raise Unsupported(
-            f"the TIFF has the shape {series.shape} ({series.axes}), with more than one axis "
-            "beside its height and width",
-            "Save the part that you need, with one axis of channels.",
-        )
-    if any(other.shape == series.shape for other in tiff.series[1:]):
+def _parts(tiff: tifffile.TiffFile) -> list[tifffile.TiffPageSeries | tifffile.TiffPage]:
+    """The first image, and the others of its size. Smaller ones are its levels and thumbnails."""
+    page = tiff.pages.first
+    if not tiff.pages.is_multipage and not (tiff.is_imagej or tiff.is_shaped):
+        return [page]  # Whatever its description says of other files.
+    first, *others = tiff.series
+    return [first, *(other for other in others if other.shape == first.shape)]
+
+
+def _sides(part: tifffile.TiffPageSeries | tifffile.TiffPage, channel_axis: int) -> list[int]:
+    """Which axes are the height and the width."""
+    shape = part.shape
+    if len(shape) == 3 and channel_axis >= 0:
+        return [axis for axis in range(3) if axis != channel_axis]
+    # Unless told otherwise, tifffile saves (height, width, 13) as a page for each row.
+    if part.axes == "QYX" and (shape[0] == shape[1] != shape[2] or 2 * shape[2] < min(shape[:2])):
+        return [0, 1]
+    return [part.axes.index("Y"), part.axes.index("X")]
+
+
+def _describe(tiff: tifffile.TiffFile, channel_axis: int) -> Bands:
+    page, parts = tiff.pages.first, _parts(tiff)
+    first, sides = parts[0], _sides(parts[0], channel_axis)
+    others = [len(parts), *(side for axis, side in enumerate(first.shape) if axis not in sides)]
+    if len(parts) > 1 and (max(others[1:], default=1) > 1 or parts[1].dtype != first.dtype):
         raise Unsupported(
             "the TIFF has several images of one size, and any could be the one",
             "Save the one that you need as a file of its own.",
         )
-    tag = series.keyframe.tags.get(_NO_DATA_TAG)
-    no_data = float(str(tag.value).replace(",", ".")) if tag else None
-    shape = sides["Y"], sides["X"], math.prod(others)
-    return Bands(shape, np.dtype(series.dtype).newbyteorder("="), no_data)
+    if sum(side > 1 for side in others) > 1:
+        raise Unsupported(
+            f"the TIFF has the shape {first.shape} ({first.axes}), with more than one axis "
+            "beside its height and width",
+            _SAVE_PART,
+        )
+    if first.dtype is None:
+        raise Unsupported(f"the TIFF's values have {page.bitspersample} bits, of no known type")
+    shape = first.shape[sides[0]], first.shape[sides[1]], math.prod(others)
+    dtype = np.dtype(first.dtype).newbyteorder("=")
+    orientation = page.tags.valueof(_ORIENTATION_TAG)
+    is_inverted = page.photometric == _WHITE_IS_ZERO and dtype.kind == "u" and shape[2] == 1
+    is_shown = shape[2] == 1 or (shape[2] == 3 and page.photometric in (_RGB, _YCBCR))
+    mirror = 2**page.bitspersample - 1 if is_inverted and dtype.itemsize <= 2 else None
+    no_data = _no_data(page)
+    return Bands(
+        shape,
+        dtype,
+        no_data if mirror is None or no_data is None else mirror - no_data,
+        int(orientation) if orientation in range(2, 9) else None,
+        is_picture=is_shown and dtype.kind == "u" and page.bitspersample in (8, 16),
+        mirror=mirror,
+    )
+
+
+def _no_data(page: tifffile.TiffPage) -> float | None:
+    with contextlib.suppress(ValueError):
+        return float(str(page.tags.valueof(_NO_DATA_TAG)).replace(",", "."))
+    return None
+
+
+def _check_colours(page: tifffile.TiffPage) -> None:
+    """Refuses numbers that are not the image's values, such as a palette's indexes."""
+    is_decoded = page.photometric == _YCBCR and page.compression == _JPEG
+    if page.photometric not in (_WHITE_IS_ZERO, _BLACK_IS_ZERO, _RGB) and not is_decoded:
+        name = getattr(page.photometric, "name", page.photometric)
+        raise Unsupported(f"the TIFF has its colours as {name}, in a layout that is not read")

@@ -42,6 +42,7 @@ _BUILDERS_TASKS: dict[str, Sequence[type[Task]]] = {}
 """The `TASKS` of each imported builder, by its dataset's name."""
 _TRAITS_WHERE_USED = (
     "no_data",
+    "ignores_no_data_tags",
     "round_floats",
     "channel_names",
     "is_series",

@@ -73,6 +73,8 @@ class Traits:
     """The features that are targets under their own names, each with the traits of its own."""
     no_data: float | None = None
     """The pixel value that stands for no measurement, as NaN and the infinities always do."""
+    ignores_no_data_tags: bool = False
+    """Whether the value that a file calls no data counts as a measurement."""
     round_floats: bool = False
     """Whether a file's values may be rounded to the image's floating-point type."""
     channel_names: Sequence[str] = ()

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from sartorius_cassava_datasets.io import images
+from sartorius_cassava_datasets.io import images, pillow_files
 from sartorius_cassava_datasets.io.tf_example import Example, encode_example
 from sartorius_cassava_datasets.pipeline.record_reader import OpenShards
 
@@ -39,7 +39,8 @@ def test_an_untagged_jpeg_has_pillows_pixels_and_the_same_limit(monkeypatch):
     loaded = images.load_image(data := jpeg_of(), 3)
     assert loaded.keep_as == "jpeg"
     np.testing.assert_array_equal(loaded.pixels, Image.open(io.BytesIO(data)))
-    monkeypatch.setattr(images, "MAX_PIXELS", 16 * 24 - 1)
+    for module in (images, pillow_files):
+        monkeypatch.setattr(module, "MAX_PIXELS", 16 * 24 - 1)
     with pytest.raises(ValueError, match="the limit is 383"):
         images.load_image(data, 3)
 
