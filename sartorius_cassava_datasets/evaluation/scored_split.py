@@ -22,7 +22,7 @@ from sartorius_cassava_datasets.store.manifest import ExampleRow
 from sartorius_cassava_datasets.store.prepared import Prepared
 from sartorius_cassava_datasets.tasks.classes import Classes
 from sartorius_cassava_datasets.tasks.protocols.evaluating import Scored
-from sartorius_cassava_datasets.tasks.protocols.storing import Moved
+from sartorius_cassava_datasets.tasks.protocols.storing import Masked, Moved
 from sartorius_cassava_datasets.tasks.schema import Schema
 from sartorius_cassava_datasets.tasks.scoring import (
     ANY_CLASS,
@@ -136,6 +136,8 @@ class ScoredSplit:
         stored = self.prepared.read(image.index, keys) if keys else {}
         is_new = self._folds_of_class[image.class_name] <= {image.split}
         facts = {"original_size": size_of(image), "class_name": image.class_name}
+        if Masked.among(self.target.parts):
+            stored["no_data"] = self.prepared.no_data(image.index)
         return self.scorer.truth({**stored, **facts, "is_new_class": is_new})
 
     @functools.cached_property
