@@ -46,6 +46,7 @@ from sartorius_cassava_datasets.exports.croissant import croissant
 from sartorius_cassava_datasets.exports.dataset_diff import diff
 from sartorius_cassava_datasets.exports.frames import to_frame
 from sartorius_cassava_datasets.folds.duplicates.search import Search
+from sartorius_cassava_datasets.geometry.run_masks import RunMask
 from sartorius_cassava_datasets.pipeline.data_source import data_source
 from sartorius_cassava_datasets.pipeline.hosts import Host
 from sartorius_cassava_datasets.pipeline.input_coding import InputColumn
@@ -88,6 +89,7 @@ __all__ = [
     "MaskFiles",
     "MultiLabel",
     "Preprocess",
+    "RunMask",
     "Runs",
     "SartoriusCells",
     "Search",
