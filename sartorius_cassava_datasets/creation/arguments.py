@@ -113,6 +113,12 @@ class SourceArguments(Generic[Reader_co]):
         return STUDY in self.images
 
     @property
+    def describes_pixels(self) -> bool:
+        """Whether any argument says how files become pixels."""
+        given = (self.slices, self.shape, self.channel_axis, self.no_data, self.dtype)
+        return bool(self.channels) or any(value is not None for value in given)
+
+    @property
     def bands(self) -> tuple[int, ...]:
         """Those to take from each file, counted from 0. Empty for all."""
         return () if CHANNEL in self.images else tuple(int(band) - 1 for band in self.channels)

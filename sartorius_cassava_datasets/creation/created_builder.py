@@ -17,8 +17,10 @@ from sartorius_cassava_datasets.builder.definition import Definition
 from sartorius_cassava_datasets.builder.download_manager import Downloads
 from sartorius_cassava_datasets.builder.image_builder import ImageBuilder
 from sartorius_cassava_datasets.builder.listing import PATIENT
+from sartorius_cassava_datasets.builder.stored_features import image_feature, inversion_features
 from sartorius_cassava_datasets.creation import other_splits
 from sartorius_cassava_datasets.creation.decisions import confirm_decisions
+from sartorius_cassava_datasets.creation.image_assembly import LAST_AXIS, ImageAssembler
 from sartorius_cassava_datasets.creation.kept_columns import (
     KeptColumn,
     feature_name,
@@ -35,7 +37,7 @@ from sartorius_cassava_datasets.creation.named_targets import (
 )
 from sartorius_cassava_datasets.creation.other_splits import SplitEntries
 from sartorius_cassava_datasets.creation.patients import patient_numbers
-from sartorius_cassava_datasets.creation.places import absolute, relocated, whole_source
+from sartorius_cassava_datasets.creation.places import Place, absolute, relocated, whole_source
 from sartorius_cassava_datasets.creation.recipe import Recipe
 from sartorius_cassava_datasets.creation.source_images import Entry, SourceImages, folder_entries
 from sartorius_cassava_datasets.creation.study_checks import (
@@ -44,6 +46,8 @@ from sartorius_cassava_datasets.creation.study_checks import (
 )
 from sartorius_cassava_datasets.errors import DataError, SourceNotFound
 from sartorius_cassava_datasets.folds.duplicates.search import Search
+from sartorius_cassava_datasets.io.handles import Channels, File
+from sartorius_cassava_datasets.io.ids import id_stem
 from sartorius_cassava_datasets.io.paths import PathLike, to_path
 from sartorius_cassava_datasets.io.table_values import quoted
 from sartorius_cassava_datasets.store import dataset_folders
@@ -64,7 +68,6 @@ _DESCRIPTIONS = (
     ".labels",
     ".cache",
 )
-_NOT_IMAGES = "they do not have an image's extension"
 
 CREATE_AGAIN = (
     "Run `scd create` again with --overwrite (overwrite=True) to rebuild every resolution, or "
@@ -95,8 +98,10 @@ class CreatedBuilder(ImageBuilder, skip_registration=True):  # type: ignore[call
 
     def _info(self) -> tfds.core.DatasetInfo:
         arguments, survey = self.RECIPE.arguments, self.RECIPE.survey
-        shape, dtype = (None, None, survey.channels), np.dtype(survey.dtype).type
-        features = {"image": tfds.features.Image(shape=shape, dtype=dtype, doc="The whole image.")}
+        shape = (None, None, survey.channels)
+        features = {"image": image_feature(shape, survey.dtype, "The whole image.")}
+        if survey.pixels and survey.pixels.inverted:
+            features |= inversion_features()
         targets = _targets_of(self.RECIPE)
         for target in targets:
             features |= target.renamed(target.reader.features(target.survey))
@@ -157,7 +162,9 @@ class CreatedBuilder(ImageBuilder, skip_registration=True):  # type: ignore[call
                 self.RECIPE.survey.kept, images.cells, images.delimiter, images.file
             )
         entries = images.entries
-        examples = [{"image": e.image, **self._read_columns(e, kept)} for e in entries]
+        assembled = self._assemble(inputs, split, entries)
+        pairs = zip(entries, assembled, strict=True)
+        examples = [{"image": image, **self._read_columns(e, kept)} for e, image in pairs]
         for target in _targets_of(self.RECIPE) if split != UNLABELED else ():
             if split == TRAIN:
                 read = target.reader.reader(inputs, target.survey)
@@ -174,12 +181,25 @@ class CreatedBuilder(ImageBuilder, skip_registration=True):  # type: ignore[call
         for entry, example in zip(entries, examples, strict=True):
             if entry.is_valid:
                 yield entry.image_id, example
-            elif entry.image:
-                self.problems.invalid.append((split, entry.image_id, {"image": entry.image}))
+            elif image := example["image"]:
+                self.problems.invalid.append((split, entry.image_id, {"image": image}))
             self.problems.faults += entry.faults
         self.problems.faults += inputs.problems.faults
         self.problems.notes += inputs.problems.notes
         inputs.problems.faults, inputs.problems.notes = [], []
+
+    def _assemble(
+        self, inputs: SourceImages, split: str, entries: Sequence[Entry]
+    ) -> list[File | Channels | None]:
+        """Each entry's image. One that lacks a channel or a slice becomes invalid."""
+        arguments, reading = self.RECIPE.arguments, self.RECIPE.survey.pixels
+        axis = reading.channel_axis if reading else LAST_AXIS
+        path = {TEST: arguments.test, UNLABELED: arguments.unlabeled}.get(split)
+        place = inputs.place(path) if path else inputs.images
+        assemblies = ImageAssembler(arguments, inputs.headers, axis).assemble(place, entries)
+        for entry, assembly in zip(entries, assemblies, strict=True):
+            entry.faults += assembly.faults
+        return [assembly.image for assembly in assemblies]
 
     def _check_studies(self, split: str, images: SplitEntries, examples: Sequence[Example]) -> None:
         per = self.RECIPE.arguments.per
@@ -223,7 +243,7 @@ class CreatedBuilder(ImageBuilder, skip_registration=True):  # type: ignore[call
                 f"{place.path} has no {split} image, so there is no such split."
             )
         if not place.same_as(inputs.images):
-            inputs.note_left_out(_maybe_images(place.other_names), _NOT_IMAGES, place)
+            _note_other_files(inputs, place)
         return images
 
     def _read_columns(self, entry: Entry, kept: Sequence[KeptColumn]) -> Example:
@@ -241,14 +261,20 @@ def _targets_of(recipe: Recipe) -> list[NamedTarget]:
     return named_targets(recipe.arguments.targets, recipe.survey.targets)
 
 
-def _maybe_images(names: Sequence[str]) -> list[str]:
-    return [name for name in names if not name.lower().endswith(_DESCRIPTIONS)]
+def _note_other_files(inputs: SourceImages, place: Place) -> None:
+    names = [name for name in place.other_names if not name.lower().endswith(_DESCRIPTIONS)]
+    others = [name for name in names if id_stem(name) == name]
+    inputs.note_left_out(others, "they do not have an image's extension", place)
+    if beside := [name for name in names if id_stem(name) != name]:
+        pattern = f"**/*.{beside[0].rpartition('.')[2]}"
+        cause = f"they lie among pictures. To take them instead, end the path with {pattern}"
+        inputs.note_left_out(beside, cause, place)
 
 
 def _note_unused_files(inputs: SourceImages) -> None:
     """Notes the files that no split has, and refuses them where they may have empty masks."""
     arguments, images = inputs.arguments, inputs.images
-    inputs.note_left_out(_maybe_images(images.other_names), _NOT_IMAGES, images)
+    _note_other_files(inputs, images)
     if inputs.names_repeat and not arguments.has_table and "/" in inputs.entries[-1].image_id:
         inputs.problems.notes.append(
             f"File names repeat across the folders of {images.path}, so ids hold the folder too, "
@@ -299,12 +325,28 @@ def builder_class(recipe: Recipe, resolutions: Sequence[str]) -> type[CreatedBui
         "SUBMISSION_COLUMNS": survey.submission_columns,
         "ID_COLUMN": survey.id_column,
     }
+    attributes |= _pixel_attributes(recipe)
     # Backwards, so that the dataset's first target has the last word.
     for target in reversed(plain):
         attributes |= target.reader.attributes(target.survey)
     return types.new_class(
         "Created", (CreatedBuilder,), {"skip_registration": True}, lambda ns: ns.update(attributes)
     )
+
+
+def _pixel_attributes(recipe: Recipe) -> dict[str, object]:
+    arguments, survey = recipe.arguments, recipe.survey
+    if survey.pixels is None:
+        return {}
+    names = [f"band {name}" if arguments.bands else name for name in arguments.channels]
+    if arguments.slices:
+        names = [f"{name} {n + 1}" for name in names for n in range(arguments.slices)]
+    return {
+        "NO_DATA": survey.pixels.no_data,
+        "ROUND_FLOATS": (arguments.dtype or "").startswith("float"),
+        "CHANNEL_NAMES": names if len(names) == survey.channels else (),
+        "IS_SERIES": bool(arguments.slices),
+    }
 
 
 def _new_builder(recipe: Recipe, resolutions: Sequence[str]) -> CreatedBuilder:

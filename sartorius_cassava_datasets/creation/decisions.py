@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import dataclasses
 from collections.abc import Sequence
 
@@ -31,6 +30,7 @@ from sartorius_cassava_datasets.creation.other_splits import (
     unused_names,
 )
 from sartorius_cassava_datasets.creation.patients import patient_decisions
+from sartorius_cassava_datasets.creation.pixel_survey import survey_pixels
 from sartorius_cassava_datasets.creation.readers.run_order import likelier_order
 from sartorius_cassava_datasets.creation.readers.runs_reader import Runs
 from sartorius_cassava_datasets.creation.readers.target_reader import (
@@ -43,17 +43,13 @@ from sartorius_cassava_datasets.creation.source_images import SourceImages
 from sartorius_cassava_datasets.creation.study_checks import study_key
 from sartorius_cassava_datasets.creation.tag_columns import tag_decisions
 from sartorius_cassava_datasets.errors import DataError
-from sartorius_cassava_datasets.io.handles import File
 from sartorius_cassava_datasets.io.ids import id_stem
-from sartorius_cassava_datasets.io.images import channels_and_bits
 from sartorius_cassava_datasets.io.table_labels import class_key, group_key
 from sartorius_cassava_datasets.io.table_values import quoted
 from sartorius_cassava_datasets.tasks.boxes.box_storing import OBJECTS
 from sartorius_cassava_datasets.wording import counted, listed, shortened
 
 _TEST_TABLE = "--test-table (test_table=)"
-_HEADER_BYTES = 4096
-_EIGHT_BIT_FILES = (".jpg", ".jpeg")
 
 
 def survey_source(
@@ -77,16 +73,17 @@ def survey_source(
     example_id = _example_id(inputs)
     target_columns = arguments.targets[0].columns
     has_plain_table = id_column is not None and len(target_columns) == 1
-    has_plain_table &= len(scored_targets(named)) == 1
+    has_plain_table &= not arguments.has_studies and len(scored_targets(named)) == 1
     stored = column_features(named)
     kept = [survey_column(inputs, name) for name in arguments.kept_columns if name not in stored]
     # Elsewhere such a name as `cat_frame_1` is as likely to tell the class as a video.
     grouping = choose_grouping(inputs, num_folds, finds_videos=targets[0].feature == OBJECTS)
     check_names_differ(named, [*(column.name for column in kept), *([ORIGIN] if grouping else [])])
-    channels, dtype = _pixel_format([entry.image for entry in inputs.entries if entry.image])
+    pixels = survey_pixels(inputs, earlier)
     survey = SourceSurvey(
-        channels=channels,
-        dtype=dtype,
+        channels=pixels.channels,
+        dtype=pixels.dtype,
+        pixels=pixels.reading,
         targets=targets,
         kept=kept,
         id_column=id_column,
@@ -100,7 +97,8 @@ def survey_source(
     if test:
         kept = [fitting_test_cells(inputs, each, test.cells(each.column)) for each in kept]
         survey = dataclasses.replace(survey, kept=kept)
-    return dataclasses.replace(survey, decisions=_decisions(inputs, named, survey, test, num_folds))
+    decisions = _decisions(inputs, named, survey, test, num_folds, pixels.decisions)
+    return dataclasses.replace(survey, decisions=decisions)
 
 
 def _test_rows(inputs: SourceImages, survey: SourceSurvey) -> SplitEntries | None:
@@ -154,11 +152,15 @@ def _decisions(
     survey: SourceSurvey,
     test: SplitEntries | None,
     num_folds: int,
+    of_pixels: Sequence[Decision],
 ) -> list[Decision]:
     """A survey in words."""
     arguments = inputs.arguments
     decisions = []
-    if survey.id_column:
+    if arguments.has_studies:
+        choice = f"the column {inputs.study_column!r} names studies; a row serves all their images"
+        decisions.append(Decision("ids", choice, "--id (id=)"))
+    elif survey.id_column:
         decisions.append(Decision("ids", f"the column {survey.id_column!r}", "--id (id=)"))
     if len(scored := scored_targets(targets)) < len(targets):
         first = listed([repr(target.name) for target in scored])
@@ -167,7 +169,7 @@ def _decisions(
     for target in targets:
         decisions += target.decisions()
     decisions += _column_decisions(inputs, survey, test)
-    decisions.append(_pixel_decision(survey.channels, survey.dtype))
+    decisions += of_pixels
     decisions += tag_decisions(inputs)
     patients = patient_decisions(inputs, num_folds)
     if arguments.group:
@@ -218,33 +220,6 @@ def _column_decisions(
         choice = f"{count:,}, one for each {listed(list(map(repr, arguments.per)))}"
         decisions.append(Decision("studies", choice, "--per (per=)"))
     return decisions
-
-
-def _pixel_format(files: Sequence[File]) -> tuple[int, str]:
-    """The channels and the dtype: colour or 16 bits if any image has it, so nothing is lost."""
-    channels, bits = 1, 8
-    for file in files:
-        if channels == 1 or not file.path.lower().endswith(_EIGHT_BIT_FILES):
-            file_channels, file_bits = _header(file)
-            channels, bits = max(channels, file_channels), max(bits, file_bits)
-    return channels, f"uint{bits}"
-
-
-def _pixel_decision(channels: int, dtype: str) -> Decision:
-    """What `_pixel_format` gave, in words."""
-    colour = "grey" if channels == 1 else "RGB"
-    depth = "8 bits" if dtype == "uint8" else "16 bits (the values of any 8-bit file times 257)"
-    return Decision("pixels", f"{colour}, {depth}")
-
-
-def _header(file: File) -> tuple[int, int]:
-    """A file's channels and bits. An invalid file is the build's to report."""
-    if not file.path.lower().endswith((".tif", ".tiff")):  # Their header may be at the end.
-        with contextlib.suppress(OSError, ValueError):
-            return channels_and_bits(file.source.head(file.path, _HEADER_BYTES))
-    with contextlib.suppress(OSError, ValueError):
-        return channels_and_bits(file.read_bytes())
-    return 1, 8
 
 
 def _check_run_order(inputs: SourceImages, target: Runs) -> None:

@@ -18,6 +18,17 @@ from sartorius_cassava_datasets.store.older_formats import upgrade_recipe, with_
 
 
 @dataclasses.dataclass(frozen=True)
+class PixelReading:
+    """What was decided of pixels that are more than plain pictures."""
+
+    no_data: float | None
+    inverted: bool
+    """Whether any file is stored mirrored."""
+    channel_axis: int
+    """0, 1 or 2, in arrays of three axes."""
+
+
+@dataclasses.dataclass(frozen=True)
 class SourceSurvey:
     """What a look at the source told. With it, test images are read without any training file."""
 
@@ -36,6 +47,7 @@ class SourceSurvey:
     """What the files' names keep in one fold: "copies", "videos" and copies, or "" for nothing."""
     test_ids_respelled: bool = False
     """Whether the test table that was found heads its ids in another spelling, as `ID` for `id`."""
+    pixels: PixelReading | None = None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -68,6 +80,7 @@ class Recipe:
             arguments["channels"] = tuple(arguments.get("channels", ()))
             arguments["shape"] = tuple(arguments.get("shape", ())) or None
             survey["targets"] = [TargetSurvey(**target) for target in survey["targets"]]
+            survey["pixels"] = PixelReading(**survey["pixels"]) if "pixels" in survey else None
             survey["kept"] = [KeptColumn(**column) for column in survey["kept"]]
             survey["decisions"] = [Decision(**decision) for decision in survey["decisions"]]
             return cls(

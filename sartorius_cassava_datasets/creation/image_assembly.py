@@ -1,0 +1,193 @@
+"""Which files, slices and bands make each image of a place. It reads headers, and no pixels."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import itertools
+from collections.abc import Callable, Sequence
+from typing import TypeVar
+
+from sartorius_cassava_datasets.creation.arguments import SourceArguments, SourceNeeds
+from sartorius_cassava_datasets.creation.places import CHANNEL, STUDY, Place
+from sartorius_cassava_datasets.creation.source_images import Entry
+from sartorius_cassava_datasets.errors import Fault
+from sartorius_cassava_datasets.io import series
+from sartorius_cassava_datasets.io.dicom_headers import DicomHeader, DicomHeaders, head_tags
+from sartorius_cassava_datasets.io.handles import Channels, File
+from sartorius_cassava_datasets.io.image_headers import PixelHeader, header_of
+from sartorius_cassava_datasets.io.refusals import remedy_for
+from sartorius_cassava_datasets.io.table_values import quoted
+from sartorius_cassava_datasets.parallel import ThreadRunner
+
+Item, Result = TypeVar("Item"), TypeVar("Result")
+
+LAST_AXIS = 2
+_NEVER_DICOM = (".jpg", ".jpeg", ".png", ".tif", ".tiff", ".npy")
+_TASKS = 256
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class Assembly:
+    """One image, or why there is none."""
+
+    image: File | Channels | None
+    faults: Sequence[Fault] = ()
+    slices: int = 0
+    """How many its series has."""
+    ordered_by: str = ""
+
+
+def on_threads(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+    """Maps in runs of items, since a header takes less time than a task does."""
+    step = len(items) // _TASKS + 1
+    runs = [items[start : start + step] for start in range(0, len(items), step)]
+    results = ThreadRunner().map(lambda run: list(map(function, run)), runs)
+    return list(itertools.chain.from_iterable(results))
+
+
+class ImageAssembler:
+    """Follows the arguments on channels and slices, and the decision on the arrays' axis."""
+
+    def __init__(
+        self, arguments: SourceArguments[SourceNeeds], headers: DicomHeaders, channel_axis: int
+    ) -> None:
+        self._arguments, self._dicom, self._axis = arguments, headers, channel_axis
+        self._bands = arguments.bands
+        self._by_format: dict[object, PixelHeader] = {}
+
+    def assemble(self, place: Place, entries: Sequence[Entry]) -> list[Assembly]:
+        """One for each entry."""
+        one = functools.partial(self._assemble, place)
+        return on_threads(one, entries) if self._arguments.slices else list(map(one, entries))
+
+    def header(self, file: File) -> PixelHeader:
+        """Raises OSError or ValueError. DICOM files that declare the same pixels share one."""
+        if (dicom := self._dicom_header(file)) is None:
+            return header_of(Channels((file,), (), self._axis))
+        if dicom.format not in self._by_format:
+            self._by_format[dicom.format] = header_of(file)
+        return self._by_format[dicom.format]
+
+    def count_channels(self, image: File | Channels) -> int | None:
+        """None where it is for the header of its one file to tell."""
+        if not isinstance(image, Channels):
+            return None
+        if len(image.files) > 1:
+            return len(image.files)
+        return len(image.bands) if self._arguments.slices and image.bands else None
+
+    def _dicom_header(self, file: File) -> DicomHeader | None:
+        return None if file.path.lower().endswith(_NEVER_DICOM) else self._dicom.of(file)
+
+    def _assemble(self, place: Place, entry: Entry) -> Assembly:
+        if entry.image is None:
+            return Assembly(None)
+        if not self._arguments.slices and CHANNEL not in place.pattern:
+            return Assembly(self._image([entry.image], self._bands))
+        parts = [
+            self._part(place, entry, channel, files)
+            for channel, files in place.parts(entry.name).items()
+        ]
+        if faults := [fault for part in parts for fault in part.faults]:
+            return Assembly(None, [dataclasses.replace(f, image_id=entry.image_id) for f in faults])
+        images = [part.image for part in parts if isinstance(part.image, Channels)]
+        table, row = entry.image.table, entry.image.row
+        files = [
+            dataclasses.replace(file, table=table, row=row)
+            for image in images
+            for file in image.files
+            if isinstance(file, File)
+        ]
+        image = self._image(files, images[0].bands if len(files) == 1 else ())
+        return Assembly(image, (), min(part.slices for part in parts), parts[0].ordered_by)
+
+    def _image(self, files: Sequence[File], bands: tuple[int, ...]) -> File | Channels:
+        if len(files) == 1 and not bands and self._axis == LAST_AXIS:
+            return files[0]
+        return Channels(tuple(files), bands, self._axis)
+
+    def _part(self, place: Place, entry: Entry, channel: str, files: Sequence[File]) -> Assembly:
+        """A channel's file, or the slices to take from a series."""
+        if not files:
+            path = place.path.replace(CHANNEL, channel).replace("{id}", place.id_in(entry.name))
+            path = path.replace(STUDY, place.study_in(entry.name))
+            problem = f"the image {quoted(entry.image_id)} has no such file for {quoted(channel)}"
+            remedy = "Restore it, or leave that channel out of --channels (channels=)."
+            return Assembly(None, [Fault(path, problem, remedy)])
+        if wanted := self._arguments.slices:
+            return self._series(files, wanted)
+        if len(files) > 1:
+            problem = f"the channel {quoted(channel)} has {len(files)} files, this and such as "
+            remedy = "Remove the copy; or, if they are a series, give --slices (slices=)."
+            return Assembly(None, [Fault(str(files[0]), problem + quoted(files[1].name), remedy)])
+        return Assembly(Channels(tuple(files)))
+
+    def _series(self, files: Sequence[File], wanted: int) -> Assembly:
+        slices, faults = [], []
+        for file in files:
+            try:
+                header = self.header(file)
+            except (OSError, ValueError) as error:
+                remedy = "Replace the file with an intact copy."
+                if isinstance(error, ValueError):
+                    remedy = remedy_for(error, remedy)
+                faults.append(Fault(str(file), str(error), remedy))
+                continue
+            dicom = self._dicom_header(file)
+            if len(files) == 1 and _has_frames(file, header, dicom):
+                return self._frames(file, header.channels, dicom, wanted)
+            slices.append(
+                _slice(file.path, dicom) if dicom else series.Slice(file.path, header.size)
+            )
+        if faults:
+            return Assembly(None, faults)
+        by_path = {file.path: file for file in files}
+        ordered = series.order_slices(slices, allow_gaps=self._arguments.allow_gaps)
+        if ordered.faults:
+            return Assembly(None, [Fault(str(by_path[n]), p, r) for n, p, r in ordered.faults])
+        taken = [by_path[ordered.slices[n].name] for n in series.evenly_spaced(len(files), wanted)]
+        return Assembly(Channels(tuple(taken)), (), len(files), ordered.ordered_by)
+
+    def _frames(self, file: File, count: int, dicom: DicomHeader | None, wanted: int) -> Assembly:
+        """A whole series in one file."""
+        if CHANNEL in self._arguments.images and len(self._arguments.channels) > 1:
+            problem = f"the file is one channel of an image, and holds {count} slices"
+            return Assembly(None, [Fault(str(file), problem, "Give one channel at a time.")])
+        order, ordered_by = list(range(count)), "their order in the file"
+        if dicom and len(dicom.frame_centres) == count:
+            frames = [
+                dataclasses.replace(_slice(f"frame {n + 1}", dicom), centre=centre, number=n + 1)
+                for n, centre in enumerate(dicom.frame_centres)
+            ]
+            ordered = series.order_slices(frames, allow_gaps=self._arguments.allow_gaps)
+            if ordered.faults:
+                faults = [Fault(str(file), f"at {n}, {p}", r) for n, p, r in ordered.faults]
+                return Assembly(None, faults)
+            order = [(frame.number or 0) - 1 for frame in ordered.slices]
+            ordered_by = (
+                ordered.ordered_by if ordered.ordered_by == series.BY_POSITION else ordered_by
+            )
+        bands = tuple(order[n] for n in series.evenly_spaced(count, wanted))
+        return Assembly(Channels((file,), bands), (), count, ordered_by)
+
+
+def _has_frames(file: File, header: PixelHeader, dicom: DicomHeader | None) -> bool:
+    """Whether a file's channels are slices, and not colours."""
+    if dicom and header.channels == 3:
+        tags = head_tags(file)
+        return tags is not None and list(tags.numbers("NumberOfFrames")) == [3]
+    return header.channels > 1 and not header.is_picture
+
+
+def _slice(name: str, header: DicomHeader) -> series.Slice:
+    return series.Slice(
+        name,
+        header.shape[:2],
+        header.centre,
+        header.orientation,
+        header.thickness,
+        header.number,
+        header.series,
+        header.is_localiser,
+    )

@@ -1,0 +1,336 @@
+"""Decides how a source's pixels are stored, from its files' headers."""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+import dataclasses
+import functools
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from sartorius_cassava_datasets.creation.image_assembly import (
+    LAST_AXIS,
+    Assembly,
+    ImageAssembler,
+    on_threads,
+)
+from sartorius_cassava_datasets.creation.other_splits import test_names, unlabeled_names
+from sartorius_cassava_datasets.creation.places import CHANNEL
+from sartorius_cassava_datasets.creation.readers.target_reader import Decision
+from sartorius_cassava_datasets.creation.recipe import PixelReading, Recipe
+from sartorius_cassava_datasets.creation.source_images import Entry, SourceImages
+from sartorius_cassava_datasets.errors import DataError, UsageError
+from sartorius_cassava_datasets.io import npy
+from sartorius_cassava_datasets.io.handles import Channels, File, files_of
+from sartorius_cassava_datasets.io.image_headers import PixelFormat, PixelHeader, common_format
+from sartorius_cassava_datasets.io.no_data import as_stored
+from sartorius_cassava_datasets.io.pixel_types import is_picture
+from sartorius_cassava_datasets.wording import counted, listed
+
+_EIGHT_BIT_FILES = (".jpg", ".jpeg")
+_NPY_HEAD_BYTES = 4096
+_ARRAYS_TO_TRY = 200
+_MOST_PLAIN_CHANNELS = 32
+"""A longer axis may as well be a side."""
+_AXES = ("first", "second", "last")
+_CHANNELS, _SLICES = "--channels (channels=)", "--slices (slices=)"
+_AXIS = "--channel-axis (channel_axis=)"
+
+
+class PixelSurvey(NamedTuple):
+    """How a source's images are stored."""
+
+    channels: int
+    dtype: str
+    reading: PixelReading | None
+    """None for plain pictures."""
+    decisions: list[Decision]
+
+
+@dataclasses.dataclass
+class _Census:
+    """The different headers of a split's files, with the channels that their images have."""
+
+    counts: collections.Counter[PixelHeader] = dataclasses.field(
+        default_factory=collections.Counter
+    )
+    examples: dict[PixelHeader, str] = dataclasses.field(default_factory=dict)
+    """The first file of each."""
+
+    def add(self, file: File, header: PixelHeader, count: int = 1) -> None:
+        self.counts[header] += count
+        if header not in self.examples:
+            self.examples[header] = str(file)
+
+    def only(self, headers: Sequence[PixelHeader]) -> _Census:
+        counts = collections.Counter({header: self.counts[header] for header in headers})
+        return _Census(counts, {header: self.examples[header] for header in headers})
+
+    def are_most(self, headers: Sequence[PixelHeader]) -> bool:
+        return 2 * sum(self.counts[header] for header in headers) > self.counts.total()
+
+
+def survey_pixels(inputs: SourceImages, earlier: Recipe | None = None) -> PixelSurvey:
+    """Finds the channels and the type that lose nothing. The build names the files that differ.
+
+    A revision whose images are read as those of `earlier` keeps its decisions.
+    """
+    arguments, before = inputs.arguments, _followed(inputs, earlier)
+    reading = before.survey.pixels if before else None
+    axis, decisions = _channel_axis(inputs, reading)
+    assembler = ImageAssembler(arguments, inputs.headers, axis)
+    assemblies = assembler.assemble(inputs.images, inputs.entries)
+    _check_series(inputs, assemblies)
+    everything = _count(assembler, assemblies)
+    census = _usual(_with_bands(inputs, everything))
+    has_values = not all(header.is_picture for header in everything.counts)
+    if has_values:
+        _add_other_splits(inputs, assembler, census)
+
+    given = False if arguments.no_data == "none" else arguments.no_data
+    if given is None and reading and all(header.no_data is None for header in census.counts):
+        given = False if reading.no_data is None else reading.no_data
+    headers = {name: header for header, name in census.examples.items()}
+    common = common_format(headers, given)
+    if before and reading:
+        stored = PixelHeader(common.channels, before.survey.dtype, inverted=reading.inverted)
+        if stored.dtype != common.dtype or stored.inverted:
+            widened = common_format({**headers, before.name: stored}, False)
+            common = dataclasses.replace(widened, no_data=common.no_data)
+    common = dataclasses.replace(
+        common,
+        dtype=arguments.dtype or common.dtype,
+        inverted=common.inverted or any(header.inverted for header in everything.counts),
+    )
+    if common.no_data is not None and as_stored(common.no_data, common.dtype) is None:
+        raise UsageError(
+            f"The images are {common.dtype}, so no pixel can have the no-data value "
+            f"{common.no_data:g}. Correct --no-data (no_data=), or leave it out."
+        )
+    is_plain = not (has_values or arguments.describes_pixels or common.no_data is not None)
+    if is_plain and is_picture(common.channels, common.dtype):
+        return PixelSurvey(common.channels, common.dtype, None, [_picture_decision(common)])
+    decisions = [
+        _type_decision(common, census),
+        *decisions,
+        *_channel_decisions(inputs, everything, assemblies),
+        *_value_decisions(common, everything, is_given=arguments.no_data is not None),
+    ]
+    reading = PixelReading(common.no_data, common.inverted, axis)
+    return PixelSurvey(common.channels, common.dtype, reading, decisions)
+
+
+def _followed(inputs: SourceImages, earlier: Recipe | None) -> Recipe | None:
+    names = ("images", "channels", "slices", "shape", "channel_axis", "no_data", "dtype")
+    own = inputs.arguments
+    if earlier and all(getattr(own, name) == getattr(earlier.arguments, name) for name in names):
+        return earlier
+    return None
+
+
+def _channel_axis(inputs: SourceImages, before: PixelReading | None) -> tuple[int, list[Decision]]:
+    """The axis that is far shorter than the others in most arrays, unless it is given."""
+    arguments = inputs.arguments
+    files = [entry.image for entry in inputs.entries if entry.image]
+    arrays = [file for file in files if _may_be_array(file)]
+    tried = arrays[:: len(arrays) // _ARRAYS_TO_TRY + 1] if not arguments.shape else []
+    pairs = zip(tried, on_threads(_array_shape, tried), strict=True)
+    shapes = {shape: file for file, shape in reversed(list(pairs)) if len(shape) == 3}
+    if not shapes:
+        if arguments.channel_axis is not None and not tried:
+            raise UsageError(f"{_AXIS} is for .npy files, and {inputs.images.path} holds none.")
+        return LAST_AXIS if arguments.channel_axis is None else arguments.channel_axis, []
+    axis = before.channel_axis if before else arguments.channel_axis
+    example = next(reversed(shapes))
+    if axis is None:
+        votes = {_short_axis(shape, bool(arguments.slices)): shape for shape in shapes}
+        axes = [axis for axis in votes if axis is not None]
+        if len(axes) != 1:
+            shown = [votes[axis] for axis in axes] or [example]
+            said = ", and ".join(f"{shapes[shape]} has the shape {shape}" for shape in shown)
+            raise DataError(
+                f"{said}, which does not tell where the channels are. Pass --channel-axis 0 "
+                "(channel_axis=0) if they come first, or -1 if they come last."
+            )
+        axis, example = axes[0], votes[axes[0]]
+    return axis, [Decision("axis of channels", f"the {_AXES[axis]} of {example}", _AXIS)]
+
+
+def _may_be_array(file: File) -> bool:
+    """What lies in a container has no extension."""
+    return file.name.lower().endswith(".npy") or "." not in file.name[-6:]
+
+
+def _array_shape(file: File) -> tuple[int, ...]:
+    with contextlib.suppress(OSError, ValueError):
+        if (head := file.source.head(file.path, _NPY_HEAD_BYTES)).startswith(npy.SIGNATURE):
+            return npy.npy_header(head)[0]
+    return ()
+
+
+def _short_axis(shape: tuple[int, ...], is_series: bool) -> int | None:
+    for axis in (LAST_AXIS, 0):
+        others = min(side for place, side in enumerate(shape) if place != axis)
+        if 2 * shape[axis] <= others and (is_series or shape[axis] <= _MOST_PLAIN_CHANNELS):
+            return axis
+    return None
+
+
+def _check_series(inputs: SourceImages, assemblies: Sequence[Assembly]) -> None:
+    """Refuses a source without one whole image, and `slices` where there is no series."""
+    if not any(each.image for each in assemblies):
+        faults = [fault for each in assemblies for fault in each.faults]
+        raise DataError(
+            f"No image of {inputs.images.path} is whole. The first faults:", faults[:10]
+        )
+    if inputs.arguments.slices and max(each.slices for each in assemblies) < 2:
+        raise DataError(
+            f"{_SLICES} is for series, and each image of {inputs.images.path} is one slice. Leave "
+            "it out, or give a pattern in which {id} is the series, such as 'train/{id}/*.dcm'."
+        )
+
+
+def _count(assembler: ImageAssembler, assemblies: Sequence[Assembly]) -> _Census:
+    """Reads the headers. An invalid file is the build's to report."""
+    census, wanted, jpegs = _Census(), [], []
+    for image in filter(None, (each.image for each in assemblies)):
+        is_jpeg = len(files_of(image)) == 1 and image.path.lower().endswith(_EIGHT_BIT_FILES)
+        (jpegs if is_jpeg else wanted).append(image)
+    read = functools.partial(_headers, assembler)
+    for pairs in on_threads(read, wanted):
+        for file, header in pairs:
+            census.add(file, header)
+    for place, image in enumerate(jpegs):  # After one in colour, no other can tell more.
+        for file, header in read(image):
+            census.add(file, header, len(jpegs) - place if header.channels == 3 else 1)
+            if header.channels == 3:
+                return census
+    return census
+
+
+def _headers(assembler: ImageAssembler, image: File | Channels) -> list[tuple[File, PixelHeader]]:
+    """Each file's, with the channels of the whole image if that has several files."""
+    pairs = []
+    count = assembler.count_channels(image)
+    for file in files_of(image):
+        assert isinstance(file, File)
+        with contextlib.suppress(OSError, ValueError):
+            pairs.append((file, _counted(assembler.header(file), count)))
+    return pairs
+
+
+@functools.lru_cache(maxsize=256)
+def _counted(header: PixelHeader, channels: int | None) -> PixelHeader:
+    """Without the size, which may differ."""
+    if channels is None:
+        return dataclasses.replace(header, size=None)
+    return dataclasses.replace(header, size=None, channels=channels, has_alpha=False)
+
+
+def _with_bands(inputs: SourceImages, census: _Census) -> _Census:
+    """As the files are after their bands have been picked."""
+    if not (bands := inputs.arguments.bands):
+        return census
+    lacking = [h for h in census.counts if h.channels + h.has_alpha <= max(bands)]
+    if census.are_most(lacking):
+        raise DataError(
+            f"{census.examples[lacking[0]]} has {counted(lacking[0].channels, 'band')}, so there "
+            f"is no band {max(bands) + 1}. Correct {_CHANNELS}, which counts from 1."
+        )
+    picked = _Census()
+    for header, count in census.counts.items():
+        own = _counted(header, len(bands))
+        picked.counts[own] += count
+        picked.examples.setdefault(own, census.examples[header])
+    return picked
+
+
+def _usual(census: _Census) -> _Census:
+    """Without the files that differ from most, which could not be stored beside them."""
+    pictures = [h for h in census.counts if h.is_picture and h.channels in (1, 3)]
+    if not census.counts or census.are_most(pictures):
+        return census.only(pictures)
+    kinds = collections.defaultdict(list)
+    for header in census.counts:
+        kinds[header.channels].append(header)
+    if 3 in kinds and all(header.dtype in ("uint8", "uint16") for header in kinds[3]):
+        kinds[3] += kinds.pop(1, [])  # Grey becomes RGB.
+    for headers in kinds.values():
+        if census.are_most(headers):
+            return census.only(headers)
+    said = [f"{census.examples[own[0]]} has {count}" for count, own in list(kinds.items())[:3]]
+    raise DataError(
+        f"The images differ in their number of channels: {listed(said)}. If those are the slices "
+        f"of a series, say how many to take with {_SLICES}. Else pick the bands that all have with "
+        f"{_CHANNELS}, or narrow --images."
+    )
+
+
+def _add_other_splits(inputs: SourceImages, assembler: ImageAssembler, census: _Census) -> None:
+    """Their files may need a wider type, or be the only inverted ones."""
+    arguments, channels = inputs.arguments, {header.channels for header in census.counts}
+    for path, list_names in ((arguments.test, test_names), (arguments.unlabeled, unlabeled_names)):
+        if path is None:
+            continue
+        place = inputs.place(path)
+        entries = [Entry("", name, [], name, place.file(name)) for name in list_names(inputs)]
+        other = _count(assembler, assembler.assemble(place, entries))
+        for header, name in other.examples.items():
+            own = _counted(header, len(arguments.bands) or None)
+            if own.channels in channels:
+                census.counts[own] += other.counts[header]
+                census.examples.setdefault(own, name)
+
+
+def _picture_decision(common: PixelFormat) -> Decision:
+    colour = "grey" if common.channels == 1 else "RGB"
+    depth = "16 bits (the values of any 8-bit file times 257)"
+    return Decision("pixels", f"{colour}, {'8 bits' if common.dtype == 'uint8' else depth}")
+
+
+def _type_decision(common: PixelFormat, census: _Census) -> Decision:
+    choice = f"{counted(common.channels, 'channel')} of {common.dtype}"
+    examples = {h.dtype: name.rpartition("/")[2] for h, name in reversed(census.examples.items())}
+    if len(examples) > 1:
+        choice += f"; {listed([f'{name} is {dtype}' for dtype, name in examples.items()])}"
+    if common.dtype == "uint16" and any(h.is_picture and h.dtype == "uint8" for h in census.counts):
+        choice += " (the values of an 8-bit picture times 257)"
+    return Decision("pixels", choice, "--dtype (dtype=)")
+
+
+def _channel_decisions(
+    inputs: SourceImages, census: _Census, assemblies: Sequence[Assembly]
+) -> list[Decision]:
+    arguments, decisions = inputs.arguments, []
+    names = ", ".join(map(str, arguments.channels))
+    if CHANNEL in arguments.images:
+        decisions.append(Decision("channels", f"{names}, from the files' names", _CHANNELS))
+    elif arguments.bands and census.counts:
+        usual = census.counts.most_common(1)[0][0]
+        choice = f"the bands {names} of {usual.channels + usual.has_alpha}, counted from 1"
+        decisions.append(Decision("channels", choice, _CHANNELS))
+    if wanted := arguments.slices:
+        counts = [each.slices for each in assemblies if each.image]
+        lengths = " to ".join(f"{count:,}" for count in sorted({min(counts), max(counts)}))
+        orders = sorted({each.ordered_by for each in assemblies} - {""})
+        choice = f"{wanted} of each series' {lengths}, evenly spaced, by {' or '.join(orders)}"
+        if short := sum(count < wanted for count in counts):
+            choice += f"; {short:,} of {len(counts):,} have fewer, and repeat theirs"
+        decisions.append(Decision("slices", choice, _SLICES))
+    return decisions
+
+
+def _value_decisions(common: PixelFormat, census: _Census, *, is_given: bool) -> list[Decision]:
+    marks = ["NaN", "infinities"] if common.dtype.startswith("float") else []
+    if common.no_data is not None:
+        marks.insert(0, f"{common.no_data:g}" + ("" if is_given else " (from the files' tag)"))
+    decisions = [Decision("no data", listed(marks) or "none", "--no-data (no_data=)")]
+    if common.inverted:
+        count = sum(count for header, count in census.counts.items() if header.inverted)
+        choice = (
+            f"{counted(count, 'training file')} with low values white (MONOCHROME1); such files "
+            "are stored mirrored, and the feature 'inverted' says so"
+        )
+        decisions.append(Decision("inverted", choice))
+    return decisions
