@@ -280,7 +280,7 @@ def create_command(
         channel_axis=channel_axis,
     )
     inputs = SourceImages(arguments, root)
-    flags.check(has_table=bool(table))
+    flags.check(has_table=arguments.has_table)
     if runs and show_run_orders:
         draw_run_orders(inputs.with_column(runs), runs, show_run_orders)
     elif not flags.name_a_target():

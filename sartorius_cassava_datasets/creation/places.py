@@ -19,6 +19,9 @@ from sartorius_cassava_datasets.io.sources import FolderSource, Source, ZipSourc
 CHANNEL, STUDY = "{channel}", "{study}"
 
 _WILDCARDS = re.compile(r"(\{id\}|\{channel\}|\{study\}|\*\*/|\*)")
+_BESIDE_PICTURES = (".npy", ".svs", ".btf", ".tf8", ".dic", ".ima")
+_FEW = 20
+"""Fewer pictures than one in so many files are strays, such as a preview."""
 
 
 def absolute(path: PathLike) -> str:
@@ -153,7 +156,10 @@ class Place:
 
     @functools.cached_property
     def names(self) -> list[str]:
-        return [name for name in self._listed if self._is_image(name)]
+        """Arrays and slides among pictures are their masks, embeddings or originals."""
+        names = [name for name in self._listed if self._is_image(name)]
+        pictures = [name for name in names if not name.lower().endswith(_BESIDE_PICTURES)]
+        return pictures if _FEW * len(pictures) >= len(names) else names
 
     @property
     def other_names(self) -> list[str]:
