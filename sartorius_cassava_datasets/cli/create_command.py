@@ -83,6 +83,13 @@ def create_command(
     no_check_order: Annotated[
         bool, typer.Option("--no-check-order", help="Keep an order that the images contradict.")
     ] = False,
+    relative_runs: Annotated[
+        bool | None,
+        typer.Option(
+            "--relative-runs/--absolute-runs",
+            help="Whether each run's start counts from the last run's end.",
+        ),
+    ] = None,
     unlisted: Annotated[
         Text, _option("empty|skip", "Images without a row or a file of their own.")
     ] = None,
@@ -159,7 +166,10 @@ def create_command(
     resolutions: Annotated[
         Texts,
         _option(
-            "CONFIGS", "Such as 256px,original. Default: original.", "--resolutions", "--resolution"
+            "CONFIGS",
+            "Such as 256px,original. Default: original, tiled for slides.",
+            "--resolutions",
+            "--resolution",
         ),
     ] = None,
     version: Annotated[str, _option("X.Y.Z", "The dataset's version.")] = "1.0.0",
@@ -205,6 +215,7 @@ def create_command(
         order=order,
         run_classes=run_classes,
         no_check_order=no_check_order,
+        relative_runs=relative_runs,
         unlisted=unlisted,
         show_run_orders=show_run_orders,
         instances=instances,
@@ -243,7 +254,7 @@ def create_command(
         allow_gaps=allow_gaps,
         min_tissue=min_tissue,
         near_duplicates=near_duplicates,
-        resolutions=" ".join(resolutions or ["original"]).replace(",", " ").split(),
+        resolutions=" ".join(resolutions).replace(",", " ").split() if resolutions else None,
         version=version,
         like=like,
         source=download,

@@ -102,6 +102,8 @@ class SourceArguments(Generic[Reader_co]):
     dtype: str | None = None
     allow_gaps: bool = False
     min_tissue: float | None = None
+    first_id: int | None = None
+    """The id of a container's first row, where rows have none. None without a container."""
     tags: Sequence[str] = ()
     """Those of the columns that are DICOM tags. `create` settles this and the next."""
     id_tag: str | None = None
@@ -114,8 +116,8 @@ class SourceArguments(Generic[Reader_co]):
 
     @property
     def describes_pixels(self) -> bool:
-        """Whether any argument says how files become pixels."""
-        given = (self.slices, self.shape, self.channel_axis, self.no_data, self.dtype)
+        """Whether any argument sets the images' shape or type."""
+        given = (self.slices, self.shape, self.channel_axis, self.dtype)
         return bool(self.channels) or any(value is not None for value in given)
 
     @property

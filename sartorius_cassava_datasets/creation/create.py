@@ -45,6 +45,7 @@ from sartorius_cassava_datasets.creation.revision_builder import (
     find_revision,
     revision_class,
 )
+from sartorius_cassava_datasets.creation.slide_survey import DEFAULT_RESOLUTION
 from sartorius_cassava_datasets.creation.source_images import SourceImages
 from sartorius_cassava_datasets.creation.tag_columns import with_tags
 from sartorius_cassava_datasets.errors import DataError, UsageError, warn
@@ -87,7 +88,7 @@ def create(
     dtype: npt.DTypeLike | None = None,
     min_tissue: float | None = None,
     near_duplicates: bool | None = None,
-    resolutions: str | Sequence[str] = ("original",),
+    resolutions: str | Sequence[str] | None = None,
     version: str = "1.0.0",
     like: str | None = None,
     source: PathLike | None = None,
@@ -143,6 +144,7 @@ def create(
         near_duplicates: Whether they stay in one fold, or only identical images do. By default
             they do, or with `source` it is as in `like`.
         resolutions: What to build now. The first is the default, and others are built on demand.
+            If None, "original", or its tiles of 512 pixels for slides.
         version: The dataset's version.
         like: A prepared dataset whose folds are kept.
         source: In place of `images` and the rest: a download to read as `like` reads its own.
@@ -171,6 +173,8 @@ def create(
         allow_leaks=allow_leaks,
     )
     stored = [Config.parse(text).stored for text in as_texts(resolutions)]
+    if resolutions is not None and not stored:
+        raise UsageError("Give at least one resolution, or None for the default.")
     job = _Job(name, str(version), stored, data_dir, overwrite, workers, beam_options, settings)
     _check_job(job)
     earlier = _recipe_of(like, data_dir) if like else None
@@ -231,6 +235,7 @@ class _Job:
     name: str
     version: str
     resolutions: Sequence[str]
+    """Empty until the source has told the default."""
     data_dir: PathLike | None
     overwrite: bool
     workers: int | None
@@ -240,6 +245,10 @@ class _Job:
     @functools.cached_property
     def dataset_dir(self) -> epath.Path:
         return dataset_folders.data_root(self.data_dir, self.name) / self.name
+
+    def with_default_resolution(self, *, slides: bool) -> _Job:
+        default = DEFAULT_RESOLUTION if slides else "original"
+        return dataclasses.replace(self, resolutions=self.resolutions or [default])
 
     def prepared_class(self) -> type[CreatedBuilder] | None:
         """The builder of this version, if that is prepared and is not to be overwritten."""
@@ -275,10 +284,12 @@ def _create_from_arguments(
         inputs = inputs.with_arguments(arguments)
     if prepared := job.prepared_class():
         recipe, inputs = _prepared_recipe(job, prepared.RECIPE, root, arguments)
-        resolutions = [prepared.RESOLUTIONS[0], *job.resolutions]  # The default stays.
     else:
         recipe, inputs = _new_recipe(job, inputs, arguments, earlier)
-        resolutions = list(job.resolutions)
+    job = job.with_default_resolution(slides=recipe.survey.slides)
+    resolutions = list(job.resolutions)
+    if prepared:
+        resolutions.insert(0, prepared.RESOLUTIONS[0])  # The default stays.
     _print_decisions(recipe)
 
     def check_rival() -> None:
@@ -302,6 +313,7 @@ def _create_revision(job: _Job, like: str, source: PathLike) -> list[BuildResult
             f"To read a source as {parsed.name} does, import the module that defines it."
         )
     parent = model.REVISION.parent if hasattr(model, "REVISION") else model.name
+    job = job.with_default_resolution(slides=model.SLIDES)
     revision = Revision(job.name, job.version, parent, places.absolute(source))
     return _build(job, job.new_builder(revision_class(revision, job.resolutions), source))
 
@@ -335,7 +347,8 @@ def _new_recipe(
         inputs = with_tags(inputs.with_arguments(arguments))
         arguments = dataclasses.replace(inputs.arguments, targets=arguments.targets)
     followed = None if earlier is None or earlier.unconfirmed else earlier
-    survey = survey_source(inputs, arguments.targets, followed, least_folds)
+    by_scale = any(Config.parse(text).resolution.micrometres for text in job.resolutions)
+    survey = survey_source(inputs, arguments.targets, followed, least_folds, by_scale=by_scale)
     return Recipe(job.name, job.version, inputs.root, arguments, survey), inputs
 
 
@@ -396,8 +409,8 @@ def _build(
 
 
 def _check_job(job: _Job) -> None:
-    if not job.resolutions or not _VERSION.fullmatch(job.version):
-        raise UsageError("Give at least one resolution, and a version of the form 1.0.0.")
+    if not _VERSION.fullmatch(job.version):
+        raise UsageError("Give a version of the form 1.0.0.")
     _check_name(job.name, job.dataset_dir)
 
 

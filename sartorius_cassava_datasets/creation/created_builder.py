@@ -20,7 +20,7 @@ from sartorius_cassava_datasets.builder.listing import PATIENT
 from sartorius_cassava_datasets.builder.stored_features import image_feature, inversion_features
 from sartorius_cassava_datasets.creation import other_splits
 from sartorius_cassava_datasets.creation.decisions import confirm_decisions
-from sartorius_cassava_datasets.creation.image_assembly import LAST_AXIS, ImageAssembler
+from sartorius_cassava_datasets.creation.image_assembly import ImageAssembler
 from sartorius_cassava_datasets.creation.kept_columns import (
     KeptColumn,
     feature_name,
@@ -38,7 +38,7 @@ from sartorius_cassava_datasets.creation.named_targets import (
 from sartorius_cassava_datasets.creation.other_splits import SplitEntries
 from sartorius_cassava_datasets.creation.patients import patient_numbers
 from sartorius_cassava_datasets.creation.places import Place, absolute, relocated, whole_source
-from sartorius_cassava_datasets.creation.recipe import Recipe
+from sartorius_cassava_datasets.creation.recipe import LAST_AXIS, Recipe
 from sartorius_cassava_datasets.creation.source_images import Entry, SourceImages, folder_entries
 from sartorius_cassava_datasets.creation.study_checks import (
     refuse_disagreements,
@@ -106,7 +106,7 @@ class CreatedBuilder(ImageBuilder, skip_registration=True):  # type: ignore[call
         for target in targets:
             features |= target.renamed(target.reader.features(target.survey))
         features |= {kept.name: kept.feature() for kept in survey.kept}
-        if arguments.pixel_size is not None:
+        if arguments.pixel_size is not None or survey.slides:
             doc = "Micrometres a pixel, at the original size; -1 if unknown."
             features["pixel_size"] = tfds.features.Scalar(dtype=np.float32, doc=doc)
         if survey.groups_by_name:
@@ -141,7 +141,7 @@ class CreatedBuilder(ImageBuilder, skip_registration=True):  # type: ignore[call
         top = absolute(dl_manager.manual_dir) if recipe.root else ""
         root = relocated(recipe.root, top, recipe.arguments.paths)
         inputs = self.surveyed or SourceImages(recipe.arguments, root, recipe.survey.id_column)
-        self.surveyed = None
+        self.surveyed, inputs.slides = None, recipe.survey.slides
         self.problems.place, self.problems.source = root or inputs.images.path, whole_source(top)
         splits = [TRAIN]
         if recipe.arguments.test:
@@ -236,7 +236,8 @@ class CreatedBuilder(ImageBuilder, skip_registration=True):  # type: ignore[call
         if split == TEST:
             lacking = (kept for kept in survey.kept if kept.column not in images.columns)
             self.problems.train_only |= {kept.name for kept in lacking}
-            if isinstance(arguments.pixel_size, str) and arguments.pixel_size not in images.columns:
+            size = arguments.pixel_size
+            if isinstance(size, str) and size not in images.columns and not survey.slides:
                 self.problems.train_only.add("pixel_size")
         if not images.entries:
             self.problems.notes.append(
@@ -254,6 +255,8 @@ class CreatedBuilder(ImageBuilder, skip_registration=True):  # type: ignore[call
         if isinstance(size := self.RECIPE.arguments.pixel_size, str):
             parse = parse_pixel_spacing if size in entry.tag_columns else parse_pixel_size
             size = entry.optional(size, parse, -1.0)
+        if size is None and self.RECIPE.survey.slides:
+            size = -1.0  # The build takes the file's own.
         return example if size is None else example | {"pixel_size": size}
 
 
@@ -345,6 +348,8 @@ def _pixel_attributes(recipe: Recipe) -> dict[str, object]:
         "NO_DATA": survey.pixels.no_data,
         "ROUND_FLOATS": (arguments.dtype or "").startswith("float"),
         "CHANNEL_NAMES": names if len(names) == survey.channels else (),
+        "SLIDES": survey.slides,
+        "MIN_TISSUE": arguments.min_tissue,
         "IS_SERIES": bool(arguments.slices),
     }
 

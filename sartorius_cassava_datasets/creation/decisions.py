@@ -57,12 +57,17 @@ def survey_source(
     readers: Sequence[TargetReader],
     earlier: Recipe | None = None,
     num_folds: int = 2,
+    *,
+    by_scale: bool = False,
 ) -> SourceSurvey:
     """Decides all that the arguments leave open.
 
     In a revision of `earlier`, each target that is read in the same way keeps its decisions.
+    `by_scale` tells that a resolution is in micrometres.
     """
     arguments = inputs.arguments
+    pixels = survey_pixels(inputs, earlier, by_scale=by_scale)
+    inputs.slides = bool(pixels.reading and pixels.reading.slides)
     targets = [_survey_target(inputs, reader, earlier) for reader in readers]
     named = named_targets(readers, targets)
     check_targets_fit(named)
@@ -79,7 +84,6 @@ def survey_source(
     # Elsewhere such a name as `cat_frame_1` is as likely to tell the class as a video.
     grouping = choose_grouping(inputs, num_folds, finds_videos=targets[0].feature == OBJECTS)
     check_names_differ(named, [*(column.name for column in kept), *([ORIGIN] if grouping else [])])
-    pixels = survey_pixels(inputs, earlier)
     survey = SourceSurvey(
         channels=pixels.channels,
         dtype=pixels.dtype,

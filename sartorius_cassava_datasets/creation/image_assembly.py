@@ -10,10 +10,16 @@ from typing import TypeVar
 
 from sartorius_cassava_datasets.creation.arguments import SourceArguments, SourceNeeds
 from sartorius_cassava_datasets.creation.places import CHANNEL, STUDY, Place
+from sartorius_cassava_datasets.creation.recipe import LAST_AXIS
 from sartorius_cassava_datasets.creation.source_images import Entry
 from sartorius_cassava_datasets.errors import Fault
 from sartorius_cassava_datasets.io import series
-from sartorius_cassava_datasets.io.dicom_headers import DicomHeader, DicomHeaders, head_tags
+from sartorius_cassava_datasets.io.dicom_headers import (
+    DicomHeader,
+    DicomHeaders,
+    head_tags,
+    may_be_dicom,
+)
 from sartorius_cassava_datasets.io.handles import Channels, File
 from sartorius_cassava_datasets.io.image_headers import PixelHeader, header_of
 from sartorius_cassava_datasets.io.refusals import remedy_for
@@ -22,8 +28,6 @@ from sartorius_cassava_datasets.parallel import ThreadRunner
 
 Item, Result = TypeVar("Item"), TypeVar("Result")
 
-LAST_AXIS = 2
-_NEVER_DICOM = (".jpg", ".jpeg", ".png", ".tif", ".tiff", ".npy")
 _TASKS = 256
 
 
@@ -78,7 +82,7 @@ class ImageAssembler:
         return len(image.bands) if self._arguments.slices and image.bands else None
 
     def _dicom_header(self, file: File) -> DicomHeader | None:
-        return None if file.path.lower().endswith(_NEVER_DICOM) else self._dicom.of(file)
+        return self._dicom.of(file) if may_be_dicom(file) else None
 
     def _assemble(self, place: Place, entry: Entry) -> Assembly:
         if entry.image is None:

@@ -133,6 +133,11 @@ def check_patterns(arguments: SourceArguments[SourceNeeds]) -> None:
         raise UsageError(
             "Give --slices (slices=) or the bands of --channels (channels=), not both."
         )
+    if arguments.min_tissue is not None and arguments.describes_pixels:
+        raise UsageError(
+            "--min-tissue (min_tissue=) is for slides, each of which is one grey or RGB file. Leave "
+            "it out, or leave out --channels, --slices, --shape, --channel-axis and --dtype."
+        )
     if arguments.allow_gaps and not arguments.slices:
         raise UsageError("--allow-gaps (allow_gaps=) is for series, and needs --slices (slices=).")
     if (arguments.slices or 1) * len(arguments.channels) > MAX_CHANNELS:

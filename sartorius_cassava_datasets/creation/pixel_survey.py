@@ -10,7 +10,6 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from sartorius_cassava_datasets.creation.image_assembly import (
-    LAST_AXIS,
     Assembly,
     ImageAssembler,
     on_threads,
@@ -18,7 +17,8 @@ from sartorius_cassava_datasets.creation.image_assembly import (
 from sartorius_cassava_datasets.creation.other_splits import test_names, unlabeled_names
 from sartorius_cassava_datasets.creation.places import CHANNEL
 from sartorius_cassava_datasets.creation.readers.target_reader import Decision
-from sartorius_cassava_datasets.creation.recipe import PixelReading, Recipe
+from sartorius_cassava_datasets.creation.recipe import LAST_AXIS, PixelReading, Recipe
+from sartorius_cassava_datasets.creation.slide_survey import survey_slides
 from sartorius_cassava_datasets.creation.source_images import Entry, SourceImages
 from sartorius_cassava_datasets.errors import DataError, UsageError
 from sartorius_cassava_datasets.io import npy
@@ -71,13 +71,20 @@ class _Census:
         return 2 * sum(self.counts[header] for header in headers) > self.counts.total()
 
 
-def survey_pixels(inputs: SourceImages, earlier: Recipe | None = None) -> PixelSurvey:
+def survey_pixels(
+    inputs: SourceImages, earlier: Recipe | None = None, *, by_scale: bool = False
+) -> PixelSurvey:
     """Finds the channels and the type that lose nothing. The build names the files that differ.
 
-    A revision whose images are read as those of `earlier` keeps its decisions.
+    A revision whose images are read as those of `earlier` keeps its decisions. `by_scale`
+    tells that a resolution is in micrometres.
     """
     arguments, before = inputs.arguments, _followed(inputs, earlier)
     reading = before.survey.pixels if before else None
+    if not arguments.describes_pixels:
+        if slides := survey_slides(inputs, by_scale, bool(reading and reading.slides)):
+            reading = PixelReading(slides=True)
+            return PixelSurvey(slides.channels, slides.dtype, reading, list(slides.decisions))
     axis, decisions = _channel_axis(inputs, reading)
     assembler = ImageAssembler(arguments, inputs.headers, axis)
     assemblies = assembler.assemble(inputs.images, inputs.entries)

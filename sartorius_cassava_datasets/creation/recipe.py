@@ -16,16 +16,20 @@ from sartorius_cassava_datasets.creation.readers.target_reader import (
 from sartorius_cassava_datasets.errors import DataError
 from sartorius_cassava_datasets.store.older_formats import upgrade_recipe, with_format
 
+LAST_AXIS = 2
+
 
 @dataclasses.dataclass(frozen=True)
 class PixelReading:
     """What was decided of pixels that are more than plain pictures."""
 
-    no_data: float | None
-    inverted: bool
+    no_data: float | None = None
+    inverted: bool = False
     """Whether any file is stored mirrored."""
-    channel_axis: int
+    channel_axis: int = LAST_AXIS
     """0, 1 or 2, in arrays of three axes."""
+    slides: bool = False
+    """Whether the images are read by region."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -48,6 +52,10 @@ class SourceSurvey:
     test_ids_respelled: bool = False
     """Whether the test table that was found heads its ids in another spelling, as `ID` for `id`."""
     pixels: PixelReading | None = None
+
+    @property
+    def slides(self) -> bool:
+        return self.pixels is not None and self.pixels.slides
 
 
 @dataclasses.dataclass(frozen=True)

@@ -128,6 +128,8 @@ class SourceImages:
         self.place = functools.cache(functools.partial(_open_place, root, arguments))
         self.open_table = functools.cache(functools.partial(_open_table, root))
         """Gives the table at a path, or else that of a DataFrame's CSV."""
+        self.slides = False
+        """Whether the images are read by region. The survey of the pixels settles it."""
         self.images: Place = self.place(arguments.images)
         self._id_column = IMAGE_ID if arguments.has_studies else id_column or arguments.id
         self._use_headers(DicomHeaders())
@@ -144,7 +146,7 @@ class SourceImages:
         """The same source with other columns. Its folders and tables are not read again."""
         other = SourceImages(arguments, self.root, None if arguments.id_tag else self._id_column)
         other.place, other.images = self.place, self.images
-        other.open_table = self.open_table
+        other.open_table, other.slides = self.open_table, self.slides
         other._use_headers(self.headers)
         return other
 

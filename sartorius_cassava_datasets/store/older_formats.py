@@ -49,6 +49,7 @@ _ARGUMENTS_SINCE_FORMAT_4: Mapping[str, object] = {
     "no_data": None,
     "dtype": None,
     "min_tissue": None,
+    "first_id": None,
     "tags": (),
     "id_tag": None,
     "allow_gaps": False,
