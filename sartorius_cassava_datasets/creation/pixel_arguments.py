@@ -135,8 +135,8 @@ def check_patterns(arguments: SourceArguments[SourceNeeds]) -> None:
         )
     if arguments.min_tissue is not None and arguments.describes_pixels:
         raise UsageError(
-            "--min-tissue (min_tissue=) is for slides, each of which is one grey or RGB file. Leave "
-            "it out, or leave out --channels, --slices, --shape, --channel-axis and --dtype."
+            "--min-tissue (min_tissue=) is for slides, each of which is one grey or RGB file. "
+            "Leave it out, or leave out --channels, --slices, --shape, --channel-axis and --dtype."
         )
     if arguments.allow_gaps and not arguments.slices:
         raise UsageError("--allow-gaps (allow_gaps=) is for series, and needs --slices (slices=).")

@@ -81,10 +81,10 @@ def survey_pixels(
     """
     arguments, before = inputs.arguments, _followed(inputs, earlier)
     reading = before.survey.pixels if before else None
-    if not arguments.describes_pixels:
-        if slides := survey_slides(inputs, by_scale, bool(reading and reading.slides)):
-            reading = PixelReading(slides=True)
-            return PixelSurvey(slides.channels, slides.dtype, reading, list(slides.decisions))
+    were_slides = bool(reading and reading.slides)
+    if not arguments.describes_pixels and (slides := survey_slides(inputs, by_scale, were_slides)):
+        reading = PixelReading(slides=True)
+        return PixelSurvey(slides.channels, slides.dtype, reading, list(slides.decisions))
     axis, decisions = _channel_axis(inputs, reading)
     assembler = ImageAssembler(arguments, inputs.headers, axis)
     assemblies = assembler.assemble(inputs.images, inputs.entries)
