@@ -76,6 +76,21 @@ def group_images(
     return join_groups(len(train), pairs)
 
 
+def patient_links(examples: Sequence[Example]) -> dict[str, list[list[int]]]:
+    """For the summary: pairs each image outside the folds with a training image of its patient.
+
+    With them, pseudo labels stay away from the patients of the validation fold.
+    """
+    first: dict[object, int] = {}
+    links = []
+    for index, example in enumerate(examples):
+        if PATIENT in example and example[SPLIT] == TRAIN:
+            first.setdefault(example[PATIENT], index)
+        elif example.get(PATIENT) in first:
+            links.append([first[example[PATIENT]], index])
+    return {"patient_links": links} if links else {}
+
+
 def _study_of(example: Example, schema: Schema) -> list[str]:
     """What names the example's study. Empty without studies, or where all of it is unknown."""
     values = (example[name] for name in schema.traits.per)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Sequence
 
+from sartorius_cassava_datasets.creation.column_patterns import column_regex
 from sartorius_cassava_datasets.creation.readers import run_order
 from sartorius_cassava_datasets.creation.readers.box_table_reader import Boxes
 from sartorius_cassava_datasets.creation.readers.coco_reader import Coco
@@ -146,24 +147,24 @@ class TargetFlags:
                 relative=self.relative_runs,
             )
             readers.append(runs)
-        labels = column_names(self.labels or [], inputs)
-        multi_labels = column_names(self.multi_labels or [], inputs)
+        labels = _target_columns(self.labels or [], inputs)
+        multi_labels = _target_columns(self.multi_labels or [], inputs)
         files = self._class_files([*labels, *multi_labels])
         readers += [
             MultiLabel(name, self.separator or " ", files.get(name)) for name in multi_labels
         ]
         if self.multi_label:
-            columns = column_names(self.multi_label, inputs)
+            columns = _target_columns(self.multi_label, inputs)
             column = columns if len(columns) > 1 else columns[0]
             readers.append(MultiLabel(column, self.separator or " ", self.classes, self.label_by))
         if self.value:
-            columns = column_names(self.value, inputs)
+            columns = _target_columns(self.value, inputs)
             column = columns if len(columns) > 1 else columns[0]
             readers.append(Value(column, self.value_by, self.allow_missing_rows))
         readers += [Label(name, files.get(name)) for name in labels]
         if self.label:
             classes = None if self.multi_label else self.classes
-            readers.append(Label(column_names(self.label, inputs), classes))
+            readers.append(Label(_target_columns(self.label, inputs), classes))
         if self.label_folders:
             readers.append(Label(None, self.classes))
         return readers
@@ -197,6 +198,18 @@ def column_names(texts: Sequence[str], inputs: SourceImages) -> list[str]:
         is_one = "," not in text or (inputs.arguments.has_table and text in inputs.header)
         names += [text] if is_one else text.split(",")
     return [name.strip() for name in names]
+
+
+def _target_columns(texts: Sequence[str], inputs: SourceImages) -> list[str]:
+    """As `column_names`, where a `*` stands for any text unless a column has that very name."""
+    columns = []
+    for name in column_names(texts, inputs):
+        if "*" not in name or not inputs.arguments.has_table or name in inputs.header:
+            columns.append(name)
+            continue
+        ids, regex = (inputs.id_column, inputs.arguments.id), column_regex(name)
+        columns += [c for c in inputs.header if regex.fullmatch(c) and c not in ids] or [name]
+    return columns
 
 
 def _no_run_order(inputs: SourceImages, column: str) -> UsageError:

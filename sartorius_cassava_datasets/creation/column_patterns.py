@@ -43,10 +43,15 @@ def _spelling(inputs: SourceImages, column: str) -> str:
     return column if given in inputs.header or "*" in given else given
 
 
+def column_regex(pattern: str) -> re.Pattern[str]:
+    """Matches the names that a pattern with `*` means, in any case."""
+    return re.compile(".*".join(map(re.escape, pattern.split("*"))), re.IGNORECASE | re.DOTALL)
+
+
 def matching_columns(inputs: SourceImages, pattern: str) -> list[str]:
     """The columns that could be inputs. A lone `*` leaves out those that the test rows lack."""
     arguments = inputs.arguments
-    regex = re.compile(".*".join(map(re.escape, pattern.split("*"))), re.IGNORECASE | re.DOTALL)
+    regex = column_regex(pattern)
     taken = [inputs.id_column, arguments.path or ""]
     taken += [column for target in arguments.targets for column in target.columns]
     keys = set(map(name_key, inputs.header)) - set(map(name_key, taken))

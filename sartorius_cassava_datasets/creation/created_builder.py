@@ -173,11 +173,10 @@ class CreatedBuilder(ImageBuilder, skip_registration=True):  # type: ignore[call
             for entry, example in zip(entries, examples, strict=True):
                 example |= target.renamed(read(entry))
         self._check_studies(split, images, examples)
-        for example, patient in zip(
-            examples, patient_numbers(inputs) if split == TRAIN else (), strict=False
-        ):
-            if patient is not None:
-                example[PATIENT] = patient
+        if inputs.is_listed:  # A hidden test set is read without the training images.
+            for example, patient in zip(examples, patient_numbers(inputs, entries), strict=True):
+                if patient is not None:
+                    example[PATIENT] = patient
         for entry, example in zip(entries, examples, strict=True):
             if entry.is_valid:
                 yield entry.image_id, example

@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 from sartorius_cassava_datasets.creation.other_splits import test_names, unlabeled_names
 from sartorius_cassava_datasets.creation.readers.target_reader import Decision
-from sartorius_cassava_datasets.creation.source_images import SourceImages
+from sartorius_cassava_datasets.creation.source_images import Entry, SourceImages
 from sartorius_cassava_datasets.creation.tag_rows import header_of_image
 from sartorius_cassava_datasets.errors import DataError
 from sartorius_cassava_datasets.graphs import join_groups
@@ -107,11 +107,18 @@ def _unless_common(uids: list[str], people: Sequence[str], trained: int) -> list
     return uids
 
 
-def patient_numbers(inputs: SourceImages) -> list[int | None]:
-    """For each training image, what it shares with the others of its patient."""
-    if inputs.arguments.group is False:
-        return [None] * len(inputs.entries)
-    return find_patients(inputs, [entry.image for entry in inputs.entries]).numbers
+def patient_numbers(inputs: SourceImages, entries: Sequence[Entry]) -> list[int | None]:
+    """The patient of each of a split's images. In another split, only a training image's counts."""
+    own = [entry.image for entry in entries]
+    if inputs.arguments.group is False or not any(map(may_be_dicom, filter(None, own))):
+        return [None] * len(entries)
+    trained = [entry.image for entry in inputs.entries]
+    numbers = find_patients(inputs, trained).numbers
+    if entries is inputs.entries:
+        return numbers
+    joint = find_patients(inputs, [*trained, *own], len(trained)).numbers
+    as_trained = dict(zip(joint, numbers, strict=False))
+    return [as_trained.get(number) for number in joint[len(trained) :]]
 
 
 def patient_decisions(inputs: SourceImages, num_folds: int) -> list[Decision]:
@@ -139,13 +146,11 @@ def patient_decisions(inputs: SourceImages, num_folds: int) -> list[Decision]:
             name for name, n in zip(names, numbers[len(images) :], strict=True) if n in trained
         ]
         if shared:
-            advice = "A score on it may be too high: go by the folds"
-            if split != "test":
-                advice = "Training on them may make a fold's score too high"
+            advice = ". A score on it may be too high: go by the folds" if split == "test" else ""
             choice = (
                 f"as the source chose it, though by their headers {len(shared):,} of "
                 f"{len(own):,}, such as {quoted(shared[0], 200)}, share a patient with "
-                f"training images. {advice}"
+                f"training images{advice}"
             )
             decisions.append(Decision(f"{split} split", choice))
     return decisions

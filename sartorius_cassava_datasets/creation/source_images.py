@@ -337,6 +337,11 @@ class SourceImages:
         add_tags(entries, self.headers, self.arguments, gives_rows=not self.arguments.has_table)
         return entries
 
+    @property
+    def is_listed(self) -> bool:
+        """Whether the training images have been listed."""
+        return "entries" in vars(self)
+
     def _listed_entries(self) -> list[Entry]:
         self._refuse_loose_slices()
         if self.arguments.has_table:
