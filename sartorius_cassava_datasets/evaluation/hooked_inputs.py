@@ -10,8 +10,8 @@ import tensorflow as tf
 from sartorius_cassava_datasets.evaluation.model_views import ModelInputs
 from sartorius_cassava_datasets.pipeline.feed import Feed
 from sartorius_cassava_datasets.pipeline.graph import example_ops
-from sartorius_cassava_datasets.pipeline.graph.decoding import IMAGE_MAXIMUM
 from sartorius_cassava_datasets.pipeline.graph.input_pipeline import spare_gpu_memory
+from sartorius_cassava_datasets.pipeline.levels import IMAGE_RANGE
 from sartorius_cassava_datasets.tasks.protocols.batching import Arrays
 from sartorius_cassava_datasets.tasks.protocols.predicting import Turn
 from sartorius_cassava_datasets.tasks.task import Example, Size
@@ -28,18 +28,18 @@ class HookedInputs:
             "index": tf.TensorSpec([], tf.int32),
             "original_size": tf.TensorSpec([2], tf.int32),
             "window": tf.TensorSpec([4], tf.int32),
-            IMAGE_MAXIMUM: tf.TensorSpec([], tf.float32),
         }
+        record |= {
+            name: feed.schema.features[name].get_tensor_spec() for name in feed.levels.features
+        }
+        if feed.needs_image_range:
+            record[IMAGE_RANGE] = tf.TensorSpec([2], tf.float32)
         self._place = tf.function(self._placed, input_signature=[record], autograph=False)
         self._hook = tf.function(self._hooked, autograph=False)
 
-    def make(
-        self, record: Example, columns: Arrays, maximum: float, turns: Sequence[Turn]
-    ) -> ModelInputs:
+    def make(self, record: Example, columns: Arrays, turns: Sequence[Turn]) -> ModelInputs:
         with tf.device("CPU"):
-            placed, resized, extent, others = self._place(
-                record | {IMAGE_MAXIMUM: np.float32(maximum)}
-            )
+            placed, resized, extent, others = self._place(record)
         examples = (self._finish(turn.apply(placed.numpy()), columns, others) for turn in turns)
         return ModelInputs(examples, _size(resized), _size(extent))
 

@@ -20,11 +20,12 @@ from sartorius_cassava_datasets.evaluation.model_views import (
     TTA,
     InputMaker,
     ModelViews,
-    NumpyInputs,
 )
+from sartorius_cassava_datasets.evaluation.numpy_inputs import NumpyInputs
 from sartorius_cassava_datasets.evaluation.scaled_images import ScaledImage, TiledSlide, WholeImage
 from sartorius_cassava_datasets.evaluation.scored_split import ScoredSplit, Threshold
 from sartorius_cassava_datasets.io.paths import PathLike
+from sartorius_cassava_datasets.pipeline.channel_statistics import prediction_statistics
 from sartorius_cassava_datasets.pipeline.contents import Contents, contents_of
 from sartorius_cassava_datasets.pipeline.feed import Feed, as_preprocess, make_feed, whole_size
 from sartorius_cassava_datasets.pipeline.planning import Split
@@ -46,6 +47,7 @@ from sartorius_cassava_datasets.tasks.protocols.predicting import (
     Turn,
 )
 from sartorius_cassava_datasets.tasks.schema import Schema
+from sartorius_cassava_datasets.tasks.task import Example
 
 Model = Callable[..., object]
 
@@ -128,6 +130,7 @@ def predict(
     else:
         raise UsageError(f"source= gives the test images, not {split!r}. Leave out one of the two.")
     feed = dataclasses.replace(make_feed(contents, options, training=False), stored_size=None)
+    feed = prediction_statistics(feed, name, images, data_dir, len(models))
     views = ModelViews(feed, tta, _input_maker(feed, channels_first, transform), overlap)
     joining = JoinOptions(
         input_size=views.size,
@@ -151,7 +154,7 @@ def predict(
     stream = itertools.chain.from_iterable(
         views.of(
             row,
-            _scaled_image(images, row, feed),
+            *_read(images, row, feed),
             {key: np.asarray(table[row.index]) for key, table in tables.items()},
         )
         for row in rows
@@ -160,12 +163,14 @@ def predict(
     return ((image_id, joiner.join(outputs)) for image_id, outputs in by_image)
 
 
-def _scaled_image(
+def _read(
     images: Prepared | hidden_test_images.UnbuiltImages, row: ExampleRow, feed: Feed
-) -> ScaledImage:
+) -> tuple[ScaledImage, Example]:
+    """The image, and the features that tell what its values mean."""
     if feed.tile and feed.schema.traits.slides:
-        return TiledSlide(images, row.index, images.stored_size(row), feed.tile)
-    return WholeImage(images.read(row.index, ["image"])["image"])
+        return TiledSlide(images, row.index, images.stored_size(row), feed.tile), {}
+    features = images.read(row.index, ["image", *feed.levels.features])
+    return WholeImage(features.pop("image")), features
 
 
 def _runs_joiner(

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import random
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import TypeAlias
 
 import cv2
@@ -15,7 +15,7 @@ from sartorius_cassava_datasets.geometry.placement import Size
 from sartorius_cassava_datasets.pipeline.feed import Feed
 from sartorius_cassava_datasets.pipeline.memory import BufferPool, DecodedCache
 from sartorius_cassava_datasets.pipeline.mosaic import Mosaic
-from sartorius_cassava_datasets.pipeline.pixels import PixelScaler
+from sartorius_cassava_datasets.pipeline.pixels import PixelScaler, UnscaledImage
 from sartorius_cassava_datasets.pipeline.placed_example import PlacedExample
 from sartorius_cassava_datasets.pipeline.planning import DatasetPlan, PipelinePlan
 from sartorius_cassava_datasets.pipeline.record_reader import (
@@ -63,9 +63,9 @@ class Collator:
         self._visibility = feed.options.min_box_visibility if Detected.among(feed.tasks) else 0
         self._examples = [_ExampleMaker(dataset) for dataset in plan.datasets]
         blanks = [maker.blank(None) for maker in self._examples]
-        plan.check_examples_agree([_outline(blank, feed.output_size) for blank in blanks])
-        values = sum(np.size(value) for key, value in blanks[0].items() if key != "image")
-        values += math.prod(feed.output_size) * blanks[0]["image"].shape[2]
+        plan.check_examples_agree([_outline(*blank, feed.output_size) for blank in blanks])
+        image, example = blanks[0]
+        values = sum(map(np.size, example.values())) + math.prod(feed.output_size) * image.channels
         self.batch_bytes = 4 * values * plan.batch_rows
         """About how much memory a batch takes."""
         self._readers = [RecordReader(dataset, cache, n) for n, dataset in enumerate(plan.datasets)]
@@ -75,20 +75,18 @@ class Collator:
         }
         self._transposed = {*masks, "valid_pixels"} if channels_first else set()
         if plan.as_supervised:
-            _check_weights(feed, blanks[0])
+            _check_weights(feed, example)
 
     def batch(self, step: int, shards: OpenShards | None = None) -> NumpyBatch | SupervisedBatch:
         """`shards` lets the batches of a pass share their open files."""
         plan, feed = self.plan, self.plan.feed
         draws = random.Random(f"{self._seed}/{plan.host.index}/{step}")
-        transform = None
-        if self._transform is not None:
-            transform = SeededTransform(self._transform, draws.getrandbits(63), self._visibility)
+        transforms = self._transforms(draws)
         records = self._sampler.records(step)
         if records:
-            batch = self._fill(records, shards or OpenShards(), draws, transform)
+            batch = self._fill(records, shards or OpenShards(), draws, transforms)
         else:  # A host may have only padding left.
-            batch, _ = self._allocate(self._examples[0].blank(transform))
+            batch, _ = self._allocate(*self._examples[0].blank(transforms[0]))
         if feed.input_keys:
             batch |= self._inputs(records)
         if not feed.training:
@@ -100,12 +98,20 @@ class Collator:
         batch["image"] = to_asked_dtype(batch["image"], feed)
         return _supervised(batch, plan, self._channels_first) if plan.as_supervised else batch
 
+    def _transforms(self, draws: random.Random) -> Sequence[SeededTransform | None]:
+        """For each dataset. They share their draws."""
+        if self._transform is None:
+            return [None] * len(self.plan.datasets)
+        levels = [dataset.feed.levels for dataset in self.plan.datasets]
+        main = SeededTransform(self._transform, levels[0], draws.getrandbits(63), self._visibility)
+        return [main, *map(main.for_levels, levels[1:])]
+
     def _fill(
         self,
         records: Sequence[tuple[int, int]],
         shards: OpenShards,
         draws: random.Random,
-        transform: SeededTransform | None,
+        transforms: Sequence[SeededTransform | None],
     ) -> NumpyBatch:
         batch: NumpyBatch = {}
         for row, (dataset, number) in enumerate(records):
@@ -116,10 +122,10 @@ class Collator:
                     # From the records that the plan takes, and so past the leak guard.
                     partners = draws.choices(range(len(reader.places)), k=3)
                     own += [reader.read(partner, shards) for partner in partners]
-                example = maker.make(own, draws, transform, reader.scales_jpegs)
+                image, example = maker.make(own, draws, transforms[dataset], reader.scales_jpegs)
                 if not batch:
-                    batch, scaler = self._allocate(example)
-                self._write(example, batch, row, scaler)
+                    batch, scaler = self._allocate(image, example)
+                self._write(image, example, batch, row, scaler)
             except Exception as error:
                 name_example(error, reader.describe(number))
                 raise
@@ -137,29 +143,34 @@ class Collator:
                 batch[key][places] = table[indexes]
         return batch
 
-    def _allocate(self, example: Arrays) -> tuple[NumpyBatch, PixelScaler]:
+    def _allocate(self, image: UnscaledImage, example: Arrays) -> tuple[NumpyBatch, PixelScaler]:
         """The first example decides the shapes, since a transform may change them."""
-        image = np.asarray(example["image"])
-        scaler = PixelScaler(self.plan.feed.options.scaling, image.shape[2], self._channels_first)
-        batch = {}
+        feed, rows = self.plan.feed, self.plan.batch_rows
+        scaler = PixelScaler(feed.levels, image.channels, self._channels_first)
+        shape, dtype = scaler.empty_row(
+            image, feed.output_size if self._transform is None else None
+        )
+        batch = {"image": self._buffers.empty((rows, *shape), dtype)}
         for key, value in example.items():
             shape, dtype = np.shape(value), _BATCH_DTYPES.get(value.dtype, value.dtype)
-            if key == "image":
-                size = (
-                    image.shape[:2] if self._transform is not None else self.plan.feed.output_size
-                )
-                shape, dtype = scaler.empty_row(image, size)
-            elif key in self._transposed:
+            if key in self._transposed:
                 shape = shape[2], shape[0], shape[1]
-            batch[key] = self._buffers.empty((self.plan.batch_rows, *shape), dtype)
+            batch[key] = self._buffers.empty((rows, *shape), dtype)
         return batch, scaler
 
-    def _write(self, example: Arrays, batch: NumpyBatch, row: int, scaler: PixelScaler) -> None:
-        image, out = np.asarray(example.pop("image")), batch["image"][row]
+    def _write(
+        self,
+        image: UnscaledImage,
+        example: Arrays,
+        batch: NumpyBatch,
+        row: int,
+        scaler: PixelScaler,
+    ) -> None:
+        out, values = batch["image"][row], image.values
         if self._transform is not None and scaler.empty_row(image) != (out.shape, out.dtype):
             raise UsageError(
-                f"transform returned an image of {image.dtype} {image.shape}, unlike the others of "
-                "its batch. End it with a step that always gives one size and dtype."
+                f"transform returned an image of {values.dtype} {values.shape}, unlike the others "
+                "of its batch. End it with a step that always gives one size and dtype."
             )
         scaler.write(image, out)
         for key, value in example.items():
@@ -176,7 +187,7 @@ class _ExampleMaker:
         self._has_valid_pixels, self._jpeg_ratios = feed.has_valid_pixels, feed.jpeg_ratios
         self._balanced, self._weighted = feed.balanced, plan.weighted_task
 
-    def blank(self, transform: SeededTransform | None) -> Arrays:
+    def blank(self, transform: SeededTransform | None) -> tuple[UnscaledImage, Arrays]:
         return self.make([blank_record(self._feed)], random.Random(0), transform, False)
 
     def make(
@@ -185,8 +196,8 @@ class _ExampleMaker:
         draws: random.Random,
         transform: SeededTransform | None,
         scales_jpegs: bool,
-    ) -> Arrays:
-        """Takes one record, or a mosaic's four. The image is as `PlacedExample.image` gives it."""
+    ) -> tuple[UnscaledImage, Arrays]:
+        """Takes one record, or a mosaic's four. Gives the image, and all else."""
         plan, feed, values = self._plan, self._feed, records[0].values
         is_mosaic = len(records) > 1
         view = Mosaic(records, feed, draws) if is_mosaic else PlacedExample(records[0], feed, draws)
@@ -195,7 +206,7 @@ class _ExampleMaker:
             offered = (task.boxes_to_transform(view, feed.targets) for task in self._tasks)
             boxes = next((boxes for boxes in offered if boxes is not None), None)
             image = view.transform(transform, image, boxes)
-        example: Arrays = {"image": image, "index": np.int32(plan.batch_index(values["index"]))}
+        example: Arrays = {"index": np.int32(plan.batch_index(values["index"]))}
         for task in self._tasks:
             example |= task.load(view, feed.targets)
         if self._has_valid_pixels and "valid_pixels" not in example:
@@ -218,7 +229,7 @@ class _ExampleMaker:
             example[key] = np.where(own < 0, -1, numbers[np.maximum(own, 0)])
             if numbers.min() < 0:
                 example |= _without_classless(example)
-        return example
+        return image, example
 
 
 def _without_classless(example: Arrays) -> Arrays:
@@ -246,13 +257,13 @@ def to_asked_dtype(images: np.ndarray, feed: Feed) -> np.ndarray:
     return images.astype(ml_dtypes.bfloat16)
 
 
-def _outline(example: Mapping[str, np.ndarray | np.generic], size: Size) -> dict[str, str]:
+def _outline(image: UnscaledImage, example: Arrays, size: Size) -> dict[str, str]:
     """Each key's dtype and shape. Deep and 8-bit images end in the same dtype."""
     outline = {
         key: f"{_BATCH_DTYPES.get(value.dtype, value.dtype)} {value.shape}"
         for key, value in example.items()
     }
-    return outline | {"image": str((*size, example["image"].shape[2]))}
+    return outline | {"image": str((*size, image.channels))}
 
 
 # MixUp and CutMix
@@ -260,7 +271,7 @@ def _outline(example: Mapping[str, np.ndarray | np.generic], size: Size) -> dict
 
 def _mix(batch: NumpyBatch, feed: Feed, draws: random.Random, channels_first: bool) -> None:
     """Mixes each row's image, inputs, targets and weight with those of the row before it."""
-    options, images = feed.options, batch["image"]
+    options, images, valid = feed.options, batch["image"], batch.get("valid_pixels")
     if options.mixup and (not options.cutmix or draws.random() < 0.5):
         own = draws.betavariate(options.mixup, options.mixup)
         flat = images.reshape(len(images), images.shape[1], -1)
@@ -268,16 +279,20 @@ def _mix(batch: NumpyBatch, feed: Feed, draws: random.Random, channels_first: bo
         partners = [flat[-1].copy(), *flat[:-1]]
         for image, partner in zip(flat[::-1], partners[::-1], strict=True):
             cv2.addWeighted(image, own, partner, 1 - own, 0, image)
+        if valid is not None:
+            valid &= np.roll(valid, 1, axis=0)
     else:
         half = math.sqrt(1 - draws.betavariate(options.cutmix, options.cutmix)) / 2
-        pictures = np.moveaxis(images, 1, 3) if channels_first else images
-        rows, columns = (_span(side, draws.random(), half) for side in pictures.shape[1:3])
-        boxes = pictures[:, rows, columns]
-        last = boxes[-1].copy()
-        for row in range(len(boxes) - 1, 0, -1):
-            boxes[row] = boxes[row - 1]
-        boxes[0] = last
-        own = 1 - boxes.size / images.size  # Measured after the edges have cut the box.
+        pictures = [images] if valid is None else [images, valid]
+        pictures = [np.moveaxis(each, 1, 3) for each in pictures] if channels_first else pictures
+        rows, columns = (_span(side, draws.random(), half) for side in pictures[0].shape[1:3])
+        for boxes in (each[:, rows, columns] for each in pictures):
+            last = boxes[-1].copy()
+            for row in range(len(boxes) - 1, 0, -1):
+                boxes[row] = boxes[row - 1]
+            boxes[0] = last
+        # Measured after the edges have cut the box.
+        own = 1 - pictures[0][:, rows, columns].size / images.size
     for key in batch.keys() & feed.mixed_keys:
         batch[key] = own * batch[key] + (1 - own) * np.roll(batch[key], 1, axis=0)
 
@@ -295,11 +310,7 @@ def _check_weights(feed: Feed, example: Arrays) -> None:
     target = task.supervised(example, feed.targets[0])
     is_mask = isinstance(task, Masked) and not isinstance(target, dict)
     if is_mask and feed.has_void and feed.options.weights_for == "images":
-        raise UsageError(
-            f"The {feed.targets[0]} has void pixels or crowds, and with weights_for='images' they "
-            "would count as background. Leave that out, or use a batch's `valid_pixels` without "
-            "as_supervised."
-        )
+        raise UsageError(feed.needs_pixel_weights())
 
 
 def _supervised(batch: NumpyBatch, plan: PipelinePlan, channels_first: bool) -> SupervisedBatch:

@@ -73,13 +73,7 @@ class MixedSource(Sequence[Any]):
         self._fits = [None, *(fit_masks(part, main.schema, tasks, targets) for part in extras)]
         self._mask = main.schema.masked.feature if main.schema.masked else ""
         for part in extras:
-            if (part.schema.channels, part.schema.dtype) > (
-                main.schema.channels,
-                main.schema.dtype,
-            ) or part.schema.dtype != main.schema.dtype:
-                raise UsageError(
-                    f"{part.prepared.name} does not fit: its images have other channels or depth."
-                )
+            _check_pixels_agree(part, main)
         shared = set.intersection(*(set(part.prepared.features.keys()) for part in mixture.parts))
         # Equal names may number their classes differently.
         keys = [
@@ -132,6 +126,22 @@ class MixedSource(Sequence[Any]):
     def __repr__(self) -> str:
         # Grain compares this text to see whether a checkpoint belongs to the data.
         return f"MixedSource({self._sources!r}, {len(self)})"
+
+
+def _check_pixels_agree(part: Part, main: Part) -> None:
+    """Items are stored values, which a model and a loss read as the main dataset's."""
+    own, wanted = part.schema, main.schema
+    is_repeated = (own.channels, wanted.channels) == (1, 3)
+    if own.dtype != wanted.dtype or not (own.channels == wanted.channels or is_repeated):
+        raise UsageError(
+            f"{part.prepared.name} does not fit: its images have other channels or depth."
+        )
+    if own.traits.no_data != wanted.traits.no_data or own.has_inverted != wanted.has_inverted:
+        raise UsageError(
+            f"{part.prepared.name} does not fit: it has another no-data value, or only one of the "
+            "two has inverted images, and items could not tell. Use train_loader(extra=), which "
+            "reads each dataset's values in their own way."
+        )
 
 
 def _refuse_lost_void(mixture: Mixture, keys: Sequence[str]) -> None:

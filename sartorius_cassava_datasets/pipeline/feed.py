@@ -7,11 +7,10 @@ import functools
 from collections.abc import Mapping
 from typing import TypeVar
 
-import numpy as np
-
 from sartorius_cassava_datasets import checks
 from sartorius_cassava_datasets.errors import UsageError
 from sartorius_cassava_datasets.pipeline.contents import Contents
+from sartorius_cassava_datasets.pipeline.levels import Levels, check_options, levels_of
 from sartorius_cassava_datasets.pipeline.preprocess import Flips, Preprocess
 from sartorius_cassava_datasets.tasks.protocols.batching import Batched, Detected, Weighted
 from sartorius_cassava_datasets.tasks.protocols.storing import Classifying, Masked, Moved
@@ -26,6 +25,7 @@ Array = TypeVar("Array")
 class Feed:
     options: Preprocess
     schema: Schema
+    levels: Levels
     training: bool
     image_formats: tuple[str, ...]
     """Empty for raw pixels."""
@@ -45,6 +45,8 @@ class Feed:
     """With `foreground`, how often a record that holds some mask is cropped around it."""
     mixed_with_void: bool = False
     """Whether any dataset in the same batches has void pixels. All then need `valid_pixels`."""
+    mixed_with_no_data: bool = False
+    """Likewise, whether any may have missing values in its images."""
     mixed_with_gaps: bool = False
     """Whether extra data or given labels lack some of the target's numbers."""
     input_keys: tuple[str, ...] = ()
@@ -98,7 +100,9 @@ class Feed:
 
     @property
     def crops_while_decoding(self) -> bool:
-        return self.inception_crop and self.image_formats == ("jpeg",)
+        return (
+            self.inception_crop and self.image_formats == ("jpeg",) and self.levels.rule == "bytes"
+        )
 
     @property
     def jpeg_ratios(self) -> list[int]:
@@ -125,7 +129,22 @@ class Feed:
     @property
     def has_void(self) -> bool:
         """Whether the targets in a batch may have pixels that are neither truth nor error."""
-        return any(task.has_void or self.mixed_with_void for task in self.void_aware_tasks)
+        is_marked = self.mixed_with_void or self.marks_no_data
+        return any(task.has_void or is_marked for task in self.void_aware_tasks)
+
+    def needs_pixel_weights(self) -> str:
+        """What to say of `weights_for="images"` beside void pixels."""
+        cause = f"The {self.targets[0]} has void pixels or crowds"
+        if self.marks_no_data:
+            cause = "The images may have pixels without data"
+        return (
+            f"{cause}, and with weights_for='images' they would count as background. Leave that "
+            "out, or use a batch's `valid_pixels` without as_supervised."
+        )
+
+    @property
+    def marks_no_data(self) -> bool:
+        return self.levels.may_lack or self.mixed_with_no_data
 
     @property
     def pads(self) -> bool:
@@ -133,12 +152,12 @@ class Feed:
 
     @property
     def has_valid_pixels(self) -> bool:
-        return bool(self.pads and self.void_aware_tasks) or self.has_void
+        return bool(self.pads and self.void_aware_tasks) or self.has_void or self.marks_no_data
 
     @property
-    def needs_image_maximum(self) -> bool:
+    def needs_image_range(self) -> bool:
         """A deep image is scaled by its brightest pixel, which may lie in another tile."""
-        return bool(self.tile) and self.schema.dtype != np.uint8
+        return bool(self.tile) and self.levels.rule == "range"
 
     @functools.cached_property
     def foreground_task(self) -> Masked | None:
@@ -158,7 +177,7 @@ class Feed:
     @property
     def features(self) -> set[str]:
         """The only features that have to be parsed."""
-        names = {"image", "index"}.union(
+        names = {"image", "index", *self.levels.features}.union(
             *(task.batch_features(self.targets) for task in self.tasks)
         )
         names.update(*(task.void_features for task in self.masked_tasks if task.has_void))
@@ -188,14 +207,8 @@ def make_feed(contents: Contents, options: Preprocess | None, *, training: bool)
         isinstance(task, Moved) and set(task.targets) & set(targets)
         for task in Batched.among(schema.tasks)
     )
-    if training and options.stain_jitter and schema.channels != 3:
-        raise UsageError(f"stain_jitter needs colour, and the images of {contents.name} have none.")
-    needs_colour = options.scaling == "imagenet" or (training and options.color_jitter)
-    if needs_colour and schema.channels not in (1, 3):
-        raise UsageError(
-            f"color_jitter and scaling='imagenet' need 1 or 3 channels, and the images of "
-            f"{contents.name} have {schema.channels}."
-        )
+    levels = levels_of(contents, options)
+    check_options(contents, options, levels, training)
     if training and options.foreground is not None and schema.masked is None:
         raise UsageError(f"foreground needs masks, and {contents.name} has none.")
 
@@ -217,6 +230,7 @@ def make_feed(contents: Contents, options: Preprocess | None, *, training: bool)
     return Feed(
         options=options,
         schema=schema,
+        levels=levels,
         training=training,
         image_formats=contents.image_formats,
         targets=targets,

@@ -9,7 +9,7 @@ import numpy as np
 
 from sartorius_cassava_datasets.geometry.placement import Size, Window
 from sartorius_cassava_datasets.pipeline.feed import Feed
-from sartorius_cassava_datasets.pipeline.pixels import Reflections
+from sartorius_cassava_datasets.pipeline.pixels import Reflections, UnscaledImage
 from sartorius_cassava_datasets.pipeline.placed_example import PlacedExample
 from sartorius_cassava_datasets.pipeline.record_reader import DecodedRecord
 from sartorius_cassava_datasets.tasks.protocols.batching import Detected, MosaicPiece
@@ -30,23 +30,28 @@ class Mosaic(PlacedExample):
             for left, across in ((0, x), (x, width - x))
         ]
         self._valid = np.empty((height, width, 1), np.uint8)
-        pieces, images = [], []
+        pieces, images, blank = [], [], None
         for record, quarter in zip(records, quarters, strict=True):
             view = PlacedExample(record, feed, draws)
-            valid = view.valid_pixels()
-            window = _draw_window(valid, quarter[2:], draws)
-            self._valid[quarter.slices] = valid[window.slices]
-            images.append(view.image([1])[window.slices])
+            window = _draw_window(view.unpadded(), quarter[2:], draws)
+            image = view.image([1])
+            images.append(image.values[window.slices])
+            self._valid[quarter.slices] = view.valid_pixels()[window.slices]
+            if image.blank is not None:
+                blank = np.zeros((*size, image.channels), bool) if blank is None else blank
+                blank[quarter.slices] = image.blank[window.slices]
             pieces.append(MosaicPiece(view, window, quarter[:2]))
-        self._image = np.vstack([np.hstack(images[:2]), np.hstack(images[2:])])
+        self._image = UnscaledImage(
+            np.vstack([np.hstack(images[:2]), np.hstack(images[2:])]), blank
+        )
         [task] = Detected.among(feed.tasks)
         values = records[0].values | task.join(pieces, size)
-        super().__init__(DecodedRecord.of(self._image, values), feed, draws)
+        super().__init__(DecodedRecord.of(self._image.values, values), feed, draws)
 
     def _place(self) -> None:
         self._reflections = Reflections()
 
-    def image(self, jpeg_ratios: list[int], may_stay_small: bool = False) -> np.ndarray:
+    def image(self, jpeg_ratios: list[int], may_defer: bool = False) -> UnscaledImage:
         return self._image
 
     def valid_pixels(self) -> np.ndarray:

@@ -1,26 +1,31 @@
 """The loader's steps on (height, width, channels) arrays, by OpenCV where that is quicker.
 
-Every long call releases the interpreter's lock. Images are uint8, or float32 of 0 to 255.
+Every long call releases the interpreter's lock. Images are uint8, or float32 of 0 to 255,
+but for those that keep their stored values. Until one is in place, NaN stands for a missing value.
 """
 
 from __future__ import annotations
 
 import random
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import cv2
 import numpy as np
 from PIL import Image
 
+from sartorius_cassava_datasets.errors import UsageError
 from sartorius_cassava_datasets.geometry.placement import Size
-from sartorius_cassava_datasets.geometry.resizing import ImageResizer
-from sartorius_cassava_datasets.pipeline.color_constants import LUMA, STAINS, offset_and_divisor
-from sartorius_cassava_datasets.pipeline.preprocess import Scaling
+from sartorius_cassava_datasets.geometry.resizing import ImageResizer, resize_mask
+from sartorius_cassava_datasets.io.no_data import where_missing
+from sartorius_cassava_datasets.pipeline.color_constants import LUMA, STAINS
+from sartorius_cassava_datasets.pipeline.levels import NOT_FINITE, Levels
+from sartorius_cassava_datasets.pipeline.windows import Ramp, write_ramp
 
 _DENSITIES = -np.log((np.arange(256, dtype=np.float32) + 1) / 256)
 _UNMIX_STAINS = np.linalg.inv(STAINS)
 _OPENCV_DTYPES = frozenset(map(np.dtype, ("uint8", "uint16", "int16", "int32", "float32")))
+MOST_OPENCV_CHANNELS = 128
 _MOST_FOR_NUMPY = 1 << 18
 """OpenCV scales more quickly, but wakes threads of its own, which then spin on the loader's cores.
 Up to this many values, that costs more than it saves."""
@@ -34,19 +39,66 @@ class Reflections(NamedTuple):
     swap: bool = False
 
 
-def to_byte_scale(image: np.ndarray, maximum: float | None) -> np.ndarray:
-    """Scales a deep image to float32 of 0 to 255, by `maximum` or else by its own."""
-    if image.dtype == np.uint8:
-        return image
+class UnscaledImage(NamedTuple):
+    """An image in its place, which only `PixelScaler` has still to see."""
+
+    values: np.ndarray
+    blank: np.ndarray | None = None
+    """Bool, with its channels or one: what is to be 0 after the scaling."""
+    ramps: Sequence[Ramp] = ()
+    """Windows that are left to the scaler, a channel each. `values` are then one stored channel."""
+
+    @property
+    def channels(self) -> int:
+        return len(self.ramps) or self.values.shape[2]
+
+
+def extend_edges(tile: np.ndarray, shown: Size) -> np.ndarray:
+    """Repeats the last row and column over the padding, which a resize would otherwise mix in."""
+    if tile.shape[:2] == shown:
+        return tile
+    margins = (0, tile.shape[0] - shown[0]), (0, tile.shape[1] - shown[1]), (0, 0)
+    return np.pad(tile[: shown[0], : shown[1]], margins, "edge")
+
+
+def with_nan(image: np.ndarray, no_data: float | None) -> np.ndarray | None:
+    """Float32 with NaN for every missing value; None if there is none."""
+    missing = where_missing(image, no_data)
+    return None if missing is None else np.where(missing, np.float32(np.nan), image)
+
+
+def to_byte_scale(image: np.ndarray, ends: np.ndarray | None, may_lack: bool) -> np.ndarray:
+    """Scales a deep image to float32 of 0 to 255: between `ends`, or else its `value_range`."""
     # Scanners and microscopes use a small part of 16 bits, and another part in every image.
     values = image.astype(np.float32)
-    if image.dtype.kind != "u":
-        values -= min(values.min(), 0)
-    highest = values.max() if maximum is None else maximum
-    if highest:
-        values /= highest
+    if image.dtype.kind == "f" and not may_lack and not np.isfinite(values).all():
+        raise UsageError(NOT_FINITE)
+    if image.dtype.kind == "u":
+        span = values.max() if ends is None else ends[1]
+    else:
+        if ends is None:
+            ends = np.array([np.fmin.reduce(values, None, initial=0), np.fmax.reduce(values, None)])
+        # Halved, since the span of float32's whole range is no float32.
+        low, high = ends / 2
+        values /= 2
+        values -= low
+        span = high - low
+    if span > 0:
+        values /= span
         values *= 255
     return values
+
+
+def resize_around_gaps(
+    image: np.ndarray, size: Size, resize: Callable[[np.ndarray, Size], np.ndarray]
+) -> np.ndarray:
+    """A new value is NaN if the one under its centre is, and else a mean of known values alone."""
+    if image.shape[:2] == size:
+        return image
+    missing = np.isnan(image)
+    sums = resize(np.where(missing, np.float32(0), image), size)
+    weights, gaps = resize((~missing).astype(np.float32), size), resize_mask(missing, *size)
+    return np.divide(sums, weights, out=np.full_like(sums, np.nan), where=~gaps)
 
 
 def resize_antialiased(image: np.ndarray, size: Size) -> np.ndarray:
@@ -62,7 +114,15 @@ def resize_antialiased(image: np.ndarray, size: Size) -> np.ndarray:
     return to_uint8(resized) if image.dtype == np.uint8 else resized
 
 
+def resize_values(image: np.ndarray, size: Size) -> np.ndarray:
+    """`resize_antialiased`, sooner on floats and many channels, and with other rounding."""
+    return ImageResizer(image, "bilinear").resize(*size)
+
+
 def resize_bilinear(image: np.ndarray, size: Size) -> np.ndarray:
+    if (channels := image.shape[2]) > (most := MOST_OPENCV_CHANNELS):
+        parts = (image[..., first : first + most] for first in range(0, channels, most))
+        return np.dstack([resize_bilinear(part, size) for part in parts])
     return cv2.resize(image, size[::-1]).reshape(*size, -1)
 
 
@@ -125,34 +185,53 @@ def to_uint8(image: np.ndarray) -> np.ndarray:
 
 
 class PixelScaler:
-    """Writes images of 0 to 255 into a batch, in the values and the layout that a model takes."""
+    """Writes images into a batch, in the values and the layout that a model takes."""
 
-    def __init__(self, scaling: Scaling, channels: int, channels_first: bool) -> None:
-        self._scales, self._channels_first = scaling != "none", channels_first
-        offset, divisor = (np.float64(term) for term in offset_and_divisor(scaling, channels))
+    def __init__(self, levels: Levels, channels: int, channels_first: bool) -> None:
+        self._scales, self._channels_first = levels.scaling != "none", channels_first
+        offset, divisor = (np.float64(term) for term in levels.offset_and_divisor(channels))
         self._is_even = not offset.ndim
         # Multiplying is twice as quick as dividing, and may differ from it in the last bit.
         self._gains = np.broadcast_to(1 / divisor, channels).tolist()
         self._shifts = np.broadcast_to(-offset / divisor, channels).tolist()
+        # A mean far above the deviation must go first, or it would take the digits with it.
+        self._means = np.broadcast_to(offset, channels).tolist() if levels.standardises else None
         self._row_terms = np.zeros((2, 0), np.float32)
 
     def empty_row(
-        self, image: np.ndarray, size: Sequence[int] | None = None
+        self, image: UnscaledImage, size: Sequence[int] | None = None
     ) -> tuple[tuple[int, ...], np.dtype]:
         """The shape and the dtype that `write` needs for such an image, at `size` or its own."""
-        size, channels = size or image.shape[:2], image.shape[2]
+        size, channels = size or image.values.shape[:2], image.channels
         shape = (channels, *size) if self._channels_first else (*size, channels)
-        return shape, np.dtype(np.float32) if self._scales else image.dtype
+        return shape, np.dtype(np.float32) if self._scales else image.values.dtype
 
-    def write(self, image: np.ndarray, out: np.ndarray) -> None:
+    def write(self, image: UnscaledImage, out: np.ndarray) -> None:
         """An image of another size than `out` is scaled first, and then resized bilinearly."""
-        if not self._channels_first:
-            self._write(image, None, out)
-        elif image.shape[2] == 1:
-            self._write(image[..., 0], 0, out[0])
+        values = image.values
+        if image.ramps:
+            self._write_windows(values[..., 0].astype(np.float32, copy=False), image.ramps, out)
+        elif not self._channels_first:
+            self._write(values, None, out)
+        elif values.shape[2] == 1:
+            self._write(values[..., 0], 0, out[0])
         else:
-            for channel, plane in enumerate(cv2.split(image)):
+            fits_opencv = values.shape[2] <= MOST_OPENCV_CHANNELS
+            planes = cv2.split(values) if fits_opencv else values.transpose(2, 0, 1)
+            for channel, plane in enumerate(planes):
                 self._write(plane, channel, out[channel])
+        if image.blank is not None:
+            np.copyto(np.moveaxis(out, 0, 2) if self._channels_first else out, 0, where=image.blank)
+
+    def _write_windows(self, values: np.ndarray, ramps: Sequence[Ramp], out: np.ndarray) -> None:
+        """Windows and scales in the same passes, over one plane at a time."""
+        is_in_place = self._channels_first or len(ramps) == 1
+        shape = len(ramps), *values.shape
+        planes = out.reshape(shape) if is_in_place else np.empty(shape, np.float32)
+        for ramp, plane, gain, black in zip(ramps, planes, self._gains, self._shifts, strict=True):
+            write_ramp(values, ramp, plane, black, black + 255 * gain)
+        if not is_in_place:
+            cv2.merge(list(planes), out)
 
     def _write(self, pixels: np.ndarray, channel: int | None, out: np.ndarray) -> None:
         if not self._scales:
@@ -160,7 +239,10 @@ class PixelScaler:
             return
         scaled = out if pixels.shape == out.shape else np.empty(pixels.shape, np.float32)
         rows, scaled_rows = pixels.reshape(len(pixels), -1), scaled.reshape(len(pixels), -1)
-        if channel is not None or self._is_even:
+        if self._means is not None and (channel is not None or self._is_even):
+            np.subtract(rows, np.float32(self._means[channel or 0]), scaled_rows)
+            scaled_rows *= np.float32(self._gains[channel or 0])
+        elif channel is not None or self._is_even:
             gain, shift = self._gains[channel or 0], self._shifts[channel or 0]
             if rows.size > _MOST_FOR_NUMPY:
                 cv2.addWeighted(rows, gain, rows, 0, shift, scaled_rows, cv2.CV_32F)
@@ -172,8 +254,12 @@ class PixelScaler:
             # Broadcasting along whole rows is several times quicker than along three channels.
             width = rows.shape[1]
             if self._row_terms.shape[1] < width:
-                self._row_terms = np.tile(np.array([self._gains, self._shifts], np.float32), width)
-            gains, shifts = self._row_terms[:, :width]
-            np.add(np.multiply(rows, gains, scaled_rows), shifts, scaled_rows)
+                terms = np.array([self._gains, self._means or self._shifts], np.float32)
+                self._row_terms = np.tile(terms, pixels.shape[1])
+            gains, others = self._row_terms[:, :width]
+            if self._means is None:
+                np.add(np.multiply(rows, gains, scaled_rows), others, scaled_rows)
+            else:
+                np.multiply(np.subtract(rows, others, scaled_rows), gains, scaled_rows)
         if scaled is not out:
             cv2.resize(scaled, (out.shape[1], out.shape[0]), out)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import random
+from collections.abc import Callable
 
 import numpy as np
 
@@ -11,9 +12,11 @@ from sartorius_cassava_datasets.geometry.placement import Size, Window, covered,
 from sartorius_cassava_datasets.geometry.resizing import resize_mask
 from sartorius_cassava_datasets.pipeline import pixels
 from sartorius_cassava_datasets.pipeline.feed import Feed
-from sartorius_cassava_datasets.pipeline.pixels import Reflections
+from sartorius_cassava_datasets.pipeline.levels import IMAGE_RANGE
+from sartorius_cassava_datasets.pipeline.pixels import Reflections, UnscaledImage
 from sartorius_cassava_datasets.pipeline.record_reader import DecodedRecord
 from sartorius_cassava_datasets.pipeline.user_transform import SeededTransform
+from sartorius_cassava_datasets.pipeline.windows import apply_ramps
 from sartorius_cassava_datasets.tasks.protocols.batching import TransformedBoxes
 from sartorius_cassava_datasets.tasks.protocols.storing import Masked
 
@@ -36,6 +39,11 @@ class PlacedExample:
         self._masks: dict[str, np.ndarray] = {}
         self._origins: np.ndarray | None = None
         self._window: Window | None = None
+        self._has_gaps = False
+        self._missing: np.ndarray | None = None
+        """Once the image is in place: bool (height, width, 1), if some pixels lack values."""
+        self._unpadded_size: Size | None = None
+        """That of a transformed image, where the transform was not asked where the padding went."""
         self.resized = self._filled = self.size
         self.corner = (0, 0)
         self._place()
@@ -44,17 +52,28 @@ class PlacedExample:
         feed, record, draws = self._feed, self._source, self._draws
         self._reflections = self._draw_reflections()
         if feed.inception_crop:
-            self._window = _inception_window(record.size, self.options.min_crop_area, draws)
+            size = self._tile_extent if feed.tile and not feed.levels.is_plain else record.size
+            self._window = _inception_window(size, self.options.min_crop_area, draws)
             return
         if not feed.training and self.options.central_crop < 1:
             self._window = _central_window(record.size, self.options.central_crop)
         self.resized = self._filled = self._draw_size()
         if feed.tile:  # The rest is the tile's padding.
-            shown = zip(self.record["window"][2:].tolist(), self.resized, strict=True)
-            height, width = (covered(part, feed.tile, side) for part, side in shown)
+            top, left, *whole = self._window or (0, 0, *record.size)
+            shown = zip(self._tile_extent, (top, left), whole, self.resized, strict=True)
+            height, width = (
+                covered(_clip(end - start, 0, side), side, resized)
+                for end, start, side, resized in shown
+            )
             self._filled = height, width
         if feed.crop_to or feed.scale_jitter:
             self.corner = self._draw_corner()
+
+    @property
+    def _tile_extent(self) -> Size:
+        """The height and width of the stored tile without its padding."""
+        height, width = self.record["window"][2:].tolist()
+        return height, width
 
     # Drawing
 
@@ -109,33 +128,80 @@ class PlacedExample:
 
     # The image
 
-    def image(self, jpeg_ratios: list[int], may_stay_small: bool = False) -> np.ndarray:
-        """At the batch's size and channels, but still on the scale of 0 to 255.
+    def image(self, jpeg_ratios: list[int], may_defer: bool = False) -> UnscaledImage:
+        """At the batch's size and channels, but not yet scaled. Call it before `valid_pixels`.
 
-        With `may_stay_small`, an Inception crop may be left for `PixelScaler` to resize. OpenCV
-        enlarges floats in half the time of bytes, and there are fewer pixels to flip and scale.
+        With `may_defer`, an Inception crop may be left for `PixelScaler` to resize: OpenCV enlarges
+        floats in half the time of bytes, and there are fewer pixels to flip and scale. So may the
+        windows, which it applies in the same passes as the scaling.
         """
-        feed, options = self._feed, self.options
+        feed, options, levels = self._feed, self.options, self._feed.levels
+        # Jitter clips, and so must see the resized and windowed pixels.
+        jitters = feed.training and (options.color_jitter or options.stain_jitter)
+        may_defer = may_defer and not jitters and options.scaling != "none"
         if feed.inception_crop:
             image = self._inception_crop(jpeg_ratios)
             is_small = image.shape[0] * image.shape[1] < 2 * self.size[0] * self.size[1]
-            # Jitter clips, and so must see the resized pixels.
-            is_linear = not (options.color_jitter or options.stain_jitter)
-            if not (may_stay_small and is_small and is_linear and options.scaling != "none"):
-                image = pixels.resize_bilinear(image, self.size)
+            is_plain = levels.is_plain and levels.channels <= pixels.MOST_OPENCV_CHANNELS
+            if not (may_defer and is_small and is_plain):
+                image = self._resize(image, self.size, pixels.resize_bilinear)
         else:
             image = self._cropped()
-        image = pixels.reflect(image, self._reflections)
+        image, blank = pixels.reflect(image, self._reflections), None
+        if not levels.is_plain:
+            is_whole = not self._has_gaps and self.extent == self.size
+            if may_defer and is_whole and levels.channels == len(levels.windows) <= 4:
+                repeats = 3 if options.rgb and levels.channels == 1 else 1
+                return UnscaledImage(image, None, levels.ramps(self.record) * repeats)
+            image, blank = self._as_levels(image)
         if feed.training and options.stain_jitter:
             image = pixels.jitter_stains(image, options.stain_jitter, self._draws)
         if feed.training and options.color_jitter:
             image = pixels.jitter_colors(image, options.color_jitter, self._draws)
-        if options.scaling == "none":
+        if levels.gives_bytes:
             image = pixels.to_uint8(image)
-        return pixels.to_rgb(image) if options.rgb else image
+        return UnscaledImage(pixels.to_rgb(image) if options.rgb else image, blank)
+
+    @property
+    def has_missing(self) -> bool:
+        """After `image`: whether it may show values that are missing."""
+        return self._missing is not None
+
+    def _as_levels(self, image: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
+        """Applies the windows, and puts 0 for padding and missing values. Adds what is blank."""
+        levels = self._feed.levels
+        if levels.windows:
+            image = apply_ramps(image, levels.ramps(self.record), 255)
+        elif levels.rule == "values":
+            image = image.astype(np.float32, copy=False)
+        padding = None if self.extent == self.size else self.unpadded() == 0
+        if padding is not None:
+            image = np.where(padding, 0, image)
+        blank = padding if levels.standardises else None
+        if self._has_gaps:
+            missing = np.isnan(image)
+            image, self._missing = np.where(missing, 0, image), missing.any(2, keepdims=True)
+            blank = missing if blank is None else missing | blank
+        return pixels.to_uint8(image) if levels.rule == "bytes" else image, blank
 
     def _decoded(self, ratio: int, rows: int | None) -> np.ndarray:
-        return pixels.to_byte_scale(self._source.image(ratio, rows), self._source.maximum)
+        image, levels = self._source.image(ratio, rows), self._feed.levels
+        # An Inception crop lies within what the tile shows.
+        if self._feed.tile and not levels.is_plain and not self._feed.inception_crop:
+            image = pixels.extend_edges(image, self._tile_extent)
+        if levels.may_lack and (marked := pixels.with_nan(image, levels.no_data)) is not None:
+            image, self._has_gaps = marked, True
+        if levels.rule == "range":
+            return pixels.to_byte_scale(image, self.record.get(IMAGE_RANGE), levels.may_lack)
+        return image
+
+    def _resize(
+        self, image: np.ndarray, size: Size, resize: Callable[[np.ndarray, Size], np.ndarray]
+    ) -> np.ndarray:
+        if self._has_gaps:
+            return pixels.resize_around_gaps(image, size, resize)
+        is_bytes = self._feed.levels.rule == "bytes"
+        return resize(image if is_bytes else image.astype(np.float32, copy=False), size)
 
     def _inception_crop(self, ratios: list[int]) -> np.ndarray:
         assert self._window is not None
@@ -156,12 +222,14 @@ class PlacedExample:
             image = self._decoded(1, None)
             if self._window is not None:
                 image = image[self._window.slices]
-            image = pixels.resize_antialiased(image, self.resized)
+            is_plain = self._feed.levels.is_plain
+            resize = pixels.resize_antialiased if is_plain else pixels.resize_values
+            image = self._resize(image, self.resized, resize)
         return pixels.crop(image, self.corner, self.size)
 
     def transform(
-        self, transform: SeededTransform, image: np.ndarray, boxes: np.ndarray | None
-    ) -> np.ndarray:
+        self, transform: SeededTransform, image: UnscaledImage, boxes: np.ndarray | None
+    ) -> UnscaledImage:
         """Takes the image through the user's transform. From then on, masks and boxes follow it."""
         feed = self._feed
         names = [task.mask_feature for task in feed.masked_tasks] + list(feed.schema.masks)
@@ -172,13 +240,16 @@ class PlacedExample:
             needs_origins = len(names) > 1 or bool(names and feed.pads)
         else:
             needs_origins = bool(feed.masked_tasks or feed.has_valid_pixels)
+        is_padded = feed.has_valid_pixels and self.extent != self.size
+        follows_padding = (needs_origins and (feed.pads or not names)) or (is_padded and not names)
         result = transform(
             image,
             self._placed_mask(names[0]) if names else None,
             boxes,
-            needs_origins=needs_origins,
-            may_normalise=self.options.scaling == "none",
+            needs_origins=needs_origins or follows_padding or self.has_missing,
         )
+        if not follows_padding:
+            self._unpadded_size = result.image.values.shape[0], result.image.values.shape[1]
         self._origins, self.transformed_boxes = result.origins, result.boxes
         self._masks = {} if result.mask is None else {names[0]: result.mask}
         return result.image
@@ -217,16 +288,22 @@ class PlacedExample:
                 return self._without_void(task, mask)
         return mask
 
+    def unpadded(self) -> np.ndarray:
+        """Uint8 (height, width, 1), before any transform: 0 at padding."""
+        unpadded = np.zeros((*self.size, 1), np.uint8)
+        unpadded[: self.extent[0], : self.extent[1]] = 1
+        return pixels.reflect(unpadded, self._reflections)
+
     def valid_pixels(self) -> np.ndarray:
-        """0 at padding and at void pixels."""
+        """0 at padding, at void pixels, and where any channel's value is missing."""
         tasks = [task for task in self._feed.masked_tasks if task.has_void]
         masks = [self._placed_mask(task.mask_feature) for task in tasks]
-        if self._feed.pads or not self._masks:
-            valid = np.zeros((*self.size, 1), np.uint8)
-            valid[: self.extent[0], : self.extent[1]] = 1
-            valid = self._follow(pixels.reflect(valid, self._reflections))
+        if self._unpadded_size is None:
+            valid = self._follow(self.unpadded())
         else:
-            valid = np.ones((*next(iter(self._masks.values())).shape[:2], 1), np.uint8)
+            valid = np.ones((*self._unpadded_size, 1), np.uint8)
+        if self._missing is not None:
+            valid = valid * ~self._follow(self._missing)
         for task, mask in zip(tasks, masks, strict=True):
             valid = valid * ~task.void_pixels(self.record | {task.mask_feature: mask})
         return valid

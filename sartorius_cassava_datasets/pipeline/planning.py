@@ -19,10 +19,15 @@ from sartorius_cassava_datasets.errors import UsageError
 from sartorius_cassava_datasets.io.paths import PathLike
 from sartorius_cassava_datasets.parallel import ThreadRunner
 from sartorius_cassava_datasets.pipeline import leak_guard, statistics, tabular_inputs
+from sartorius_cassava_datasets.pipeline.channel_statistics import (
+    check_nothing_held_out,
+    with_statistics,
+)
 from sartorius_cassava_datasets.pipeline.contents import contents_of
 from sartorius_cassava_datasets.pipeline.feed import Feed, check_declared_target, make_feed
 from sartorius_cassava_datasets.pipeline.fitting import MaskFit, fit_masks
 from sartorius_cassava_datasets.pipeline.hosts import Host
+from sartorius_cassava_datasets.pipeline.levels import levels_of, value_range
 from sartorius_cassava_datasets.pipeline.mixture import Extra, Mixture, Part, make_mixture
 from sartorius_cassava_datasets.pipeline.preprocess import Preprocess
 from sartorius_cassava_datasets.store.manifest import ExampleRow
@@ -42,7 +47,7 @@ Index = TypeVar("Index")
 
 # By a dataset's fingerprint and an image's index. Records do not hold them, and finding one
 # decodes the image, so the pipelines of all folds share them.
-_IMAGE_MAXIMA: dict[str, np.ndarray] = {}
+_IMAGE_RANGES: dict[str, np.ndarray] = {}
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -119,19 +124,22 @@ class DatasetPlan:
             return index
         return self.first_extra_index - index  # type: ignore[operator, return-value]
 
-    def image_maxima(self) -> np.ndarray:
-        """By `index`, the highest value of each of its images. All tiles are scaled by that."""
+    def image_ranges(self) -> np.ndarray:
+        """By `index`, the `value_range` of each of its images. All tiles are scaled by that."""
         prepared = self.prepared
-        unknown = np.full(len(prepared.examples), np.nan, np.float32)
-        maxima = _IMAGE_MAXIMA.setdefault(prepared.manifest.fingerprint, unknown)
+        unknown = np.full((len(prepared.examples), 2), np.nan, np.float32)
+        ranges = _IMAGE_RANGES.setdefault(prepared.manifest.fingerprint, unknown)
 
-        def maximum(index: int, /) -> int:
-            return int(prepared.read(index, ["image"])["image"].max())
+        def measure(index: int, /) -> None:
+            tiles = (
+                prepared.read_tile(index, tile, ["image"])["image"][: window.height, : window.width]
+                for tile, window in enumerate(prepared.windows(index))
+            )
+            ranges[index] = value_range(tiles, self.feed.levels.no_data)
 
-        indexes = {self.rows[at].index for at in self.positions}
-        missing = sorted(index for index in indexes if np.isnan(maxima[index]))
-        maxima[missing] = list(ThreadRunner().map(maximum, missing))
-        return np.nan_to_num(maxima)
+        indexes = sorted({self.rows[at].index for at in self.positions})
+        list(ThreadRunner().map(measure, [i for i in indexes if np.isnan(ranges[i]).any()]))
+        return np.nan_to_num(ranges)
 
     def lacks_truth(self) -> str:
         """What to say on meeting an imported record without truth."""
@@ -297,7 +305,9 @@ def _whole_split(
         check_declared_target(feed, declared)  # Or another of the import's keys would stand in.
     if as_supervised and not feed.targets:
         raise UsageError("as_supervised needs a target, and the dataset has none.")
-    needs_truth = training or as_supervised
+    if training:
+        check_nothing_held_out(feed, prepared, rows)
+    feed, needs_truth = with_statistics(feed, prepared), training or as_supervised
     return DatasetPlan(
         prepared, split, feed, range(len(rows)), stored_keys=keys, needs_truth=needs_truth
     )
@@ -323,6 +333,7 @@ def _feed_of_mixture(mixture: Mixture, feed: Feed) -> Feed:
         feed,
         options=options,
         mixed_with_void=any(task.has_void for task in void_aware),
+        mixed_with_no_data=any(part.schema.can_lack_values for part in mixture.parts),
         mixed_with_gaps=any(np.isnan(p.values.get(supervised, 0)).any() for p in mixture.parts),
     )
 
@@ -382,17 +393,34 @@ def _extra_feed(part: Part, main: Feed) -> Feed:
     """Its own pixels and masks, under the main dataset's size, augmentation and classes."""
     unmoved = [task for task in main.schema.tasks if not isinstance(task, Moved)]
     tasks = (*unmoved, *Moved.among(part.schema.tasks))
-    schema = dataclasses.replace(part.schema, tasks=tasks, traits=main.schema.traits)
+    traits = dataclasses.replace(main.schema.traits, no_data=part.schema.traits.no_data)
+    schema = dataclasses.replace(part.schema, tasks=tasks, traits=traits)
+    _check_values_agree(part, main)
+    is_grey = schema.channels == 1 and len(main.options.windows) < 2
     options = dataclasses.replace(
         main.options,
         image_size=main.resize_to,
         targets=main.targets,
-        rgb=main.options.rgb or main.schema.channels == 3,
+        rgb=is_grey and (main.options.rgb or main.schema.channels == 3),
         inception_crop=main.inception_crop,
     )
     contents = dataclasses.replace(contents_of(part.prepared), schema=schema)
     feed = make_feed(contents, options, training=True)
-    return dataclasses.replace(feed, mixed_with_void=main.mixed_with_void)
+    return dataclasses.replace(
+        feed, mixed_with_void=main.mixed_with_void, mixed_with_no_data=main.mixed_with_no_data
+    )
+
+
+def _check_values_agree(part: Part, main: Feed) -> None:
+    """One window or mean cannot serve both 8-bit pixels and measurements."""
+    rules = {levels_of(contents_of(part.prepared), main.options).rule, main.levels.rule}
+    is_one_8_bit = (part.schema.dtype == np.uint8) != (main.schema.dtype == np.uint8)
+    if ("values" in rules and len(rules) > 1) or ("windows" in rules and is_one_8_bit):
+        raise UsageError(
+            f"{part.prepared.name} does not fit: its pixels are {part.schema.dtype} and the main "
+            f"dataset's {main.schema.dtype}, so a value means something else in each. Mix them "
+            "with scaling='unit' and no window, which shows every image from black to white."
+        )
 
 
 # Balancing

@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Literal, get_args
+
+import numpy as np
 
 from sartorius_cassava_datasets import checks
 from sartorius_cassava_datasets.checks import whole_number
 from sartorius_cassava_datasets.errors import UsageError
+from sartorius_cassava_datasets.pipeline.windows import Windows, checked_windows
 from sartorius_cassava_datasets.tasks.boxes.image_boxes import BOX_FORMATS, BoxFormat
 
-Scaling = Literal["none", "unit", "centered", "imagenet"]
+Scaling = Literal["none", "unit", "centered", "imagenet", "dataset"]
 Flips = Literal["none", "horizontal", "both"]
 Balance = Literal["none", "weights", "sampling"]
 Fit = Literal["stretch", "pad"]
@@ -21,13 +24,40 @@ Hook = Callable[[Example, Any], Example]
 
 
 @dataclasses.dataclass(frozen=True)
+class ChannelStatistics:
+    """A mean and a deviation for each channel, or one for all, as `Preprocess(scaling=)` takes.
+
+    For 8-bit pixels and for windows they lie between 0 and 1. Others are in the stored units.
+    """
+
+    mean: Sequence[float]
+    std: Sequence[float]
+
+    def __post_init__(self) -> None:
+        try:
+            mean, std = np.atleast_1d(np.array(self.mean, float), np.array(self.std, float))
+        except (TypeError, ValueError):
+            mean = std = np.empty(0)
+        limits = np.finfo(np.float32)
+        is_paired = mean.ndim == 1 and mean.size and mean.shape == std.shape
+        if not (is_paired and np.abs([mean, std]).max() <= limits.max and std.min() >= limits.tiny):
+            raise UsageError(
+                "ChannelStatistics takes a finite mean and a deviation above 0 for each channel, "
+                f"not {self.mean!r:.80} and {self.std!r:.80}."
+            )
+        object.__setattr__(self, "mean", tuple(mean.tolist()))
+        object.__setattr__(self, "std", tuple(std.tolist()))
+
+
+@dataclasses.dataclass(frozen=True)
 class Preprocess:
     """How records become batches. None stands for the dataset's own default."""
 
     image_size: int | tuple[int, int] | None = None
     """The side, or (height, width), that images are resized to. None: the stored size."""
-    scaling: Scaling = "unit"
-    """"none": uint8; "unit": x / 255; "centered": (x - 128) / 128; or ImageNet's statistics."""
+    scaling: Scaling | ChannelStatistics = "unit"
+    """"none"; "unit": x / 255; "centered": (x - 128) / 128; or by a mean and a deviation:
+    ImageNet's, the training folds' ("dataset"), or those given."""
     dtype: Literal["float32", "bfloat16"] = "float32"
     rgb: bool = False
     """Repeat a grey image in three channels, for pretrained models."""
@@ -90,12 +120,16 @@ class Preprocess:
     mosaic: float = 0.0
     """The share of training images that are made of four. For boxes, in the loader."""
 
+    window: tuple[float, float] | Sequence[tuple[float, float]] | None = None
+    """DICOM's (centre, width), or several: each makes a channel of every stored one."""
+
     def __post_init__(self) -> None:
         self._normalise()
         for name in ("image_size", "crop_size"):
             if getattr(self, name) is not None:
                 checks.height_and_width(name, getattr(self, name))
-        checks.one_of("scaling", self.scaling, get_args(Scaling))
+        if not isinstance(self.scaling, ChannelStatistics):
+            checks.one_of("scaling", self.scaling, get_args(Scaling))
         checks.one_of("dtype", self.dtype, ("float32", "bfloat16"))
         checks.one_of("flips", self.flips, (None, *get_args(Flips)))
         checks.one_of("balance", self.balance, get_args(Balance))
@@ -133,7 +167,9 @@ class Preprocess:
         if self.targets == ():
             raise UsageError("targets is empty. Name at least one, or leave it out.")
         if self.scaling == "none" and self.dtype != "float32":
-            raise UsageError(f"scaling='none' gives uint8, not {self.dtype}. Change one of them.")
+            raise UsageError(
+                f"scaling='none' gives uint8 or float32, not {self.dtype}. Change one of them."
+            )
         if self.inception_crop and self.crop_size is not None:
             raise UsageError("inception_crop and crop_size are two kinds of crop. Choose one.")
         if self.inception_crop and (self.scale_jitter or self.foreground is not None):
@@ -151,8 +187,16 @@ class Preprocess:
                 object.__setattr__(self, name, tuple(getattr(self, name)))
         for name in ("inputs", "trusted_inputs"):
             object.__setattr__(self, name, _column_names(name, getattr(self, name)))
+        object.__setattr__(self, "window", checked_windows(self.window) or None)
+        given: object = self.scaling
+        if isinstance(given, Mapping) and given.keys() == {"mean", "std"}:
+            object.__setattr__(self, "scaling", ChannelStatistics(**given))
         name = getattr(self.dtype, "name", None) or getattr(self.dtype, "__name__", self.dtype)
         object.__setattr__(self, "dtype", name)
+
+    @property
+    def windows(self) -> Windows:
+        return checked_windows(self.window)
 
     @property
     def asked_targets(self) -> tuple[str, ...]:

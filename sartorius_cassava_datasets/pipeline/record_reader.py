@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import os
 import weakref
-import zlib
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -15,10 +14,12 @@ import tensorflow_datasets as tfds
 from sartorius_cassava_datasets.errors import UsageError
 from sartorius_cassava_datasets.geometry.placement import Size
 from sartorius_cassava_datasets.io import jpeg
+from sartorius_cassava_datasets.io.deflated_pixels import inflate_pixels
 from sartorius_cassava_datasets.io.paths import is_local, read_range
 from sartorius_cassava_datasets.io.stored_png import decode_png
 from sartorius_cassava_datasets.io.tf_example import entry_spans, example_prefix, value_span
 from sartorius_cassava_datasets.pipeline.feed import Feed
+from sartorius_cassava_datasets.pipeline.levels import IMAGE_RANGE
 from sartorius_cassava_datasets.pipeline.memory import DecodedCache
 from sartorius_cassava_datasets.pipeline.planning import DatasetPlan
 from sartorius_cassava_datasets.store.record_decoding import make_decoder
@@ -44,12 +45,10 @@ class DecodedRecord(NamedTuple):
     size: Size
     image: Callable[[int, int | None], np.ndarray]
     """Takes one of `Feed.jpeg_ratios`, and how many rows are needed from the top, or None."""
-    maximum: float | None = None
-    """For a tile of a deep image, the highest value of the whole image."""
 
     @classmethod
-    def of(cls, image: np.ndarray, values: Example, maximum: float | None = None) -> DecodedRecord:
-        return cls(values, (image.shape[0], image.shape[1]), lambda ratio, rows: image, maximum)
+    def of(cls, image: np.ndarray, values: Example) -> DecodedRecord:
+        return cls(values, (image.shape[0], image.shape[1]), lambda ratio, rows: image)
 
 
 class OpenShards:
@@ -97,7 +96,9 @@ class RecordReader:
         records = prepared.records_of(plan.split)
         self.places = [records[at] for at in plan.taken]
         """The index and the tile of each record."""
-        self._maxima = plan.image_maxima() if feed.needs_image_maximum else None
+        self._tables = dict(plan.values)
+        if feed.needs_image_range:
+            self._tables[IMAGE_RANGE] = plan.image_ranges()
         # The system's page cache holds local raw pixels already.
         self._cache = cache if feed.image_formats or not is_local(prepared.path) else None
 
@@ -126,7 +127,6 @@ class RecordReader:
 
     def read(self, number: int, shards: OpenShards) -> DecodedRecord:
         index = self.places[number][0]
-        maximum = None if self._maxima is None else float(self._maxima[index])
         cache, key = self._cache, (self._number, number)
         values, encoded = cache.get(key) if cache else None, None
         if values is None:
@@ -134,10 +134,10 @@ class RecordReader:
             if cache:
                 cache.add(key, values)
         if "image" in values:
-            return DecodedRecord.of(values["image"], values, maximum)
+            return DecodedRecord.of(values["image"], values)
         size = self._size(index)
         image = functools.partial(self._image, number, shards, encoded, size)
-        return DecodedRecord(values, size, image, maximum)
+        return DecodedRecord(values, size, image)
 
     def _size(self, index: int) -> Size:
         prepared, feed = self._plan.prepared, self._plan.feed
@@ -156,7 +156,7 @@ class RecordReader:
             else:
                 _, decode = self._pictures[name]
                 values[name] = decode(record[start:end], self._size(index))
-        for name, table in plan.values.items():
+        for name, table in self._tables.items():
             values[name] = table[index]
         if plan.stored_keys is not None:
             self._complete_import(values)
@@ -221,9 +221,10 @@ class RecordReader:
             encoded = record[start:end]
         feed = self._plan.feed
         channels = feed.schema.channels
-        if cache and not cache.has_room(size[0] * size[1] * channels // ratio**2):
+        image_bytes = size[0] * size[1] * channels * feed.schema.dtype.itemsize
+        if cache and not cache.has_room(image_bytes // ratio**2):
             cache = None
-        if feed.image_formats and jpeg.is_jpeg(encoded):
+        if "jpeg" in feed.image_formats and jpeg.is_jpeg(encoded):
             pixels = jpeg.decode_top(encoded, channels, ratio, None if cache else rows)
         else:
             pixels = decode(encoded, size)
@@ -276,8 +277,10 @@ def _quick_decoder(
         return None
 
     def decode_tensor(data: memoryview, size: Size) -> np.ndarray:
-        pixels = zlib.decompress(data) if encoding == "zlib" else data
-        return np.ndarray((*size, channels), dtype, pixels)
+        shape = (*size, channels)
+        if encoding == "zlib":
+            return inflate_pixels(data, shape, dtype)
+        return np.ndarray(shape, dtype, data)
 
     key = f"{name}/value" if feature.shape.count(None) > 1 else name
     return key.encode(), decode_tensor

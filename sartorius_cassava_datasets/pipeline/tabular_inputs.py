@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import dataclasses
 import functools
 from collections.abc import Iterator, Mapping, Sequence
@@ -12,7 +11,7 @@ import tensorflow_datasets as tfds
 
 from sartorius_cassava_datasets.builder.by_name import open_dataset
 from sartorius_cassava_datasets.builder.hidden_test_images import UnbuiltImages
-from sartorius_cassava_datasets.errors import DataError, SourceNotFound, UsageError, warn
+from sartorius_cassava_datasets.errors import UsageError, warn
 from sartorius_cassava_datasets.io.paths import PathLike
 from sartorius_cassava_datasets.pipeline import input_coding
 from sartorius_cassava_datasets.pipeline.contents import contents_of
@@ -21,9 +20,10 @@ from sartorius_cassava_datasets.pipeline.giveaways import Cells, giveaway
 from sartorius_cassava_datasets.pipeline.input_coding import InputColumn
 from sartorius_cassava_datasets.pipeline.preprocess import Preprocess
 from sartorius_cassava_datasets.pipeline.stored_columns import as_column, read_columns
+from sartorius_cassava_datasets.pipeline.training_folds import trained_on, training_folds
 from sartorius_cassava_datasets.store.configs import TEST, UNLABELED, fold_of
 from sartorius_cassava_datasets.store.manifest import RECIPE, ExampleRow
-from sartorius_cassava_datasets.store.prepared import Prepared, open_prepared
+from sartorius_cassava_datasets.store.prepared import Prepared
 from sartorius_cassava_datasets.tasks.protocols.batching import Detected
 from sartorius_cassava_datasets.tasks.protocols.evaluating import Relabelled
 from sartorius_cassava_datasets.tasks.protocols.storing import Classifying
@@ -68,7 +68,7 @@ def fit_inputs(prepared: Prepared, feed: Feed) -> list[InputColumn]:
     doubted = [cells for key, cells in stored.items() if key not in feed.options.trusted_inputs]
     _refuse_giveaways(prepared, doubted, tasks)
 
-    folds = _training_folds(prepared)
+    folds = training_folds(prepared)
     trained = [row.index for row in prepared.examples if row.split in folds]
     by_split = _by_split(prepared.examples)
     columns = []
@@ -144,7 +144,7 @@ def prediction_inputs(
         columns = fit_inputs(images, feed)
         _check_codes_of_folds(images, columns, rows, models)
         return input_tables(columns, images, rows)
-    prepared = _trained_on(name, data_dir)
+    prepared = trained_on(name, data_dir, "Inputs are coded by")
     columns = fit_inputs(prepared, make_feed(contents_of(prepared), feed.options, training=False))
     _check_codes_of_folds(prepared, columns, rows, models)
     hidden = {column.name: _hidden_cells(prepared, column.name, images) for column in columns}
@@ -211,7 +211,7 @@ def check_training(
             f"{listed(list(map(repr, coded)))}. Turn them off, or feed only numbers."
         )
     fitted = [column.name for column in columns if column.categories or column.has_gaps]
-    held_out = sorted(_training_folds(prepared) - {row.split for row in rows}) if fitted else []
+    held_out = sorted(training_folds(prepared) - {row.split for row in rows}) if fitted else []
     if held_out and prepared.config and prepared.config.fold is None:
         raise UsageError(
             f"{prepared.full_name} names no fold, so {fitted[0]!r} would be coded by all folds, "
@@ -225,31 +225,12 @@ def _encode(columns: Sequence[InputColumn], cells: Mapping[str, Cells]) -> Input
     return {key: table for tables in encoded for key, table in tables.items()}
 
 
-def _trained_on(name: str, data_dir: PathLike | None) -> Prepared:
-    """As it lies there: the source that it was built from may have other test images by now."""
-    with contextlib.suppress(DataError, UsageError):
-        return open_prepared(name, data_dir)
-    try:
-        return open_dataset(name, data_dir)
-    except SourceNotFound:
-        raise DataError(
-            f"Inputs are coded by the training folds, and {name} is not prepared. Build it, or "
-            "give the data_dir that it was trained from."
-        ) from None
-
-
 def _hidden_cells(prepared: Prepared, key: str, images: UnbuiltImages) -> Cells:
     """An input of a hidden test set, as a build would store it."""
     name = input_coding.feature_of(key)
     encode = prepared.features[name].encode_example
     values = [np.asarray(encode(example[name])).item() for example in images.examples]
     return input_coding.as_cells(prepared, key, as_column(values))
-
-
-def _training_folds(prepared: Prepared) -> set[str]:
-    """Those of the config's `train`; or all of them, if it names no fold."""
-    splits = prepared.view.get("train", prepared.manifest.splits)
-    return {split for split in splits if fold_of(split) >= 0}
 
 
 def _by_split(rows: Sequence[ExampleRow]) -> dict[str, list[int]]:

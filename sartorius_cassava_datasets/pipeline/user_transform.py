@@ -6,21 +6,26 @@ import contextlib
 import copy
 import inspect
 import random
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from sartorius_cassava_datasets.errors import UsageError
 from sartorius_cassava_datasets.pipeline.feed import Feed
+from sartorius_cassava_datasets.pipeline.levels import Levels
+from sartorius_cassava_datasets.pipeline.pixels import UnscaledImage, to_uint8
 from sartorius_cassava_datasets.tasks.protocols.batching import Boxed, TransformedBoxes
 from sartorius_cassava_datasets.tasks.protocols.storing import Masked, Moved
 
 Transform = Callable[..., Mapping[str, np.ndarray]]
 
+_UNCLIPPED_STEPS = ("Normalize", "ChannelShuffle", "ChannelDropout")
+"""Those of albumentations' steps on values that take floats outside 0 to 1."""
+
 
 class TransformResult(NamedTuple):
-    image: np.ndarray
+    image: UnscaledImage
     mask: np.ndarray | None
     origins: np.ndarray | None
     """(2, height, width): the row and the column that each pixel came from, or -1."""
@@ -43,13 +48,31 @@ def check_transform(transform: Transform | None, feed: Feed) -> None:
                 "boxes with the image. Augment with Preprocess's flips, quarter_turns, crop_size, "
                 "scale_jitter and color_jitter instead."
             )
+    keeps_values = feed.levels.rule == "values" and not feed.levels.standardises
+    for step in _steps(transform) if keeps_values else ():
+        kinds = {kind.__name__ for kind in type(step).__mro__}
+        if "ImageOnlyTransform" in kinds and kinds.isdisjoint(_UNCLIPPED_STEPS):
+            raise UsageError(
+                f"{type(step).__name__} clips floats to 0 to 1, and with scaling='none' the "
+                f"transform gets the stored values ({feed.schema.dtype}). Give "
+                "Preprocess(scaling='dataset'), or a window."
+            )
+
+
+def _steps(transform: object) -> Iterator[object]:
+    """An albumentations pipeline and all that is in it."""
+    yield transform
+    for step in getattr(transform, "transforms", None) or ():
+        yield from _steps(step)
 
 
 class SeededTransform:
     """A transform for one thread, whose draws depend on `seed` alone."""
 
-    def __init__(self, transform: Transform, seed: int, min_box_visibility: float = 0) -> None:
-        self._transform = transform
+    def __init__(
+        self, transform: Transform, levels: Levels, seed: int, min_box_visibility: float = 0
+    ) -> None:
+        self._transform, self._levels = transform, levels
         self._arguments: dict[str, object] = {}
         generator = np.random.default_rng(seed)
         if hasattr(transform, "set_random_state"):
@@ -64,26 +87,42 @@ class SeededTransform:
         elif takes_argument(transform, "rng", by_name=True):
             self._arguments["rng"] = generator
 
+    def for_levels(self, levels: Levels) -> SeededTransform:
+        """For another dataset's images in the same batch, with the same stream of draws."""
+        other = copy.copy(self)
+        other._levels = levels
+        return other
+
     def __call__(
         self,
-        image: np.ndarray,
+        image: UnscaledImage,
         mask: np.ndarray | None,
         boxes: np.ndarray | None,
         *,
         needs_origins: bool,
-        may_normalise: bool,
     ) -> TransformResult:
-        """`boxes` are yxyx. With `may_normalise`, a uint8 image may come back as floats."""
-        # Copies, since a transform may work in place, and these may lie in the cache.
+        """`boxes` are yxyx. What is blank in the image stays so only with `needs_origins`."""
+        levels, values, blank = self._levels, _filled(image, self._levels), image.blank
+        if needs_origins and levels.may_lack and not takes_argument(self._transform, "masks"):
+            raise UsageError(
+                "The batches mark missing values and padding, so transform must take `masks` and "
+                "return them, moved as it moves the image."
+            )
         # albumentations takes floats to lie between 0 and 1.
-        is_deep = image.dtype != np.uint8
-        arguments = {**self._arguments, "image": image / 255 if is_deep else image.copy()}
+        is_deep = values.dtype != np.uint8 and levels.scaling != "none"
+        is_stretched = is_deep and levels.rule == "values"
+        low, high = (values.min() / 2, values.max() / 2) if is_stretched else (0, 0)
+        if is_stretched:  # Halved, as in `to_byte_scale`.
+            given = (values / 2 - low) / (high - low or 1)
+        else:  # Copies, since a transform may work in place, and these may lie in the cache.
+            given = values / 255 if is_deep else values.copy()
+        arguments = {**self._arguments, "image": given}
         if mask is not None:
             arguments["mask"] = mask.astype(np.uint8 if mask.dtype == bool else mask.dtype, "C")
         if needs_origins:
             # Counted from 1, since 0 fills what a transform brings in from outside.
-            dtype = np.uint16 if max(image.shape) < 1 << 16 else np.float32
-            arguments["masks"] = np.indices(image.shape[:2], dtype) + 1
+            dtype = np.uint16 if max(given.shape) < 1 << 16 else np.float32
+            arguments["masks"] = np.indices(given.shape[:2], dtype) + 1
         if boxes is not None:
             arguments |= self._box_arguments(boxes)
 
@@ -91,8 +130,10 @@ class SeededTransform:
         wanted = [key for key in ("image", "mask", "masks", "bboxes") if key in arguments]
         if not isinstance(result, Mapping) or not all(key in result for key in wanted):
             raise UsageError(f"transform must return a dict with the keys {', '.join(wanted)}.")
-        image = _checked_image(result["image"], is_deep, may_normalise)
-        size, origins, moved = image.shape[:2], None, None
+        values = _checked_image(result["image"], is_deep, levels.scaling == "none")
+        if is_stretched:
+            values = (values / np.float32(255) * (high - low) + low) * 2
+        size, origins, moved = values.shape[:2], None, None
         if mask is not None:
             mask = _checked_plane(result["mask"], size).astype(mask.dtype, copy=False)
         if needs_origins:
@@ -101,7 +142,9 @@ class SeededTransform:
         if boxes is not None:
             rows = _checked_boxes(result["bboxes"], len(boxes))
             moved = TransformedBoxes(np.rint(rows[:, 4]).astype(int), rows[:, [1, 0, 3, 2]], size)
-        return TransformResult(image, mask, origins, moved)
+        if blank is not None:
+            blank = None if origins is None else _followed(blank, origins, values.shape[2])
+        return TransformResult(UnscaledImage(values, blank), mask, origins, moved)
 
     def _box_arguments(self, boxes: np.ndarray) -> dict[str, object]:
         """Each row is xmin, ymin, xmax, ymax, and a number that tells which boxes are left."""
@@ -122,6 +165,22 @@ class SeededTransform:
                 "as it moves the image."
             )
         return arguments
+
+
+def _filled(image: UnscaledImage, levels: Levels) -> np.ndarray:
+    """With the mean where it is blank, since 0 may be far from any measurement."""
+    if image.blank is None or not levels.standardises:
+        return image.values
+    mean, _ = levels.offset_and_divisor(image.channels)
+    values = np.where(image.blank, mean, image.values)
+    return to_uint8(values) if levels.rule == "bytes" else values
+
+
+def _followed(blank: np.ndarray, origins: np.ndarray, channels: int) -> np.ndarray:
+    if blank.shape[2] != channels:
+        blank = blank.any(2, keepdims=True)
+    y, x = origins
+    return blank[y, x] & (y >= 0)[..., None]
 
 
 class _BoxParameters(Protocol):

@@ -1,12 +1,18 @@
 import numpy as np
 import pytest
 import tensorflow as tf
+import tensorflow_datasets as tfds
 from numpy.lib.stride_tricks import sliding_window_view
 
 import sartorius_cassava_datasets as scd
 from sartorius_cassava_datasets.errors import UsageError
 from sartorius_cassava_datasets.geometry import tensors as geometry
+from sartorius_cassava_datasets.pipeline.contents import Contents
 from sartorius_cassava_datasets.pipeline.graph import color_ops
+from sartorius_cassava_datasets.pipeline.levels import levels_of
+from sartorius_cassava_datasets.store.configs import Config
+from sartorius_cassava_datasets.tasks.schema import Schema
+from sartorius_cassava_datasets.tasks.task import Traits
 from tests.pipeline.batches import CASSAVA, HUBMAP, SARTORIUS, joined, orientations, rows, stored
 
 
@@ -108,6 +114,12 @@ def test_a_central_crop_is_the_middle_of_the_image(ramps):
 
 @pytest.mark.parametrize("channels", [1, 3])
 def test_each_scaling_follows_its_formula(channels):
+    def finish(image, **options):
+        options = scd.Preprocess(**options)
+        schema = Schema({"image": tfds.features.Image(shape=image.shape)}, (), (), Traits())
+        levels = levels_of(Contents("toy", schema, Config(), {}), options)
+        return color_ops.finish(tf.constant(image), options, levels)
+
     image = np.arange(256 * 3).reshape(-1, 8, channels).astype(np.uint8)
     rgb = np.broadcast_to(image, (*image.shape[:2], 3)).astype(np.float32)
     formulas = {
@@ -117,12 +129,12 @@ def test_each_scaling_follows_its_formula(channels):
         "imagenet": (rgb / 255 - [0.485, 0.456, 0.406]) / [0.229, 0.224, 0.225],
     }
     for scaling, expected in formulas.items():
-        result = color_ops.finish(tf.constant(image), scd.Preprocess(scaling=scaling, rgb=True))
+        result = finish(image, scaling=scaling, rgb=True)
         assert result.dtype == (tf.uint8 if scaling == "none" else tf.float32)
         np.testing.assert_allclose(result, expected, atol=1e-6)
-    grey = color_ops.finish(tf.constant(image[..., :1]), scd.Preprocess(scaling="imagenet"))
+    grey = finish(image[..., :1], scaling="imagenet")
     np.testing.assert_allclose(grey, (image[..., :1] / 255 - 0.449) / 0.226, atol=1e-5)
-    halved = color_ops.finish(tf.constant(image), scd.Preprocess(dtype="bfloat16"))
+    halved = finish(image, dtype="bfloat16")
     assert halved.dtype == tf.bfloat16
     np.testing.assert_allclose(tf.cast(halved, tf.float32), image / 255, rtol=2**-8)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import tensorflow as tf
@@ -28,7 +29,15 @@ class _Mix(NamedTuple):
 def mix(step: tf.Tensor, batch: Example, feed: Feed, seeds: Seeds) -> Example:
     """Mixes images, targets and weights with those of the row before. `index` stays the row's."""
     draw = _draw_mix(step, batch["image"].shape[1:3], feed, seeds)
-    mixed = {"image": _mix_images(batch["image"], draw, feed)}
+
+    def blend(images: tf.Tensor) -> tf.Tensor:
+        values = tf.cast(images, tf.float32)
+        return to_dtype(draw.own * values + (1 - draw.own) * _partners(values), images.dtype)
+
+    mixed = {"image": _mix_images(batch["image"], blend, draw, feed)}
+    if feed.marks_no_data:
+        valid = batch["valid_pixels"]
+        mixed["valid_pixels"] = _mix_images(valid, lambda own: own * _partners(own), draw, feed)
     for key in batch.keys() & set(feed.mixed_keys):
         mixed[key] = draw.own * batch[key] + (1 - draw.own) * _partners(batch[key])
     return batch | mixed
@@ -59,11 +68,9 @@ def _draw_mix(step: tf.Tensor, size: tf.TensorShape, feed: Feed, seeds: Seeds) -
     return mixup() if options.mixup else cutmix()
 
 
-def _mix_images(images: tf.Tensor, draw: _Mix, feed: Feed) -> tf.Tensor:
-    def blend() -> tf.Tensor:
-        values = tf.cast(images, tf.float32)
-        return to_dtype(draw.own * values + (1 - draw.own) * _partners(values), images.dtype)
-
+def _mix_images(
+    images: tf.Tensor, blend: Callable[[tf.Tensor], tf.Tensor], draw: _Mix, feed: Feed
+) -> tf.Tensor:
     def paste() -> tf.Tensor:
         rows, height, _, channels = images.shape
         top, left, down, across = tf.unstack(draw.box * [1, channels, 1, channels])
@@ -75,8 +82,8 @@ def _mix_images(images: tf.Tensor, draw: _Mix, feed: Feed) -> tf.Tensor:
         return tf.reshape(tf.concat([above, band, below], 1), images.shape)
 
     if feed.options.mixup and feed.options.cutmix:
-        return tf.ensure_shape(tf.cond(draw.pastes, paste, blend), images.shape)
-    return paste() if feed.options.cutmix else blend()
+        return tf.ensure_shape(tf.cond(draw.pastes, paste, lambda: blend(images)), images.shape)
+    return paste() if feed.options.cutmix else blend(images)
 
 
 def _beta(alpha: float, seed: tf.Tensor) -> tf.Tensor:
@@ -112,10 +119,7 @@ def supervised(batch: Example, feed: Feed) -> tuple:
     if task in feed.void_aware_tasks and feed.has_void and isinstance(target, dict):
         target |= {"valid_pixels": batch["valid_pixels"]}
     elif has_mask and feed.has_void and form == "images":
-        raise UsageError(
-            f"The {name} has void pixels or crowds, and with weights_for='images' they would count "
-            "as background. Leave that out, or use a batch's `valid_pixels` without as_supervised."
-        )
+        raise UsageError(feed.needs_pixel_weights())
     if weight is None and pixels is None:
         return image, target
     if not by_pixel or isinstance(target, dict):

@@ -5,7 +5,8 @@ from __future__ import annotations
 import numpy as np
 import tensorflow as tf
 
-from sartorius_cassava_datasets.pipeline.color_constants import LUMA, STAINS, offset_and_divisor
+from sartorius_cassava_datasets.pipeline.color_constants import LUMA, STAINS
+from sartorius_cassava_datasets.pipeline.levels import Levels
 from sartorius_cassava_datasets.pipeline.preprocess import Preprocess
 
 
@@ -38,13 +39,13 @@ def scales_before_resizing(options: Preprocess) -> bool:
     return options.scaling in ("unit", "centered") and options.dtype == "float32"
 
 
-def finish(image: tf.Tensor, options: Preprocess) -> tf.Tensor:
-    """Turns uint8 or float32 values of 0 to 255 into what the model takes."""
+def finish(image: tf.Tensor, options: Preprocess, levels: Levels) -> tf.Tensor:
+    """Turns uint8 or float32 levels into what the model takes."""
     if options.rgb and image.shape[-1] == 1:
         image = tf.concat([image] * 3, -1)
     if options.scaling == "none":
-        return to_dtype(image, tf.uint8)
-    offset, divisor = offset_and_divisor(options.scaling, image.shape[-1])
+        return to_dtype(image, tf.uint8) if levels.gives_bytes else image
+    offset, divisor = levels.offset_and_divisor(image.shape[-1])
     values, factor = tf.cast(image, tf.float32), 1 / divisor
     if offset.ndim:
         # Broadcasting along whole rows is several times quicker than along three channels.

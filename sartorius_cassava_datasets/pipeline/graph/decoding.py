@@ -15,11 +15,9 @@ from sartorius_cassava_datasets.pipeline.graph.image_cache import (
     CachedRecord,
     bytes_beside_pictures,
 )
+from sartorius_cassava_datasets.pipeline.levels import IMAGE_RANGE
 from sartorius_cassava_datasets.pipeline.planning import DatasetPlan
 from sartorius_cassava_datasets.pipeline.preprocess import Example
-
-IMAGE_MAXIMUM = "image/maximum"
-"""Under this key, a tile's record has the highest value of its whole image."""
 
 # TensorFlow's default transform overflows on hard edges at every quality, and is no quicker.
 _ACCURATE = "INTEGER_ACCURATE"
@@ -46,8 +44,8 @@ def parse(serialized: tf.Tensor, number: tf.Tensor, plan: DatasetPlan) -> Exampl
             for name in record.keys() & {task.feature for task in feed.schema.tasks} - pictures:
                 record[name] = _require_truth(record[name], plan)
     tables = dict(plan.values)
-    if feed.needs_image_maximum:
-        tables[IMAGE_MAXIMUM] = plan.image_maxima()
+    if feed.needs_image_range:
+        tables[IMAGE_RANGE] = plan.image_ranges()
     return record | {name: tf.gather(table, record["index"]) for name, table in tables.items()}
 
 
@@ -91,7 +89,9 @@ def decode(record: Example, name: str, feed: Feed) -> tf.Tensor:
 
     pixels = record[name]
     if isinstance(pixels, dict) or pixels.dtype == tf.string:
-        if isinstance(feature, tfds.features.Tensor) or feature.np_dtype == tf.float32:
+        if name == "image" and (encoding := _tensor_encoding(feature)) in ("bytes", "zlib"):
+            pixels = _decode_tensor(pixels, feature, encoding)
+        elif isinstance(feature, tfds.features.Tensor) or feature.np_dtype == tf.float32:
             pixels = feature.decode_example(pixels)
         elif name == "image" and "jpeg" in feed.image_formats:
             # This reads PNG as well, for a dataset that has both.
@@ -103,17 +103,23 @@ def decode(record: Example, name: str, feed: Feed) -> tf.Tensor:
     return pixels if pixels.shape.as_list() == shape else tf.ensure_shape(pixels, shape)
 
 
-def decode_image(record: Example, feed: Feed) -> tf.Tensor:
-    """The image on the scale of 0 to 255: uint8 as it is stored, and anything deeper as float32."""
-    image = decode(record, "image", feed)
-    if image.dtype == tf.uint8:
-        return image
-    # Scanners and microscopes use a small part of 16 bits, and another part in every image.
-    signed, image = not image.dtype.is_unsigned, tf.cast(image, tf.float32)
-    if signed:
-        image -= tf.minimum(tf.reduce_min(image), 0)
-    maximum = record[IMAGE_MAXIMUM] if IMAGE_MAXIMUM in record else tf.reduce_max(image)
-    return tf.math.divide_no_nan(image, maximum) * 255
+def _tensor_encoding(feature: tfds.features.FeatureConnector) -> str:
+    is_tensor = isinstance(feature, tfds.features.Tensor) and feature.np_dtype != np.uint64
+    return feature.to_json_content().encoding if is_tensor else ""
+
+
+def _decode_tensor(
+    stored: tf.Tensor | Example, feature: tfds.features.Tensor, encoding: str
+) -> tf.Tensor:
+    """As TFDS does, but without the warning of a deprecation that it logs each time."""
+    data, shape = stored, [side or -1 for side in feature.shape]
+    if isinstance(stored, dict):
+        data, shape = stored["value"], stored["shape"]
+    if encoding == "zlib":
+        data = tf.io.decode_compressed(data, "ZLIB")
+    pixels = tf.reshape(tf.io.decode_raw(data, feature.tf_dtype), shape)
+    pixels.set_shape(feature.shape)
+    return pixels
 
 
 def size_of(pixels: tf.Tensor) -> tf.Tensor:

@@ -1,6 +1,6 @@
 """Turns a parsed record into an example: its image and its targets, through the same geometry.
 
-The steps are: resize, crop or pad, flip and turn, jitter the colours, scale, the user's hook.
+The steps are: resize, crop or pad, flip and turn, window, jitter, scale, the user's hook.
 `View` draws the geometry, and `make_example` takes the steps.
 """
 
@@ -18,7 +18,7 @@ from sartorius_cassava_datasets.errors import UsageError
 from sartorius_cassava_datasets.geometry import placement
 from sartorius_cassava_datasets.geometry import tensors as geometry
 from sartorius_cassava_datasets.pipeline.feed import Feed
-from sartorius_cassava_datasets.pipeline.graph import color_ops, decoding
+from sartorius_cassava_datasets.pipeline.graph import color_ops, decoding, value_ops
 from sartorius_cassava_datasets.pipeline.graph.image_cache import CachedRecord
 from sartorius_cassava_datasets.pipeline.graph.seeds import Seeds
 from sartorius_cassava_datasets.pipeline.hosts import Host
@@ -57,8 +57,9 @@ class View:
     def inception_window(self) -> tuple[tf.Tensor | None, tf.Tensor]:
         """The ratio that a JPEG is decoded at, and the window of what is decoded."""
         area, seed = self.options.min_crop_area, self.seed_for("crop")
-        window = geometry.inception_window(self.source_size, area, seed)
-        return decoding.scale_window(window, self.feed)
+        avoids_padding = self.feed.tile and not self.feed.levels.is_plain
+        size = self.record["window"][2:] if avoids_padding else self.source_size
+        return decoding.scale_window(geometry.inception_window(size, area, seed), self.feed)
 
     @property
     def source_size(self) -> tf.Tensor:
@@ -70,7 +71,8 @@ class View:
     @functools.cached_property
     def pixels(self) -> tf.Tensor:
         """The image before any resizing."""
-        image = decoding.decode_image(self.record, self.feed)
+        stored = decoding.decode(self.record, "image", self.feed)
+        image = value_ops.before_geometry(stored, self.record, self.feed)
         if self.feed.training or self.options.central_crop == 1:
             return image
         window = geometry.central_window(decoding.size_of(image), self.options.central_crop)
@@ -100,7 +102,11 @@ class View:
         """The part of `resized` that is not a tile's padding."""
         if not self.feed.tile:
             return self.resized
-        return placement.covered(self.record["window"][2:], self.feed.tile, self.resized)
+        shown, whole = self.record["window"][2:], tf.constant([self.feed.tile] * 2)
+        if not self.feed.training and self.options.central_crop < 1:
+            corner, whole = tf.split(geometry.central_window(whole, self.options.central_crop), 2)
+            shown = tf.clip_by_value(shown - corner, 0, whole)
+        return placement.covered(shown, whole, self.resized)
 
     @functools.cached_property
     def corner(self) -> tf.Tensor:
@@ -116,18 +122,61 @@ class View:
     @functools.cached_property
     def extent(self) -> tf.Tensor:
         """The height and width of what is not padding."""
+        if self.feed.inception_crop:
+            return tf.constant(self.size)
         return tf.minimum(self._filled - self.corner, self.size)
 
+    @functools.cached_property
     def image(self) -> tf.Tensor:
+        """Resized, cropped or padded, and oriented. Missing values are NaN."""
+        feed, size = self.feed, self.size
+        if feed.inception_crop:
+            resize = functools.partial(tf.image.resize, size=size)
+            return self._resize(self.inception_pixels(), resize, size)
         image = self.pixels
-        if self.feed.resizes_unevenly:
-            image = geometry.resample(image, self.resized, self.corner, self.size)
+        if feed.resizes_unevenly:
+            resized, corner = self.resized, self.corner
+            resize = functools.partial(geometry.resample, resized=resized, corner=corner, size=size)
+            image = self._resize(image, resize, (resized[0], resized[1]), corner)
         else:
-            if self.feed.resize_to:
-                image = geometry.resize_image(image, self.feed.resize_to)
-            if self.feed.crop_to:
-                image = geometry.crop(image, self.corner, self.size)
+            if feed.resize_to and image.shape[:2].as_list() != list(feed.resize_to):
+                resize = functools.partial(geometry.resize_image, size=feed.resize_to)
+                image = self._resize(image, resize, feed.resize_to)
+            if feed.crop_to:
+                image = geometry.crop(image, self.corner, size)
         return geometry.orient(image, self.orientation)
+
+    def inception_pixels(self) -> tf.Tensor:
+        """The window, oriented and as float32, but not yet resized."""
+        feed, (ratio, window) = self.feed, self.inception_window
+        if feed.crops_while_decoding:
+            image = decoding.decode_jpeg_window(self.record, ratio, window, feed, self.cache)
+        else:
+            image = geometry.cut(self.pixels, window)
+        # Bytes are the quickest to flip and turn, and floats the quickest to resize.
+        return tf.cast(geometry.orient(image, self.orientation), tf.float32)
+
+    def _resize(
+        self,
+        image: tf.Tensor,
+        resize: value_ops.Step,
+        resized: tuple[tf.Tensor | int, tf.Tensor | int],
+        corner: tf.Tensor | None = None,
+    ) -> tf.Tensor:
+        """`resize` goes to the size `resized`, and crops at any `corner`."""
+        if not self.feed.levels.may_lack:
+            return resize(image)
+
+        def resize_mask(mask: tf.Tensor) -> tf.Tensor:
+            mask = geometry.resize_mask(mask, resized)
+            return mask if corner is None else geometry.crop(mask, corner, self.size)
+
+        return value_ops.resize_around_gaps(image, resize, resize_mask)
+
+    @functools.cached_property
+    def unpadded(self) -> tf.Tensor:
+        """Uint8 (height, width, 1): 0 at padding."""
+        return geometry.oriented_rectangle(self.extent, self.size, self.orientation)
 
     def _resized_mask(self, name: str) -> tf.Tensor:
         mask = decoding.decode(self.record, name, self.feed)
@@ -151,8 +200,10 @@ class View:
         )
 
     def valid_pixels(self) -> tf.Tensor:
-        """0 at padding and at void pixels."""
-        valid = geometry.oriented_rectangle(self.extent, self.size, self.orientation)
+        """0 at padding, at void pixels, and where any channel's value is missing."""
+        valid = self.unpadded
+        if self.feed.levels.may_lack:
+            valid *= tf.cast(~tf.reduce_any(tf.math.is_nan(self.image), 2, True), tf.uint8)
         for task in self.feed.masked_tasks:
             if task.has_void:
                 void = self._void(task, self._placed_mask(task.mask_feature))
@@ -197,7 +248,43 @@ def finish_example(example: Example, view: View, plan: DatasetPlan) -> Example:
 
 
 def make_image(view: View) -> tf.Tensor:
-    return _inception_crop(view) if view.feed.inception_crop else _color(view.image(), view)
+    feed, size = view.feed, view.size
+    if not feed.levels.is_plain:
+        return _with_blanks(view)
+    # A window averages 0.4 of the image. Jitter and scale where there are fewer pixels.
+    is_small = feed.stored_size and 0.4 * math.prod(feed.stored_size) < math.prod(size)
+    if feed.inception_crop and is_small and color_ops.scales_before_resizing(feed.options):
+        return tf.image.resize(_color(view.inception_pixels(), view), size)
+    return _color(view.image, view)
+
+
+def _with_blanks(view: View) -> tf.Tensor:
+    """The finished image, where a stored 0 is no padding, or values may be missing."""
+    feed, levels, image = view.feed, view.feed.levels, view.image
+    padding = view.unpadded == 0 if feed.pads or feed.crop_to else None
+    blank = padding if levels.standardises else None
+    if levels.may_lack:
+        missing = tf.math.is_nan(image)
+        if padding is not None:
+            missing &= ~padding
+        image = tf.where(tf.math.is_nan(image), 0.0, image)
+        missing = tf.repeat(missing, len(levels.windows), 2) if levels.windows[1:] else missing
+        blank = missing if blank is None else missing | blank
+    if levels.windows:
+        image = value_ops.apply_windows(image, view.record, levels)
+    if levels.may_lack and levels.windows:  # Jitter's mean counts them as black.
+        image = _zero_where(missing, image)
+    if padding is not None:
+        image = _zero_where(padding, image)
+    image = _color(image, view)
+    return image if blank is None else _zero_where(blank, image)
+
+
+def _zero_where(blank: tf.Tensor, image: tf.Tensor) -> tf.Tensor:
+    """Most images have nothing to clear, and a `where` that broadcasts is slow."""
+    return geometry.when(
+        tf.reduce_any(blank), lambda own: tf.where(blank, tf.zeros([], own.dtype), own), image
+    )
 
 
 def make_targets(view: View) -> Example:
@@ -284,22 +371,7 @@ def _color(image: tf.Tensor, view: View) -> tf.Tensor:
         image = color_ops.jitter_stains(image, options.stain_jitter, view.seed_for("stain"))
     if view.feed.training and options.color_jitter:
         image = color_ops.jitter_colors(image, options.color_jitter, view.seed_for("color"))
-    return color_ops.finish(image, options)
-
-
-def _inception_crop(view: View) -> tf.Tensor:
-    feed, size, (ratio, window) = view.feed, view.size, view.inception_window
-    if feed.crops_while_decoding:
-        image = decoding.decode_jpeg_window(view.record, ratio, window, feed, view.cache)
-    else:
-        image = geometry.cut(view.pixels, window)
-    # Bytes are the quickest to flip and turn, and floats the quickest to resize.
-    image = tf.cast(geometry.orient(image, view.orientation), tf.float32)
-    # A window averages 0.4 of the image. Jitter and scale where there are fewer pixels.
-    is_small = feed.stored_size and 0.4 * math.prod(feed.stored_size) < math.prod(size)
-    if is_small and color_ops.scales_before_resizing(feed.options):
-        return tf.image.resize(_color(image, view), size)
-    return _color(tf.image.resize(image, size), view)
+    return color_ops.finish(image, options, view.feed.levels)
 
 
 def _run_hook(hook: Hook, example: Example, seed: tf.Tensor) -> Example:

@@ -95,7 +95,7 @@ class RecordView(Protocol):
         """
 
     def valid_pixels(self) -> tf.Tensor:
-        """Uint8 (height, width, 1), with 0 at padding and at masks' void pixels."""
+        """Uint8 (height, width, 1), with 0 at padding, masks' void pixels and missing values."""
 
 
 class Batched(Task):
