@@ -47,12 +47,13 @@ from sartorius_cassava_datasets.exports.dataset_diff import diff
 from sartorius_cassava_datasets.exports.frames import to_frame
 from sartorius_cassava_datasets.folds.duplicates.search import Search
 from sartorius_cassava_datasets.geometry.run_masks import RunMask
+from sartorius_cassava_datasets.pipeline.channel_statistics import channel_statistics
 from sartorius_cassava_datasets.pipeline.data_source import data_source
 from sartorius_cassava_datasets.pipeline.hosts import Host
 from sartorius_cassava_datasets.pipeline.input_coding import InputColumn
 from sartorius_cassava_datasets.pipeline.loader import eval_loader, train_loader
 from sartorius_cassava_datasets.pipeline.mixture import Extra
-from sartorius_cassava_datasets.pipeline.preprocess import Preprocess
+from sartorius_cassava_datasets.pipeline.preprocess import ChannelStatistics, Preprocess
 from sartorius_cassava_datasets.pipeline.statistics import class_weights, steps_per_epoch
 from sartorius_cassava_datasets.pipeline.tabular_inputs import input_columns
 from sartorius_cassava_datasets.store.prepared import open_prepared
@@ -75,6 +76,7 @@ __version__ = "2.2.0"
 __all__ = [
     "Boxes",
     "CassavaLeafDisease",
+    "ChannelStatistics",
     "Coco",
     "DataError",
     "DataWarning",
@@ -102,6 +104,7 @@ __all__ = [
     "best_threshold",
     "box_features",
     "build",
+    "channel_statistics",
     "class_weights",
     "compare",
     "create",
