@@ -340,6 +340,7 @@ def _summarise(
     except (DataError, OSError) as error:
         summary["sample_submission"] = {"error": str(error).replace(f"{place}/", "")}
         warn(f"{error}\nThe build goes on, but a submission will need a sample that can be read.")
+    summary |= fold_assignment.patient_links(examples)
     for number, task in enumerate(schema.stored_tasks):
         summary |= task.summarise([encoded_example.facts[number] for encoded_example in labelled])
     return summary

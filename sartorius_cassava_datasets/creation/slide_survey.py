@@ -97,16 +97,8 @@ def survey_slides(inputs: SourceImages, by_scale: bool, were_slides: bool) -> Sl
     that a resolution is in micrometres.
     """
     arguments = inputs.arguments
-    images = [entry.image for entry in inputs.entries if entry.image]
-    files = [image for image in images if isinstance(image, File)]
+    files = [entry.image for entry in inputs.entries if entry.image]
     is_asked = were_slides or arguments.min_tissue is not None
-    if len(files) < len(images):
-        if is_asked:
-            raise UsageError(
-                "--min-tissue (min_tissue=) is for slides, each of which is one grey or RGB file. "
-                "Leave it out, or leave out --channels, --slices and --shape."
-            )
-        return None
     tiffs = sorted((file for file in files if is_tiff_name(file.path)), key=_bytes, reverse=True)
     needs_scale = by_scale and arguments.pixel_size is None
     headers: dict[File, SlideHeader | None] = {}

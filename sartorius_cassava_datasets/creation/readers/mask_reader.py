@@ -102,7 +102,7 @@ class MaskFiles(TargetReader):
         matches = mask_matching.match(inputs, place, naming)
         mask_matching.require_any(inputs, place, matches)
         files = [place.file(name) for names in matches.by_image.values() for name in names]
-        evidence = MaskEvidence.gather(files, of_slides=getattr(inputs, "slides", False))
+        evidence = MaskEvidence.gather(files, of_slides=inputs.slides)
         survey = MaskInterpreter(
             evidence, place.path, self.instances, self.ignore, self.background
         ).survey()
@@ -176,9 +176,7 @@ class MaskFiles(TargetReader):
         mask_matching.require_any(inputs, place, matches)
         _note_leftovers(inputs, place, matches)
         strays = _strays(inputs, place, matches) if place.has_several_files else []
-        draw: Callable[..., object] = (
-            decoder.runs if getattr(inputs, "slides", False) else decoder.mask
-        )
+        draw: Callable[..., object] = decoder.runs if inputs.slides else decoder.mask
         if self.instances:
             draw = decoder.instances
 

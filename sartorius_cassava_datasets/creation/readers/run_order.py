@@ -48,7 +48,7 @@ def run_samples(inputs: SourceImages, column: str) -> Iterator[RunSample]:
             runs = np.concatenate([parse(row[column]) for row in entry.rows])
             if not len(runs) or entry.image is None:
                 continue
-            if (picture := _picture(entry.image, getattr(inputs, "slides", False))) is None:
+            if (picture := _picture(entry.image, inputs.slides)) is None:
                 continue
             pixels, size, decoded = picture
             runs = rle.checked(runs, size[0] * size[1])
