@@ -10,6 +10,7 @@ import numpy as np
 import typer
 
 from sartorius_cassava_datasets.creation.advice import ColumnContent, ColumnGuess, advise
+from sartorius_cassava_datasets.creation.file_advice import slide_flags
 from sartorius_cassava_datasets.creation.readers import run_order
 from sartorius_cassava_datasets.creation.source_images import SourceImages
 from sartorius_cassava_datasets.errors import DataError
@@ -41,6 +42,15 @@ def _typed_arguments(context: typer.Context, replaced: Sequence[str]) -> list[st
     return words
 
 
+def _without_typed(context: typer.Context, flags: Sequence[str]) -> list[str]:
+    """The user's own resolutions and number of folds stay."""
+    flags = list(flags)
+    for name in ("resolutions", "num_folds"):
+        if context.params[name] and (flag := f"--{name.replace('_', '-')}") in flags:
+            del flags[flags.index(flag) : flags.index(flag) + 2]
+    return flags
+
+
 def print_advice(inputs: SourceImages, context: typer.Context) -> None:
     """Prints what the source seems to hold, and the commands worth trying."""
     advice = advise(inputs, keeps_columns=bool(context.params["keep"]))
@@ -53,6 +63,7 @@ def print_advice(inputs: SourceImages, context: typer.Context) -> None:
     next_step = "Try:" if advice.commands else f"Give one with {_TARGETS}."
     print(f"\nNothing is built without a target. {next_step}")
     for flags in advice.commands:
+        flags = _without_typed(context, flags)
         print(f"  scd create {shlex.join([*_typed_arguments(context, flags), *flags])}")
 
 
@@ -76,6 +87,7 @@ def draw_run_orders(inputs: SourceImages, column: str, out: str) -> None:
     from sartorius_cassava_datasets.pictures.output_files import picture_path
 
     path, tiles = picture_path(out), []
+    inputs.slides = bool(slide_flags(inputs)[1])
     for sample in itertools.islice(run_order.run_samples(inputs, column), _PICTURED):
         picture = _in_full_range(sample.pixels)
         for order, mask in sample.masks.items():

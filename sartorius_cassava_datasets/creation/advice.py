@@ -10,34 +10,44 @@ from collections.abc import Sequence
 
 from sartorius_cassava_datasets.builder.settings import DEFAULT_FOLDS
 from sartorius_cassava_datasets.creation.column_patterns import matching_columns
+from sartorius_cassava_datasets.creation.file_advice import (
+    MASK_FOLDER,
+    find_stacking,
+    masks_beside,
+    paired_folder_flags,
+    slide_flags,
+)
 from sartorius_cassava_datasets.creation.group_columns import likely_group_columns
 from sartorius_cassava_datasets.creation.kept_columns import column_type
 from sartorius_cassava_datasets.creation.layout_advice import (
     box_columns,
     box_file_flags,
     box_flags,
+    graded_columns,
+    long_id_flags,
     path_flags,
     ranked_column,
     several_target_flags,
     study_columns,
 )
 from sartorius_cassava_datasets.creation.other_splits import open_test_table, unused_names
+from sartorius_cassava_datasets.creation.places import Place
 from sartorius_cassava_datasets.creation.readers.class_names import sorted_classes
 from sartorius_cassava_datasets.creation.readers.label_readers import Label
 from sartorius_cassava_datasets.creation.readers.run_order import likelier_order
 from sartorius_cassava_datasets.creation.source_images import SourceImages
 from sartorius_cassava_datasets.errors import DataError
+from sartorius_cassava_datasets.io.relative_runs import are_relative
 from sartorius_cassava_datasets.io.table_labels import class_name
 from sartorius_cassava_datasets.io.table_values import parse_float
 from sartorius_cassava_datasets.wording import counted, listed, shortened, span
 
 _RUNS = re.compile(r"-1|[0-9]+ +[0-9]+( +[0-9]+ +[0-9]+)*")
-_MASK_FOLDER = re.compile(
-    r"(.*[_ -])?(masks?|labels?|annotations?|segmentations?|gt|ground_?truths?)", re.I
-)
-_TARGET_NAME = re.compile(r"target|label|class|categor|diagnosis", re.I)
+_TARGET_NAME = re.compile(r"target|label|class|categor|diagnosis|cancer", re.I)
+_RUNS_NAME = re.compile(r"rle|encod", re.I)
 _LIST_NAME = re.compile(r"(label|tag|id|classe|attribute)s$", re.I)
 _MOST_NUMBERED_CLASSES = 20
+_MOST_MASKED_FOLDERS = 5
 
 
 class ColumnContent(enum.Enum):
@@ -75,10 +85,39 @@ class Advice:
 
 def advise(inputs: SourceImages, *, keeps_columns: bool = False) -> Advice:
     """Guesses what each column holds, and which flags would make a dataset of the source."""
+    cells, before, remarks = _read_cells(inputs), [], []
+    if stacking := find_stacking(inputs, cells):
+        inputs, before = stacking.applied(inputs)
+        cells = _read_cells(inputs) if inputs.arguments.has_studies else cells
+        remarks.append(stacking.remark)
+    after, on_slides = slide_flags(inputs)
+    inputs.slides = bool(on_slides)
+    if inputs.arguments.has_table:
+        advice = _advise_on_table(inputs, cells, keeps_columns)
+    else:
+        advice = _advise_on_folders(inputs)
+    commands = []
+    for flags in advice.commands:
+        folds = [] if "--num-folds" in flags else _fold_flags(len(inputs.image_names))
+        commands.append([*before, *flags, *folds, *after])
+    return Advice(advice.columns, commands, [*remarks, *on_slides, *advice.remarks])
+
+
+def _fold_flags(count: int) -> list[str]:
+    """For fewer images or groups than the usual folds."""
+    return ["--num-folds", str(count)] if 1 < count < DEFAULT_FOLDS else []
+
+
+def _read_cells(inputs: SourceImages) -> dict[str, list[str]]:
     if not inputs.arguments.has_table:
-        return _advise_on_folders(inputs)
+        return {}
     rows = inputs.read_columns(inputs.header).rows
-    cells = {column: [row[column] for row in rows] for column in inputs.header}
+    return {column: [row[column] for row in rows] for column in inputs.header}
+
+
+def _advise_on_table(
+    inputs: SourceImages, cells: dict[str, list[str]], keeps_columns: bool
+) -> Advice:
     flags = [] if inputs.arguments.path else _path_flags(inputs, cells)
     if flags:
         inputs = SourceImages(
@@ -87,7 +126,14 @@ def advise(inputs: SourceImages, *, keeps_columns: bool = False) -> Advice:
     try:
         id_column = inputs.id_column
     except DataError as error:  # No command would run.
-        return Advice([_guess(column, texts) for column, texts in cells.items()], [], [str(error)])
+        guesses = [_guess(column, texts) for column, texts in cells.items()]
+        flags, names = long_id_flags(inputs, cells)
+        if not flags:
+            return Advice(guesses, [], [str(error)])
+        joined = ColumnGuess(
+            flags[-1], ColumnContent.IDS, f"an image's id and {_some(set(names), 'or')}"
+        )
+        return Advice([joined if g.column == flags[-1] else g for g in guesses], [flags])
     ids = [row[id_column] for row in inputs.read_columns([id_column]).rows]
     ranked, boxes = ranked_column(inputs, cells, id_column), box_columns(cells)
     groups, guesses = [name for name in likely_group_columns(inputs) if name != ranked], []
@@ -111,11 +157,10 @@ def advise(inputs: SourceImages, *, keeps_columns: bool = False) -> Advice:
     if faults := [fault for entry in inputs.entries for fault in entry.faults]:
         remark = f"First correct {counted(len(faults), 'fault')} of the table, such as {faults[0]}"
         return Advice(guesses, [], [remark])
-    flags += [] if inputs.arguments.id else ["--id", id_column]
+    flags += [] if inputs.arguments.id or inputs.arguments.has_studies else ["--id", id_column]
     if groups and inputs.arguments.group is None:
         flags += ["--group", groups[0]]
-        if (count := len(set(cells[groups[0]]))) < DEFAULT_FOLDS:
-            flags += ["--num-folds", str(count)]
+        flags += _fold_flags(len(set(cells[groups[0]])))
     if runs := _holding(guesses, ColumnContent.RUNS):
         flags_of_rows = _run_flags(guesses, cells, ids)
         commands, remarks = _advise_on_runs(inputs, runs[0], cells[runs[0]], flags, flags_of_rows)
@@ -125,6 +170,7 @@ def advise(inputs: SourceImages, *, keeps_columns: bool = False) -> Advice:
     target = (
         (["--label", ranked] if ranked else [])
         or several_target_flags(inputs, cells, id_column)
+        or _study_flags(inputs, cells)
         or _label_flags(guesses, cells, inputs.sample_columns)
     )
     if not target:
@@ -139,6 +185,11 @@ def advise(inputs: SourceImages, *, keeps_columns: bool = False) -> Advice:
             f"{shortened(shared[0])}. --keep '*' stores them, for a model's inputs."
         )
     return Advice(guesses, [flags], remarks)
+
+
+def _study_flags(inputs: SourceImages, cells: dict[str, list[str]]) -> list[str]:
+    columns = graded_columns(cells) if inputs.arguments.has_studies else []
+    return ["--labels", ",".join(columns)] if columns else []
 
 
 def _path_flags(inputs: SourceImages, cells: dict[str, list[str]]) -> list[str]:
@@ -203,14 +254,22 @@ def _advise_on_folders(inputs: SourceImages) -> Advice:
     if flags := box_file_flags(inputs):
         return Advice([], [flags], [f"{flags[1]} seems to hold boxes."])
     tops = {name.partition("/")[0] for name in inputs.image_names if "/" in name}
-    if masks := sorted(filter(_MASK_FOLDER.fullmatch, tops)):
+    if masks := sorted(filter(MASK_FOLDER.fullmatch, tops)):
         remark = f"The files are in {_some(tops)}, and {masks[0]} seems to hold masks."
-        if len(tops) != 2 or len(masks) != 1 or inputs.images.pattern:
+        if len(tops) > _MOST_MASKED_FOLDERS or len(masks) != 1 or inputs.images.pattern:
             return Advice([], [], [remark])
-        (images,) = tops - {masks[0]}
-        top = inputs.images.path
-        flags = ["--images", f"{top}/{images}", "--mask-files", f"{top}/{masks[0]}"]
-        return Advice([], [flags], [remark])
+        places = {top: Place(f"{inputs.images.path}/{top}") for top in sorted(tops)}
+        mask_place = places.pop(masks[0])
+        commands = [
+            [*paired_folder_flags(place, mask_place), *_fold_flags(len(place.names))]
+            for place in places.values()
+        ]
+        if len(places) > 1:  # Such as two sensors. Without patterns, one may be a test set.
+            commands = [flags for flags in commands if "{id}" in flags[1]]
+        return Advice([], commands, [remark])
+    if beside := masks_beside(inputs):
+        flags = paired_folder_flags(inputs.images, beside)
+        return Advice([], [flags], [f"{beside.path} seems to hold their masks."])
     try:
         classes = set(Label().survey(inputs).classes)
     except DataError as error:
@@ -223,8 +282,8 @@ def _holding(guesses: Sequence[ColumnGuess], *contents: ColumnContent) -> list[s
     return [guess.column for guess in guesses if guess.content in contents]
 
 
-def _some(names: set[str]) -> str:
-    return listed([shortened(name) for name in sorted_classes(names)], most=5)
+def _some(names: set[str], conjunction: str = "and") -> str:
+    return listed([shortened(name) for name in sorted_classes(names)], conjunction, most=5)
 
 
 def _guess(column: str, texts: Sequence[str]) -> ColumnGuess:
@@ -264,12 +323,14 @@ def _content(column: str, filled: Sequence[str]) -> tuple[ColumnContent, str]:
 
 
 def _seem_runs(column: str, values: set[str]) -> bool:
-    """Whether pairs of numbers are runs. Class numbers do not always have rising starts."""
+    """Whether pairs of numbers are runs. Class numbers do not always rise, nor do relative runs."""
     starts = [list(map(int, value.split()[::2])) for value in list(values)[:200]]
     rising = all(numbers == sorted(numbers) for numbers in starts)
     if _LIST_NAME.search(column):
         return False
-    return rising and (max(map(len, starts)) > 2 or not _TARGET_NAME.search(column))
+    if not rising:
+        return bool(are_relative(values) or _RUNS_NAME.search(column))
+    return max(map(len, starts)) > 2 or not _TARGET_NAME.search(column)
 
 
 def _run_flags(

@@ -14,6 +14,7 @@ from sartorius_cassava_datasets.creation.source_images import SourceImages
 from sartorius_cassava_datasets.errors import DataError
 from sartorius_cassava_datasets.io import box_cells
 from sartorius_cassava_datasets.io.ids import id_stem
+from sartorius_cassava_datasets.io.long_ids import names_in_ids
 from sartorius_cassava_datasets.io.table_labels import class_name, flag_in
 from sartorius_cassava_datasets.io.table_values import is_missing, name_key, number_in
 from sartorius_cassava_datasets.io.tables import Column
@@ -26,6 +27,7 @@ _CLASS_COLUMN = re.compile("(class|label|category)(id|name)?")
 _WORD = re.compile(r"([^\W_]+)")
 _ROWS_TO_TRY = 200
 _MOST_PATTERNS = 200
+_MOST_GRADES = 10
 
 
 def box_columns(cells: Cells) -> Sequence[str]:
@@ -149,6 +151,36 @@ def _long_flags(cells: Cells, ids: Sequence[str]) -> list[str]:
     return ["--value", numbers[-1], "--value-by", names[0]] if names and numbers else []
 
 
+def long_id_flags(inputs: SourceImages, cells: Cells) -> tuple[list[str], list[str]]:
+    """The flags and the targets' names, where each id joins an image's id and such a name."""
+    for column, texts in cells.items():
+        tried = [*texts[:_ROWS_TO_TRY], *texts[:: max(1, len(texts) // _ROWS_TO_TRY)]]
+        if any(map(inputs.finder.find_or_none, tried[:_ROWS_TO_TRY])):
+            continue
+        names = names_in_ids(tried, lambda text: bool(inputs.finder.find_or_none(text)))
+        numbers = [name for name in cells if name != column and _are_numbers(cells[name])]
+        if names and numbers:
+            if _are_flags(cells[numbers[-1]]):
+                return ["--multi-label", numbers[-1], "--label-by", column], names
+            return ["--value", numbers[-1], "--value-by", column], names
+    return [], []
+
+
+def graded_columns(cells: Cells) -> list[str]:
+    """The most columns of words that share a few grades, as a study's findings do."""
+    values = {
+        name: {text for text in set(texts) if not is_missing(text)} for name, texts in cells.items()
+    }
+    words = [
+        name
+        for name in cells
+        if 0 < len(values[name]) <= _MOST_GRADES and not _are_numbers(cells[name])
+    ]
+    alike = [[other for other in words if values[name] & values[other]] for name in words]
+    most = max(alike, key=len, default=[])
+    return most if len(most) > 1 else []
+
+
 def ranked_column(inputs: SourceImages, cells: Cells, id_column: str) -> str | None:
     """The column of classes, where the sample gives each image its best few."""
     guesses = inputs.sample.get("first_row", ["", ""])[-1].split()
@@ -165,6 +197,8 @@ def ranked_column(inputs: SourceImages, cells: Cells, id_column: str) -> str | N
 
 def study_columns(inputs: SourceImages, cells: Cells, id_column: str) -> Sequence[str]:
     """The one or two columns that spell the sample's ids, where those are not the images'."""
+    if inputs.arguments.has_studies:
+        return [inputs.study_column]
     key = inputs.sample_columns[0] if inputs.sample_columns else id_column
     if name_key(key) == name_key(id_column):
         return ()

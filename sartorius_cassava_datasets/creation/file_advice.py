@@ -1,0 +1,232 @@
+"""Recognises images of several files, masks beside them, and slides, from names and headers."""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+import dataclasses
+import math
+import posixpath
+import re
+import statistics
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from sartorius_cassava_datasets.creation.layout_advice import Cells
+from sartorius_cassava_datasets.creation.places import Place, open_source
+from sartorius_cassava_datasets.creation.slide_survey import slide_header
+from sartorius_cassava_datasets.creation.source_images import SourceImages
+from sartorius_cassava_datasets.errors import DataError
+from sartorius_cassava_datasets.io.ids import id_stem
+from sartorius_cassava_datasets.io.slides import is_tiff_name
+from sartorius_cassava_datasets.io.table_labels import class_name
+from sartorius_cassava_datasets.wording import counted, listed
+
+MASK_FOLDER = re.compile(
+    r"(.*[_ -])?(masks?|labels?|annotations?|segmentations?|gt|ground_?truths?)"
+    r"((?-i:[A-Z])[a-z]+)?",
+    re.I,
+)
+
+_COLOURS = ("red", "green", "blue", "yellow", "nir")
+_CHANNEL_NAME = re.compile(
+    rf"{'|'.join(_COLOURS)}|(b|band|c|ch|channel|w)[_-]?[0-9]+a?|dapi|gfp|vv|vh|hh|hv", re.I
+)
+_MASK_NAME = re.compile("mask|label|truth|^(seg|gt)$", re.I)
+_JOINTS = re.compile("[-_./]")
+_SLICE_EXTENSIONS = (".dcm", ".dicom", ".dic", ".ima")
+_USUAL_SLICES = 16
+_MOST_CHANNELS = 64
+_SLIDES_SEEN = 8
+
+
+class Stacking(NamedTuple):
+    """A way to read several files as one image."""
+
+    pattern: str
+    """Below the folder of the images. Empty if the user's own will do."""
+    remark: str
+    channels: Sequence[str] = ()
+    slices: int | None = None
+
+    def applied(self, inputs: SourceImages) -> tuple[SourceImages, list[str]]:
+        """The source read in this way, and the flags that say so."""
+        arguments, flags, paths = inputs.arguments, [], {}
+        places = {"images": arguments.images, "test": arguments.test}
+        for name, path in {**places, "unlabeled": arguments.unlabeled}.items():
+            if path and self.pattern and not inputs.place(path).pattern:
+                paths[path] = posixpath.normpath(f"{path}/{self.pattern}")
+                flags += [f"--{name}", inputs.absolute(paths[path])]
+        if self.slices:
+            flags += ["--slices", str(self.slices)]
+        else:
+            flags += ["--channels", ",".join(self.channels)]
+        arguments = arguments.with_paths(lambda path: paths.get(path, path))
+        arguments = dataclasses.replace(arguments, channels=self.channels, slices=self.slices)
+        return SourceImages(arguments, inputs.root), flags
+
+
+def find_stacking(inputs: SourceImages, cells: Cells) -> Stacking | None:
+    """A file a channel, or a folder a series; unless the table names single files."""
+    arguments, names = inputs.arguments, inputs.image_names
+    if arguments.channels or arguments.slices or arguments.path:
+        return None
+    if inputs.images.pattern:
+        counts = collections.Counter(map(inputs.images.id_in, names)).values()
+        are_slices = inputs.images.has_several_files and _are_slices(names)
+        return _series("", list(counts)) if are_slices and max(counts) > 1 else None
+    columns = [{id_stem(class_name(text)) for text in set(texts)} for texts in cells.values()]
+    stems = {id_stem(posixpath.basename(name)) for name in names}
+    ids = [column for column in columns if not _are_small_numbers(column)]
+    if any(2 * len(column & stems) > len(column) for column in ids):
+        return None
+    return _channel_files(names, columns) or _series_folders(names, cells)
+
+
+def _are_small_numbers(texts: set[str]) -> bool:
+    """Such as classes, which happen to be the names of slices too."""
+    return len(texts) < 3 and all(text.isdigit() and len(text) < 3 for text in texts)
+
+
+def _are_slices(names: Sequence[str]) -> bool:
+    return names[0].lower().endswith(_SLICE_EXTENSIONS)
+
+
+def _channel_files(names: Sequence[str], columns: Sequence[set[str]]) -> Stacking | None:
+    """Files such as <id>_red.png or <id>/band_08.npy, of which each id has the same few."""
+    stem = id_stem(names[0])
+    extension, joints = names[0].removeprefix(stem), list(_JOINTS.finditer(stem))
+    for joint in reversed(joints):
+        parts = 1 + stem.count(joint[0], joint.end())
+        by_id = collections.defaultdict(list)
+        for name in names:
+            start, *ends = id_stem(name).rsplit(joint[0], parts)
+            by_id[start].append(joint[0].join(ends))
+        uses = collections.Counter(end for ends in by_id.values() for end in ends)
+        channels = [end for end, count in uses.items() if 2 * count > len(by_id)]
+        channels = [end for end in channels if not _MASK_NAME.search(end) and "/" not in end]
+        if not 1 < len(channels) <= _MOST_CHANNELS or any("," in end for end in channels):
+            continue
+        ids = {posixpath.basename(start) for start in by_id}
+        is_listed = any(2 * len(column & ids) > len(column) for column in columns)
+        are_named = all(map(_CHANNEL_NAME.fullmatch, channels))
+        are_slices = _are_slices(names) or all(map(str.isdigit, channels))
+        # `band_08` is a channel's whole name, where the table lists the folders.
+        if (is_listed and not (are_slices and joint[0] == "/")) or (are_named and not columns):
+            channels.sort(key=_channel_order)
+            folders = "*/" * stem.count("/", 0, joint.start())
+            remark = (
+                f"The files seem to be the channels of {counted(len(by_id), 'image')}: "
+                f"{listed(channels, most=16)}. --channels gives their order."
+            )
+            return Stacking(f"{folders}{{id}}{joint[0]}{{channel}}{extension}", remark, channels)
+    return None
+
+
+def _channel_order(name: str) -> tuple[int, list[str]]:
+    """Red, green and blue first, and then B2 before B10."""
+    colour = _COLOURS.index(name.lower()) if name.lower() in _COLOURS else len(_COLOURS)
+    return colour, [part.zfill(9) for part in re.split("([0-9]+)", name)]
+
+
+def _series_folders(names: Sequence[str], cells: Cells) -> Stacking | None:
+    """Folders of slices, which the table names: each series, or the study above it."""
+    counts = collections.Counter(posixpath.dirname(name) for name in names)
+    depth, extension = names[0].count("/"), names[0].removeprefix(id_stem(names[0]))
+    if not depth or statistics.median(counts.values()) < 2:
+        return None
+    if not cells:
+        is_numbered = all(re.search("[0-9]$", id_stem(name)) for name in names)
+        if depth < 2 or not (_are_slices(names) and is_numbered):
+            return None
+        return _series(f"{'*/' * (depth - 1)}{{id}}/*{extension}", list(counts.values()))
+    folders = [folder.split("/") for folder in counts if folder.count("/") == depth - 1]
+    for level in reversed(range(depth)):
+        known = {folder[level] for folder in folders}
+        for texts in cells.values():
+            named = set(map(class_name, set(texts)))
+            # A table with several rows for a folder may describe its slices, one by one.
+            if 2 * len(named & known) > len(named) and (
+                _are_slices(names) or len(named) == len(texts)
+            ):
+                parts = ["*"] * depth
+                parts[level] = "{study}"
+                parts[-1] = "{id}"
+                return _series("/".join([*parts, f"*{extension}"]), list(counts.values()))
+    return None
+
+
+def _series(pattern: str, counts: Sequence[int]) -> Stacking:
+    span = " to ".join(dict.fromkeys(f"{count:,}" for count in (min(counts), max(counts))))
+    remark = (
+        f"The files seem to be the slices of {len(counts):,} series, with {span} in each. "
+        "--slices says how many to take of each, evenly spaced."
+    )
+    return Stacking(pattern, remark, slices=min(statistics.median_low(counts), _USUAL_SLICES))
+
+
+def paired_folder_flags(images: Place, masks: Place) -> list[str]:
+    """--images and --mask-files, as patterns where each folder ends its files' names in its way."""
+    endings = _ending(images), _ending(masks)
+    stems = [
+        {id_stem(posixpath.basename(name)) for name in place.names} for place in (images, masks)
+    ]
+    if all(endings) and not stems[0] & stems[1]:
+        ids = [{stem[: -len(end)] for stem in own} for own, end in zip(stems, endings, strict=True)]
+        if ids[0] & ids[1]:
+            image_files, mask_files = (
+                f"{place.path}/{'*/' * place.names[0].count('/')}{{id}}{ending}"
+                + place.names[0].removeprefix(id_stem(place.names[0]))
+                for place, ending in zip((images, masks), endings, strict=True)
+            )
+            return ["--images", image_files, "--mask-files", mask_files]
+    return ["--images", images.path, "--mask-files", masks.path]
+
+
+def _ending(place: Place) -> str:
+    """The last word of the files' names with its joint, if all have the same."""
+    words = {
+        match[0] if (match := re.search(r"[-_.][^-_./]+$", id_stem(name))) else ""
+        for name in place.names
+    }
+    return words.pop() if len(words) == 1 else ""
+
+
+def masks_beside(inputs: SourceImages) -> Place | None:
+    """A folder of masks beside that of the images, whose files have the images' ids."""
+    if inputs.images.pattern:
+        return None
+    parent = posixpath.dirname(inputs.images.folder)
+    source, inner = open_source(parent)
+    first = id_stem(posixpath.basename(inputs.image_names[0])).removesuffix(_ending(inputs.images))
+    for name in sorted(filter(MASK_FOLDER.fullmatch, source.files(inner) or ())):
+        with contextlib.suppress(DataError):
+            masks = Place(f"{parent}/{name}")
+            files = map(posixpath.basename, masks.names)
+            if not masks.same_as(inputs.images) and any(f.startswith(first) for f in files):
+                return masks
+    return None
+
+
+def slide_flags(inputs: SourceImages) -> tuple[list[str], list[str]]:
+    """The flags and the remarks for slides. Both are empty for other images."""
+    names = [name for name in inputs.image_names if is_tiff_name(name)]
+    headers = [h for name in names[:_SLIDES_SEEN] if (h := slide_header(inputs.images.file(name)))]
+    if not headers:
+        return [], []
+    height, width = max((header.size for header in headers), key=math.prod)
+    remarks = [
+        f"The images are slides, such as one of {width:,} x {height:,} pixels, and are stored in "
+        "tiles. --min-tissue leaves out the blank ones."
+    ]
+    flags = ["--min-tissue", "0.05"] if inputs.arguments.min_tissue is None else []
+    sizes = [header.pixel_size for header in headers if header.pixel_size]
+    if len(sizes) < len(headers) and inputs.arguments.pixel_size is None:
+        remarks.append(
+            "Not every file states its scale. With --pixel-size, a resolution such as 1um_tile512 "
+            "brings all to one."
+        )
+        return flags, remarks
+    # A round scale that enlarges no slide by more than a little.
+    scale = 2.0 ** math.ceil(math.log2(max(sizes, default=1) / 1.05))
+    return [*flags, "--resolutions", f"{scale:g}um_tile512"], remarks
