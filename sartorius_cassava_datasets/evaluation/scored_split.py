@@ -121,8 +121,9 @@ class ScoredSplit:
         self.prepared.check_scorable()
         tests = [image for image in self.images if image.split == TEST]
         if related := related_images.in_groups_of_folds(self.prepared, tests):
+            group = self.schema.traits.group
             warn(
-                f"The folds have the {self.schema.traits.group!r} of "
+                f"The folds have the {repr(group) if group else 'patient'} of "
                 f"{counted(len(related), 'test image')}: {some_of([r.image_id for r in related])}. "
                 "A model that trained on the folds may score too high on those. The folds' own "
                 "scores have no such leak."
