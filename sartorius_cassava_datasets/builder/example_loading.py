@@ -74,7 +74,7 @@ def load_pixels(
     """Gives the image, and the example with its mask files loaded. Their sizes must agree."""
     handle = example["image"]
     masks = {
-        name: _load_mask(mask, contents[mask], schema.features[name])
+        name: load_mask_file(mask, contents[mask], schema.features[name])
         for name in schema.masks
         if isinstance(mask := example.get(name), File | Blob)
     }
@@ -126,7 +126,7 @@ def complete(example: Example, schema: Schema, contents: Contents) -> Example:
         if isinstance(value, Deferred):
             whole[name] = value.function(size, [contents[f] for f in value.files], *value.arguments)
             if name in schema.masks:
-                whole[name] = _as_declared(whole[name], schema.features[name])
+                whole[name] = as_declared(whole[name], schema.features[name])
     for task in schema.stored_tasks:
         whole.update(task.complete(whole, size))
     return whole
@@ -269,20 +269,22 @@ def _difference(odd: LoadedImage, usual: LoadedImage, name: str) -> str:
     return f"the file is not inverted over the same range as {name}, of the same image"
 
 
-def _load_mask(handle: Handle, data: bytes, feature: tfds.features.FeatureConnector) -> np.ndarray:
+def load_mask_file(
+    handle: Handle, data: bytes, feature: tfds.features.FeatureConnector
+) -> np.ndarray:
     try:
         if (array := array_of(handle, data)) is not None:
-            return _as_declared(array, feature)
+            return as_declared(array, feature)
         mask = load_mask(data)
         if mask.shape[2] == 1 and (feature.shape[-1] or 3) == 3:
             mask = load_image(data, 3, None, feature.np_dtype).pixels  # A palette gives colours.
-        return _as_declared(mask, feature)
+        return as_declared(mask, feature)
     except ValueError as error:
         remedy = remedy_for(error, "Correct the mask or its feature.")
         raise InvalidExample(handle, str(error), remedy) from None
 
 
-def _as_declared(values: np.ndarray, feature: tfds.features.FeatureConnector) -> np.ndarray:
+def as_declared(values: np.ndarray, feature: tfds.features.FeatureConnector) -> np.ndarray:
     """Gives a mask its feature's channels and dtype, where that changes no number."""
     mask, channels = np.atleast_3d(values), feature.shape[-1] or 3
     if channels == 1 and mask.shape[2] == 3 and (mask == mask[..., :1]).all():

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 
 import numpy as np
 
@@ -19,11 +19,13 @@ from sartorius_cassava_datasets.builder.example_loading import (
     read_contents,
 )
 from sartorius_cassava_datasets.builder.freshness import SourceComparison
+from sartorius_cassava_datasets.builder.hidden_slides import HiddenSlides
 from sartorius_cassava_datasets.builder.image_encoding import ImageEncoder
 from sartorius_cassava_datasets.builder.selection import with_train_only
+from sartorius_cassava_datasets.builder.stored_features import inversion_features
 from sartorius_cassava_datasets.errors import DataError, Fault, SourceNotFound, warn
 from sartorius_cassava_datasets.geometry.placement import Size, join_tiles
-from sartorius_cassava_datasets.io.image_headers import size_of
+from sartorius_cassava_datasets.io.image_headers import may_be_inverted, size_of
 from sartorius_cassava_datasets.io.images import decode_stored
 from sartorius_cassava_datasets.io.paths import PathLike
 from sartorius_cassava_datasets.io.problems import Problems
@@ -66,11 +68,27 @@ class UnbuiltImages:
     def sample_submission(self) -> StoredSample | None:
         return self.problems.find_sample()
 
+    @functools.cached_property
+    def _slides(self) -> HiddenSlides:
+        return HiddenSlides(self.examples, self.schema, self.config)
+
+    def tile_numbers(self, index: int) -> Sequence[int]:
+        """Of a slide in tiles, as `Prepared` gives them."""
+        return self._slides.tile_numbers(index)
+
+    def read_tile(self, index: int, tile: int, keys: Collection[str]) -> Example | None:
+        """A slide's tile; None if it is blank."""
+        return self._slides.read_tile(index, tile, keys)
+
     def stored_size(self, row: ExampleRow) -> Size:
+        if self.schema.traits.slides:
+            return self._slides.measure(self.examples[row.index])[1]
         return scaled_size(self.examples[row.index], self.config, (row.height, row.width))
 
     def read(self, index: int, keys: Collection[str] = ("image",)) -> Example:
         """The whole scaled image, with the very pixels that a build would store."""
+        if self.schema.traits.slides:
+            return self._slides.read(index, keys)
         example = self.examples[index]
         try:
             contents = read_contents(example)
@@ -90,10 +108,10 @@ class UnbuiltImages:
 
     def _size_or_fault(self, example: Example) -> Size | Fault:
         try:
+            if self.schema.traits.slides:
+                return self._slides.measure(example)[0]["original_size"]
             if (size := example.get("original_size")) is None:
-                contents = read_contents(example)
-                size = size_of(example["image"], contents[example["image"]])
-                size = size or load_pixels(example, self.schema, contents)[1]["original_size"]
+                size = size_of(example["image"]) or self._decoded_size(example)
             scaled_size(example, self.config, size)
             return int(size[0]), int(size[1])
         except InvalidExample as error:
@@ -101,6 +119,9 @@ class UnbuiltImages:
         except ValueError as error:
             invalid = InvalidExample(example["image"], str(error), "Choose another config.")
             return invalid.fault(example["image_id"])
+
+    def _decoded_size(self, example: Example) -> Size:
+        return load_pixels(example, self.schema, read_contents(example))[1]["original_size"]
 
 
 def open_test_images(
@@ -120,7 +141,12 @@ def open_test_images(
         warn(note)
     config = Config.parse(builder.builder_config.name)
     schema = with_train_only(builder.definition.schema, listing.problems)
-    return UnbuiltImages(name, schema, config, listing.examples, listing.problems)
+    examples = listing.examples
+    if not schema.has_inverted and examples and may_be_inverted(examples[0]["image"]):
+        # A hidden test set may hold the first such file, and nothing of it is stored.
+        schema = dataclasses.replace(schema, features={**inversion_features(), **schema.features})
+        examples = [{"inverted": False, "mirror": 0.0, **example} for example in examples]
+    return UnbuiltImages(name, schema, config, examples, listing.problems)
 
 
 def check_test_is_current(prepared: Prepared) -> None:

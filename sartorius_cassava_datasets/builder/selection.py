@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 import collections
-import contextlib
 import dataclasses
 import hashlib
 from collections.abc import Sequence
 
 from sartorius_cassava_datasets.builder.earlier_folds import EarlierFolds
 from sartorius_cassava_datasets.builder.encoding import scaled_size
-from sartorius_cassava_datasets.builder.example_loading import InvalidExample, read_contents
 from sartorius_cassava_datasets.builder.listing import SPLIT, Listing, key_of
 from sartorius_cassava_datasets.builder.settings import DEFAULT_FOLDS, DEFAULT_SEED, Settings
 from sartorius_cassava_datasets.errors import Fault, UsageError
@@ -161,8 +159,7 @@ def check_sizes(selection: Selection, config: Config) -> None:
     for number, example in enumerate(examples):
         size = example.get("original_size")
         if size is None and number < _FILES_TO_MEASURE:
-            with contextlib.suppress(InvalidExample):
-                size = size_of(example["image"], read_contents(example)[example["image"]])
+            size = size_of(example["image"])
         try:
             if size is not None and example.get("pixel_size", 1):
                 scaled_size(example, config, size)

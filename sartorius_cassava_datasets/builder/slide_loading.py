@@ -201,10 +201,10 @@ def _runs(example: Example, size: Size) -> np.ndarray:
 
 def _mask_of_file(handle: Handle, size: Size, feature: tfds.features.FeatureConnector) -> RunMask:
     def declared(bands: list[np.ndarray]) -> np.ndarray:
-        return example_loading._as_declared(bands[0], feature)
+        return example_loading.as_declared(bands[0], feature)
 
     with opened_slide(handle) as slide:
         if slide is not None and not slide.is_turned:
             return runs_of_files([slide], size, declared)
-    mask = example_loading._load_mask(handle, handle.read_bytes(), feature)
+    mask = example_loading.load_mask_file(handle, handle.read_bytes(), feature)
     return runs_of_files([Slide.of(mask)], size, declared)

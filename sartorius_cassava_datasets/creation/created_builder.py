@@ -344,7 +344,7 @@ def _pixel_attributes(recipe: Recipe) -> dict[str, object]:
     if arguments.slices:
         names = [f"{name} {n + 1}" for name in names for n in range(arguments.slices)]
     return {
-        "NO_DATA": survey.pixels.no_data,
+        "NO_DATA": False if arguments.no_data == "none" else survey.pixels.no_data,
         "ROUND_FLOATS": (arguments.dtype or "").startswith("float"),
         "CHANNEL_NAMES": names if len(names) == survey.channels else (),
         "SLIDES": survey.slides,

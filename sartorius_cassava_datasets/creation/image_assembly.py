@@ -21,7 +21,7 @@ from sartorius_cassava_datasets.io.dicom_headers import (
     may_be_dicom,
 )
 from sartorius_cassava_datasets.io.handles import Channels, File
-from sartorius_cassava_datasets.io.image_headers import PixelHeader, header_of
+from sartorius_cassava_datasets.io.image_headers import PixelHeader, dicom_header, header_of
 from sartorius_cassava_datasets.io.refusals import remedy_for
 from sartorius_cassava_datasets.io.table_values import quoted
 from sartorius_cassava_datasets.parallel import ThreadRunner
@@ -70,7 +70,7 @@ class ImageAssembler:
         if (dicom := self._dicom_header(file)) is None:
             return header_of(Channels((file,), (), self._axis))
         if dicom.format not in self._by_format:
-            self._by_format[dicom.format] = header_of(file)
+            self._by_format[dicom.format] = dicom_header(dicom.format)
         return self._by_format[dicom.format]
 
     def count_channels(self, image: File | Channels) -> int | None:

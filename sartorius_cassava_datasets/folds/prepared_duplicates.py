@@ -9,6 +9,8 @@ import json
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
+import numpy as np
+
 from sartorius_cassava_datasets.folds.duplicates import Match, find_matches, fingerprint
 from sartorius_cassava_datasets.folds.duplicates.search import Search, is_blank
 from sartorius_cassava_datasets.geometry.resizing import ImageResizer
@@ -22,6 +24,7 @@ from sartorius_cassava_datasets.store.manifest import (
     read_source_record,
 )
 from sartorius_cassava_datasets.store.older_formats import recorded_declarations
+from sartorius_cassava_datasets.store.overviews import read_overview
 from sartorius_cassava_datasets.store.prepared import Prepared
 
 LEAST_SIDE = 64
@@ -125,8 +128,20 @@ def _digests(prepared: Prepared) -> list[str]:
 
 
 def _is_blank(prepared: Prepared, row: ExampleRow) -> bool:
-    pixels = prepared.read(row.index, ["image"])["image"]
+    pixels = _pixels(prepared, row)
     return is_blank(pixels, where_missing(pixels, _no_data(prepared)))
+
+
+def _pixels(prepared: Prepared, row: ExampleRow) -> np.ndarray:
+    """The stored image; of a slide in tiles, a sample of it."""
+    if (
+        prepared.schema
+        and prepared.schema.traits.slides
+        and prepared.config
+        and prepared.config.tile
+    ):
+        return read_overview(prepared, row.index, ["image"]).values["image"]
+    return prepared.read(row.index, ["image"])["image"]
 
 
 def _no_data(prepared: Prepared) -> float | None:
@@ -152,7 +167,7 @@ def _fingerprint(prepared: Prepared, row: ExampleRow, near_duplicates: bool) -> 
 
     A stretched image gets its shape back first, since that says where its centre square is.
     """
-    pixels = prepared.read(row.index, ["image"])["image"]
+    pixels = _pixels(prepared, row)
     if prepared.config and prepared.config.resolution.size:
         scale = min(1, (pixels.shape[0] * pixels.shape[1] / (row.height * row.width)) ** 0.5)
         size = max(1, round(row.height * scale)), max(1, round(row.width * scale))

@@ -83,22 +83,6 @@ def pixel_format(tags: Tags) -> DicomFormat:
     return DicomFormat(shape, dtype, mirror, rescales, highest=high)
 
 
-def shape_of(tags: Tags) -> tuple[int, int, int]:
-    return pixel_format(tags).shape
-
-
-def dtype_of(tags: Tags) -> np.dtype:
-    return pixel_format(tags).dtype
-
-
-def is_inverted(tags: Tags) -> bool:
-    return tags.text("PhotometricInterpretation") == "MONOCHROME1"
-
-
-def tag_text(tags: Tags, keyword: str) -> str:
-    return tags.text(keyword)
-
-
 def load_dicom(data: bytes) -> DicomImage:
     """Decodes a whole file. Raises ValueError, with a clause, if it is damaged or unsupported."""
     tags = read_tags(data)

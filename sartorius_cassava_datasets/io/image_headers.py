@@ -11,15 +11,14 @@ import numpy as np
 
 from sartorius_cassava_datasets.errors import DataError
 from sartorius_cassava_datasets.io import dicom, images, npy, tiff, tiff_bands
-from sartorius_cassava_datasets.io.handles import Channels, File, Handle
+from sartorius_cassava_datasets.io.dicom_headers import head_tags
+from sartorius_cassava_datasets.io.handles import Channels, File, Handle, files_of
 from sartorius_cassava_datasets.io.no_data import as_stored
 from sartorius_cassava_datasets.io.pixel_types import stored_dtype
 from sartorius_cassava_datasets.io.refusals import NotAPicture
 from sartorius_cassava_datasets.wording import counted
 
 _HEAD_BYTES = 4096
-_DICOM_HEAD_BYTES = 1 << 16
-_PIXEL_DATA = (b"\xe0\x7f\x10\0", b"\xe0\x7f\x08\0", b"\x7f\xe0\0\x10")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -54,17 +53,17 @@ def read_header(data: bytes, channel_axis: int = -1) -> PixelHeader:
         (height, width, channels), dtype = npy.describe_npy(data, channel_axis)
         return PixelHeader(channels, stored_dtype(dtype).name, size=(height, width))
     if dicom.is_dicom(data):
-        return _dicom_header(data)
+        return dicom_header(dicom.pixel_format(dicom.read_tags(data)))
     if not data.startswith(tiff.SIGNATURES):
         return _picture_header(data)
-    if channel_axis < 0 and not tiff_bands.has_many_bands(data):
+    if not tiff_bands.has_many_bands(data):
         with contextlib.suppress(NotAPicture):
             header = _picture_header(data)
             if header.has_alpha:  # Writers call a fourth band alpha, so only its values tell.
                 images.check_alpha(data)
             no_data = _marker(tiff_bands.no_data_of(data), header.dtype)
             return dataclasses.replace(header, no_data=no_data)
-    bands = tiff_bands.describe_bands(data, channel_axis)
+    bands = tiff_bands.describe_bands(data)
     dtype = stored_dtype(bands.dtype).name
     return PixelHeader(
         bands.shape[2],
@@ -81,11 +80,12 @@ def header_of(image: Handle | Channels) -> PixelHeader:
     if not isinstance(image, Channels):
         return _file_header(image, -1)
     headers = [_file_header(file, image.channel_axis) for file in dict.fromkeys(image.files)]
-    joined = _joined(headers)
-    first = headers[0]
-    channels = len(image.files) if len(image.files) > 1 else first.channels
-    channels = len(image.bands) if image.bands else channels
-    return dataclasses.replace(joined, channels=channels, size=first.size)
+    header = headers[0]
+    if len(image.files) > 1:
+        header = dataclasses.replace(_joined(headers), channels=len(image.files), size=header.size)
+    if image.bands:
+        return dataclasses.replace(header, channels=len(image.bands), has_alpha=False)
+    return header
 
 
 def common_format(
@@ -153,13 +153,9 @@ def _file_header(file: Handle, channel_axis: int) -> PixelHeader:
     if isinstance(file, File):
         head = file.source.head(file.path, _HEAD_BYTES)
         is_whole = len(head) < _HEAD_BYTES
-        if dicom.is_dicom(head) and not is_whole:
-            # Tags that are cut short are not missed, so the start of the pixels must be there.
-            head = file.source.head(file.path, _DICOM_HEAD_BYTES)
-            is_enough = any(tag in head for tag in _PIXEL_DATA)
-        else:
-            is_enough = is_whole or not head.startswith(tiff.SIGNATURES)  # Its tags may come last.
-        if is_enough:
+        if dicom.is_dicom(head) and (tags := head_tags(file)):
+            return dicom_header(dicom.pixel_format(tags))
+        if is_whole or not head.startswith(tiff.SIGNATURES):  # Its tags may come last.
             with contextlib.suppress(ValueError):
                 header = read_header(head, channel_axis)
                 # A PNG's orientation may follow its pixels.
@@ -174,17 +170,24 @@ def _picture_header(data: bytes) -> PixelHeader:
     return PixelHeader(channels, f"uint{bits}", size=size, is_picture=True, has_alpha=has_alpha)
 
 
-def _dicom_header(data: bytes) -> PixelHeader:
-    tags = dicom.read_tags(data)
-    height, width, channels = dicom.shape_of(tags)
-    is_plain = dicom.tag_text(tags, "RescaleSlope") in ("", "1", "1.0")
+def dicom_header(declared: dicom.DicomFormat) -> PixelHeader:
+    """What a DICOM file's tags declare, in the terms of any image."""
+    height, width, channels = declared.shape
     return PixelHeader(
         channels,
-        dicom.dtype_of(tags).name,
-        inverted=dicom.tag_text(tags, "PhotometricInterpretation") == "MONOCHROME1",
+        declared.dtype.name,
+        inverted=declared.mirror is not None,
         size=(height, width),
-        fits_int16=is_plain and int(dicom.tag_text(tags, "BitsStored") or 16) < 15,
+        fits_int16=declared.highest <= np.iinfo(np.int16).max,
     )
+
+
+def may_be_inverted(image: Handle | Channels) -> bool:
+    """Whether the image is of a format whose files may show low values as white."""
+    with contextlib.suppress(OSError):
+        file = files_of(image)[0]
+        return isinstance(file, File) and dicom.is_dicom(file.source.head(file.path, _HEAD_BYTES))
+    return False
 
 
 def _marker(no_data: float | None, dtype: str) -> float | None:
@@ -192,9 +195,17 @@ def _marker(no_data: float | None, dtype: str) -> float | None:
     return None if value is None else float(value)
 
 
-def size_of(image: Handle | Channels, data: bytes) -> tuple[int, int] | None:
-    """An image's upright height and width, if the header of its first file can tell."""
-    try:
-        return read_header(data, image.channel_axis if isinstance(image, Channels) else -1).size
-    except ValueError:
-        return None
+def size_of(image: Handle | Channels) -> tuple[int, int] | None:
+    """An image's upright height and width, if its header can tell. The build names any fault."""
+    first = files_of(image)[0]
+    axis = image.channel_axis if isinstance(image, Channels) else -1
+    with contextlib.suppress(OSError, ValueError):
+        return _file_header(first, axis).size or size_in(first.read_bytes(), axis)
+    return None
+
+
+def size_in(data: bytes, channel_axis: int = -1) -> tuple[int, int] | None:
+    """The same from a file's bytes, or from the first of them."""
+    with contextlib.suppress(ValueError):
+        return read_header(data, channel_axis).size
+    return None

@@ -33,12 +33,12 @@ def read_image(data: bytes, channel_axis: int = -1, *, with_alpha: bool = False)
         if has_alpha and with_alpha:
             return images.load_with_alpha(data)
         return images.load_image(data, channels, None, f"uint{bits}")
-    if channel_axis < 0 and not tiff_bands.has_many_bands(data):
+    if not tiff_bands.has_many_bands(data):
         with contextlib.suppress(NotAPicture):
             channels, bits, has_alpha = images.describe_picture(data)
             if not (has_alpha and with_alpha):
                 return images.load_image(data, channels, None, f"uint{bits}")
-    return _read_bands(data, channel_axis)
+    return _read_bands(data)
 
 
 def load_as(
@@ -109,8 +109,8 @@ def _may_be_picture(data: bytes) -> bool:
     return not is_other and not tiff_bands.has_many_bands(data)
 
 
-def _read_bands(data: bytes, channel_axis: int) -> LoadedImage:
-    pixels, bands = tiff_bands.load_bands(data, channel_axis)
+def _read_bands(data: bytes) -> LoadedImage:
+    pixels, bands = tiff_bands.load_bands(data)
     if bands.mirror is not None:
         pixels = bands.mirror - pixels
     if bands.orientation:

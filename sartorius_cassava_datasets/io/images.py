@@ -167,15 +167,6 @@ def describe_picture(data: bytes) -> tuple[int, int, bool]:
         return channels, 16 if has_16_bits(image) else 8, image.mode in ("LA", "RGBA")
 
 
-def channels_and_bits(data: bytes) -> tuple[int, int]:
-    """1 or 3, and 8 or 16, from a file's header. Raises ValueError if `data` does not hold that."""
-    with opened(data) as image:
-        is_grey = Image.getmodebase(image.mode) == "L"
-        channels = 1 if is_grey or raw_mode_of(image) == "LA;16B" else 3
-        bits = 16 if has_16_bits(image) else 8
-        return channels, bits
-
-
 def load_mask(
     data: bytes,
     size: tuple[int, int] | None = None,

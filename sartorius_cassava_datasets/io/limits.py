@@ -10,6 +10,8 @@ MAX_CHANNELS = 1024
 MAX_IMAGE_BYTES = 1 << 30
 
 SHRINK = "Shrink it, or cut it into parts."
+_AS_SLIDE = "If it is a TIFF slide, pass --min-tissue 0 (min_tissue=0), or set SLIDES in a builder."
+SHRINK_OR_TILE = f"{SHRINK} {_AS_SLIDE}"
 
 
 def check_size(height: int, width: int, channels: int = 1, itemsize: int = 1) -> None:

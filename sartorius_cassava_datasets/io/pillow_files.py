@@ -15,7 +15,7 @@ import numpy as np
 from PIL import ExifTags, Image, UnidentifiedImageError
 
 from sartorius_cassava_datasets.io import jpeg, png, tiff
-from sartorius_cassava_datasets.io.limits import MAX_PIXELS, SHRINK
+from sartorius_cassava_datasets.io.limits import MAX_PIXELS, SHRINK, SHRINK_OR_TILE
 from sartorius_cassava_datasets.io.refusals import NotAPicture, Unsupported
 from sartorius_cassava_datasets.io.signatures import START_BYTES, name_format
 
@@ -34,14 +34,18 @@ def opened(data: bytes) -> Iterator[Image.Image]:
         if image.width * image.height > MAX_PIXELS:
             raise Unsupported(
                 f"the image has {image.width} x {image.height} pixels; the limit is {MAX_PIXELS:,}",
-                SHRINK,
+                _shrink(data),
             )
         yield image
     except (Image.DecompressionBombError, Image.DecompressionBombWarning):
         problem = f"the image has more than the limit of {MAX_PIXELS:,} pixels"
-        raise Unsupported(problem, SHRINK) from None
+        raise Unsupported(problem, _shrink(data)) from None
     except PILLOW_ERRORS as error:
         raise _cause(data, error) from error
+
+
+def _shrink(data: bytes) -> str:
+    return SHRINK_OR_TILE if data.startswith(tiff.SIGNATURES) else SHRINK
 
 
 def _read_more(file: io.BytesIO, count: int) -> bytes:

@@ -98,26 +98,23 @@ def has_many_bands(data: bytes) -> bool:
         return False
 
 
-def describe_bands(data: bytes, channel_axis: int = -1) -> Bands:
+def describe_bands(data: bytes) -> Bands:
     """From the header alone. Raises ValueError, with a clause, as `load_bands` does."""
     with opened_tiff(io.BytesIO(data)) as tiff:
-        return _describe(tiff, channel_axis)
+        return _describe(tiff)
 
 
-def load_bands(data: bytes, channel_axis: int = -1) -> tuple[np.ndarray, Bands]:
-    """(height, width, bands), whether the bands lie in pixels, in planes or in pages.
-
-    A `channel_axis` from 0 says where a file of three axes has its bands, whatever its tags say.
-    """
+def load_bands(data: bytes) -> tuple[np.ndarray, Bands]:
+    """(height, width, bands), whether the bands lie in pixels, in planes or in pages."""
     with opened_tiff(io.BytesIO(data)) as tiff:
-        bands = _describe(tiff, channel_axis)
+        bands = _describe(tiff)
         check_size(*bands.shape, bands.dtype.itemsize)
         _check_colours(tiff.pages.first)
         planes = []
         for part in _parts(tiff):
             for page in getattr(part, "pages", None) or [part]:
                 check_page(page, len(data))
-            values = np.moveaxis(part.asarray(maxworkers=1), _sides(part, channel_axis), [0, 1])
+            values = np.moveaxis(part.asarray(maxworkers=1), _sides(part), [0, 1])
             planes.append(values.reshape(*bands.shape[:2], -1))
         values = planes[0] if len(planes) == 1 else np.concatenate(planes, axis=2)
         return np.ascontiguousarray(values, bands.dtype), bands
@@ -162,20 +159,25 @@ def _parts(tiff: tifffile.TiffFile) -> list[tifffile.TiffPageSeries | tifffile.T
     return [first, *(other for other in others if other.shape == first.shape)]
 
 
-def _sides(part: tifffile.TiffPageSeries | tifffile.TiffPage, channel_axis: int) -> list[int]:
+def _sides(part: tifffile.TiffPageSeries | tifffile.TiffPage) -> list[int]:
     """Which axes are the height and the width."""
-    shape = part.shape
-    if len(shape) == 3 and channel_axis >= 0:
-        return [axis for axis in range(3) if axis != channel_axis]
-    # Unless told otherwise, tifffile saves (height, width, 13) as a page for each row.
-    if part.axes == "QYX" and (shape[0] == shape[1] != shape[2] or 2 * shape[2] < min(shape[:2])):
+    if part.axes != "QYX":
+        return [part.axes.index("Y"), part.axes.index("X")]
+    # An array that was saved without saying: tifffile makes (64, 64, 13) a page for each row.
+    first, middle, last = part.shape
+    if middle == last or 2 * first <= min(middle, last):
+        return [1, 2]
+    if first == middle or 2 * last <= min(first, middle):
         return [0, 1]
-    return [part.axes.index("Y"), part.axes.index("X")]
+    raise Unsupported(
+        f"the TIFF holds an array of the shape {part.shape}, and does not say where its bands are",
+        "Save it with tifffile's metadata={'axes': 'YXC'} if they come last, or 'CYX' if first.",
+    )
 
 
-def _describe(tiff: tifffile.TiffFile, channel_axis: int) -> Bands:
+def _describe(tiff: tifffile.TiffFile) -> Bands:
     page, parts = tiff.pages.first, _parts(tiff)
-    first, sides = parts[0], _sides(parts[0], channel_axis)
+    first, sides = parts[0], _sides(parts[0])
     others = [len(parts), *(side for axis, side in enumerate(first.shape) if axis not in sides)]
     if len(parts) > 1 and (max(others[1:], default=1) > 1 or parts[1].dtype != first.dtype):
         raise Unsupported(

@@ -28,6 +28,7 @@ def dataset_card(
             ["Feature", "Meaning"],
             [[key, feature.doc.desc or ""] for key, feature in sorted(info.features.items())],
         ),
+        _pixel_notes(manifest),
         f"Fingerprint: `{manifest.fingerprint}`. `scd verify {name}` checks the files against"
         " `manifest.json` and prints it.",
     ]
@@ -60,6 +61,18 @@ def dataset_card(
     else:
         parts += ["## Credit and terms", _TERMS]
     return "\n\n".join(filter(None, parts)) + "\n"
+
+
+def _pixel_notes(manifest: Manifest) -> str:
+    """What someone who loads the folder with plain TFDS could not tell from its features."""
+    traits, notes = manifest.schema.get("traits", {}), []
+    if names := traits.get("channel_names"):
+        notes.append(f"The channels are {', '.join(map(_cell, names))}.")
+    if traits.get("is_series"):
+        notes.append("The channels are the slices of a series, in order.")
+    if traits.get("no_data") is not None:
+        notes.append(f"A value of {traits['no_data']:g} stands for no data.")
+    return " ".join(notes)
 
 
 def _origin_of_folds(manifest: Manifest) -> str:

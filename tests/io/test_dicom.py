@@ -9,7 +9,7 @@ import pytest
 from pydicom import uid
 from pydicom.encaps import encapsulate
 
-from sartorius_cassava_datasets.io.dicom import is_dicom, load_dicom, read_tags, tag_text
+from sartorius_cassava_datasets.io.dicom import is_dicom, load_dicom, read_tags
 from tests.dicom_files import dicom_bytes, dicom_dataset
 
 VALUES = np.arange(12 * 16, dtype=np.uint16).reshape(12, 16) * 21
@@ -82,7 +82,7 @@ def test_a_file_without_a_preamble_is_read():
 
 def test_tags_are_text():
     tags = read_tags(dicom_bytes(dicom_dataset(VALUES, PatientID="p1", PixelSpacing=[0.5, 0.25])))
-    texts = [tag_text(tags, name) for name in ("PatientID", "PixelSpacing", "Modality")]
+    texts = [tags.text(name) for name in ("PatientID", "PixelSpacing", "Modality")]
     assert texts == ["p1", "0.5 0.25", ""]
 
 

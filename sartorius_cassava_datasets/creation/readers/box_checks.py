@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from sartorius_cassava_datasets.io.handles import File
-from sartorius_cassava_datasets.io.image_headers import size_of
+from sartorius_cassava_datasets.io.image_headers import size_in
 from sartorius_cassava_datasets.io.image_values import read_image
 from sartorius_cassava_datasets.io.images import orientation_tag
 from sartorius_cassava_datasets.tasks.boxes.image_boxes import BOX_FORMATS, convert_boxes
@@ -68,11 +68,11 @@ def image_size(file: File) -> Size | None:
     """None for a file that is turned by a tag, or that is invalid and so the build's to report."""
     with contextlib.suppress(OSError, ValueError):
         for count in _HEADER_BYTES:
-            if size := size_of(file, file.source.head(file.path, count)):
+            if size := size_in(file.source.head(file.path, count)):
                 return size
         data = file.read_bytes()
         if orientation_tag(data) is None:
-            height, width = size_of(file, data) or read_image(data).pixels.shape[:2]
+            height, width = size_in(data) or read_image(data).pixels.shape[:2]
             return height, width
     return None
 
