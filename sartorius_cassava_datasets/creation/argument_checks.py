@@ -15,6 +15,7 @@ import numpy.typing as npt
 
 from sartorius_cassava_datasets.creation import pixel_arguments, places
 from sartorius_cassava_datasets.creation.arguments import SourceArguments
+from sartorius_cassava_datasets.creation.container_arguments import with_containers
 from sartorius_cassava_datasets.creation.readers.box_files import BoxFiles
 from sartorius_cassava_datasets.creation.readers.label_readers import MultiLabel
 from sartorius_cassava_datasets.creation.readers.mask_reader import MaskFiles
@@ -89,7 +90,8 @@ def rooted_arguments(
     pixel_arguments.check_patterns(arguments)
     describes_itself = any(reader.own_places()[0] for reader in targets)
     root = places.common_root(arguments.paths, describes_itself=describes_itself)
-    return root, arguments.with_paths(functools.partial(places.relative, root=root))
+    arguments = arguments.with_paths(functools.partial(places.relative, root=root))
+    return root, with_containers(arguments, root)
 
 
 def with_own_places(

@@ -183,7 +183,7 @@ def _tables_beside(table: str, place: Place) -> list[File]:
         File(source, f"{inner}/{name}" if inner else name)
         for name in sorted(source.files(inner) or ())
         if name.lower().endswith((".csv", ".tsv"))
-        and name != table_name
+        and name not in (table_name, place.path.rpartition("/")[2])
         and not name.startswith(".")
         if "train" not in name.lower() and any(word in name_key(name) for word in words)
     ]

@@ -22,6 +22,7 @@ from sartorius_cassava_datasets.creation.slide_survey import survey_slides
 from sartorius_cassava_datasets.creation.source_images import Entry, SourceImages
 from sartorius_cassava_datasets.errors import DataError, UsageError
 from sartorius_cassava_datasets.io import npy
+from sartorius_cassava_datasets.io.containers.container_source import Member
 from sartorius_cassava_datasets.io.handles import Channels, File, files_of
 from sartorius_cassava_datasets.io.image_headers import PixelFormat, PixelHeader, common_format
 from sartorius_cassava_datasets.io.no_data import as_stored
@@ -165,8 +166,7 @@ def _channel_axis(inputs: SourceImages, before: PixelReading | None) -> tuple[in
 
 
 def _may_be_array(file: File) -> bool:
-    """What lies in a container has no extension."""
-    return file.name.lower().endswith(".npy") or "." not in file.name[-6:]
+    return isinstance(file, Member) or file.name.lower().endswith(".npy")
 
 
 def _array_shape(file: File) -> tuple[int, ...]:

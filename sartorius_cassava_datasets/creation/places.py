@@ -16,6 +16,7 @@ from sartorius_cassava_datasets.io.paths import PathLike, is_local, to_path
 from sartorius_cassava_datasets.io.sample_submission import find_sample
 from sartorius_cassava_datasets.io.sources import FolderSource, Source, ZipSource, is_system_file
 
+HDF5_ENDINGS = (".h5", ".hdf5", ".hdf")
 CHANNEL, STUDY = "{channel}", "{study}"
 
 _WILDCARDS = re.compile(r"(\{id\}|\{channel\}|\{study\}|\*\*/|\*)")
@@ -45,6 +46,8 @@ def common_root(paths: Sequence[str], *, describes_itself: bool = False) -> str:
         if not is_download:
             parts.pop()
     while len(parts) > 1 and not to_path("/".join(parts)).exists():  # It is inside a zip.
+        parts.pop()
+    if parts and parts[-1].lower().endswith(HDF5_ENDINGS):  # The paths name arrays in it.
         parts.pop()
     return "/".join(parts) if parts and not parts[-1].endswith(":") and parts[-1] else ""
 

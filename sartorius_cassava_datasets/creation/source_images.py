@@ -6,10 +6,16 @@ import collections
 import dataclasses
 import functools
 import unicodedata
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Protocol, runtime_checkable
 
 from sartorius_cassava_datasets.creation.arguments import SourceArguments, SourceNeeds
+from sartorius_cassava_datasets.creation.container_places import (
+    ContainerPlace,
+    is_binary_table,
+    is_container,
+    prefix_of_rows,
+)
 from sartorius_cassava_datasets.creation.places import (
     CHANNEL,
     Place,
@@ -126,7 +132,9 @@ class SourceImages:
         """What belongs to no one image."""
         # Neither refers to `self`, so that a large table is freed as soon as it is listed.
         self.place = functools.cache(functools.partial(_open_place, root, arguments))
-        self.open_table = functools.cache(functools.partial(_open_table, root))
+        self.open_table = functools.cache(
+            functools.partial(_open_table, root, arguments, self.place)
+        )
         """Gives the table at a path, or else that of a DataFrame's CSV."""
         self.slides = False
         """Whether the images are read by region. The survey of the pixels settles it."""
@@ -529,6 +537,8 @@ def _below(root: str, path: str) -> str:
 
 def _open_place(root: str, arguments: SourceArguments[SourceNeeds], path: str) -> Place:
     is_of_images = path in (arguments.images, arguments.test, arguments.unlabeled)
+    if is_of_images and is_container(path):
+        return ContainerPlace(_below(root, path), arguments, prefix_of_rows(path, arguments))
     if is_of_images and CHANNEL in path:
         return StackedPlace(_below(root, path), list(map(str, arguments.channels)))
     if is_of_images and arguments.slices and "{id}" in path:
@@ -536,9 +546,19 @@ def _open_place(root: str, arguments: SourceArguments[SourceNeeds], path: str) -
     return Place(_below(root, path))
 
 
-def _open_table(root: str, path: str | None, frame: str | None) -> TableFile:
+def _open_table(
+    root: str,
+    arguments: SourceArguments[SourceNeeds],
+    place_at: Callable[[str], Place],
+    path: str | None,
+    frame: str | None,
+) -> TableFile:
     if path is None:
         return TableFile((frame or "").encode(), FRAME)
+    if isinstance(place := place_at(path), ContainerPlace):
+        return place.table
+    if is_binary_table(path):
+        return ContainerPlace(place.path, arguments, has_images=False).table
     file = open_file(_below(root, path))
     try:
         return TableFile(file.read_bytes(), str(file))

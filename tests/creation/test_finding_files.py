@@ -203,7 +203,7 @@ def test_one_run_reports_every_fault(create, leaves, source, data_dir):
     ("arguments", "message"),
     [
         ({"images": "trian"}, "trian does not exist"),
-        ({"images": "train.csv"}, "is not a folder or a zip"),
+        ({"images": "train.csv"}, "holds no pixels.*give it as --table"),
         ({"images": "train/*.jpg"}, "holds no images"),
         ({"images": "test"}, "No column of .*train.csv names"),
         ({"images": "test", "id": "id"}, "None of the images"),

@@ -10,7 +10,9 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from sartorius_cassava_datasets.creation.places import absolute, open_file
 from sartorius_cassava_datasets.creation.readers.target_reader import Decision, TargetSurvey
+from sartorius_cassava_datasets.creation.source_images import SourceImages
 from sartorius_cassava_datasets.errors import DataError, UsageError
+from sartorius_cassava_datasets.io.containers.container_table import ContainerTable
 from sartorius_cassava_datasets.io.paths import PathLike
 from sartorius_cassava_datasets.io.table_labels import class_key, class_name, is_blank
 from sartorius_cassava_datasets.io.table_parsing import (
@@ -61,6 +63,14 @@ def given_classes(
     if len(named) < len(pairs) or not named or "" in named:
         raise UsageError("`classes` must name each class once, and none may be blank.")
     return tuple(named.items())
+
+
+def declared_classes(inputs: SourceImages, column: str) -> TitledClasses | None:
+    """The classes that the table itself lists for a column, whether or not a row has each."""
+    path = inputs.arguments.table
+    table = inputs.open_table(path, None) if path else None
+    names = table.classes(column) if isinstance(table, ContainerTable) else []
+    return tuple((class_name(name) or name, name) for name in names) or None
 
 
 def read_class_list(data: bytes, file: str, column: str | None) -> list[tuple[str, str]]:

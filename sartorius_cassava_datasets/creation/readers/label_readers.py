@@ -22,6 +22,7 @@ from sartorius_cassava_datasets.creation.readers.class_names import (
     GivenClasses,
     TitledClasses,
     class_decisions,
+    declared_classes,
     given_classes,
     survey_classes,
 )
@@ -107,7 +108,8 @@ class Label(WholeImageReader):
     def survey(self, inputs: SourceImages) -> TargetSurvey:
         if isinstance(self.column, str):
             names = (class_name(row[self.column]) for row in inputs.table.rows)
-            survey = survey_classes("label", names, inputs.describe(self.column), self.classes)
+            classes = self.classes or declared_classes(inputs, self.column)
+            survey = survey_classes("label", names, inputs.describe(self.column), classes)
             missing = sum(self._is_left_blank(inputs, entry) for entry in inputs.entries)
             details: TargetDetails = {**survey.details, "missing": missing}
             return dataclasses.replace(survey, details=details) if missing else survey
@@ -271,11 +273,12 @@ class MultiLabel(WholeImageReader):
             return TargetSurvey("labels", self.column)
         if self.by:
             return survey_flags(inputs, self.column, self.by, self.classes)
-        given = [name for name, _ in self.classes or ()]
+        classes = self.classes or declared_classes(inputs, self.column)
+        given = [name for name, _ in classes or ()]
         separator = find_separator(inputs, self.column, self.separator, given)
         cells = (row[self.column] for row in inputs.table.rows)
         names = (name for text in cells for name in labels_in(text, separator))
-        survey = survey_classes("labels", names, inputs.describe(self.column), self.classes)
+        survey = survey_classes("labels", names, inputs.describe(self.column), classes)
         if separator == self.separator:
             return survey
         return dataclasses.replace(survey, details={**survey.details, "separator": separator})

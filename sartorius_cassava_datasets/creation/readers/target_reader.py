@@ -10,6 +10,7 @@ from typing import ClassVar, Self, TypedDict
 import tensorflow_datasets as tfds
 
 from sartorius_cassava_datasets.creation.arguments import SourceNeeds
+from sartorius_cassava_datasets.creation.readers.container_truth import container_truth
 from sartorius_cassava_datasets.creation.source_images import Entry, SourceImages
 from sartorius_cassava_datasets.io.table_labels import class_key
 from sartorius_cassava_datasets.tasks.task import Example
@@ -184,7 +185,9 @@ class WholeImageReader(TargetReader):
     def test_reader(
         self, inputs: SourceImages, entries: Sequence[Entry], survey: TargetSurvey
     ) -> Callable[[Entry], Example]:
-        """Where the target is a DICOM tag, the test images that hold it have their truth."""
+        """Test images have their truth where it is a DICOM tag, or a column of their container."""
+        if own := container_truth(inputs, self.columns, lambda: self.reader(inputs, survey)):
+            return own
         if not (self.columns and set(self.columns) <= set(inputs.arguments.tags)):
             return lambda entry: {}
         read = self.reader(inputs, survey)

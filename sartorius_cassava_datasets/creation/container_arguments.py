@@ -1,0 +1,177 @@
+"""What containers leave open in the arguments of `create`: shards, the table and the ids."""
+
+from __future__ import annotations
+
+import collections
+import dataclasses
+import posixpath
+import re
+from collections.abc import Iterator
+
+from sartorius_cassava_datasets.creation.arguments import SourceArguments
+from sartorius_cassava_datasets.creation.container_places import (
+    ContainerPlace,
+    is_binary_table,
+    is_container,
+)
+from sartorius_cassava_datasets.creation.places import Place, open_source
+from sartorius_cassava_datasets.creation.readers.target_reader import TargetReader
+from sartorius_cassava_datasets.creation.source_images import SourceImages
+from sartorius_cassava_datasets.errors import DataError, UsageError
+from sartorius_cassava_datasets.io.containers.container_source import format_of
+from sartorius_cassava_datasets.io.containers.csv_container import CsvContainer
+from sartorius_cassava_datasets.io.containers.flat_pixels import checked_shape
+from sartorius_cassava_datasets.io.ids import id_stem
+from sartorius_cassava_datasets.io.sources import Source, is_system_file
+from sartorius_cassava_datasets.io.table_labels import class_name
+from sartorius_cassava_datasets.io.table_values import name_key, quoted
+from sartorius_cassava_datasets.wording import counted, listed
+
+Arguments = SourceArguments[TargetReader]
+
+_SPLIT = re.compile(r"(?<![a-z])(train|test|val(id(ation)?)?|dev|unlabell?ed)(?![a-z])", re.I)
+_FILES_TO_LOOK_AT = 20_000
+
+
+def with_containers(arguments: Arguments, root: str) -> Arguments:
+    """Settles what must stay the same for every later build and hidden test set."""
+    inputs = SourceImages(arguments, root)
+    patterns = {
+        path: _shard_pattern(inputs, path)
+        for path in filter(None, (arguments.images, arguments.test, arguments.unlabeled))
+    }
+    arguments = arguments.with_paths(lambda path: patterns.get(path, path))
+    inputs = SourceImages(arguments, root)
+    if arguments.shape:
+        _check_shape(inputs)
+    tables = filter(None, (arguments.table, arguments.test_table))
+    if not _containers(inputs) and not any(map(is_binary_table, tables)):
+        return arguments
+    _refuse_overlaps(inputs)
+    arguments = dataclasses.replace(arguments, first_id=1)
+    if not isinstance(images := inputs.images, ContainerPlace):
+        return arguments
+    if arguments.has_table and arguments.table != arguments.images:
+        return _joined(inputs, arguments, images)
+    first_id = 0 if inputs.sample_ids and inputs.sample_ids[0] == "0" else 1
+    arguments = dataclasses.replace(arguments, first_id=first_id)
+    if not images.source.columns:
+        return arguments
+    arguments = dataclasses.replace(arguments, table=arguments.images)
+    if not arguments.id and not images.source.id_column:
+        arguments = dataclasses.replace(arguments, id=_sampled_column(inputs, images))
+    test = inputs.place(arguments.test) if arguments.test else None
+    if isinstance(test, ContainerPlace) and test.source.columns and not arguments.has_test_table:
+        return dataclasses.replace(arguments, test_table=arguments.test)
+    return arguments
+
+
+def _check_shape(inputs: SourceImages) -> None:
+    """Refuses one that is wrong or of no use. A missing one is refused when an image is read."""
+    arguments, is_used = inputs.arguments, False
+    for place in _containers(inputs):
+        for shard in place.source.shards:
+            if count := shard.contents.flat_values:
+                checked_shape(arguments.shape, count, str(shard.file))
+                is_used = True
+    if not is_used:
+        raise UsageError(
+            f"--shape (shape=) is for flat pixels, and the images of {inputs.images.path} have "
+            "shapes of their own. Leave it out; --resolutions (resolutions=) resizes them."
+        )
+
+
+def _containers(inputs: SourceImages) -> list[ContainerPlace]:
+    arguments = inputs.arguments
+    paths = dict.fromkeys(filter(None, (arguments.images, arguments.test, arguments.unlabeled)))
+    return [place for place in map(inputs.place, paths) if isinstance(place, ContainerPlace)]
+
+
+def _shard_pattern(inputs: SourceImages, path: str) -> str:
+    """The pattern of its shards for a folder or a zip that holds no image files; else the path."""
+    place = Place(inputs.absolute(path))
+    if place.pattern or (is_container(path) and not format_of(path)):
+        return path
+    source, inner = open_source(place.folder)
+    shards = collections.defaultdict(list)
+    for number, name in enumerate(_files_below(source, inner)):
+        if id_stem(name) != name or number > _FILES_TO_LOOK_AT:
+            return path
+        kind = format_of(name)
+        if kind and (kind is not CsvContainer or inputs.arguments.shape):
+            shards[name.rpartition(".")[2].lower()].append(name)
+    # Beside other containers, CSV files are their tables.
+    extensions = [end for end in shards if format_of(f".{end}") is not CsvContainer] or list(shards)
+    if not extensions or (format_of(path) and not inner and len(shards[extensions[0]]) == 1):
+        return path
+    names = sorted(
+        name.removeprefix(inner).lstrip("/") for end in extensions for name in shards[end]
+    )
+    splits = {split[0].lower() if (split := _SPLIT.search(name)) else "" for name in names}
+    if len(extensions) > 1 or len(splits) > 1:
+        first = next((name for name in names if "train" in name.lower()), names[0])
+        raise DataError(
+            f"{place.path} holds the containers {listed([quoted(name, 200) for name in names])}, "
+            "which are not the shards of one split. Give each split its own file or pattern, "
+            f"such as '{place.path}/{re.sub('[0-9]+(-of-[0-9]+.*)?(?=[.][^.]+$)', '*', first)}'."
+        )
+    return posixpath.normpath(f"{path}/**/*.{extensions[0]}")
+
+
+def _files_below(source: Source, folder: str) -> Iterator[str]:
+    """As `Source.walk`, but one at a time, so that a folder of images is told at its first."""
+    for name in source.files(folder) or ():
+        path = posixpath.join(folder, name)
+        if is_system_file(name) or name == "__MACOSX":
+            continue
+        if id_stem(name) != name or source.files(path) is None:
+            yield path
+        else:
+            yield from _files_below(source, path)
+
+
+def _refuse_overlaps(inputs: SourceImages) -> None:
+    places = _containers(inputs)
+    for number, place in enumerate(places):
+        for other in places[:number]:
+            if not place.same_as(other) and (file := place.overlap(other)):
+                raise DataError(
+                    f"Both {other.path} and {place.path} take the images of {file}. Give each "
+                    "split a pattern of its own, such as 'data/train-*.parquet'."
+                )
+
+
+def _sampled_column(inputs: SourceImages, images: ContainerPlace) -> str | None:
+    """The container's column that the sample submission has for its ids."""
+    keys = [name_key(name) for name in inputs.sample_columns[:1]]
+    return next(
+        (c for c in images.source.columns if name_key(c) in keys and _is_key(images, c)), None
+    )
+
+
+def _is_key(images: ContainerPlace, column: str) -> bool:
+    return len(set(images.source.cells(column))) == len(images.names)
+
+
+def _joined(inputs: SourceImages, arguments: Arguments, images: ContainerPlace) -> Arguments:
+    """The arguments with which a separate table finds the images."""
+    if not images.source.is_numbered:
+        return arguments
+    header = [arguments.id] if arguments.id else inputs.header
+    shared = [c for c in images.source.columns if name_key(c) in map(name_key, header)]
+    if column := next((column for column in shared if _is_key(images, column)), None):
+        return dataclasses.replace(arguments, id=column)
+    # Rows that are matched one off would give every image its neighbour's truth.
+    table, count = inputs.read_columns(header), len(images.names)
+    for column in header:
+        cells = {class_name(row[column]) for row in table.rows}
+        for first in (0, 1):
+            numbers = set(map(str, range(first, first + count)))
+            is_certain = arguments.id and str(0 if first == 0 else count) in cells
+            if cells == numbers or (is_certain and cells <= numbers):
+                return dataclasses.replace(arguments, id=column, first_id=first)
+    raise DataError(
+        f"{images.path} has {counted(count, 'image')} without ids, and no column of {table.file} "
+        f"numbers them all, from 0 or from 1. Add one that does, such as `id`; pandas's "
+        "`reset_index()` does so for a table whose rows are in the images' order."
+    )

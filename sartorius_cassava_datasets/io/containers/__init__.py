@@ -1,0 +1,1 @@
+"""Files that hold many images: HDF5, Parquet, and CSV with flat pixels."""
