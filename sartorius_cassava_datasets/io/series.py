@@ -210,6 +210,7 @@ def _gaps(
     # Slices that are numbered in the order of an interleaved scan show no gap by their numbers.
     is_counted = numbers is not None and sorted(numbers) in (list(numbers), list(numbers)[::-1])
     known = [step for step in steps if step is not None]
+    is_counted &= usual_jump == 1 or not known  # Else they may be positions or times.
     shortest = min(known, default=0)
     for place, (before, part) in enumerate(itertools.pairwise(ordered)):
         step, skips_numbers = steps[place], is_counted and jumps[place] > usual_jump

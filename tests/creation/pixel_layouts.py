@@ -62,7 +62,7 @@ def draw_amazon():
     for number in range(COUNT):
         bands = noise(number, (*SIZE, 4), np.uint16, 9000)
         tifffile.imwrite(f"train-tif-v2/train_{number}.tif", bands, photometric="rgb")
-    rows = [[f"train_{n}", ("haze primary", "clear")[n % 2]] for n in range(COUNT)]
+    rows = [[f"train_{n}", ("haze primary", "clear primary", "haze")[n % 3]] for n in range(COUNT)]
     write_rows(Path("train_v2.csv"), ["image_name", "tags"], rows)
 
 
@@ -133,7 +133,7 @@ def draw_pneumothorax():
     for number in range(COUNT):
         path = f"dicom-images-train/1.2.{number}/1.3.{number}/1.4.{number}.dcm"
         save_dicom(path, noise(number), PatientID=f"p{number}")
-    rows = [[f"1.4.{n}", f" {20 + n} 5 13 5 13 5" if n % 2 else " -1"] for n in range(COUNT)]
+    rows = [[f"1.4.{n}", f" {20 + n} 9" + " 9 9" * 12 if n % 2 else " -1"] for n in range(COUNT)]
     write_rows(Path("train-rle.csv"), ["ImageId", " EncodedPixels"], rows)
 
 
