@@ -32,7 +32,10 @@ def create_command(
     context: typer.Context,
     name: Annotated[str, typer.Argument(metavar="NAME", help="The new dataset's name.")],
     images: Annotated[
-        Text, _option("DIR", "A folder, a zip, or a pattern with {id}, {channel}, {study} and *.")
+        Text,
+        _option(
+            "DIR", "A folder, zip or container; or a pattern with {id}, {channel}, {study}, *."
+        ),
     ] = None,
     table: Annotated[Text, _option("CSV", "The table of the training images.")] = None,
     id: Annotated[Text, _option("COLUMN", "Default: the column that names the images.")] = None,

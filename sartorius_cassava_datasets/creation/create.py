@@ -111,11 +111,12 @@ def create(
 
     Args:
         name: The dataset's name.
-        images: A folder or zip, searched at any depth, or a pattern such as "train/{id}/*.png".
-            With `{study}` in it, each row of the table serves all the images of a study.
+        images: A folder or zip, searched at any depth; an HDF5, Parquet or CSV container; or a
+            pattern such as "train/{id}/*.png". With `{study}` in it, each row of the table
+            serves all the images of a study.
         target: `Label`, `MultiLabel`, `Value`, `MaskFiles`, `Runs`, `Coco`, `Boxes`, `Voc` or
             `Yolo`, or a list of them.
-        table: A CSV file or a DataFrame.
+        table: A CSV or Parquet file, or a DataFrame.
         id: Its column of ids. By default, the one that names the images.
         path: A column with each image's path inside `images`, where ids are not file names; or a
             pattern of columns, such as "video_{video}/{frame}.jpg".
