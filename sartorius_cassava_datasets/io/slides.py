@@ -153,6 +153,8 @@ def is_tiff_name(path: str) -> bool:
 
 
 def _read_header(file: IO[bytes]) -> Slide:
+    import tifffile
+
     lock = threading.Lock()
 
     def read(offset: int, length: int) -> bytes:
@@ -166,7 +168,8 @@ def _read_header(file: IO[bytes]) -> Slide:
             raise ValueError("the TIFF is truncated")
         return data
 
-    with opened_tiff(file) as tiff:
+    # A temporary file's own name is a number, on which tifffile fails.
+    with opened_tiff(tifffile.FileHandle(file, name="slide")) as tiff:
         levels, page = read_levels(tiff, read), tiff.series[0].keyframe
         channels, dtype = levels[0].channels, levels[0].dtype
         is_turned = page.tags.valueof(_ORIENTATION, 1) != 1
