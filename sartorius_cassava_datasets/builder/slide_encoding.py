@@ -62,7 +62,7 @@ class SlideEncoder:
 
     def overview(self) -> np.ndarray:
         """A small picture of it, for the search for duplicates. It is the same for every config."""
-        size = _OVERVIEW.scaled_size(self.slide.size)
+        size = _OVERVIEW.scaled_size(self.slide.size, whole=False)
         return self.read(self.scaled(size), Window(0, 0, *size))
 
     def tiles(

@@ -187,7 +187,7 @@ def test_mask_files_give_their_red_channels_classes_band_by_band(
     create, source, data_dir, monkeypatch
 ):
     write_slides(source)
-    Image.fromarray(drawn(3)).save(source / "train/d.tiff", "PNG")  # It is read whole.
+    Image.fromarray(drawn(3)).save(source / "train/d.svs", "PNG")  # It is read whole.
     maps = [
         truth(number) * (number + 2) + truth(9)[::-1] * (1 - truth(number)) for number in range(4)
     ]
