@@ -10,6 +10,8 @@ import numpy as np
 import typer
 
 from sartorius_cassava_datasets.creation.advice import ColumnContent, ColumnGuess, advise
+from sartorius_cassava_datasets.creation.argument_checks import rooted_arguments
+from sartorius_cassava_datasets.creation.container_advice import flat_table
 from sartorius_cassava_datasets.creation.file_advice import slide_flags
 from sartorius_cassava_datasets.creation.readers import run_order
 from sartorius_cassava_datasets.creation.source_images import SourceImages
@@ -53,6 +55,10 @@ def _without_typed(context: typer.Context, flags: Sequence[str]) -> list[str]:
 
 def print_advice(inputs: SourceImages, context: typer.Context) -> None:
     """Prints what the source seems to hold, and the commands worth trying."""
+    images = []
+    if table := flat_table(inputs):
+        images, (root, arguments) = ["--images", table], rooted_arguments(images=table)
+        inputs = SourceImages(arguments, root)
     advice = advise(inputs, keeps_columns=bool(context.params["keep"]))
     print(f"{inputs.images.path} holds {len(inputs.image_names):,} images.")
     if advice.columns:
@@ -63,7 +69,7 @@ def print_advice(inputs: SourceImages, context: typer.Context) -> None:
     next_step = "Try:" if advice.commands else f"Give one with {_TARGETS}."
     print(f"\nNothing is built without a target. {next_step}")
     for flags in advice.commands:
-        flags = _without_typed(context, flags)
+        flags = _without_typed(context, [*images, *flags])
         print(f"  scd create {shlex.join([*_typed_arguments(context, flags), *flags])}")
 
 

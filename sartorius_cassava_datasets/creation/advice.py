@@ -10,6 +10,8 @@ from collections.abc import Sequence
 
 from sartorius_cassava_datasets.builder.settings import DEFAULT_FOLDS
 from sartorius_cassava_datasets.creation.column_patterns import matching_columns
+from sartorius_cassava_datasets.creation.container_advice import declared_label, shape_flags
+from sartorius_cassava_datasets.creation.container_places import ContainerPlace
 from sartorius_cassava_datasets.creation.file_advice import (
     MASK_FOLDER,
     find_stacking,
@@ -92,6 +94,7 @@ def advise(inputs: SourceImages, *, keeps_columns: bool = False) -> Advice:
         remarks.append(stacking.remark)
     after, on_slides = slide_flags(inputs)
     inputs.slides = bool(on_slides)
+    shape, on_shape = shape_flags(inputs)
     if inputs.arguments.has_table:
         advice = _advise_on_table(inputs, cells, keeps_columns)
     else:
@@ -99,8 +102,8 @@ def advise(inputs: SourceImages, *, keeps_columns: bool = False) -> Advice:
     commands = []
     for flags in advice.commands:
         folds = [] if "--num-folds" in flags else _fold_flags(len(inputs.image_names))
-        commands.append([*before, *flags, *folds, *after])
-    return Advice(advice.columns, commands, [*remarks, *on_slides, *advice.remarks])
+        commands.append([*before, *shape, *flags, *folds, *after])
+    return Advice(advice.columns, commands, [*remarks, *on_shape, *on_slides, *advice.remarks])
 
 
 def _fold_flags(count: int) -> list[str]:
@@ -157,7 +160,7 @@ def _advise_on_table(
     if faults := [fault for entry in inputs.entries for fault in entry.faults]:
         remark = f"First correct {counted(len(faults), 'fault')} of the table, such as {faults[0]}"
         return Advice(guesses, [], [remark])
-    flags += [] if inputs.arguments.id or inputs.arguments.has_studies else ["--id", id_column]
+    flags += [] if _has_own_ids(inputs) else ["--id", id_column]
     if groups and inputs.arguments.group is None:
         flags += ["--group", groups[0]]
         flags += _fold_flags(len(set(cells[groups[0]])))
@@ -169,6 +172,7 @@ def _advise_on_table(
         return _advise_on_boxes(inputs, guesses, boxes, flags)
     target = (
         (["--label", ranked] if ranked else [])
+        or declared_label(inputs)
         or several_target_flags(inputs, cells, id_column)
         or _study_flags(inputs, cells)
         or _label_flags(guesses, cells, inputs.sample_columns)
@@ -185,6 +189,13 @@ def _advise_on_table(
             f"{shortened(shared[0])}. --keep '*' stores them, for a model's inputs."
         )
     return Advice(guesses, [flags], remarks)
+
+
+def _has_own_ids(inputs: SourceImages) -> bool:
+    """Whether --id is given, or would name a column that the user's table does not have."""
+    arguments = inputs.arguments
+    is_own_table = isinstance(inputs.images, ContainerPlace) and arguments.table == arguments.images
+    return bool(arguments.id) or arguments.has_studies or is_own_table
 
 
 def _study_flags(inputs: SourceImages, cells: dict[str, list[str]]) -> list[str]:

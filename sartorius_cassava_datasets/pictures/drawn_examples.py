@@ -105,7 +105,9 @@ class _Shown:
         if display.has_panels:
             lines.append(display.blend_note)
         elif not display.keeps_values(self.pixels.dtype) and not display.windows:
-            lines.append(", ".join(dict.fromkeys(map(self._range, self.planes))))
+            ranges = set(map(self._range, self.planes))
+            if len(ranges) == 1:  # Three would not fit.
+                lines += ranges
         if self.is_stored is not None:
             height, width = self.prepared.stored_size(self.prepared.examples[self.index])
             count = len(self.prepared.tile_numbers(self.index))

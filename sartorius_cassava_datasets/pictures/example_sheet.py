@@ -58,7 +58,7 @@ def take_turns(items: Iterable[T], key: Callable[[T], Hashable]) -> list[T]:
 
 def choose_examples(prepared: Prepared, split: str | None, count: int) -> list[int]:
     """The indexes of each class's first records, so that rare classes are seen. Labelled first."""
-    rows = prepared.rows("all" if split is None else split)
+    rows = list(dict.fromkeys(prepared.rows("all" if split is None else split)))  # Tiles repeat.
     if split is None and prepared.schema:
         rows = [row for row in rows if fold_of(row.split) >= 0]
     if not rows:

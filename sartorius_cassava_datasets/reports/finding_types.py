@@ -75,6 +75,25 @@ class SizeEntry(TypedDict):
     images: int
 
 
+class ChannelEntry(TypedDict):
+    """The stored values of one channel. They are None where it has no data at all."""
+
+    name: str
+    min: float | None
+    mean: float | None
+    max: float | None
+    no_data: float
+    """The share of its pixels."""
+
+
+class PixelFindings(TypedDict):
+    """The values in an even sample of the records."""
+
+    dtype: str
+    records: int
+    channels: list[ChannelEntry]
+
+
 class Distribution(TypedDict):
     """A summary of some values of a measure."""
 
@@ -172,4 +191,6 @@ class ReportFindings(Relations, AnnotationFindings):
     """The number of images, by label and then by fold."""
     skipped: list[Mapping[str, object]]
     excluded: list[str]
+    pixels: NotRequired[PixelFindings]
+    """Absent for ordinary 8-bit and 16-bit pictures."""
     predictions: NotRequired[PredictionFindings]

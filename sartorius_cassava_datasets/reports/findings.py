@@ -13,6 +13,8 @@ from sartorius_cassava_datasets.builder.definition import declared_parts
 from sartorius_cassava_datasets.errors import UsageError
 from sartorius_cassava_datasets.folds import prepared_duplicates
 from sartorius_cassava_datasets.folds.duplicates.search import Search
+from sartorius_cassava_datasets.pictures.display import Display
+from sartorius_cassava_datasets.pictures.drawn_examples import is_tiled_slide
 from sartorius_cassava_datasets.reports.charts import MOST_CLASSES
 from sartorius_cassava_datasets.reports.finding_types import (
     AnnotationFindings,
@@ -22,6 +24,7 @@ from sartorius_cassava_datasets.reports.finding_types import (
     SplitEntry,
     SuspectEntry,
 )
+from sartorius_cassava_datasets.reports.pixel_values import measure_pixels
 from sartorius_cassava_datasets.reports.related_groups import (
     describe_image,
     find_relations,
@@ -57,7 +60,7 @@ def audit_of(prepared: Prepared) -> Audit | None:
 
 
 def find(prepared: Prepared, wide_search: bool = True) -> ReportFindings:
-    """Audits every fold, also through a fold view. Only the wide search decodes images."""
+    """Audits every fold, also through a fold view. Only the wide search decodes every image."""
     schema, audit, manifest = schema_of(prepared), audit_of(prepared), prepared.manifest
     sizes = collections.Counter((row.height, row.width) for row in prepared.examples)
     fold = prepared.config.fold if prepared.config else None
@@ -67,7 +70,7 @@ def find(prepared: Prepared, wide_search: bool = True) -> ReportFindings:
         measures[_CLASS_SIZES.name] = _summarise(_CLASS_SIZES, {"": _class_sizes(prepared)})
     titles = schema.label.titles if schema.label else ()
     runs_wide_search = wide_search and not _was_searched_widely(prepared)
-    return {
+    findings: ReportFindings = {
         "dataset": prepared.full_name,
         "title": schema.traits.title,
         "fingerprint": manifest.fingerprint,
@@ -80,7 +83,7 @@ def find(prepared: Prepared, wide_search: bool = True) -> ReportFindings:
             {"height": height, "width": width, "images": count}
             for (height, width), count in sizes.most_common()
         ],
-        **find_relations(prepared, schema.traits.group or "table entry"),
+        **find_relations(prepared, schema.traits.group or "group or patient"),
         "wide_matches": find_wide_matches(prepared) if runs_wide_search else None,
         "too_small_to_search": runs_wide_search and prepared_duplicates.is_too_small(prepared),
         "measures": annotated["measures"] | measures,
@@ -90,6 +93,9 @@ def find(prepared: Prepared, wide_search: bool = True) -> ReportFindings:
         "skipped": list(manifest.skipped),
         "excluded": list(manifest.excluded),
     }
+    if not Display.of(schema).is_plain:
+        findings["pixels"] = measure_pixels(prepared, schema)
+    return findings
 
 
 def _was_searched_widely(prepared: Prepared) -> bool:
@@ -141,11 +147,15 @@ def _check_annotations(prepared: Prepared, audit: Audit | None) -> AnnotationFin
         for measure in audit.measures
     }
     resized = prepared.config is not None and prepared.config.is_scaled
-    keys = ["original_size", *audit.keys, *(audit.resized_keys if resized else ())]
+    resized_keys = audit.resized_keys if resized else ()
+    marked = _first_marked_tiles(prepared) if resized_keys and is_tiled_slide(prepared) else None
+    keys = ["original_size", *audit.keys, *(resized_keys if marked is None else ())]
     suspects: list[SuspectEntry] = []
     labelled = [row for row in prepared.examples if fold_of(row.split) >= 0]
     for row in tqdm(labelled, "Checking annotations", unit="image", leave=False, disable=None):
         example = prepared.read(row.index, keys)
+        if marked is not None:  # One tile tells whether anything is left of a slide's mask.
+            example |= prepared.read_tile(row.index, marked.get(row.index, 0), resized_keys)
         for name, measured in audit.measure(example).items():
             values[name].setdefault(row.class_name, []).extend(measured)
         suspects += [
@@ -173,6 +183,12 @@ def _check_annotations(prepared: Prepared, audit: Audit | None) -> AnnotationFin
         },
         "suspects": suspects,
     }
+
+
+def _first_marked_tiles(prepared: Prepared) -> dict[int, int]:
+    """By an image's index, the first of its records that holds any mask."""
+    pairs = zip(prepared.records_of("all"), prepared.foreground("all"), strict=True)
+    return dict(reversed([record for record, is_marked in pairs if is_marked]))
 
 
 def _summarise(measure: Measure, by_class: Mapping[str, Sequence[float]]) -> MeasureEntry:

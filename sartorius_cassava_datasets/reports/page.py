@@ -103,7 +103,22 @@ def _sizes(findings: ReportFindings) -> str:
         widths, heights = [size["width"] for size in rest], [size["height"] for size in rest]
         span = f"{min(widths)} to {max(widths)} x {min(heights)} to {max(heights)}"
         rows.append([f"other sizes, {span}", sum(size["images"] for size in rest)])
-    return render_macro("dataset.html", "sizes", measures=measures, originals=rows)
+    return render_macro(
+        "dataset.html",
+        "sizes",
+        measures=measures,
+        originals=rows,
+        pixels=findings.get("pixels"),
+        channels=_channel_rows(findings),
+    )
+
+
+def _channel_rows(findings: ReportFindings) -> list[list[str | float]]:
+    rows: list[list[str | float]] = []
+    for channel in findings["pixels"]["channels"] if "pixels" in findings else ():
+        values = ["" if v is None else v for v in (channel["min"], channel["mean"], channel["max"])]
+        rows.append([channel["name"], *values, f"{100 * channel['no_data']:.3g}%"])
+    return rows
 
 
 def _samples(prepared: Prepared, findings: ReportFindings) -> str:

@@ -9,9 +9,10 @@ import numpy as np
 
 from sartorius_cassava_datasets.geometry.placement import Size, Window
 from sartorius_cassava_datasets.geometry.resizing import centres
+from sartorius_cassava_datasets.geometry.run_masks import RunMask
 from sartorius_cassava_datasets.parallel import ThreadRunner
 from sartorius_cassava_datasets.store.prepared import Prepared
-from sartorius_cassava_datasets.tasks.task import Example
+from sartorius_cassava_datasets.tasks.task import ORIGINAL, Example
 
 SIDE = 1024
 _MOST_VALUES = 16 * SIDE * SIDE
@@ -33,6 +34,12 @@ def read_overview(prepared: Prepared, index: int, keys: Collection[str]) -> Over
     rows, columns = centres(size[0], whole[0]), centres(size[1], whole[1])
     pixel_keys = [key for key in keys if key == "image" or key in prepared.schema.masks]
     values = prepared.read(index, [key for key in keys if key not in pixel_keys])
+    # A slide's own masks also show what lies in the tiles that were left out.
+    for key in set(pixel_keys) - {"image"} if prepared.schema.traits.slides else ():
+        mask = prepared.read(index, [ORIGINAL + key])[ORIGINAL + key]
+        if isinstance(mask, RunMask):
+            values[key] = mask.cut(size, Window(0, 0, *size), prepared.features[key].np_dtype)
+    pixel_keys = [key for key in pixel_keys if key not in values]
     for key in pixel_keys:
         feature = prepared.features[key]
         values[key] = np.zeros((*size, feature.shape[-1]), feature.np_dtype)
