@@ -306,6 +306,8 @@ def _span(side: int, centre: float, half: float) -> slice:
 
 
 def _check_weights(feed: Feed, example: Arrays) -> None:
+    if feed.labels_with_gaps:
+        return
     task = feed.supervised_task
     target = task.supervised(example, feed.targets[0])
     is_mask = isinstance(task, Masked) and not isinstance(target, dict)
@@ -322,6 +324,8 @@ def _supervised(batch: NumpyBatch, plan: PipelinePlan, channels_first: bool) -> 
         if plan.short_last_batch:
             batch = {key: values[:count] for key, values in batch.items()}
         weight = batch["valid"].astype(np.float32)
+    if feed.labels_with_gaps:
+        return _with_label_weights(batch, feed, weight)
     image, target = feed.model_input(batch), task.supervised(batch, feed.targets[0])
     if isinstance(target, dict) and task in feed.void_aware_tasks and feed.has_void:
         target |= {"valid_pixels": batch["valid_pixels"]}
@@ -352,3 +356,17 @@ def _supervised(batch: NumpyBatch, plan: PipelinePlan, channels_first: bool) -> 
         image = feed.model_input({key: batch[key][rows] for key in ("image", *feed.input_keys)})
         target = target[rows]
     return image, target, np.expand_dims(weights, axis)
+
+
+def _with_label_weights(
+    batch: NumpyBatch, feed: Feed, weight: np.ndarray | None
+) -> SupervisedBatch:
+    """A missing label has the weight 0, and the class 0, since a loss refuses -1 at any weight."""
+    labels, weights = {}, {}
+    for name in feed.labels_with_gaps:
+        label = batch[name]
+        known = (label >= 0 if label.ndim == 1 else label.any(1)).astype(np.float32)
+        labels[name], weights[name] = label.clip(0), known if weight is None else known * weight
+    if len(labels) == 1:
+        return feed.model_input(batch), labels[name], weights[name]
+    return feed.model_input(batch), labels, weights

@@ -81,7 +81,17 @@ class Feed:
     @property
     def has_gaps(self) -> bool:
         """Whether the target of `as_supervised` may hold NaN, which needs a weight of 0."""
+        if isinstance(self.supervised_task.parts[0], Classifying):
+            return False
         return self.supervised_task.has_gaps or self.mixed_with_gaps
+
+    @functools.cached_property
+    def labels_with_gaps(self) -> list[str]:
+        """The labels of `as_supervised`, if an image may lack any. Each then has its own weight."""
+        tasks = [task for task in self.tasks if task in self.supervised_task.parts]
+        are_labels = all(isinstance(task, Classifying) for task in tasks)
+        has_gaps = are_labels and self.supervised_task.has_gaps
+        return [task.targets[0] for task in tasks] if has_gaps else []
 
     def model_input(self, batch: Mapping[str, Array]) -> Array | dict[str, Array]:
         """What `as_supervised` yields first: the images, or a dict of them and the inputs."""

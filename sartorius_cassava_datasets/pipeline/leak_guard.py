@@ -11,6 +11,7 @@ from sartorius_cassava_datasets.pipeline import related_images
 from sartorius_cassava_datasets.store.configs import HOLDOUT, fold_of
 from sartorius_cassava_datasets.store.manifest import ExampleRow
 from sartorius_cassava_datasets.store.prepared import Prepared
+from sartorius_cassava_datasets.tasks.protocols.batching import Batched
 from sartorius_cassava_datasets.tasks.protocols.storing import Classifying
 from sartorius_cassava_datasets.tasks.task import Task
 from sartorius_cassava_datasets.wording import counted, listed
@@ -51,7 +52,12 @@ def without_truth(prepared: Prepared, split: Any, tasks: Sequence[Task]) -> froz
 
 def has_truth(prepared: Prepared, row: ExampleRow, task: Task | None) -> bool:
     """An image outside the folds may have a class though it has no mask, or others have none."""
-    return bool(row.class_name) if isinstance(task, Classifying) else prepared.has_truth(row)
+    if not isinstance(task, Classifying):
+        return prepared.has_truth(row)
+    # `class_name` is that of the first label, which an image with others may lack.
+    first = prepared.schema.label if prepared.schema else None
+    may_lack_first = isinstance(first, Batched) and first.has_gaps
+    return bool(row.class_name) or (may_lack_first and prepared.has_truth(row))
 
 
 def warn_of_missing_truth(prepared: Prepared, lacking: Collection[int]) -> None:

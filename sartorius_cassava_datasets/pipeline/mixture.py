@@ -18,6 +18,7 @@ from sartorius_cassava_datasets.pipeline.given_labels import GivenLabels, read_l
 from sartorius_cassava_datasets.pipeline.stored_columns import read_columns
 from sartorius_cassava_datasets.store.manifest import ExampleRow
 from sartorius_cassava_datasets.store.prepared import Prepared
+from sartorius_cassava_datasets.tasks.protocols.batching import Batched
 from sartorius_cassava_datasets.tasks.protocols.evaluating import Relabelled, Scored
 from sartorius_cassava_datasets.tasks.protocols.storing import Classifying, Moved
 from sartorius_cassava_datasets.tasks.schema import Schema
@@ -122,7 +123,7 @@ class Mixture:
         shares = np.zeros(len(label.names))
         for number, part in enumerate(self.parts):
             classes = part.values[label.feature][[part.rows[at].index for at in part.positions]]
-            counts = np.bincount(classes, minlength=len(shares))
+            counts = np.bincount(classes[classes >= 0], minlength=len(shares))
             shares += counts / len(classes) * self.taken(number, PERIOD)
         return shares.tolist()
 
@@ -242,7 +243,7 @@ def _set_targets(
                 without.add(index)
             elif soft is not None:
                 soft[index] = value if np.ndim(value) else np.arange(soft.shape[1]) == value
-                values[index] = soft[index].argmax()
+                values[index] = soft[index].argmax() if soft[index].any() else -1
             else:
                 values[index] = value
     part.left_out |= without
@@ -258,16 +259,21 @@ def _stored(part: Part, task: Relabelled, rows: Sequence[ExampleRow]) -> dict[in
         return {}
     names = list(own.scorer().classes.names)
     numbers = part.class_numbers(names, task) if part.first else list(range(len(names)))
-    if own is part.schema.label:  # The table of examples has that one.
+    if own is part.schema.label and not _has_gaps(own):  # The table of examples has that one.
         by_name = dict(zip(names, numbers, strict=True))
         return {row.index: by_name[row.class_name] for row in rows if by_name[row.class_name] >= 0}
     column = read_columns(part.prepared, [own.feature])[own.feature]
     values = {row.index: column[row.index] for row in rows}
     if isinstance(own, Classifying):
-        return {i: numbers[n] for i, n in values.items() if n >= 0 and numbers[n] >= 0}
+        gaps = {i: -1 for i, n in values.items() if n < 0 and _has_gaps(task)}
+        return gaps | {i: numbers[n] for i, n in values.items() if n >= 0 and numbers[n] >= 0}
     if not names or not part.first:
         return values
     return {index: task.reordered(value, numbers) for index, value in values.items()}
+
+
+def _has_gaps(task: Task) -> bool:
+    return isinstance(task, Batched) and task.has_gaps
 
 
 def _counterpart(task: Relabelled, schema: Schema) -> Relabelled | None:

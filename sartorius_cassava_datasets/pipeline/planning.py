@@ -33,7 +33,7 @@ from sartorius_cassava_datasets.pipeline.preprocess import Preprocess
 from sartorius_cassava_datasets.store.manifest import ExampleRow
 from sartorius_cassava_datasets.store.prepared import Prepared
 from sartorius_cassava_datasets.store.record_decoding import decode_record
-from sartorius_cassava_datasets.tasks.protocols.batching import Boxed, Detected, Weighted
+from sartorius_cassava_datasets.tasks.protocols.batching import Batched, Boxed, Detected, Weighted
 from sartorius_cassava_datasets.tasks.protocols.storing import Classifying, Masked, Moved
 from sartorius_cassava_datasets.wording import counted
 
@@ -256,6 +256,8 @@ def plan_evaluation(
 
 def _check_gaps(feed: Feed, batch_rows: int) -> None:
     """Refuses tuples in which a missing number could count in a loss."""
+    if feed.labels_with_gaps:
+        return
     task = feed.supervised_task
     if len(task.parts) > 1 and any(part.has_gaps for part in feed.tasks if part in task.parts):
         raise UsageError(
@@ -445,6 +447,11 @@ def _balance(dataset: DatasetPlan) -> DatasetPlan:
     label = (
         feed.balanced if isinstance(feed.balanced, Classifying) else statistics.label_of(prepared)
     )
+    if isinstance(label, Batched) and label.has_gaps:
+        raise UsageError(
+            f"balance needs a class for every image, and some have no {label.feature!r}. Weigh "
+            f"the loss by scd.class_weights(name, target={label.feature!r}) instead."
+        )
     kept = [row for row in dataset.rows if row.index not in dataset.left_out]
     if label.feature in dataset.values:
         classes = dataset.values[label.feature][[row.index for row in kept]].tolist()

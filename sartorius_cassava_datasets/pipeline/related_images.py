@@ -78,12 +78,13 @@ def without_group(prepared: Prepared, given: Mapping[str, str]) -> set[int]:
 
 
 def in_groups_of_folds(prepared: Prepared, rows: Sequence[ExampleRow]) -> list[ExampleRow]:
-    """Those of the rows whose value in the group column an image of the folds has too."""
+    """Those of the rows whose patient or value in the group column an image of the folds has."""
+    linked = {index for _, index in _patient_links(prepared)}
     if not rows or not (column := _group_column(prepared)):
-        return []
+        return [row for row in rows if row.index in linked]
     values = _group_values(prepared, column)
     in_folds = {values[row.index] for row in prepared.examples if row.group >= 0} - {""}
-    return [row for row in rows if values[row.index] in in_folds]
+    return [row for row in rows if values[row.index] in in_folds or row.index in linked]
 
 
 def _known(
@@ -99,7 +100,13 @@ def _known(
 
 def _stored_pairs(prepared: Prepared) -> list[Pair]:
     groups = [(row.group, row.index) for row in prepared.examples if row.group >= 0]
-    return groups + [(match["first"], match["second"]) for match in prepared.manifest.matches]
+    matches = [(match["first"], match["second"]) for match in prepared.manifest.matches]
+    return groups + matches + _patient_links(prepared)
+
+
+def _patient_links(prepared: Prepared) -> list[Pair]:
+    """A training image for each image of its patient outside the folds. No id is stored."""
+    return [(first, second) for first, second in prepared.manifest.summary.get("patient_links", ())]
 
 
 def _equal(values: Iterable[Hashable]) -> Iterator[Pair]:

@@ -18,6 +18,7 @@ from sartorius_cassava_datasets.pipeline.preprocess import Preprocess
 from sartorius_cassava_datasets.pipeline.stored_columns import read_columns
 from sartorius_cassava_datasets.store.manifest import ExampleRow
 from sartorius_cassava_datasets.store.prepared import Prepared
+from sartorius_cassava_datasets.tasks.protocols.batching import Batched
 from sartorius_cassava_datasets.tasks.protocols.storing import Classifying
 from sartorius_cassava_datasets.tasks.task import Task
 
@@ -124,7 +125,8 @@ def classes_of(prepared: Prepared, rows: Sequence[ExampleRow], label: Classifyin
     else:  # The table of examples has the first label.
         numbers = {name: number for number, name in enumerate(label.names)}
         classes = [numbers.get(row.class_name, -1) for row in rows]
-    if unknown := classes.count(-1):
+    may_lack = isinstance(label, Batched) and label.has_gaps
+    if unknown := 0 if may_lack else classes.count(-1):
         raise UsageError(
             f"Classes cannot be balanced: {unknown} of the examples have none. "
             "Choose a split without test or unlabeled images."
@@ -133,7 +135,8 @@ def classes_of(prepared: Prepared, rows: Sequence[ExampleRow], label: Classifyin
 
 
 def class_counts(classes: Sequence[int], label: Classifying) -> list[int]:
-    return np.bincount(classes, minlength=len(label.names)).tolist()
+    """Missing labels count for nothing."""
+    return np.bincount([n for n in classes if n >= 0], minlength=len(label.names)).tolist()
 
 
 def even_weights(counts: Sequence[float]) -> list[float]:

@@ -7,6 +7,7 @@ import tensorflow_datasets as tfds
 from sklearn.utils.class_weight import compute_class_weight
 
 import sartorius_cassava_datasets as scd
+from tests.pipeline.loader_checks import assert_evaluations_agree
 from tests.toys import build_toy, noise
 
 COUNT = 20
@@ -169,3 +170,24 @@ def test_a_column_that_spells_out_all_the_labels_is_no_input(folder):
         batch_of(name, folder, {"inputs": "grapheme"})
     with pytest.raises(scd.UsageError, match="'vowel' is a target"):
         batch_of(name, folder, {"inputs": "vowel", "targets": "root"})
+
+
+def test_a_missing_label_has_no_weight(folder):
+    features = {key: tfds.features.ClassLabel(names=VOWELS) for key in ("left", "right")}
+    rows = [{"left": n % 3 - 1, "right": n % 2} for n in range(COUNT)]
+    name = build_toy(folder, features, rows, 0, TARGETS=tuple(features)) + "_fold0"
+    numbers = numbers_of(name, folder, batch_of(name, folder)["index"])
+    left = numbers % 3 - 1
+    _, labels, weights = batch_of(name, folder, as_supervised=True)
+    np.testing.assert_equal(labels, {"left": np.maximum(left, 0), "right": numbers % 2})
+    np.testing.assert_equal(weights, {"left": np.float32(left >= 0), "right": np.ones(16)})
+    one_hot = {"targets": "left", "one_hot": True}
+    np.testing.assert_equal(batch_of(name, folder, one_hot, as_supervised=True)[2], left >= 0)
+    assert_evaluations_agree(name, data_dir=folder, as_supervised=True)
+
+    table = pd.DataFrame({"id": [f"{numbers[0]}.png"], "right": ["y"]})
+    assert sorted(batch_of(name, folder, labels=table)["left"]) == sorted(left)
+    with pytest.raises(scd.UsageError, match="class_weights"):
+        batch_of(name, folder, {"balance": "weights"})
+    expected = compute_class_weight("balanced", classes=np.arange(2), y=left[left >= 0])
+    assert scd.class_weights(name, data_dir=folder, target="left") == dict(enumerate(expected))

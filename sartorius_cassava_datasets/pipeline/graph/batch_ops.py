@@ -99,14 +99,13 @@ def _partners(values: tf.Tensor) -> tf.Tensor:
 def supervised(batch: Example, feed: Feed) -> tuple:
     """(image, target), with weights where some rows or pixels count less."""
     name, task = feed.targets[0], feed.supervised_task
-    image, target, weight = (
-        feed.model_input(batch),
-        task.supervised(batch, name),
-        batch.get("weight"),
-    )
+    weight = batch.get("weight")
     if "valid" in batch:
         valid = tf.cast(batch["valid"], tf.float32)
         weight = valid if weight is None else valid * weight
+    if feed.labels_with_gaps:
+        return _with_label_weights(batch, feed, weight)
+    image, target = feed.model_input(batch), task.supervised(batch, name)
     if feed.has_gaps:  # A weight of 0 would not keep NaN out of a loss.
         is_missing = tf.math.is_nan(target)
         known = tf.cast(~is_missing, tf.float32)
@@ -138,3 +137,19 @@ def supervised(batch: Example, feed: Feed) -> tuple:
         rows = tf.range(target.shape[0]) % tf.maximum(count, 1)
         image, target = tf.nest.map_structure(lambda part: tf.gather(part, rows), (image, target))
     return image, target, weights[..., None]
+
+
+def _with_label_weights(batch: Example, feed: Feed, weight: tf.Tensor | None) -> tuple:
+    """A missing label has the weight 0, and the class 0, since a loss refuses -1 at any weight."""
+    labels, weights = {}, {}
+    for name in feed.labels_with_gaps:
+        label = batch[name]
+        is_known = label >= 0 if label.shape.rank == 1 else tf.reduce_any(label > 0, 1)
+        known = tf.cast(is_known, tf.float32)
+        labels[name], weights[name] = (
+            tf.maximum(label, 0),
+            known if weight is None else known * weight,
+        )
+    if len(labels) == 1:
+        return feed.model_input(batch), labels[name], weights[name]
+    return feed.model_input(batch), labels, weights

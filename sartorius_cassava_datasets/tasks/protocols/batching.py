@@ -115,7 +115,7 @@ class Batched(Task):
 
     @property
     def has_gaps(self) -> bool:
-        """Whether an image with truth may lack some of its numbers, which are then NaN."""
+        """Whether an image with truth may lack some of its numbers (NaN), or this label (-1)."""
         return False
 
     def batch_features(self, targets: Collection[str]) -> set[str]:
