@@ -35,7 +35,9 @@ def converted(values: np.ndarray, dtype: np.dtype, *, round_floats: bool = False
         return np.ascontiguousarray(values, dtype)
     with np.errstate(all="ignore"):
         result = np.ascontiguousarray(values, dtype)
-    changed = result != values
+        changed = result != values
+        if values.dtype.kind in "iu":  # They were compared as float64, which rounds them too.
+            changed |= result.astype(values.dtype) != values
     if values.dtype.kind == dtype.kind == "f":
         changed &= ~np.isnan(values)
     if not changed.any():

@@ -81,7 +81,7 @@ def opened_tiff(file: IO[bytes]) -> Iterator[tifffile.TiffFile]:
 
 
 def has_many_bands(data: bytes) -> bool:
-    """Whether it is a TIFF with more planes, or of another type, than any picture has.
+    """Whether it is a TIFF with more planes, or of another type, than Pillow reads.
 
     Pillow would give the first plane alone. False for a damaged header, which is Pillow's to name.
     """
@@ -93,7 +93,9 @@ def has_many_bands(data: bytes) -> bool:
             is_stack = sum(math.prod(part.shape) for part in parts) > page.size
             is_deep = page.sampleformat != 1 or page.bitspersample > 16
             is_many = page.samplesperpixel > 4 or page.imagedepth > 1
-            return bool(is_stack or is_deep or is_many)
+            return bool(
+                is_stack or is_deep or is_many or (tiff.is_bigtiff and tiff.byteorder == ">")
+            )
     except ValueError:
         return False
 
