@@ -12,7 +12,7 @@ import statistics
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from sartorius_cassava_datasets.creation.layout_advice import Cells
+from sartorius_cassava_datasets.creation.layout_advice import Cells, path_flags
 from sartorius_cassava_datasets.creation.places import Place, open_source
 from sartorius_cassava_datasets.creation.slide_survey import slide_header
 from sartorius_cassava_datasets.creation.source_images import SourceImages
@@ -38,6 +38,7 @@ _SLICE_EXTENSIONS = (".dcm", ".dicom", ".dic", ".ima")
 _USUAL_SLICES = 16
 _MOST_CHANNELS = 64
 _SLIDES_SEEN = 8
+_ROWS_TO_TRY = 200
 
 
 class Stacking(NamedTuple):
@@ -75,17 +76,16 @@ def find_stacking(inputs: SourceImages, cells: Cells) -> Stacking | None:
         counts = collections.Counter(map(inputs.images.id_in, names)).values()
         are_slices = inputs.images.has_several_files and _are_slices(names)
         return _series("", list(counts)) if are_slices and max(counts) > 1 else None
-    columns = [{id_stem(class_name(text)) for text in set(texts)} for texts in cells.values()]
-    stems = {id_stem(posixpath.basename(name)) for name in names}
-    ids = [column for column in columns if not _are_small_numbers(column)]
-    if any(2 * len(column & stems) > len(column) for column in ids):
+    if any(_names_files(inputs, texts) for texts in cells.values()) or path_flags(inputs, cells):
         return None
+    columns = [set(map(class_name, set(texts))) for texts in cells.values()]
     return _channel_files(names, columns) or _series_folders(names, cells)
 
 
-def _are_small_numbers(texts: set[str]) -> bool:
-    """Such as classes, which happen to be the names of slices too."""
-    return len(texts) < 3 and all(text.isdigit() and len(text) < 3 for text in texts)
+def _names_files(inputs: SourceImages, texts: Sequence[str]) -> bool:
+    """Whether most cells name one file each. A class may be the number of a slice by chance."""
+    tried = texts[:: max(1, len(texts) // _ROWS_TO_TRY)]
+    return 2 * sum(bool(inputs.finder.find_or_none(text)) for text in tried) > len(tried)
 
 
 def _are_slices(names: Sequence[str]) -> bool:
@@ -145,7 +145,7 @@ def _series_folders(names: Sequence[str], cells: Cells) -> Stacking | None:
         known = {folder[level] for folder in folders}
         for texts in cells.values():
             named = set(map(class_name, set(texts)))
-            # A table with several rows for a folder may describe its slices, one by one.
+            # Where pictures' folders have several rows each, the rows are the pictures'.
             if 2 * len(named & known) > len(named) and (
                 _are_slices(names) or len(named) == len(texts)
             ):

@@ -184,7 +184,8 @@ class Display:
             colours = np.zeros((*pixels.shape[:2], 3), np.uint8)
             for plane in planes:
                 tint = np.float32(_TINTS[self.names[plane.channel].lower()])
-                np.maximum(colours, (levels(pixels, plane)[..., None] * tint).astype("u1"), colours)
+                tinted = levels(pixels, plane)[..., None] * tint
+                colours = np.maximum(colours, tinted.astype(np.uint8))
         else:
             total = sum(levels(pixels, plane).astype(np.uint32) for plane in planes)
             colours = _grey((np.asarray(total) // len(planes)).astype(np.uint8))
