@@ -60,10 +60,13 @@ def read_header(data: bytes, channel_axis: int = -1) -> PixelHeader:
         with contextlib.suppress(NotAPicture):
             header = _picture_header(data)
             if header.has_alpha:  # Writers call a fourth band alpha, so only its values tell.
-                images.check_alpha(data)
+                images.check_tiff_alpha(data)
             no_data = _marker(tiff_bands.no_data_of(data), header.dtype)
             return dataclasses.replace(header, no_data=no_data)
-    bands = tiff_bands.describe_bands(data)
+    return _bands_header(tiff_bands.describe_bands(data))
+
+
+def _bands_header(bands: tiff_bands.Bands) -> PixelHeader:
     dtype = stored_dtype(bands.dtype).name
     return PixelHeader(
         bands.shape[2],
@@ -155,7 +158,12 @@ def _file_header(file: Handle, channel_axis: int) -> PixelHeader:
         is_whole = len(head) < _HEAD_BYTES
         if dicom.is_dicom(head) and (tags := head_tags(file)):
             return dicom_header(dicom.pixel_format(tags))
-        if is_whole or not head.startswith(tiff.SIGNATURES):  # Its tags may come last.
+        if head.startswith(tiff.SIGNATURES):  # Its tags may come last.
+            if path := file.source.local_path(file.path):
+                with open(path, "rb") as opened:
+                    if bands := tiff_bands.describe_plain(opened):
+                        return _bands_header(bands)
+        else:
             with contextlib.suppress(ValueError):
                 header = read_header(head, channel_axis)
                 # A PNG's orientation may follow its pixels.

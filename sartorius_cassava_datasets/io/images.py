@@ -16,6 +16,7 @@ import numpy.typing as npt
 from PIL import ExifTags, Image
 from PIL.TiffImagePlugin import TiffImageFile
 
+from sartorius_cassava_datasets.errors import UsageError
 from sartorius_cassava_datasets.io import dicom, jpeg, npy, png, tiff, tiff_bands
 from sartorius_cassava_datasets.io.limits import MAX_PIXELS
 from sartorius_cassava_datasets.io.orientation import turn, turn_back
@@ -113,7 +114,7 @@ def load_image(
         # Pillow turns a TIFF and forgets the tag as it loads, so the tag is read first.
         orientation = orientation_of(image, checked)
         if pixels is None and image.has_transparency_data:
-            check_alpha(data)
+            _check_alpha(data)
         if pixels is None:
             pixels = _to_uint16(image, data, channels) if deep else _to_uint8(image, channels)
     if orientation is None:
@@ -336,7 +337,7 @@ def decode_stored(data: bytes, channels: int) -> np.ndarray:
     return np.atleast_3d(np.array(image))
 
 
-def check_alpha(data: bytes) -> None:
+def _check_alpha(data: bytes) -> None:
     """Refuses an image whose alpha channel holds more than transparency.
 
     Alpha is dropped. That suits a cut-out photograph, but not a band or a drawing in alpha.
@@ -344,7 +345,23 @@ def check_alpha(data: bytes) -> None:
     with opened(data) as image:
         has_alpha = image.mode in ("LA", "RGBA")
         values = own_values(image, data) if has_alpha else np.asarray(image.convert("RGBA"))
+    _check_alpha_values(values)
+
+
+def check_tiff_alpha(data: bytes) -> None:
+    """The same for a TIFF. Where tifffile has the codec, it reads 16 bits several times sooner."""
+    try:
+        values = tiff_bands.load_bands(data)[0]
+    except (UsageError, Unsupported):
+        _check_alpha(data)
+    else:
+        _check_alpha_values(values)
+
+
+def _check_alpha_values(values: np.ndarray) -> None:
+    """Refuses pixels whose last channel holds more than transparency."""
     colours, alpha, full = values[..., :-1], values[..., -1], np.iinfo(values.dtype).max
+    alpha = np.ascontiguousarray(alpha)
     if alpha.min() == alpha.max():
         return
     is_faint = alpha.max() < full // 16

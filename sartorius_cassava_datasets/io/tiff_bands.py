@@ -89,15 +89,26 @@ def has_many_bands(data: bytes) -> bool:
         return False
     try:
         with opened_tiff(io.BytesIO(data)) as tiff:
-            page, parts = tiff.pages.first, _parts(tiff)
-            is_stack = sum(math.prod(part.shape) for part in parts) > page.size
-            is_deep = page.sampleformat != 1 or page.bitspersample > 16
-            is_many = page.samplesperpixel > 4 or page.imagedepth > 1
-            return bool(
-                is_stack or is_deep or is_many or (tiff.is_bigtiff and tiff.byteorder == ">")
-            )
+            return _has_many_bands(tiff)
     except ValueError:
         return False
+
+
+def _has_many_bands(tiff: tifffile.TiffFile) -> bool:
+    page = tiff.pages.first
+    is_stack = sum(math.prod(part.shape) for part in _parts(tiff)) > page.size
+    is_deep = page.sampleformat != 1 or page.bitspersample > 16
+    is_many = page.samplesperpixel > 4 or page.imagedepth > 1
+    return bool(is_stack or is_deep or is_many or (tiff.is_bigtiff and tiff.byteorder == ">"))
+
+
+def describe_plain(file: IO[bytes]) -> Bands | None:
+    """From an opened file's tags; None where Pillow may see it otherwise, as for a palette."""
+    with contextlib.suppress(ValueError), opened_tiff(file) as tiff:
+        page, bands = tiff.pages.first, _describe(tiff)
+        is_plain = bands.is_picture and page.photometric in (_BLACK_IS_ZERO, _RGB)
+        return bands if is_plain or _has_many_bands(tiff) else None
+    return None
 
 
 def describe_bands(data: bytes) -> Bands:

@@ -121,7 +121,9 @@ def test_a_mirrored_file_is_flagged_or_refused(tmp_path):
 def test_a_files_no_data_is_not_taken_for_a_measurement_unasked(tmp_path):
     paths = [tmp_path / f"{number}.tif" for number in range(4)]
     for path, values in zip(paths, VALUES.astype(np.int16), strict=True):
-        tifffile.imwrite(path, values, planarconfig="contig", extratags=[(42113, "s", 0, "7", True)])
+        tifffile.imwrite(
+            path, values, planarconfig="contig", extratags=[(42113, "s", 0, "7", True)]
+        )
     with pytest.raises(scd.DataError, match="without data as 7"):
         build(declare(paths, 5, np.int16), tmp_path)
     assert len(build(declare(paths, 5, np.int16, NO_DATA=False), tmp_path)) == 4
