@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import collections
 import functools
-import itertools
 import re
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -92,9 +91,11 @@ def _person_key(text: str) -> str:
 
 
 def _unless_constant(keys: list[str], trained: int) -> list[str]:
-    """A value that is the only one tells no patients apart."""
-    seen = set(itertools.islice(keys, trained)) - {""}
-    return ["" if key in seen else key for key in keys] if len(seen) == 1 else keys
+    """Drops a value that most images have, if no image has another."""
+    seen = collections.Counter(filter(None, keys[:trained]))
+    if len(seen) == 1 and 2 * seen.total() > trained:
+        return ["" if key in seen else key for key in keys]
+    return keys
 
 
 def _unless_common(uids: list[str], people: Sequence[str], trained: int) -> list[str]:

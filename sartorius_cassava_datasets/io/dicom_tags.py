@@ -27,7 +27,8 @@ if TYPE_CHECKING:
 
 IMPLICIT, EXPLICIT = "1.2.840.10008.1.2", "1.2.840.10008.1.2.1"
 BIG_ENDIAN, DEFLATED = "1.2.840.10008.1.2.2", "1.2.840.10008.1.2.1.99"
-MAX_INFLATED_TAGS = 16 << 20
+_USUAL_TAGS, _MOST_TAGS = 1 << 16, 1 << 25
+"""How many bytes of a deflated file are unpacked to find its pixels."""
 
 BINARY_NUMBERS = {
     "US": "u2", "SS": "i2", "UL": "u4", "SL": "i4", "UV": "u8", "SV": "i8", "FL": "f4", "FD": "f8",
@@ -164,9 +165,12 @@ def read_tags(data: bytes) -> Tags:
     """The tags of a file, or of its head. Raises ValueError, with a clause, for damage."""
     with naming_damage():
         stream, syntax = _after_meta(data)
-        if syntax == DEFLATED:
-            stream = io.BytesIO(inflated(data, MAX_INFLATED_TAGS))
-        return _read_data_set(stream, syntax)
+        if syntax != DEFLATED:
+            return _read_data_set(stream, syntax)
+        with contextlib.suppress(Damaged), naming_damage():
+            if (tags := _read_data_set(io.BytesIO(inflated(data, _USUAL_TAGS)), syntax)).pixels:
+                return tags
+        return _read_data_set(io.BytesIO(inflated(data, _MOST_TAGS)), syntax)
 
 
 def inflated(data: bytes, most: int) -> bytes:

@@ -1,6 +1,7 @@
 """DICOM files, against values written out in full and against pydicom's own reading."""
 
 import io
+import tracemalloc
 
 import imagecodecs
 import numpy as np
@@ -10,6 +11,9 @@ from pydicom import uid
 from pydicom.encaps import encapsulate
 
 from sartorius_cassava_datasets.io.dicom import is_dicom, load_dicom, read_tags
+from sartorius_cassava_datasets.io.dicom_headers import DicomHeaders
+from sartorius_cassava_datasets.io.handles import File
+from sartorius_cassava_datasets.io.sources import FolderSource
 from tests.dicom_files import dicom_bytes, dicom_dataset
 
 VALUES = np.arange(12 * 16, dtype=np.uint16).reshape(12, 16) * 21
@@ -86,7 +90,6 @@ def test_tags_are_text():
     assert texts == ["p1", "0.5 0.25", ""]
 
 
-@pytest.mark.filterwarnings("ignore::UserWarning")
 @pytest.mark.parametrize("syntax", [None, *ENCODERS, uid.RLELossless])
 def test_a_cut_file_is_refused(syntax):
     data = compressed(VALUES, syntax) if syntax else dicom_bytes(dicom_dataset(VALUES))
@@ -106,3 +109,86 @@ def test_a_cut_frame_or_one_of_another_size_is_refused(syntax):
 def test_a_header_past_the_limit_is_refused():
     with pytest.raises(ValueError, match="60000 x 60000 pixels; the limit"):
         load_dicom(dicom_bytes(dicom_dataset(VALUES, Rows=60000, Columns=60000)))
+
+
+def test_signed_values_that_a_ct_declares_unsigned_are_mended():
+    tags = {"Modality": "CT", "BitsStored": 12, "RescaleIntercept": 0}
+    units = np.array([[-1000, -1024, 40, 3000]], np.int16)
+    for stored in (units.view(np.uint16), units.view(np.uint16) & 0xFFF):
+        assert load_dicom(dicom_bytes(dicom_dataset(stored, **tags))).pixels.ravel().tolist() == [
+            -1000, -1024, 40, 3000,
+        ]  # fmt: skip
+    metal = np.full((12, 16), 40, np.uint16)
+    metal[0, :3] = 4000
+    assert load_dicom(dicom_bytes(dicom_dataset(metal, **tags))).pixels.max() == 4000
+
+
+def test_a_deflated_file_is_unpacked_no_further_than_its_pixels():
+    dataset = dicom_dataset(VALUES, DataSetTrailingPadding=bytes(40 << 20))
+    dataset.file_meta.TransferSyntaxUID = uid.DeflatedExplicitVRLittleEndian
+    data = dicom_bytes(dataset)
+    tracemalloc.start()
+    pixels = load_dicom(data).pixels
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    np.testing.assert_array_equal(pixels[..., 0], VALUES)
+    assert peak < 1 << 20
+
+
+def item(**tags):
+    dataset = pydicom.Dataset()
+    for keyword, value in tags.items():
+        setattr(dataset, keyword, value)
+    return dataset
+
+
+@pytest.mark.parametrize("syntax", [uid.ExplicitVRLittleEndian, uid.ImplicitVRLittleEndian])
+def test_tables_and_rescales_in_sequences_are_applied(syntax):
+    def pixels(values, **tags):
+        dataset = dicom_dataset(np.array([values], np.uint8), **tags)
+        dataset.file_meta.TransferSyntaxUID = syntax
+        return load_dicom(dicom_bytes(dataset)).pixels[0].tolist()
+
+    table = item(LUTDescriptor=[3, 1, 16])
+    table.add_new("LUTData", "OW", np.array([7, 900, 60000], "<u2").tobytes())
+    assert pixels([0, 2, 3, 9], ModalityLUTSequence=[table]) == [[7], [900], [60000], [60000]]
+    frames = [
+        item(PixelValueTransformationSequence=[item(RescaleSlope=slope, RescaleIntercept=-5)])
+        for slope in (1, 3)
+    ]
+    enhanced = {"NumberOfFrames": 2, "PixelData": bytes([1, 2, 3, 200])}
+    assert pixels([0, 0], PerFrameFunctionalGroupsSequence=frames, **enhanced) == [
+        [-4, 4], [-3, 595],
+    ]  # fmt: skip
+    palette = {"PhotometricInterpretation": "PALETTE COLOR"}
+    for number, colour in enumerate(("Red", "Green", "Blue")):
+        palette[f"{colour}PaletteColorLookupTableDescriptor"] = [2, 0, 16]
+        palette[f"{colour}PaletteColorLookupTableData"] = np.array([number, 999], "<u2").tobytes()
+    assert pixels([1, 0], **palette) == [[999, 999, 999], [0, 1, 2]]
+
+
+def test_pixels_of_another_length_than_the_headers_are_refused():
+    with pytest.raises(ValueError, match="has 384 bytes of pixels, and its header asks for 192"):
+        load_dicom(dicom_bytes(dicom_dataset(VALUES, Rows=6)))
+
+
+def test_a_report_holds_no_image():
+    dataset = dicom_dataset(VALUES)
+    del dataset.Rows, dataset.Columns, dataset.PixelData
+    with pytest.raises(ValueError, match="holds no image"):
+        load_dicom(dicom_bytes(dataset))
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_header_is_read_once_from_the_files_head(tmp_path, monkeypatch):
+    large = np.zeros((400, 400), np.uint16)
+    data = dicom_bytes(dicom_dataset(large, ImageComments="x" * 9000, StudyInstanceUID="1.2.3456"))
+    (tmp_path / "a.dcm").write_bytes(data.replace(b"1.2.3456", b"ID_9aad9"))
+    source, counts = FolderSource(str(tmp_path)), []
+    head = source.head
+    monkeypatch.setattr(source, "head", lambda path, n: counts.append(n) or head(path, n))
+    headers = DicomHeaders(["Rows"])
+    for _ in range(2):
+        header = headers.of(File(source, "a.dcm"))
+    assert (header.study, header.cells, header.shape) == ("ID_9aad9", ("400",), (400, 400, 1))
+    assert counts == [4096, 65536]
