@@ -115,7 +115,8 @@ def _no_such_column(inputs: SourceImages, name: str, header: Sequence[str]) -> s
     keywords = _sampled_keywords(inputs)
     known = {name_key(each): each for each in (*keywords, *header) if each != name}
     close = difflib.get_close_matches(name_key(name), known, n=3, cutoff=0.75)
-    close += [key for key in known if name_key(name) in key and key not in close]
+    ends = (key for key in known if key.endswith(name_key(name)) or key.startswith(name_key(name)))
+    close += [key for key in ends if key not in close]
     spelt = [known[key] for key in close[:3]]
     if not spelt and not tag_column(name):
         keys = difflib.get_close_matches(name_key(name), column_keywords(), n=1, cutoff=0.85)

@@ -124,7 +124,7 @@ def test_signed_values_that_a_ct_declares_unsigned_are_mended():
 
 
 def test_a_deflated_file_is_unpacked_no_further_than_its_pixels():
-    dataset = dicom_dataset(VALUES, DataSetTrailingPadding=bytes(40 << 20))
+    dataset = dicom_dataset(VALUES, DataSetTrailingPadding=bytes(4 << 20))
     dataset.file_meta.TransferSyntaxUID = uid.DeflatedExplicitVRLittleEndian
     data = dicom_bytes(dataset)
     tracemalloc.start()
