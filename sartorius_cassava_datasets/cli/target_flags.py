@@ -118,8 +118,8 @@ class TargetFlags:
             (
                 "--classes",
                 self.classes,
-                "a label of one column, --voc or --yolo",
-                self.name_a_label() or box_files,
+                "a label, --voc or --yolo",
+                self.name_a_label() or box_files or self.labels or self.multi_labels,
             ),
         ):
             if is_given and not has_needed:
@@ -150,8 +150,10 @@ class TargetFlags:
         labels = _target_columns(self.labels or [], inputs)
         multi_labels = _target_columns(self.multi_labels or [], inputs)
         files = self._class_files([*labels, *multi_labels])
+        shared = None if self.name_a_label() or self.voc or self.yolo else self.classes
         readers += [
-            MultiLabel(name, self.separator or " ", files.get(name)) for name in multi_labels
+            MultiLabel(name, self.separator or " ", files.get(name, shared))
+            for name in multi_labels
         ]
         if self.multi_label:
             columns = _target_columns(self.multi_label, inputs)
@@ -161,7 +163,7 @@ class TargetFlags:
             columns = _target_columns(self.value, inputs)
             column = columns if len(columns) > 1 else columns[0]
             readers.append(Value(column, self.value_by, self.allow_missing_rows))
-        readers += [Label(name, files.get(name)) for name in labels]
+        readers += [Label(name, files.get(name, shared)) for name in labels]
         if self.label:
             classes = None if self.multi_label else self.classes
             readers.append(Label(_target_columns(self.label, inputs), classes))

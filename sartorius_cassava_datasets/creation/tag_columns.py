@@ -98,10 +98,16 @@ def _is_under_title(inputs: SourceImages, name: str) -> bool:
 
 
 def _has_ids_of_tag(inputs: SourceImages, column: str) -> bool:
-    """Whether the table's ids name no file, so that they can only be those of the headers."""
-    if not tag_column(column) or inputs.arguments.path or inputs.has_long_ids:
+    """Whether the table's ids name no file, and are what the headers hold in the tag so named."""
+    arguments = inputs.arguments
+    if not tag_column(column) or arguments.path or arguments.has_studies or inputs.has_long_ids:
         return False
-    return inputs.finder.column_of_ids(inputs.read_columns([column]).rows, [column]) is None
+    rows = inputs.read_columns([column]).rows
+    if inputs.finder.column_of_ids(rows, [column]):
+        return False
+    inputs.headers.want([column])
+    ids, images = {row[column] for row in rows} - {""}, map(inputs.images.file, inputs.image_names)
+    return any(tag_of_image(inputs.headers, column, image) in ids for image in images)
 
 
 def _check_tags_occur(inputs: SourceImages, names: Sequence[str], header: Sequence[str]) -> None:

@@ -14,7 +14,13 @@ import numpy as np
 
 from sartorius_cassava_datasets.io.dicom import DicomFormat, pixel_format
 from sartorius_cassava_datasets.io.dicom_cells import tag_cell
-from sartorius_cassava_datasets.io.dicom_tags import Damaged, Tags, is_dicom, read_tags
+from sartorius_cassava_datasets.io.dicom_tags import (
+    Damaged,
+    Tags,
+    is_dicom,
+    naming_damage,
+    read_tags,
+)
 from sartorius_cassava_datasets.io.handles import Channels, File
 from sartorius_cassava_datasets.io.ids import id_stem
 
@@ -72,11 +78,14 @@ class DicomHeaders:
         """None for a file that is not DICOM, or whose fault the build will name."""
         known = self._by_source.setdefault(file.source, {})
         if file.path not in known:
-            known[file.path] = None
-            with contextlib.suppress(OSError, ValueError):
-                if tags := head_tags(file):
-                    known[file.path] = _header(tags, self.columns)
+            known[file.path] = self._read(file)
         return known[file.path]
+
+    def _read(self, file: File) -> DicomHeader | None:
+        with contextlib.suppress(OSError, ValueError):
+            if tags := head_tags(file):
+                return _header(tags, self.columns)
+        return None
 
     def want(self, columns: Sequence[str]) -> None:
         """Adds columns. Headers that were read without them are read again."""
@@ -120,6 +129,7 @@ def header_of(data: bytes) -> DicomHeader:
     return _header(read_tags(data), ())
 
 
+@naming_damage()
 def _header(tags: Tags, columns: Sequence[str]) -> DicomHeader:
     declared = _shared_format(pixel_format(tags))
     shared = tags.items("SharedFunctionalGroupsSequence")

@@ -92,7 +92,8 @@ def split_rows(
             return padded.sub(r"\1", '"' + line)[1:] + "\n"
         return (padded.sub(r"\1", line) if '"' in line else line) + "\n"
 
-    reader = csv.reader(map(unpadded, lines[start:]), delimiter=delimiter, strict=True)
+    rest = itertools.islice(lines, start, None)
+    reader = csv.reader(map(unpadded, rest), delimiter=delimiter, strict=True)
     rows, last = [], start
     # A mask's runs pass the limit on a field, which the whole process shares, so it is put back.
     with _FIELD_LIMIT_LOCK:
