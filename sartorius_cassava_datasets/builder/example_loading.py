@@ -31,6 +31,7 @@ from sartorius_cassava_datasets.io.image_values import (
     read_image,
 )
 from sartorius_cassava_datasets.io.images import LoadedImage, load_image, load_mask, orientation_tag
+from sartorius_cassava_datasets.io.limits import check_size
 from sartorius_cassava_datasets.io.no_data import as_stored
 from sartorius_cassava_datasets.io.pixel_types import converted
 from sartorius_cassava_datasets.io.refusals import Unsupported, remedy_for
@@ -231,8 +232,6 @@ def _load_channels(image: Channels, contents: Contents, schema: Schema) -> Loade
     planes = [parts[file].pixels for file in image.files]
     pixels = planes[0] if len(planes) == 1 else np.concatenate(planes, axis=2)
     with _at_fault(image):
-        if image.bands and len(image.files) > 1:
-            pixels = picked_bands(pixels, image.bands)
         check_channels(pixels.shape[2], schema.channels)
     return dataclasses.replace(parts[like], pixels=pixels, keep_as=None)
 
@@ -242,7 +241,8 @@ def _load_part(data: bytes, image: Channels, schema: Schema) -> LoadedImage:
     with_alpha = is_whole and (bool(image.bands) or schema.channels in (2, 4))
     part = read_image(data, image.channel_axis, with_alpha=with_alpha)
     pixels = part.pixels
-    if is_whole and image.bands:
+    check_size(*pixels.shape[:2], schema.channels, schema.dtype.itemsize)
+    if image.bands:
         pixels = picked_bands(pixels, image.bands)
     elif not is_whole and pixels.shape[2] > 1:
         if (pixels != pixels[..., :1]).any():

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -12,6 +13,7 @@ import tensorflow_datasets as tfds
 
 from sartorius_cassava_datasets.errors import UsageError
 from sartorius_cassava_datasets.io.deflated_pixels import deflate_pixels
+from sartorius_cassava_datasets.io.limits import MAX_IMAGE_BYTES
 from sartorius_cassava_datasets.io.pixel_types import is_picture
 from sartorius_cassava_datasets.io.png import encode_png
 from sartorius_cassava_datasets.io.tf_example import encode_entries, example_prefix, sorted_entries
@@ -65,6 +67,12 @@ def stored_features(schema: Schema, config: Config) -> tfds.features.FeaturesDic
         raise UsageError(
             f"{config.name!r} scales each image by its pixel size, and this dataset has none. "
             "Give it a number `pixel_size`, in micrometres, or choose a size in px."
+        )
+    size = math.prod(config.fixed_size or (1, 1)) * schema.channels * schema.dtype.itemsize
+    if size > MAX_IMAGE_BYTES:
+        raise UsageError(
+            f"In {config.name!r}, an image's {schema.channels} channels would take {size:,} bytes, "
+            f"and the limit is {MAX_IMAGE_BYTES:,}. Choose a smaller size."
         )
     pictures = {name: _picture(schema, name, config) for name in ("image", *schema.masks)}
     if config.tile:

@@ -86,7 +86,7 @@ class Channels:
     files: tuple[Handle, ...]
     """One file with all the channels, or a file for each. A file may come twice."""
     bands: tuple[int, ...] = ()
-    """Which of the channels to keep, counted from 0. Empty for all."""
+    """Which of each file's channels to keep, counted from 0. Empty for all."""
     channel_axis: int = -1
     """Where an array of three axes has its channels."""
 

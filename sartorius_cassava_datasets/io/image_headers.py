@@ -87,7 +87,9 @@ def header_of(image: Handle | Channels) -> PixelHeader:
     if len(image.files) > 1:
         header = dataclasses.replace(_joined(headers), channels=len(image.files), size=header.size)
     if image.bands:
-        return dataclasses.replace(header, channels=len(image.bands), has_alpha=False)
+        return dataclasses.replace(
+            header, channels=len(image.bands) * len(image.files), has_alpha=False
+        )
     return header
 
 

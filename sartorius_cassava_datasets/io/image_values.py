@@ -9,10 +9,13 @@ import numpy as np
 
 from sartorius_cassava_datasets.io import dicom, images, npy, tiff, tiff_bands
 from sartorius_cassava_datasets.io.images import LoadedImage
+from sartorius_cassava_datasets.io.limits import check_size
 from sartorius_cassava_datasets.io.orientation import turn
 from sartorius_cassava_datasets.io.pixel_types import converted, is_picture
 from sartorius_cassava_datasets.io.refusals import NotAPicture, Unsupported
 from sartorius_cassava_datasets.wording import counted
+
+_LARGEST_FLOAT32 = 3.41e38
 
 
 def read_image(data: bytes, channel_axis: int = -1, *, with_alpha: bool = False) -> LoadedImage:
@@ -69,8 +72,9 @@ def load_as(
             if not data.startswith(tiff.SIGNATURES):
                 raise
     image = read_image(data, with_alpha=channels in (2, 4)).fitting(annotated_size)
+    check_size(*image.pixels.shape[:2], channels, dtype.itemsize)
     pixels = in_dtype(image, dtype, round_floats=round_floats)
-    if pixels.shape[2] == 1 and channels == 3:
+    if pixels.shape[2] == 1 and channels == 3 and (image.is_picture or is_picture(3, dtype)):
         pixels = pixels.repeat(3, axis=2)
     check_channels(pixels.shape[2], channels)
     return dataclasses.replace(image, pixels=pixels, keep_as=None)
@@ -111,6 +115,8 @@ def _may_be_picture(data: bytes) -> bool:
 
 def _read_bands(data: bytes) -> LoadedImage:
     pixels, bands = tiff_bands.load_bands(data)
+    if pixels.dtype == np.float64 and abs(bands.no_data or 0) > _LARGEST_FLOAT32:
+        pixels = np.where(pixels == bands.no_data, np.nan, pixels)  # No stored type holds it.
     if bands.mirror is not None:
         pixels = bands.mirror - pixels
     if bands.orientation:

@@ -48,7 +48,8 @@ def converted(values: np.ndarray, dtype: np.dtype, *, round_floats: bool = False
     value = values[changed][0]
     if only_rounded:
         raise Unsupported(
-            f"the image holds {values.dtype.name} values that {dtype} would round, as {value}",
+            f"the image holds {values.dtype.name} values, such as {value}, "
+            f"that {dtype} would round",
             f"To have them rounded, {_CHOOSE}, or give a builder ROUND_FLOATS = True.",
         )
     if dtype.kind == "f":

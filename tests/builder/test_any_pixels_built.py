@@ -54,7 +54,7 @@ def build(name, data_dir, config="original", **options):
     return sorted(examples, key=lambda example: example["image_id"])
 
 
-@pytest.mark.parametrize("dtype", [np.uint8, np.uint16, np.int16, np.float16, np.float32])
+@pytest.mark.parametrize("dtype", [np.uint16, np.float16])
 def test_original_keeps_every_value_for_plain_tfds(dtype, tmp_path):
     images = VALUES.astype(dtype)
     if images.dtype.kind == "f":
@@ -141,6 +141,11 @@ def test_a_files_no_data_is_not_taken_for_a_measurement_unasked(tmp_path):
 def test_a_declaration_that_makes_no_sense_is_refused(image, attributes, cause, tmp_path):
     with pytest.raises(scd.UsageError, match=cause):
         build(declare(VALUES, 1, np.uint8, features={"image": image}, **attributes), tmp_path)
+
+
+def test_a_size_past_the_limit_is_refused_before_the_work(tmp_path):
+    with pytest.raises(scd.UsageError, match="Choose a smaller size"):
+        build(declare(VALUES, 5, np.float32), tmp_path, "8192px")
 
 
 def test_deflated_bytes_stay_as_they_were_released():

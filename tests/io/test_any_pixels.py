@@ -82,6 +82,7 @@ def test_a_tiff_gives_all_its_values_as_its_header_said(data, expected, caplog):
     assert not caplog.records
 
 
+@pytest.mark.filterwarnings("ignore:Corrupt EXIF")
 @pytest.mark.parametrize("data", [data for data, _ in TIFFS.values()], ids=TIFFS)
 def test_a_cut_tiff_is_refused(data):
     header = read_header(data)
@@ -193,6 +194,12 @@ def test_nan_and_infinities_always_count(dtype):
     values = np.array([np.nan, np.inf, -np.inf, lowest, 0, np.finfo(dtype).max], dtype)
     assert is_missing(values, None).tolist() == [True, True, True, False, False, False]
     assert is_missing(values, float(f"{lowest:.6g}")).tolist() == [True] * 4 + [False] * 2
+
+
+def test_a_no_data_value_past_float32_becomes_nan():
+    lowest = np.finfo(np.float64).min
+    data = tiff(np.array([[lowest, 1.5]]), **no_data(repr(float(lowest))))
+    np.testing.assert_array_equal(load_as(data, 1, np.dtype("f4")).pixels, [[[np.nan], [1.5]]])
 
 
 def test_a_mask_may_be_an_array_or_have_many_bands():
