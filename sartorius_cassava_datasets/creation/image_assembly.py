@@ -25,6 +25,7 @@ from sartorius_cassava_datasets.io.image_headers import PixelHeader, dicom_heade
 from sartorius_cassava_datasets.io.refusals import remedy_for
 from sartorius_cassava_datasets.io.table_values import quoted
 from sartorius_cassava_datasets.parallel import ThreadRunner
+from sartorius_cassava_datasets.wording import listed
 
 Item, Result = TypeVar("Item"), TypeVar("Result")
 
@@ -77,9 +78,9 @@ class ImageAssembler:
         """None where it is for the header of its one file to tell."""
         if not isinstance(image, Channels):
             return None
-        if len(image.files) > 1:
-            return len(image.files)
-        return len(image.bands) if self._arguments.slices and image.bands else None
+        if len(image.files) == 1 and not (self._arguments.slices and image.bands):
+            return None
+        return len(image.files) * max(len(image.bands), 1)
 
     def _dicom_header(self, file: File) -> DicomHeader | None:
         return self._dicom.of(file) if may_be_dicom(file) else None
@@ -96,6 +97,16 @@ class ImageAssembler:
         if faults := [fault for part in parts for fault in part.faults]:
             return Assembly(None, [dataclasses.replace(f, image_id=entry.image_id) for f in faults])
         images = [part.image for part in parts if isinstance(part.image, Channels)]
+        if len({image.bands for image in images}) > 1:
+            counts = [
+                f"{image.files[0]} ({part.slices})"
+                for image, part in zip(images, parts, strict=True)
+            ]
+            problem = (
+                f"the channels' files differ in their number or order of slices: {listed(counts)}"
+            )
+            remedy = "Give one channel at a time, or save them with the same slices."
+            return Assembly(None, [Fault(str(entry.image), problem, remedy, None, entry.image_id)])
         table, row = entry.image.table, entry.image.row
         files = [
             dataclasses.replace(file, table=table, row=row)
@@ -103,7 +114,7 @@ class ImageAssembler:
             for file in image.files
             if isinstance(file, File)
         ]
-        image = self._image(files, images[0].bands if len(files) == 1 else ())
+        image = self._image(files, images[0].bands)
         return Assembly(image, (), min(part.slices for part in parts), parts[0].ordered_by)
 
     def _image(self, files: Sequence[File], bands: tuple[int, ...]) -> File | Channels:
@@ -155,9 +166,6 @@ class ImageAssembler:
 
     def _frames(self, file: File, count: int, dicom: DicomHeader | None, wanted: int) -> Assembly:
         """A whole series in one file."""
-        if CHANNEL in self._arguments.images and len(self._arguments.channels) > 1:
-            problem = f"the file is one channel of an image, and holds {count} slices"
-            return Assembly(None, [Fault(str(file), problem, "Give one channel at a time.")])
         order, ordered_by = list(range(count)), "their order in the file"
         if dicom and len(dicom.frame_centres) == count:
             frames = [

@@ -92,9 +92,8 @@ def test_entries(inputs: SourceImages, place: Place, survey: SourceSurvey) -> Sp
     """The test images, with their rows in `test_table`, or in a `test.csv` beside `train.csv`."""
     arguments, names = inputs.arguments, test_names(inputs)
     has_classes = any(isinstance(t, Label) and t.column is None for t in arguments.targets)
-    entries = folder_entries(
-        place, names, survey.ids_have_folders or has_classes, survey.ids_have_extension
-    )
+    with_folders = survey.ids_have_folders or has_classes or arguments.has_studies
+    entries = folder_entries(place, names, with_folders, survey.ids_have_extension)
     finder, id_column = ImageFinder(place, names), survey.id_column
     if id_column is None or not entries:
         return SplitEntries(entries)

@@ -117,7 +117,7 @@ def survey_pixels(
             f"{common.no_data:g}. Correct --no-data (no_data=), or leave it out."
         )
     is_plain = not (has_values or arguments.describes_pixels or common.no_data is not None)
-    if is_plain and is_picture(common.channels, common.dtype):
+    if is_plain and not arguments.has_studies and is_picture(common.channels, common.dtype):
         return PixelSurvey(common.channels, common.dtype, None, [_picture_decision(common)])
     decisions = [
         _type_decision(common, census),

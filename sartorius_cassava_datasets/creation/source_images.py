@@ -266,7 +266,9 @@ class SourceImages:
                 f"{quoted(self.image_names[0], 200)}. Its columns are "
                 f"{listed([quoted(name) for name in self.header], most=12)}. Give --id; or, where "
                 "a file's name holds more than its id, a pattern such as 'train/{id}_green.png' as "
-                "--images; or add a column with each image's path, and give that as --path."
+                "--images; or add a column with each image's path, and give that as --path. For "
+                "several files an image, give such as 'train/{id}_{channel}.png' with --channels, or "
+                "'train/{id}/*.dcm' with --slices."
             )
         return column
 
@@ -375,7 +377,8 @@ class SourceImages:
     def _refuse_loose_slices(self) -> None:
         """Spares a fault for every id where the pattern gives most of them several files."""
         place = self.images
-        if isinstance(place, StackedPlace) or not place.has_several_files or self.arguments.path:
+        may_be_loose = place.has_several_files or place.pattern.endswith("{id}")
+        if isinstance(place, StackedPlace) or not may_be_loose or self.arguments.path:
             return
         counts = collections.Counter(map(place.id_in, self.image_names))
         if 2 * sum(count > 1 for count in counts.values()) > len(counts):

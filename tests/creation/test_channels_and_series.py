@@ -224,6 +224,15 @@ def test_a_series_in_one_file_goes_by_its_frames_positions(create, data_dir):
         assert_array_equal(stored[key], np.dstack([plane(key, z) for z in heights]))
 
 
+def test_the_middle_frame_of_each_channels_file(create, data_dir):
+    for key in IDS:
+        for band in ("08", "09"):
+            save_array(f"train/{key}/band_{band}.npy", plane(key, band, shape=(*SIZE, 8)))
+    create(LABEL, **TABLE, images="train/{id}/band_{channel}.npy", channels=["09", "08"], slices=1)
+    planes = [plane("b", band, shape=(*SIZE, 8))[..., 4] for band in ("09", "08")]
+    assert_array_equal(images(data_dir)["b"], np.dstack(planes))
+
+
 def test_slices_need_a_series(create):
     for key in IDS:
         save(Path(f"train/{key}.png"))
