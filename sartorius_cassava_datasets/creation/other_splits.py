@@ -7,12 +7,12 @@ import dataclasses
 from collections.abc import Sequence
 
 from sartorius_cassava_datasets.creation.arguments import SourceArguments, SourceNeeds
+from sartorius_cassava_datasets.creation.image_finder import ImageFinder
 from sartorius_cassava_datasets.creation.places import Place, open_file, open_source
 from sartorius_cassava_datasets.creation.readers.label_readers import Label
 from sartorius_cassava_datasets.creation.recipe import SourceSurvey
 from sartorius_cassava_datasets.creation.source_images import (
     Entry,
-    ImageFinder,
     SourceImages,
     folder_entries,
 )

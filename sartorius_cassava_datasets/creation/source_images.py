@@ -16,6 +16,7 @@ from sartorius_cassava_datasets.creation.container_places import (
     is_container,
     prefix_of_rows,
 )
+from sartorius_cassava_datasets.creation.image_finder import ROWS_TO_TRY, ImageFinder, SeveralFiles
 from sartorius_cassava_datasets.creation.places import (
     CHANNEL,
     Place,
@@ -35,7 +36,7 @@ from sartorius_cassava_datasets.io import long_ids
 from sartorius_cassava_datasets.io.coco import CocoFile, CocoImage, read_coco
 from sartorius_cassava_datasets.io.dicom_headers import DicomHeaders
 from sartorius_cassava_datasets.io.handles import File
-from sartorius_cassava_datasets.io.ids import IdMatcher, UnknownId, id_stem, is_path
+from sartorius_cassava_datasets.io.ids import UnknownId, id_stem, is_path
 from sartorius_cassava_datasets.io.image_rows import ImageRows, stray_rows
 from sartorius_cassava_datasets.io.problems import Problems
 from sartorius_cassava_datasets.io.sample_submission import StoredSample, find_sample
@@ -45,49 +46,7 @@ from sartorius_cassava_datasets.io.tables import Column, Row, Table, TableFile
 from sartorius_cassava_datasets.wording import counted, listed
 
 FRAME = "the DataFrame"
-_ROWS_TO_TRY = 200
 _USUAL_SLICES = 16
-
-
-class SeveralFiles(ValueError):
-    """An id that names more than one file."""
-
-    def __init__(self, text: str, names: Sequence[str]) -> None:
-        files = listed([quoted(name, 200) for name in names], most=3)
-        super().__init__(f"the id {quoted(text)} has {len(names)} files: {files}")
-        self.names = names
-
-
-class ImageFinder:
-    """Finds the file that an id or a path names, among a place's images."""
-
-    def __init__(self, place: Place, names: Sequence[str]) -> None:
-        self.names = names
-        self._by_id: dict[str, list[str]] = collections.defaultdict(list)
-        for name in names:
-            self._by_id[place.id_in(name)].append(name)
-        self._ids, self._paths = IdMatcher(self._by_id), IdMatcher(names)
-
-    def find(self, text: str) -> str:
-        """The file's name. Raises a ValueError that holds a clause, unless exactly one fits."""
-        names = (
-            self._paths.candidates(text) if is_path(text) else self._by_id[self._ids.match(text)]
-        )
-        if len(names) > 1:
-            raise SeveralFiles(text, names)
-        return names[0]
-
-    def find_or_none(self, text: str) -> str | None:
-        try:
-            return self.find(text)
-        except ValueError:
-            return None
-
-    def column_of_ids(self, rows: Sequence[Row], columns: Sequence[str]) -> str | None:
-        """The first of the columns that name the most images; None if none names any."""
-        rows = rows[:: max(1, len(rows) // _ROWS_TO_TRY)]
-        hits = {c: len({self.find_or_none(row[c]) for row in rows} - {None}) for c in columns}
-        return max(hits, key=hits.__getitem__) if any(hits.values()) else None
 
 
 class Entry(ImageRows):
@@ -267,15 +226,15 @@ class SourceImages:
                 f"{listed([quoted(name) for name in self.header], most=12)}. Give --id; or, where "
                 "a file's name holds more than its id, a pattern such as 'train/{id}_green.png' as "
                 "--images; or add a column with each image's path, and give that as --path. For "
-                "several files an image, give such as 'train/{id}_{channel}.png' with --channels, or "
-                "'train/{id}/*.dcm' with --slices."
+                "several files an image, give such as 'train/{id}_{channel}.png' with --channels, "
+                "or 'train/{id}/*.dcm' with --slices."
             )
         return column
 
     def _column_of_long_ids(self, table: Table) -> str | None:
         """The column whose cells are each an image's id and a target's name."""
         named = [target.names_column for target in self.arguments.targets]
-        rows = table.rows[:: max(1, len(table.rows) // _ROWS_TO_TRY)] + table.rows[:_ROWS_TO_TRY]
+        rows = table.rows[:: max(1, len(table.rows) // ROWS_TO_TRY)] + table.rows[:ROWS_TO_TRY]
         for column in self.header:
             if spelt := next((n for n in named if n and name_key(n) == name_key(column)), None):
                 if any(long_ids.ending_of(row[column], self._is_image) for row in rows):

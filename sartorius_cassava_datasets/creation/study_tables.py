@@ -8,6 +8,7 @@ import dataclasses
 import functools
 from collections.abc import Mapping, Sequence
 
+from sartorius_cassava_datasets.creation.image_finder import ROWS_TO_TRY
 from sartorius_cassava_datasets.creation.places import Place, open_source
 from sartorius_cassava_datasets.errors import DataError
 from sartorius_cassava_datasets.io.ids import IdMatcher, id_stem
@@ -50,7 +51,7 @@ class StudyImages:
         """The first of a table's columns that name the most studies."""
         header = file.column_names()
         rows = file.read(list(map(Column, header))).rows
-        step = max(1, len(rows) // 200)
+        step = max(1, len(rows) // ROWS_TO_TRY)
         hits = {c: sum(map(bool, map(self.of_study, {r[c] for r in rows[::step]}))) for c in header}
         if not any(hits.values()):
             raise DataError(

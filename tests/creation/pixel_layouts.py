@@ -115,18 +115,19 @@ def draw_spines():
 
 
 def complete_spines():
-    """Each training series becomes a crop of the test study's, which is the only real one."""
-    real = [sorted(folder.iterdir()) for folder in sorted(Path("test_images").glob("*/*"))]
-    real = [[(file.name, pydicom.dcmread(file)) for file in files] for files in real]
+    """Draws the training series. Only the test study is real."""
     rows = pd.read_csv("train_series_descriptions.csv")
-    for place, (study, series, _) in enumerate(rows.itertuples(index=False)):
-        for name, dataset in real[place % 3]:
-            step = dataset.Rows // 256
-            values = dataset.pixel_array[::step, ::step][place : place + 128, 64:192]
-            keywords = ("InstanceNumber", "ImagePositionPatient", "ImageOrientationPatient")
-            tags = {keyword: dataset[keyword].value for keyword in keywords}
-            path = f"train_images/{study}/{series}/{name}"
-            save_dicom(path, np.ascontiguousarray(values), PatientID=str(study), **tags)
+    for study, series, description in rows.itertuples(index=False):
+        is_axial = description.startswith("Axial")
+        for number in range(8, 11 + series % 3):
+            save_dicom(
+                f"train_images/{study}/{series}/{number}.dcm",
+                noise([series, number], (32, 32), np.uint16, 1200).repeat(2, 0).repeat(2, 1),
+                PatientID=str(study),
+                InstanceNumber=number,
+                ImageOrientationPatient=AXIAL if is_axial else SAGITTAL,
+                ImagePositionPatient=[0, 0, -4 * number] if is_axial else [-3 * number, 0, 0],
+            )
 
 
 def draw_pneumothorax():
