@@ -14,11 +14,13 @@ from typing import IO
 import numpy as np
 
 from sartorius_cassava_datasets.io.handles import File, Handle
+from sartorius_cassava_datasets.io.paths import is_local
 from sartorius_cassava_datasets.io.refusals import Unsupported
 from sartorius_cassava_datasets.io.tiff_bands import opened_tiff
 from sartorius_cassava_datasets.io.tiff_levels import (
     SAVE_TILED,
     Level,
+    ReadBytes,
     read_levels,
     read_pixel_size,
 )
@@ -26,6 +28,7 @@ from sartorius_cassava_datasets.io.tiff_levels import (
 _SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _CACHE_BYTES = 128 << 20
 """Three rows of tiles of a slide that is 50,000 pixels wide."""
+_BLOCK_BYTES, _BLOCKS_KEPT = 4 << 20, 16
 _GREY, _RGB, _YCBCR = 1, 2, 6
 _JPEGS = (6, 7)
 _ALPHAS = (1, 2)
@@ -145,28 +148,47 @@ def opened_slide(handle: Handle) -> Iterator[Slide | None]:
             file = io.BytesIO()
         is_tiff = file.read(4) in _SIGNATURES
         file.seek(0)
-        yield _read_header(file) if is_tiff else None
+        yield _read_header(file, _reader(file, not is_local(str(handle)))) if is_tiff else None
 
 
 def is_tiff_name(path: str) -> bool:
     return path.lower().endswith((".tif", ".tiff", ".svs", ".btf", ".tf8"))
 
 
-def _read_header(file: IO[bytes]) -> Slide:
-    import tifffile
-
+def _reader(file: IO[bytes], is_in_bucket: bool) -> ReadBytes:
     lock = threading.Lock()
+
+    @functools.lru_cache(_BLOCKS_KEPT)
+    def block(number: int) -> bytes:
+        file.seek(number * _BLOCK_BYTES)
+        return file.read(_BLOCK_BYTES)
+
+    def read_bytes(offset: int, length: int) -> bytes:
+        if not is_in_bucket:
+            file.seek(offset)
+            return file.read(length)
+        # A request for each tile would take longer than decoding it.
+        starts = range(offset - offset % _BLOCK_BYTES, offset + length, _BLOCK_BYTES)
+        return b"".join(
+            block(start // _BLOCK_BYTES)[max(offset - start, 0) : offset + length - start]
+            for start in starts
+        )
 
     def read(offset: int, length: int) -> bytes:
         try:
             with lock:
-                file.seek(offset)
-                data = file.read(length)
+                data = read_bytes(offset, length)
         except OSError as error:
             raise ValueError(f"the file cannot be read: {error.strerror or error}") from error
         if len(data) < length:
             raise ValueError("the TIFF is truncated")
         return data
+
+    return read
+
+
+def _read_header(file: IO[bytes], read: ReadBytes) -> Slide:
+    import tifffile
 
     # A temporary file's own name is a number, on which tifffile fails.
     with opened_tiff(tifffile.FileHandle(file, name="slide")) as tiff:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import functools
 import math
@@ -74,6 +75,11 @@ def read_levels(tiff: tifffile.TiffFile, read: ReadBytes) -> list[Level]:
         _level(parts, read, file_size)
         for parts in zip(*(series.levels for series in alike), strict=False)
     )
+    # tifffile takes a page for a level only if it is at most four times smaller than the last.
+    for series in tiff.series[len(alike) :]:
+        if series.keyframe.is_reduced and series.keyframe.is_tiled:
+            with contextlib.suppress(Unsupported):
+                others += [_level([part], read, file_size) for part in series.levels]
     return [largest, *(level for level in others if _shows_the_same(level, largest))]
 
 

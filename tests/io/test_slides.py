@@ -11,6 +11,7 @@ from PIL import Image
 from sartorius_cassava_datasets.geometry import scaled_slides
 from sartorius_cassava_datasets.geometry.placement import Window, tile_windows
 from sartorius_cassava_datasets.geometry.scaled_slides import ScaledSlide, tissue_share
+from sartorius_cassava_datasets.io import slides
 from sartorius_cassava_datasets.io.handles import File
 from sartorius_cassava_datasets.io.slides import opened_slide
 from sartorius_cassava_datasets.io.sources import FolderSource
@@ -61,6 +62,19 @@ def test_every_layout_of_axes_and_chunks_gives_the_same_pixels(path, arrays, opt
         for array in arrays:
             writer.write(array, **options)
     np.testing.assert_array_equal(in_tiles(path), PIXELS)
+
+
+def test_a_level_far_below_the_last_is_found_and_a_label_is_not(path):
+    with tifffile.TiffWriter(write_pyramid(path, PIXELS, steps=(1, 10)), append=True) as writer:
+        writer.write(PIXELS[:9, :12], subfiletype=1, description="label", metadata=None)
+    with opened(path) as slide:
+        assert [level.size for level in slide.levels] == [(150, 200), (15, 20)]
+
+
+def test_a_slide_in_a_bucket_is_read_in_blocks(path, monkeypatch):
+    monkeypatch.setattr(slides, "_BLOCK_BYTES", 3000)
+    monkeypatch.setattr(slides, "is_local", lambda path: False)
+    np.testing.assert_array_equal(in_tiles(write_pyramid(path, PIXELS)), PIXELS)
 
 
 def test_big_endian_16_bits_keep_their_values(path):

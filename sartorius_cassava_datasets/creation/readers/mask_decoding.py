@@ -22,6 +22,7 @@ from sartorius_cassava_datasets.creation.readers.mask_survey import (
 from sartorius_cassava_datasets.creation.readers.target_reader import (
     TargetSurvey,
 )
+from sartorius_cassava_datasets.errors import UsageError
 from sartorius_cassava_datasets.geometry.mask_bands import runs_of_files
 from sartorius_cassava_datasets.geometry.run_masks import RunMask
 from sartorius_cassava_datasets.io.handles import File
@@ -191,6 +192,8 @@ class MaskDecoder:
 def _reading(file: File) -> Iterator[None]:
     try:
         yield
+    except UsageError:
+        raise
     except (OSError, ValueError) as error:
         remedy = remedy_for(error, _REPLACE)
         raise Unsupported(f"its mask {file} cannot be read: {error}", remedy) from None
