@@ -157,7 +157,9 @@ def _dense(source: RecordSource) -> dict[str, object]:
     task = source.holder_of("instances")
     if task and task.has_void:
         masks = masks[..., ~task.crowd_flags(example)]
-    return {"image": image.tobytes(), "label": masks.tobytes()}
+    # Nothing else would tell a reader the number of channels.
+    shape = {} if source.pixels.is_picture else {"image/shape": np.array(image.shape)}
+    return {"image": image.tobytes(), "label": masks.tobytes(), **shape}
 
 
 def _dense_bytes(source: RecordSource) -> int:

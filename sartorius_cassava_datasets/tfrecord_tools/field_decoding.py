@@ -103,6 +103,7 @@ def _decode_array(field: Field, data: bytes, features: Features) -> np.ndarray |
     if field.optional and not data:
         return np.zeros(field.blank_shape, _NUMPY_DTYPES.get(field.dtype, field.dtype))
     if field.encoding == "raw":
+        data = record_files.inflated(data) if field.deflated else data
         stated = size_keys.stated_sizes(features, field.size_keys)
         if field.size_keys and len(stated) != field.stated_rank:
             raise ValueError("has no valid size beside it")

@@ -41,6 +41,8 @@ def infer_fields(
         hint = given.get(name, Hint(source=""))
         hint = replace(hint, dtype=hint.dtype or _stated_dtype(name, survey))
         field = _infer(name, keys[name], hint, context)
+        if name in survey.deflated and field.encoding == "raw":
+            field = replace(field, deflated=True)
         decided[name] = field
         shape = field.shape or ()
         if field.encoding in ARRAY_ENCODINGS and len(shape) == 3 and all(shape[:2]):

@@ -63,6 +63,8 @@ class Field:
     """They give the width before the height, as Pillow's `size` does."""
     planes_first: bool = False
     """A raw buffer holds one channel or mask after another: (planes, height, width)."""
+    deflated: bool = False
+    """A raw buffer is compressed with zlib, as TFDS may store an image that is a tensor."""
     palette_indexes: bool = False
     """A palette PNG is read as its indexes, not its colours."""
     sometimes_absent: bool = False

@@ -41,6 +41,7 @@ class Hint:
     dtype: str | None = None
     shape: Shape | None = None
     source: str = USER
+    deflated: bool = False
 
 
 @dataclasses.dataclass(frozen=True)
@@ -138,11 +139,13 @@ def _described(key: str, feature: Mapping[str, Any]) -> Iterator[tuple[str, Hint
     for name, inner in feature.get("featuresDict", {}).get("features", {}).items():
         yield from _described(f"{key}/{name}" if key else name, inner)
     tensor = feature.get("tensor", {})
-    if tensor.get("encoding") == "zlib":
+    deflated = tensor.get("encoding") == "zlib"
+    is_image = key == "image" and len(tensor.get("shape", {}).get("dimensions", [])) == 3
+    if deflated and not (is_image and tensor["dtype"] in DTYPES):
         yield from ((name, Hint(UNDECODED, source=SIDECAR)) for name in (key, f"{key}/value"))
-    elif tensor.get("encoding") == "bytes" and tensor["dtype"] in DTYPES:
+    elif (deflated or tensor.get("encoding") == "bytes") and tensor["dtype"] in DTYPES:
         sizes = [int(size) for size in tensor["shape"].get("dimensions", [])]
         shape = tuple(None if size < 0 else size for size in sizes)
-        hint = Hint(tensor["dtype"], shape, SIDECAR)
+        hint = Hint(tensor["dtype"], shape, SIDECAR, deflated)
         stored_key = f"{key}/value" if shape.count(None) > 1 else key
         yield stored_key, hint

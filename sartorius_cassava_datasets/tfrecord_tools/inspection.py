@@ -101,8 +101,10 @@ def inspect_records(
         raise UsageError(f"The limit must be 1 or more, not {limit}.")
     overrides = overrides or Overrides()
     files = find_files(paths)
-    survey = survey_files(files.records, limit, on_record)
-    given = {**sidecar_hints(files.records), **overrides.hints(survey.keys)} if survey.keys else {}
+    stated = sidecar_hints(files.records)
+    deflated = {key for key, hint in stated.items() if hint.deflated}
+    survey = survey_files(files.records, limit, on_record, deflated)
+    given = {**stated, **overrides.hints(survey.keys)} if survey.keys else {}
     fields = infer_fields(survey, given, overrides.drop)
     return Inspection(survey, fields, _find_all(survey, fields, files.gaps), files.passed_over)
 

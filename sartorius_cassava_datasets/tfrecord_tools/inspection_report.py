@@ -267,6 +267,8 @@ def _content(field: Field, key: _KeySummary) -> str:
     if field.encoding == "bytes":
         return f"left undecoded: {listed(list(key['contents']))}"
     name = {"tensor": "serialized tensor", "raw": "raw buffer"}.get(field.encoding, field.encoding)
+    if field.deflated:
+        name += " in zlib"
     text = f"{name}, {field.dtype} {field.shape}"
     if key["shape_range"] and None in (field.shape or ()):
         text += ", from {} to {}".format(*map(tuple, key["shape_range"]))

@@ -6,7 +6,7 @@ import collections
 import dataclasses
 import math
 import re
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Collection, Hashable, Sequence
 from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
@@ -172,7 +172,9 @@ class KeySurvey:
 class RecordSurvey:
     """All that is known of a list of files."""
 
-    def __init__(self) -> None:
+    def __init__(self, deflated: Collection[str] = ()) -> None:
+        self.deflated = deflated
+        """The keys whose values are surveyed after they are inflated."""
         self.files: list[RecordFile] = []
         self.examples = Tally()
         self.keys: dict[str, KeySurvey] = {}
@@ -200,7 +202,10 @@ class RecordSurvey:
             self._note_keys(storages, place)
         for key, storage in storages.items():
             if storage == "bytes":
-                self._add_bytes(self.keys[key], features[key].bytes_list.value, example)
+                values: Sequence[bytes] = features[key].bytes_list.value
+                if key in self.deflated:
+                    values = list(map(record_files.inflated, values))
+                self._add_bytes(self.keys[key], values, example)
             else:
                 _add_numbers(self.keys[key], storage, features[key], place)
         self.examples.add(place)
@@ -305,9 +310,10 @@ def survey_files(
     paths: Sequence[str],
     limit: int | None = None,
     on_record: Callable[[int], object] = lambda size: None,
+    deflated: Collection[str] = (),
 ) -> RecordSurvey:
     """Reads the files in order, or their first `limit` records, whether intact or not."""
-    survey = RecordSurvey()
+    survey = RecordSurvey(deflated)
     survey.files = [RecordFile(path) for path in paths]
     items = (item for file in survey.files for item in record_files.read_examples(file))
     for number, item in enumerate(items, start=1):

@@ -107,6 +107,8 @@ def _decoder(field: Field, value: str) -> str:
         sizes = [f"example[{_literal(key)}]" for key in field.size_keys]
         if len(sizes) == 1 and field.stated_rank > 1:
             sizes = [f"{sizes[0]}[{axis}]" for axis in range(field.stated_rank)]
+        if field.deflated:
+            value = f'tf.io.decode_compressed({value}, "ZLIB")'
         shape = ", ".join(map(str, field.dimensions(sizes)))
         return f"tf.reshape(tf.io.decode_raw({value}, tf.{field.dtype}), [{shape}])"
     if field.palette_indexes:

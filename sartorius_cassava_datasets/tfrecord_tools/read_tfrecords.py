@@ -165,7 +165,8 @@ def _decode(field: Field, stored: Mapping[str, tf.Tensor]) -> tf.Tensor:
         sizes = [stored[key] for key in field.size_keys]
         if len(sizes) == 1 and field.stated_rank > 1:
             sizes = tf.unstack(sizes[0], field.stated_rank)
-        return tf.reshape(tf.io.decode_raw(value, dtype), field.dimensions(sizes))
+        data = tf.io.decode_compressed(value, "ZLIB") if field.deflated else value
+        return tf.reshape(tf.io.decode_raw(data, dtype), field.dimensions(sizes))
 
     if field.optional:
         decoded = tf.cond(value == b"", lambda: tf.zeros(field.blank_shape, dtype), array)

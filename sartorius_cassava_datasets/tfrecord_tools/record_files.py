@@ -248,6 +248,16 @@ def numbers_of(feature: Feature) -> np.ndarray:
     return np.fromiter(feature.int64_list.value, np.int64, len(feature.int64_list.value))
 
 
+def inflated(data: bytes) -> bytes:
+    """A deflated value. A damaged or endless one stays as it is, and so fits no shape."""
+    stream = zlib.decompressobj()
+    try:
+        content = stream.decompress(data, MAX_RECORD_BYTES)
+    except zlib.error:
+        return data
+    return content if stream.eof else data
+
+
 def announced_compression(start: bytes) -> str:
     """The compression that a file's first bytes announce, as TensorFlow names it; else ""."""
     if start.startswith(b"\x1f\x8b\x08"):

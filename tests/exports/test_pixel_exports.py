@@ -14,6 +14,8 @@ from sartorius_cassava_datasets.exports.export_files import export_files
 from sartorius_cassava_datasets.exports.export_records import export_records
 from sartorius_cassava_datasets.pictures import draw_examples, example_sheet
 from sartorius_cassava_datasets.store.prepared import Prepared
+from sartorius_cassava_datasets.tfrecord_tools.inspection import inspect_records
+from sartorius_cassava_datasets.tfrecord_tools.preview import draw_records
 from tests.creation.pixel_layouts import noise, save_dicom
 from tests.exports.readers import read_records
 from tests.helpers import read_csv
@@ -60,6 +62,20 @@ def test_float_records_keep_every_value(fields, tmp_path):
     assert {row["image"] for row in read_records(tmp_path)} == {
         bands(n).tobytes() for n in range(5)
     }
+
+
+@pytest.mark.filterwarnings("ignore:.*a guess")
+@pytest.mark.parametrize("key", ["image", "image/value"])
+def test_exported_and_prepared_records_are_read_back(key, fields, tmp_path):
+    folder = scd.open_prepared(*fields).path
+    if key == "image":
+        export_records(fields[0], "dense", folder := tmp_path, data_dir=fields[1])
+    inspection = inspect_records([folder])
+    (field,) = (field for field in inspection.fields if field.key == key)
+    assert (field.dtype, field.shape) == ("float32", (8, 10, 5))
+    found = {record[key].tobytes() for record in scd.read_tfrecords(folder).as_numpy_iterator()}
+    assert found == {bands(number).tobytes() for number in range(5)}
+    assert (np.asarray(draw_records(inspection)) == (255, 0, 255)).all(axis=2).any()
 
 
 @pytest.mark.parametrize(
