@@ -88,33 +88,36 @@ def _containers(inputs: SourceImages) -> list[ContainerPlace]:
 
 
 def _shard_pattern(inputs: SourceImages, path: str) -> str:
-    """The pattern of its shards for a folder or a zip that holds no image files; else the path."""
+    """A pattern of shards for a folder, a zip or "train-*" without image files; else the path."""
     place = Place(inputs.absolute(path))
-    if place.pattern or (is_container(path) and not format_of(path)):
+    is_open = not place.pattern or (place.pattern.endswith("*") and "{" not in place.pattern)
+    if not is_open or (is_container(path) and not format_of(path)):
         return path
     source, inner = open_source(place.folder)
     shards = collections.defaultdict(list)
-    for number, name in enumerate(_files_below(source, inner)):
-        if id_stem(name) != name or number > _FILES_TO_LOOK_AT:
+    for number, below in enumerate(_files_below(source, inner)):
+        name = below.removeprefix(inner).lstrip("/")
+        is_meant = not place.pattern or place.match(name)
+        if number > _FILES_TO_LOOK_AT or (is_meant and id_stem(name) != name):
             return path
         kind = format_of(name)
-        if kind and (kind is not CsvContainer or inputs.arguments.shape):
+        if is_meant and kind and (kind is not CsvContainer or inputs.arguments.shape):
             shards[name.rpartition(".")[2].lower()].append(name)
     # Beside other containers, CSV files are their tables.
     extensions = [end for end in shards if format_of(f".{end}") is not CsvContainer] or list(shards)
     if not extensions or (format_of(path) and not inner and len(shards[extensions[0]]) == 1):
         return path
-    names = sorted(
-        name.removeprefix(inner).lstrip("/") for end in extensions for name in shards[end]
-    )
+    names = sorted(name for end in extensions for name in shards[end])
     splits = {split[0].lower() if (split := _SPLIT.search(name)) else "" for name in names}
     if len(extensions) > 1 or len(splits) > 1:
         first = next((name for name in names if "train" in name.lower()), names[0])
         raise DataError(
             f"{place.path} holds the containers {listed([quoted(name, 200) for name in names])}, "
             "which are not the shards of one split. Give each split its own file or pattern, "
-            f"such as '{place.path}/{re.sub('[0-9]+(-of-[0-9]+.*)?(?=[.][^.]+$)', '*', first)}'."
+            f"such as '{place.folder}/{re.sub('[0-9]+(-of-[0-9]+.*)?(?=[.][^.]+$)', '*', first)}'."
         )
+    if place.pattern and not any("/" in name for name in names):
+        return f"{path}.{extensions[0]}"
     return posixpath.normpath(f"{path}/**/*.{extensions[0]}")
 
 

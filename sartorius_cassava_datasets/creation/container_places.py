@@ -23,7 +23,7 @@ from sartorius_cassava_datasets.io.containers.csv_container import CsvContainer
 from sartorius_cassava_datasets.io.containers.parquet_container import ParquetContainer
 from sartorius_cassava_datasets.io.handles import File
 
-_TOP = re.compile(r"(\w+:)?/*")
+_OWN_TABLE = "train_"
 _HDF5 = "|".join(map(re.escape, HDF5_ENDINGS))
 _INSIDE_HDF5 = re.compile(rf"(.*(?:{_HDF5}))/([^*{{]+)", re.IGNORECASE)
 
@@ -46,7 +46,7 @@ def prefix_of_rows(path: str, arguments: SourceArguments[SourceNeeds]) -> str:
     A sample submission, or a table beside the container, has the bare numbers.
     """
     if path == arguments.images:
-        return "train_" if path == arguments.table else ""
+        return _OWN_TABLE if path == arguments.table else ""
     return "" if path == arguments.test else "unlabeled_"
 
 
@@ -87,8 +87,9 @@ class ContainerPlace(Place):
     @functools.cached_property
     def source(self) -> ContainerSource:
         folder = posixpath.dirname(str(self.shards[0]))
-        above = [path for path in (folder, posixpath.dirname(folder)) if not _TOP.fullmatch(path)]
-        folders = [File(*open_source(path)) for path in above]
+        # Hugging Face keeps its shards in `data`, and paths start above that.
+        above = [folder, folder.removesuffix("/data")]
+        folders = [File(*open_source(path)) for path in dict.fromkeys(above) if path]
         reading = dataclasses.replace(self._reading, folders=folders)
         first_id = 1 if self._first_id is None else self._first_id
         return ContainerSource(
@@ -102,7 +103,10 @@ class ContainerPlace(Place):
 
     @functools.cached_property
     def names(self) -> list[str]:
-        return list(self.source.rows)
+        """But for training rows that cannot be split, which their table reports as faults."""
+        faults = self.table.read([]).faults if self._prefix == _OWN_TABLE else ()
+        ragged = {fault.image_id for fault in faults}
+        return [name for name in self.source.rows if name not in ragged]
 
     @property
     def other_names(self) -> list[str]:

@@ -74,7 +74,7 @@ def test_hub_shards_give_their_classes_in_order(source, create, data_dir):
         create(scd.Label("label"), images="data")
     with pytest.raises(scd.DataError, match=r"Both .* take the images of .*test-0"):
         create(scd.Label("label"), images="data/*.parquet", test="data/test-*.parquet")
-    arguments = {"images": "data/train-*.parquet", "test": "data/test-*.parquet"}
+    arguments = {"images": "data/train-*.parquet", "test": "data/test-*"}
     with pytest.warns(
         UserWarning, match="row 9: in column 'label' of image 'train_9', the cell is empty"
     ):

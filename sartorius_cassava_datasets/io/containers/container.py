@@ -18,6 +18,7 @@ import numpy as np
 
 from sartorius_cassava_datasets.errors import DataError, Fault
 from sartorius_cassava_datasets.io.handles import File
+from sartorius_cassava_datasets.io.refusals import Unsupported
 from sartorius_cassava_datasets.io.signatures import START_BYTES, name_format
 
 Shape = Sequence[int]
@@ -29,6 +30,13 @@ PART_BYTES = 32 << 20
 COPY_AGAIN = "If its download was cut short, download it again."
 
 _NARROW_TYPES = (np.uint8, np.uint16, np.int16)
+
+
+class BadRow(Unsupported, OSError):
+    """Why one row gives no image, as a clause. To a reader of files it is an unreadable one."""
+
+    def __init__(self, problem: str) -> None:
+        super().__init__(problem, "Correct it in the container, or download that again.")
 
 
 @dataclasses.dataclass
@@ -141,7 +149,7 @@ class Container(abc.ABC):
         if self._refusal:
             raise self._refusal
         if index in self._problems:
-            raise OSError(self._problems[index])
+            raise BadRow(self._problems[index])
         return self.reading.scratch.read(self._starts[index], self._lengths[index])
 
     def refusal(self, problem: str, remedy: str = COPY_AGAIN, row: int | None = None) -> DataError:

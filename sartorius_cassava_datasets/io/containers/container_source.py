@@ -9,10 +9,11 @@ import functools
 import io
 import itertools
 import re
+import threading
 from collections.abc import Collection, Iterator, Sequence
 from typing import IO
 
-from sartorius_cassava_datasets.io.containers.container import Container, Reading
+from sartorius_cassava_datasets.io.containers.container import BadRow, Container, Reading
 from sartorius_cassava_datasets.io.containers.csv_container import CsvContainer
 from sartorius_cassava_datasets.io.containers.hdf5_container import Hdf5Container
 from sartorius_cassava_datasets.io.containers.parquet_container import ParquetContainer
@@ -104,6 +105,7 @@ class ContainerSource(_Members):
         self.shards = [(format_of(file.path) or CsvContainer)(file, reading) for file in files]
         self._given_id_column, self._first_id, self._prefix_of_ids = id_column, first_id, prefix
         self._problems: dict[str, str] = {}
+        self._last = threading.local()
 
     @functools.cached_property
     def columns(self) -> list[str]:
@@ -175,10 +177,16 @@ class ContainerSource(_Members):
         shard, index = self._locate_name(path)
         return shard.stamp(index)
 
+    def head(self, path: str, count: int) -> bytes:
+        # A survey asks twice in a row: for the format, and then for its header.
+        if getattr(self._last, "path", None) != path:
+            self._last.image, self._last.path = self.read(path), path
+        return bytes(self._last.image[:count])
+
     def read(self, path: str) -> bytes:
         shard, index = self._locate_name(path)
         if path in self._problems:
-            raise OSError(self._problems[path])
+            raise BadRow(self._problems[path])
         return shard.read(index)
 
     def _locate_name(self, path: str) -> tuple[Container, int]:
@@ -225,7 +233,7 @@ class _Carried(_Members):
 
     def read(self, path: str) -> bytes:
         if isinstance(self._image, str):
-            raise OSError(self._image)
+            raise BadRow(self._image)
         return self._image
 
 

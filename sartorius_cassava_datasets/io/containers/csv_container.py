@@ -16,6 +16,7 @@ from sartorius_cassava_datasets.errors import DataError, Fault
 from sartorius_cassava_datasets.io.containers.container import Container, Contents
 from sartorius_cassava_datasets.io.containers.flat_pixels import (
     FEWEST_VALUES,
+    check_order,
     checked_shape,
     image_of_texts,
     pixel_columns,
@@ -114,6 +115,7 @@ class CsvContainer(Container):
                 "Pixels are numbered columns, such as pixel0 and pixel1, or one field of numbers. "
                 "If its rows name image files, give it as --table, and their folder as --images.",
             )
+        check_order(names, str(self.file))
         return layout
 
     def _header(self) -> Header:
@@ -131,11 +133,11 @@ class CsvContainer(Container):
 
     @staticmethod
     def _is_data(header: Header) -> bool:
-        """Whether the first line holds an image. Columns that are only numbered count upwards."""
+        """Whether the first line holds an image. Columns that are only numbered all differ."""
         if any(values_in_field([cell]) for cell in header.cells):
             return True
         numbers = [n for n in map(number_in, header.cells) if n is not None]
-        return len(numbers) >= FEWEST_VALUES and any(a >= b for a, b in itertools.pairwise(numbers))
+        return len(numbers) >= FEWEST_VALUES and len(set(numbers)) < len(numbers)
 
     def _rows(self, header: Header) -> Iterator[tuple[int, list[str], str]]:
         """Each row's line and cells, and a clause if it has too few or too many of them."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import itertools
 import math
 import re
 from collections.abc import Sequence
@@ -28,12 +29,30 @@ def pixel_columns(names: Sequence[str]) -> list[int]:
 
     Such are pixel0, pixel1 and so on; 0, 1; or 1x1, 1x2. With r0, g0 and b0, all three count.
     """
-    families = [_NUMBERS.sub("0", name.strip().casefold()) for name in names]
+    families = list(map(_family, names))
     counts = collections.Counter(family for family in families if "0" in family)
     most = max(counts.values(), default=0)
     if most < FEWEST_VALUES:
         return []
     return [place for place, family in enumerate(families) if counts[family] == most]
+
+
+def check_order(names: Sequence[str], file: str) -> None:
+    """Refuses pixels' columns that were sorted as text, or shuffled: their images would be too."""
+    numbers = [_NUMBERS.findall(name) for name in names]
+    if any(len(own) != 1 for own in numbers) or len(set(map(_family, names))) > 1:
+        return
+    for place, (first, second) in enumerate(itertools.pairwise(int(own[0]) for own in numbers)):
+        if first > second:
+            raise DataError(
+                f"In {file}, the column {quoted(names[place])} comes before "
+                f"{quoted(names[place + 1])}, so the pixels may run in the order of the columns or "
+                "of their numbers. Put the columns in the pixels' order, and number them so."
+            )
+
+
+def _family(name: str) -> str:
+    return _NUMBERS.sub("0", name.strip().casefold())
 
 
 def split_field(text: str) -> list[str]:

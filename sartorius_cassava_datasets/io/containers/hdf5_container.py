@@ -16,6 +16,7 @@ import numpy as np
 
 from sartorius_cassava_datasets.io.containers.container import (
     PART_BYTES,
+    BadRow,
     Container,
     Contents,
     as_npy,
@@ -53,10 +54,10 @@ class Hdf5Container(Container):
             return super().read(index)
         try:
             if stack is None:
-                return _image(self._dataset(self._start + names[index]))
+                return _image(self._open(self._start + names[index]))
             return self._stacked_images(index, index + 1)[0]
         except _ERRORS as error:
-            raise OSError(_cause(error)) from None
+            raise BadRow(_cause(error)) from None
 
     @property
     def _start(self) -> str:
@@ -91,6 +92,11 @@ class Hdf5Container(Container):
         return not set(self._links.values()) <= {h5py.h5l.TYPE_HARD, h5py.h5l.TYPE_SOFT}
 
     def _dataset(self, path: str) -> h5py.Dataset:
+        import h5py
+
+        return h5py.Dataset(self._open(path), readonly=True)
+
+    def _open(self, path: str) -> h5py.h5d.DatasetID:
         """Raises OSError, with a clause, unless the file itself holds the dataset's values."""
         import h5py
 
@@ -102,7 +108,7 @@ class Hdf5Container(Container):
         storage = opened.get_create_plist()
         if storage.get_layout() == h5py.h5d.VIRTUAL or storage.get_external_count():
             raise OSError(f"its values lie in another file, {_ELSEWHERE}")
-        return h5py.Dataset(opened, readonly=True)
+        return opened
 
     def _contents(self) -> Contents:
         self._check_format("an HDF5 file")
@@ -267,11 +273,20 @@ def _columns(arrays: Mapping[str, h5py.Dataset]) -> dict[str, list[str]]:
     return columns
 
 
-def _image(dataset: h5py.Dataset) -> bytes:
+def _image(opened: h5py.h5d.DatasetID) -> bytes:
     """The image that a dataset of its own holds."""
-    _check_bytes(dataset.nbytes)
-    if not dataset.id.get_storage_size():
+    import h5py
+
+    kind = opened.get_type()
+    _check_bytes(math.prod(opened.shape) * kind.get_size())
+    if not opened.get_storage_size():
         raise OSError("its values were never written")
+    if not opened.shape and kind.get_class() == h5py.h5t.STRING and not kind.is_variable_str():
+        # The usual case, without the time that `h5py.Dataset` takes.
+        value = np.empty(kind.get_size(), np.uint8)
+        opened.read(h5py.h5s.ALL, h5py.h5s.ALL, value, kind)
+        return _without_padding(value.tobytes())
+    dataset = h5py.Dataset(opened, readonly=True)
     if dataset.size == 1 and dataset.dtype.kind in "SVO":
         return _encoded_images(dataset, None)[0]
     if dataset.ndim == 1 and dataset.dtype.itemsize == 1:

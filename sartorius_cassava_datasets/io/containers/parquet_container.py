@@ -16,6 +16,7 @@ import numpy as np
 
 from sartorius_cassava_datasets.io.containers.container import (
     PART_BYTES,
+    BadRow,
     Container,
     Contents,
     Scratch,
@@ -25,6 +26,7 @@ from sartorius_cassava_datasets.io.containers.container import (
     narrowed,
 )
 from sartorius_cassava_datasets.io.containers.flat_pixels import (
+    check_order,
     checked_shape,
     image_of_texts,
     pixel_columns,
@@ -69,6 +71,7 @@ class ParquetContainer(Container):
     _pixels: Sequence[str] = ()
     """The column of images, or those of the pixels."""
     _paths: Sequence[str] = ()
+    """Each row's path, unless all rows are known to hold their bytes."""
 
     def stamp(self, index: int) -> str:
         stamp = super().stamp(index)
@@ -80,12 +83,12 @@ class ParquetContainer(Container):
         if data := super().read(index):
             return data
         if not (path := self._paths[index] if self._paths else ""):
-            raise OSError("the row holds no image")
+            raise BadRow("the row holds no image")
         if file := self._file_at(path):
             return file.read_bytes()
-        raise OSError(
-            f"the row holds only the path {quoted(path, 200)}, and there is no such file in the "
-            "container's folder or in the one above it"
+        raise BadRow(
+            f"the row holds only the path {quoted(path, 200)}, and there is no such file "
+            "below the container's folder"
         )
 
     def _file_at(self, path: str) -> File | None:
@@ -141,7 +144,8 @@ class ParquetContainer(Container):
             if pa.types.is_struct(kind) and kind.get_field_index("path") >= 0:
                 cells = _values(file, f"{self._pixels[0]}.path")
                 paths = [cell["path"] or "" if isinstance(cell, dict) else "" for cell in cells]
-                self._paths = contents.names = paths
+                contents.names = paths
+                self._paths = paths if _may_lack_bytes(file, self._pixels[0]) else ()
         return contents
 
     def _find_pixels(self, file: pq.ParquetFile, schema: pa.Schema) -> tuple[list[str], int | None]:
@@ -169,6 +173,7 @@ class ParquetContainer(Container):
                 f"it holds no images, only the columns {listed(list(map(quoted, schema.names)))}",
                 "If its rows name image files, give it as --table, and their folder as --images.",
             )
+        check_order(pixels, str(self.file))
         return pixels, count or None
 
     def _images(self) -> Iterator[bytes | str]:
@@ -248,6 +253,14 @@ def _values(file: pq.ParquetFile, column: str) -> list[object]:
     if pa.types.is_float32(values.type):  # As a Python float, 0.1 would be 0.10000000149.
         values = values.cast(pa.string())
     return values.to_pylist()
+
+
+def _may_lack_bytes(file: pq.ParquetFile, column: str) -> bool:
+    """Whether some row may have only a path, by the statistics in the file's footer."""
+    paths = [file.schema.column(place).path for place in range(file.metadata.num_columns)]
+    place = paths.index(f"{column}.bytes")
+    chunks = (file.metadata.row_group(group).column(place) for group in range(file.num_row_groups))
+    return any(not chunk.statistics or chunk.statistics.null_count != 0 for chunk in chunks)
 
 
 def _numbers(values: pa.Array) -> tuple[np.ndarray, list[int]]:
