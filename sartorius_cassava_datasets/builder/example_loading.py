@@ -241,7 +241,7 @@ def _load_part(data: bytes, image: Channels, schema: Schema) -> LoadedImage:
     with_alpha = is_whole and (bool(image.bands) or schema.channels in (2, 4))
     part = read_image(data, image.channel_axis, with_alpha=with_alpha)
     pixels = part.pixels
-    check_size(*pixels.shape[:2], schema.channels, schema.dtype.itemsize)
+    check_size(pixels.shape[0], pixels.shape[1], schema.channels, schema.dtype.itemsize)
     if image.bands:
         pixels = picked_bands(pixels, image.bands)
     elif not is_whole and pixels.shape[2] > 1:

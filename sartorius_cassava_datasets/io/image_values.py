@@ -72,7 +72,8 @@ def load_as(
             if not data.startswith(tiff.SIGNATURES):
                 raise
     image = read_image(data, with_alpha=channels in (2, 4)).fitting(annotated_size)
-    check_size(*image.pixels.shape[:2], channels, dtype.itemsize)
+    height, width = image.pixels.shape[:2]
+    check_size(height, width, channels, dtype.itemsize)
     pixels = in_dtype(image, dtype, round_floats=round_floats)
     if pixels.shape[2] == 1 and channels == 3 and (image.is_picture or is_picture(3, dtype)):
         pixels = pixels.repeat(3, axis=2)

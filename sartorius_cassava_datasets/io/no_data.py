@@ -34,7 +34,7 @@ def where_missing(pixels: np.ndarray, no_data: float | None) -> np.ndarray | Non
 
 def missing_pixels(pixels: np.ndarray, no_data: float | None) -> np.ndarray:
     """Whether each pixel lacks a value in any of its channels, as (height, width, 1)."""
-    return is_missing(pixels, no_data).any(axis=-1, keepdims=True)
+    return np.asarray(is_missing(pixels, no_data).any(axis=-1, keepdims=True))
 
 
 def can_be_missing(dtype: npt.DTypeLike, no_data: float | None) -> bool:
@@ -44,14 +44,14 @@ def can_be_missing(dtype: npt.DTypeLike, no_data: float | None) -> bool:
 
 def as_stored(no_data: float | None, dtype: npt.DTypeLike) -> np.number | None:
     """The no-data value as pixels of this type hold it; None if they cannot, or if it is NaN."""
-    dtype = np.dtype(dtype)
+    stored: np.dtype = np.dtype(dtype)
     if no_data is None or not math.isfinite(no_data):
         return None
-    if dtype.kind == "f":
+    if stored.kind == "f":
         # Tags write float32's lowest value with few digits, which may round it past the end.
-        largest = float(np.finfo(dtype).max)
+        largest = float(np.finfo(stored).max)
         fits = abs(no_data) <= largest * (1 + 1e-5)
         is_end = abs(no_data) >= largest * (1 - 1e-5)
-        return dtype.type(math.copysign(largest, no_data) if is_end else no_data) if fits else None
-    fits = no_data == int(no_data) and np.iinfo(dtype).min <= no_data <= np.iinfo(dtype).max
-    return dtype.type(no_data) if fits else None
+        return stored.type(math.copysign(largest, no_data) if is_end else no_data) if fits else None
+    fits = no_data == int(no_data) and np.iinfo(stored).min <= no_data <= np.iinfo(stored).max
+    return stored.type(no_data) if fits else None

@@ -142,12 +142,11 @@ def no_data_of(data: bytes) -> float | None:
 
 def check_page(page: tifffile.TiffPage | tifffile.TiffFrame | None, file_size: int) -> None:
     """Refuses a page whose strips or tiles are not all in the file, or whose codec is missing."""
-    if page is None:
+    if page is None or (first := page.keyframe) is None:
         raise ValueError("the TIFF lacks one of its pages")
     ends = np.add(page.dataoffsets, page.databytecounts)
-    if len(ends) < math.prod(page.keyframe.chunked) or ends.max() > file_size:
+    if len(ends) < math.prod(first.chunked) or ends.max() > file_size:
         raise ValueError("the TIFF is truncated")
-    first = page.keyframe
     if math.prod(first.chunks) * first.bitspersample > 8 * MAX_IMAGE_BYTES:
         problem = f"the TIFF's strips or tiles each take more than the limit of {MAX_IMAGE_BYTES:,}"
         raise Unsupported(f"{problem} bytes", "Save it again in tiles of 512 pixels.")

@@ -46,7 +46,7 @@ def _block_sums(pixels: np.ndarray, block: int) -> np.ndarray:
     top, left = (side % block // 2 for side in pixels.shape[:2])
     height, width = (side // block * block for side in pixels.shape[:2])
     pixels = pixels[top : top + height, left : left + width]
-    rows = pixels[::block].astype(np.int32 if is_small else np.float64)
+    rows: np.ndarray = pixels[::block].astype(np.int32 if is_small else np.float64)
     for row in range(1, block):
         rows += pixels[row::block]
     sums = rows[:, ::block].copy()
