@@ -70,8 +70,10 @@ class ModelViews:
         if self.feed.needs_image_range:
             ends = value_range(image.parts(), self.feed.levels.no_data)
             features = features | {IMAGE_RANGE: ends}
-        for number, pixels, blank in self._shown(image, windows):
-            window = windows[number]
+        for number, window in enumerate(windows):
+            pixels, blank = image.read(window)
+            if pixels is None:
+                continue
             record = features | {
                 "image": cut_tile(pixels, Window(0, 0, *window[2:]), side) if side else pixels,
                 "index": np.int32(row.index),
@@ -97,17 +99,3 @@ class ModelViews:
             )
             for turn, example in zip(self.turns, inputs.examples, strict=True):
                 yield view, turn, example
-
-    def _shown(
-        self, image: ScaledImage, windows: Sequence[Window]
-    ) -> Iterator[tuple[int, np.ndarray, Sequence[Window]]]:
-        """The windows that are not all blank. A slide without any gives its last, in white."""
-        is_any = False
-        for number, window in enumerate(windows):
-            pixels, blank = image.read(window)
-            if pixels is not None:
-                is_any = True
-                yield number, pixels, blank
-        if not is_any:
-            shape, dtype = (*window[2:], self.feed.schema.channels), self.feed.schema.dtype
-            yield number, np.full(shape, np.iinfo(dtype).max, dtype), blank

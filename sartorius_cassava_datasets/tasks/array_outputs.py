@@ -28,9 +28,6 @@ from sartorius_cassava_datasets.wording import listed
 
 Heads = dict[str, np.ndarray]
 
-_LEAST_SHARE = 1e-9
-"""Of a tile's scores, so that a slide which is all blank still gets some."""
-
 
 def joiner_of(tasks: Sequence[Task], options: JoinOptions) -> Joiner:
     """For a model of these tasks: the first one's that has its own, or else that of arrays."""
@@ -136,10 +133,10 @@ def _pooled(tiles: Iterable[tuple[ModelView, np.ndarray]]) -> np.ndarray:
     outputs, shares = [], []
     for view, output in tiles:
         assert view.weights is not None
-        rows, columns = view.weights
+        rows, columns = (weights.astype(np.float64) for weights in view.weights)
         blank = (rows[part.slices[0]].sum() * columns[part.slices[1]].sum() for part in view.blank)
         outputs.append(output)
-        shares.append(max(float(rows.sum() * columns.sum() - sum(blank)), _LEAST_SHARE))
+        shares.append(rows.sum() * columns.sum() - sum(blank))
     stack = np.array(outputs)
     return np.average(stack, 0, shares).astype(np.float32).clip(stack.min(), stack.max())
 
