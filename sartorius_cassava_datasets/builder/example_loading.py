@@ -61,6 +61,8 @@ def read_contents(example: Example) -> dict[Handle | Channels, bytes]:
     for handle in dict.fromkeys(handles_of(example)):
         try:
             contents[handle] = handle.read_bytes()
+        except Unsupported as error:  # Such as a container's invalid row.
+            raise InvalidExample(handle, str(error), error.remedy) from None
         except OSError as error:
             problem = f"the file cannot be read: {error.strerror or error}"
             raise InvalidExample(handle, problem) from None

@@ -73,6 +73,7 @@ def _cause(data: bytes, error: Exception) -> ValueError:
     if not data:
         return ValueError("the file is empty")
     problem = f"the file is {kind + ', ' if kind else ''}not a JPEG, PNG or TIFF image"
+    problem += "" if kind else ", a DICOM file or a .npy array"
     holds_pixels = kind.endswith(("image", "volume", "array"))
     return Unsupported(problem) if holds_pixels else ValueError(problem)
 
