@@ -274,7 +274,8 @@ def _create_from_arguments(
     """Settles the recipe, or takes the prepared one, and builds what is missing."""
     arguments = with_mask_patterns(arguments, root)
     inputs = with_tags(SourceImages(arguments, root))
-    check_arguments(arguments := dataclasses.replace(inputs.arguments, targets=arguments.targets))
+    arguments = _with_settled_tags(arguments, inputs)
+    check_arguments(arguments)
     if arguments.has_studies:
         column = inputs.study_column
         per = tuple(dict.fromkeys([column, *arguments.per]))
@@ -303,6 +304,16 @@ def _create_from_arguments(
     builder.surveyed = inputs
     del inputs  # The builder lets go of the table before it reads the images.
     return _build(job, builder, check_rival)
+
+
+def _with_settled_tags(
+    arguments: SourceArguments[TargetReader], inputs: SourceImages
+) -> SourceArguments[TargetReader]:
+    """The arguments with all that `with_tags` may have changed in the source's."""
+    own = inputs.arguments
+    return dataclasses.replace(
+        arguments, tags=own.tags, id_tag=own.id_tag, id=own.id, group=own.group
+    )
 
 
 def _create_revision(job: _Job, like: str, source: PathLike) -> list[BuildResult]:
@@ -346,7 +357,7 @@ def _new_recipe(
     if group != arguments.group:
         arguments = dataclasses.replace(arguments, group=group)
         inputs = with_tags(inputs.with_arguments(arguments))
-        arguments = dataclasses.replace(inputs.arguments, targets=arguments.targets)
+        arguments = _with_settled_tags(arguments, inputs)
     followed = None if earlier is None or earlier.unconfirmed else earlier
     by_scale = any(Config.parse(text).resolution.micrometres for text in job.resolutions)
     survey = survey_source(inputs, arguments.targets, followed, least_folds, by_scale=by_scale)

@@ -15,12 +15,11 @@ from typing import NamedTuple
 from sartorius_cassava_datasets.creation.other_splits import test_names, unlabeled_names
 from sartorius_cassava_datasets.creation.readers.target_reader import Decision
 from sartorius_cassava_datasets.creation.source_images import Entry, SourceImages
-from sartorius_cassava_datasets.creation.tag_rows import header_of_image
 from sartorius_cassava_datasets.errors import DataError
 from sartorius_cassava_datasets.graphs import join_groups
 from sartorius_cassava_datasets.io.dicom_cells import is_placeholder
 from sartorius_cassava_datasets.io.dicom_headers import DicomHeader, may_be_dicom
-from sartorius_cassava_datasets.io.handles import Channels, File
+from sartorius_cassava_datasets.io.handles import File
 from sartorius_cassava_datasets.io.table_labels import group_key
 from sartorius_cassava_datasets.io.table_values import quoted
 from sartorius_cassava_datasets.wording import counted, listed
@@ -40,7 +39,7 @@ class Patients(NamedTuple):
 
 
 def find_patients(
-    inputs: SourceImages, images: Sequence[File | Channels | None], trained: int = 0
+    inputs: SourceImages, images: Sequence[File | None], trained: int = 0
 ) -> Patients:
     """Joins the images that share a patient or a study.
 
@@ -48,8 +47,7 @@ def find_patients(
     the first `trained` are training images, those alone tell which ids are such.
     """
     headers = [
-        header_of_image(inputs.headers, image) if image and may_be_dicom(image) else None
-        for image in images
+        inputs.headers.of(image) if image and may_be_dicom(image) else None for image in images
     ]
     places = [place for place, header in enumerate(headers) if header]
     count = sum(place < trained for place in places) if trained else len(places)
@@ -125,7 +123,7 @@ def patient_numbers(inputs: SourceImages, entries: Sequence[Entry]) -> list[int 
 def patient_decisions(inputs: SourceImages, num_folds: int) -> list[Decision]:
     """Tells of the patients, and of those in other splits too. Refuses too few for the folds."""
     images = [entry.image for entry in inputs.entries if entry.image]
-    if not any(may_be_dicom(image) and header_of_image(inputs.headers, image) for image in images):
+    if not any(may_be_dicom(image) and inputs.headers.of(image) for image in images):
         return []
     decisions = []
     if inputs.arguments.group is False:

@@ -233,13 +233,17 @@ class SourceImages:
 
     def _column_of_long_ids(self, table: Table) -> str | None:
         """The column whose cells are each an image's id and a target's name."""
-        named = [target.names_column for target in self.arguments.targets]
-        rows = table.rows[:: max(1, len(table.rows) // ROWS_TO_TRY)] + table.rows[:ROWS_TO_TRY]
+
+        def some_cells(rows: Sequence[Row], column: str) -> list[str]:
+            spread = rows[:: max(1, len(rows) // ROWS_TO_TRY)]
+            return [row[column] for row in (*rows[:ROWS_TO_TRY], *spread)]
+
+        for column in filter(None, (target.names_column for target in self.arguments.targets)):
+            cells = some_cells(self.read_columns([column]).rows, column)
+            if any(long_ids.ending_of(text, self._is_image) for text in cells):
+                return column
         for column in self.header:
-            if spelt := next((n for n in named if n and name_key(n) == name_key(column)), None):
-                if any(long_ids.ending_of(row[column], self._is_image) for row in rows):
-                    return spelt
-            elif names := long_ids.names_in_ids((row[column] for row in rows), self._is_image):
+            if names := long_ids.names_in_ids(some_cells(table.rows, column), self._is_image):
                 raise DataError(
                     f"In {table.file}, each cell of {column!r} joins an image's id and a name: "
                     f"{listed(list(map(quoted, names)), most=12)}. To read a row for each, give "

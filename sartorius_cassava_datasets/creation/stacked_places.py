@@ -70,6 +70,8 @@ class StackedPlace(Place):
         return {channel: list(map(self._files.file, names)) for channel, names in by_channel}
 
     def id_in(self, name: str, known: Container[str] | None = None) -> str:
+        if self.own_id and (own := self.own_id(self.file(name))):
+            return own
         return self._stacks[name].image_id
 
     def study_in(self, name: str) -> str:

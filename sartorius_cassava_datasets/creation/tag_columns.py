@@ -8,11 +8,10 @@ from collections.abc import Sequence
 
 from sartorius_cassava_datasets.creation.readers.target_reader import Decision
 from sartorius_cassava_datasets.creation.source_images import SourceImages
-from sartorius_cassava_datasets.creation.tag_rows import header_of_image, tag_of_image
+from sartorius_cassava_datasets.creation.tag_rows import tag_of_image
 from sartorius_cassava_datasets.errors import DataError, UsageError
 from sartorius_cassava_datasets.io.dicom_cells import column_keywords, tag_column
 from sartorius_cassava_datasets.io.dicom_headers import head_tags, may_be_dicom
-from sartorius_cassava_datasets.io.handles import files_of
 from sartorius_cassava_datasets.io.table_values import name_key, quoted
 from sartorius_cassava_datasets.io.tables import Column
 from sartorius_cassava_datasets.wording import listed
@@ -48,6 +47,9 @@ def with_tags(inputs: SourceImages) -> SourceImages:
     inputs = inputs.with_arguments(arguments)
     if arguments.pixel_size in tags and not name_key(str(arguments.pixel_size)).endswith("spacing"):
         raise UsageError("Of the tags, --pixel-size (pixel_size=) takes one such as PixelSpacing.")
+    if arguments.group in tags and _is_anonymised(inputs, str(arguments.group)):
+        # The patients are then told apart by other tags, as they are unasked.
+        return with_tags(inputs.with_arguments(dataclasses.replace(arguments, group=None, tags=())))
     _check_tags_occur(inputs, lacking, header)
     return inputs
 
@@ -66,7 +68,7 @@ def tag_decisions(inputs: SourceImages) -> list[Decision]:
         choice = f"{listed(list(map(repr, arguments.tags)), most=12)}; no other is stored"
         decisions.append(Decision("DICOM tags", choice))
     images = (e.image for e in inputs.entries if e.image and may_be_dicom(e.image))
-    headers = (header_of_image(inputs.headers, image) for image in images)
+    headers = (inputs.headers.of(image) for image in images)
     if count := sum(header.format.may_wrap for header in headers if header):
         choice = (
             f"in {count:,} of the images, the header allows no value as low as air's. Where a "
@@ -82,7 +84,7 @@ def _sampled_keywords(inputs: SourceImages) -> list[str]:
     keywords: set[str] = set()
     for image in map(inputs.images.file, names[:: max(1, len(names) // _FILES_TO_TRY)]):
         try:
-            tags = head_tags(files_of(image)[0]) if may_be_dicom(image) else None
+            tags = head_tags(image) if may_be_dicom(image) else None
         except (OSError, ValueError):
             continue
         keywords.update(tags.keywords() if tags else ())
@@ -108,6 +110,16 @@ def _has_ids_of_tag(inputs: SourceImages, column: str) -> bool:
     inputs.headers.want([column])
     ids, images = {row[column] for row in rows} - {""}, map(inputs.images.file, inputs.image_names)
     return any(tag_of_image(inputs.headers, column, image) in ids for image in images)
+
+
+def _is_anonymised(inputs: SourceImages, column: str) -> bool:
+    """Whether the column is the patients' id, and has one value or none."""
+    if name_key(column) != "patientid":
+        return False
+    images = map(inputs.images.file, inputs.image_names)
+    ids = filter(None, (tag_of_image(inputs.headers, column, image) for image in images))
+    first = next(ids, "")
+    return all(text == first for text in ids)
 
 
 def _check_tags_occur(inputs: SourceImages, names: Sequence[str], header: Sequence[str]) -> None:

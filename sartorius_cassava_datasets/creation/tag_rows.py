@@ -6,20 +6,15 @@ from collections.abc import Sequence
 
 from sartorius_cassava_datasets.creation.arguments import SourceArguments, SourceNeeds
 from sartorius_cassava_datasets.errors import Fault
-from sartorius_cassava_datasets.io.dicom_headers import DicomHeader, DicomHeaders
-from sartorius_cassava_datasets.io.handles import Channels, File, files_of
+from sartorius_cassava_datasets.io.dicom_headers import DicomHeaders
+from sartorius_cassava_datasets.io.handles import File
 from sartorius_cassava_datasets.io.image_rows import ImageRows
 from sartorius_cassava_datasets.io.tables import Row
 
 
-def header_of_image(headers: DicomHeaders, image: File | Channels | None) -> DicomHeader | None:
-    """The header of an image's file, or of the first slice of its series."""
-    return headers.of(files_of(image)[0]) if image else None
-
-
-def tag_of_image(headers: DicomHeaders, column: str, image: File | Channels | None) -> str:
-    """Empty where the image lacks the tag, or is no readable DICOM file."""
-    header = header_of_image(headers, image)
+def tag_of_image(headers: DicomHeaders, column: str, image: File | None) -> str:
+    """Empty where the image lacks the tag, or is unreadable. A slice tells a series'."""
+    header = headers.of(image) if image else None
     return header.cells[headers.columns.index(column)] if header else ""
 
 
@@ -44,7 +39,7 @@ def add_tags(
             entry.rows = [extend(row, cells) for row in entry.rows or [blank]]
         elif names:
             entry.tags = extend(blank, cells)
-        if not (arguments.id_tag and header_of_image(headers, entry.image)):
+        if not (arguments.id_tag and entry.image and headers.of(entry.image)):
             continue
         if not tag_of_image(headers, arguments.id_tag, entry.image):
             problem = f"the file has no {arguments.id_tag}, which is to be its id"

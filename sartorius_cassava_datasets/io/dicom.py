@@ -21,7 +21,7 @@ from sartorius_cassava_datasets.io.refusals import Unsupported
 __all__ = ["DicomImage", "is_dicom", "load_dicom", "read_tags"]
 
 _WHOLE_TYPES = [(np.dtype(t), np.iinfo(t).min, np.iinfo(t).max) for t in ("u1", "u2", "i2")]
-_FLOAT = np.dtype(np.float32)
+_FLOAT: np.dtype = np.dtype(np.float32)
 _LARGEST_EXACT = 1 << 24
 # In 12 bits, Hounsfield units run from -1024 to 3071.
 _CT_VALUES, _PAST_CT = 4096, 3072
@@ -72,7 +72,9 @@ def pixel_format(tags: Tags) -> DicomFormat:
         bits = tags.number("BitsStored") or tags.number("BitsAllocated")
         low, high = _possible_range(tags, bits, rescales)
     has_no_air = bits == 12 and len(rescales) == 1 and rescales[0][0] == 1 and -100 < low < 100
-    if has_no_air and _are_whole(rescales) and not is_inverted and tags.text("Modality") == "CT":
+    is_plain = colours == "MONOCHROME2" and "ModalityLUTSequence" not in tags
+    is_plain &= tags.number("BitsAllocated") == 16 and _are_whole(rescales)
+    if has_no_air and is_plain and tags.text("Modality") == "CT":
         return DicomFormat(shape, np.dtype(np.int16), None, rescales, may_wrap=True)
     dtype = _FLOAT
     if bits <= 16 and _are_whole(rescales):
@@ -88,7 +90,7 @@ def load_dicom(data: bytes) -> DicomImage:
     tags = read_tags(data)
     declared = pixel_format(tags)
     with naming_damage():
-        frames = stored_values(data, tags)
+        frames = stored_values(data, tags.without("BitsStored") if declared.may_wrap else tags)
         values = frames[0] if len(frames) == 1 else np.moveaxis(frames[..., 0], 0, 2)
         values = _after_lookup(values, tags)
         if declared.may_wrap:
@@ -169,6 +171,10 @@ def _unwrapped(values: np.ndarray) -> np.ndarray:
 
     Only metal is truly as dense, and it never fills as much of a slice.
     """
+    signed = values.view(np.int16)
+    if -_CT_VALUES <= signed.min() < 0 and signed.max() < _CT_VALUES:
+        return signed  # The unused bits hold the sign, which tells padding from bone too.
+    values = values & (_CT_VALUES - 1)
     is_wrapped = values >= _PAST_CT
     if np.count_nonzero(is_wrapped) < _LEAST_AIR * values.size:
         return values

@@ -21,7 +21,7 @@ from sartorius_cassava_datasets.io.dicom_tags import (
     naming_damage,
     read_tags,
 )
-from sartorius_cassava_datasets.io.handles import Channels, File
+from sartorius_cassava_datasets.io.handles import File
 from sartorius_cassava_datasets.io.ids import id_stem
 
 Point = tuple[float, ...]
@@ -107,7 +107,7 @@ def head_tags(file: File) -> Tags | None:
     return read_tags(head)
 
 
-def may_be_dicom(image: File | Channels) -> bool:
+def may_be_dicom(image: File) -> bool:
     """Whether an image's extension leaves that open, so that no JPEG is read to find out."""
     name = image.path.lower()
     return name.endswith(_EXTENSIONS) or id_stem(name) == name
@@ -122,11 +122,6 @@ def is_dicom_image(file: File) -> bool:
     except ValueError:
         return True
     return tags is not None and "DirectoryRecordSequence" not in tags
-
-
-def header_of(data: bytes) -> DicomHeader:
-    """From a file's bytes. Raises ValueError, with a clause, if it holds no readable image."""
-    return _header(read_tags(data), ())
 
 
 @naming_damage()

@@ -97,8 +97,9 @@ class Tags:
         """A tag that holds one whole number."""
         element = self.elements.get(_look_up(keyword)[0])
         if element is not None and _look_up(keyword)[1] == "US" and element.value:
-            order = "big" if self.syntax == BIG_ENDIAN else "little"
-            return int.from_bytes(element.value[:2], order)
+            return int.from_bytes(
+                element.value[:2], "big" if self.syntax == BIG_ENDIAN else "little"
+            )
         return int(numbers[0]) if (numbers := self.numbers(keyword)) else default
 
     def items(self, keyword: str) -> list[Tags]:
@@ -111,6 +112,11 @@ class Tags:
         items = element.value if element is not None else ()
         return [Tags({int(tag): raw for tag, raw in item.items()}, self.syntax) for item in items]
 
+    def without(self, keyword: str) -> Tags:
+        """A copy that lacks one tag."""
+        others = {tag: raw for tag, raw in self.elements.items() if tag != _look_up(keyword)[0]}
+        return dataclasses.replace(self, elements=others)
+
     def keywords(self) -> list[str]:
         """The standard tags that have a value."""
         from pydicom.datadict import keyword_for_tag
@@ -120,11 +126,11 @@ class Tags:
 
     def dataset(self) -> Dataset:
         """The tags as pydicom's functions take them."""
-        from pydicom import Dataset, dataset, tag
+        from pydicom import Dataset, dataset, tag, uid
 
         whole = Dataset({tag.BaseTag(number): raw for number, raw in self.elements.items()})
         whole.file_meta = dataset.FileMetaDataset()
-        whole.file_meta.TransferSyntaxUID = self.syntax
+        whole.file_meta.TransferSyntaxUID = uid.UID(self.syntax)
         return whole
 
     def _decoded(self, data: bytes, vr: str) -> str:

@@ -110,6 +110,13 @@ def test_anonymised_ids_neither_collapse_the_folds_nor_hide_a_leak(
     assert groups(data_dir) == expected
 
 
+def test_grouping_by_a_constant_id_falls_back_too(source, create, data_dir, capsys):
+    scans(source, lambda number: {"PatientID": "77"})
+    create(VIEW, group="PatientID")
+    assert groups(data_dir) == PAIRS
+    assert "4 by PatientName (8 images), since PatientID is" in capsys.readouterr().err
+
+
 def test_a_group_and_the_patients_both_hold_and_a_tables_column_wins(source, create, data_dir):
     scans(source)
     rows = [[f"s{n}", "ab"[n % 2], "vwwxyzz-"[n], "XR"] for n in range(8)]

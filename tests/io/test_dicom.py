@@ -118,6 +118,8 @@ def test_signed_values_that_a_ct_declares_unsigned_are_mended():
         assert load_dicom(dicom_bytes(dicom_dataset(stored, **tags))).pixels.ravel().tolist() == [
             -1000, -1024, 40, 3000,
         ]  # fmt: skip
+    padded = np.array([[-2000, 40]], np.int16).view(np.uint16)
+    assert load_dicom(dicom_bytes(dicom_dataset(padded, **tags))).pixels.min() == -2000
     metal = np.full((12, 16), 40, np.uint16)
     metal[0, :3] = 4000
     assert load_dicom(dicom_bytes(dicom_dataset(metal, **tags))).pixels.max() == 4000

@@ -8,10 +8,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from sartorius_cassava_datasets.creation.slide_survey import slide_header
 from sartorius_cassava_datasets.io.handles import File
 from sartorius_cassava_datasets.io.image_headers import size_in
 from sartorius_cassava_datasets.io.image_values import read_image
 from sartorius_cassava_datasets.io.images import orientation_tag
+from sartorius_cassava_datasets.io.slides import is_tiff_name
 from sartorius_cassava_datasets.tasks.boxes.image_boxes import BOX_FORMATS, convert_boxes
 from sartorius_cassava_datasets.tasks.task import Size
 
@@ -66,6 +68,8 @@ def are_far_outside(xywh: np.ndarray, sizes: np.ndarray | Size) -> np.ndarray:
 
 def image_size(file: File) -> Size | None:
     """None for a file that is turned by a tag, or that is invalid and so the build's to report."""
+    if is_tiff_name(file.path) and (slide := slide_header(file)):
+        return slide.size
     with contextlib.suppress(OSError, ValueError):
         for count in _HEADER_BYTES:
             if size := size_in(file.source.head(file.path, count)):
