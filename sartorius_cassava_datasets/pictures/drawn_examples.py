@@ -11,7 +11,12 @@ from PIL import Image
 from sartorius_cassava_datasets.errors import UsageError
 from sartorius_cassava_datasets.geometry.resizing import resize_mask
 from sartorius_cassava_datasets.pictures.display import Display, Plane, mirror_of
-from sartorius_cassava_datasets.pictures.overlays import overlay, stretch_contrast, to_picture
+from sartorius_cassava_datasets.pictures.overlays import (
+    channels_note,
+    overlay,
+    stretch_contrast,
+    to_picture,
+)
 from sartorius_cassava_datasets.pictures.picture_grid import Tile
 from sartorius_cassava_datasets.store.overviews import read_overview
 from sartorius_cassava_datasets.store.prepared import Prepared
@@ -241,7 +246,7 @@ def _imported_sample(prepared: Prepared, index: int, side: int) -> DrawnExample:
     caption = _imported_caption(example) or f"record {index}"
     if not pixels.size:
         return DrawnExample(to_picture(np.zeros((1, 1), np.uint8), side), f"No image\n{caption}")
-    sample = DrawnExample(to_picture(pixels, side), caption)
+    sample = DrawnExample(to_picture(pixels, side), f"{caption}\n{channels_note(pixels)}".strip())
     mask = next((key for key in masks if key != images[0]), None)
     if mask is None:
         return sample

@@ -43,6 +43,7 @@ _MOST_IN_ONE_COLUMN = 6
 # The layout of a sheet on which each example has rows of its own, for its channels or tiles.
 _PANEL_SIDE, _PANEL_COLUMNS, _PANELS, _SLIDE_COUNT = 200, 8, 42, 3
 _MOST_LARGE_PANELS = 400
+_MOST_LINES = 8
 
 
 def take_turns(items: Iterable[T], key: Callable[[T], Hashable]) -> list[T]:
@@ -166,9 +167,25 @@ def _draw_in_rows(
     examples = [_all_views(read_sample(prepared, index, side, display)) for index in indexes]
     longest = max(map(len, examples))
     columns = math.ceil(longest / math.ceil(longest / most_columns))
+    examples = [_with_spread_caption(views, columns) for views in examples]
     gap = Tile(np.full((1, side), 255, np.uint8))
     tiles = [tile for views in examples for tile in [*views, *[gap] * (-len(views) % columns)]]
     return grid(tiles, columns=columns, side=side, title=title)
+
+
+def _with_spread_caption(views: list[Tile], columns: int) -> list[Tile]:
+    """Spreads the first tile's caption under its row, if many targets make it long."""
+    lines = views[0].caption.splitlines()
+    if len(lines) <= _MOST_LINES:
+        return views
+    targets, own = lines[:-2], "\n".join(lines[-2:])
+    row = [Tile(views[0].image, own), *views[1:columns]]
+    step = math.ceil(len(targets) / len(row))
+    spread = [
+        Tile(tile.image, "\n".join([tile.caption, *targets[place * step : (place + 1) * step]]))
+        for place, tile in enumerate(row)
+    ]
+    return [*spread, *views[columns:]]
 
 
 def _all_views(sample: DrawnExample) -> list[Tile]:

@@ -58,12 +58,20 @@ def _to_bytes(pixels: np.ndarray) -> np.ndarray:
     """Grey or RGB in uint8, by the rules of `to_picture`."""
     if pixels.dtype.kind == "b":
         pixels = pixels.astype(np.float32)
-    if pixels.shape[2] in (2, 4) and pixels.dtype == np.uint8:  # The last is alpha.
-        pixels = pixels[..., :-1]
+    pixels = _without_alpha(pixels)
     if pixels.shape[2] in (1, 3) and (white := _usual_white(pixels)):
         return to_bytes(pixels if pixels.shape[2] == 3 else pixels[..., 0], 0, white)
     display = Display(numbered(pixels.shape[2]))
     return display.picture(pixels, display.planes(pixels))
+
+
+def _without_alpha(pixels: np.ndarray) -> np.ndarray:
+    return pixels[..., :-1] if pixels.shape[2] in (2, 4) and pixels.dtype == np.uint8 else pixels
+
+
+def channels_note(pixels: np.ndarray) -> str:
+    """What `to_picture` makes of channels that are neither grey nor colour."""
+    return Display(numbered(_without_alpha(np.atleast_3d(pixels)).shape[2])).blend_note
 
 
 def _usual_white(pixels: np.ndarray) -> float | None:

@@ -12,6 +12,7 @@ from PIL import Image
 from sartorius_cassava_datasets import pictures
 from sartorius_cassava_datasets.errors import DataError, UsageError
 from sartorius_cassava_datasets.pictures import Tile
+from sartorius_cassava_datasets.pictures.overlays import channels_note
 from sartorius_cassava_datasets.tasks.arrays import painted_ids
 from sartorius_cassava_datasets.tfrecord_tools import field_decoding
 from sartorius_cassava_datasets.tfrecord_tools.fields import (
@@ -67,6 +68,7 @@ def _drawn(inspection: Inspection, roles: Roles, image: Field) -> Iterator[list[
                 continue
             lines = [_caption(text.key, item.values[text.key]) for text in texts if text in wanted]
             caption = "\n".join(lines or [f"record {item.example.place.record}"])
+            caption = f"{caption}\n{channels_note(pixels)}".strip()
             tiles = [Tile(pictures.to_picture(pixels, _SIDE), caption)]
             if mask and labels is not None:
                 if mask.encoding in IMAGE_ENCODINGS:
