@@ -87,7 +87,8 @@ class Advice:
 
 def advise(inputs: SourceImages, *, keeps_columns: bool = False) -> Advice:
     """Guesses what each column holds, and which flags would make a dataset of the source."""
-    cells, before, remarks = _read_cells(inputs), [], []
+    cells, remarks = _read_cells(inputs), []
+    before: list[str] = []
     if stacking := find_stacking(inputs, cells):
         inputs, before = stacking.applied(inputs)
         cells = _read_cells(inputs) if inputs.arguments.has_studies else cells

@@ -183,7 +183,7 @@ class Display:
         elif self.blend == Blend.TINTS:
             colours = np.zeros((*pixels.shape[:2], 3), np.uint8)
             for plane in planes:
-                tint = np.float32(_TINTS[self.names[plane.channel].lower()])
+                tint = np.array(_TINTS[self.names[plane.channel].lower()], np.float32)
                 tinted = levels(pixels, plane)[..., None] * tint
                 colours = np.maximum(colours, tinted.astype(np.uint8))
         else:

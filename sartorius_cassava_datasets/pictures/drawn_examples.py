@@ -104,7 +104,8 @@ class _Shown:
 
     def facts(self) -> list[str]:
         """The lines that the picture's caption gains."""
-        display, lines = self.display, []
+        display = self.display
+        lines: list[str] = []
         if display.is_plain:
             return lines
         if display.has_panels:

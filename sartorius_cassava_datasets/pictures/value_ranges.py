@@ -38,14 +38,13 @@ def content_range(planes: Sequence[np.ndarray], no_data: float | None = None) ->
     samples = [plane[::step, ::step] for plane in planes]
     known = [~is_missing(sample, no_data) for sample in samples]
     content = [_without_padding(*pair) for pair in zip(samples, known, strict=True)]
-    for masks, percentiles in ((content, _PERCENTILES), (known, (0, 100))):
+    for masks, (lower, upper) in ((content, _PERCENTILES), (known, (0, 100))):
         values = np.concatenate([sample[mask] for sample, mask in zip(samples, masks, strict=True)])
         if not values.size:
             continue
-        low, high = (
-            float(np.percentile(values.astype(np.float64), percentile, method=method))
-            for percentile, method in zip(percentiles, ("lower", "higher"), strict=True)
-        )
+        values = values.astype(np.float64)
+        low = float(np.percentile(values, lower, method="lower"))
+        high = float(np.percentile(values, upper, method="higher"))
         if low < high:
             return low, high
     only = float(values[0]) if values.size else 0
@@ -81,6 +80,6 @@ def to_bytes(values: np.ndarray, black: float, white: float) -> np.ndarray:
     if black == white:
         return (values > black).view(np.uint8) * np.uint8(255)
     # In float32, the values of a float image could overflow.
-    wide = np.float64 if values.dtype == np.float32 else np.float32
-    levels = (values.astype(wide) - black) * wide(255 / (white - black))
+    wide: np.ndarray = values.astype("float64" if values.dtype == np.float32 else "float32")
+    levels = (wide - black) * (255 / (white - black))
     return np.rint(np.nan_to_num(levels.clip(0, 255))).astype(np.uint8)
