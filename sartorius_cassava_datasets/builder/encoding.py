@@ -129,7 +129,8 @@ class RecordWriter:
     ) -> SpooledRecords:
         """Writes a slide's records but for the blank tiles. If all are, the fullest is kept."""
         config, example = self._config, slide.example
-        offset, lengths, flags, lost = file.tell(), [], [], []
+        offset, flags, lost = file.tell(), [], []
+        lengths: list[int] = []
         originals, entries = self._originals(example), self._tile_entries(example, scaled)
         fullest = -1.0, 0, b""
 

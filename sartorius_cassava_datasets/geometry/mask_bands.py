@@ -49,7 +49,7 @@ def runs_of_files(
 
     def with_edges(top: int, bands: list[np.ndarray]) -> tuple[np.ndarray, int]:
         band = join(bands)
-        return band, np.count_nonzero(band[:, 1:] != band[:, :-1])
+        return band, int(np.count_nonzero(band[:, 1:] != band[:, :-1]))
 
     def checked_bands() -> Iterator[np.ndarray]:
         total = 0

@@ -92,9 +92,8 @@ def _resize_box(
     (left, top, right, bottom), dtype, channels = box, pixels.dtype, pixels.shape[2]
     if simd is None:
         planes = (Image.fromarray(p.astype(np.float32)) for p in pixels.transpose(2, 0, 1))
-        resized = np.dstack(
-            [p.resize((width, height), Image.Resampling.BICUBIC, box) for p in planes]
-        )
+        parts = (plane.resize((width, height), Image.Resampling.BICUBIC, box) for plane in planes)
+        resized: np.ndarray = np.dstack([np.asarray(part) for part in parts])
         return resized.round().clip(0, np.iinfo(dtype).max).astype(dtype)
     kind = getattr(simd.PixelType, f"U{8 * dtype.itemsize}{'x3' if channels == 3 else ''}")
     source = simd.ImageData(pixels.shape[1], pixels.shape[0], kind, pixels.tobytes())

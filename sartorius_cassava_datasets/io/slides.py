@@ -191,7 +191,7 @@ def _read_header(file: IO[bytes], read: ReadBytes) -> Slide:
     import tifffile
 
     # A temporary file's own name is a number, on which tifffile fails.
-    with opened_tiff(tifffile.FileHandle(file, name="slide")) as tiff:
+    with opened_tiff(tifffile.FileHandle(file, name="slide")) as tiff:  # type: ignore[arg-type]
         levels, page = read_levels(tiff, read), tiff.series[0].keyframe
         channels, dtype = levels[0].channels, levels[0].dtype
         is_turned = page.tags.valueof(_ORIENTATION, 1) != 1

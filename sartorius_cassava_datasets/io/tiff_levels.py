@@ -137,7 +137,9 @@ class _Chunks:
         size: tuple[int, int],
         chunk: tuple[int, int],
     ) -> None:
-        self._key, self._read, self._size, self._chunk = page.keyframe, read, size, chunk
+        assert page.keyframe is not None
+        self._key: tifffile.TiffPage = page.keyframe
+        self._read, self._size, self._chunk = read, size, chunk
         count = math.prod(self._key.chunked) // self._key.shaped[0]
         self._first = plane * count
         self._offsets = page.dataoffsets[self._first : self._first + count]
