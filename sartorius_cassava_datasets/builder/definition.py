@@ -18,7 +18,6 @@ from sartorius_cassava_datasets.io.no_data import as_stored
 from sartorius_cassava_datasets.io.pixel_types import DTYPES, is_picture
 from sartorius_cassava_datasets.store.manifest import declared_digest
 from sartorius_cassava_datasets.tasks.schema import Schema
-from sartorius_cassava_datasets.wording import listed
 
 
 @dataclasses.dataclass(frozen=True)
@@ -142,18 +141,18 @@ def _checked_image(
 ) -> tfds.features.FeatureConnector:
     """The declared image: an `Image` if a PNG holds it, and else a `Tensor`."""
     image = features.get("image")
-    if not isinstance(image, tfds.features.Image | tfds.features.Tensor):
+    if not isinstance(image, tfds.features.Image | tfds.features.Tensor) or not image.shape:
         raise UsageError(
             f"{name} must declare a tfds.features.Image or Tensor under the name 'image'. "
             f"Its features are {', '.join(features)}; rename the one that holds the picture."
         )
     shape, dtype = tuple(image.shape), np.dtype(image.np_dtype)
     is_tensor = isinstance(image, tfds.features.Tensor)
-    channels = (shape[-1] if shape else None) or (0 if is_tensor else 3)
+    channels = shape[-1] or (0 if is_tensor else 3)
     if len(shape) != 3 or not channels or channels > MAX_CHANNELS or dtype.name not in DTYPES:
         raise UsageError(
             f"The image of {name} is {dtype} {shape}. It must be (height, width, channels) with "
-            f"1 to {MAX_CHANNELS} channels, as {listed(DTYPES)}."
+            f"1 to {MAX_CHANNELS} channels, as one of {', '.join(DTYPES)}."
         )
     if no_data is not None and as_stored(no_data, dtype) is None:
         raise UsageError(

@@ -197,9 +197,10 @@ def _load_image(handle: Handle, data: bytes, schema: Schema, annotated: Size | N
         # A picture's array in another type may be meant in another range, such as 0 to 1.
         is_convertible = pixels.dtype == schema.dtype or not schema.is_picture
         if not is_convertible or pixels.shape[2:] != (schema.channels,) or not pixels.size:
-            raise ValueError(
+            raise Unsupported(
                 f"the array is {pixels.dtype} {pixels.shape}, where _info declares "
-                f"{schema.dtype} (height, width, {schema.channels})"
+                f"{schema.dtype} (height, width, {schema.channels})",
+                "Yield it as it is declared, with its channels last, or change the declaration.",
             )
         return LoadedImage(converted(pixels, schema.dtype, round_floats=rounds), None)
 

@@ -241,7 +241,7 @@ def test_a_dataset_without_a_target_and_classes_named_while_generating(tmp_path,
     ("features", "attributes", "message"),
     [
         ({"image": tfds.features.Text()}, {}, "must declare a tfds.features.Image"),
-        ({"image": tfds.features.Image(shape=(None, None, 4))}, {}, "1 or 3 channels"),
+        ({"image": tfds.features.Tensor(shape=(8, 8, 4), dtype=np.int64)}, {}, "as one of uint8"),
         ({"fold": np.int64}, {}, "declares 'fold', which every dataset gets"),
         ({"label": np.int64}, {}, "without label, which _info declares"),
         ({}, {"GROUP": "plant"}, "GROUP of arrays is 'plant'"),
