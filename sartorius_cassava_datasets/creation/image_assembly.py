@@ -27,7 +27,8 @@ from sartorius_cassava_datasets.io.table_values import quoted
 from sartorius_cassava_datasets.parallel import ThreadRunner
 from sartorius_cassava_datasets.wording import listed
 
-Item, Result = TypeVar("Item"), TypeVar("Result")
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 
 _TASKS = 256
 

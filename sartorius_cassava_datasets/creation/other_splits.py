@@ -230,7 +230,10 @@ def open_test_table(inputs: SourceImages) -> TableFile | None:
     if file and not arguments.has_test_table:
         file = file if name_key(column) in map(name_key, file.column_names()) else None
     images = StudyImages(inputs.place(arguments.test), test_names(inputs))
-    return StudyTable(images, column, file, inputs.series_table("test"), needs_rows=False)
+    series = inputs.series_table("test")
+    return StudyTable(
+        images, column, file, series, is_test=True, needs_rows=arguments.has_test_table
+    )
 
 
 def _test_table_file(inputs: SourceImages) -> TableFile | None:

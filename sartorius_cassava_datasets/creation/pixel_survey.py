@@ -200,7 +200,9 @@ def _check_series(inputs: SourceImages, assemblies: Sequence[Assembly]) -> None:
 
 def _count(assembler: ImageAssembler, assemblies: Sequence[Assembly]) -> _Census:
     """Reads the headers. An invalid file is the build's to report."""
-    census, wanted, jpegs = _Census(), [], []
+    census = _Census()
+    wanted: list[File | Channels] = []
+    jpegs: list[File | Channels] = []
     for image in filter(None, (each.image for each in assemblies)):
         is_jpeg = len(files_of(image)) == 1 and image.path.lower().endswith(_EIGHT_BIT_FILES)
         (jpegs if is_jpeg else wanted).append(image)

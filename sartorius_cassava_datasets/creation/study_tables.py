@@ -73,12 +73,16 @@ class StudyTable(TableFile):
         studies: TableFile | None,
         series: TableFile | None,
         *,
+        is_test: bool = False,
         needs_rows: bool = True,
     ) -> None:
-        """`column` names the studies. Unless `needs_rows`, the images' paths alone give rows."""
+        """`column` names the studies.
+
+        A test table may have a row a series. Unless `needs_rows`, the images' paths give rows too.
+        """
         self.file = next((table.file for table in (studies, series) if table), images.place.path)
         self._images, self._column, self._needs_rows = images, column, needs_rows
-        self._studies, self._series = studies, series
+        self._studies, self._series, self._is_test = studies, series, is_test
 
     def column_names(self, known: Column | None = None) -> list[str]:
         names = {name_key(name): name for name in (IMAGE_ID, self._column)}
@@ -95,16 +99,15 @@ class StudyTable(TableFile):
             return table
         assert self._series
         series = self._by_image(self._series, added, by_series=True)
-        rows = []
-        own = collections.defaultdict(list)
+        by_image = collections.defaultdict(list)
         for row in series.rows:
-            own[row[IMAGE_ID]].append(row)
-        for row in table.rows:
-            for more in own.get(row[IMAGE_ID]) or [None]:
-                joined = row
-                for column in added:
-                    joined = joined.with_cell(column.name, more[column.name] if more else "")
-                rows.append(joined)
+            by_image[row[IMAGE_ID]].append({column.name: row[column.name] for column in added})
+        blank = [{column.name: "" for column in added}]
+        rows = [
+            _with_cells(row, cells)
+            for row in table.rows
+            for cells in by_image.get(row[IMAGE_ID], blank)
+        ]
         faults = [*table.faults, *series.faults]
         return Table(table.file, table.columns | series.columns, rows, faults, table.delimiter)
 
@@ -118,7 +121,7 @@ class StudyTable(TableFile):
 
     def _read_studies(self, columns: Sequence[Column]) -> Table:
         if self._studies:
-            table = self._by_image(self._studies, columns, by_series=not self._needs_rows)
+            table = self._by_image(self._studies, columns, by_series=self._is_test)
         else:
             table = Table(self.file, frozenset([IMAGE_ID, self._column]), [], [])
         if self._needs_rows:
@@ -163,6 +166,12 @@ class StudyTable(TableFile):
             for name in names
         }
         return max(hits, key=hits.__getitem__) if any(hits.values()) else None
+
+
+def _with_cells(row: Row, cells: Mapping[str, str]) -> Row:
+    for name, text in cells.items():
+        row = row.with_cell(name, text)
+    return row
 
 
 def series_table_beside(table: str, split: str, column: str) -> TableFile | None:

@@ -247,6 +247,9 @@ def test_a_row_serves_each_series_of_its_study(create, data_dir):
     refusal(create, "train.csv, row 2: the image is missing", **places)
     for name in ("T1", "T2"):
         save_series(f"a_1/{name}", [1, 2])
+    write_rows(Path("other.csv"), ["id"], [["u"]])
+    with pytest.warns(scd.DataWarning, match="1 row of"):
+        refusal(create, "no row for the test image 't/T1'", **places, test_table="other.csv")
     create(LABEL, **TABLE, **places, group=False)
     assert not create(LABEL, **TABLE, **places, group=False)[0].built
     stored = examples("things", data_dir)
