@@ -235,7 +235,10 @@ def _rows_of_split(
             texts = list(map(id_stem, texts))
         else:
             texts = [text + extension if id_stem(text) == text else text for text in texts]
-    return list(map(_SubmissionRow, texts, scored.images))
+    rows = list(map(_SubmissionRow, texts, scored.images))
+    if any(set(texts) == set(map(str, range(first, first + len(texts)))) for first in (0, 1)):
+        rows.sort(key=lambda row: int(row.text))  # They number the rows of a table.
+    return rows
 
 
 def _rows_of_sample(
