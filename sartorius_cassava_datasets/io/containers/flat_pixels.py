@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import contextlib
 import itertools
 import math
 import re
@@ -108,17 +109,15 @@ def image_of_texts(
     """The .npy file of values written as text, or a clause that says what is wrong with them."""
     if len(texts) != math.prod(shape):
         return wrong_count(len(texts), shape)
+    line = "|".join(texts)
+    # Beside semicolons, a point may set off thousands.
+    if line and (delimiter != ";" or "." not in line):
+        with contextlib.suppress(ValueError):
+            return as_npy(np.loadtxt([line], delimiter="|", comments=None).reshape(shape))
     try:
-        # Beside semicolons, a point may set off thousands.
-        if delimiter == ";" and "." in "".join(texts):
-            raise ValueError
-        values = np.array(texts, np.float64)
-    except ValueError:
-        try:
-            values = _typed_numbers(texts, delimiter, columns)
-        except ValueError as error:
-            return str(error)
-    return as_npy(values.reshape(shape))
+        return as_npy(_typed_numbers(texts, delimiter, columns).reshape(shape))
+    except ValueError as error:
+        return str(error)
 
 
 def wrong_count(count: int, shape: Shape) -> str:

@@ -211,7 +211,8 @@ class ParquetContainer(Container):
 
         Reading a few rows of all the columns would hold a page of each: most of the row group.
         """
-        scratch, strips, problems = Scratch(), [], {}
+        scratch, strips = Scratch(), []
+        problems: dict[int, str] = {}
         for first in range(0, len(self._pixels), _COLUMNS_AT_ONCE):
             names, tiles, row = self._pixels[first : first + _COLUMNS_AT_ONCE], [], 0
             rows_at_once = PART_BYTES // (8 * _COLUMNS_AT_ONCE)
