@@ -5,6 +5,7 @@ Until an image is in place, NaN stands for a missing value.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 
 import numpy as np
@@ -89,8 +90,11 @@ def apply_windows(image: tf.Tensor, record: Example, levels: Levels) -> tf.Tenso
     """As `windows.apply_ramps`, from 0 to 255, for a float32 image of a static shape."""
     origins, gains, _ = np.array(ramps_of(levels.windows, None), np.float32).T
     count, (height, width, channels) = len(origins), image.shape
-    if count > 1:  # A product repeats each value several times sooner than `tf.repeat`.
-        image = tf.matmul(tf.reshape(image, [-1, 1]), np.ones((1, count), np.float32))
+    if count > 1:
+        # A product repeats each value far sooner than `tf.repeat`, above all of several at once.
+        run = math.gcd(width * channels, 8)
+        repeat = np.eye(run, dtype=np.float32).repeat(count, axis=1)
+        image = tf.matmul(tf.reshape(image, [-1, run]), repeat)
     # Broadcasting along whole rows is several times quicker than along a few channels.
     rows = tf.reshape(image, [height, -1])
     origins, gains = np.tile(origins, width * channels), np.tile(255 * gains, width * channels)
@@ -100,4 +104,6 @@ def apply_windows(image: tf.Tensor, record: Example, levels: Levels) -> tf.Tenso
         rows = (rows - origins) * gains + tf.where(is_inverted, 255.0, 0.0)
     else:
         rows = (rows - origins) * gains
-    return tf.reshape(tf.clip_by_value(rows, 0, 255), [height, width, channels * count])
+    # In one pass, where `tf.clip_by_value` takes two.
+    rows = tf.raw_ops.ClipByValue(t=rows, clip_value_min=0.0, clip_value_max=255.0)
+    return tf.reshape(rows, [height, width, channels * count])
