@@ -120,8 +120,8 @@ def _statistics(prepared: Prepared, windows: Windows, exact: bool) -> ChannelSta
         contents = contents_of(prepared)
         levels = levels_of(contents, Preprocess(scaling="dataset", window=windows or None))
         records = prepared.records_of(split)
-        records = records if exact else _sample(prepared, contents, records)
-        _KNOWN[key] = _measure(prepared, contents, levels, records)
+        read = records if exact else _sample(prepared, contents, records)
+        _KNOWN[key] = _measure(prepared, contents, levels, read)
     return _KNOWN[key]
 
 

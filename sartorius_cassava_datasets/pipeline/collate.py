@@ -362,7 +362,8 @@ def _with_label_weights(
     batch: NumpyBatch, feed: Feed, weight: np.ndarray | None
 ) -> SupervisedBatch:
     """A missing label has the weight 0, and the class 0, since a loss refuses -1 at any weight."""
-    labels, weights = {}, {}
+    labels: NumpyBatch = {}
+    weights: NumpyBatch = {}
     for name in feed.labels_with_gaps:
         label = batch[name]
         known = (label >= 0 if label.ndim == 1 else label.any(1)).astype(np.float32)
