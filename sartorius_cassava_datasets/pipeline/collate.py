@@ -366,7 +366,7 @@ def _with_label_weights(
     weights: NumpyBatch = {}
     for name in feed.labels_with_gaps:
         label = batch[name]
-        known = (label >= 0 if label.ndim == 1 else label.any(1)).astype(np.float32)
+        known = np.asarray(label >= 0 if label.ndim == 1 else label.any(1), np.float32)
         labels[name], weights[name] = label.clip(0), known if weight is None else known * weight
     if len(labels) == 1:
         return feed.model_input(batch), labels[name], weights[name]

@@ -178,7 +178,7 @@ def _filled(image: UnscaledImage, levels: Levels) -> np.ndarray:
 
 def _followed(blank: np.ndarray, origins: np.ndarray, channels: int) -> np.ndarray:
     if blank.shape[2] != channels:
-        blank = blank.any(2)[..., None]
+        blank = blank.max(2, keepdims=True)
     y, x = origins
     return blank[y, x] & (y >= 0)[..., None]
 
