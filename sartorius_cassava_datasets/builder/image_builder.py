@@ -45,6 +45,7 @@ class ImageBuilder(PreparingBuilder, skip_registration=True):  # type: ignore[ca
     # What its pixels mean.
     NO_DATA: ClassVar[float | None] = None
     ROUND_FLOATS: ClassVar[bool] = False
+    UNSIGNED_CT: ClassVar[bool] = False
     CHANNEL_NAMES: ClassVar[Sequence[str]] = ()
     IS_SERIES: ClassVar[bool] = False
     SLIDES: ClassVar[bool] = False
@@ -127,6 +128,7 @@ class ImageBuilder(PreparingBuilder, skip_registration=True):  # type: ignore[ca
             no_data=declared_no_data(cls.NO_DATA),
             ignores_no_data_tags=cls.NO_DATA is False,
             round_floats=cls.ROUND_FLOATS,
+            unsigned_ct=cls.UNSIGNED_CT,
             channel_names=tuple(cls.CHANNEL_NAMES),
             is_series=cls.IS_SERIES,
             slides=cls.SLIDES or cls.MIN_TISSUE is not None,

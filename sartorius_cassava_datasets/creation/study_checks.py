@@ -24,7 +24,7 @@ def refuse_unknown_study(entry: Entry, per: Sequence[str], table: str) -> None:
     if not entry.rows and entry.is_valid:
         problem = f"there is no row for image {image}, so its study is not known"
         entry.faults.append(Fault(table, problem, "Add its row.", None, entry.image_id))
-    for row in entry.rows[:1]:
+    for row in () if entry.is_unreadable else entry.rows[:1]:
         for column in per:
             if not group_key(row[column]):
                 problem = f"in column {column!r}, {quoted(row[column])} names no study for {image}"

@@ -18,13 +18,14 @@ from sartorius_cassava_datasets.io.dicom_tags import (
 from sartorius_cassava_datasets.io.limits import check_size
 from sartorius_cassava_datasets.io.refusals import Unsupported
 
-__all__ = ["DicomImage", "is_dicom", "load_dicom", "read_tags"]
+__all__ = ["DicomImage", "is_dicom", "load_dicom", "load_dicom_mask", "read_tags"]
 
 _WHOLE_TYPES = [(np.dtype(t), np.iinfo(t).min, np.iinfo(t).max) for t in ("u1", "u2", "i2")]
 _FLOAT: np.dtype = np.dtype(np.float32)
 _LARGEST_EXACT = 1 << 24
 # In 12 bits, Hounsfield units run from -1024 to 3071.
 _CT_VALUES, _PAST_CT = 4096, 3072
+_WRAPPED_AIR, _BELOW_AIR = (_PAST_CT, 3300), (2560, 3040)
 _LEAST_AIR = 0.05
 
 Rescale = tuple[float, float]
@@ -71,10 +72,7 @@ def pixel_format(tags: Tags) -> DicomFormat:
             return DicomFormat(shape, _FLOAT, 0.0 if is_inverted else None, rescales)
         bits = tags.number("BitsStored") or tags.number("BitsAllocated")
         low, high = _possible_range(tags, bits, rescales)
-    has_no_air = bits == 12 and len(rescales) == 1 and rescales[0][0] == 1 and -100 < low < 100
-    is_plain = colours == "MONOCHROME2" and "ModalityLUTSequence" not in tags
-    is_plain &= tags.number("BitsAllocated") == 16 and _are_whole(rescales)
-    if has_no_air and is_plain and tags.text("Modality") == "CT":
+    if bits == 12 and _is_ct_without_air(tags, rescales):
         return DicomFormat(shape, np.dtype(np.int16), None, rescales, may_wrap=True)
     dtype = _FLOAT
     if bits <= 16 and _are_whole(rescales):
@@ -85,17 +83,32 @@ def pixel_format(tags: Tags) -> DicomFormat:
     return DicomFormat(shape, dtype, mirror, rescales, highest=high)
 
 
-def load_dicom(data: bytes) -> DicomImage:
-    """Decodes a whole file. Raises ValueError, with a clause, if it is damaged or unsupported."""
+def load_dicom(data: bytes, *, unsigned_ct: bool = False) -> DicomImage:
+    """Decodes a whole file. Raises ValueError, with a clause, if it is damaged or unsupported.
+
+    `unsigned_ct` believes a CT scan's header, even where its pixels show that they are signed.
+    """
     tags = read_tags(data)
     declared = pixel_format(tags)
+    may_wrap = declared.may_wrap and not unsigned_ct
     with naming_damage():
-        frames = stored_values(data, tags.without("BitsStored") if declared.may_wrap else tags)
+        frames = stored_values(data, tags.without("BitsStored") if may_wrap else tags)
         values = frames[0] if len(frames) == 1 else np.moveaxis(frames[..., 0], 0, 2)
         values = _after_lookup(values, tags)
-        if declared.may_wrap:
+        if may_wrap:
             values = _unwrapped(values)
         return DicomImage(np.ascontiguousarray(_rescaled(values, declared)), declared.mirror)
+
+
+def load_dicom_mask(data: bytes) -> np.ndarray:
+    """A mask file's own values. Its frames could be slices or classes, and are no colours."""
+    if (frames := read_tags(data).number("NumberOfFrames")) > 1:
+        raise Unsupported(
+            f"the DICOM file has {frames} frames, and any could be the mask",
+            "Save the frame that you need as a file of its own.",
+        )
+    file = load_dicom(data, unsigned_ct=True)
+    return file.pixels if file.mirror is None else file.mirror - file.pixels.astype(np.float32)
 
 
 def _shape(tags: Tags, colours: str) -> tuple[int, int, int]:
@@ -166,19 +179,41 @@ def _after_lookup(values: np.ndarray, tags: Tags) -> np.ndarray:
     return values
 
 
-def _unwrapped(values: np.ndarray) -> np.ndarray:
-    """Mends a CT scan whose signed values are declared unsigned, so that its air is past bone.
+def _is_ct_without_air(tags: Tags, rescales: tuple[Rescale, ...]) -> bool:
+    """Whether the header gives Hounsfield units, and allows none near air's -1000."""
+    return (
+        tags.text("Modality") == "CT"
+        and tags.text("PhotometricInterpretation") == "MONOCHROME2"
+        and (tags.number("BitsAllocated"), tags.number("PixelRepresentation")) == (16, 0)
+        and "ModalityLUTSequence" not in tags
+        and _are_whole(rescales)
+        and all(slope == 1 and abs(intercept) < 100 for slope, intercept in rescales)
+    )
 
-    Only metal is truly as dense, and it never fills as much of a slice.
-    """
-    signed = values.view(np.int16)
-    if -_CT_VALUES <= signed.min() < 0 and signed.max() < _CT_VALUES:
+
+def _unwrapped(words: np.ndarray) -> np.ndarray:
+    """The 12 bits of a CT scan, as signed values if they show that they are."""
+    signed, values = words.view(np.int16), words & (_CT_VALUES - 1)
+    if -_CT_VALUES <= signed.min() < 0 <= signed.max() < _CT_VALUES:
         return signed  # The unused bits hold the sign, which tells padding from bone too.
-    values = values & (_CT_VALUES - 1)
-    is_wrapped = values >= _PAST_CT
-    if np.count_nonzero(is_wrapped) < _LEAST_AIR * values.size:
+    if not _has_wrapped_air(values):
         return values
-    return values.astype(np.int16) - is_wrapped * np.int16(_CT_VALUES)
+    if -_CT_VALUES <= signed.min() < 0:
+        return signed
+    return values.astype(np.int16) - (values >= _PAST_CT) * np.int16(_CT_VALUES)
+
+
+def _has_wrapped_air(values: np.ndarray) -> bool:
+    """Whether much of a slice, and of its rim, lies just where air would if it were wrapped.
+
+    Metal and contrast lie within the body, and fade through the values below. Nothing is below air.
+    """
+    is_air = (values >= _WRAPPED_AIR[0]) & (values < _WRAPPED_AIR[1])
+    if is_air.mean() < _LEAST_AIR:
+        return False
+    below = np.count_nonzero((values >= _BELOW_AIR[0]) & (values < _BELOW_AIR[1]))
+    rim = np.concatenate([is_air[0], is_air[-1], is_air[:, 0], is_air[:, -1]])
+    return bool(rim.mean() >= _LEAST_AIR and below < _LEAST_AIR * np.count_nonzero(is_air))
 
 
 def _rescaled(values: np.ndarray, declared: DicomFormat) -> np.ndarray:

@@ -25,6 +25,8 @@ class ImageRows:
     """The columns that come from the image's header."""
     tags: Row | None = None
     """Their cells, where the table has no row to hold them."""
+    is_unreadable = False
+    """Whether a fault already tells that the header is damaged, so that its tags are empty."""
 
     def __init__(
         self, file: str, image_id: str, rows: Sequence[Row], image: File | None = None
@@ -51,11 +53,11 @@ class ImageRows:
         try:
             return parser(row[column])
         except ValueError as error:
-            if column in self.tag_columns:
+            if column not in self.tag_columns:
+                self.refuse(row, f"in column {column!r} of image {quoted(self.image_id)}, {error}")
+            elif not self.is_unreadable:
                 problem, remedy = f"in the tag {column!r}, {error}", "Correct it, or give a table."
                 self.faults.append(Fault(str(self.image), problem, remedy, None, self.image_id))
-            else:
-                self.refuse(row, f"in column {column!r} of image {quoted(self.image_id)}, {error}")
             return None
 
     def value(self, column: str, parser: Callable[[str], T]) -> T | None:

@@ -53,6 +53,7 @@ _ARGUMENTS_SINCE_FORMAT_4: Mapping[str, object] = {
     "tags": (),
     "id_tag": None,
     "allow_gaps": False,
+    "unsigned_ct": False,
 }
 _SURVEY_SINCE_FORMAT_4: Mapping[str, object] = {"pixels": None}
 _READERS_SINCE_FORMAT_4: Mapping[str, object] = {"relative": None}

@@ -44,6 +44,7 @@ _TRAITS_WHERE_USED = (
     "no_data",
     "ignores_no_data_tags",
     "round_floats",
+    "unsigned_ct",
     "channel_names",
     "is_series",
     "slides",

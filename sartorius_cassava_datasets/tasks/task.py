@@ -77,6 +77,8 @@ class Traits:
     """Whether the value that a file calls no data counts as a measurement."""
     round_floats: bool = False
     """Whether a file's values may be rounded to the image's floating-point type."""
+    unsigned_ct: bool = False
+    """Whether CT is read as unsigned where its header says so, whatever its pixels show."""
     channel_names: Sequence[str] = ()
     is_series: bool = False
     """Whether the channels are the slices of a volume."""
