@@ -6,7 +6,7 @@ import collections
 import dataclasses
 import posixpath
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from sartorius_cassava_datasets.creation.arguments import SourceArguments
 from sartorius_cassava_datasets.creation.container_places import (
@@ -18,7 +18,8 @@ from sartorius_cassava_datasets.creation.places import Place, open_source
 from sartorius_cassava_datasets.creation.readers.target_reader import TargetReader
 from sartorius_cassava_datasets.creation.source_images import SourceImages
 from sartorius_cassava_datasets.errors import DataError, UsageError
-from sartorius_cassava_datasets.io.containers.container_source import format_of
+from sartorius_cassava_datasets.io.containers.container import split_in
+from sartorius_cassava_datasets.io.containers.container_source import OWN_IDS, format_of
 from sartorius_cassava_datasets.io.containers.csv_container import CsvContainer
 from sartorius_cassava_datasets.io.containers.flat_pixels import checked_shape
 from sartorius_cassava_datasets.io.ids import id_stem
@@ -29,7 +30,6 @@ from sartorius_cassava_datasets.wording import counted, listed
 
 Arguments = SourceArguments[TargetReader]
 
-_SPLIT = re.compile(r"(?<![a-z])(train|test|val(id(ation)?)?|dev|unlabell?ed)(?![a-z])", re.I)
 _FILES_TO_LOOK_AT = 20_000
 
 
@@ -45,22 +45,23 @@ def with_containers(arguments: Arguments, root: str) -> Arguments:
     if arguments.shape:
         _check_shape(inputs)
     tables = filter(None, (arguments.table, arguments.test_table))
-    if not _containers(inputs) and not any(map(is_binary_table, tables)):
+    if not _containers(inputs) and not any(is_binary_table(inputs.absolute(t)) for t in tables):
         return arguments
     _refuse_overlaps(inputs)
     arguments = dataclasses.replace(arguments, first_id=1)
     if not isinstance(images := inputs.images, ContainerPlace):
         return arguments
+    if any(target.mask_pattern == arguments.images for target in arguments.targets):
+        raise UsageError(f"Name the masks' column or array after the file: {images.path}/NAME.")
     if arguments.has_table and arguments.table != arguments.images:
         return _joined(inputs, arguments, images)
     first_id = 0 if inputs.sample_ids and inputs.sample_ids[0] == "0" else 1
     arguments = dataclasses.replace(arguments, first_id=first_id)
     if not images.source.columns:
         return arguments
-    arguments = dataclasses.replace(arguments, table=arguments.images)
-    if not arguments.id and not images.source.id_column:
-        arguments = dataclasses.replace(arguments, id=_sampled_column(inputs, images))
     test = inputs.place(arguments.test) if arguments.test else None
+    places = [place for place in (images, test) if isinstance(place, ContainerPlace)]
+    arguments = dataclasses.replace(arguments, table=arguments.images, id=_own_ids(inputs, places))
     if isinstance(test, ContainerPlace) and test.source.columns and not arguments.has_test_table:
         return dataclasses.replace(arguments, test_table=arguments.test)
     return arguments
@@ -71,10 +72,10 @@ def _check_shape(inputs: SourceImages) -> None:
     arguments, is_used = inputs.arguments, False
     for place in _containers(inputs):
         for shard in place.source.shards:
-            if count := shard.contents.flat_values:
-                checked_shape(arguments.shape, count, str(shard.file))
+            if shard.contents.flat_values:
+                checked_shape(arguments.shape, shard.contents, str(shard.file))
                 is_used = True
-    if not is_used:
+    if not is_used and inputs.image_names:  # Which refuses a path without images.
         raise UsageError(
             f"--shape (shape=) is for flat pixels, and the images of {inputs.images.path} have "
             "shapes of their own. Leave it out; --resolutions (resolutions=) resizes them."
@@ -91,7 +92,7 @@ def _shard_pattern(inputs: SourceImages, path: str) -> str:
     """A pattern of shards for a folder, a zip or "train-*" without image files; else the path."""
     place = Place(inputs.absolute(path))
     is_open = not place.pattern or (place.pattern.endswith("*") and "{" not in place.pattern)
-    if not is_open or (is_container(path) and not format_of(path)):
+    if not is_open or (is_container(place.path) and not format_of(path)):
         return path
     source, inner = open_source(place.folder)
     shards = collections.defaultdict(list)
@@ -105,10 +106,10 @@ def _shard_pattern(inputs: SourceImages, path: str) -> str:
             shards[name.rpartition(".")[2].lower()].append(name)
     # Beside other containers, CSV files are their tables.
     extensions = [end for end in shards if format_of(f".{end}") is not CsvContainer] or list(shards)
-    if not extensions or (format_of(path) and not inner and len(shards[extensions[0]]) == 1):
+    if not extensions or is_container(place.path):
         return path
     names = sorted(name for end in extensions for name in shards[end])
-    splits = {split[0].lower() if (split := _SPLIT.search(name)) else "" for name in names}
+    splits = set(map(split_in, names))
     if len(extensions) > 1 or len(splits) > 1:
         first = next((name for name in names if "train" in name.lower()), names[0])
         raise DataError(
@@ -144,12 +145,21 @@ def _refuse_overlaps(inputs: SourceImages) -> None:
                 )
 
 
-def _sampled_column(inputs: SourceImages, images: ContainerPlace) -> str | None:
-    """The container's column that the sample submission has for its ids."""
-    keys = [name_key(name) for name in inputs.sample_columns[:1]]
-    return next(
-        (c for c in images.source.columns if name_key(c) in keys and _is_key(images, c)), None
-    )
+def _own_ids(inputs: SourceImages, places: Sequence[ContainerPlace]) -> str | None:
+    """The given column of ids, or else the sample submission's, where a container needs it."""
+    given = inputs.arguments.id
+    keys = list(map(name_key, [given] if given else inputs.sample_columns[:1]))
+    for place in places:
+        for column in place.source.columns:
+            if name_key(column) in keys and (given or _is_key(place, column)):
+                return given or (None if place.source.id_column else column)
+    if given and name_key(given) != name_key(OWN_IDS):
+        columns = listed(list(map(quoted, places[0].source.columns)), most=12)
+        raise DataError(
+            f"{places[0].path} has no column {given!r}, only {columns}. Correct --id (id=), or "
+            "leave it out."
+        )
+    return given
 
 
 def _is_key(images: ContainerPlace, column: str) -> bool:
@@ -175,6 +185,7 @@ def _joined(inputs: SourceImages, arguments: Arguments, images: ContainerPlace) 
                 return dataclasses.replace(arguments, id=column, first_id=first)
     raise DataError(
         f"{images.path} has {counted(count, 'image')} without ids, and no column of {table.file} "
-        f"numbers them all, from 0 or from 1. Add one that does, such as `id`; pandas's "
-        "`reset_index()` does so for a table whose rows are in the images' order."
+        f"({counted(len(table.rows), 'row')}) numbers them all, from 0 or from 1. Add one that "
+        "does, such as `id`; pandas's `reset_index()` does so for a table whose rows are in the "
+        "images' order."
     )

@@ -1,4 +1,4 @@
-"""Containers as places of images and as tables, and the arguments that they settle."""
+"""Containers as places of images or masks, and as tables."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ import re
 from collections.abc import Sequence
 
 from sartorius_cassava_datasets.creation.arguments import SourceArguments, SourceNeeds
-from sartorius_cassava_datasets.creation.places import HDF5_ENDINGS, Place, open_file, open_source
+from sartorius_cassava_datasets.creation.places import Place, open_file, open_source
 from sartorius_cassava_datasets.errors import SourceNotFound
 from sartorius_cassava_datasets.io.containers.container import Reading
 from sartorius_cassava_datasets.io.containers.container_source import (
@@ -20,24 +20,40 @@ from sartorius_cassava_datasets.io.containers.container_source import (
 )
 from sartorius_cassava_datasets.io.containers.container_table import ContainerTable
 from sartorius_cassava_datasets.io.containers.csv_container import CsvContainer
-from sartorius_cassava_datasets.io.containers.parquet_container import ParquetContainer
+from sartorius_cassava_datasets.io.containers.hdf5_container import Hdf5Container
 from sartorius_cassava_datasets.io.handles import File
+from sartorius_cassava_datasets.io.paths import to_path
+from sartorius_cassava_datasets.io.sources import is_system_file
 
-_OWN_TABLE = "train_"
-_HDF5 = "|".join(map(re.escape, HDF5_ENDINGS))
-_INSIDE_HDF5 = re.compile(rf"(.*(?:{_HDF5}))/([^*{{]+)", re.IGNORECASE)
+_TRAINING = "train_"
+_INSIDE = re.compile(r"(.*\.(?:h5|hdf5?|parquet|pq))/([^*{]+)", re.IGNORECASE)
 
 
 def is_container(path: str) -> bool:
-    """Whether a path or a pattern names containers, or a group or an array in an HDF5 file."""
-    return "{" not in path.rpartition("/")[2] and bool(
-        format_of(path) or _INSIDE_HDF5.fullmatch(path)
-    )
+    """Whether an absolute path or pattern names containers, or a group, array or column in one."""
+    files, _ = _files_and_inner(path)
+    return "{" not in files.rpartition("/")[2] and bool(format_of(files)) and not _is_folder(files)
 
 
 def is_binary_table(path: str) -> bool:
     """Whether a table is a Parquet or an HDF5 file."""
-    return is_container(path) and format_of(path) is not CsvContainer
+    return format_of(_files_and_inner(path)[0]) not in (None, CsvContainer)
+
+
+def _files_and_inner(path: str) -> tuple[str, str]:
+    inside = _INSIDE.fullmatch(path)
+    return (inside[1], inside[2].strip("/")) if inside and not _is_folder(inside[1]) else (path, "")
+
+
+def _is_folder(path: str) -> bool:
+    """Whether it is only named like a container. A zip of one container counts as that."""
+    if Place(path).pattern:
+        return False
+    source, inner = open_source(path)
+    if (names := source.files(inner)) is None:
+        return False
+    names = [name for name in names if not is_system_file(name) and name != "__MACOSX"]
+    return not (len(names) == 1 and format_of(names[0]) and not to_path(path).is_dir())
 
 
 def prefix_of_rows(path: str, arguments: SourceArguments[SourceNeeds]) -> str:
@@ -45,9 +61,9 @@ def prefix_of_rows(path: str, arguments: SourceArguments[SourceNeeds]) -> str:
 
     A sample submission, or a table beside the container, has the bare numbers.
     """
-    if path == arguments.images:
-        return _OWN_TABLE if path == arguments.table else ""
-    return "" if path == arguments.test else "unlabeled_"
+    if path != arguments.images and path in (arguments.test, arguments.unlabeled):
+        return "" if path == arguments.test else "unlabeled_"
+    return "" if arguments.has_table and arguments.table != arguments.images else _TRAINING
 
 
 class ContainerPlace(Place):
@@ -65,14 +81,11 @@ class ContainerPlace(Place):
         self._prefix = prefix
         self._id_column, self._first_id = arguments.id, arguments.first_id
         # The arrays of an HDF5 file go with a container's images by their order.
-        self._is_in_order = (
-            is_container(arguments.images) and format_of(path) is not ParquetContainer
+        self._files, inner = _files_and_inner(self.path)
+        self._is_in_order = format_of(self._files) is Hdf5Container and any(
+            map(format_of, arguments.images.split("/"))
         )
-        self._reading = Reading(arguments.shape, has_images=has_images)
-        self._files = self.path
-        if inside := _INSIDE_HDF5.fullmatch(self.path):
-            self._files = inside[1]
-            self._reading = dataclasses.replace(self._reading, inner=inside[2].strip("/"))
+        self._reading = Reading(arguments.shape, inner, has_images)
 
     @functools.cached_property
     def shards(self) -> list[File]:
@@ -104,7 +117,7 @@ class ContainerPlace(Place):
     @functools.cached_property
     def names(self) -> list[str]:
         """But for training rows that cannot be split, which their table reports as faults."""
-        faults = self.table.read([]).faults if self._prefix == _OWN_TABLE else ()
+        faults = self.table.read([]).faults if self._prefix == _TRAINING else ()
         ragged = {fault.image_id for fault in faults}
         return [name for name in self.source.rows if name not in ragged]
 

@@ -4,10 +4,13 @@ from __future__ import annotations
 
 import abc
 import array
+import contextlib
+import contextvars
 import dataclasses
 import functools
 import io
 import json
+import re
 import tempfile
 import threading
 import weakref
@@ -29,7 +32,11 @@ PART_BYTES = 32 << 20
 """About how much of a container is in memory at once."""
 COPY_AGAIN = "If its download was cut short, download it again."
 
+_SPLIT = re.compile(
+    r"(?<![a-z])(train|test|val(id(ation)?)?|dev|unlabell?ed)(?![a-z])", re.IGNORECASE
+)
 _NARROW_TYPES = (np.uint8, np.uint16, np.int16)
+_TEMPORARY_FILES = contextvars.ContextVar[contextlib.ExitStack]("temporary_files")
 
 
 class BadRow(Unsupported, OSError):
@@ -56,6 +63,8 @@ class Contents:
     """The rows that cannot be split into cells, by their index."""
     flat_values: int | None = None
     """How many values an image has, if the file does not give their shape."""
+    pixel_names: Sequence[str] = ()
+    """Those of their columns, in the pixels' order."""
     delimiter: str = ","
 
     def line(self, index: int) -> int:
@@ -63,17 +72,29 @@ class Contents:
         return self.lines[index] if self.lines else index + 1
 
 
+@contextlib.contextmanager
+def temporary_files() -> Iterator[None]:
+    """Removes those of the containers that are opened in the block, at its end.
+
+    They go with their containers anyway, but a notebook keeps all that its last error refers to.
+    """
+    with contextlib.ExitStack() as block:
+        block.callback(_TEMPORARY_FILES.reset, _TEMPORARY_FILES.set(block))
+        yield
+
+
 class Scratch:
     """A nameless temporary file, to which threads add bytes and from which they read."""
 
     def __init__(self) -> None:
-        self._lock = threading.Lock()
+        self._lock, self._closing = threading.Lock(), contextlib.ExitStack()
+        close = weakref.finalize(self, self._closing.close)
+        if block := _TEMPORARY_FILES.get(None):
+            block.callback(close)
 
     @functools.cached_property
     def _file(self) -> IO[bytes]:
-        file = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
-        weakref.finalize(self, file.close)
-        return file
+        return self._closing.enter_context(tempfile.TemporaryFile(buffering=0))
 
     def add(self, data: bytes) -> int:
         """Where the bytes start."""
@@ -102,7 +123,7 @@ class Reading:
     shape: Shape | None = None
     """That of flat pixels."""
     inner: str = ""
-    """The group or the array that is meant, in a file that has several."""
+    """The group, the array or the column that is meant, in a file that has several."""
     has_images: bool = True
     """False for a file that is only a table."""
     folders: Sequence[File] = ()
@@ -196,6 +217,11 @@ class Container(abc.ABC):
     @abc.abstractmethod
     def _images(self) -> Iterator[bytes | str]:
         """Each row's image in turn, or a clause that says why it has none."""
+
+
+def split_in(name: str) -> str:
+    """The split that a file's or an array's name tells of; empty if none."""
+    return split[0].lower() if (split := _SPLIT.search(name)) else ""
 
 
 def narrowed(values: np.ndarray) -> np.ndarray:

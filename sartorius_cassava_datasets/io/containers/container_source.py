@@ -103,7 +103,7 @@ class ContainerSource(_Members):
     ) -> None:
         super().__init__(path)
         self.shards = [(format_of(file.path) or CsvContainer)(file, reading) for file in files]
-        self._given_id_column, self._first_id, self._prefix_of_ids = id_column, first_id, prefix
+        self.given_id_column, self._first_id, self._prefix_of_ids = id_column, first_id, prefix
         self._problems: dict[str, str] = {}
         self._last = threading.local()
 
@@ -130,7 +130,7 @@ class ContainerSource(_Members):
     def id_column(self) -> str | None:
         """The given column, or one with an id's usual name in which most cells differ."""
         by_key = {name_key(column): column for column in reversed(self.columns)}
-        if given := by_key.get(name_key(self._given_id_column or "")):
+        if given := by_key.get(name_key(self.given_id_column or "")):
             return given
         for column in filter(None, (by_key.get(name_key(n)) for n in ("image_id", *ID_ALIASES))):
             if 2 * len(set(self.cells(column)) - {""}) > self._starts[-1]:

@@ -26,8 +26,8 @@ class ContainerTable(TableFile):
 
     @functools.cached_property
     def id_column(self) -> str:
-        if self.source.id_column:
-            return self.source.id_column
+        if column := self.source.id_column or self.source.given_id_column:
+            return column
         is_taken = name_key(OWN_IDS) in map(name_key, self.source.columns)
         return f"Own{OWN_IDS}" if is_taken else OWN_IDS
 

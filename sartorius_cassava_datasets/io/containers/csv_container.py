@@ -16,7 +16,6 @@ from sartorius_cassava_datasets.errors import DataError, Fault
 from sartorius_cassava_datasets.io.containers.container import Container, Contents
 from sartorius_cassava_datasets.io.containers.flat_pixels import (
     FEWEST_VALUES,
-    check_order,
     checked_shape,
     image_of_texts,
     pixel_columns,
@@ -77,14 +76,15 @@ class CsvContainer(Container):
             lines=lines,
             faults=faults,
             flat_values=self._layout.count,
+            pixel_names=[header.cells[place] for place in self._layout.pixels],
             delimiter=header.delimiter,
         )
 
     def _images(self) -> Iterator[bytes | str]:
         layout, header = self._layout, self._layout.header
-        shape = checked_shape(self.reading.shape, layout.count, str(self.file))
+        shape = checked_shape(self.reading.shape, self.contents, str(self.file))
         pixels_in = operator.itemgetter(*layout.pixels)
-        names = pixels_in(header.cells)
+        names = self.contents.pixel_names
         for _, cells, problem in self._rows(header):
             if problem:
                 yield problem
@@ -115,7 +115,6 @@ class CsvContainer(Container):
                 "Pixels are numbered columns, such as pixel0 and pixel1, or one field of numbers. "
                 "If its rows name image files, give it as --table, and their folder as --images.",
             )
-        check_order(names, str(self.file))
         return layout
 
     def _header(self) -> Header:

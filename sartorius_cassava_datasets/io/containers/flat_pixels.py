@@ -12,7 +12,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from sartorius_cassava_datasets.errors import DataError
-from sartorius_cassava_datasets.io.containers.container import Shape, as_npy
+from sartorius_cassava_datasets.io.containers.container import Contents, Shape, as_npy
 from sartorius_cassava_datasets.io.table_values import decimal_mark, parse_float, quoted
 from sartorius_cassava_datasets.wording import listed
 
@@ -23,10 +23,11 @@ _NUMBERS = re.compile("[0-9]+")
 _FIELD = re.compile(r"[\[\]\s0-9.,eE+-]+")
 _FIELD_PUNCTUATION = str.maketrans("[]", "  ")
 _MOST_SHAPES = 3
+_COLOURS = ("red", "green", "blue", "alpha")
 
 
 def pixel_columns(names: Sequence[str]) -> list[int]:
-    """The places of the most columns whose names differ only in numbers, in the file's order.
+    """The places of the most columns whose names differ only in numbers, in the pixels' order.
 
     Such are pixel0, pixel1 and so on; 0, 1; or 1x1, 1x2. With r0, g0 and b0, all three count.
     """
@@ -35,21 +36,34 @@ def pixel_columns(names: Sequence[str]) -> list[int]:
     most = max(counts.values(), default=0)
     if most < FEWEST_VALUES:
         return []
-    return [place for place, family in enumerate(families) if counts[family] == most]
+    places = [place for place, family in enumerate(families) if counts[family] == most]
+    channels = [family for family, count in counts.items() if count == most]
+    is_sorted_as_text = all(names[a] <= names[b] for a, b in itertools.pairwise(places))
+    if is_sorted_as_text:
+        channels.sort(key=_place_of_colour)
+    elif channels[0].count("0") > 1 and len(channels) == 1:
+        return places  # Only their order tells which number is the row's.
+    return sorted(places, key=lambda n: (_numbers_in(names[n]), channels.index(families[n])))
 
 
-def check_order(names: Sequence[str], file: str) -> None:
-    """Refuses pixels' columns that were sorted as text, or shuffled: their images would be too."""
-    numbers = [_NUMBERS.findall(name) for name in names]
-    if any(len(own) != 1 for own in numbers) or len(set(map(_family, names))) > 1:
-        return
-    for place, (first, second) in enumerate(itertools.pairwise(int(own[0]) for own in numbers)):
-        if first > second:
-            raise DataError(
-                f"In {file}, the column {quoted(names[place])} comes before "
-                f"{quoted(names[place + 1])}, so the pixels may run in the order of the columns or "
-                "of their numbers. Put the columns in the pixels' order, and number them so."
-            )
+def _numbers_in(name: str) -> list[int]:
+    return list(map(int, _NUMBERS.findall(name)))
+
+
+def _place_of_colour(family: str) -> int:
+    """Red comes first, though blue sorts before it."""
+    words = re.findall("[a-z]+", family)
+    return next((n for n, colour in enumerate(_COLOURS) if {colour, colour[0]} & set(words)), 0)
+
+
+def _named_shape(names: Sequence[str]) -> tuple[int | None, int]:
+    """The height and the channels that pixels' columns tell of. Such as 1x1 have a row's number."""
+    channels = len(set(map(_family, names)))
+    numbers = list(map(_numbers_in, names[::channels]))
+    if any(len(own) != 2 for own in numbers):
+        return None, channels
+    row = 0 if numbers[0][0] == numbers[1][0] else 1
+    return len({own[row] for own in numbers}), channels
 
 
 def _family(name: str) -> str:
@@ -83,9 +97,11 @@ def fitting_shapes(count: int) -> list[tuple[int, ...]]:
     return sorted(dict.fromkeys(shapes), key=lambda shape: max(shape[:2]) / min(shape[:2]))
 
 
-def checked_shape(shape: Shape | None, count: int, file: str) -> Shape:
+def checked_shape(shape: Shape | None, contents: Contents, file: str) -> Shape:
     """The given shape. Raises DataError, with those that fit, if it is missing or wrong."""
+    count = contents.flat_values or 0
     if shape and math.prod(shape) == count:
+        _check_names(shape, contents.pixel_names, file)
         return shape
     shapes = fitting_shapes(count)[:6]
     if shape and count % math.prod(shape[:2]) == 0:
@@ -101,6 +117,25 @@ def checked_shape(shape: Shape | None, count: int, file: str) -> Shape:
     if shape and 0 < count - math.prod(shape) < FEWEST_VALUES:
         remedy += " If a label or an id is numbered as the pixels' columns are, rename it."
     raise DataError(f"{file} has {count:,} pixel values an image, {problem}. {remedy}")
+
+
+def _check_names(shape: Shape, names: Sequence[str], file: str) -> None:
+    """Refuses a shape that the names of the pixels' columns contradict."""
+    if len(names) < FEWEST_VALUES:
+        return
+    height, channels = _named_shape(names)
+    told = []
+    if channels > 1 and tuple(shape[2:]) != (channels,):
+        told.append(f"{channels} channels")
+    # Both 0_0 to 783_2 and 0_0 to 27_83 number an image of the shape (28, 28, 3).
+    if height not in (None, shape[0], math.prod(shape[:-1])):
+        told.append(f"a height of {height}")
+    if told:
+        raise DataError(
+            f"The columns {quoted(names[0])} to {quoted(names[-1])} of {file} tell of "
+            f"{listed(told)}, unlike the shape {shape}. Give --shape (shape=) as the height, the "
+            "width and then any channels."
+        )
 
 
 def image_of_texts(

@@ -6,6 +6,7 @@ is followed, since a stranger's file could so copy any of the user's into a data
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import math
 import weakref
@@ -21,6 +22,7 @@ from sartorius_cassava_datasets.io.containers.container import (
     Contents,
     as_npy,
     cell_text,
+    split_in,
 )
 from sartorius_cassava_datasets.io.containers.flat_pixels import checked_shape
 from sartorius_cassava_datasets.io.limits import MAX_IMAGE_BYTES
@@ -67,12 +69,12 @@ class Hdf5Container(Container):
     def _file(self) -> h5py.File:
         import h5py
 
-        source, path = self.file.source, self.file.path
-        if local := source.local_path(path):
-            return h5py.File(local, "r", locking=False)  # Read-only mounts may have no locks.
-        stream = source.open(path)
-        weakref.finalize(self, stream.close)
-        return h5py.File(stream, "r")
+        # By its path, HDF5 would lock it, and share it only with those who open it in the same way.
+        with contextlib.ExitStack() as stack:
+            stream = stack.enter_context(self.file.source.open(self.file.path))
+            file = stack.enter_context(h5py.File(stream, "r"))
+            weakref.finalize(self, stack.pop_all().close)
+        return file
 
     @functools.cached_property
     def _links(self) -> dict[str, int]:
@@ -135,28 +137,29 @@ class Hdf5Container(Container):
         """Those that can be opened. Each of the others is a fault if its image is read."""
         arrays = {}
         for name in names[:_MOST_ARRAYS]:
-            try:
+            with contextlib.suppress(*_ERRORS):
                 arrays[name] = self._dataset(start + name)
-            except _ERRORS:
-                continue
         return arrays
 
     def _choose_stack(self, arrays: Mapping[str, h5py.Dataset]) -> str | None:
         """The array of all the images; None if each dataset is an image."""
-        lengths = {len(array) for array in arrays.values() if _is_column(array)}
-        others = {name: array for name, array in arrays.items() if not _is_column(array)}
+        # Beside such arrays, one of two axes is one-hot labels, and not an image or flat pixels.
+        wide = any(map(_is_batch, arrays.values()))
+        lengths = {len(array) for array in arrays.values() if _is_column(array, wide=wide)}
+        others = {name: array for name, array in arrays.items() if not _is_column(array, wide=wide)}
         stacks = []
         for name, array in others.items():
             if array.ndim == 0 or _is_bytes(array):
                 continue
-            is_alone = len(others) == 1 and array.ndim == 3 and array.shape[2] > _MOST_CHANNELS
+            is_alone = len(others) == 1 and _is_batch(array)
             is_flat = array.ndim == 2 and self.reading.shape is not None
             is_told = array.ndim in (1, 4) or is_flat or is_alone
             if is_told or len(array) in lengths:
                 stacks.append(name)
         if len(stacks) > 1:
             shapes = listed([f"{quoted(name)} {arrays[name].shape}" for name in stacks])
-            path = f"{self.file}/{self._start}{stacks[0]}"
+            first = next((name for name in stacks if split_in(name) == "train"), stacks[0])
+            path = f"{self.file}/{self._start}{first}"
             problem = f"it has several arrays of images: {shapes}"
             raise self.refusal(problem, f"Name one after the file, as in {path}.")
         return stacks[0] if stacks else None
@@ -180,14 +183,20 @@ class Hdf5Container(Container):
             raise self.refusal(problem, "Give an array of the shape (N, H, W) or (N, H, W, C).")
         self._stack = stack
         self._check_count(len(stack))
-        columns = {n: a for n, a in arrays.items() if _is_column(a) and len(a) == len(stack)}
+        splits = ("", split_in(stack.name))  # y_train is no column of x_test.
+        columns = {
+            name: array
+            for name, array in arrays.items()
+            if _is_column(array, wide=stack.ndim != 2) and len(array) == len(stack)
+            if split_in(name) in splits or not splits[1]
+        }
         contents = Contents(len(stack), _columns(columns))
         if stack.ndim == 2 and stack.dtype.kind in "biuf":
             contents.flat_values = stack.shape[1]
         return contents
 
     def _table_contents(self, arrays: Mapping[str, h5py.Dataset]) -> Contents:
-        columns = {name: array for name, array in arrays.items() if _is_column(array, table=True)}
+        columns = {name: array for name, array in arrays.items() if _is_column(array, wide=True)}
         if len(lengths := set(map(len, columns.values()))) != 1:
             shapes = listed([f"{quoted(name)} {array.shape}" for name, array in arrays.items()])
             problem = f"its arrays are not the columns of one table: {shapes or 'there are none'}"
@@ -218,8 +227,8 @@ class Hdf5Container(Container):
         stack = self._stack
         assert stack is not None
         shape = stack.shape[1:]
-        if count := self.contents.flat_values:
-            shape = checked_shape(self.reading.shape, count, str(self.file))
+        if self.contents.flat_values:
+            shape = checked_shape(self.reading.shape, self.contents, str(self.file))
         _check_bytes(math.prod(shape) * stack.dtype.itemsize)
         if stack.ndim == 1:
             return _encoded_images(stack, range(first, stop))
@@ -235,6 +244,11 @@ def _check_bytes(size: int) -> None:
         raise OSError(f"the image's values take {size:,} bytes; the limit is {MAX_IMAGE_BYTES:,}")
 
 
+def _is_batch(array: h5py.Dataset) -> bool:
+    """Whether its shape is likelier that of several images than that of one."""
+    return array.ndim == 4 or (array.ndim == 3 and array.shape[2] > _MOST_CHANNELS)
+
+
 def _is_bytes(array: h5py.Dataset) -> bool:
     """Whether it is one image's file as an array of bytes, and not a column of small numbers."""
     if array.ndim != 1 or array.dtype.kind not in "iu" or array.dtype.itemsize != 1:
@@ -246,12 +260,12 @@ def _starts_as_image(start: bytes) -> bool:
     return name_format(start).endswith(("image", "array"))
 
 
-def _is_column(array: h5py.Dataset, *, table: bool = False) -> bool:
-    """Whether it has a number or a text for each row. In a `table`, a row may have several."""
+def _is_column(array: h5py.Dataset, *, wide: bool = False) -> bool:
+    """Whether it has a number or a text for each row. If `wide`, a row may have several."""
     if not array.ndim or not array.size:
         return False
     if array.dtype.kind in "biuf":
-        is_wide = table and array.ndim == 2 and array.shape[1] <= _MOST_FLAGS
+        is_wide = wide and array.ndim == 2 and array.shape[1] <= _MOST_FLAGS
         return (array.size == len(array) or is_wide) and not _is_bytes(array)
     if array.size != len(array) or array.dtype.kind not in "SO":
         return False

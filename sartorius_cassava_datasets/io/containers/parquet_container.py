@@ -1,10 +1,10 @@
-"""Parquet files: Hugging Face's images and class names, bare encoded bytes, and flat pixels."""
+"""Parquet files: Hugging Face's images and class names, bare bytes, arrays and flat pixels."""
 
 from __future__ import annotations
 
+import collections
 import contextlib
 import dataclasses
-import functools
 import itertools
 import json
 import math
@@ -26,7 +26,6 @@ from sartorius_cassava_datasets.io.containers.container import (
     narrowed,
 )
 from sartorius_cassava_datasets.io.containers.flat_pixels import (
-    check_order,
     checked_shape,
     image_of_texts,
     pixel_columns,
@@ -121,7 +120,6 @@ class ParquetContainer(Container):
                 raise self.refusal(f"this is not a whole Parquet file ({_cause(error)})") from None
 
     def _contents(self) -> Contents:
-        import pyarrow as pa
 
         self._check_format("a Parquet table")
         with self._opened() as file:
@@ -129,59 +127,69 @@ class ParquetContainer(Container):
             schema, contents = file.schema_arrow, Contents(file.metadata.num_rows)
             if len(set(schema.names)) < len(schema.names):
                 raise self.refusal("two columns have one name", "Delete or rename one.")
-            if self.reading.has_images:
+            if self.reading.has_images and contents.count:
                 self._pixels, contents.flat_values = self._find_pixels(file, schema)
+                contents.pixel_names = self._pixels
             pixels, declared = set(self._pixels), _declared_classes(schema)
             for field in schema:
-                if field.name in pixels or _holds_files(field.type):
+                if field.name in pixels or _holds_files(field.type) or _axes(field.type) > 2:
                     continue
                 values = _values(file, field.name)
                 if classes := declared.get(field.name):
                     contents.classes[field.name] = classes
                     values = [_class_names(value, classes) for value in values]
                 contents.columns[field.name] = list(map(cell_text, values))
-            kind = schema.field(self._pixels[0]).type if self._pixels else pa.null()
-            if pa.types.is_struct(kind) and kind.get_field_index("path") >= 0:
-                cells = _values(file, f"{self._pixels[0]}.path")
-                paths = [cell["path"] or "" if isinstance(cell, dict) else "" for cell in cells]
-                contents.names = paths
-                self._paths = paths if _may_lack_bytes(file, self._pixels[0]) else ()
+            if self._pixels:
+                # A column of masks goes by the names of its images.
+                usual = [name for name in schema.names if name_key(name) in _IMAGE_NAMES]
+                images = self._pixels[0] if self._pixels[0] in usual or not usual else usual[0]
+                contents.names = _paths_in(file, images)
+                if _may_lack_bytes(file, self._pixels[0]):
+                    self._paths = _paths_in(file, self._pixels[0])
         return contents
 
     def _find_pixels(self, file: pq.ParquetFile, schema: pa.Schema) -> tuple[list[str], int | None]:
         """The columns that hold the images, and how many values those have if they are flat."""
         import pyarrow as pa
 
-        if names := [field.name for field in schema if _holds_files(field.type)]:
-            likely = [name for name in names if name_key(name) in _IMAGE_NAMES] or names
+        fields, inner = list(schema), self.reading.inner
+        if inner and not (fields := [field for field in fields if field.name == inner]):
+            names = listed(list(map(quoted, schema.names)))
+            raise self.refusal(f"it has no column {quoted(inner)}, only {names}", "Check the path.")
+        files = [field.name for field in fields if _holds_files(field.type)]
+        arrays = [field.name for field in fields if _axes(field.type) in (2, 3)]
+        # Lists of lists may as well be boxes.
+        arrays = [name for name in arrays if inner or name_key(name) in _IMAGE_NAMES]
+        if whole := files + arrays:
+            likely = [name for name in whole if name_key(name) in _IMAGE_NAMES] or whole
             if len(likely) > 1:
                 problem = f"{listed(list(map(quoted, likely)))} may each hold the images"
-                raise self.refusal(problem, "Name the one that does 'image', and no other so.")
+                raise self.refusal(problem, f"Name one after the file: {self.file}/{likely[0]}.")
             return likely, None
-        numeric = [field.name for field in schema if _is_numeric(field.type)]
+        numeric = [field.name for field in fields if _is_numeric(field.type)]
         pixels = [numeric[place] for place in pixel_columns(numeric)]
         count = len(pixels)
-        for field in schema:
+        for field in fields:
             is_text = pa.types.is_string(field.type) or pa.types.is_large_string(field.type)
-            if is_text or _is_list(field.type):
+            if is_text or _axes(field.type) == 1:
                 batches = file.iter_batches(_ROWS_AT_ONCE, columns=[field.name])
                 cells = [c for b in itertools.islice(batches, 1) for c in b.column(0).to_pylist()]
                 if (values := values_in_field(list(map(cell_text, cells)))) > count:
                     pixels, count = [field.name], values
-        if not count and file.metadata.num_rows:
+        if not count:
             raise self.refusal(
                 f"it holds no images, only the columns {listed(list(map(quoted, schema.names)))}",
-                "If its rows name image files, give it as --table, and their folder as --images.",
+                "If its rows name image files, give it as --table, and their folder as --images. "
+                f"If a column holds arrays, name it after the file: {self.file}/COLUMN.",
             )
-        check_order(pixels, str(self.file))
-        return pixels, count or None
+        return pixels, count
 
     def _images(self) -> Iterator[bytes | str]:
         import pyarrow as pa
 
         shape: Shape = ()
-        if count := self.contents.flat_values:
-            shape = checked_shape(self.reading.shape, count, str(self.file))
+        if self.contents.flat_values:
+            shape = checked_shape(self.reading.shape, self.contents, str(self.file))
         read = self._wide_images if len(self._pixels) > 1 else self._cell_images
         with self._opened() as file:
             for group in range(file.num_row_groups):
@@ -197,8 +205,8 @@ class ParquetContainer(Container):
         """Empty bytes stand for a row that has only a path."""
         for batch in file.iter_batches(_ROWS_AT_ONCE, [group], self._pixels, use_threads=False):
             column = batch.column(0)
-            if _is_list(column.type):
-                yield from (_image_of_list(cell, shape) for cell in column)
+            if _axes(column.type):
+                yield from (_image_of_list(column[n : n + 1], shape) for n in range(len(column)))
                 continue
             for cell in column.to_pylist():
                 if shape:
@@ -256,10 +264,23 @@ def _values(file: pq.ParquetFile, column: str) -> list[object]:
     return values.to_pylist()
 
 
+def _paths_in(file: pq.ParquetFile, column: str) -> list[str]:
+    """Each row's path in a column of Hugging Face's images. Empty for any other column."""
+    if f"{column}.path" not in _leaves(file):
+        return []
+    cells = _values(file, f"{column}.path")
+    return [cell["path"] or "" if isinstance(cell, dict) else "" for cell in cells]
+
+
+def _leaves(file: pq.ParquetFile) -> list[str]:
+    return [file.schema.column(place).path for place in range(file.metadata.num_columns)]
+
+
 def _may_lack_bytes(file: pq.ParquetFile, column: str) -> bool:
     """Whether some row may have only a path, by the statistics in the file's footer."""
-    paths = [file.schema.column(place).path for place in range(file.metadata.num_columns)]
-    place = paths.index(f"{column}.bytes")
+    if f"{column}.bytes" not in (leaves := _leaves(file)):
+        return False
+    place = leaves.index(f"{column}.bytes")
     chunks = (file.metadata.row_group(group).column(place) for group in range(file.num_row_groups))
     return any(not chunk.statistics or chunk.statistics.null_count != 0 for chunk in chunks)
 
@@ -275,12 +296,21 @@ def _numbers(values: pa.Array) -> tuple[np.ndarray, list[int]]:
     return values.fill_null(zero).to_numpy(zero_copy_only=False), empty
 
 
-def _image_of_list(cell: pa.ListScalar, shape: Shape) -> bytes | str:
-    if not cell.is_valid:
+def _image_of_list(cell: pa.Array, shape: Shape) -> bytes | str:
+    """Of an array of one row. Without `shape`, its lists of lists give that."""
+    import pyarrow as pa
+    import pyarrow.compute as pc
+
+    if cell.null_count:
         return "the row holds no image"
-    flat = cell.values
-    while _is_list(flat.type):
+    flat, sides = cell.storage if isinstance(cell, pa.ExtensionArray) else cell, []
+    for _ in range(_axes(flat.type)):
+        lengths = set(pc.list_value_length(flat).to_pylist())
+        if len(lengths) != 1 or None in lengths:
+            return "its lists differ in length"
         flat = flat.flatten()
+        sides.append(lengths.pop())
+    shape = shape or sides
     values, empty = _numbers(flat)
     if empty:
         return f"pixel value {empty[0] + 1:,} is empty"
@@ -289,21 +319,24 @@ def _image_of_list(cell: pa.ListScalar, shape: Shape) -> bytes | str:
     return as_npy(values.reshape(shape))
 
 
-@functools.cache
 def _is_numeric(kind: pa.DataType) -> bool:
     from pyarrow import types
 
     return bool(types.is_integer(kind) or types.is_floating(kind) or types.is_boolean(kind))
 
 
-@functools.cache
-def _is_list(kind: pa.DataType) -> bool:
-    from pyarrow import types
+def _axes(kind: pa.DataType) -> int:
+    """How deep a column's lists of numbers are nested; 0 for any other column."""
+    import pyarrow as pa
 
-    return bool(types.is_list(kind) or types.is_large_list(kind) or types.is_fixed_size_list(kind))
+    if isinstance(kind, pa.BaseExtensionType):  # Such as Hugging Face's Array3D.
+        kind = kind.storage_type
+    axes = 0
+    while isinstance(kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType):
+        kind, axes = kind.value_type, axes + 1
+    return axes if axes and _is_numeric(kind) else 0
 
 
-@functools.cache
 def _holds_files(kind: pa.DataType) -> bool:
     """Whether a column's cells are bytes, bare or as Hugging Face's struct<bytes, path>."""
     from pyarrow import types
@@ -332,13 +365,11 @@ def _declared_classes(schema: pa.Schema) -> dict[str, list[str]]:
 
 def _distinct(names: list[str]) -> list[str]:
     """Two classes may have one name, as the bird and the machine `crane` do. Both get a number."""
-    seen: set[str] = set()
-    repeated = set()
-    for name in names:
-        if name in seen or not name.strip():
-            repeated.add(name)
-        seen.add(name)
-    return [f"{name} ({n})".strip() if name in repeated else name for n, name in enumerate(names)]
+    counts = collections.Counter(names)
+    return [
+        name if counts[name] == 1 and name.strip() else f"{name} ({number})".strip()
+        for number, name in enumerate(names)
+    ]
 
 
 def _class_names(value: object, classes: Sequence[str]) -> object:
