@@ -231,6 +231,9 @@ def _choose_folds(
     num_folds = selection.num_folds
     if selection.sibling:
         return [fold_of(row.split) for row in selection.sibling.examples[: len(train)]]
+    digests = {e["image_id"]: own.digest for e, own in zip(train, encoded_examples, strict=False)}
+    for other in selection.excluded_by:
+        _check_exclusions(selection, other, digests)
     if selection.trial is not None and len(train) >= num_folds:
         return [number % num_folds for number in range(len(train))]
     if selection.fold_table:
@@ -243,25 +246,20 @@ def _choose_folds(
     )
     if earlier:
         check_folds_filled(f"With the folds of {earlier.name}", folds, num_folds)
-        former_ids = {
-            example["image_id"]: earlier.former_id(example["image_id"], encoded_example.digest)
-            for example, encoded_example in zip(train, encoded_examples, strict=False)
-        }
-        _check_revision(selection, earlier, former_ids)
+        if earlier.by_id.keys().isdisjoint(earlier.former_id(*pair) for pair in digests.items()):
+            raise DataError(f"No image is in {earlier.name} too, so there are no folds to keep.")
     return folds
 
 
-def _check_revision(
-    selection: Selection, earlier: EarlierFolds, former_ids: Mapping[str, str]
+def _check_exclusions(
+    selection: Selection, earlier: EarlierFolds, digests: Mapping[str, str]
 ) -> None:
-    """Refuses `like=` where no image is shared, or where renaming has confused the exclusions."""
-    if earlier.by_id.keys().isdisjoint(former_ids.values()):
-        raise DataError(f"No image is in {earlier.name} too, so there are no folds to keep.")
+    """Refuses to take them over where files were renamed, or a container's rows renumbered."""
+    former_ids = {now: earlier.former_id(now, digest) for now, digest in digests.items()}
     renamed = [(now, before) for now, before in former_ids.items() if now != before]
     reuses_ids = any(now in earlier.by_id for now, _ in renamed)
     lost_exclusions = set(earlier.excluded) - set(selection.excluded)
-    unclear = earlier.excluded and (reuses_ids or (renamed and lost_exclusions))
-    if unclear and selection.settings.exclude is None:
+    if reuses_ids or (renamed and lost_exclusions):
         now, before = renamed[0]
         raise DataError(
             f"Files have been renamed since {earlier.name}, such as {quoted(before)} to "

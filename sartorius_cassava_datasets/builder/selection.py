@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import contextlib
 import dataclasses
 import hashlib
 from collections.abc import Sequence
@@ -11,7 +12,7 @@ from sartorius_cassava_datasets.builder.earlier_folds import EarlierFolds
 from sartorius_cassava_datasets.builder.encoding import scaled_size
 from sartorius_cassava_datasets.builder.listing import SPLIT, Listing, key_of
 from sartorius_cassava_datasets.builder.settings import DEFAULT_FOLDS, DEFAULT_SEED, Settings
-from sartorius_cassava_datasets.errors import Fault, UsageError
+from sartorius_cassava_datasets.errors import DataError, Fault, UsageError
 from sartorius_cassava_datasets.folds.fold_tables import FoldTable, excluded_ids, read_folds
 from sartorius_cassava_datasets.io.image_headers import size_of
 from sartorius_cassava_datasets.io.problems import Problems
@@ -41,6 +42,8 @@ class Selection:
     fold_table: FoldTable | None = None
     trial: int | None = None
     earlier: EarlierFolds | None = None
+    excluded_by: Sequence[EarlierFolds] = ()
+    """The datasets whose exclusions are taken over."""
     sibling: Prepared | None = None
     """A prepared resolution of the same version, whose matches and folds are taken over."""
     notes: Sequence[str] = ()
@@ -68,7 +71,13 @@ def select(
     notes, id_column = [], schema.traits.id_column
     ids = {example["image_id"] for example in listing.examples}
     faulty = {fault.image_id for fault in listing.problems.faults if fault.image_id}
+    excluded_by = []
     if settings.exclude is None:
+        if earlier and earlier.excluded:
+            excluded_by.append(earlier)
+        if replaced and replaced.manifest.excluded:
+            with contextlib.suppress(DataError):  # It may be replaced because it is damaged.
+                excluded_by.append(EarlierFolds.of(replaced))
         before = [
             *(earlier.excluded if earlier else ()),
             *(replaced.manifest.excluded if replaced else ()),
@@ -111,6 +120,7 @@ def select(
         fold_table=fold_table,
         trial=trial,
         earlier=earlier,
+        excluded_by=excluded_by,
         notes=notes,
     )
 
