@@ -153,6 +153,12 @@ def create_command(
     allow_gaps: Annotated[
         bool, typer.Option("--allow-gaps", help="Take a series though slices are missing.")
     ] = False,
+    unsigned_ct: Annotated[
+        bool,
+        typer.Option(
+            "--unsigned-ct", help="Believe CT headers that say unsigned, whatever the pixels show."
+        ),
+    ] = False,
     shape: Annotated[Text, _option("H,W[,C]", "The shape of flat pixels in a table.")] = None,
     channel_axis: Annotated[
         int | None, _option("0|-1", "The arrays' axis of channels. Default: the short one.")
@@ -255,6 +261,7 @@ def create_command(
         no_data=_number_or_none(no_data),
         dtype=dtype,
         allow_gaps=allow_gaps,
+        unsigned_ct=unsigned_ct,
         min_tissue=min_tissue,
         near_duplicates=near_duplicates,
         resolutions=" ".join(resolutions).replace(",", " ").split() if resolutions else None,

@@ -52,6 +52,7 @@ def rooted_arguments(
     no_data: float | Literal[False] | None = None,
     dtype: npt.DTypeLike | None = None,
     allow_gaps: bool = False,
+    unsigned_ct: bool = False,
     min_tissue: float | None = None,
 ) -> tuple[str, SourceArguments[TargetReader]]:
     """The folder above all the given paths, and the arguments as plain data relative to it."""
@@ -85,6 +86,7 @@ def rooted_arguments(
         no_data=pixel_arguments.checked_no_data(no_data),
         dtype=pixel_arguments.checked_dtype(dtype),
         allow_gaps=bool(allow_gaps),
+        unsigned_ct=bool(unsigned_ct),
         min_tissue=pixel_arguments.checked_min_tissue(min_tissue),
     )
     pixel_arguments.check_patterns(arguments)

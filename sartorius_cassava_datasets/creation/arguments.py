@@ -101,6 +101,7 @@ class SourceArguments(Generic[Reader_co]):
     """None leaves it to the files' tags."""
     dtype: str | None = None
     allow_gaps: bool = False
+    unsigned_ct: bool = False
     min_tissue: float | None = None
     first_id: int | None = None
     """The id of a container's first row, where rows have none. None without a container."""

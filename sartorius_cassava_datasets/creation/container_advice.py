@@ -22,10 +22,11 @@ def flat_table(inputs: SourceImages) -> str | None:
     arguments = inputs.arguments
     tables = [name for name in inputs.images.other_names if "train" in name.lower()]
     paths = [posixpath.normpath(f"{arguments.images}/{name}") for name in tables]
-    for path in filter(is_container, [arguments.table] if arguments.table else paths):
+    paths = list(map(inputs.absolute, [arguments.table] if arguments.table else paths))
+    for path in filter(is_container, paths):
         with contextlib.suppress(DataError):
-            if ContainerPlace(inputs.absolute(path), arguments).flat_values:
-                return inputs.absolute(path)
+            if ContainerPlace(path, arguments).flat_values:
+                return path
     return None
 
 

@@ -49,6 +49,7 @@ from sartorius_cassava_datasets.creation.slide_survey import DEFAULT_RESOLUTION
 from sartorius_cassava_datasets.creation.source_images import SourceImages
 from sartorius_cassava_datasets.creation.tag_columns import with_tags
 from sartorius_cassava_datasets.errors import DataError, UsageError, warn
+from sartorius_cassava_datasets.io.containers.container import temporary_files
 from sartorius_cassava_datasets.io.paths import PathLike
 from sartorius_cassava_datasets.store import dataset_folders
 from sartorius_cassava_datasets.store.configs import Config
@@ -63,6 +64,7 @@ Builder = TypeVar("Builder", bound=ImageBuilder)
 _VERSION = re.compile(r"(0|[1-9][0-9]*)(\.(0|[1-9][0-9]*)){2}")
 
 
+@temporary_files()
 def create(
     name: str,
     *,
@@ -82,6 +84,7 @@ def create(
     channels: Sequence[str] | Sequence[int] | None = None,
     slices: int | None = None,
     allow_gaps: bool = False,
+    unsigned_ct: bool = False,
     shape: Sequence[int] | None = None,
     channel_axis: int | None = None,
     no_data: float | Literal[False] | None = None,
@@ -135,6 +138,7 @@ def create(
         slices: How many evenly spaced slices of each series become its channels, with a pattern
             such as "train/{id}/*.dcm".
         allow_gaps: Take a series though some of its slices are missing.
+        unsigned_ct: Read CT as unsigned where its header says so, even if air then lies past bone.
         shape: The height and width, and perhaps channels, of flat pixels in a table.
         channel_axis: The axis of channels in arrays of three axes. By default, the short one.
         no_data: The value of pixels without a measurement. By default, the one that the files'
@@ -205,6 +209,7 @@ def create(
             no_data=no_data,
             dtype=dtype,
             allow_gaps=allow_gaps,
+            unsigned_ct=unsigned_ct,
             min_tissue=min_tissue,
         )
         return _create_from_arguments(job, root, arguments, earlier)
@@ -215,6 +220,7 @@ def create(
         len(keep)
         or len(per)
         or allow_gaps
+        or unsigned_ct
         or any(value is not None for value in (*described, test_table, *of_pixels))
     )
     if source is None or not like or is_described:

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import functools
 import os
+import posixpath
 import re
 from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 
 from sartorius_cassava_datasets.errors import SourceNotFound
 from sartorius_cassava_datasets.io.buckets import no_such_bucket
+from sartorius_cassava_datasets.io.containers.container_source import format_of
 from sartorius_cassava_datasets.io.dicom_headers import is_dicom_image
 from sartorius_cassava_datasets.io.handles import File
 from sartorius_cassava_datasets.io.ids import id_stem
@@ -16,13 +18,12 @@ from sartorius_cassava_datasets.io.paths import PathLike, is_local, to_path
 from sartorius_cassava_datasets.io.sample_submission import find_sample
 from sartorius_cassava_datasets.io.sources import FolderSource, Source, ZipSource, is_system_file
 
-HDF5_ENDINGS = (".h5", ".hdf5", ".hdf")
 CHANNEL, STUDY = "{channel}", "{study}"
 
 _WILDCARDS = re.compile(r"(\{id\}|\{channel\}|\{study\}|\*\*/|\*)")
-_BESIDE_PICTURES = (".npy", ".svs", ".btf", ".tf8", ".dic", ".ima")
-_FEW = 20
-"""Fewer pictures than one in so many files are strays, such as a preview."""
+_ARRAYS_AND_SLIDES = (".npy", ".svs", ".btf", ".tf8")
+_SCANS = (".dcm", ".dicom")
+_WORD_END = re.compile(r"[-_. ]|$")
 
 
 def absolute(path: PathLike) -> str:
@@ -47,7 +48,9 @@ def common_root(paths: Sequence[str], *, describes_itself: bool = False) -> str:
             parts.pop()
     while len(parts) > 1 and not to_path("/".join(parts)).exists():  # It is inside a zip.
         parts.pop()
-    if parts and parts[-1].lower().endswith(HDF5_ENDINGS):  # The paths name arrays in it.
+    top = "/".join(parts)
+    if format_of(top) and to_path(top).is_file() and not top.lower().endswith(".zip"):
+        # The paths name arrays or columns in it.
         parts.pop()
     return "/".join(parts) if parts and not parts[-1].endswith(":") and parts[-1] else ""
 
@@ -72,7 +75,9 @@ def relocated(root: str, source: str, paths: Sequence[str]) -> str:
     for start in range(len(parts), 0, -1):
         place = "/".join([source, *parts[start:]])
         opened, inner = open_source(place)
-        if tops.intersection(map(_unzipped, opened.files(inner) or ())):
+        names = list(map(_unzipped, opened.files(inner) or ()))
+        shards = (_regex(top).fullmatch(name) for top in tops if format_of(top) for name in names)
+        if tops.intersection(names) or any(shards):
             return place
     parent, _, name = source.rpartition("/")
     # All that is read may lie in one folder of `root`, and `source` be that folder.
@@ -159,10 +164,7 @@ class Place:
 
     @functools.cached_property
     def names(self) -> list[str]:
-        """Arrays and slides among pictures are their masks, embeddings or originals."""
-        names = [name for name in self._listed if self._is_image(name)]
-        pictures = [name for name in names if not name.lower().endswith(_BESIDE_PICTURES)]
-        return pictures if _FEW * len(pictures) >= len(names) else names
+        return _without_companions([name for name in self._listed if self._is_image(name)])
 
     @property
     def other_names(self) -> list[str]:
@@ -240,6 +242,29 @@ class Place:
                 return
             yield match["id"]
             longest = len(match["id"]) - 1
+
+
+def _without_companions(names: list[str]) -> list[str]:
+    """Leaves out the arrays, slides and scans that accompany pictures, as masks or originals do.
+
+    Where those that are not named after a picture outnumber the pictures, these are only previews.
+    """
+    has_scans = any(name.lower().endswith(_SCANS) for name in names)
+
+    def may_accompany(name: str) -> bool:
+        is_bare_scan = id_stem(name) == name or name.lower().endswith((".dic", ".ima"))
+        return name.lower().endswith(_ARRAYS_AND_SLIDES) or (is_bare_scan and not has_scans)
+
+    others = set(filter(may_accompany, names))
+    if not others:
+        return names
+    pictures = [name for name in names if name not in others]
+    stems = {id_stem(posixpath.basename(name)) for name in pictures}
+    unrelated = sum(
+        stems.isdisjoint(file[: end.start()] for end in _WORD_END.finditer(file))
+        for file in map(posixpath.basename, others)
+    )
+    return pictures if len(pictures) >= unrelated else names
 
 
 @functools.cache

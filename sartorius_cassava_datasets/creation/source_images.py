@@ -503,7 +503,8 @@ def _below(root: str, path: str) -> str:
 
 def _open_place(root: str, arguments: SourceArguments[SourceNeeds], path: str) -> Place:
     is_of_images = path in (arguments.images, arguments.test, arguments.unlabeled)
-    if is_of_images and is_container(path):
+    is_of_masks = any(path == target.mask_pattern for target in arguments.targets)
+    if (is_of_images or is_of_masks) and is_container(_below(root, path)):
         return ContainerPlace(_below(root, path), arguments, prefix_of_rows(path, arguments))
     if is_of_images and CHANNEL in path:
         return StackedPlace(_below(root, path), list(map(str, arguments.channels)))
@@ -523,7 +524,7 @@ def _open_table(
         return TableFile((frame or "").encode(), FRAME)
     if isinstance(place := place_at(path), ContainerPlace):
         return place.table
-    if is_binary_table(path):
+    if is_binary_table(place.path):
         return ContainerPlace(place.path, arguments, has_images=False).table
     file = open_file(_below(root, path))
     try:
