@@ -158,12 +158,10 @@ def _checked_image(
         raise UsageError(
             f"The no-data value of {name} is {no_data:g}, which its {dtype} pixels cannot hold."
         )
-    if getattr(image, "encoding_format", None) == "jpeg" and (
-        dtype.kind == "f" or no_data is not None
-    ):
+    if not is_tensor and image.encoding_format == "jpeg" and no_data is not None:
         raise UsageError(
-            f"The image of {name} is {dtype} {shape}, and JPEG would keep neither floats nor a "
-            "no-data value. Leave out encoding_format."
+            f"The image of {name} has a no-data value, which JPEG would not keep. Leave out "
+            "encoding_format."
         )
     if not is_tensor and is_picture(channels, dtype):
         return image

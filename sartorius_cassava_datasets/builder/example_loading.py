@@ -24,19 +24,21 @@ from sartorius_cassava_datasets.io.handles import (
     handles_of,
 )
 from sartorius_cassava_datasets.io.image_values import (
+    StoredPixels,
     check_channels,
-    in_dtype,
+    is_grey,
     load_as,
     picked_bands,
     read_image,
+    stored_values,
 )
 from sartorius_cassava_datasets.io.images import LoadedImage, load_image, load_mask, orientation_tag
 from sartorius_cassava_datasets.io.limits import check_size
-from sartorius_cassava_datasets.io.no_data import as_stored
-from sartorius_cassava_datasets.io.pixel_types import converted
+from sartorius_cassava_datasets.io.pixel_types import converted, is_picture
 from sartorius_cassava_datasets.io.refusals import Unsupported, remedy_for
 from sartorius_cassava_datasets.tasks.schema import Schema
 from sartorius_cassava_datasets.tasks.task import Example, Size
+from sartorius_cassava_datasets.wording import counted
 
 Contents = Mapping[Handle | Channels, bytes]
 
@@ -87,10 +89,11 @@ def load_pixels(
     annotated_size = None
     if sizes and example[HAS_TRUTH] and schema.masks:
         annotated_size = tuple(next(iter(sizes.values())))
+    stored = _stored_pixels(schema)
     if isinstance(handle, Channels):
-        image = _load_channels(handle, contents, schema).fitting(annotated_size)
+        image = _load_channels(handle, contents, stored).fitting(annotated_size)
     else:
-        image = _load_image(handle, contents[handle], schema, annotated_size)
+        image = _load_image(handle, contents[handle], stored, annotated_size)
     if not _masks_share_its_tag(image, example, contents) and image.orientation:
         image = _as_annotated(image, {**example, **masks}, schema, contents, list(sizes.values()))
     sizes["_info declares"] = schema.features["image"].shape[:2]
@@ -186,45 +189,42 @@ def _at_fault(handle: Handle | Channels) -> Iterator[None]:
         raise InvalidExample(handle, str(error), remedy_for(error, _REPLACE)) from None
 
 
-def _load_image(handle: Handle, data: bytes, schema: Schema, annotated: Size | None) -> LoadedImage:
-    rounds = schema.traits.round_floats
+def _stored_pixels(schema: Schema) -> StoredPixels:
+    traits = schema.traits
+    return StoredPixels(
+        schema.channels,
+        schema.dtype,
+        traits.no_data,
+        ignores_no_data_tags=traits.ignores_no_data_tags,
+        round_floats=traits.round_floats,
+        unsigned_ct=traits.unsigned_ct,
+    )
+
+
+def _load_image(
+    handle: Handle, data: bytes, stored: StoredPixels, annotated: Size | None
+) -> LoadedImage:
     with _at_fault(handle):
         if (array := array_of(handle, data)) is None:
-            image = load_as(data, schema.channels, schema.dtype, annotated, round_floats=rounds)
-            _check_no_data(image, schema)
-            return image
-        pixels = np.atleast_3d(array)
+            return load_as(data, stored, annotated)
+        pixels, channels, dtype = np.atleast_3d(array), stored.channels, stored.dtype
         # A picture's array in another type may be meant in another range, such as 0 to 1.
-        is_convertible = pixels.dtype == schema.dtype or not schema.is_picture
-        if not is_convertible or pixels.shape[2:] != (schema.channels,) or not pixels.size:
+        is_convertible = pixels.dtype == dtype or not is_picture(channels, dtype)
+        if not is_convertible or pixels.shape[2:] != (channels,) or not pixels.size:
             raise Unsupported(
                 f"the array is {pixels.dtype} {pixels.shape}, where _info declares "
-                f"{schema.dtype} (height, width, {schema.channels})",
+                f"{dtype} (height, width, {channels})",
                 "Yield it as it is declared, with its channels last, or change the declaration.",
             )
-        return LoadedImage(converted(pixels, schema.dtype, round_floats=rounds), None)
+        return LoadedImage(converted(pixels, dtype, round_floats=stored.round_floats), None)
 
 
-def _check_no_data(image: LoadedImage, schema: Schema) -> None:
-    """Refuses values that their file calls no data, and that the dataset would take for real."""
-    if schema.traits.no_data is not None or schema.traits.ignores_no_data_tags:
-        return
-    marker = as_stored(image.no_data, image.pixels.dtype)
-    if marker is not None and (image.pixels == marker).any():
-        raise Unsupported(
-            f"the file marks pixels without data as {image.no_data:g}, and the dataset has no "
-            "such value",
-            "Give it as --no-data (no_data=) to `scd create`, or as a builder's NO_DATA. False "
-            "takes those pixels for measurements.",
-        )
-
-
-def _load_channels(image: Channels, contents: Contents, schema: Schema) -> LoadedImage:
+def _load_channels(image: Channels, contents: Contents, stored: StoredPixels) -> LoadedImage:
     """Puts an image together. A fault names the file that differs from most."""
     parts = {}
     for file in files_of(image):
         with _at_fault(file):
-            parts[file] = _load_part(contents[file], image, schema)
+            parts[file] = _load_part(contents[file], image, stored)
     looks = {file: (p.pixels.shape[:2], p.orientation, p.mirror) for file, p in parts.items()}
     usual = collections.Counter(looks.values()).most_common(1)[0][0]
     like = next(file for file in parts if looks[file] == usual)
@@ -232,32 +232,42 @@ def _load_channels(image: Channels, contents: Contents, schema: Schema) -> Loade
         if looks[file] != usual:
             problem = _difference(part, parts[like], like.path.rpartition("/")[2])
             raise InvalidExample(file, problem, "Replace it, or leave the whole image out.")
-    planes = [parts[file].pixels for file in image.files]
+    widths = image.widths or tuple(parts[file].pixels.shape[2] for file in image.files)
+    if sum(widths) != stored.channels and len(widths) > 1:
+        widths = (1,) * len(widths)
+    planes = []
+    for file, width in zip(image.files, widths, strict=True):
+        with _at_fault(file):
+            planes.append(_in_width(parts[file], width))
     pixels = planes[0] if len(planes) == 1 else np.concatenate(planes, axis=2)
     with _at_fault(image):
-        check_channels(pixels.shape[2], schema.channels)
+        check_channels(pixels.shape[2], stored.channels)
     return dataclasses.replace(parts[like], pixels=pixels, keep_as=None)
 
 
-def _load_part(data: bytes, image: Channels, schema: Schema) -> LoadedImage:
-    is_whole = len(image.files) == 1
-    with_alpha = is_whole and (bool(image.bands) or schema.channels in (2, 4))
-    part = read_image(data, image.channel_axis, with_alpha=with_alpha)
-    pixels = part.pixels
-    check_size(pixels.shape[0], pixels.shape[1], schema.channels, schema.dtype.itemsize)
+def _load_part(data: bytes, image: Channels, stored: StoredPixels) -> LoadedImage:
+    with_alpha = len(image.files) == 1 and (bool(image.bands) or stored.channels in (2, 4))
+    part = read_image(
+        data, image.channel_axis, with_alpha=with_alpha, unsigned_ct=stored.unsigned_ct
+    )
+    height, width = part.pixels.shape[:2]
+    check_size(height, width, stored.channels, stored.dtype.itemsize)
     if image.bands:
-        pixels = picked_bands(pixels, image.bands)
-    elif not is_whole and pixels.shape[2] > 1:
-        if (pixels != pixels[..., :1]).any():
-            raise Unsupported(
-                f"the file is one channel of an image, and has {pixels.shape[2]} that differ",
-                "Save the one that is meant as a grey image.",
-            )
-        pixels = pixels[..., :1]
-    part = dataclasses.replace(part, pixels=pixels)
-    _check_no_data(part, schema)
-    pixels = in_dtype(part, schema.dtype, round_floats=schema.traits.round_floats)
-    return dataclasses.replace(part, pixels=pixels)
+        part = dataclasses.replace(part, pixels=picked_bands(part.pixels, image.bands))
+    return dataclasses.replace(part, pixels=stored_values(part, stored))
+
+
+def _in_width(part: LoadedImage, width: int) -> np.ndarray:
+    """A file's share of an image's channels. A grey picture serves for any number."""
+    count = part.pixels.shape[2]
+    if count == width:
+        return part.pixels
+    if is_grey(part):
+        return part.pixels[..., :1].repeat(width, axis=2)
+    raise Unsupported(
+        f"the file has {counted(count, 'channel')}, where it is to give {width} of the image's",
+        "Save it like the other images' files, or leave the whole image out.",
+    )
 
 
 def _difference(odd: LoadedImage, usual: LoadedImage, name: str) -> str:

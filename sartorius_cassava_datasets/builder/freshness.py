@@ -24,6 +24,7 @@ from sartorius_cassava_datasets.io.handles import (
     File,
     digest_of,
     file_digest,
+    files_of,
     handles_of,
     joined_digest,
     stamp_of,
@@ -114,7 +115,7 @@ class SourceComparison:
                 key.partition("/")[2] for key in record if key not in examples
             ],
             "with a changed file": [
-                examples[key]["image"].path
+                _changed_file(examples[key], record[key][2])
                 for key in restamped
                 if self._digests[key] != record[key][0]
             ],
@@ -149,6 +150,15 @@ def _digest(example: Example) -> str:
         return joined_digest([digest_of(handle) for handle in handles_of(example)])
     except OSError:
         return ""
+
+
+def _changed_file(example: Example, old_stamp: str) -> str:
+    """The image's file. Of several, the one with another stamp; and else the image's id."""
+    if len(files_of(example["image"])) == 1:
+        return example["image"].path
+    stamps = zip(handles_of(example), stamp_of(example).split(), old_stamp.split(), strict=False)
+    paths = {handle.path for handle, new, old in stamps if new != old}
+    return paths.pop() if len(paths) == 1 else example["image_id"]
 
 
 def _with_row(example: Example) -> str:

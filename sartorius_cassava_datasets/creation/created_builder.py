@@ -38,7 +38,7 @@ from sartorius_cassava_datasets.creation.named_targets import (
 from sartorius_cassava_datasets.creation.other_splits import SplitEntries
 from sartorius_cassava_datasets.creation.patients import patient_numbers
 from sartorius_cassava_datasets.creation.places import Place, absolute, relocated, whole_source
-from sartorius_cassava_datasets.creation.recipe import LAST_AXIS, Recipe
+from sartorius_cassava_datasets.creation.recipe import PixelReading, Recipe
 from sartorius_cassava_datasets.creation.source_images import Entry, SourceImages, folder_entries
 from sartorius_cassava_datasets.creation.study_checks import (
     refuse_disagreements,
@@ -53,7 +53,7 @@ from sartorius_cassava_datasets.io.table_values import quoted
 from sartorius_cassava_datasets.store import dataset_folders
 from sartorius_cassava_datasets.store.configs import TEST, TRAIN, UNLABELED
 from sartorius_cassava_datasets.store.manifest import RECIPE
-from sartorius_cassava_datasets.tasks.task import Example
+from sartorius_cassava_datasets.tasks.task import Example, Traits
 from sartorius_cassava_datasets.wording import counted
 
 _DESCRIPTIONS = (
@@ -95,6 +95,12 @@ class CreatedBuilder(ImageBuilder, skip_registration=True):  # type: ignore[call
     def definition(self) -> Definition:
         files = {RECIPE: self.RECIPE.to_json()}
         return dataclasses.replace(super().definition, files=files, rebuild=CREATE_AGAIN)
+
+    @classmethod
+    def traits(cls) -> Traits:
+        reading = cls.RECIPE.survey.pixels or PixelReading()
+        ignores_tags = reading.ignores_no_data_tags
+        return dataclasses.replace(super().traits(), ignores_no_data_tags=ignores_tags)
 
     def _info(self) -> tfds.core.DatasetInfo:
         arguments, survey = self.RECIPE.arguments, self.RECIPE.survey
@@ -180,7 +186,7 @@ class CreatedBuilder(ImageBuilder, skip_registration=True):  # type: ignore[call
         for entry, example in zip(entries, examples, strict=True):
             if entry.is_valid:
                 yield entry.image_id, example
-            elif image := example["image"]:
+            elif (image := example["image"]) and not entry.is_unreadable:
                 self.problems.invalid.append((split, entry.image_id, {"image": image}))
             self.problems.faults += entry.faults
         self.problems.faults += inputs.problems.faults
@@ -191,11 +197,10 @@ class CreatedBuilder(ImageBuilder, skip_registration=True):  # type: ignore[call
         self, inputs: SourceImages, split: str, entries: Sequence[Entry]
     ) -> list[File | Channels | None]:
         """Each entry's image. One that lacks a channel or a slice becomes invalid."""
-        arguments, reading = self.RECIPE.arguments, self.RECIPE.survey.pixels
-        axis = reading.channel_axis if reading else LAST_AXIS
+        arguments, reading = self.RECIPE.arguments, self.RECIPE.survey.pixels or PixelReading()
         path = {TEST: arguments.test, UNLABELED: arguments.unlabeled}.get(split)
         place = inputs.place(path) if path else inputs.images
-        assemblies = ImageAssembler(arguments, inputs.headers, axis).assemble(place, entries)
+        assemblies = ImageAssembler(arguments, inputs.headers, reading).assemble(place, entries)
         for entry, assembly in zip(entries, assemblies, strict=True):
             entry.faults += assembly.faults
         return [assembly.image for assembly in assemblies]
@@ -343,8 +348,13 @@ def _pixel_attributes(recipe: Recipe) -> dict[str, object]:
     names = [f"band {name}" if arguments.bands else name for name in arguments.channels]
     if arguments.slices:
         names = [f"{name} {n + 1}" for name in names for n in range(arguments.slices)]
+    if widths := survey.pixels.widths:
+        pairs = zip(names, widths, strict=True)
+        names = [
+            f"{name} {n + 1}" if count > 1 else name for name, count in pairs for n in range(count)
+        ]
     return {
-        "NO_DATA": False if arguments.no_data == "none" else survey.pixels.no_data,
+        "NO_DATA": survey.pixels.no_data,
         "ROUND_FLOATS": (arguments.dtype or "").startswith("float"),
         "CHANNEL_NAMES": names if len(names) == survey.channels else (),
         "SLIDES": survey.slides,

@@ -10,7 +10,7 @@ from typing import TypeVar
 
 from sartorius_cassava_datasets.creation.arguments import SourceArguments, SourceNeeds
 from sartorius_cassava_datasets.creation.places import CHANNEL, STUDY, Place
-from sartorius_cassava_datasets.creation.recipe import LAST_AXIS
+from sartorius_cassava_datasets.creation.recipe import LAST_AXIS, PixelReading
 from sartorius_cassava_datasets.creation.source_images import Entry
 from sartorius_cassava_datasets.errors import Fault
 from sartorius_cassava_datasets.io import series
@@ -53,12 +53,13 @@ def on_threads(function: Callable[[Item], Result], items: Sequence[Item]) -> lis
 
 
 class ImageAssembler:
-    """Follows the arguments on channels and slices, and the decision on the arrays' axis."""
+    """Follows the arguments on channels and slices, and the decisions on axis and widths."""
 
     def __init__(
-        self, arguments: SourceArguments[SourceNeeds], headers: DicomHeaders, channel_axis: int
+        self, arguments: SourceArguments[SourceNeeds], headers: DicomHeaders, reading: PixelReading
     ) -> None:
-        self._arguments, self._dicom, self._axis = arguments, headers, channel_axis
+        self._arguments, self._dicom = arguments, headers
+        self._axis, self._widths = reading.channel_axis, tuple(reading.widths)
         self._bands = arguments.bands
         self._by_format: dict[object, PixelHeader] = {}
 
@@ -70,7 +71,7 @@ class ImageAssembler:
     def header(self, file: File) -> PixelHeader:
         """Raises OSError or ValueError. DICOM files that declare the same pixels share one."""
         if (dicom := self._dicom_header(file)) is None:
-            return header_of(Channels((file,), (), self._axis))
+            return header_of(file, self._axis)
         if dicom.format not in self._by_format:
             self._by_format[dicom.format] = dicom_header(dicom.format)
         return self._by_format[dicom.format]
@@ -79,6 +80,8 @@ class ImageAssembler:
         """None where it is for the header of its one file to tell."""
         if not isinstance(image, Channels):
             return None
+        if image.widths:
+            return sum(image.widths)
         if len(image.files) == 1 and not (self._arguments.slices and image.bands):
             return None
         return len(image.files) * max(len(image.bands), 1)
@@ -119,9 +122,9 @@ class ImageAssembler:
         return Assembly(image, (), min(part.slices for part in parts), parts[0].ordered_by)
 
     def _image(self, files: Sequence[File], bands: tuple[int, ...]) -> File | Channels:
-        if len(files) == 1 and not bands and self._axis == LAST_AXIS:
+        if len(files) == 1 and not bands and not self._widths and self._axis == LAST_AXIS:
             return files[0]
-        return Channels(tuple(files), bands, self._axis)
+        return Channels(tuple(files), bands, self._axis, self._widths)
 
     def _part(self, place: Place, entry: Entry, channel: str, files: Sequence[File]) -> Assembly:
         """A channel's file, or the slices to take from a series."""

@@ -24,7 +24,7 @@ def checked_channels(channels: object, images: str) -> tuple[str, ...] | tuple[i
         return ()
     if isinstance(channels, set | frozenset):
         raise UsageError("Give channels as a list, since their order counts.")
-    given = [channels]
+    given: list[object] = [*channels.split(",")] if isinstance(channels, str) else [channels]
     if isinstance(channels, Iterable) and not isinstance(channels, str):
         given = list(channels)
     names = [str(name) for name in given]

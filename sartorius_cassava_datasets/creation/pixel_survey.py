@@ -6,9 +6,12 @@ import collections
 import contextlib
 import dataclasses
 import functools
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import Literal, NamedTuple
 
+import numpy as np
+
+from sartorius_cassava_datasets.creation.container_places import ContainerPlace
 from sartorius_cassava_datasets.creation.image_assembly import (
     Assembly,
     ImageAssembler,
@@ -25,6 +28,7 @@ from sartorius_cassava_datasets.io import npy
 from sartorius_cassava_datasets.io.containers.container_source import Member
 from sartorius_cassava_datasets.io.handles import Channels, File, files_of
 from sartorius_cassava_datasets.io.image_headers import PixelFormat, PixelHeader, common_format
+from sartorius_cassava_datasets.io.image_values import is_grey, read_image
 from sartorius_cassava_datasets.io.no_data import as_stored
 from sartorius_cassava_datasets.io.pixel_types import is_picture
 from sartorius_cassava_datasets.wording import counted, listed
@@ -36,7 +40,8 @@ _MOST_PLAIN_CHANNELS = 32
 """A longer axis may as well be a side."""
 _AXES = ("first", "second", "last")
 _CHANNELS, _SLICES = "--channels (channels=)", "--slices (slices=)"
-_AXIS = "--channel-axis (channel_axis=)"
+_AXIS, _NO_DATA = "--channel-axis (channel_axis=)", "--no-data (no_data=)"
+_IMAGES_TO_OPEN = 9
 
 
 class PixelSurvey(NamedTuple):
@@ -47,6 +52,20 @@ class PixelSurvey(NamedTuple):
     reading: PixelReading | None
     """None for plain pictures."""
     decisions: list[Decision]
+
+
+class _NoData(NamedTuple):
+    """The number that stands for no data in a dataset, and where it comes from."""
+
+    value: float | None = None
+    ignores_tags: bool = False
+    reason: str = ""
+
+    def words(self, dtype: str) -> str:
+        marks = [] if self.value is None else [f"{self.value:g}"]
+        if dtype.startswith("float"):
+            marks += ["NaN", "infinities"]
+        return (listed(marks) or "none") + (f" ({self.reason})" if self.reason else "")
 
 
 @dataclasses.dataclass
@@ -86,46 +105,51 @@ def survey_pixels(
     if not arguments.describes_pixels and (slides := survey_slides(inputs, by_scale, were_slides)):
         reading = PixelReading(slides=True)
         return PixelSurvey(slides.channels, slides.dtype, reading, list(slides.decisions))
-    axis, decisions = _channel_axis(inputs, reading)
-    assembler = ImageAssembler(arguments, inputs.headers, axis)
+    axis, axis_decisions = _channel_axis(inputs, reading)
+    widths = reading.widths if reading else _widths(inputs, axis)
+    layout = PixelReading(channel_axis=axis, widths=widths)
+    assembler = ImageAssembler(arguments, inputs.headers, layout)
     assemblies = assembler.assemble(inputs.images, inputs.entries)
     _check_series(inputs, assemblies)
     everything = _count(assembler, assemblies)
-    census = _usual(_with_bands(inputs, everything))
+    census = _usual(_with_bands(inputs, everything), is_stacked=bool(widths or arguments.slices))
     has_values = not all(header.is_picture for header in everything.counts)
     if has_values:
         _add_other_splits(inputs, assembler, census)
+    narrow = [h for h in census.counts if h.dtype == "uint8" or h.is_picture]
+    if isinstance(inputs.images, ContainerPlace) and census.are_most(narrow):
+        # Its rows' values give their types. A stray 2550 is a fault, or all others would be dark.
+        census = census.only(narrow)
 
-    given = False if arguments.no_data == "none" else arguments.no_data
-    if given is None and reading and all(header.no_data is None for header in census.counts):
-        given = False if reading.no_data is None else reading.no_data
     headers = {name: header for header, name in census.examples.items()}
-    common = common_format(headers, given)
-    if before and reading:
-        stored = PixelHeader(common.channels, before.survey.dtype, inverted=reading.inverted)
-        if stored.dtype != common.dtype or stored.inverted:
-            widened = common_format({**headers, before.name: stored}, False)
-            common = dataclasses.replace(widened, no_data=common.no_data)
-    common = dataclasses.replace(
-        common,
-        dtype=arguments.dtype or common.dtype,
-        inverted=common.inverted or any(header.inverted for header in everything.counts),
+    common = common_format(headers)
+    if before and reading and before.survey.dtype != common.dtype:
+        stored = PixelHeader(common.channels, before.survey.dtype)
+        common = common_format({**headers, before.name: stored})
+    is_inverted = common.inverted or any(header.inverted for header in everything.counts)
+    common = PixelFormat(
+        common.channels,
+        arguments.dtype or common.dtype,
+        is_inverted or bool(reading and reading.inverted),
     )
-    if common.no_data is not None and as_stored(common.no_data, common.dtype) is None:
-        raise UsageError(
-            f"The images are {common.dtype}, so no pixel can have the no-data value "
-            f"{common.no_data:g}. Correct --no-data (no_data=), or leave it out."
-        )
-    is_plain = not (has_values or arguments.describes_pixels or common.no_data is not None)
+    no_data = _no_data(arguments.no_data, headers, common.dtype, reading)
+    is_plain = not (has_values or arguments.describes_pixels or no_data.value is not None)
     if is_plain and not arguments.has_studies and is_picture(common.channels, common.dtype):
-        return PixelSurvey(common.channels, common.dtype, None, [_picture_decision(common)])
+        return PixelSurvey(common.channels, common.dtype, None, [_picture_decision(common, census)])
     decisions = [
         _type_decision(common, census),
-        *decisions,
-        *_channel_decisions(inputs, everything, assemblies),
-        *_value_decisions(common, everything, is_given=arguments.no_data is not None),
+        *axis_decisions,
+        *_channel_decisions(inputs, everything, assemblies, widths),
+        Decision("no data", no_data.words(common.dtype), _NO_DATA),
     ]
-    reading = PixelReading(common.no_data, common.inverted, axis)
+    if common.inverted:
+        decisions.append(_inversion_decision(everything))
+    reading = dataclasses.replace(
+        layout,
+        no_data=no_data.value,
+        ignores_no_data_tags=no_data.ignores_tags,
+        inverted=common.inverted,
+    )
     return PixelSurvey(common.channels, common.dtype, reading, decisions)
 
 
@@ -142,6 +166,12 @@ def _channel_axis(inputs: SourceImages, before: PixelReading | None) -> tuple[in
     arguments = inputs.arguments
     files = [entry.image for entry in inputs.entries if entry.image]
     arrays = [file for file in files if _may_be_array(file)]
+    if arguments.shape and len(arguments.shape) == 3:  # Such as CIFAR's (3, 32, 32).
+        axis = 0 if arguments.shape[0] <= 4 < arguments.shape[2] else LAST_AXIS
+        axis = axis if arguments.channel_axis is None else arguments.channel_axis
+        return axis, [
+            Decision("axis of channels", f"the {_AXES[axis]} of {arguments.shape}", _AXIS)
+        ]
     tried = arrays[:: len(arrays) // _ARRAYS_TO_TRY + 1] if not arguments.shape else []
     pairs = zip(tried, on_threads(_array_shape, tried), strict=True)
     shapes = {shape: file for file, shape in reversed(list(pairs)) if len(shape) == 3}
@@ -182,6 +212,67 @@ def _short_axis(shape: tuple[int, ...], is_series: bool) -> int | None:
         if 2 * shape[axis] <= others and (is_series or shape[axis] <= _MOST_PLAIN_CHANNELS):
             return axis
     return None
+
+
+def _widths(inputs: SourceImages, axis: int) -> list[int]:
+    """How many channels each named file gives in most images, such as 3 and 1 for RGB and NIR."""
+    if CHANNEL not in inputs.images.pattern or inputs.arguments.slices:
+        return []
+    entries = [entry for entry in inputs.entries if entry.image]
+    votes = {str(name): collections.Counter[int]() for name in inputs.arguments.channels}
+    for entry in entries[:: len(entries) // _IMAGES_TO_OPEN + 1]:
+        for name, files in inputs.images.parts(entry.name).items():
+            for file in files[:1]:
+                with contextlib.suppress(OSError, ValueError):
+                    image = read_image(file.read_bytes(), axis)
+                    if not image.is_picture or np.ptp(
+                        image.pixels
+                    ):  # A blank picture may as well be in colour.
+                        votes[name][1 if is_grey(image) else image.pixels.shape[2]] += 1
+    return [max(counts, key=counts.__getitem__, default=1) for counts in votes.values()]
+
+
+def _no_data(
+    given: float | Literal["none"] | None,
+    headers: Mapping[str, PixelHeader],
+    dtype: str,
+    before: PixelReading | None,
+) -> _NoData:
+    """The given value, or the earlier version's, or the one on which the files' tags agree."""
+    tags = {h.no_data: name for name, h in reversed(list(headers.items())) if h.no_data is not None}
+    if given == "none":
+        return _NoData(None, ignores_tags=True)
+    if given is not None:
+        if as_stored(given, dtype) is None:
+            raise UsageError(
+                f"The images are {dtype}, so no pixel can have the no-data value {given:g}. "
+                f"Correct {_NO_DATA}, or leave it out."
+            )
+        if others := [tag for tag in tags if as_stored(tag, dtype) != as_stored(given, dtype)]:
+            return _NoData(given, True, f"the tag's {others[0]:g} is a measurement")
+        return _NoData(given)
+    if before and before.no_data is not None:
+        return _NoData(before.no_data, reason="as before")
+    if not tags:
+        return _NoData()
+    tag, name = next(reversed(tags.items()))
+    if len(tags) == 1:
+        if untagged := [name for name, header in headers.items() if not header.has_no_data_tag]:
+            raise DataError(
+                f"{name} has the no-data value {tag:g}, and {untagged[0]} has none. Pass "
+                f"--no-data={tag:.9g} (no_data={tag:.9g}) if it holds for all, or --no-data none "
+                "(no_data=False) to take it for a measurement."
+            )
+        is_shared = all(header.no_data == tag for header in headers.values())
+        if as_stored(tag, dtype) is not None and (is_shared or not dtype.startswith("float")):
+            return _NoData(tag, reason="from the files' tag")
+    if dtype.startswith("float"):
+        return _NoData(reason="the value in a file's tag becomes NaN")
+    said = listed([f"{name} has {tag:g}" for tag, name in reversed(tags.items())], most=3)
+    raise DataError(
+        f"The files do not share a no-data value that {dtype} holds: {said}. Pass --dtype float32 "
+        "(dtype='float32'), and each file's becomes NaN."
+    )
 
 
 def _check_series(inputs: SourceImages, assemblies: Sequence[Assembly]) -> None:
@@ -255,15 +346,16 @@ def _with_bands(inputs: SourceImages, census: _Census) -> _Census:
     return picked
 
 
-def _usual(census: _Census) -> _Census:
+def _usual(census: _Census, *, is_stacked: bool) -> _Census:
     """Without the files that differ from most, which could not be stored beside them."""
     pictures = [h for h in census.counts if h.is_picture and h.channels in (1, 3)]
-    if not census.counts or census.are_most(pictures):
+    if not census.counts or (census.are_most(pictures) and not is_stacked):
         return census.only(pictures)
     kinds = collections.defaultdict(list)
     for header in census.counts:
         kinds[header.channels].append(header)
-    if 3 in kinds and all(header.dtype in ("uint8", "uint16") for header in kinds[3]):
+    dtypes = {header.dtype for header in (*kinds.get(1, ()), *kinds.get(3, ()))}
+    if 3 in kinds and dtypes in ({"uint8"}, {"uint16"}):
         kinds[3] += kinds.pop(1, [])  # Grey becomes RGB.
     for headers in kinds.values():
         if census.are_most(headers):
@@ -292,10 +384,13 @@ def _add_other_splits(inputs: SourceImages, assembler: ImageAssembler, census: _
                 census.examples.setdefault(own, name)
 
 
-def _picture_decision(common: PixelFormat) -> Decision:
+def _picture_decision(common: PixelFormat, census: _Census) -> Decision:
     colour = "grey" if common.channels == 1 else "RGB"
     depth = "16 bits (the values of any 8-bit file times 257)"
-    return Decision("pixels", f"{colour}, {'8 bits' if common.dtype == 'uint8' else depth}")
+    choice = f"{colour}, {'8 bits' if common.dtype == 'uint8' else depth}"
+    if any(header.has_alpha for header in census.counts):
+        return Decision("pixels", f"{choice}, without alpha", _CHANNELS)
+    return Decision("pixels", choice)
 
 
 def _type_decision(common: PixelFormat, census: _Census) -> Decision:
@@ -309,10 +404,13 @@ def _type_decision(common: PixelFormat, census: _Census) -> Decision:
 
 
 def _channel_decisions(
-    inputs: SourceImages, census: _Census, assemblies: Sequence[Assembly]
+    inputs: SourceImages, census: _Census, assemblies: Sequence[Assembly], widths: Sequence[int]
 ) -> list[Decision]:
     arguments, decisions = inputs.arguments, []
     names = ", ".join(map(str, arguments.channels))
+    if max(widths, default=1) > 1:
+        pairs = zip(arguments.channels, widths, strict=True)
+        names = ", ".join(f"{width} of {name}" for name, width in pairs)
     if CHANNEL in arguments.images:
         decisions.append(Decision("channels", f"{names}, from the files' names", _CHANNELS))
     elif arguments.bands and census.counts:
@@ -330,16 +428,10 @@ def _channel_decisions(
     return decisions
 
 
-def _value_decisions(common: PixelFormat, census: _Census, *, is_given: bool) -> list[Decision]:
-    marks = ["NaN", "infinities"] if common.dtype.startswith("float") else []
-    if common.no_data is not None:
-        marks.insert(0, f"{common.no_data:g}" + ("" if is_given else " (from the files' tag)"))
-    decisions = [Decision("no data", listed(marks) or "none", "--no-data (no_data=)")]
-    if common.inverted:
-        count = sum(count for header, count in census.counts.items() if header.inverted)
-        choice = (
-            f"{counted(count, 'training file')} with low values white (MONOCHROME1); such files "
-            "are stored mirrored, and the feature 'inverted' says so"
-        )
-        decisions.append(Decision("inverted", choice))
-    return decisions
+def _inversion_decision(census: _Census) -> Decision:
+    count = sum(count for header, count in census.counts.items() if header.inverted)
+    choice = (
+        f"{counted(count, 'training file')} with low values white (MONOCHROME1); such files "
+        "are stored mirrored, and the feature 'inverted' says so"
+    )
+    return Decision("inverted", choice)

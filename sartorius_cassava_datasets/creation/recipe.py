@@ -30,6 +30,9 @@ class PixelReading:
     """0, 1 or 2, in arrays of three axes."""
     slides: bool = False
     """Whether the images are read by region."""
+    widths: list[int] = dataclasses.field(default_factory=list)
+    """With a file a channel: how many channels each of an image's files gives."""
+    ignores_no_data_tags: bool = False
 
 
 @dataclasses.dataclass(frozen=True)

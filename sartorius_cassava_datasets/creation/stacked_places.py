@@ -82,6 +82,10 @@ class StackedPlace(Place):
         kept = set(super().without([file for own in files.values() for file in own], other))
         return [name for name in names if not kept.isdisjoint(files[name])]
 
+    def _matches(self, name: str) -> bool:
+        """Only its own channels' files, so that masks may lie where another channel would."""
+        return self._match_channel(name)[1] is not None
+
     def _match_channel(self, name: str) -> tuple[str, re.Match[str] | None]:
         """The longest name wins, or the file of "dark_red" would be another image's "red"."""
         if not self.channels:

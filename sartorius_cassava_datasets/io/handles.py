@@ -89,6 +89,8 @@ class Channels:
     """Which of each file's channels to keep, counted from 0. Empty for all."""
     channel_axis: int = -1
     """Where an array of three axes has its channels."""
+    widths: tuple[int, ...] = ()
+    """How many channels each file gives. Empty for one each, or for all if just those fit."""
 
     def __str__(self) -> str:
         return str(self.files[0])
@@ -162,11 +164,17 @@ def joined_digest(digests: Sequence[str]) -> str:
 
 
 def stamp_of(example: Mapping[str, object]) -> str:
-    """Text that is quick to get, and changes whenever one of the example's files may have."""
+    """Text that is quick to get, and changes whenever one of the example's files may have.
+
+    Where the image has several files, it has a word for each file, so that a change can be named.
+    """
     try:
-        return joined_digest([handle.stamp() for handle in handles_of(example)])
+        stamps = [handle.stamp() for handle in handles_of(example)]
     except OSError:
         return ""
+    if isinstance(image := example.get("image"), Channels) and len(image.files) > 1:
+        return " ".join(file_digest(stamp.encode())[:8] for stamp in stamps)
+    return joined_digest(stamps)
 
 
 class Spool:
@@ -212,6 +220,8 @@ class Spool:
             value = file.getvalue()
         elif isinstance(value, Image.Image):
             value = np.asarray(value)
+        if isinstance(value, np.ma.MaskedArray) and value.dtype.kind == "f":
+            value = value.filled(np.nan)
         if isinstance(value, np.ndarray):
             buffer = io.BytesIO()
             np.save(buffer, np.asarray(value, order="C"), allow_pickle=False)

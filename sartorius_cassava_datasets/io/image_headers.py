@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-import math
 from collections.abc import Mapping
 
 import numpy as np
@@ -27,8 +26,6 @@ class PixelFormat:
 
     channels: int = 1
     dtype: str = "uint8"
-    no_data: float | None = None
-    """Never NaN, which always counts."""
     inverted: bool = False
     """Whether any is stored mirrored, as DICOM's MONOCHROME1 is."""
 
@@ -45,6 +42,9 @@ class PixelHeader(PixelFormat):
     """Whether it has a further channel that seems to be transparency, and is not counted."""
     fits_int16: bool = False
     """Whether it is uint16 with the top bit unused."""
+    no_data: float | None = None
+    """Its tag's value, if that is a number that its type holds."""
+    has_no_data_tag: bool = False
 
 
 def read_header(data: bytes, channel_axis: int = -1) -> PixelHeader:
@@ -61,52 +61,35 @@ def read_header(data: bytes, channel_axis: int = -1) -> PixelHeader:
             header = _picture_header(data)
             if header.has_alpha:  # Writers call a fourth band alpha, so only its values tell.
                 images.check_tiff_alpha(data)
-            no_data = _marker(tiff_bands.no_data_of(data), header.dtype)
-            return dataclasses.replace(header, no_data=no_data)
+            return _tagged(header, tiff_bands.no_data_of(data))
     return _bands_header(tiff_bands.describe_bands(data))
 
 
 def _bands_header(bands: tiff_bands.Bands) -> PixelHeader:
-    dtype = stored_dtype(bands.dtype).name
-    return PixelHeader(
+    header = PixelHeader(
         bands.shape[2],
-        dtype,
-        _marker(bands.no_data, dtype),
+        stored_dtype(bands.dtype).name,
         inverted=bands.mirror is not None,
         size=None if bands.orientation else bands.shape[:2],
         is_picture=bands.is_picture,
     )
+    return _tagged(header, bands.no_data)
 
 
-def header_of(image: Handle | Channels) -> PixelHeader:
-    """Describes an example's image, reading little of it. Raises OSError or ValueError."""
-    if not isinstance(image, Channels):
-        return _file_header(image, -1)
-    headers = [_file_header(file, image.channel_axis) for file in dict.fromkeys(image.files)]
-    header = headers[0]
-    if len(image.files) > 1:
-        header = dataclasses.replace(_joined(headers), channels=len(image.files), size=header.size)
-    if image.bands:
-        return dataclasses.replace(
-            header, channels=len(image.bands) * len(image.files), has_alpha=False
-        )
-    return header
+def _tagged(header: PixelHeader, tag: float | None) -> PixelHeader:
+    value = as_stored(tag, header.dtype)
+    no_data = None if value is None else float(value)
+    return dataclasses.replace(header, no_data=no_data, has_no_data_tag=tag is not None)
 
 
-def common_format(
-    headers: Mapping[str, PixelHeader], no_data: float | bool | None = None
-) -> PixelFormat:
+def common_format(headers: Mapping[str, PixelHeader]) -> PixelFormat:
     """The format that holds every value of these images, which are given by name.
 
-    Args:
-        headers: One for each image, or for each that differs.
-        no_data: In place of the files' tags. False is none.
-
     Raises:
-        DataError: They differ in their channels or their no-data value.
+        DataError: They differ in their channels.
     """
     if not headers:
-        return PixelFormat(no_data=None if no_data is False else no_data)
+        return PixelFormat()
     widest = max(headers, key=lambda name: headers[name].channels)
     channels = headers[widest].channels
     for name, header in headers.items():
@@ -116,45 +99,16 @@ def common_format(
                 f"{name} has {counted(header.channels, 'channel')}, and {widest} has {channels}. "
                 "Pick those that all have with --channels (channels=), or leave out the odd files."
             )
-    joined = _joined(list(headers.values()))
-    if no_data is None:
-        _check_one_no_data(headers)
-        no_data = joined.no_data
-    marker = None if no_data is False or no_data is None or math.isnan(no_data) else float(no_data)
-    return PixelFormat(channels, joined.dtype, marker, joined.inverted)
+    dtypes = {header.dtype for header in headers.values()}
+    fit_int16 = all(header.fits_int16 for header in headers.values() if header.dtype == "uint16")
+    if fit_int16 and dtypes - {"uint8"} == {"uint16", "int16"}:
+        dtypes = {"int16"}
+    dtype = stored_dtype(np.result_type(*dtypes)).name
+    return PixelFormat(channels, dtype, any(header.inverted for header in headers.values()))
 
 
-def _joined(headers: list[PixelHeader]) -> PixelHeader:
-    """All but the channels and the size, of what holds them all."""
-    dtypes = {header.dtype for header in headers}
-    fits_int16 = all(header.fits_int16 or header.dtype != "uint16" for header in headers)
-    if dtypes <= {"uint8", "uint16", "int16"} and "int16" in dtypes and fits_int16:
-        dtype = "int16"
-    else:
-        dtype = stored_dtype(np.result_type(*dtypes)).name
-    return PixelHeader(
-        dtype=dtype,
-        no_data=next((header.no_data for header in headers if header.no_data is not None), None),
-        inverted=any(header.inverted for header in headers),
-        is_picture=all(header.is_picture for header in headers),
-        fits_int16=fits_int16,
-    )
-
-
-def _check_one_no_data(headers: Mapping[str, PixelHeader]) -> None:
-    names = {header.no_data: name for name, header in reversed(list(headers.items()))}
-    if len(names) > 1:
-        said = [
-            f"{name} has {'none' if value is None else f'{value:g}'}"
-            for value, name in list(names.items())[:3]
-        ]
-        raise DataError(
-            f"The files do not share one no-data value: {', and '.join(said)}. Give the dataset's "
-            "with --no-data (no_data=), or no_data=False for none."
-        )
-
-
-def _file_header(file: Handle, channel_axis: int) -> PixelHeader:
+def header_of(file: Handle, channel_axis: int = -1) -> PixelHeader:
+    """Describes an image file, reading little of it. Raises OSError or ValueError."""
     if isinstance(file, File):
         head = file.source.head(file.path, _HEAD_BYTES)
         is_whole = len(head) < _HEAD_BYTES
@@ -200,17 +154,12 @@ def may_be_inverted(image: Handle | Channels) -> bool:
     return False
 
 
-def _marker(no_data: float | None, dtype: str) -> float | None:
-    value = as_stored(no_data, dtype)
-    return None if value is None else float(value)
-
-
 def size_of(image: Handle | Channels) -> tuple[int, int] | None:
     """An image's upright height and width, if its header can tell. The build names any fault."""
     first = files_of(image)[0]
     axis = image.channel_axis if isinstance(image, Channels) else -1
     with contextlib.suppress(OSError, ValueError):
-        return _file_header(first, axis).size or size_in(first.read_bytes(), axis)
+        return header_of(first, axis).size or size_in(first.read_bytes(), axis)
     return None
 
 

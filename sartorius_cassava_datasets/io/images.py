@@ -192,9 +192,7 @@ def load_mask(
     if data.startswith(npy.SIGNATURE):
         return _whole_numbers(npy.load_npy(data), fractions)
     if dicom.is_dicom(data):
-        file = dicom.load_dicom(data)
-        own = file.pixels if file.mirror is None else file.mirror - file.pixels.astype(np.float32)
-        return _whole_numbers(own, fractions)
+        return _whole_numbers(dicom.load_dicom_mask(data), fractions)
     if not data.startswith(tiff.SIGNATURES):
         return _load_picture_mask(data, size, colours, fractions)
     if not tiff_bands.has_many_bands(data):
@@ -257,10 +255,10 @@ def _whole_numbers(mask: np.ndarray, fractions: bool) -> np.ndarray:
         return mask.astype(np.uint8)
     if mask.dtype.kind in "iu":
         return mask
-    if mask.dtype.kind == "f" and np.all(
-        (mask == np.round(mask)) & (np.abs(mask) < np.int64(2**31))
-    ):
-        return mask.astype(np.int32)
+    if mask.dtype.kind == "f":
+        whole = np.where(np.isnan(mask), -1, mask)  # The usual void of a signed mask.
+        if np.all((whole == np.round(whole)) & (np.abs(whole) < np.int64(2**31))):
+            return whole.astype(np.int32)
     if fractions and np.all(np.abs(mask - 0.5) < 0.75):  # Resampling overshoots.
         return mask.astype(np.float32, copy=False)
     raise Unsupported("the mask holds floating-point values that are not whole numbers")
@@ -365,7 +363,10 @@ def _check_alpha_values(values: np.ndarray) -> None:
     if alpha.min() == alpha.max():
         return
     is_faint = alpha.max() < full // 16
-    if is_faint or np.mean((alpha > 0) & (alpha < full - full // 64)) > 0.5:
+    # What a cut-out shows is mostly at its most opaque. A stain on a dark field has no such level.
+    most_opaque = np.count_nonzero(alpha >= int(alpha.max()) - full // 64)
+    is_graded = 10 * most_opaque < np.count_nonzero(alpha > alpha.min())
+    if is_faint or is_graded or np.mean((alpha > 0) & (alpha < full - full // 64)) > 0.5:
         problem = f"the image has {values.shape[2]} bands, and the last one, its alpha, holds data"
         flatten = "If it is only transparency, lay the image on a plain background."
         raise NotAPicture(problem, f"{CHOOSE_BANDS} {flatten}")

@@ -45,7 +45,7 @@ def can_be_missing(dtype: npt.DTypeLike, no_data: float | None) -> bool:
 def as_stored(no_data: float | None, dtype: npt.DTypeLike) -> np.number | None:
     """The no-data value as pixels of this type hold it; None if they cannot, or if it is NaN."""
     stored: np.dtype = np.dtype(dtype)
-    if no_data is None or not math.isfinite(no_data):
+    if no_data is None or not math.isfinite(no_data) or stored.kind not in "iuf":
         return None
     if stored.kind == "f":
         # Tags write float32's lowest value with few digits, which may round it past the end.

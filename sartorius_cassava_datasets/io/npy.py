@@ -30,8 +30,10 @@ def npy_header(data: bytes) -> tuple[tuple[int, ...], np.dtype, bool, int]:
             "the .npy file holds pickled objects, text or records, and not plain numbers",
             "Save it as an array of numbers.",
         )
-    sides = tuple(map(int, re.findall(rb"\d+", shape[1])))
-    return sides, np.dtype(dtype[1].decode()), order[1] == b"True", start
+    sides = list(map(int, re.findall(rb"\d+", shape[1])))
+    while len(sides) > 3 and 1 in sides:  # Such as a batch of one.
+        sides.remove(1)
+    return tuple(sides), np.dtype(dtype[1].decode()), order[1] == b"True", start
 
 
 def describe_npy(data: bytes, channel_axis: int = -1) -> tuple[tuple[int, int, int], np.dtype]:

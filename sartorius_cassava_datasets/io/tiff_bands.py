@@ -136,7 +136,9 @@ def load_bands(data: bytes) -> tuple[np.ndarray, Bands]:
 def no_data_of(data: bytes) -> float | None:
     """The value that GDAL's tag gives to pixels without a measurement."""
     with contextlib.suppress(ValueError), opened_tiff(io.BytesIO(data)) as tiff:
-        return _no_data(tiff.pages.first)
+        page = tiff.pages.first
+        # Pillow gives other numbers than the file's for a palette, or where 0 is white.
+        return _no_data(page) if page.photometric in (_BLACK_IS_ZERO, _RGB, _YCBCR) else None
     return None
 
 

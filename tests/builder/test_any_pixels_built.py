@@ -59,7 +59,9 @@ def test_original_keeps_every_value_for_plain_tfds(dtype, tmp_path):
     images = VALUES.astype(dtype)
     if images.dtype.kind == "f":
         images[:, 0, :3, 0] = np.nan, np.inf, -0.0
-    name = declare(images, 5, dtype)
+    is_nan = np.isnan(images)
+    masked = np.ma.masked_array(np.where(is_nan, dtype(9), images), is_nan)
+    name = declare(masked if is_nan.any() else images, 5, dtype)
     stored = np.stack([example["image"] for example in build(name, tmp_path)])
     assert (stored.dtype, stored.shape, stored.tobytes()) == (dtype, images.shape, images.tobytes())
     manifest = json.loads((tmp_path / name / "original/1.0.0/manifest.json").read_text())
@@ -82,9 +84,10 @@ def test_a_file_a_channel_and_the_odd_one_is_named(tmp_path):
             Image.fromarray(image[..., channel]).save(path)
     name = declare(files, 5, np.uint8)
     np.testing.assert_array_equal([e["image"] for e in build(name, tmp_path)], VALUES)
-    Image.new("L", (9, 9)).save(files[1][0])
-    with pytest.raises(scd.DataError, match="1 image with a changed file"):
+    Image.new("L", (40, 20)).save(files[1][3])
+    with pytest.raises(scd.DataError, match=r"1 image with a changed file: '1_3.png'"):
         scd.build(name, source=tmp_path, data_dir=tmp_path)
+    Image.new("L", (9, 9)).save(files[1][0])
     with pytest.raises(scd.DataError, match=r"1_0.png.*is 9 wide and 9 high, but 1_1.png"):
         build(name, tmp_path, overwrite=True)
 
@@ -132,7 +135,7 @@ def test_a_files_no_data_is_not_taken_for_a_measurement_unasked(tmp_path):
 @pytest.mark.parametrize(
     ("image", "attributes", "cause"),
     [
-        (tfds.features.Image(encoding_format="jpeg"), {"NO_DATA": 0}, "JPEG would keep neither"),
+        (tfds.features.Image(encoding_format="jpeg"), {"NO_DATA": 0}, "JPEG would not keep"),
         (tfds.features.Tensor(shape=(8, 8, 4), dtype=np.float64), {}, "It must be"),
         (tfds.features.Tensor(shape=(8, 8), dtype=np.int16), {}, "It must be"),
         (tfds.features.Image(), {"NO_DATA": -1}, "cannot hold"),

@@ -115,7 +115,7 @@ def test_bands_count_from_one_and_no_data_comes_from_the_tag(create, data_dir, c
         save_bands(f"train/{key}.tif", plane(key, shape=(5, *SIZE), dtype=np.int16), no_data=-9)
     refusal(create, "has 5 bands, so there is no band 6", channels=[6])
     save_bands("train/c.tif", plane("c", shape=(5, *SIZE), dtype=np.int16), no_data=0)
-    refusal(create, "c.tif has 0", "--no-data")
+    refusal(create, "c.tif has 0", "--dtype float32")
     create(LABEL, **TABLE, channels=[5, 1], no_data=-9)
     assert "the bands 5, 1 of 5, counted from 1" in capsys.readouterr().err
     assert_array_equal(images(data_dir)["b"], np.dstack(plane("b", shape=(5, *SIZE))[[4, 0]]))

@@ -7,9 +7,8 @@ import pytest
 import tifffile
 from PIL import Image, ImageOps
 
-from sartorius_cassava_datasets.errors import DataError
 from sartorius_cassava_datasets.io.image_headers import common_format, read_header
-from sartorius_cassava_datasets.io.image_values import load_as, read_image
+from sartorius_cassava_datasets.io.image_values import StoredPixels, load_as, read_image
 from sartorius_cassava_datasets.io.images import load_mask
 from sartorius_cassava_datasets.io.no_data import is_missing
 from sartorius_cassava_datasets.io.orientation import turn, turn_back
@@ -76,7 +75,7 @@ TIFFS = {
 @pytest.mark.parametrize(("data", "expected"), TIFFS.values(), ids=TIFFS)
 def test_a_tiff_gives_all_its_values_as_its_header_said(data, expected, caplog):
     header = read_header(data)
-    pixels = load_as(data, header.channels, np.dtype(header.dtype)).pixels
+    pixels = load_as(data, StoredPixels(header.channels, np.dtype(header.dtype))).pixels
     np.testing.assert_array_equal(pixels, expected)
     assert header.size in (None, expected.shape[:2])
     assert not caplog.records
@@ -88,7 +87,10 @@ def test_a_cut_tiff_is_refused(data):
     header = read_header(data)
     for share in (0.3, 0.6, 0.9):
         with pytest.raises(ValueError, match=r"^the "):
-            load_as(data[: int(len(data) * share)], header.channels, np.dtype(header.dtype))
+            load_as(
+                data[: int(len(data) * share)],
+                StoredPixels(header.channels, np.dtype(header.dtype)),
+            )
 
 
 def test_transparency_is_dropped_unless_the_dataset_has_a_fourth_band():
@@ -96,7 +98,9 @@ def test_transparency_is_dropped_unless_the_dataset_has_a_fourth_band():
     for data in (tiff(values, photometric="rgb"), image_bytes(Image.fromarray(values), "PNG")):
         assert read_header(data).channels == 3
         np.testing.assert_array_equal(read_image(data).pixels, values[..., :3])
-        np.testing.assert_array_equal(load_as(data, 4, np.dtype(np.uint8)).pixels, values)
+        np.testing.assert_array_equal(
+            load_as(data, StoredPixels(4, np.dtype(np.uint8))).pixels, values
+        )
 
 
 @pytest.mark.parametrize(
@@ -111,7 +115,7 @@ def test_transparency_is_dropped_unless_the_dataset_has_a_fourth_band():
 )
 def test_a_tiff_that_holds_no_one_image_is_refused(data, cause):
     with pytest.raises(ValueError, match=cause):
-        load_as(data, 1, np.dtype(np.float32))
+        load_as(data, StoredPixels(1, np.dtype(np.float32)))
 
 
 def test_a_tiff_that_claims_too_much_is_refused_by_its_header():
@@ -151,7 +155,7 @@ def scan(values, **tags):
 def test_mixed_types_widen_and_keep_their_values(files, dtype):
     assert common_format({str(n): read_header(f) for n, f in enumerate(files)}).dtype == dtype
     for data in files:
-        pixels = load_as(data, 1, np.dtype(dtype)).pixels
+        pixels = load_as(data, StoredPixels(1, np.dtype(dtype))).pixels
         assert pixels.dtype == dtype
         np.testing.assert_array_equal(pixels, read_image(data).pixels)
 
@@ -180,12 +184,38 @@ def test_no_value_changes_unasked(value, dtype, cause):
             converted(values, np.dtype(dtype), round_floats=True)
 
 
-def test_files_must_share_their_no_data_value():
-    headers = {t: read_header(tiff(GREY[..., 0], **no_data(t))) for t in ("0", "65535")}
-    assert common_format({"0": headers["0"]}).no_data == 0
-    assert common_format(headers, 7).no_data == 7
-    with pytest.raises(DataError, match="do not share one no-data value"):
-        common_format(headers)
+@pytest.mark.parametrize(
+    ("own", "tag", "stored", "expected"),
+    [
+        ("int16", -32768, StoredPixels(1, np.dtype("int16"), -9999), [-9999, 7]),
+        ("int16", -32768, StoredPixels(1, np.dtype("float32")), [np.nan, 7]),
+        ("int32", 2**31 - 1, StoredPixels(1, np.dtype("float32")), [np.nan, 7]),
+        ("uint16", 65535, StoredPixels(1, np.dtype("uint16"), 0), [0, 7]),
+        ("uint8", 255, StoredPixels(1, np.dtype("uint16"), 255), [255, 7 * 257]),
+        ("int16", 5, StoredPixels(1, np.dtype("int16"), 7, ignores_no_data_tags=True), [5, 7]),
+    ],
+)
+def test_a_files_no_data_becomes_the_datasets(own, tag, stored, expected):
+    data = tiff(np.array([[tag, 7]], own), **no_data(str(tag)))
+    np.testing.assert_array_equal(load_as(data, stored).pixels.ravel(), expected)
+
+
+def test_a_measurement_is_not_taken_for_no_data():
+    data = tiff(np.array([[-9999, 0]], np.int16), **no_data("-9999"))
+    with pytest.raises(ValueError, match="measurements of 0, which the dataset has for no data"):
+        load_as(data, StoredPixels(1, np.dtype("int16"), 0))
+
+
+def test_a_sparse_stain_in_the_fourth_band_is_no_transparency():
+    values = BYTES[..., :4].copy()
+    values[8:, :, 3] = 0
+    assert read_header(tiff(values, photometric="rgb")).channels == 4
+    with pytest.raises(ValueError, match="its alpha, holds data"):
+        read_image(image_bytes(Image.fromarray(values), "PNG"))
+
+
+def test_an_array_may_be_a_batch_of_one():
+    np.testing.assert_array_equal(read_image(npy(BANDS[None])).pixels, BANDS)
 
 
 @pytest.mark.parametrize("dtype", [np.float16, np.float32])
@@ -199,7 +229,9 @@ def test_nan_and_infinities_always_count(dtype):
 def test_a_no_data_value_past_float32_becomes_nan():
     lowest = np.finfo(np.float64).min
     data = tiff(np.array([[lowest, 1.5]]), **no_data(repr(float(lowest))))
-    np.testing.assert_array_equal(load_as(data, 1, np.dtype("f4")).pixels, [[[np.nan], [1.5]]])
+    np.testing.assert_array_equal(
+        load_as(data, StoredPixels(1, np.dtype("f4"))).pixels, [[[np.nan], [1.5]]]
+    )
 
 
 def test_a_mask_may_be_an_array_or_have_many_bands():

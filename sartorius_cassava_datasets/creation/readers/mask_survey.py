@@ -22,9 +22,11 @@ from sartorius_cassava_datasets.creation.readers.soft_edges import LOSSLESS
 from sartorius_cassava_datasets.creation.readers.target_reader import TargetDetails, TargetSurvey
 from sartorius_cassava_datasets.errors import DataError, UsageError
 from sartorius_cassava_datasets.geometry.mask_bands import map_bands
+from sartorius_cassava_datasets.io import tiff
 from sartorius_cassava_datasets.io.handles import File
 from sartorius_cassava_datasets.io.images import Palette, are_spread_out, palette_of
 from sartorius_cassava_datasets.io.slides import Slide
+from sartorius_cassava_datasets.io.tiff_bands import no_data_of
 from sartorius_cassava_datasets.parallel import ThreadRunner, progress_bar
 from sartorius_cassava_datasets.wording import listed
 
@@ -55,6 +57,8 @@ class MaskEvidence:
     trimmed_palettes: bool = True
     unindexed: set[int] = dataclasses.field(default_factory=set)
     """The values of the files without a palette."""
+    no_data: set[float] = dataclasses.field(default_factory=set)
+    """The values in the files' GDAL tags."""
     lossy: File | None = None
     bilevel: bool = False
     fractions: bool = False
@@ -85,6 +89,8 @@ class MaskEvidence:
             return cls(by_colour)
         evidence = cls._of_plane(by_colour, file, plane, ValueTally.of(plane))
         evidence.bilevel = palette.is_bilevel
+        if data.startswith(tiff.SIGNATURES) and (tag := no_data_of(data)):
+            evidence.no_data = {tag}
         evidence._describe_values()
         if palette.indexes and not palette.is_bilevel:
             evidence.indexes = {colour: {index} for colour, index in palette.indexes.items()}
@@ -141,6 +147,7 @@ class MaskEvidence:
         self.shades.add(other.shades)
         self.mixed |= other.mixed
         self.unindexed |= other.unindexed
+        self.no_data |= other.no_data
         for colour, indexes in other.indexes.items():
             self.indexes.setdefault(colour, set()).update(indexes)
         self.trimmed_palettes &= other.trimmed_palettes
@@ -285,15 +292,24 @@ class MaskInterpreter:
         return [void]
 
     def _usual_void(self, values: set[int]) -> list[int]:
-        """Pascal VOC's colour, one negative number, or 255 or 65535 beside small numbers."""
+        """The tag's value, Pascal VOC's colour, a negative number, or white beside small ones."""
         if self.background not in (None, NONE):
             values = values - {self.evidence.value(str(self.background))}
         others = sorted(values - {0})
         if len(others) < 2:
             return []
+        if len(tagged := [value for value in others if value in self.evidence.no_data]) == 1:
+            return tagged
         if _VOC_VOID in others:
             return [_VOC_VOID]
         if others[0] < 0 < others[1]:
+            if len(values) == 2 and self.background is None:
+                low = others[0]
+                raise DataError(
+                    f"The masks of {self.place} hold only {self._names(others)}, where NaN counts "
+                    f"as -1. Pass --background={low} (background={low}) if that is the background, "
+                    f"or --ignore={low} (ignore={low}) if it is void."
+                )
             return [others[0]]
         *rest, top = others
         if top not in ON[1:]:
