@@ -191,7 +191,7 @@ def feeding(folder: Path, config: str) -> dict[str, Run]:
     )
     if config == "original":
         batch = next(iter(scd.eval_loader(name, **options)))
-        stored = scd.open_prepared(name, folder / "fed").rows
+        stored = scd.open_prepared(name, folder / "fed").examples
         ids = {row.index: row.image_id for row in stored}
         paths = [folder / f"train/{ids[batch['index'][0]]}.dcm"]
         np.testing.assert_allclose(batch["image"][0], WindowedFiles(paths, side)[0], atol=1e-5)

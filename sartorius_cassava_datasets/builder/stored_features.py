@@ -66,7 +66,8 @@ def stored_features(schema: Schema, config: Config) -> tfds.features.FeaturesDic
     if config.resolution.micrometres and "pixel_size" not in schema.features:
         raise UsageError(
             f"{config.name!r} scales each image by its pixel size, and this dataset has none. "
-            "Give it a number `pixel_size`, in micrometres, or choose a size in px."
+            "Create it with --pixel-size (pixel_size=), or with this resolution if its TIFFs give "
+            "their scale. A builder declares a number `pixel_size`, in micrometres."
         )
     size = math.prod(config.fixed_size or (1, 1)) * schema.channels * schema.dtype.itemsize
     if size > MAX_IMAGE_BYTES:

@@ -21,6 +21,7 @@ RESIZER = "pillow" if simd is None else "cykooz-resizer"
 Kernel = Literal["bicubic", "bilinear"]
 _SIGN_BIT = np.uint16(0x8000)
 _CHANNELS_AT_ONCE = 4
+_LARGEST_BLOCK = 16  # OpenCV adds in float32, which is exact for 16 x 16 values of int16.
 
 
 class ImageResizer:
@@ -28,7 +29,9 @@ class ImageResizer:
 
     "bicubic" is Pillow's name for the Catmull-Rom kernel. It overshoots at an edge, which in
     measurements would invent values. So signed and floating-point images, and those with a no-data
-    value, are always "bilinear". Every size is made from the full image.
+    value, are always "bilinear"; but where whole blocks of int16 become one pixel each, as when a
+    CT slice is halved, that is their mean, in a tenth of the time. Every size is made from the full
+    image.
     """
 
     def __init__(
@@ -44,6 +47,12 @@ class ImageResizer:
         pixels = self._pixels
         if pixels.shape[:2] == (height, width):
             return pixels
+        if (
+            pixels.dtype == np.int16
+            and self._no_data is None
+            and _has_blocks(pixels, height, width)
+        ):
+            return _block_means(pixels, height, width)
         if not self._scalers:
             self._scalers = [_Scaler(part, self._kernel) for part in self._parts()]
         values, *weights = (scaler.scaled(height, width) for scaler in self._scalers)
@@ -70,6 +79,24 @@ class ImageResizer:
         return [pixels.astype(np.float32, copy=False) if pixels.dtype.kind == "f" else pixels]
 
 
+def _has_blocks(pixels: np.ndarray, height: int, width: int) -> bool:
+    factors = pixels.shape[0] / height, pixels.shape[1] / width
+    return all(factor.is_integer() and factor <= _LARGEST_BLOCK for factor in factors)
+
+
+def _block_means(pixels: np.ndarray, height: int, width: int) -> np.ndarray:
+    import cv2  # Opening a prepared dataset imports this module, and has no need of OpenCV.
+
+    size, area = (width, height), cv2.INTER_AREA
+    return np.dstack([cv2.resize(group, size, interpolation=area) for group in _groups(pixels)])
+
+
+def _groups(values: np.ndarray) -> list[np.ndarray]:
+    """A few channels at a time, as the libraries take them."""
+    starts = range(0, values.shape[2], _CHANNELS_AT_ONCE)
+    return [values[..., start : start + _CHANNELS_AT_ONCE] for start in starts]
+
+
 def _means(sums: np.ndarray, weights: np.ndarray, dtype: np.dtype) -> np.ndarray:
     means = sums / np.where(weights > 0, weights, 1)
     if dtype.kind != "f":
@@ -82,9 +109,7 @@ class _Scaler:
 
     def __init__(self, values: np.ndarray, kernel: Kernel) -> None:
         self._values, self._kernel = values, kernel
-        starts = range(0, values.shape[2], _CHANNELS_AT_ONCE)
-        groups = [values[..., start : start + _CHANNELS_AT_ONCE] for start in starts]
-        self._wrapped = [_wrap(group) for group in groups] if simd else []
+        self._wrapped = [_wrap(group) for group in _groups(values)] if simd else []
 
     def scaled(self, height: int, width: int) -> np.ndarray:
         if simd is None:

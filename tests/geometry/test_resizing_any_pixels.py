@@ -26,6 +26,16 @@ def test_measurements_are_weighted_means(dtype, error, size):
     np.testing.assert_allclose(resized, expected, atol=error, rtol=0)
 
 
+@pytest.mark.parametrize("channels", [1, 5, 7])
+@pytest.mark.parametrize(("height", "width"), [(15, 20), (10, 8), (30, 4), (2, 40)])
+def test_whole_blocks_of_int16_become_their_means(channels, height, width):
+    values = 32 * VALUES[..., :channels]
+    expected = values.reshape(height, 30 // height, width, 40 // width, -1).mean(axis=(1, 3))
+    resized = ImageResizer(values.astype(np.int16)).resize(height, width)
+    assert (resized.dtype, resized.shape) == (np.int16, expected.shape)
+    np.testing.assert_allclose(resized, expected, atol=0.501, rtol=0)
+
+
 @pytest.mark.parametrize("dtype", ["uint8", "uint16"])
 def test_each_unsigned_channel_is_resized_as_a_grey_picture(dtype):
     pixels = VALUES.astype(dtype)

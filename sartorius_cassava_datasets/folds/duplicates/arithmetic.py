@@ -62,7 +62,10 @@ def _sampled_rows(length: int, bands: int) -> np.ndarray:
 def _sum_rows(values: np.ndarray, bands: int, dtype: type) -> tuple[np.ndarray, int]:
     """Sums the sampled rows of each band. Returns the sums and the number of rows in each."""
     rows = _sampled_rows(len(values), bands)
-    return values[rows].sum(axis=0, dtype=dtype).reshape(bands, -1), len(rows)
+    # Where every row is a sample, a view spares copying the image.
+    is_whole = rows.size == len(values) and values.flags.c_contiguous
+    samples = values.reshape(bands, len(rows), -1).swapaxes(0, 1) if is_whole else values[rows]
+    return samples.sum(axis=0, dtype=dtype).reshape(bands, -1), len(rows)
 
 
 def shrink(pixels: np.ndarray, height: int, width: int) -> np.ndarray:

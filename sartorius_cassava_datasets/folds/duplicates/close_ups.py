@@ -71,10 +71,11 @@ def make_close_up(pixels: np.ndarray) -> bytes:
     """
     height, width, channels = pixels.shape
     tall, wide = (max(side // _FEWEST_BLOCKS, 1) for side in (height, width))
-    rows = _add_rows(pixels.reshape(height, -1), tall).astype(np.int32)
+    rows = _add_rows(pixels.reshape(height, -1), tall)
     rows = rows[:, 0::3] + 2 * rows[:, 1::3] + rows[:, 2::3] if channels == 3 else 4 * rows
-    columns = _add_rows(np.ascontiguousarray(_weigh_rows(rows, height, tall).T), wide)
-    grey = (_weigh_rows(columns, width, wide).T * (LEVEL / 4 / tall / wide)).astype(np.int32)
+    columns = _weigh_rows(rows, _bells(height, tall)).T
+    sums = _weigh_rows(columns, _bells(width, wide, of_pixels=True)).T
+    grey = (sums * (LEVEL / 4 / tall / wide)).astype(np.int32)
     darkest = int(grey.min())
     spread = int(grey.max()) - darkest
     steps = ((grey - darkest) * 255 + spread // 2) // max(spread, 1)
@@ -83,8 +84,13 @@ def make_close_up(pixels: np.ndarray) -> bytes:
 
 
 def _add_rows(values: np.ndarray, block: int) -> np.ndarray:
-    """The sum of each `block` rows. The last row is repeated to fill the last block."""
-    dtype = np.uint16 if values.dtype == np.uint8 and block < 256 else np.float64
+    """The sum of each `block` rows, in a type that holds four times as much.
+
+    The last row is repeated to fill the last block.
+    """
+    dtype = np.uint16 if block <= 64 else np.int32
+    if block == 1:
+        return values.astype(dtype)
     count, spare = divmod(len(values), block)
     sums = np.empty((count + bool(spare), values.shape[1]), dtype)
     values[: count * block].reshape(count, block, -1).sum(axis=1, dtype=dtype, out=sums[:count])
@@ -93,19 +99,19 @@ def _add_rows(values: np.ndarray, block: int) -> np.ndarray:
     return sums
 
 
-def _weigh_rows(blocks: np.ndarray, length: int, block: int) -> np.ndarray:
-    """SIDE weighted means of the blocks that `length` rows were added into."""
-    blocks = blocks.astype(np.float64)
-    bands = [weights @ blocks[rows] for rows, weights in _bells(length, block)]
-    return np.rint(np.concatenate(bands))
+def _weigh_rows(values: np.ndarray, bells: list[tuple[slice, np.ndarray]]) -> np.ndarray:
+    """SIDE rounded, weighted sums of the rows."""
+    sums = np.concatenate([weights @ values[rows] for rows, weights in bells])
+    return np.rint(sums, out=sums)
 
 
 @functools.lru_cache(maxsize=64)
-def _bells(length: int, block: int) -> list[tuple[slice, np.ndarray]]:
+def _bells(length: int, block: int, *, of_pixels: bool = False) -> list[tuple[slice, np.ndarray]]:
     """Weights in whole 65536ths for a few rows at a time, with the blocks that those rows reach.
 
     A quadratic B-spline leaves little aliasing, so the map can be shifted and stretched. Larger
-    products would wake BLAS's threads in every worker.
+    products would wake BLAS's threads in every worker. With `of_pixels`, each pixel gets its
+    block's weight, so that the blocks need not be added first.
     """
     centres = (np.arange(SIDE)[:, None] + 0.5) * length / SIDE
     sources = (np.arange(-(-length // block)) + 0.5) * block
@@ -114,9 +120,12 @@ def _bells(length: int, block: int) -> list[tuple[slice, np.ndarray]]:
     weights = np.rint(1024 * (outer * outer - 3 * inner * inner))
     weights[:, -1] = np.rint(weights[:, -1] * (length % block or block) / block)
     weights = np.rint(2**16 * weights / weights.sum(axis=1, keepdims=True)) / 2**16
+    if of_pixels:
+        weights = weights.repeat(block, axis=1)[:, :length]
+        weights[:, -1] *= 1 + -length % block
     bands = []
     at_once = 16 if length <= _SMALL_SIDE else 4
-    for band in weights.reshape(-1, at_once, len(sources)):
+    for band in np.split(weights, SIDE // at_once):
         first, last = np.flatnonzero(band.any(axis=0))[[0, -1]]
         bands.append((slice(first, last + 1), band[:, first : last + 1].copy()))
     return bands
