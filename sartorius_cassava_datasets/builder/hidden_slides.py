@@ -31,15 +31,16 @@ class HiddenSlides:
 
     def __init__(self, examples: Sequence[Example], schema: Schema, config: Config) -> None:
         self._examples, self._schema, self._config = examples, schema, config
-        self._measured: dict[str, tuple[Example, Size]] = {}
+        self._measured: dict[int, tuple[Example, Size]] = {}
         self._opened = functools.lru_cache(2)(lambda i: _OpenSlide(examples[i], schema, config))
 
-    def measure(self, unloaded: Example) -> tuple[Example, Size]:
+    def measure(self, index: int) -> tuple[Example, Size]:
         """The example with its size and scale, and its scaled size. Raises InvalidExample."""
-        if (name := unloaded["image_id"]) not in self._measured:
+        if index not in self._measured:
+            unloaded = self._examples[index]
             with opened_example(unloaded, self._schema) as opened, slide_faults(unloaded["image"]):
-                self._measured[name] = opened[1], slide_size(*opened, self._config)
-        return self._measured[name]
+                self._measured[index] = opened[1], slide_size(*opened, self._config)
+        return self._measured[index]
 
     def read(self, index: int, keys: Collection[str]) -> Example:
         """The values of `keys`. Only a config without tiles has the whole image among them."""
@@ -48,7 +49,7 @@ class HiddenSlides:
         if "image" in keys:
             return self.read_tile(index, 0, keys) or {}
         with self._named_faults(index):
-            example, _ = self.measure(self._examples[index])
+            example, _ = self.measure(index)
         return {key: example[key] for key in keys}
 
     def tile_numbers(self, index: int) -> Sequence[int]:

@@ -25,11 +25,13 @@ from sartorius_cassava_datasets.builder.selection import with_train_only
 from sartorius_cassava_datasets.builder.stored_features import inversion_features
 from sartorius_cassava_datasets.errors import DataError, Fault, SourceNotFound, warn
 from sartorius_cassava_datasets.geometry.placement import Size, join_tiles
+from sartorius_cassava_datasets.io.handles import File
 from sartorius_cassava_datasets.io.image_headers import may_be_inverted, size_of
 from sartorius_cassava_datasets.io.images import decode_stored
 from sartorius_cassava_datasets.io.paths import PathLike
 from sartorius_cassava_datasets.io.problems import Problems
 from sartorius_cassava_datasets.io.sample_submission import StoredSample
+from sartorius_cassava_datasets.io.slides import is_past_limits, is_tiff_name
 from sartorius_cassava_datasets.parallel import ThreadRunner
 from sartorius_cassava_datasets.store.configs import TEST, Config
 from sartorius_cassava_datasets.store.dataset_folders import DatasetName
@@ -52,7 +54,8 @@ class UnbuiltImages:
     @functools.cached_property
     def rows(self) -> list[ExampleRow]:
         """Raises one DataError for all the images whose size cannot be read, or be scaled."""
-        outcomes = list(ThreadRunner().map(self._size_or_fault, self.examples))
+        jobs = [(index, self.is_slide(index)) for index in range(len(self.examples))]
+        outcomes = list(ThreadRunner().map(lambda job: self._size_or_fault(*job), jobs))
         sizes = [outcome for outcome in outcomes if not isinstance(outcome, Fault)]
         faults = [outcome for outcome in outcomes if isinstance(outcome, Fault)]
         if faults := [*self.problems.faults, *faults]:
@@ -72,6 +75,21 @@ class UnbuiltImages:
     def _slides(self) -> HiddenSlides:
         return HiddenSlides(self.examples, self.schema, self.config)
 
+    @functools.cached_property
+    def _too_large(self) -> list[bool]:
+        def is_too_large(example: Example) -> bool:
+            file = example["image"]
+            is_tiff = isinstance(file, File) and is_tiff_name(file.path)
+            return is_tiff and is_past_limits(file, size_of(file))
+
+        return list(ThreadRunner().map(is_too_large, self.examples))
+
+    def is_slide(self, index: int) -> bool:
+        """Whether it is read by region, as a large TIFF is even where no training image was."""
+        schema = self.schema
+        may_be_one = schema.is_picture and not schema.can_lack_values
+        return schema.traits.slides or (may_be_one and self._too_large[index])
+
     def tile_numbers(self, index: int) -> Sequence[int]:
         """Of a slide in tiles, as `Prepared` gives them."""
         return self._slides.tile_numbers(index)
@@ -81,13 +99,13 @@ class UnbuiltImages:
         return self._slides.read_tile(index, tile, keys)
 
     def stored_size(self, row: ExampleRow) -> Size:
-        if self.schema.traits.slides:
-            return self._slides.measure(self.examples[row.index])[1]
+        if self.is_slide(row.index):
+            return self._slides.measure(row.index)[1]
         return scaled_size(self.examples[row.index], self.config, (row.height, row.width))
 
     def read(self, index: int, keys: Collection[str] = ("image",)) -> Example:
         """The whole scaled image, with the very pixels that a build would store."""
-        if self.schema.traits.slides:
+        if self.is_slide(index):
             return self._slides.read(index, keys)
         example = self.examples[index]
         try:
@@ -106,10 +124,11 @@ class UnbuiltImages:
         whole = {**loaded, "image": join_tiles(parts, scaled) if self.config.tile else parts[0]}
         return {key: whole[key] for key in keys}
 
-    def _size_or_fault(self, example: Example) -> Size | Fault:
+    def _size_or_fault(self, index: int, is_slide: bool) -> Size | Fault:
+        example = self.examples[index]
         try:
-            if self.schema.traits.slides:
-                return self._slides.measure(example)[0]["original_size"]
+            if is_slide:
+                return self._slides.measure(index)[0]["original_size"]
             if (size := example.get("original_size")) is None:
                 size = size_of(example["image"]) or self._decoded_size(example)
             scaled_size(example, self.config, size)

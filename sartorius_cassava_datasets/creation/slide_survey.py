@@ -7,15 +7,19 @@ import dataclasses
 import math
 from collections.abc import Mapping, Sequence
 
+from sartorius_cassava_datasets.creation.other_splits import test_names, unlabeled_names
 from sartorius_cassava_datasets.creation.readers.target_reader import Decision
 from sartorius_cassava_datasets.creation.source_images import SourceImages
 from sartorius_cassava_datasets.errors import UsageError
 from sartorius_cassava_datasets.geometry.placement import Size
 from sartorius_cassava_datasets.io.handles import File
 from sartorius_cassava_datasets.io.image_headers import header_of
-from sartorius_cassava_datasets.io.limits import MAX_PIXELS
-from sartorius_cassava_datasets.io.slides import is_tiff_name, opened_slide
-from sartorius_cassava_datasets.io.sources import MAX_FILE_BYTES
+from sartorius_cassava_datasets.io.slides import (
+    bytes_in,
+    is_past_limits,
+    is_tiff_name,
+    opened_slide,
+)
 from sartorius_cassava_datasets.io.table_values import quoted
 from sartorius_cassava_datasets.wording import counted
 
@@ -54,9 +58,11 @@ class SlideSurvey:
 
 
 def slide_header(file: File) -> SlideHeader | None:
-    """None if the file is no slide, or is invalid."""
-    header = _header(file)
-    return header if header and header.is_only_slide else None
+    """None if the file is invalid, or no slide. A small pyramid is one if it gives its scale."""
+    if (header := _header(file)) is None:
+        return None
+    is_scan = len(header.levels) > 1 and header.pixel_size is not None
+    return header if header.is_only_slide or is_scan else None
 
 
 def _header(file: File) -> SlideHeader | None:
@@ -68,26 +74,19 @@ def _header(file: File) -> SlideHeader | None:
         except ValueError:  # An invalid file is the build's to report.
             return None
         if slide and not slide.why_no_picture:
-            is_large = math.prod(slide.size) > MAX_PIXELS or _bytes(file) > MAX_FILE_BYTES
             return SlideHeader(
                 [level.size for level in slide.levels],
                 slide.pixel_size,
                 slide.colours,
                 slide.dtype.name,
                 slide.has_no_data,
-                is_large or _is_svs(file),
+                is_past_limits(file, slide.size) or _is_svs(file),
             )
     return None
 
 
 def _is_svs(file: File) -> bool:
     return file.path.lower().endswith(".svs")
-
-
-def _bytes(file: File) -> int:
-    with contextlib.suppress(OSError):
-        return file.source.size(file.path)
-    return 0
 
 
 def survey_slides(inputs: SourceImages, by_scale: bool, were_slides: bool) -> SlideSurvey | None:
@@ -97,26 +96,28 @@ def survey_slides(inputs: SourceImages, by_scale: bool, were_slides: bool) -> Sl
     that a resolution is in micrometres.
     """
     arguments = inputs.arguments
-    files = [entry.image for entry in inputs.entries if entry.image]
+    files = _all_files(inputs)
     is_asked = were_slides or arguments.min_tissue is not None
-    tiffs = sorted((file for file in files if is_tiff_name(file.path)), key=_bytes, reverse=True)
+    tiffs = [file for file in files if is_tiff_name(file.path)]
+    tiffs.sort(key=bytes_in, reverse=True)
     needs_scale = by_scale and arguments.pixel_size is None
-    headers: dict[File, SlideHeader | None] = {}
+    slides: dict[File, SlideHeader] = {}
+    others = [file for file in files if not is_tiff_name(file.path)]
     are_slides = is_asked or any(map(_is_svs, tiffs))
     for number, file in enumerate(tiffs):
-        is_local = file.source.local_path(file.path) is not None
-        if number >= (
-            _REMOTE_SEEN if not is_local else len(tiffs) if are_slides else _LARGEST_SEEN
-        ):
+        most = len(tiffs) if are_slides else _LARGEST_SEEN
+        if number >= (most if file.source.local_path(file.path) else _REMOTE_SEEN):
             break
-        if header := headers.setdefault(file, _header(file)):
+        if header := _header(file):
+            slides[file] = header
             are_slides |= header.is_only_slide or (needs_scale and header.pixel_size is not None)
+        else:
+            others.append(file)
     if not are_slides:
         return None
-    slides = {file: header for file, header in headers.items() if header}
     _refuse_no_data(inputs, slides)
-    others = [file for file in files if not is_tiff_name(file.path)]
-    formats = [*((h.channels, h.dtype) for h in slides.values()), *map(_format, others)]
+    formats = [(header.channels, header.dtype) for header in slides.values()]
+    formats += _picture_formats(others, are_all=not slides and arguments.min_tissue is not None)
     channels = max((channels for channels, _ in formats), default=3)
     dtype = "uint16" if any(dtype == "uint16" for _, dtype in formats) else "uint8"
     decisions = [
@@ -127,13 +128,34 @@ def survey_slides(inputs: SourceImages, by_scale: bool, were_slides: bool) -> Sl
     return SlideSurvey(channels, dtype, decisions)
 
 
-def _format(file: File) -> tuple[int, str]:
-    """The channels and the type of an ordinary picture among slides."""
-    with contextlib.suppress(OSError, ValueError):
-        header = header_of(file)
-        if header.is_picture:
-            return header.channels, str(header.dtype)
-    return 1, "uint8"
+def _all_files(inputs: SourceImages) -> list[File]:
+    """Of every split, since one large slide among the test images decides as well."""
+    arguments = inputs.arguments
+    files = [entry.image for entry in inputs.entries if entry.image]
+    for path, list_names in ((arguments.test, test_names), (arguments.unlabeled, unlabeled_names)):
+        if path is not None:
+            files += map(inputs.place(path).file, list_names(inputs))
+    return files
+
+
+def _picture_formats(files: Sequence[File], are_all: bool) -> list[tuple[int, str]]:
+    """The channels and the types of the ordinary pictures among slides.
+
+    If the files `are_all` that `min_tissue` is given for, one of them must be a picture.
+    """
+    headers = {}
+    for file in files:
+        with contextlib.suppress(OSError, ValueError):
+            headers[file] = header_of(file)
+    formats = [(h.channels, str(h.dtype)) for h in headers.values() if h.is_picture]
+    if are_all and headers and not formats:
+        file, header = next(iter(headers.items()))
+        raise UsageError(
+            f"Slides are grey or RGB, of 8 or 16 bits, and {file} has "
+            f"{counted(header.channels, 'channel')} of {header.dtype}. Leave out --min-tissue "
+            "(min_tissue=)."
+        )
+    return formats
 
 
 def _refuse_no_data(inputs: SourceImages, slides: Mapping[File, SlideHeader]) -> None:
@@ -176,7 +198,5 @@ def _scale_decision(given: str | float | None, slides: Mapping[File, SlideHeader
 def _blank_decision(min_tissue: float | None) -> Decision:
     choice = "kept"
     if min_tissue:
-        choice = (
-            f"left out, if under {100 * min_tissue:g}% is other than light grey, white or black"
-        )
+        choice = f"left out, if under {100 * min_tissue:g}% is other than even glass or black"
     return Decision("blank tiles", choice, "--min-tissue (min_tissue=)")

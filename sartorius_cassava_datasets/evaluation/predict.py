@@ -167,7 +167,7 @@ def _read(
     images: Prepared | hidden_test_images.UnbuiltImages, row: ExampleRow, feed: Feed
 ) -> tuple[ScaledImage, Example]:
     """The image, and the features that tell what its values mean."""
-    if feed.tile and feed.schema.traits.slides:
+    if feed.tile and images.is_slide(row.index):
         return TiledSlide(images, row.index, images.stored_size(row), feed.tile), {}
     features = images.read(row.index, ["image", *feed.levels.features])
     return WholeImage(features.pop("image")), features

@@ -8,6 +8,7 @@ from typing import Protocol
 import numpy as np
 
 from sartorius_cassava_datasets.geometry.placement import Size, Window
+from sartorius_cassava_datasets.geometry.scaled_slides import blank_beside
 from sartorius_cassava_datasets.tasks.task import Example
 
 
@@ -63,10 +64,12 @@ class TiledSlide:
                 if (tile := held[column]) is None:
                     blank.append(part)
                     continue
-                if pixels is None:  # Blank glass is white.
-                    white = np.iinfo(tile.dtype).max
-                    pixels = np.full((*window[2:], tile.shape[2]), white, tile.dtype)
+                if pixels is None:
+                    pixels, seen = np.empty((*window[2:], tile.shape[2]), tile.dtype), part
                 pixels[part.slices] = tile[rows, columns]
+        if pixels is not None:
+            for part in blank:
+                pixels[part.slices] = blank_beside(pixels[seen.slices])
         return pixels, blank
 
     def parts(self) -> Iterator[np.ndarray]:

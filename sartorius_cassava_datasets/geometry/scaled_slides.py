@@ -21,7 +21,10 @@ _FINE_ENOUGH = 0.99
 """A level may be enlarged by a hundredth: scanners say 0.503 where users ask for 0.5."""
 _KERNEL_REACH = 2
 _JUST_UNDER = 1 - 1e-12
-_LIGHT, _COLOURLESS, _BLACK = 200, 25, 20
+_LIGHT, _COLOURLESS, _BLACK, _EVEN, _DARK = 200, 15, 8, 3, 64
+"""Of 255."""
+_CELL = 4
+"""The side of the squares that are averaged, so that a camera's noise is not taken for tissue."""
 
 
 class ScaledSlide:
@@ -35,7 +38,8 @@ class ScaledSlide:
             if all(a >= _FINE_ENOUGH * b for a, b in zip(level.size, size, strict=True))
         ]
         level = min(fine_enough or slide.levels[:1], key=lambda level: level.size)
-        self._regions = Regions(level, fill=np.iinfo(level.dtype).max)
+        # A tile that the file leaves out is glass, but for grey slides, which are of fluorescence.
+        self._regions = Regions(level, np.iinfo(level.dtype).max if slide.colours == 3 else 0)
         self._steps = level.size[0] / size[0], level.size[1] / size[1]
 
     def read(self, window: Window, map_pieces: Map = map) -> np.ndarray:
@@ -126,10 +130,35 @@ def level_size_near(slide: Slide, scaled: Size) -> Size:
 
 
 def tissue_share(pixels: np.ndarray) -> float:
-    """The share of pixels that are neither glass, which is light and colourless, nor black."""
-    planes = np.ascontiguousarray(np.moveaxis(pixels, 2, 0))
-    darkest, brightest = planes.min(axis=0), planes.max(axis=0)
+    """The share that is not blank. Blank is even, and either black or light and colourless.
+
+    A faint stain is as light as glass, and dim fluorescence as dark as black, but neither is even.
+    """
+    cells = _cell_means(pixels)
+    darkest, brightest = cells.min(axis=0), cells.max(axis=0)
+    steps = np.zeros_like(darkest)
+    steps[1:] = np.abs(np.diff(cells, axis=1)).max(axis=0)
+    steps[:, 1:] = np.maximum(steps[:, 1:], np.abs(np.diff(cells, axis=2)).max(axis=0))
     unit = np.iinfo(pixels.dtype).max // 255
-    is_glass = (darkest >= _LIGHT * unit) & (brightest - darkest < _COLOURLESS * unit)
-    # Black is not scaled to 16 bits, where a 12-bit camera's whole range would count as that.
-    return 1 - np.count_nonzero(is_glass | (brightest <= _BLACK)) / darkest.size
+    is_light = (darkest >= _LIGHT * unit) & (brightest - darkest < _COLOURLESS * unit)
+    is_glass = is_light & (steps <= _EVEN * unit)
+    # Black is not scaled to 16 bits, where much of a 12-bit camera's range would count as that.
+    is_black = (brightest <= _BLACK) & (steps <= _EVEN)
+    return 1 - float(np.mean(is_glass | is_black))
+
+
+def _cell_means(pixels: np.ndarray) -> np.ndarray:
+    """(channels, rows, columns) of whole cells."""
+    height, width = (min(_CELL, side) for side in pixels.shape[:2])
+    rows, columns = pixels.shape[0] // height, pixels.shape[1] // width
+    # An axis at a time, which is several times quicker than one `mean`.
+    whole = pixels[: rows * height, : columns * width]
+    sums = whole.reshape(rows, height, -1).sum(axis=1, dtype=np.float32)
+    across = np.ascontiguousarray(sums.reshape(rows, columns, width, -1).transpose(2, 3, 0, 1))
+    return np.asarray(across.sum(axis=0) / (height * width))
+
+
+def blank_beside(pixels: np.ndarray) -> int:
+    """What a blank tile beside these pixels would show: white glass, or fluorescence's black."""
+    white = np.iinfo(pixels.dtype).max
+    return 0 if np.median(pixels[::_CELL, ::_CELL].max(axis=2)) < _DARK * (white // 255) else white

@@ -14,8 +14,11 @@ from typing import IO
 import numpy as np
 
 from sartorius_cassava_datasets.io.handles import File, Handle
+from sartorius_cassava_datasets.io.limits import MAX_PIXELS
 from sartorius_cassava_datasets.io.paths import is_local
 from sartorius_cassava_datasets.io.refusals import Unsupported
+from sartorius_cassava_datasets.io.sources import MAX_FILE_BYTES
+from sartorius_cassava_datasets.io.tiff import SIGNATURES
 from sartorius_cassava_datasets.io.tiff_bands import opened_tiff
 from sartorius_cassava_datasets.io.tiff_levels import (
     SAVE_TILED,
@@ -25,7 +28,6 @@ from sartorius_cassava_datasets.io.tiff_levels import (
     read_pixel_size,
 )
 
-_SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _CACHE_BYTES = 128 << 20
 """Three rows of tiles of a slide that is 50,000 pixels wide."""
 _BLOCK_BYTES, _BLOCKS_KEPT = 4 << 20, 16
@@ -142,17 +144,29 @@ def opened_slide(handle: Handle) -> Iterator[Slide | None]:
     with contextlib.ExitStack() as stack:
         if not isinstance(handle, File):
             file: IO[bytes] = io.BytesIO(handle.read_bytes())
-        elif handle.source.head(handle.path, 4) in _SIGNATURES:
+        elif handle.source.head(handle.path, 4) in SIGNATURES:
             file = stack.enter_context(handle.source.open(handle.path))
         else:
             file = io.BytesIO()
-        is_tiff = file.read(4) in _SIGNATURES
+        is_tiff = file.read(4) in SIGNATURES
         file.seek(0)
         yield _read_header(file, _reader(file, not is_local(str(handle)))) if is_tiff else None
 
 
 def is_tiff_name(path: str) -> bool:
     return path.lower().endswith((".tif", ".tiff", ".svs", ".btf", ".tf8"))
+
+
+def is_past_limits(file: File, size: Sequence[int] | None) -> bool:
+    """Whether an image of this height and width, if known, is too large to be read whole."""
+    return math.prod(size or ()) > MAX_PIXELS or bytes_in(file) > MAX_FILE_BYTES
+
+
+def bytes_in(file: File) -> int:
+    """0 if the file cannot be read, which is the build's to report."""
+    with contextlib.suppress(OSError):
+        return file.source.size(file.path)
+    return 0
 
 
 def _reader(file: IO[bytes], is_in_bucket: bool) -> ReadBytes:

@@ -245,6 +245,10 @@ class Prepared:
             return self.config.fixed_size
         return row.height, row.width
 
+    def is_slide(self, index: int) -> bool:
+        """Whether an image was read by region, so that it may be too large to join."""
+        return bool(self.schema and self.schema.traits.slides)
+
     def tile_numbers(self, index: int) -> Sequence[int]:
         """Where each of an image's records lies among its `tile_windows`.
 

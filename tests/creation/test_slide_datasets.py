@@ -1,6 +1,7 @@
 """Datasets of slides: their tiles, truth, scale, blank tiles and faults."""
 
 import shutil
+import types
 import warnings
 import zipfile
 
@@ -11,8 +12,9 @@ from PIL import Image
 
 import sartorius_cassava_datasets as scd
 from sartorius_cassava_datasets.builder.hidden_test_images import open_test_images
+from sartorius_cassava_datasets.evaluation.scaled_images import TiledSlide
 from sartorius_cassava_datasets.geometry import mask_bands, placement
-from sartorius_cassava_datasets.io import sources
+from sartorius_cassava_datasets.io import slides, sources
 from sartorius_cassava_datasets.store.prepared import open_prepared
 from tests.creation.making import runs_text, save, write_rows
 from tests.slide_files import damage_chunk, drawn, write_pyramid
@@ -50,7 +52,9 @@ def built(tmp_path_factory):
     folder = tmp_path_factory.mktemp("slides")
     write_slides(folder / "source")
     write_pyramid(folder / "source/test/new.svs", drawn(7)[:, ::-1])
-    write_pyramid(folder / "source/test/glass.svs", drawn(8, tissue_width=1)[:, ::-1])
+    glass = drawn(8, tissue_width=0)
+    glass[:4, -4:] = 100
+    write_pyramid(folder / "source/test/glass.svs", glass)
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         scd.create(
@@ -216,12 +220,50 @@ def test_instances_of_slides_are_refused(create, source):
         create(scd.Runs("runs", "columns", instances=True), table="train.csv")
 
 
+def test_min_tissue_is_refused_for_measurements(create, source):
+    write_slides(source)
+    for name in NAMES:
+        (source / f"train/{name}.svs").unlink()
+        tifffile.imwrite(source / f"train/{name}.tif", np.ones(SIZE, np.float32))
+    with pytest.raises(scd.UsageError, match=r"1 channel of float32\. Leave out --min-tissue"):
+        create(scd.Label("grade"), table="train.csv", min_tissue=0.1)
+
+
 def test_a_small_pyramid_stays_an_ordinary_image(create, source):
     write_slides(source)
     for name in NAMES:
         (source / f"train/{name}.svs").rename(source / f"train/{name}.tiff")
     (result,) = create(scd.Label("grade"), table="train.csv")
     assert (result.manifest.config, result.manifest.format) == ("original", 3)
+
+
+def test_a_large_test_slide_among_small_images_is_read_by_region(
+    create, source, data_dir, monkeypatch
+):
+    for number, name in enumerate(NAMES, 3):
+        write_pyramid(source / f"train/{name}.tiff", drawn(number, (40, 50)))
+        save(source / f"masks/{name}.png", Image.fromarray(truth(0)[:40, :50]))
+    small = write_pyramid(source / "test/small.tiff", drawn(1, (40, 50)))
+    arguments = {"test": source / "test", "resolutions": "original_tile64"}
+    create(scd.MaskFiles("masks"), **arguments)
+    write_pyramid(source / "test/large.tiff", drawn(2))
+    monkeypatch.setattr(sources, "MAX_FILE_BYTES", small.stat().st_size + 1000)
+    monkeypatch.setattr(slides, "MAX_FILE_BYTES", sources.MAX_FILE_BYTES)
+    masks = scd.predict(
+        lambda images: images[..., :1], "things", source=source, threshold=0.5, data_dir=data_dir
+    )
+    for (_, mask), pixels in zip(masks, [drawn(2), drawn(1, (40, 50))], strict=True):
+        np.testing.assert_array_equal(np.asarray(mask), pixels[..., :1] > 127)
+    (result,) = create(scd.MaskFiles("masks"), overwrite=True, **arguments)
+    assert result.manifest.counts["test"] == 12 + 1
+
+
+@pytest.mark.parametrize(("value", "blank"), [(150, 255), (30, 0)])
+def test_a_model_sees_a_left_out_tile_as_glass_or_as_black(value, blank):
+    tile = {"image": np.full((8, 8, 1), value, np.uint8)}
+    tiles = types.SimpleNamespace(tile_numbers=lambda _: [1], read_tile=lambda *_: tile)
+    pixels, _ = TiledSlide(tiles, 0, (8, 16), 8).read(placement.Window(0, 6, 8, 8))
+    assert pixels[0, :, 0].tolist() == [blank] * 2 + [value] * 6
 
 
 def test_minus_one_in_an_int16_mask_is_void(create, source, data_dir):

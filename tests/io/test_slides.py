@@ -168,10 +168,28 @@ def test_absurd_sizes_are_refused_by_the_header(path, tags, value, message):
         stack.enter_context(opened(path))
 
 
-def test_glass_and_black_are_no_tissue():
-    colours = [[255, 255, 255], [214, 210, 220], [3, 0, 9], [235, 190, 220], [120, 120, 120]]
-    assert tissue_share(np.array([colours], np.uint8)) == pytest.approx(2 / 5)
-    assert tissue_share(np.array([[[900], [65535], [0], [4000]]], np.uint16)) == 0.5
+@pytest.mark.parametrize(
+    ("colour", "dtype", "expected"),
+    [
+        ([255, 255, 255], np.uint8, 0),
+        ([214, 210, 220], np.uint8, 0),
+        ([3, 2, 5], np.uint8, 0),
+        ([225, 212, 232], np.uint8, 1),
+        ([120, 120, 120], np.uint8, 1),
+        ([15], np.uint8, 1),
+        ([900], np.uint16, 1),
+        ([62_000], np.uint16, 0),
+    ],
+)
+def test_even_glass_and_black_are_no_tissue_whatever_the_noise(colour, dtype, expected):
+    noise = np.random.default_rng(0).integers(-2, 1, (30, 3, len(colour)))
+    assert tissue_share((colour + noise).astype(dtype)) == expected
+
+
+@pytest.mark.parametrize(("low", "high"), [(225, 240), (0, 7)])
+def test_a_faint_stain_and_dim_fluorescence_are_tissue(low, high):
+    cells = np.where(np.indices((8, 8)).sum(axis=0) % 2, low, high).astype(np.uint8)
+    assert tissue_share(cells.repeat(4, 0).repeat(4, 1)[..., None]) > 0.9
 
 
 def test_a_band_that_would_be_too_large_is_parted(path, monkeypatch):
