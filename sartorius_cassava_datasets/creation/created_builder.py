@@ -333,6 +333,7 @@ def builder_class(recipe: Recipe, resolutions: Sequence[str]) -> type[CreatedBui
         "ID_COLUMN": survey.id_column,
     }
     attributes |= _pixel_attributes(recipe)
+    attributes["UNSIGNED_CT"] = recipe.arguments.unsigned_ct
     # Backwards, so that the dataset's first target has the last word.
     for target in reversed(plain):
         attributes |= target.reader.attributes(target.survey)

@@ -145,5 +145,6 @@ def check_patterns(arguments: SourceArguments[SourceNeeds]) -> None:
 
 
 def _whole(value: object) -> int | None:
-    is_whole = isinstance(value, numbers.Integral) and not isinstance(value, bool)
-    return int(str(value)) if is_whole else None
+    if isinstance(value, numbers.Integral) and not isinstance(value, bool):
+        return int(value)
+    return None

@@ -116,25 +116,15 @@ def survey_pixels(
     has_values = not all(header.is_picture for header in everything.counts)
     if has_values:
         _add_other_splits(inputs, assembler, census)
-    narrow = [h for h in census.counts if h.dtype == "uint8" or h.is_picture]
-    if isinstance(inputs.images, ContainerPlace) and census.are_most(narrow):
-        # Its rows' values give their types. A stray 2550 is a fault, or all others would be dark.
-        census = census.only(narrow)
-
+    if isinstance(inputs.images, ContainerPlace):
+        census = _without_stray_values(census)
     headers = {name: header for header, name in census.examples.items()}
-    common = common_format(headers)
-    if before and reading and before.survey.dtype != common.dtype:
-        stored = PixelHeader(common.channels, before.survey.dtype)
-        common = common_format({**headers, before.name: stored})
-    is_inverted = common.inverted or any(header.inverted for header in everything.counts)
-    common = PixelFormat(
-        common.channels,
-        arguments.dtype or common.dtype,
-        is_inverted or bool(reading and reading.inverted),
-    )
+    common = _widened(headers, before)
+    inverted = common.inverted or any(header.inverted for header in everything.counts)
+    common = PixelFormat(common.channels, arguments.dtype or common.dtype, inverted)
     no_data = _no_data(arguments.no_data, headers, common.dtype, reading)
-    is_plain = not (has_values or arguments.describes_pixels or no_data.value is not None)
-    if is_plain and not arguments.has_studies and is_picture(common.channels, common.dtype):
+    is_more = has_values or inverted or arguments.describes_pixels or arguments.has_studies
+    if is_picture(common.channels, common.dtype) and no_data.value is None and not is_more:
         return PixelSurvey(common.channels, common.dtype, None, [_picture_decision(common, census)])
     decisions = [
         _type_decision(common, census),
@@ -159,6 +149,21 @@ def _followed(inputs: SourceImages, earlier: Recipe | None) -> Recipe | None:
     if earlier and all(getattr(own, name) == getattr(earlier.arguments, name) for name in names):
         return earlier
     return None
+
+
+def _widened(headers: Mapping[str, PixelHeader], before: Recipe | None) -> PixelFormat:
+    """The format of these files, and no narrower than that of the earlier version."""
+    common = common_format(headers)
+    if before is None or before.survey.pixels is None:
+        return common
+    stored = PixelHeader(common.channels, before.survey.dtype, before.survey.pixels.inverted)
+    return common_format({**headers, before.name: stored})
+
+
+def _without_stray_values(census: _Census) -> _Census:
+    """A container's values give its types. A stray 2550 is a fault, or all others would be dark."""
+    narrow = [header for header in census.counts if header.dtype == "uint8" or header.is_picture]
+    return census.only(narrow) if census.are_most(narrow) else census
 
 
 def _channel_axis(inputs: SourceImages, before: PixelReading | None) -> tuple[int, list[Decision]]:
@@ -271,7 +276,8 @@ def _no_data(
     said = listed([f"{name} has {tag:g}" for tag, name in reversed(tags.items())], most=3)
     raise DataError(
         f"The files do not share a no-data value that {dtype} holds: {said}. Pass --dtype float32 "
-        "(dtype='float32'), and each file's becomes NaN."
+        "(dtype='float32'), and each file's becomes NaN; or --no-data none (no_data=False) to "
+        "take them for measurements."
     )
 
 

@@ -54,7 +54,7 @@ def converted(values: np.ndarray, dtype: np.dtype, *, round_floats: bool = False
         )
     if dtype.kind == "f":
         value = values[changed & ~np.isfinite(result)][0]
-    remedy = f"Declare a wider type, or {_CHOOSE}."
+    remedy = f"Leave it out; or {_CHOOSE}, or declare a wider type in a builder."
     raise Unsupported(
         f"the image holds {values.dtype.name} values, such as {value}, that {dtype} cannot hold",
         "Scale them, or put NaN where there is no data." if dtype == np.float32 else remedy,

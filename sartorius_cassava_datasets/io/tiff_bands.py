@@ -15,16 +15,18 @@ import numpy as np
 from sartorius_cassava_datasets.errors import UsageError
 from sartorius_cassava_datasets.io.extras import import_codecs
 from sartorius_cassava_datasets.io.limits import MAX_IMAGE_BYTES, check_size
+from sartorius_cassava_datasets.io.no_data import is_missing
 from sartorius_cassava_datasets.io.refusals import Unsupported
 from sartorius_cassava_datasets.io.tiff import SIGNATURES
 
 if TYPE_CHECKING:
     import tifffile
 
+    _Part = tifffile.TiffPageSeries | tifffile.TiffPage
+
 _ORIENTATION_TAG, _NO_DATA_TAG = 274, 42113
 _WHITE_IS_ZERO, _BLACK_IS_ZERO, _RGB, _YCBCR = 0, 1, 2, 6
 _JPEG = 7
-_SAVE_PART = "Save the part that you need, with one axis of channels."
 _WITHOUT_CODECS = (1, 8, 32773, 32946)
 """None, Deflate and PackBits, which tifffile reads alone."""
 
@@ -119,17 +121,20 @@ def describe_bands(data: bytes) -> Bands:
 
 def load_bands(data: bytes) -> tuple[np.ndarray, Bands]:
     """(height, width, bands), whether the bands lie in pixels, in planes or in pages."""
+    import tifffile
+
     with opened_tiff(io.BytesIO(data)) as tiff:
         bands = _describe(tiff)
         check_size(*bands.shape, bands.dtype.itemsize)
         _check_colours(tiff.pages.first)
         planes = []
         for part in _parts(tiff):
-            for page in getattr(part, "pages", None) or [part]:
+            for page in [part] if isinstance(part, tifffile.TiffPage) else part.pages:
                 check_page(page, len(data))
             values = np.moveaxis(part.asarray(maxworkers=1), _sides(part), [0, 1])
             planes.append(values.reshape(*bands.shape[:2], -1))
         values = planes[0] if len(planes) == 1 else np.concatenate(planes, axis=2)
+        _check_gdal_mask(tiff, values, bands)
         return np.ascontiguousarray(values, bands.dtype), bands
 
 
@@ -164,16 +169,41 @@ def check_page(page: tifffile.TiffPage | tifffile.TiffFrame | None, file_size: i
             )
 
 
-def _parts(tiff: tifffile.TiffFile) -> list[tifffile.TiffPageSeries | tifffile.TiffPage]:
+def _parts(tiff: tifffile.TiffFile) -> list[_Part]:
     """The first image, and the others of its size. Smaller ones are its levels and thumbnails."""
     page = tiff.pages.first
     if not tiff.pages.is_multipage and not (tiff.is_imagej or tiff.is_shaped):
         return [page]  # Whatever its description says of other files.
-    first, *others = tiff.series
-    return [first, *(other for other in others if other.shape == first.shape)]
+    alike = [series for series in _of_its_size(tiff) if not series.keyframe.is_mask]
+    if len(alike) > 1 and alike[0].kind == "generic":
+        # tifffile sorts pages into series by their type and compression.
+        pages = [page for series in alike for page in series.pages if page is not None]
+        return [page.aspage() for page in sorted(pages, key=lambda page: page.treeindex)]
+    return [*alike] or [page]
 
 
-def _sides(part: tifffile.TiffPageSeries | tifffile.TiffPage) -> list[int]:
+def _of_its_size(tiff: tifffile.TiffFile) -> list[tifffile.TiffPageSeries]:
+    def size(series: tifffile.TiffPageSeries) -> tuple[int, int]:
+        return series.keyframe.imagelength, series.keyframe.imagewidth
+
+    return [series for series in tiff.series if size(series) == size(tiff.series[0])]
+
+
+def _check_gdal_mask(tiff: tifffile.TiffFile, values: np.ndarray, bands: Bands) -> None:
+    """Refuses measurements whose gaps only a page of GDAL's tells. A picture's are just black."""
+    if bands.is_picture or not tiff.pages.is_multipage:
+        return
+    for series in _of_its_size(tiff):
+        if series.keyframe.is_mask:
+            hidden = values[series.keyframe.asarray() == 0]
+            if not is_missing(hidden, bands.no_data).all():
+                raise Unsupported(
+                    "the TIFF marks its pixels without data in a mask, and not by a value",
+                    "Give them a no-data value, as `gdalwarp -dstnodata` does.",
+                )
+
+
+def _sides(part: _Part) -> list[int]:
     """Which axes are the height and the width."""
     if part.axes != "QYX":
         return [part.axes.index("Y"), part.axes.index("X")]
@@ -193,7 +223,7 @@ def _describe(tiff: tifffile.TiffFile) -> Bands:
     page, parts = tiff.pages.first, _parts(tiff)
     first, sides = parts[0], _sides(parts[0])
     others = [len(parts), *(side for axis, side in enumerate(first.shape) if axis not in sides)]
-    if len(parts) > 1 and (max(others[1:], default=1) > 1 or parts[1].dtype != first.dtype):
+    if len(parts) > 1 and any(part.size > page.imagelength * page.imagewidth for part in parts):
         raise Unsupported(
             "the TIFF has several images of one size, and any could be the one",
             "Save the one that you need as a file of its own.",
@@ -202,12 +232,13 @@ def _describe(tiff: tifffile.TiffFile) -> Bands:
         raise Unsupported(
             f"the TIFF has the shape {first.shape} ({first.axes}), with more than one axis "
             "beside its height and width",
-            _SAVE_PART,
+            "Save the part that you need, with one axis of channels.",
         )
-    if first.dtype is None:
+    dtypes = [part.dtype for part in parts if part.dtype is not None]
+    if len(dtypes) < len(parts):
         raise Unsupported(f"the TIFF's values have {page.bitspersample} bits, of no known type")
     shape = first.shape[sides[0]], first.shape[sides[1]], math.prod(others)
-    dtype = np.dtype(first.dtype).newbyteorder("=")
+    dtype = np.result_type(*dtypes).newbyteorder("=")
     orientation = page.tags.valueof(_ORIENTATION_TAG)
     is_inverted = page.photometric == _WHITE_IS_ZERO and dtype.kind == "u" and shape[2] == 1
     is_shown = shape[2] == 1 or (shape[2] == 3 and page.photometric in (_RGB, _YCBCR))

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import tifffile
 from numpy.testing import assert_array_equal
 
 import sartorius_cassava_datasets as scd
@@ -86,3 +87,13 @@ def test_nan_in_a_mask_may_be_its_background(create, data_dir):
         create(scd.MaskFiles("masks"))
     create(scd.MaskFiles("masks", background=-1))
     assert_array_equal(examples("things", data_dir)["3"]["mask"][..., 0], block(3, SIZE))
+
+
+def test_a_tiff_with_zero_for_white_is_stored_mirrored(create, data_dir):
+    for key in KEYS:
+        Path(f"train/{key % 2}").mkdir(parents=True, exist_ok=True)
+        tifffile.imwrite(f"train/{key % 2}/{key}.tif", noise(key, SIZE, np.uint16), photometric=0)
+    create(scd.Label())
+    example = examples("things", data_dir)["3"]
+    assert example["inverted"]
+    assert_array_equal(example["image"][..., 0], 65535 - noise(3, SIZE, np.uint16))

@@ -214,6 +214,28 @@ def test_a_sparse_stain_in_the_fourth_band_is_no_transparency():
         read_image(image_bytes(Image.fromarray(values), "PNG"))
 
 
+@pytest.mark.parametrize("metadata", [None, {}])
+def test_pages_of_other_types_and_compressions_keep_their_order(metadata):
+    planes, file = [BANDS[..., 0], BANDS[..., 1], BANDS[..., 2] / np.float32(4)] * 2, io.BytesIO()
+    with tifffile.TiffWriter(file) as writer:
+        for number, plane in enumerate(planes):
+            writer.write(plane, compression="zlib" if number % 2 else None, metadata=metadata)
+    np.testing.assert_array_equal(read_image(file.getvalue()).pixels, np.dstack(planes))
+
+
+def test_gaps_that_only_gdals_mask_tells_are_refused():
+    def masked(gap):
+        file = io.BytesIO()
+        with tifffile.TiffWriter(file) as writer:
+            writer.write(np.array([[gap, 1.5]], np.float32), metadata=None)
+            writer.write(np.array([[False, True]]), subfiletype=4, photometric=4, metadata=None)
+        return file.getvalue()
+
+    np.testing.assert_array_equal(read_image(masked(np.nan)).pixels, [[[np.nan], [1.5]]])
+    with pytest.raises(ValueError, match="in a mask, and not by a value"):
+        read_image(masked(0))
+
+
 def test_an_array_may_be_a_batch_of_one():
     np.testing.assert_array_equal(read_image(npy(BANDS[None])).pixels, BANDS)
 
