@@ -1,5 +1,6 @@
 """`create` reads containers as it reads folders, with their own columns or a table beside them."""
 
+import tempfile
 import zipfile
 
 import h5py
@@ -9,6 +10,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import sartorius_cassava_datasets as scd
+from sartorius_cassava_datasets.builder.hidden_test_images import open_test_images
 from sartorius_cassava_datasets.creation.argument_checks import rooted_arguments
 from sartorius_cassava_datasets.creation.source_images import SourceImages
 from tests.container_files import (
@@ -65,7 +67,7 @@ def test_flat_pixels_without_ids_go_through_to_a_submission(source, create, data
         create(scd.Label("label"), **arguments)
 
 
-def test_hub_shards_give_their_classes_in_order(source, create, data_dir):
+def test_hub_shards_give_their_classes_in_order(source, create, data_dir, tmp_path):
     classes = ["zebra", "ant", "unseen"]
     write_hub_shard(source / "data/train-9.parquet", FILES[:4], LABELS[:4], classes)
     write_hub_shard(source / "data/train-10.parquet", FILES[4:9], [0, 1, 0, 1, -1], classes)
@@ -82,6 +84,54 @@ def test_hub_shards_give_their_classes_in_order(source, create, data_dir):
     assert classes_of("things", data_dir) == classes
     assert_stored(training_examples("things", data_dir), TRAIN_IDS[:8], IMAGES[:8], LABELS[:8])
     assert_stored(examples("things", data_dir, "test"), list("123"), IMAGES[9:], [1, -1, 2])
+
+    write_hub_shard(tmp_path / "hidden/data/test-0-of-1.parquet", FILES[:5], [-1] * 5, classes)
+    hidden = open_test_images("things", tmp_path / "hidden", data_dir)
+    assert [row.image_id for row in hidden.rows] == list("12345")
+    np.testing.assert_array_equal([hidden.read(n)["image"] for n in range(5)], IMAGES[:5])
+
+
+def test_a_column_holds_the_masks(source, create, data_dir):
+    masks = IMAGES[:6, ..., 0] // 128
+    cells = [{"bytes": encoded(mask), "path": f"{5 - n}.png"} for n, mask in enumerate(masks)]
+    ids = [f"{n}.png" for n in range(6)]
+    write_hub_shard(source / "a.parquet", FILES[:6], LABELS[:6], ["a", "b"], ids, mask=cells)
+    create(scd.MaskFiles("a.parquet/mask"), images="a.parquet/image")
+    stored = training_examples("things", data_dir)
+    np.testing.assert_array_equal([stored[key]["mask"][..., 0] for key in ids], masks)
+
+
+def test_a_stray_value_is_a_fault_and_leaves_no_file(source, create, data_dir, monkeypatch):
+    files, make = [], tempfile.TemporaryFile
+    monkeypatch.setattr(tempfile, "TemporaryFile", lambda **k: files.append(make(**k)) or files[-1])
+    images = IMAGES[:6].astype(np.uint16)
+    images[3, 0, 0, 0] = 2550
+    (source / "a.csv").write_text(flat_csv(images.transpose(0, 3, 1, 2), label=LABELS[:6]))
+    arguments = {"images": "a.csv", "shape": (3, 6, 8)}
+    with pytest.raises(scd.DataError) as kept_error:
+        create(scd.Label("label"), **arguments)
+    assert kept_error.match(r"row 5 \(id 'train_4'\).* 2550")
+    assert [file.closed for file in files] == [True]
+    create(scd.Label("label"), **arguments, dtype="uint16")
+    assert_stored(training_examples("things", data_dir), TRAIN_IDS[:6], images, LABELS[:6])
+
+
+def test_an_exclusion_does_not_pass_to_another_row(source, create, data_dir):
+    (source / "a.csv").write_text(flat_csv(IMAGES[:8], label=LABELS[:8]))
+    create(scd.Label("label"), images="a.csv", shape=(6, 8, 3), exclude="train_3")
+    (source / "a.csv").write_text(flat_csv(IMAGES[1:8], label=LABELS[1:8]))
+    with (
+        pytest.raises(scd.DataError, match="the ids that it excluded may mean other images"),
+        pytest.warns(UserWarning, match="As before"),
+    ):
+        scd.build("things", data_dir=data_dir, overwrite=True)
+
+
+@pytest.mark.parametrize("folder", ["x.csv", "x.h5", "x.h5/train"])
+def test_a_folder_may_be_named_like_a_container(source, folder):
+    (source / folder).mkdir(parents=True)
+    (source / folder / "a.png").write_bytes(FILES[0])
+    assert inputs_of(images=folder).image_names == ["a.png"]
 
 
 def test_hdf5_joins_a_table_by_id_and_lists_a_bad_image(source, create, data_dir):
@@ -143,6 +193,16 @@ def test_rows_count_from_0_where_the_sample_submission_does(source):
     write_rows(source / "sample_submission.csv", ["Id", "Category"], [[0, 1], [1, 1]])
     (source / "test.csv").write_text(flat_csv(IMAGES[:2]))
     assert inputs_of(images="train.csv", test="test.csv").place("test.csv").names == ["0", "1"]
+
+
+def test_only_the_test_rows_may_have_ids(source):
+    (source / "train.csv").write_text(flat_csv(IMAGES[:3], label=LABELS[:3]))
+    write_rows(source / "sample_submission.csv", ["index", "label"], [[0, 1], [1, 1]])
+    (source / "test.csv").write_text(flat_csv(IMAGES[:2], index=[1, 0]))
+    inputs = inputs_of(images="train.csv", test="test.csv")
+    assert (inputs.place("test.csv").names, inputs.header) == (["1", "0"], ["index", "label"])
+    with pytest.raises(scd.DataError, match="has no column 'idx'"):
+        inputs_of(images="train.csv", test="test.csv", id="idx")
 
 
 def test_a_shape_is_refused_where_it_is_missing_or_of_no_use(source, create):

@@ -101,6 +101,19 @@ def test_an_hdf5_chunk_is_read_once_in_any_order(tmp_path, monkeypatch):
     assert calls == [(0, 3), (3, 6)]
 
 
+def test_hdf5_columns_may_be_one_hot_and_are_of_the_same_split(tmp_path):
+    arrays = {"x_train": pictures(2), "y_train": np.eye(2, dtype=int), "y_test": np.array([7, 8])}
+    source = opened(write_hdf5(tmp_path / "a.h5", arrays))
+    assert (source.columns, source.cells("y_train_1")) == (["y_train_0", "y_train_1"], ["0", "1"])
+
+
+def test_an_hdf5_file_may_be_open_elsewhere(tmp_path):
+    with h5py.File(path := write_hdf5(tmp_path / "a.h5", {"x": pictures(2)})):
+        assert_holds(source := opened(path), pictures(2))
+    with h5py.File(path, "r+") as file:
+        assert len(file["x"]) == len(source.rows)
+
+
 def test_hdf5_rows_may_be_encoded(tmp_path):
     files = [encoded(image) for image in GREY]
     with h5py.File(tmp_path / "a.h5", "w") as file:
@@ -205,6 +218,34 @@ def test_flat_pixels_in_one_parquet_column_and_empty_ones(tmp_path):
         assert_holds(opened(tmp_path / "a.parquet", (3, 4)), GREY)
     pq.write_table(pa.table({f"p{n}": [1, n or None] for n in range(4)}), tmp_path / "a.parquet")
     assert outcomes(opened(tmp_path / "a.parquet", (2, 2)))["2"] == "the column 'p0' is empty"
+
+
+def test_nested_lists_have_their_own_shape(tmp_path):
+    cells, boxes = [*GREY[:2].tolist(), [[1, 2], [3]], None], [[[1, 2, 3, 4]]] * 4
+    pq.write_table(pa.table({"boxes": boxes, "image": cells}), tmp_path / "a.parquet")
+    first, second, *faults = outcomes(opened(tmp_path / "a.parquet")).values()
+    np.testing.assert_array_equal([first, second], GREY[:2], strict=True)
+    assert faults == ["its lists differ in length", "the row holds no image"]
+
+
+@pytest.mark.parametrize(
+    ("name", "shape", "order"),
+    [
+        (lambda y, x, c: f"pixel{11 * y + x}", (2, 11, 1), sorted),
+        (lambda y, x, c: f"{y + 1}x{x + 1}", (2, 11, 1), sorted),
+        (lambda y, x, c: f"x{x}_y{y}", (2, 11, 1), list),
+        (lambda y, x, c: f"{'rgb'[c]}{11 * y + x}", (2, 11, 3), sorted),
+        (lambda y, x, c: f"p_{y}_{x}_{c}", (2, 11, 3), sorted),
+    ],
+)
+def test_columns_follow_their_numbers_and_colours(tmp_path, name, shape, order):
+    images = pictures(1, shape)
+    values = {name(*place): images[0][place] for place in np.ndindex(shape)}
+    table = {column: [values[column]] for column in order(values)}
+    pq.write_table(pa.table(table), tmp_path / "a.parquet")
+    assert_holds(opened(tmp_path / "a.parquet", shape), images)
+    text = ",".join(table) + "\n" + ",".join(str(cells[0]) for cells in table.values())
+    assert_holds(csv_source(tmp_path, text, shape), images)
 
 
 TEXT = flat_csv(GREY, label=list("abcde"))
