@@ -47,7 +47,7 @@ class BadRow(Unsupported, OSError):
 
 
 @dataclasses.dataclass
-class Contents:
+class ContainerRows:
     """A container's rows, without their images."""
 
     count: int
@@ -147,7 +147,7 @@ class Container(abc.ABC):
         self._refusal: DataError | None = None
 
     @functools.cached_property
-    def contents(self) -> Contents:
+    def contents(self) -> ContainerRows:
         """Raises DataError if the file as a whole cannot be read."""
         try:
             self.stamp(0)
@@ -212,7 +212,7 @@ class Container(abc.ABC):
         self._starts, self._lengths, self._is_unpacked = starts, lengths, True
 
     @abc.abstractmethod
-    def _contents(self) -> Contents: ...
+    def _contents(self) -> ContainerRows: ...
 
     @abc.abstractmethod
     def _images(self) -> Iterator[bytes | str]:

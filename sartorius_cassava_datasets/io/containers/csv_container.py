@@ -13,7 +13,7 @@ import operator
 from collections.abc import Iterator
 
 from sartorius_cassava_datasets.errors import DataError, Fault
-from sartorius_cassava_datasets.io.containers.container import Container, Contents
+from sartorius_cassava_datasets.io.containers.container import Container, ContainerRows
 from sartorius_cassava_datasets.io.containers.flat_pixels import (
     FEWEST_VALUES,
     checked_shape,
@@ -53,7 +53,7 @@ class _Layout:
 class CsvContainer(Container):
     """Pixels in a column each, or in one field, beside any other columns."""
 
-    def _contents(self) -> Contents:
+    def _contents(self) -> ContainerRows:
         header, pixels = self._layout.header, set(self._layout.pixels)
         others = [(n, name) for n, name in enumerate(header.cells) if name and n not in pixels]
         if len({name for _, name in others}) < len(others):
@@ -70,7 +70,7 @@ class CsvContainer(Container):
                 # Only the first cell is sure to be in its column.
                 columns[name].append("" if problem and place else cells[place].strip())
             lines.append(line)
-        return Contents(
+        return ContainerRows(
             len(lines),
             columns,
             lines=lines,

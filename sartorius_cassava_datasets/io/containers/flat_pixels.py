@@ -12,7 +12,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from sartorius_cassava_datasets.errors import DataError
-from sartorius_cassava_datasets.io.containers.container import Contents, Shape, as_npy
+from sartorius_cassava_datasets.io.containers.container import ContainerRows, Shape, as_npy
 from sartorius_cassava_datasets.io.table_values import decimal_mark, parse_float, quoted
 from sartorius_cassava_datasets.wording import listed
 
@@ -97,7 +97,7 @@ def fitting_shapes(count: int) -> list[tuple[int, ...]]:
     return sorted(dict.fromkeys(shapes), key=lambda shape: max(shape[:2]) / min(shape[:2]))
 
 
-def checked_shape(shape: Shape | None, contents: Contents, file: str) -> Shape:
+def checked_shape(shape: Shape | None, contents: ContainerRows, file: str) -> Shape:
     """The given shape. Raises DataError, with those that fit, if it is missing or wrong."""
     count = contents.flat_values or 0
     if shape and math.prod(shape) == count:

@@ -19,7 +19,7 @@ from sartorius_cassava_datasets.io.containers.container import (
     PART_BYTES,
     BadRow,
     Container,
-    Contents,
+    ContainerRows,
     as_npy,
     cell_text,
     split_in,
@@ -112,7 +112,7 @@ class Hdf5Container(Container):
             raise OSError(f"its values lie in another file, {_ELSEWHERE}")
         return opened
 
-    def _contents(self) -> Contents:
+    def _contents(self) -> ContainerRows:
         self._check_format("an HDF5 file")
         try:
             groups = {path.rpartition("/")[0] for path in self._links}
@@ -129,7 +129,7 @@ class Hdf5Container(Container):
                 return self._table_contents(arrays)
             if len(names) <= _MOST_ARRAYS and (stack := self._choose_stack(arrays)):
                 return self._stack_contents(arrays[stack], arrays)
-            return Contents(len(names), names=names)
+            return ContainerRows(len(names), names=names)
         except _ERRORS as error:
             raise self.refusal(f"this is not a whole HDF5 file ({_cause(error)})") from None
 
@@ -164,7 +164,7 @@ class Hdf5Container(Container):
             raise self.refusal(problem, f"Name one after the file, as in {path}.")
         return stacks[0] if stacks else None
 
-    def _named_array_contents(self, paths: list[str]) -> Contents:
+    def _named_array_contents(self, paths: list[str]) -> ContainerRows:
         """For a path that names an array. Its columns are the arrays beside it."""
         group, slash, name = self.reading.inner.rpartition("/")
         try:
@@ -177,7 +177,9 @@ class Hdf5Container(Container):
         names = [path.rpartition("/")[2] for path in paths if path.rpartition("/")[0] == group]
         return self._stack_contents(array, self._arrays(group + slash, names))
 
-    def _stack_contents(self, stack: h5py.Dataset, arrays: Mapping[str, h5py.Dataset]) -> Contents:
+    def _stack_contents(
+        self, stack: h5py.Dataset, arrays: Mapping[str, h5py.Dataset]
+    ) -> ContainerRows:
         if not 1 <= stack.ndim <= 4:
             problem = f"the array {quoted(stack.name)} has the shape {stack.shape}"
             raise self.refusal(problem, "Give an array of the shape (N, H, W) or (N, H, W, C).")
@@ -190,19 +192,19 @@ class Hdf5Container(Container):
             if _is_column(array, wide=stack.ndim != 2) and len(array) == len(stack)
             if split_in(name) in splits or not splits[1]
         }
-        contents = Contents(len(stack), _columns(columns))
+        contents = ContainerRows(len(stack), _columns(columns))
         if stack.ndim == 2 and stack.dtype.kind in "biuf":
             contents.flat_values = stack.shape[1]
         return contents
 
-    def _table_contents(self, arrays: Mapping[str, h5py.Dataset]) -> Contents:
+    def _table_contents(self, arrays: Mapping[str, h5py.Dataset]) -> ContainerRows:
         columns = {name: array for name, array in arrays.items() if _is_column(array, wide=True)}
         if len(lengths := set(map(len, columns.values()))) != 1:
             shapes = listed([f"{quoted(name)} {array.shape}" for name, array in arrays.items()])
             problem = f"its arrays are not the columns of one table: {shapes or 'there are none'}"
             raise self.refusal(problem, "Name the array after the file, as in labels.h5/y.")
         self._check_count(count := lengths.pop())
-        return Contents(count, _columns(columns))
+        return ContainerRows(count, _columns(columns))
 
     @functools.cached_property
     def _rows_in_a_chunk(self) -> int:

@@ -18,7 +18,7 @@ from sartorius_cassava_datasets.io.containers.container import (
     PART_BYTES,
     BadRow,
     Container,
-    Contents,
+    ContainerRows,
     Scratch,
     Shape,
     as_npy,
@@ -119,12 +119,12 @@ class ParquetContainer(Container):
             except (pa.ArrowException, OSError, UnicodeError) as error:
                 raise self.refusal(f"this is not a whole Parquet file ({_cause(error)})") from None
 
-    def _contents(self) -> Contents:
+    def _contents(self) -> ContainerRows:
 
         self._check_format("a Parquet table")
         with self._opened() as file:
             self._check_count(file.metadata.num_rows)
-            schema, contents = file.schema_arrow, Contents(file.metadata.num_rows)
+            schema, contents = file.schema_arrow, ContainerRows(file.metadata.num_rows)
             if len(set(schema.names)) < len(schema.names):
                 raise self.refusal("two columns have one name", "Delete or rename one.")
             if self.reading.has_images and contents.count:
