@@ -187,16 +187,13 @@ def complete_slide(example: Example, schema: Schema) -> Example:
         elif mask is not None:
             whole[name] = RunMask.of(mask)
         elif name == "mask" and "runs" in whole:
-            whole[name] = RunMask(size, schema.traits.order, 1, {(0, 1): _runs(whole, size)})
+            runs = rle.checked(whole["runs"], size[0] * size[1])
+            whole[name] = RunMask.of_runs(size, schema.traits.order, runs)
         else:
             whole[name] = RunMask.empty(size, feature.shape[-1] or 3)
     for task in schema.stored_tasks:
         whole.update(task.complete(whole, size))
     return whole
-
-
-def _runs(example: Example, size: Size) -> np.ndarray:
-    return rle.checked(example["runs"], size[0] * size[1])
 
 
 def _mask_of_file(handle: Handle, size: Size, feature: tfds.features.FeatureConnector) -> RunMask:

@@ -48,6 +48,11 @@ class RunMask:
         return cls.of_bands((mask.shape[0], mask.shape[1]), [np.atleast_3d(mask)])
 
     @classmethod
+    def of_runs(cls, size: Size, order: rle.Order, runs: np.ndarray) -> RunMask:
+        """One channel, which is 1 in these sorted runs."""
+        return cls(size, order, 1, {(0, 1): runs})
+
+    @classmethod
     def of_bands(cls, size: Size, bands: Iterable[np.ndarray]) -> RunMask:
         """From the mask's rows, as arrays of (rows, width, channels) from the top down."""
         parts: dict[Layer, list[np.ndarray]] = collections.defaultdict(list)

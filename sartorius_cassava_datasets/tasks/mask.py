@@ -145,7 +145,7 @@ class MaskTask(
             runs = rle.checked(given, mask.size[0] * mask.size[1])
         if not np.can_cast(runs.dtype, self.features["runs"].np_dtype):
             raise ValueError("its runs count past 2**31; declare the feature 'runs' as int64")
-        return {"runs": runs, "mask": RunMask(mask.size, self.traits.order, 1, {(0, 1): runs})}
+        return {"runs": runs, "mask": RunMask.of_runs(mask.size, self.traits.order, runs)}
 
     @property
     def keeps_original(self) -> bool:
@@ -227,7 +227,7 @@ class MaskTask(
         size, runs, order = self._covered_runs(example)
         if size[0] * size[1] <= MOST_PIXELS_SHOWN:
             return rle.decode(runs, size, order) > 0
-        return RunMask(size, order, 1, {(0, 1): runs}).overview()[..., 0] > 0
+        return RunMask.of_runs(size, order, runs).overview()[..., 0] > 0
 
     def _covered_runs(self, example: Example) -> tuple[Size, np.ndarray, rle.Order]:
         mask = self._truth_runs(example)
@@ -267,7 +267,7 @@ class MaskTask(
         if not self.has_runs:
             return RunMask.of(example[ORIGINAL + self.feature])
         height, width = map(int, example["original_size"])
-        return RunMask((height, width), self.traits.order, 1, {(0, 1): example["runs"]})
+        return RunMask.of_runs((height, width), self.traits.order, example["runs"])
 
     def runs_joiner(
         self, options: JoinOptions, thresholds: Callable[[str], np.ndarray]

@@ -318,7 +318,7 @@ class MaskCheck(RunsCheck[Masks]):
         order = self.scorer.order
         if answer.size[0] * answer.size[1] <= MOST_PIXELS_SHOWN:
             return paint_runs(answer.runs, answer.size, order)
-        masks = (RunMask(answer.size, order, 1, {(0, 1): runs}).overview() for runs in answer.runs)
+        masks = (RunMask.of_runs(answer.size, order, runs).overview() for runs in answer.runs)
         planes = [mask[..., 0] for mask in masks]
         return paint_runs([rle.encode(plane, order) for plane in planes], planes[0].shape, order)
 

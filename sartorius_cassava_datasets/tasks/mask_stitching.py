@@ -133,12 +133,13 @@ class _Step:
     """Of the first of those."""
 
 
-def _steps(starts: Iterable[int], side: int, scaled: int, original: int) -> Iterator[_Step]:
-    taps = Taps.bilinear(scaled, original)
+def _steps(starts: Iterable[int], side: int, scaled: int, original: int) -> list[_Step]:
+    taps, steps = Taps.bilinear(scaled, original), []
     for start, following in itertools.pairwise([*starts, scaled]):
         first, last = taps.ready(start), taps.ready(following)
         kept = taps.needed_from(start), taps.needed_from(following)
-        yield _Step(start, start + side, *kept, following, taps[first:last], first)
+        steps.append(_Step(start, start + side, *kept, following, taps[first:last], first))
+    return steps
 
 
 class StitchedMask(Joiner[np.ndarray]):
@@ -192,14 +193,14 @@ class StitchedMask(Joiner[np.ndarray]):
         tile: tuple[ModelView, np.ndarray] | None = first
         channels, width = output.shape[2], view.scaled[1]
         down, across = map(_steps, view.grid, view.window[2:], view.scaled, view.original)
-        steps = list(across)
-        above, low, high = np.zeros((0, width, channels), np.float32), np.inf, -np.inf
+        height = max(rows.end - rows.next_kept_from for rows in down)
+        strip = np.zeros((height, width, channels), np.float32)
+        carried, low, high = 0, np.inf, -np.inf
         for rows in down:
-            below = np.zeros((rows.end - rows.next_kept_from, width, channels), np.float32)
             beside = np.zeros((rows.end - rows.kept_from, 0, channels), np.float32)
-            for columns in steps:
+            for columns in across:
                 block = np.zeros((len(beside), columns.end - columns.kept_from, channels), "f4")
-                block[: len(above)] = above[:, columns.kept_from : columns.end]
+                block[:carried] = strip[:carried, columns.kept_from : columns.end]
                 block[:, : beside.shape[1]] = beside
                 if tile and tile[0].window[:2] == (rows.start, columns.start):
                     view, output = tile
@@ -215,13 +216,15 @@ class StitchedMask(Joiner[np.ndarray]):
                     tile = next(others, None)
                 beside = block[:, columns.next_kept_from - columns.kept_from :].copy()
                 settled = block[:, : columns.next_start - columns.kept_from]
-                strip = settled[rows.next_kept_from - rows.kept_from :]
-                if strip.any():  # Zeros that are never written take no memory.
-                    below[:, columns.kept_from : columns.next_start] = strip
+                lowest = settled[rows.next_kept_from - rows.kept_from :]
+                # What this overwrites of the row above, the next block takes from `beside`.
+                place = strip[: len(lowest), columns.kept_from : columns.next_start]
+                if lowest.any() or place.any():  # Zeros that are never written take no memory.
+                    place[...] = lowest
                 if low <= high:
                     arrays.clip_blend(settled, low, high)
                 yield settled, rows, columns
-            above = below
+            carried = rows.end - rows.next_kept_from
 
 
 def _refusal(view: ModelView, error: ValueError) -> DataError:

@@ -56,7 +56,7 @@ def run_samples(inputs: SourceImages, column: str) -> Iterator[RunSample]:
             continue
         shown = pixels.shape[0], pixels.shape[1]
         masks = {
-            name: RunMask(size, order, 1, {(0, 1): runs}).cut(shown, Window(0, 0, *shown))[..., 0]
+            name: RunMask.of_runs(size, order, runs).cut(shown, Window(0, 0, *shown))[..., 0]
             for name, order in ORDERS.items()
         }
         yield RunSample(entry.image_id, pixels, masks)
