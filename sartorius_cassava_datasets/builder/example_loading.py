@@ -12,7 +12,7 @@ import tensorflow_datasets as tfds
 
 from sartorius_cassava_datasets.builder.geometric_features import has_coordinates
 from sartorius_cassava_datasets.builder.listing import HAS_TRUTH
-from sartorius_cassava_datasets.errors import Fault
+from sartorius_cassava_datasets.errors import Fault, UsageError
 from sartorius_cassava_datasets.io.handles import (
     Blob,
     Channels,
@@ -182,11 +182,13 @@ def _as_annotated(
 
 
 @contextlib.contextmanager
-def _at_fault(handle: Handle | Channels) -> Iterator[None]:
+def _at_fault(handle: Handle | Channels, remedy: str = _REPLACE) -> Iterator[None]:
     try:
         yield
+    except UsageError:  # Such as a missing codec, for which no file is to be skipped.
+        raise
     except ValueError as error:
-        raise InvalidExample(handle, str(error), remedy_for(error, _REPLACE)) from None
+        raise InvalidExample(handle, str(error), remedy_for(error, remedy)) from None
 
 
 def _stored_pixels(schema: Schema) -> StoredPixels:
@@ -285,16 +287,13 @@ def _difference(odd: LoadedImage, usual: LoadedImage, name: str) -> str:
 def load_mask_file(
     handle: Handle, data: bytes, feature: tfds.features.FeatureConnector
 ) -> np.ndarray:
-    try:
+    with _at_fault(handle, "Correct the mask or its feature."):
         if (array := array_of(handle, data)) is not None:
             return as_declared(array, feature)
         mask = load_mask(data)
         if mask.shape[2] == 1 and (feature.shape[-1] or 3) == 3:
             mask = load_image(data, 3, None, feature.np_dtype).pixels  # A palette gives colours.
         return as_declared(mask, feature)
-    except ValueError as error:
-        remedy = remedy_for(error, "Correct the mask or its feature.")
-        raise InvalidExample(handle, str(error), remedy) from None
 
 
 def as_declared(values: np.ndarray, feature: tfds.features.FeatureConnector) -> np.ndarray:

@@ -172,11 +172,9 @@ def _channel_axis(inputs: SourceImages, before: PixelReading | None) -> tuple[in
     files = [entry.image for entry in inputs.entries if entry.image]
     arrays = [file for file in files if _may_be_array(file)]
     if arguments.shape and len(arguments.shape) == 3:  # Such as CIFAR's (3, 32, 32).
-        axis = 0 if arguments.shape[0] <= 4 < arguments.shape[2] else LAST_AXIS
-        axis = axis if arguments.channel_axis is None else arguments.channel_axis
-        return axis, [
-            Decision("axis of channels", f"the {_AXES[axis]} of {arguments.shape}", _AXIS)
-        ]
+        usual = 0 if arguments.shape[0] <= 4 < arguments.shape[2] else LAST_AXIS
+        chosen = usual if arguments.channel_axis is None else arguments.channel_axis
+        return chosen, [_axis_decision(chosen, arguments.shape)]
     tried = arrays[:: len(arrays) // _ARRAYS_TO_TRY + 1] if not arguments.shape else []
     pairs = zip(tried, on_threads(_array_shape, tried), strict=True)
     shapes = {shape: file for file, shape in reversed(list(pairs)) if len(shape) == 3}
@@ -197,7 +195,11 @@ def _channel_axis(inputs: SourceImages, before: PixelReading | None) -> tuple[in
                 "(channel_axis=0) if they come first, or -1 if they come last."
             )
         axis, example = axes[0], votes[axes[0]]
-    return axis, [Decision("axis of channels", f"the {_AXES[axis]} of {example}", _AXIS)]
+    return axis, [_axis_decision(axis, example)]
+
+
+def _axis_decision(axis: int, shape: Sequence[int]) -> Decision:
+    return Decision("axis of channels", f"the {_AXES[axis]} of {tuple(shape)}", _AXIS)
 
 
 def _may_be_array(file: File) -> bool:

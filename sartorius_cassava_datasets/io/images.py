@@ -198,7 +198,12 @@ def load_mask(
     if not tiff_bands.has_many_bands(data):
         with contextlib.suppress(NotAPicture):
             return _load_picture_mask(data, size, colours, fractions)
-    values, bands = tiff_bands.load_bands(data)
+    try:
+        values, bands = tiff_bands.load_bands(data)
+    except UsageError:  # Without imagecodecs, Pillow still reads one band of int32 or float32.
+        with contextlib.suppress(ValueError):
+            return _load_picture_mask(data, size, colours, fractions)
+        raise
     mask = _whole_numbers(values, fractions)
     upright = turn(mask, bands.orientation or 1)
     return mask if size and upright.shape[:2] != size else upright

@@ -13,7 +13,7 @@ from sartorius_cassava_datasets.io.refusals import Unsupported
 SIGNATURE = b"\x93NUMPY"
 
 # `np.load` parses the header with `ast`, which fails at random on threads in Python 3.11.
-_DTYPE = re.compile(rb"""['"]descr['"]\s*:\s*['"]([<>|=]?[biuf]\d)['"]""")
+_DTYPE = re.compile(rb"""['"]descr['"]\s*:\s*['"]([<>|=]?(?:b1|[iu][1248]|f[248]))['"]""")
 _ORDER = re.compile(rb"""['"]fortran_order['"]\s*:\s*(True|False)""")
 _SHAPE = re.compile(rb"""['"]shape['"]\s*:\s*\(([\d\s,L]*)\)""")
 

@@ -1,11 +1,13 @@
 """Files that give several channels each, or differ in their types and no-data values."""
 
+import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
 import tifffile
 from numpy.testing import assert_array_equal
+from PIL import Image
 
 import sartorius_cassava_datasets as scd
 from sartorius_cassava_datasets.builder.hidden_test_images import open_test_images
@@ -97,3 +99,12 @@ def test_a_tiff_with_zero_for_white_is_stored_mirrored(create, data_dir):
     example = examples("things", data_dir)["3"]
     assert example["inverted"]
     assert_array_equal(example["image"][..., 0], 65535 - noise(3, SIZE, np.uint16))
+
+
+def test_no_file_is_skipped_for_a_missing_codec(create, monkeypatch):
+    for key in KEYS:
+        save_bands(f"train/{key % 2}/{key}.tif", noise(key, SIZE, np.float32))
+    Image.new("F", SIZE).save("train/0/packed.tif", compression="tiff_lzw")
+    monkeypatch.setitem(sys.modules, "imagecodecs", None)
+    with pytest.raises(scd.UsageError, match="pip install imagecodecs"):
+        create(scd.Label(), skip_bad=True)
