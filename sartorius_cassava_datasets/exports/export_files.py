@@ -29,9 +29,10 @@ from sartorius_cassava_datasets.io.ids import id_stem
 from sartorius_cassava_datasets.io.paths import PathLike, is_local, open_durably, to_path
 from sartorius_cassava_datasets.io.tables import write_table
 from sartorius_cassava_datasets.parallel import ThreadRunner
-from sartorius_cassava_datasets.pictures.display import Channels, Windows, mirror_of
+from sartorius_cassava_datasets.pictures.display import Channels, mirror_of
 from sartorius_cassava_datasets.pictures.drawn_examples import is_tiled_slide
 from sartorius_cassava_datasets.pipeline.leak_guard import left_out_of_training
+from sartorius_cassava_datasets.pipeline.windows import GivenWindows
 from sartorius_cassava_datasets.store.configs import TRAIN, fold_of
 from sartorius_cassava_datasets.store.manifest import ExampleRow
 from sartorius_cassava_datasets.store.prepared import Prepared, open_prepared
@@ -116,7 +117,7 @@ def export_files(
     split: str | None = None,
     allow_missing_classes: bool = False,
     keep_values: bool = False,
-    window: Windows | None = None,
+    window: GivenWindows | None = None,
     channels: Channels | None = None,
     overwrite: bool = False,
     on_image: Callable[[int], object] = lambda total: None,

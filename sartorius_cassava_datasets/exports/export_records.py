@@ -21,8 +21,9 @@ from sartorius_cassava_datasets.exports.record_layouts import LAYOUTS, RecordLay
 from sartorius_cassava_datasets.io import tfrecord
 from sartorius_cassava_datasets.io.paths import PathLike, is_local, open_durably, to_path
 from sartorius_cassava_datasets.io.tf_example import encode_example
-from sartorius_cassava_datasets.pictures.display import Channels, Windows
+from sartorius_cassava_datasets.pictures.display import Channels
 from sartorius_cassava_datasets.pipeline.leak_guard import left_out_of_training
+from sartorius_cassava_datasets.pipeline.windows import GivenWindows
 from sartorius_cassava_datasets.store.configs import TRAIN, Config, fold_of
 from sartorius_cassava_datasets.store.dataset_folders import (
     DatasetName,
@@ -72,7 +73,7 @@ def export_records(
     data_dir: PathLike | None = None,
     split: str | None = None,
     float_max: float = 1,
-    window: Windows | None = None,
+    window: GivenWindows | None = None,
     channels: Channels | None = None,
     overwrite: bool = False,
     on_record: Callable[[int], object] = lambda total: None,

@@ -14,12 +14,12 @@ from sartorius_cassava_datasets.io.no_data import is_missing, missing_pixels
 from sartorius_cassava_datasets.pictures.display import (
     Channels,
     Display,
-    Windows,
     levels,
     mirror_of,
 )
 from sartorius_cassava_datasets.pictures.drawn_examples import is_tiled_slide
 from sartorius_cassava_datasets.pictures.value_ranges import range_of, to_bytes
+from sartorius_cassava_datasets.pipeline.windows import GivenWindows
 from sartorius_cassava_datasets.store.overviews import read_overview
 from sartorius_cassava_datasets.store.prepared import Prepared
 from sartorius_cassava_datasets.tasks.schema import Schema
@@ -51,7 +51,7 @@ class ExportedPixels:
     def of(
         cls,
         prepared: Prepared,
-        window: Windows | None,
+        window: GivenWindows | None,
         channels: Channels | None,
         *,
         keep_values: bool = False,
@@ -160,6 +160,8 @@ def encode_tiff(pixels: np.ndarray, no_data: float | None) -> bytes:
     import tifffile
 
     file, is_grey = io.BytesIO(), pixels.shape[2] == 1
+    # Readers parse the tag as the pixels' type, so "-9999.0" would not do for integers.
+    tags = [] if no_data is None else [(_NO_DATA_TAG, "s", 0, f"{no_data:.17g}", True)]
     tifffile.imwrite(
         file,
         pixels[..., 0] if is_grey else pixels,
@@ -170,6 +172,6 @@ def encode_tiff(pixels: np.ndarray, no_data: float | None) -> bytes:
         maxworkers=1,
         metadata=None,
         software=False,
-        extratags=[] if no_data is None else [(_NO_DATA_TAG, "s", 0, repr(float(no_data)), True)],
+        extratags=tags,
     )
     return file.getvalue()

@@ -13,13 +13,16 @@ import numpy as np
 from sartorius_cassava_datasets.errors import UsageError
 from sartorius_cassava_datasets.io.no_data import is_missing
 from sartorius_cassava_datasets.pictures.value_ranges import Range, content_range, to_bytes
-from sartorius_cassava_datasets.pipeline.windows import checked_windows, window_ends
+from sartorius_cassava_datasets.pipeline.windows import (
+    GivenWindows,
+    Windows,
+    checked_windows,
+    window_ends,
+)
 from sartorius_cassava_datasets.store.prepared import Prepared
 from sartorius_cassava_datasets.tasks.schema import Schema
 from sartorius_cassava_datasets.wording import listed
 
-Windows = Sequence[float] | Sequence[Sequence[float]]
-"""A centre and a width, or several such pairs."""
 Channels = Sequence[str | int]
 """By their names, or by their numbers from 1."""
 
@@ -62,7 +65,7 @@ class Display:
     """Of all the image's channels."""
     chosen: Sequence[int] = ()
     """The channels that the user asked for, from 0."""
-    windows: Sequence[tuple[float, float]] = ()
+    windows: Windows = ()
     no_data: float | None = None
     is_series: bool = False
     is_plain: bool = False
@@ -70,7 +73,7 @@ class Display:
 
     @classmethod
     def of(
-        cls, schema: Schema, window: Windows | None = None, channels: Channels | None = None
+        cls, schema: Schema, window: GivenWindows | None = None, channels: Channels | None = None
     ) -> Display:
         """Raises UsageError for a window or a channel that these images cannot have."""
         traits = schema.traits

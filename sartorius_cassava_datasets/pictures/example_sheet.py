@@ -12,7 +12,7 @@ from PIL import Image
 
 from sartorius_cassava_datasets.errors import UsageError
 from sartorius_cassava_datasets.io.ids import IdMatcher
-from sartorius_cassava_datasets.pictures.display import Channels, Display, Windows
+from sartorius_cassava_datasets.pictures.display import Channels, Display
 from sartorius_cassava_datasets.pictures.drawn_examples import (
     DrawnExample,
     is_tiled_slide,
@@ -24,6 +24,7 @@ from sartorius_cassava_datasets.pictures.overlays import (
     overlay,
 )
 from sartorius_cassava_datasets.pictures.picture_grid import Tile, grid
+from sartorius_cassava_datasets.pipeline.windows import GivenWindows
 from sartorius_cassava_datasets.store.configs import fold_of
 from sartorius_cassava_datasets.store.prepared import Prepared
 from sartorius_cassava_datasets.tasks.protocols.reporting import Drawn
@@ -101,7 +102,7 @@ def draw_examples(
     count: int | None = None,
     ids: Sequence[str] = (),
     *,
-    window: Windows | None = None,
+    window: GivenWindows | None = None,
     channels: Channels | None = None,
 ) -> Image.Image:
     """Draws labelled images or, where they are annotated, image, mask and overlay.

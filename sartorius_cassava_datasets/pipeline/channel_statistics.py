@@ -36,8 +36,8 @@ _CONSTANT = 1e-9
 """A deviation under this share of the mean is rounding: float32 cannot differ by so little."""
 _GIVE_NUMBERS = "give the numbers of scd.channel_statistics as Preprocess(scaling=)"
 
-_KNOWN: dict[tuple[str, str, Windows, bool], ChannelStatistics] = {}
-"""By a dataset's fingerprint, its training folds, the windows, and whether all was read."""
+_KNOWN: dict[tuple[str, float | None, str, Windows, bool], ChannelStatistics] = {}
+"""By a dataset's fingerprint and no-data value, its training folds, the windows, and `exact`."""
 
 
 def channel_statistics(
@@ -111,14 +111,15 @@ def _statistics(prepared: Prepared, windows: Windows, exact: bool) -> ChannelSta
     if prepared.schema is None and "train" not in prepared.splits:
         raise UsageError(
             f"scaling='dataset' reads the training images, and {prepared.name} has no split "
-            "'train'. Give Preprocess(scaling=scd.ChannelStatistics(mean, std))."
+            "'train'. Import it again with --split train=PATH for the training files, or give "
+            "Preprocess(scaling=scd.ChannelStatistics(mean, std))."
         )
     folds = "+".join(sorted(training_folds(prepared)))
     split = "train" if "train" in prepared.splits else folds
-    key = prepared.manifest.fingerprint, folds, windows, exact
+    contents = contents_of(prepared)
+    levels = levels_of(contents, Preprocess(scaling="dataset", window=windows or None))
+    key = prepared.manifest.fingerprint, levels.no_data, folds, windows, exact
     if key not in _KNOWN:
-        contents = contents_of(prepared)
-        levels = levels_of(contents, Preprocess(scaling="dataset", window=windows or None))
         records = prepared.records_of(split)
         read = records if exact else _sample(prepared, contents, records)
         _KNOWN[key] = _measure(prepared, contents, levels, read)

@@ -15,7 +15,7 @@ from sartorius_cassava_datasets.pipeline.contents import Contents
 from sartorius_cassava_datasets.pipeline.preprocess import ChannelStatistics, Preprocess
 from sartorius_cassava_datasets.pipeline.windows import Ramp, Windows, ramps_of
 from sartorius_cassava_datasets.tasks.task import Example
-from sartorius_cassava_datasets.wording import counted
+from sartorius_cassava_datasets.wording import counted, listed
 
 IMAGE_RANGE = "image/range"
 """Under this key, a tile's record has the `value_range` of its whole image."""
@@ -33,6 +33,8 @@ class Levels:
     rule: Literal["bytes", "range", "windows", "values"]
     """Stored bytes, each image's own range, or windows, all as 0 to 255; or the stored values."""
     scaling: str | ChannelStatistics
+    standardises: bool
+    """Whether `scaling` is by the dataset's own mean and deviation, or by given ones."""
     windows: Windows
     channels: int
     """After the windows, and before `rgb`."""
@@ -43,10 +45,6 @@ class Levels:
     """Whether an image may have missing values, which batches then mark."""
     is_plain: bool
     """Whether a stored 0 is black, and black is the padding, so that zeros can pad at any step."""
-
-    @property
-    def standardises(self) -> bool:
-        return self.scaling == "dataset" or isinstance(self.scaling, ChannelStatistics)
 
     @property
     def gives_bytes(self) -> bool:
@@ -91,6 +89,7 @@ def levels_of(contents: Contents, options: Preprocess) -> Levels:
     return Levels(
         rule=rule,
         scaling=options.scaling,
+        standardises=standardises,
         windows=options.windows,
         channels=schema.channels * max(len(options.windows), 1),
         features=("inverted", "mirror") if options.windows and schema.has_inverted else (),
@@ -149,11 +148,12 @@ def check_options(contents: Contents, options: Preprocess, levels: Levels, train
         )
     is_measured = contents.schema.dtype.kind != "u" and not is_imported
     if levels.rule == "values" or (levels.rule == "range" and is_measured):
-        remedy = "or leave it out" if is_measured else "or scaling='unit', or leave it out"
+        remedies = ["leave it out"] if is_measured else ["leave it out", "give scaling='unit'"]
+        if not options.stain_jitter:
+            remedies.append("say which they are with Preprocess(window=(centre, width))")
         raise UsageError(
             f"{jitter} clips pixels to black and white, and {images} hold measurements "
-            f"({contents.schema.dtype}) that have neither. Say which values are black and white "
-            f"with Preprocess(window=(centre, width)), {remedy}."
+            f"({contents.schema.dtype}) that have neither: {listed(remedies, 'or')}."
         )
 
 

@@ -240,8 +240,8 @@ class PlacedExample:
             needs_origins = len(names) > 1 or bool(names and feed.pads)
         else:
             needs_origins = bool(feed.masked_tasks or feed.has_valid_pixels)
-        is_padded = feed.has_valid_pixels and self.extent != self.size
-        follows_padding = (needs_origins and (feed.pads or not names)) or (is_padded and not names)
+        is_padded = feed.marks_no_data and self.extent != self.size
+        follows_padding = is_padded or (needs_origins and (feed.pads or not names))
         result = transform(
             image,
             self._placed_mask(names[0]) if names else None,

@@ -45,9 +45,9 @@ Extras = Mapping[str, float | Extra]
 Labels: TypeAlias = "PathLike | pd.DataFrame"
 Index = TypeVar("Index")
 
-# By a dataset's fingerprint and an image's index. Records do not hold them, and finding one
-# decodes the image, so the pipelines of all folds share them.
-_IMAGE_RANGES: dict[str, np.ndarray] = {}
+# By a dataset's fingerprint and no-data value, then by an image's index. Records do not hold them,
+# and finding one decodes the image, so the pipelines of all folds share them.
+_IMAGE_RANGES: dict[tuple[str, float | None], np.ndarray] = {}
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -126,16 +126,16 @@ class DatasetPlan:
 
     def image_ranges(self) -> np.ndarray:
         """By `index`, the `value_range` of each of its images. All tiles are scaled by that."""
-        prepared = self.prepared
+        prepared, no_data = self.prepared, self.feed.levels.no_data
         unknown = np.full((len(prepared.examples), 2), np.nan, np.float32)
-        ranges = _IMAGE_RANGES.setdefault(prepared.manifest.fingerprint, unknown)
+        ranges = _IMAGE_RANGES.setdefault((prepared.manifest.fingerprint, no_data), unknown)
 
         def measure(index: int, /) -> None:
             tiles = (
                 prepared.read_tile(index, tile, ["image"])["image"][: window.height, : window.width]
                 for tile, window in enumerate(prepared.windows(index))
             )
-            ranges[index] = value_range(tiles, self.feed.levels.no_data)
+            ranges[index] = value_range(tiles, no_data)
 
         indexes = sorted({self.rows[at].index for at in self.positions})
         list(ThreadRunner().map(measure, [i for i in indexes if np.isnan(ranges[i]).any()]))
@@ -414,7 +414,13 @@ def _extra_feed(part: Part, main: Feed) -> Feed:
 
 
 def _check_values_agree(part: Part, main: Feed) -> None:
-    """One window or mean cannot serve both 8-bit pixels and measurements."""
+    """One window or mean cannot serve other channels, or both 8-bit pixels and measurements."""
+    own, wanted = part.schema.channels, main.schema.channels
+    if main.levels.standardises and own != wanted and 1 not in (own, wanted):
+        raise UsageError(
+            f"{part.prepared.name} does not fit: its images have {own} channels, and the main "
+            f"dataset's have {wanted}. Create both with the same `channels`."
+        )
     rules = {levels_of(contents_of(part.prepared), main.options).rule, main.levels.rule}
     is_one_8_bit = (part.schema.dtype == np.uint8) != (main.schema.dtype == np.uint8)
     if ("values" in rules and len(rules) > 1) or ("windows" in rules and is_one_8_bit):

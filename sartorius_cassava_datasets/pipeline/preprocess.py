@@ -11,7 +11,7 @@ import numpy as np
 from sartorius_cassava_datasets import checks
 from sartorius_cassava_datasets.checks import whole_number
 from sartorius_cassava_datasets.errors import UsageError
-from sartorius_cassava_datasets.pipeline.windows import Windows, checked_windows
+from sartorius_cassava_datasets.pipeline.windows import GivenWindows, Windows, checked_windows
 from sartorius_cassava_datasets.tasks.boxes.image_boxes import BOX_FORMATS, BoxFormat
 
 Scaling = Literal["none", "unit", "centered", "imagenet", "dataset"]
@@ -120,7 +120,7 @@ class Preprocess:
     mosaic: float = 0.0
     """The share of training images that are made of four. For boxes, in the loader."""
 
-    window: tuple[float, float] | Sequence[tuple[float, float]] | None = None
+    window: GivenWindows | None = None
     """DICOM's (centre, width), or several: each makes a channel of every stored one."""
 
     def __post_init__(self) -> None:

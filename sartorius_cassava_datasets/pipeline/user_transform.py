@@ -22,6 +22,7 @@ Transform = Callable[..., Mapping[str, np.ndarray]]
 
 _UNCLIPPED_STEPS = ("Normalize", "ChannelShuffle", "ChannelDropout")
 """Those of albumentations' steps on values that take floats outside 0 to 1."""
+_RESCALING_STEPS = ("Normalize", "ToFloat", "FromFloat", "Lambda")
 
 
 class TransformResult(NamedTuple):
@@ -66,6 +67,14 @@ def _steps(transform: object) -> Iterator[object]:
         yield from _steps(step)
 
 
+def _keeps_scale(transform: Transform) -> bool:
+    """Whether it is albumentations' own throughout, and none of its steps rescales the values."""
+    return all(
+        kind.__module__.startswith("albumentations.") and kind.__name__ not in _RESCALING_STEPS
+        for kind in map(type, _steps(transform))
+    )
+
+
 class SeededTransform:
     """A transform for one thread, whose draws depend on `seed` alone."""
 
@@ -73,6 +82,8 @@ class SeededTransform:
         self, transform: Transform, levels: Levels, seed: int, min_box_visibility: float = 0
     ) -> None:
         self._transform, self._levels = transform, levels
+        # Cubic and Lanczos kernels overshoot, the more so at a window's hard edges.
+        self._overshoot = np.inf if _keeps_scale(transform) else 0.25
         self._arguments: dict[str, object] = {}
         generator = np.random.default_rng(seed)
         if hasattr(transform, "set_random_state"):
@@ -111,9 +122,12 @@ class SeededTransform:
         # albumentations takes floats to lie between 0 and 1.
         is_deep = values.dtype != np.uint8 and levels.scaling != "none"
         is_stretched = is_deep and levels.rule == "values"
-        low, high = (values.min() / 2, values.max() / 2) if is_stretched else (0, 0)
-        if is_stretched:  # Halved, as in `to_byte_scale`.
-            given = (values / 2 - low) / (high - low or 1)
+        if is_stretched:
+            # In deviations, or a step's noise and fill would swamp a channel of a narrow range.
+            mean, std = levels.offset_and_divisor(image.channels)
+            scores = (values - mean) / std
+            low, span = scores.min(), np.ptp(scores) or 1
+            given = (scores - low) / span
         else:  # Copies, since a transform may work in place, and these may lie in the cache.
             given = values / 255 if is_deep else values.copy()
         arguments = {**self._arguments, "image": given}
@@ -130,9 +144,10 @@ class SeededTransform:
         wanted = [key for key in ("image", "mask", "masks", "bboxes") if key in arguments]
         if not isinstance(result, Mapping) or not all(key in result for key in wanted):
             raise UsageError(f"transform must return a dict with the keys {', '.join(wanted)}.")
-        values = _checked_image(result["image"], is_deep, levels.scaling == "none")
+        values = _checked_image(result["image"], is_deep, levels.scaling == "none", self._overshoot)
         if is_stretched:
-            values = (values / np.float32(255) * (high - low) + low) * 2
+            mean, std = levels.offset_and_divisor(values.shape[2])
+            values = (values / np.float32(255) * span + low) * std + mean
         size, origins, moved = values.shape[:2], None, None
         if mask is not None:
             mask = _checked_plane(result["mask"], size).astype(mask.dtype, copy=False)
@@ -204,7 +219,9 @@ def takes_argument(transform: Transform, name: str, *, by_name: bool = False) ->
     return False
 
 
-def _checked_image(image: object, is_deep: bool, may_normalise: bool) -> np.ndarray:
+def _checked_image(
+    image: object, is_deep: bool, may_normalise: bool, overshoot: float
+) -> np.ndarray:
     """As uint8, or as float32 on the scale on which it was given."""
     if not isinstance(image, np.ndarray) or image.ndim not in (2, 3):
         raise UsageError(
@@ -216,7 +233,7 @@ def _checked_image(image: object, is_deep: bool, may_normalise: bool) -> np.ndar
         return image
     if may_normalise:
         return image.astype(np.float32, copy=False)
-    if is_deep and image.min() > -0.25 and image.max() < 1.25:  # Cubic kernels overshoot.
+    if is_deep and image.min() > -overshoot and image.max() < 1 + overshoot:
         return np.clip(image, 0, 1).astype(np.float32) * 255
     raise UsageError(
         f"transform has changed the pixels' scale (to {image.dtype}), and Preprocess would scale "

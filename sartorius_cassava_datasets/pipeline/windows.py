@@ -12,6 +12,8 @@ from sartorius_cassava_datasets.errors import UsageError
 
 Windows: TypeAlias = tuple[tuple[float, float], ...]
 """A centre and a width for each."""
+GivenWindows: TypeAlias = Sequence[float] | Sequence[Sequence[float]]
+"""As users give them: one such pair, or several."""
 
 _STEP_GAIN = 2.0**64
 """So steep that a ramp is a step."""

@@ -54,7 +54,7 @@ def test_tiffs_keep_every_value_and_the_mark_of_no_data(flags, fields, export):
         images_of(out, tifffile.imread), {f"{n}.png": bands(n) for n in range(5)}
     )
     with tifffile.TiffFile(next(out.rglob("*.tif"))) as tiff:
-        assert float(tiff.pages.first.tags["GDAL_NODATA"].value) == NO_DATA
+        assert tiff.pages.first.tags["GDAL_NODATA"].value == "-9999"  # As integers need it too.
 
 
 def test_float_records_keep_every_value(fields, tmp_path):

@@ -4,6 +4,7 @@ import dataclasses
 import json
 import shutil
 
+import cv2
 import numpy as np
 import pydicom
 import pytest
@@ -71,10 +72,10 @@ def band_image(number):
     return image.astype(np.float32)
 
 
-def build_bands(folder, images):
+def build_bands(folder, images, no_data=NO_DATA):
     image = tfds.features.Tensor(shape=(None, None, 4), dtype=np.float32, encoding="zlib")
     rows = [{"image": pixels, "label": number % 2} for number, pixels in enumerate(images)]
-    return build_toy(folder, LABEL | {"image": image}, rows, 0, NO_DATA=NO_DATA) + "_fold0"
+    return build_toy(folder, LABEL | {"image": image}, rows, 0, NO_DATA=no_data) + "_fold0"
 
 
 @pytest.fixture(scope="module")
@@ -216,6 +217,30 @@ def test_missing_values_follow_a_transform_that_never_sees_them(bands, folder):
         evaluated(bands, folder, loader={"transform": lambda image: {"image": image}})
 
 
+def test_a_transform_changes_each_channel_in_proportion_to_its_deviation(bands, folder):
+    def darken(image, masks):
+        return {"image": image * 0.9, "masks": masks}
+
+    plain = evaluated(bands, folder, scaling="dataset")
+    darker = evaluated(bands, folder, loader={"transform": darken}, scaling="dataset")["image"][0]
+    scores, is_valid = plain["image"][0], plain["valid_pixels"][0, ..., 0] == 1
+    expected = 0.9 * scores + 0.1 * scores.min()
+    np.testing.assert_allclose(darker[is_valid], expected[is_valid], atol=2e-3)
+
+
+def test_the_padding_of_a_large_crop_stays_invalid_under_a_transform(folder):
+    features = {
+        "image": tfds.features.Tensor(shape=(None, None, 1), dtype=np.float32, encoding="zlib"),
+        "mask": tfds.features.Image(shape=(None, None, 1)),
+    }
+    images = np.random.default_rng(0).random((5, 4, 6, 1), np.float32)
+    rows = [{"image": image, "mask": np.uint8(image > 0.5)} for image in images]
+    name, preprocess = build_toy(folder, features, rows, 0), scd.Preprocess(crop_size=8)
+    arguments = {"preprocess": preprocess, "transform": lambda **given: given, "data_dir": folder}
+    loader = scd.train_loader(f"{name}_fold0", batch_size=1, **arguments)
+    assert loader.batch(0)["valid_pixels"].sum() == 4 * 6
+
+
 # Statistics
 
 
@@ -229,6 +254,13 @@ def test_statistics_are_those_of_the_training_folds_known_values(bands, band_til
     image = evaluated(bands, folder, scaling="dataset")["image"][0]
     np.testing.assert_allclose(image, expected.filled(0), atol=1e-3)
     assert not image[..., 2:].any()
+
+
+def test_the_same_records_under_another_no_data_value_have_their_own_numbers(folder):
+    images = [np.nan_to_num(band_image(number), posinf=0) for number in range(5)]
+    marked, unmarked = (build_bands(folder, images, value) for value in (NO_DATA, -1))
+    means = [scd.channel_statistics(name, data_dir=folder).mean[0] for name in (marked, unmarked)]
+    assert means[0] > -25 and means[1] < -90
 
 
 @pytest.mark.parametrize("most_records", [3, 100])
@@ -335,6 +367,16 @@ def test_what_makes_no_sense_is_refused_by_name(name, options, message, folder, 
         scd.train_loader(request.getfixturevalue(name), batch_size=2, **arguments)
 
 
+def test_stain_jitter_on_measurements_is_not_sent_to_a_window_which_it_refuses(folder):
+    image = tfds.features.Tensor(shape=(None, None, 3), dtype=np.float32, encoding="zlib")
+    rows = [{"image": band_image(number)[..., :3], "label": 0} for number in range(5)]
+    name = build_toy(folder, LABEL | {"image": image}, rows, 0) + "_fold0"
+    with pytest.raises(scd.UsageError, match=r"neither: leave it out\.$"):
+        scd.train_loader(
+            name, batch_size=2, preprocess=scd.Preprocess(stain_jitter=0.1), data_dir=folder
+        )
+
+
 def test_brightness_may_not_clip_stored_values_but_works_under_the_remedy(scans, folder):
     albumentations = pytest.importorskip("albumentations")
     unchanged = albumentations.RandomBrightnessContrast((0, 0), (0, 0), p=1)
@@ -345,3 +387,18 @@ def test_brightness_may_not_clip_stored_values_but_works_under_the_remedy(scans,
     np.testing.assert_allclose(
         image, evaluated(scans, folder, scaling="dataset")["image"], atol=1e-5
     )
+
+
+def test_a_kernels_overshoot_is_clipped_and_normalize_is_refused(scans, folder):
+    albumentations = pytest.importorskip("albumentations")
+    lanczos = albumentations.Resize(40, 48, interpolation=cv2.INTER_LANCZOS4)
+
+    def image(*steps):
+        loader = {"transform": albumentations.Compose(list(steps))} if steps else None
+        return evaluated(scans, folder, loader=loader, window=(70, 1))["image"][0, ..., 0]
+
+    enlarged = cv2.resize(image(), (48, 40), interpolation=cv2.INTER_LANCZOS4)
+    assert enlarged.max() > 1.25
+    np.testing.assert_allclose(image(lanczos), enlarged.clip(0, 1), atol=1e-6)
+    with pytest.raises(scd.UsageError, match="changed the pixels' scale"):
+        image(lanczos, albumentations.Normalize(0.5, 0.2))
