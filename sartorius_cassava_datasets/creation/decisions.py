@@ -20,6 +20,8 @@ from sartorius_cassava_datasets.creation.named_targets import (
     column_features,
     named_targets,
     scored_targets,
+    target_decisions,
+    with_shared_classes,
 )
 from sartorius_cassava_datasets.creation.other_splits import (
     SplitEntries,
@@ -69,6 +71,8 @@ def survey_source(
     pixels = survey_pixels(inputs, earlier, by_scale=by_scale)
     inputs.slides = bool(pixels.reading and pixels.reading.slides)
     targets = [_survey_target(inputs, reader, earlier) for reader in readers]
+    if arguments.has_studies and not earlier:
+        targets = with_shared_classes(readers, targets)
     named = named_targets(readers, targets)
     check_targets_fit(named)
     for reader in readers:
@@ -170,8 +174,7 @@ def _decisions(
         first = listed([repr(target.name) for target in scored])
         choice = f"{first}; the others are stored, but not scored or balanced in the folds"
         decisions.append(Decision("target", choice, "the order of target="))
-    for target in targets:
-        decisions += target.decisions()
+    decisions += target_decisions(targets)
     decisions += _column_decisions(inputs, survey, test)
     decisions += of_pixels
     decisions += tag_decisions(inputs)

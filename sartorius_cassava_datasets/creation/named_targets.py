@@ -9,6 +9,7 @@ from typing import TypeVar
 
 from sartorius_cassava_datasets.creation.kept_columns import feature_name
 from sartorius_cassava_datasets.creation.readers.class_names import CLASSES_ARGUMENT
+from sartorius_cassava_datasets.creation.readers.label_readers import Label
 from sartorius_cassava_datasets.creation.readers.target_reader import (
     Decision,
     TargetReader,
@@ -16,11 +17,16 @@ from sartorius_cassava_datasets.creation.readers.target_reader import (
 )
 from sartorius_cassava_datasets.creation.readers.value_reader import VALUES
 from sartorius_cassava_datasets.errors import UsageError
+from sartorius_cassava_datasets.io.table_labels import class_key
+from sartorius_cassava_datasets.io.table_values import number_in
+from sartorius_cassava_datasets.wording import counted, listed
 
 T = TypeVar("T")
 
 _TAKEN = ("weight", "valid", "valid_pixels", VALUES, "objects")
 """Beside the names that no kept column may have, those of other parts of a batch."""
+_OWN_CLASSES = "--classes-of COLUMN=FILE (classes=)"
+_MOST_LINES = 3
 
 
 @dataclasses.dataclass(frozen=True)
@@ -46,21 +52,6 @@ class NamedTarget:
             traits["classes"] = list(self.survey.classes)
         return traits | ({"class_titles": list(self.survey.titles)} if self.survey.titles else {})
 
-    def decisions(self) -> list[Decision]:
-        """The reader's, which name their target where there are several."""
-        decisions = self.reader.decisions(self.survey)
-        if not self.is_one_of_several:
-            return decisions
-        own_classes = "--classes-of COLUMN=FILE (classes=)"
-        return [
-            Decision(
-                f"{each.subject} of {self.name!r}",
-                each.choice,
-                each.override.replace(CLASSES_ARGUMENT, own_classes),
-            )
-            for each in decisions
-        ]
-
     def renamed(self, values: Mapping[str, T]) -> dict[str, T]:
         """A reader's features or values, under the dataset's name for them."""
         return {self.name if k == self.survey.feature else k: v for k, v in values.items()}
@@ -84,6 +75,57 @@ def named_targets(
             name = _stored_name(reader.own_name, survey.feature)
         targets.append(NamedTarget(reader, survey, name, kinds.count(kind) > 1))
     return targets
+
+
+def with_shared_classes(
+    readers: Sequence[TargetReader], surveys: Sequence[TargetSurvey]
+) -> list[TargetSurvey]:
+    """Gives a label the classes of another that has all its words and more.
+
+    They are one scale, such as mild to severe, of which a rare grade is not in every column.
+    """
+    words = {
+        place: set(map(class_key, survey.classes))
+        for place, (reader, survey) in enumerate(zip(readers, surveys, strict=True))
+        if isinstance(reader, Label) and reader.sorts_classes and not survey.titles
+        if all(number_in(class_key(name)) is None for name in survey.classes)
+    }
+    shared = list(surveys)
+    for place, own in words.items():
+        wider = [other for other in words if words[other] > own]
+        widest = [a for a in wider if all(words[a] >= words[b] for b in wider)]
+        if widest:
+            shared[place] = dataclasses.replace(surveys[place], classes=surveys[widest[0]].classes)
+    return shared
+
+
+def target_decisions(targets: Sequence[NamedTarget]) -> list[Decision]:
+    """The readers' decisions. Several targets are named, and many that agree share one line."""
+    names: dict[Decision, list[str]] = collections.defaultdict(list)
+    pairs = [(t, each) for t in targets for each in t.reader.decisions(t.survey)]
+    for target, each in pairs:
+        if target.is_one_of_several:
+            names[each].append(repr(target.name))
+    decisions = []
+    for target, each in pairs:
+        if not target.is_one_of_several:
+            decisions.append(each)
+            continue
+        whose = repr(target.name)
+        if len(names[each]) > _MOST_LINES:
+            if whose != names[each][0]:
+                continue
+            whose += f" and {len(names[each]) - 1:,} more"
+        override = each.override.replace(CLASSES_ARGUMENT, _OWN_CLASSES)
+        decisions.append(Decision(f"{each.subject} of {whose}", each.choice, override))
+    labels = (target for target in targets if isinstance(target.reader, Label))
+    if blanks := {t.name: n for t in labels if (n := t.survey.details.get("missing"))}:
+        choice = (
+            f"{counted(sum(blanks.values()), 'label')} in {listed(list(map(repr, blanks)), most=2)}"
+            ", which no loss or score counts"
+        )
+        decisions.append(Decision("left blank", choice))
+    return decisions
 
 
 def _stored_name(column: str, usual_name: str) -> str:

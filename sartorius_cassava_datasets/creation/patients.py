@@ -1,7 +1,7 @@
 """Which DICOM images are one patient's, and so share a fold.
 
-A patient is only ever a number here, counted in the order of the images. Nothing that is stored
-or printed gives an id back, as even its hash would.
+A patient is only ever a number here, counted in the order of the images. Even a hash would give
+the id back.
 """
 
 from __future__ import annotations
@@ -167,7 +167,7 @@ def _described(patients: Patients) -> str:
         text = f"{count:,} by {tags}, {where} {_ID} is empty, a placeholder or the same in all"
     if unknown := patients.numbers.count(None):
         text += f", and {counted(unknown, 'image')} without any"
-    return f"{text}. Each stays in one fold, and no id is stored for it"
+    return f"{text}. Each stays in one fold"
 
 
 def _refuse_too_few(inputs: SourceImages, patients: Patients, num_folds: int) -> None:

@@ -69,12 +69,13 @@ def tag_decisions(inputs: SourceImages) -> list[Decision]:
         decisions.append(Decision("DICOM tags", choice))
     images = (e.image for e in inputs.entries if e.image and may_be_dicom(e.image))
     headers = (inputs.headers.of(image) for image in images)
-    if count := sum(header.format.may_wrap for header in headers if header):
+    count = sum(header.format.may_wrap for header in headers if header)
+    if count and not arguments.unsigned_ct:
         choice = (
             f"in {count:,} of the images, the header allows no value as low as air's. Where a "
             "slice shows that its values are signed, they are read so"
         )
-        decisions.append(Decision("CT values", choice))
+        decisions.append(Decision("CT values", choice, "--unsigned-ct (unsigned_ct=)"))
     return decisions
 
 

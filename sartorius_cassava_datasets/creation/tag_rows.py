@@ -8,7 +8,9 @@ from sartorius_cassava_datasets.creation.arguments import SourceArguments, Sourc
 from sartorius_cassava_datasets.errors import Fault
 from sartorius_cassava_datasets.io.dicom_headers import DicomHeaders
 from sartorius_cassava_datasets.io.handles import File
+from sartorius_cassava_datasets.io.image_headers import header_of
 from sartorius_cassava_datasets.io.image_rows import ImageRows
+from sartorius_cassava_datasets.io.refusals import remedy_for
 from sartorius_cassava_datasets.io.tables import Row
 
 
@@ -35,6 +37,8 @@ def add_tags(
     for entry in entries if names or arguments.id_tag else ():
         cells = [tag_of_image(headers, name, entry.image) for name in names]
         entry.tag_columns = names
+        if names and entry.image and not headers.of(entry.image):
+            _note_damage(entry, entry.image, is_series=bool(arguments.slices))
         if names and (entry.rows or gives_rows):
             entry.rows = [extend(row, cells) for row in entry.rows or [blank]]
         elif names:
@@ -45,3 +49,16 @@ def add_tags(
             problem = f"the file has no {arguments.id_tag}, which is to be its id"
             remedy = "Choose another tag as --id (id=)."
             entry.faults.append(Fault(str(entry.image), problem, remedy, None, entry.image_id))
+
+
+def _note_damage(entry: ImageRows, image: File, *, is_series: bool) -> None:
+    """Names an unreadable file's own fault, which spares one for each of its empty tags."""
+    try:
+        header_of(image)
+    except (OSError, ValueError) as error:
+        entry.is_unreadable = True
+        if not is_series:  # Its slices are checked together.
+            remedy = "Replace the file with an intact copy."
+            if isinstance(error, ValueError):
+                remedy = remedy_for(error, remedy)
+            entry.faults.append(Fault(str(image), str(error), remedy, None, entry.image_id))

@@ -36,6 +36,7 @@ BINARY_NUMBERS = {
 _FREE_TEXT = ("LT", "ST", "UT", "UR")
 _PIXEL_TAGS = frozenset({0x7FE00008, 0x7FE00009, 0x7FE00010})
 _PREAMBLE = 128
+_FIRST_ELEMENTS = frozenset({0x00, 0x01, 0x05, 0x08, 0x12, 0x16})
 
 
 class Damaged(ValueError):
@@ -93,14 +94,14 @@ class Tags:
         except ValueError:
             raise Damaged(f"the DICOM file's {keyword} is not a number") from None
 
-    def number(self, keyword: str, default: int = 0) -> int:
-        """A tag that holds one whole number."""
-        element = self.elements.get(_look_up(keyword)[0])
-        if element is not None and _look_up(keyword)[1] == "US" and element.value:
-            return int.from_bytes(
-                element.value[:2], "big" if self.syntax == BIG_ENDIAN else "little"
-            )
-        return int(numbers[0]) if (numbers := self.numbers(keyword)) else default
+    def number(self, keyword: str) -> int:
+        """A tag that holds one whole number; 0 if it is absent."""
+        tag, vr = _look_up(keyword)
+        element = self.elements.get(tag)
+        if element is not None and vr == "US" and element.value:
+            is_big = self.syntax == BIG_ENDIAN
+            return int.from_bytes(element.value[:2], "big" if is_big else "little")
+        return int(numbers[0]) if (numbers := self.numbers(keyword)) else 0
 
     def items(self, keyword: str) -> list[Tags]:
         """The items of a sequence."""
@@ -164,7 +165,8 @@ def is_dicom(data: bytes) -> bool:
     if data.startswith(b"DICM", _PREAMBLE):
         return True
     # A bare data set starts with a low element of group 2 or 8, in little-endian order.
-    return data[:2] in (b"\2\0", b"\x08\0") and data[2:4] in (b"\0\0", b"\1\0", b"\5\0", b"\x08\0")
+    group, element = (int.from_bytes(data[at : at + 2], "little") for at in (0, 2))
+    return len(data) >= 8 and group in (2, 8) and element in _FIRST_ELEMENTS
 
 
 def read_tags(data: bytes) -> Tags:

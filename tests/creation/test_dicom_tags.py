@@ -12,6 +12,7 @@ import pytest
 import sartorius_cassava_datasets as scd
 from sartorius_cassava_datasets.errors import DataError, UsageError
 from tests.creation.making import classes_of, examples, write_rows
+from tests.creation.pixel_layouts import write
 from tests.dicom_files import dicom_bytes, dicom_dataset
 
 VIEW = scd.Label("ViewPosition")
@@ -200,6 +201,47 @@ def test_a_tag_gives_the_ids(source, create, data_dir, heading):
     stored = examples("things", data_dir)
     assert set(stored) == {f"1.2.97.{n}" for n in (*range(8), 20)}
     assert stored["1.2.97.3"]["label"] == 1
+
+
+def test_a_damaged_file_has_one_fault_though_its_tags_are_needed(source, create):
+    scans(source, count=4)
+    (source / "train/cut.dcm").write_bytes((source / "train/s0.dcm").read_bytes()[:300])
+    with pytest.raises(DataError) as raised:
+        create(VIEW, per="SeriesInstanceUID")
+    (fault,) = raised.value.faults
+    assert (fault.image_id, "cut short" in fault.problem) == ("cut", True)
+
+
+def test_a_ct_is_read_as_its_header_says_on_request(source, create, data_dir, capsys):
+    for number in range(2):
+        values = np.full((18, 26), 3096, np.uint16)
+        values[4 : 9 + number, 4:9] = 40
+        dataset = dicom_dataset(values, Modality="CT", BitsStored=12, StudyID=f"n{number}")
+        write(source / f"train/s{number}.dcm", dicom_bytes(dataset))
+    create(scd.Label("StudyID"))
+    assert "--unsigned-ct" in capsys.readouterr().err
+    create(scd.Label("StudyID"), name="declared", unsigned_ct=True)
+    air = [examples(name, data_dir)["s0"]["image"][0, 0, 0] for name in ("things", "declared")]
+    assert air == [-1000, 3096]
+
+
+def test_a_studys_labels_share_a_scale_and_a_line(source, create, data_dir, capsys):
+    for number in range(3):
+        scan(source / f"train/{number}/s{number}.dcm", 2 * number)
+    header = ["study", "a", "b", "c", "d", "side", "few", "many"]
+    rows = [
+        [0, "mild", "mild", "severe", "mild", "left", 0, 0],
+        [1, "moderate", "severe", "severe", "", "right", 1, 1],
+        [2, "severe", "mild", "severe", "mild", "left", 1, 2],
+    ]
+    table = write_rows(source / "train.csv", header, rows)
+    create(list(map(scd.Label, header[1:])), images="train/{study}/{id}.dcm", table=table)
+    features = scd.open_prepared("things", data_dir).features
+    assert [features[name].num_classes for name in header[1:]] == [3, 3, 3, 3, 2, 2, 3]
+    assert [examples("things", data_dir)["s1"][name] for name in "abcd"] == [1, 2, 2, -1]
+    printed = capsys.readouterr().err
+    assert "classes of 'a' and 3 more: 3, in this order: mild, moderate and severe" in printed
+    assert "left blank: 1 label in 'd'" in printed
 
 
 def test_a_misspelt_or_absent_tag_is_told_with_what_there_is(source, create):

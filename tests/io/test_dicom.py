@@ -10,7 +10,7 @@ import pytest
 from pydicom import uid
 from pydicom.encaps import encapsulate
 
-from sartorius_cassava_datasets.io.dicom import is_dicom, load_dicom, read_tags
+from sartorius_cassava_datasets.io.dicom import is_dicom, load_dicom, load_dicom_mask, read_tags
 from sartorius_cassava_datasets.io.dicom_headers import DicomHeaders
 from sartorius_cassava_datasets.io.handles import File
 from sartorius_cassava_datasets.io.sources import FolderSource
@@ -77,7 +77,7 @@ def test_frames_are_channels():
 
 
 def test_a_file_without_a_preamble_is_read():
-    dataset, file = dicom_dataset(VALUES, SpecificCharacterSet="ISO_IR 100"), io.BytesIO()
+    dataset, file = dicom_dataset(VALUES), io.BytesIO()
     del dataset.file_meta
     pydicom.dcmwrite(file, dataset, implicit_vr=True, little_endian=True)
     assert is_dicom(file.getvalue())
@@ -120,9 +120,33 @@ def test_signed_values_that_a_ct_declares_unsigned_are_mended():
         ]  # fmt: skip
     padded = np.array([[-2000, 40]], np.int16).view(np.uint16)
     assert load_dicom(dicom_bytes(dicom_dataset(padded, **tags))).pixels.min() == -2000
-    metal = np.full((12, 16), 40, np.uint16)
-    metal[0, :3] = 4000
-    assert load_dicom(dicom_bytes(dicom_dataset(metal, **tags))).pixels.max() == 4000
+    wrapped = dicom_bytes(dicom_dataset(units.view(np.uint16), **tags))
+    assert load_dicom(wrapped, unsigned_ct=True).pixels.ravel().tolist() == [3096, 3072, 40, 3000]
+
+
+@pytest.mark.parametrize(
+    ("values", "modality"),
+    [
+        (np.pad(np.full((8, 8), 3100), 2, constant_values=40), "CT"),
+        (np.pad(np.full((8, 8), 4095), (0, 4), constant_values=40), "CT"),
+        (np.linspace(2000, 4000, 144).reshape(12, 12), "CT"),
+        (np.full((12, 12), 3100), "MR"),
+    ],
+    ids=["implant", "metal at the rim", "bright", "not CT"],
+)
+def test_honest_bright_values_stay(values, modality):
+    values = values.astype(np.uint16)
+    data = dicom_bytes(dicom_dataset(values, Modality=modality, BitsStored=12, RescaleIntercept=0))
+    np.testing.assert_array_equal(load_dicom(data).pixels[..., 0], values)
+
+
+def test_a_mask_has_its_own_values_and_one_frame():
+    mask = (VALUES > 2000).astype(np.uint8)
+    data = dicom_bytes(dicom_dataset(mask, PhotometricInterpretation="MONOCHROME1"))
+    np.testing.assert_array_equal(load_dicom_mask(data)[..., 0], mask)
+    frames = dicom_dataset(mask, NumberOfFrames=3, PixelData=mask.tobytes() * 3)
+    with pytest.raises(ValueError, match="3 frames, and any could be the mask"):
+        load_dicom_mask(dicom_bytes(frames))
 
 
 def test_a_deflated_file_is_unpacked_no_further_than_its_pixels():

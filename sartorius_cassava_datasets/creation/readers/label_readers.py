@@ -53,7 +53,6 @@ from sartorius_cassava_datasets.io.table_values import (
     quoted,
 )
 from sartorius_cassava_datasets.tasks.task import Example
-from sartorius_cassava_datasets.wording import counted
 
 
 def as_columns(column: object) -> Columns:
@@ -134,11 +133,7 @@ class Label(WholeImageReader):
         return dataclasses.replace(earlier.with_classes_of(later), details=details)
 
     def decisions(self, survey: TargetSurvey) -> list[Decision]:
-        decisions = _decisions(survey, self.column)
-        if missing := survey.details.get("missing"):
-            choice = f"{counted(missing, 'blank cell')}, which no loss or score counts"
-            decisions.append(Decision("missing labels", choice))
-        return decisions
+        return _decisions(survey, self.column)
 
     def attributes(self, survey: TargetSurvey) -> dict[str, object]:
         return {"CLASSES_ORDERED": _are_ordered(survey, self.column)}
