@@ -211,7 +211,7 @@ def _column_decisions(
             if names:
                 choice = f"{counted(len(names), 'column')}: {listed(list(map(shortened, names)))}"
                 decisions.append(Decision(subject, choice, "--keep (keep=)"))
-    if test and test.file:
+    if test and test.file and "*" not in test.file:  # A pattern's paths gave the rows themselves.
         decisions.append(Decision("test rows", test.file.rpartition("/")[2], _TEST_TABLE))
     if test and (
         lacking := [kept.column for kept in survey.kept if kept.column not in test.columns]
