@@ -113,15 +113,16 @@ def test_a_header_past_the_limit_is_refused():
 
 def test_signed_values_that_a_ct_declares_unsigned_are_mended():
     tags = {"Modality": "CT", "BitsStored": 12, "RescaleIntercept": 0}
-    units = np.array([[-1000, -1024, 40, 3000]], np.int16)
+    units = np.full((12, 16), -1000, np.int16)
+    units[5, 5:9] = -1024, -90, 40, 3000
     for stored in (units.view(np.uint16), units.view(np.uint16) & 0xFFF):
-        assert load_dicom(dicom_bytes(dicom_dataset(stored, **tags))).pixels.ravel().tolist() == [
-            -1000, -1024, 40, 3000,
-        ]  # fmt: skip
+        pixels = load_dicom(dicom_bytes(dicom_dataset(stored, **tags))).pixels
+        np.testing.assert_array_equal(pixels[..., 0], units)
     padded = np.array([[-2000, 40]], np.int16).view(np.uint16)
     assert load_dicom(dicom_bytes(dicom_dataset(padded, **tags))).pixels.min() == -2000
     wrapped = dicom_bytes(dicom_dataset(units.view(np.uint16), **tags))
-    assert load_dicom(wrapped, unsigned_ct=True).pixels.ravel().tolist() == [3096, 3072, 40, 3000]
+    declared = load_dicom(wrapped, unsigned_ct=True).pixels
+    assert declared[5, 4:9, 0].tolist() == [3096, 3072, 4006, 40, 3000]
 
 
 @pytest.mark.parametrize(
