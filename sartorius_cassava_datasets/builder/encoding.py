@@ -38,7 +38,7 @@ from sartorius_cassava_datasets.builder.slide_loading import (
     opened_example,
     slide_size,
 )
-from sartorius_cassava_datasets.errors import Fault
+from sartorius_cassava_datasets.errors import Fault, UsageError
 from sartorius_cassava_datasets.folds.duplicates import fingerprint
 from sartorius_cassava_datasets.folds.duplicates.search import Search
 from sartorius_cassava_datasets.geometry.placement import (
@@ -361,6 +361,8 @@ def _value_faults(example: Example) -> Iterator[None]:
     """Makes the example's fault of a value that a task or TFDS refuses, with any of these."""
     try:
         yield
+    except UsageError:  # Such as a missing library, which no example is skipped for.
+        raise
     except (ValueError, TypeError, KeyError, OverflowError, AssertionError) as error:
         problem = " ".join(str(error).split())[:400]
         remedy = remedy_for(error, "Correct it at its source.")

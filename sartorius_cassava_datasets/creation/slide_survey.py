@@ -69,7 +69,10 @@ def _header(file: File) -> SlideHeader | None:
     with contextlib.suppress(OSError), contextlib.ExitStack() as stack:
         try:
             slide = stack.enter_context(opened_slide(file))
-        except UsageError:
+        except UsageError:  # imagecodecs is missing, and Pillow reads an ordinary TIFF without it.
+            with contextlib.suppress(ValueError):
+                if not (_is_svs(file) or is_past_limits(file, header_of(file).size)):
+                    return None
             raise
         except ValueError:  # An invalid file is the build's to report.
             return None
