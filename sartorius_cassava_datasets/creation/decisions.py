@@ -243,7 +243,8 @@ def confirm_decisions(inputs: SourceImages, recipe: Recipe, remedy: str) -> None
     """Refuses an unconfirmed recipe, unless a survey of its source comes to the same decisions."""
     pairs = zip(recipe.arguments.targets, recipe.survey.targets, strict=True)
     readers = [reader.following(stored) for reader, stored in pairs]
-    today = survey_source(inputs, readers)
+    as_then = dataclasses.replace(inputs.arguments, no_data="none")  # It knew no such tags.
+    today = survey_source(inputs.with_arguments(as_then), readers)
     changed: list[str] = []
     for reader, stored, new in zip(readers, recipe.survey.targets, today.targets, strict=True):
         if not _agree(stored, new):
