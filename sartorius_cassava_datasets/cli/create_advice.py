@@ -16,7 +16,7 @@ from sartorius_cassava_datasets.creation.file_advice import slide_flags
 from sartorius_cassava_datasets.creation.readers import run_order
 from sartorius_cassava_datasets.creation.source_images import SourceImages
 from sartorius_cassava_datasets.errors import DataError
-from sartorius_cassava_datasets.wording import printable
+from sartorius_cassava_datasets.wording import counted, printable
 
 _TARGETS = (
     "--label, --labels, --label-folders, --multi-label, --value, --mask-files, --runs, --coco, "
@@ -45,9 +45,9 @@ def _typed_arguments(context: typer.Context, replaced: Sequence[str]) -> list[st
 
 
 def _without_typed(context: typer.Context, flags: Sequence[str]) -> list[str]:
-    """The user's own resolutions and number of folds stay."""
+    """The user's own resolutions, number of folds and type stay."""
     flags = list(flags)
-    for name in ("resolutions", "num_folds"):
+    for name in ("resolutions", "num_folds", "dtype"):
         if context.params[name] and (flag := f"--{name.replace('_', '-')}") in flags:
             del flags[flags.index(flag) : flags.index(flag) + 2]
     return flags
@@ -60,7 +60,7 @@ def print_advice(inputs: SourceImages, context: typer.Context) -> None:
         images, (root, arguments) = ["--images", table], rooted_arguments(images=table)
         inputs = SourceImages(arguments, root)
     advice = advise(inputs, keeps_columns=bool(context.params["keep"]))
-    print(f"{inputs.images.path} holds {len(inputs.image_names):,} images.")
+    print(f"{inputs.images.path} holds {counted(len(inputs.image_names), 'image')}.")
     if advice.columns:
         print(f"The columns of {inputs.absolute(inputs.arguments.table or '')} seem to hold:")
         _print_columns(advice.columns)

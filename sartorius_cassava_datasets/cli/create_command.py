@@ -283,9 +283,12 @@ def create_command(
     if image_place is None:
         if flags.name_a_target() or stratify or keep or per or pixel_size:
             raise UsageError("A target and its columns need --images.")
+        if table:
+            raise UsageError("--table needs --images. A table of flat pixels is given as --images.")
         print_results(create_dataset(), as_json)
         return
 
+    scale = _number_or_column(pixel_size)
     root, arguments = rooted_arguments(
         images=image_place,
         table=table,
@@ -299,6 +302,8 @@ def create_command(
         slices=slices,
         shape=sides,
         channel_axis=channel_axis,
+        min_tissue=min_tissue,
+        pixel_size=scale if isinstance(scale, float) else None,
     )
     inputs = SourceImages(arguments, root)
     flags.check(has_table=arguments.has_table)
@@ -315,7 +320,7 @@ def create_command(
             per=studies,
             stratify=stratify,
             keep=kept,
-            pixel_size=_number_or_column(pixel_size),
+            pixel_size=scale,
         )
         print_results(results, as_json)
 

@@ -17,6 +17,7 @@ from sartorius_cassava_datasets.creation.file_advice import (
     find_stacking,
     masks_beside,
     paired_folder_flags,
+    rounding_flags,
     slide_flags,
 )
 from sartorius_cassava_datasets.creation.group_columns import likely_group_columns
@@ -83,33 +84,37 @@ class Advice:
     commands: Sequence[Sequence[str]]
     """The flags to add or replace: none if nothing looks like a target, two sets if in doubt."""
     remarks: Sequence[str] = ()
+    units: int | None = None
+    """How many images or groups there are to make folds of, where that is not every file."""
 
 
 def advise(inputs: SourceImages, *, keeps_columns: bool = False) -> Advice:
     """Guesses what each column holds, and which flags would make a dataset of the source."""
     cells, remarks = _read_cells(inputs), []
     before: list[str] = []
+    masks = ""
     if stacking := find_stacking(inputs, cells):
+        masks = stacking.masks and f"{inputs.images.path}/{stacking.masks}"
         inputs, before = stacking.applied(inputs)
         cells = _read_cells(inputs) if inputs.arguments.has_studies else cells
         remarks.append(stacking.remark)
     after, on_slides = slide_flags(inputs)
     inputs.slides = bool(on_slides)
     shape, on_shape = shape_flags(inputs)
+    rounding, on_rounding = rounding_flags(inputs)
     if inputs.arguments.has_table:
         advice = _advise_on_table(inputs, cells, keeps_columns)
+    elif masks:
+        advice = Advice([], [["--mask-files", masks]], [f"{masks} seems to be their masks."])
     else:
         advice = _advise_on_folders(inputs)
-    commands = []
-    for flags in advice.commands:
-        folds = [] if "--num-folds" in flags else _fold_flags(len(inputs.image_names))
-        commands.append([*before, *shape, *flags, *folds, *after])
-    return Advice(advice.columns, commands, [*remarks, *on_shape, *on_slides, *advice.remarks])
-
-
-def _fold_flags(count: int) -> list[str]:
-    """For fewer images or groups than the usual folds."""
-    return ["--num-folds", str(count)] if 1 < count < DEFAULT_FOLDS else []
+    count = advice.units or len(inputs.image_names)
+    remarks += [*on_shape, *on_rounding, *on_slides, *advice.remarks]
+    if count == 1 and advice.commands:
+        remarks.append("First add images: folds need at least two that are not related.")
+    folds = ["--num-folds", str(count)] if 1 < count < DEFAULT_FOLDS else []
+    commands = [[*before, *shape, *rounding, *flags, *folds, *after] for flags in advice.commands]
+    return Advice(advice.columns, commands, remarks)
 
 
 def _read_cells(inputs: SourceImages) -> dict[str, list[str]]:
@@ -139,6 +144,8 @@ def _advise_on_table(
         )
         return Advice([joined if g.column == flags[-1] else g for g in guesses], [flags])
     ids = [row[id_column] for row in inputs.read_columns([id_column]).rows]
+    if inputs.finder.find_or_none(id_column) in inputs.unlisted:
+        return Advice([], [], ["The table's first line names an image. Put a header above it."])
     ranked, boxes = ranked_column(inputs, cells, id_column), box_columns(cells)
     groups, guesses = [name for name in likely_group_columns(inputs) if name != ranked], []
     for column, texts in cells.items():
@@ -162,9 +169,10 @@ def _advise_on_table(
         remark = f"First correct {counted(len(faults), 'fault')} of the table, such as {faults[0]}"
         return Advice(guesses, [], [remark])
     flags += [] if _has_own_ids(inputs) else ["--id", id_column]
+    units = len(inputs.entries)
     if groups and inputs.arguments.group is None:
         flags += ["--group", groups[0]]
-        flags += _fold_flags(len(set(cells[groups[0]])))
+        units = len(set(cells[groups[0]]))
     if runs := _holding(guesses, ColumnContent.RUNS):
         flags_of_rows = _run_flags(guesses, cells, ids)
         commands, remarks = _advise_on_runs(inputs, runs[0], cells[runs[0]], flags, flags_of_rows)
@@ -189,7 +197,7 @@ def _advise_on_table(
             f"The test rows have {counted(len(shared), 'more column')} of these, such as "
             f"{shortened(shared[0])}. --keep '*' stores them, for a model's inputs."
         )
-    return Advice(guesses, [flags], remarks)
+    return Advice(guesses, [flags], remarks, units)
 
 
 def _has_own_ids(inputs: SourceImages) -> bool:
@@ -272,20 +280,21 @@ def _advise_on_folders(inputs: SourceImages) -> Advice:
             return Advice([], [], [remark])
         places = {top: Place(f"{inputs.images.path}/{top}") for top in sorted(tops)}
         mask_place = places.pop(masks[0])
-        commands = [
-            [*paired_folder_flags(place, mask_place), *_fold_flags(len(place.names))]
-            for place in places.values()
-        ]
+        commands = [paired_folder_flags(place, mask_place) for place in places.values()]
         if len(places) > 1:  # Such as two sensors. Without patterns, one may be a test set.
             commands = [flags for flags in commands if "{id}" in flags[1]]
-        return Advice([], commands, [remark])
+        return Advice([], commands, [remark], len(mask_place.names))
     if beside := masks_beside(inputs):
         flags = paired_folder_flags(inputs.images, beside)
+        if inputs.images.pattern:  # It is in the command already.
+            flags = flags[2:]
         return Advice([], [flags], [f"{beside.path} seems to hold their masks."])
     try:
         classes = set(Label().survey(inputs).classes)
     except DataError as error:
-        return Advice([], [], [str(error)] if tops else [])
+        return Advice(
+            [], [], [str(error) if tops else "If a table holds the targets, give --table."]
+        )
     remark = f"The images are in {counted(len(classes), 'folder')}: {_some(classes)}."
     return Advice([], [["--label-folders"]], [remark])
 
@@ -377,7 +386,8 @@ def _label_flags(
     ]
     asked = [guess for guess in usable if guess.column in submitted]
     named = [guess for guess in usable if _TARGET_NAME.search(guess.column)]
-    if not (candidates := asked or named or usable):
+    varying = [guess for guess in usable if len(set(cells[guess.column])) > 1]
+    if not (candidates := asked or named or varying):
         return []
     last, flags = candidates[-1], _holding(candidates, ColumnContent.FLAGS)
     if last.content == ColumnContent.FLAGS and len(flags) > 1:

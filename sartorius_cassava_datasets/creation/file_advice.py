@@ -12,11 +12,13 @@ import statistics
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from sartorius_cassava_datasets.creation.image_finder import ROWS_TO_TRY
 from sartorius_cassava_datasets.creation.layout_advice import Cells, path_flags
-from sartorius_cassava_datasets.creation.places import Place, open_source
+from sartorius_cassava_datasets.creation.places import CHANNEL, Place, open_source
 from sartorius_cassava_datasets.creation.slide_survey import slide_header
-from sartorius_cassava_datasets.creation.source_images import SourceImages
+from sartorius_cassava_datasets.creation.source_images import USUAL_SLICES, SourceImages
 from sartorius_cassava_datasets.errors import DataError
+from sartorius_cassava_datasets.io import npy
 from sartorius_cassava_datasets.io.ids import id_stem
 from sartorius_cassava_datasets.io.slides import is_tiff_name
 from sartorius_cassava_datasets.io.table_labels import class_name
@@ -35,10 +37,8 @@ _CHANNEL_NAME = re.compile(
 _MASK_NAME = re.compile("mask|label|truth|^(seg|gt)$", re.I)
 _JOINTS = re.compile("[-_./]")
 _SLICE_EXTENSIONS = (".dcm", ".dicom", ".dic", ".ima")
-_USUAL_SLICES = 16
 _MOST_CHANNELS = 64
 _SLIDES_SEEN = 8
-_ROWS_TO_TRY = 200
 
 
 class Stacking(NamedTuple):
@@ -49,6 +49,8 @@ class Stacking(NamedTuple):
     remark: str
     channels: Sequence[str] = ()
     slices: int | None = None
+    masks: str = ""
+    """The pattern of a mask that lies among each image's files."""
 
     def applied(self, inputs: SourceImages) -> tuple[SourceImages, list[str]]:
         """The source read in this way, and the flags that say so."""
@@ -76,7 +78,10 @@ def find_stacking(inputs: SourceImages, cells: Cells) -> Stacking | None:
         counts = collections.Counter(map(inputs.images.id_in, names)).values()
         are_slices = inputs.images.has_several_files and _are_slices(names)
         return _series("", list(counts)) if are_slices and max(counts) > 1 else None
-    if any(_names_files(inputs, texts) for texts in cells.values()) or path_flags(inputs, cells):
+    if any(_names_files(inputs, texts) for texts in cells.values()):
+        return None
+    # A path with a constant file name, as in {series}/10.dcm, would take one slice of each.
+    if (flags := path_flags(inputs, cells)) and "{" in posixpath.basename(flags[-1]):
         return None
     columns = [set(map(class_name, set(texts))) for texts in cells.values()]
     return _channel_files(names, columns) or _series_folders(names, cells)
@@ -84,12 +89,13 @@ def find_stacking(inputs: SourceImages, cells: Cells) -> Stacking | None:
 
 def _names_files(inputs: SourceImages, texts: Sequence[str]) -> bool:
     """Whether most cells name one file each. A class may be the number of a slice by chance."""
-    tried = texts[:: max(1, len(texts) // _ROWS_TO_TRY)]
+    tried = texts[:: max(1, len(texts) // ROWS_TO_TRY)]
     return 2 * sum(bool(inputs.finder.find_or_none(text)) for text in tried) > len(tried)
 
 
 def _are_slices(names: Sequence[str]) -> bool:
-    return names[0].lower().endswith(_SLICE_EXTENSIONS)
+    """Only DICOM files count as images without an extension."""
+    return names[0].lower().endswith(_SLICE_EXTENSIONS) or id_stem(names[0]) == names[0]
 
 
 def _channel_files(names: Sequence[str], columns: Sequence[set[str]]) -> Stacking | None:
@@ -103,8 +109,8 @@ def _channel_files(names: Sequence[str], columns: Sequence[set[str]]) -> Stackin
             start, *ends = id_stem(name).rsplit(joint[0], parts)
             by_id[start].append(joint[0].join(ends))
         uses = collections.Counter(end for ends in by_id.values() for end in ends)
-        channels = [end for end, count in uses.items() if 2 * count > len(by_id)]
-        channels = [end for end in channels if not _MASK_NAME.search(end) and "/" not in end]
+        usual = [end for end, count in uses.items() if 2 * count > len(by_id) and "/" not in end]
+        channels = [end for end in usual if not _MASK_NAME.search(end)]
         if not 1 < len(channels) <= _MOST_CHANNELS or any("," in end for end in channels):
             continue
         ids = {posixpath.basename(start) for start in by_id}
@@ -119,7 +125,9 @@ def _channel_files(names: Sequence[str], columns: Sequence[set[str]]) -> Stackin
                 f"The files seem to be the channels of {counted(len(by_id), 'image')}: "
                 f"{listed(channels, most=16)}. --channels gives their order."
             )
-            return Stacking(f"{folders}{{id}}{joint[0]}{{channel}}{extension}", remark, channels)
+            pattern = f"{folders}{{id}}{joint[0]}{CHANNEL}{extension}"
+            masks = [pattern.replace(CHANNEL, end) for end in usual if end not in channels]
+            return Stacking(pattern, remark, channels, masks=masks[0] if len(masks) == 1 else "")
     return None
 
 
@@ -162,7 +170,7 @@ def _series(pattern: str, counts: Sequence[int]) -> Stacking:
         f"The files seem to be the slices of {len(counts):,} series, with {span} in each. "
         "--slices says how many to take of each, evenly spaced."
     )
-    return Stacking(pattern, remark, slices=min(statistics.median_low(counts), _USUAL_SLICES))
+    return Stacking(pattern, remark, slices=min(statistics.median_low(counts), USUAL_SLICES))
 
 
 def paired_folder_flags(images: Place, masks: Place) -> list[str]:
@@ -194,11 +202,9 @@ def _ending(place: Place) -> str:
 
 def masks_beside(inputs: SourceImages) -> Place | None:
     """A folder of masks beside that of the images, whose files have the images' ids."""
-    if inputs.images.pattern:
-        return None
     parent = posixpath.dirname(inputs.images.folder)
     source, inner = open_source(parent)
-    first = id_stem(posixpath.basename(inputs.image_names[0])).removesuffix(_ending(inputs.images))
+    first = id_stem(inputs.images.id_in(inputs.image_names[0])).removesuffix(_ending(inputs.images))
     for name in sorted(filter(MASK_FOLDER.fullmatch, source.files(inner) or ())):
         with contextlib.suppress(DataError):
             masks = Place(f"{parent}/{name}")
@@ -206,6 +212,15 @@ def masks_beside(inputs: SourceImages) -> Place | None:
             if not masks.same_as(inputs.images) and any(f.startswith(first) for f in files):
                 return masks
     return None
+
+
+def rounding_flags(inputs: SourceImages) -> tuple[list[str], list[str]]:
+    """The flags and the remarks for arrays of float64. Both are empty for other images."""
+    file = inputs.images.file(inputs.image_names[0])
+    with contextlib.suppress(OSError, ValueError):
+        if file.name.lower().endswith(".npy") and npy.npy_header(file.read_bytes())[1] == "float64":
+            return ["--dtype", "float32"], ["The arrays are float64. --dtype float32 rounds them."]
+    return [], []
 
 
 def slide_flags(inputs: SourceImages) -> tuple[list[str], list[str]]:
@@ -221,7 +236,9 @@ def slide_flags(inputs: SourceImages) -> tuple[list[str], list[str]]:
     ]
     flags = ["--min-tissue", "0.05"] if inputs.arguments.min_tissue is None else []
     sizes = [header.pixel_size for header in headers if header.pixel_size]
-    if len(sizes) < len(headers) and inputs.arguments.pixel_size is None:
+    if isinstance(inputs.arguments.pixel_size, float):
+        sizes = [inputs.arguments.pixel_size]
+    elif len(sizes) < len(headers):
         remarks.append(
             "Not every file states its scale. With --pixel-size, a resolution such as 1um_tile512 "
             "brings all to one."

@@ -7,6 +7,7 @@ import posixpath
 import re
 from collections.abc import Mapping, Sequence
 
+from sartorius_cassava_datasets.creation.image_finder import ROWS_TO_TRY
 from sartorius_cassava_datasets.creation.other_splits import open_test_table
 from sartorius_cassava_datasets.creation.places import Place
 from sartorius_cassava_datasets.creation.readers.box_table_reader import Boxes
@@ -25,7 +26,6 @@ Cells = Mapping[str, Sequence[str]]
 _BOX_COLUMN = re.compile(r"box|annotation|rect", re.IGNORECASE)
 _CLASS_COLUMN = re.compile("(class|label|category)(id|name)?")
 _WORD = re.compile(r"([^\W_]+)")
-_ROWS_TO_TRY = 200
 _MOST_PATTERNS = 200
 _MOST_GRADES = 10
 
@@ -36,7 +36,7 @@ def box_columns(cells: Cells) -> Sequence[str]:
         return columns
     reader = box_cells.CellReader("xywh")
     for column, texts in cells.items():
-        filled = [text for text in dict.fromkeys(texts) if text not in ("", "[]")][:_ROWS_TO_TRY]
+        filled = [text for text in dict.fromkeys(texts) if text not in ("", "[]")][:ROWS_TO_TRY]
         if _BOX_COLUMN.search(column) and filled and not _are_bare_numbers(column, filled):
             try:
                 if sum(len(reader.boxes(text)) for text in filled):
@@ -92,7 +92,7 @@ def path_flags(inputs: SourceImages, cells: Cells) -> list[str]:
         for part in _WORD.split(stem)
     ]
     rows = [dict(zip(cells, texts, strict=True)) for texts in zip(*cells.values(), strict=True)]
-    rows = rows[:: max(1, len(rows) // _ROWS_TO_TRY)]
+    rows = rows[:: max(1, len(rows) // ROWS_TO_TRY)]
     for parts in itertools.islice(itertools.product(*choices), _MOST_PATTERNS):
         if sum(part.startswith("{") for part in parts) < 2:
             continue  # A pattern of the images serves one column, and may hide other files.
@@ -124,7 +124,7 @@ def several_target_flags(inputs: SourceImages, cells: Cells, id_column: str) -> 
     keys = [name_key(name) for name in inputs.sample_columns[1:]]
     asked = {by_key.get(key) or by_key.get(f"{key}mean") for key in keys}
     if len(asked) < 2 or None in asked:
-        ids = inputs.sample_ids[:_ROWS_TO_TRY]
+        ids = inputs.sample_ids[:ROWS_TO_TRY]
         asked = {name for name in others if any(text.endswith(f"_{name}") for text in ids)}
         are_classes = all(text.isdigit() for text in inputs.sample.get("first_row", [])[1:])
     else:
@@ -154,8 +154,8 @@ def _long_flags(cells: Cells, ids: Sequence[str]) -> list[str]:
 def long_id_flags(inputs: SourceImages, cells: Cells) -> tuple[list[str], list[str]]:
     """The flags and the targets' names, where each id joins an image's id and such a name."""
     for column, texts in cells.items():
-        tried = [*texts[:_ROWS_TO_TRY], *texts[:: max(1, len(texts) // _ROWS_TO_TRY)]]
-        if any(map(inputs.finder.find_or_none, tried[:_ROWS_TO_TRY])):
+        tried = [*texts[:ROWS_TO_TRY], *texts[:: max(1, len(texts) // ROWS_TO_TRY)]]
+        if any(map(inputs.finder.find_or_none, tried[:ROWS_TO_TRY])):
             continue
         names = names_in_ids(tried, lambda text: bool(inputs.finder.find_or_none(text)))
         numbers = [name for name in cells if name != column and _are_numbers(cells[name])]

@@ -5,17 +5,13 @@ from __future__ import annotations
 import collections
 import dataclasses
 import functools
+import posixpath
 import unicodedata
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Protocol, runtime_checkable
 
+from sartorius_cassava_datasets.creation import opening
 from sartorius_cassava_datasets.creation.arguments import SourceArguments, SourceNeeds
-from sartorius_cassava_datasets.creation.container_places import (
-    ContainerPlace,
-    is_binary_table,
-    is_container,
-    prefix_of_rows,
-)
 from sartorius_cassava_datasets.creation.image_finder import ROWS_TO_TRY, ImageFinder, SeveralFiles
 from sartorius_cassava_datasets.creation.places import (
     CHANNEL,
@@ -45,8 +41,7 @@ from sartorius_cassava_datasets.io.table_values import name_key, quoted
 from sartorius_cassava_datasets.io.tables import Column, Row, Table, TableFile
 from sartorius_cassava_datasets.wording import counted, listed
 
-FRAME = "the DataFrame"
-_USUAL_SLICES = 16
+USUAL_SLICES = 16
 
 
 class Entry(ImageRows):
@@ -90,9 +85,9 @@ class SourceImages:
         self.problems = Problems(root)
         """What belongs to no one image."""
         # Neither refers to `self`, so that a large table is freed as soon as it is listed.
-        self.place = functools.cache(functools.partial(_open_place, root, arguments))
+        self.place = functools.cache(functools.partial(opening.open_place, root, arguments))
         self.open_table = functools.cache(
-            functools.partial(_open_table, root, arguments, self.place)
+            functools.partial(opening.open_table, root, arguments, self.place)
         )
         """Gives the table at a path, or else that of a DataFrame's CSV."""
         self.slides = False
@@ -123,7 +118,7 @@ class SourceImages:
         return self.with_arguments(dataclasses.replace(self.arguments, keep=keep))
 
     def absolute(self, path: str) -> str:
-        return _below(self.root, path)
+        return opening.below(self.root, path)
 
     @functools.cached_property
     def sample(self) -> StoredSample:
@@ -349,7 +344,7 @@ class SourceImages:
             raise DataError(
                 f"In {place.path}, an id has several files: {quoted(image_id)} has {count:,}. If "
                 f"they are the slices of a series, say how many to take, as in --slices "
-                f"{min(count, _USUAL_SLICES)} (slices=). If they are channels, write {CHANNEL} in "
+                f"{min(count, USUAL_SLICES)} (slices=). If they are channels, write {CHANNEL} in "
                 "place of *, and give --channels (channels=). Else narrow the pattern."
             )
 
@@ -439,6 +434,7 @@ class SourceImages:
 
     def _table_entries(self) -> list[Entry]:
         table, path = self._own_table, self.arguments.path
+        self._refuse_named_companions()
         rows_by_id: dict[str, list[Row]] = collections.defaultdict(list)
         for row in table.rows:
             rows_by_id[row[self.id_column]].append(row)
@@ -463,6 +459,20 @@ class SourceImages:
                 entry.value(self.id_column, str)
         self._assign_row_faults(entries, rows_by_id, owners, has_lost_rows=bool(lost))
         return [*entries.values(), *lost]
+
+    def _refuse_named_companions(self) -> None:
+        """An id finds its image under any extension, so `a.npy` would get its preview `a.png`."""
+        left_out = {posixpath.basename(n) for n in self.images.other_names if id_stem(n) != n}
+        if not left_out:
+            return
+        for row in self._own_table.rows:
+            text = self.arguments.path_in(row) if self.arguments.path else row[self.id_column]
+            if posixpath.basename(text) in left_out:
+                raise DataError(
+                    f"{self._own_table.file} names {quoted(text, 200)}, which lies among pictures. "
+                    "To say which are the images, end --images (images=) with a pattern such as "
+                    f"**/*{text.removeprefix(id_stem(text))}."
+                )
 
     def _assign_row_faults(
         self,
@@ -495,42 +505,6 @@ class SourceImages:
                 f"Left out {counted(len(names), 'file')} of {place.path}, such as "
                 f"{quoted(names[0], 200)}: {what}."
             )
-
-
-def _below(root: str, path: str) -> str:
-    return f"{root}/{path}" if root else path
-
-
-def _open_place(root: str, arguments: SourceArguments[SourceNeeds], path: str) -> Place:
-    is_of_images = path in (arguments.images, arguments.test, arguments.unlabeled)
-    is_of_masks = any(path == target.mask_pattern for target in arguments.targets)
-    if (is_of_images or is_of_masks) and is_container(_below(root, path)):
-        return ContainerPlace(_below(root, path), arguments, prefix_of_rows(path, arguments))
-    if is_of_images and CHANNEL in path:
-        return StackedPlace(_below(root, path), list(map(str, arguments.channels)))
-    if is_of_images and arguments.slices and "{id}" in path:
-        return StackedPlace(_below(root, path))
-    return Place(_below(root, path))
-
-
-def _open_table(
-    root: str,
-    arguments: SourceArguments[SourceNeeds],
-    place_at: Callable[[str], Place],
-    path: str | None,
-    frame: str | None,
-) -> TableFile:
-    if path is None:
-        return TableFile((frame or "").encode(), FRAME)
-    if isinstance(place := place_at(path), ContainerPlace):
-        return place.table
-    if is_binary_table(place.path):
-        return ContainerPlace(place.path, arguments, has_images=False).table
-    file = open_file(_below(root, path))
-    try:
-        return TableFile(file.read_bytes(), str(file))
-    except OSError as error:
-        raise DataError(f"{file} cannot be read: {error}. Check that it is the table.") from None
 
 
 def _spelling(text: str, file_name: str) -> str:

@@ -136,19 +136,18 @@ class Runs(TargetReader):
         shown = relative_runs.are_relative(cells)
         if self.relative is None and shown is None and relative_runs.may_be_relative(cells):
             raise DataError(
-                f"The runs of {column} are out of order, so each start may count from the last "
+                f"{column} has runs out of order, so each start may count from the last "
                 f"run's end. Pass {_RELATIVE} if it does, or else {_ABSOLUTE}."
             )
         if self.relative is None or shown in (None, self.relative):
             return bool(shown or self.relative)
         if shown:
             raise DataError(
-                f"The runs of {column} are relative: read as absolute, most would lie on one "
+                f"{column} has relative runs: read as absolute, most would lie on one "
                 f"another. Pass {_RELATIVE}."
             )
         raise DataError(
-            f"The runs of {column} are absolute: their starts rise, and are no gaps. "
-            f"Pass {_ABSOLUTE}."
+            f"{column} has absolute runs: their starts rise, and are no gaps. Pass {_ABSOLUTE}."
         )
 
     def revised(self, inputs: SourceImages, earlier: TargetSurvey) -> TargetSurvey:
