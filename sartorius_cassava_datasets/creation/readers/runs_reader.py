@@ -6,6 +6,7 @@ import dataclasses
 import functools
 import heapq
 from collections.abc import Callable, Sequence
+from typing import Self
 
 import numpy as np
 import tensorflow_datasets as tfds
@@ -117,6 +118,9 @@ class Runs(TargetReader):
     @property
     def sorts_classes(self) -> bool:
         return True
+
+    def following(self, survey: TargetSurvey) -> Self:
+        return dataclasses.replace(self, relative="relative_runs" in survey.details)
 
     def survey(self, inputs: SourceImages) -> TargetSurvey:
         feature = "instances" if self.instances else "mask"
