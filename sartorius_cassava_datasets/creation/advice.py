@@ -40,6 +40,7 @@ from sartorius_cassava_datasets.creation.readers.label_readers import Label
 from sartorius_cassava_datasets.creation.readers.run_order import likelier_order
 from sartorius_cassava_datasets.creation.source_images import SourceImages
 from sartorius_cassava_datasets.errors import DataError
+from sartorius_cassava_datasets.io.ids import looks_like_id
 from sartorius_cassava_datasets.io.relative_runs import are_relative
 from sartorius_cassava_datasets.io.table_labels import class_name
 from sartorius_cassava_datasets.io.table_values import parse_float
@@ -144,7 +145,7 @@ def _advise_on_table(
         )
         return Advice([joined if g.column == flags[-1] else g for g in guesses], [flags])
     ids = [row[id_column] for row in inputs.read_columns([id_column]).rows]
-    if inputs.finder.find_or_none(id_column) in inputs.unlisted:
+    if looks_like_id(id_column) and inputs.finder.find_or_none(id_column) in inputs.unlisted:
         return Advice([], [], ["The table's first line names an image. Put a header above it."])
     ranked, boxes = ranked_column(inputs, cells, id_column), box_columns(cells)
     groups, guesses = [name for name in likely_group_columns(inputs) if name != ranked], []
@@ -169,16 +170,16 @@ def _advise_on_table(
         remark = f"First correct {counted(len(faults), 'fault')} of the table, such as {faults[0]}"
         return Advice(guesses, [], [remark])
     flags += [] if _has_own_ids(inputs) else ["--id", id_column]
-    units = len(inputs.entries)
+    units = None
     if groups and inputs.arguments.group is None:
         flags += ["--group", groups[0]]
         units = len(set(cells[groups[0]]))
     if runs := _holding(guesses, ColumnContent.RUNS):
         flags_of_rows = _run_flags(guesses, cells, ids)
         commands, remarks = _advise_on_runs(inputs, runs[0], cells[runs[0]], flags, flags_of_rows)
-        return Advice(guesses, commands, remarks)
+        return Advice(guesses, commands, remarks, units)
     if boxes:
-        return _advise_on_boxes(inputs, guesses, boxes, flags)
+        return dataclasses.replace(_advise_on_boxes(inputs, guesses, boxes, flags), units=units)
     target = (
         (["--label", ranked] if ranked else [])
         or declared_label(inputs)
@@ -197,7 +198,7 @@ def _advise_on_table(
             f"The test rows have {counted(len(shared), 'more column')} of these, such as "
             f"{shortened(shared[0])}. --keep '*' stores them, for a model's inputs."
         )
-    return Advice(guesses, [flags], remarks, units)
+    return Advice(guesses, [flags], remarks, units or len(inputs.entries))
 
 
 def _has_own_ids(inputs: SourceImages) -> bool:
