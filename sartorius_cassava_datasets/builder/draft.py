@@ -104,6 +104,10 @@ def make_draft(definition: Definition, job: Job, selection: Selection, runner: R
     _refuse_or_skip(faults, selection)
 
     examples = [example for example in selection.examples if not receipt_of[key_of(example)].fault]
+    if sibling:  # What its build skipped stays out, though a later release may read it.
+        skipped = {fault["image_id"] for fault in sibling.manifest.skipped}
+        skipped -= {row.image_id for row in sibling.examples}
+        examples = [example for example in examples if example["image_id"] not in skipped]
     encoded_examples = [receipt_of[key_of(example)] for example in examples]
     _warn_of_blanks(job, examples, encoded_examples)
     train = [example for example in examples if example[SPLIT] == TRAIN]
@@ -139,7 +143,9 @@ def make_draft(definition: Definition, job: Job, selection: Selection, runner: R
         schema=with_train_only(schema, selection.problems).to_json(),
         definition={"declared": dict(definition.declared), "code": dict(definition.code)},
         excluded=selection.excluded,
-        skipped=list(map(selection.problems.portable, faults)),
+        skipped=sibling.manifest.skipped
+        if sibling
+        else list(map(selection.problems.portable, faults)),
         matches=matches,
     )
     return Draft(job, manifest, rows, encoded_examples, record)

@@ -45,7 +45,7 @@ from sartorius_cassava_datasets.creation.source_images import SourceImages
 from sartorius_cassava_datasets.creation.study_checks import study_key
 from sartorius_cassava_datasets.creation.tag_columns import tag_decisions
 from sartorius_cassava_datasets.errors import DataError
-from sartorius_cassava_datasets.io.ids import id_stem
+from sartorius_cassava_datasets.io.ids import has_extension
 from sartorius_cassava_datasets.io.table_labels import class_key, group_key
 from sartorius_cassava_datasets.io.table_values import quoted
 from sartorius_cassava_datasets.tasks.boxes.box_storing import OBJECTS
@@ -95,7 +95,7 @@ def survey_source(
         targets=targets,
         kept=kept,
         id_column=id_column,
-        ids_have_extension=id_stem(example_id) != example_id,
+        ids_have_extension=has_extension(example_id, inputs.image_names[0]),
         ids_have_folders=inputs.names_repeat,
         submission_columns=[inputs.id_column, *target_columns] if has_plain_table else [],
         groups_by_name=grouping,

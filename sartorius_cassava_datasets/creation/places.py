@@ -13,7 +13,7 @@ from sartorius_cassava_datasets.io.buckets import no_such_bucket
 from sartorius_cassava_datasets.io.containers.container_source import format_of
 from sartorius_cassava_datasets.io.dicom_headers import is_dicom_image
 from sartorius_cassava_datasets.io.handles import File
-from sartorius_cassava_datasets.io.ids import id_stem
+from sartorius_cassava_datasets.io.ids import ARRAYS_AND_SLIDES, id_stem
 from sartorius_cassava_datasets.io.paths import PathLike, is_local, to_path
 from sartorius_cassava_datasets.io.sample_submission import find_sample
 from sartorius_cassava_datasets.io.sources import FolderSource, Source, ZipSource, is_system_file
@@ -21,7 +21,6 @@ from sartorius_cassava_datasets.io.sources import FolderSource, Source, ZipSourc
 CHANNEL, STUDY = "{channel}", "{study}"
 
 _WILDCARDS = re.compile(r"(\{id\}|\{channel\}|\{study\}|\*\*/|\*)")
-_ARRAYS_AND_SLIDES = (".npy", ".svs", ".btf", ".tf8")
 _SCANS = (".dcm", ".dicom")
 _WORD_END = re.compile(r"[-_. ]|$")
 
@@ -253,7 +252,7 @@ def _without_companions(names: list[str]) -> list[str]:
 
     def may_accompany(name: str) -> bool:
         is_bare_scan = id_stem(name) == name or name.lower().endswith((".dic", ".ima"))
-        return name.lower().endswith(_ARRAYS_AND_SLIDES) or (is_bare_scan and not has_scans)
+        return name.lower().endswith(ARRAYS_AND_SLIDES) or (is_bare_scan and not has_scans)
 
     others = set(filter(may_accompany, names))
     if not others:

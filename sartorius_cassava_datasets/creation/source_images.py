@@ -32,7 +32,7 @@ from sartorius_cassava_datasets.io import long_ids
 from sartorius_cassava_datasets.io.coco import CocoFile, CocoImage, read_coco
 from sartorius_cassava_datasets.io.dicom_headers import DicomHeaders
 from sartorius_cassava_datasets.io.handles import File
-from sartorius_cassava_datasets.io.ids import UnknownId, id_stem, is_path
+from sartorius_cassava_datasets.io.ids import UnknownId, has_extension, id_stem, is_path
 from sartorius_cassava_datasets.io.image_rows import ImageRows, stray_rows
 from sartorius_cassava_datasets.io.problems import Problems
 from sartorius_cassava_datasets.io.sample_submission import StoredSample, find_sample
@@ -378,7 +378,7 @@ class SourceImages:
                 f"{quoted(names[0], 200)}, so their group or other target is not known. Give each "
                 "a row without runs or boxes."
             )
-        with_extension = id_stem(with_rows[0].image_id) != with_rows[0].image_id
+        with_extension = has_extension(with_rows[0].image_id, with_rows[0].name)
         return folder_entries(self.images, names, self.names_repeat, with_extension)
 
     @functools.cached_property

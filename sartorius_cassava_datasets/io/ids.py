@@ -11,6 +11,7 @@ from collections.abc import Iterable
 from sartorius_cassava_datasets.io.table_parsing import Column
 from sartorius_cassava_datasets.io.table_values import name_key, quoted
 
+ARRAYS_AND_SLIDES = (".npy", ".svs", ".btf", ".tf8")
 IMAGE_EXTENSIONS = frozenset(
     {
         "jpg",
@@ -77,6 +78,13 @@ def id_stem(text: str) -> str:
     """The id without its image extension, if it has one."""
     stem, _, extension = text.rpartition(".")
     return stem if stem and extension.lower() in IMAGE_EXTENSIONS else text
+
+
+def has_extension(image_id: str, file_name: str) -> bool:
+    """Whether an id has an extension. Among files such as `a.svs.png`, `a.svs` has none."""
+    if image_id.lower().endswith(ARRAYS_AND_SLIDES):
+        return file_name.lower().endswith(ARRAYS_AND_SLIDES)
+    return id_stem(image_id) != image_id
 
 
 def looks_like_id(text: str) -> bool:
@@ -213,7 +221,8 @@ class IdMatcher:
                 ids = whole
             if ids:
                 return _closest(ids, _parts(text)[start:])
-        return []
+        # A thumbnail or a preview may keep its source's whole name, as `a.svs.png` does.
+        return self._ending_alike(f"{text}.png") if text.lower().endswith(ARRAYS_AND_SLIDES) else []
 
     @functools.cached_property
     def _endings(self) -> dict[tuple[str, ...], list[str]]:

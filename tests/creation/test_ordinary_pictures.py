@@ -9,6 +9,7 @@ from PIL import Image
 
 import sartorius_cassava_datasets as scd
 from sartorius_cassava_datasets.creation.places import Place
+from sartorius_cassava_datasets.io import images
 from tests.creation.making import block, save, write_rows
 from tests.creation.pixel_layouts import noise, save_array, save_dicom, write
 
@@ -19,7 +20,7 @@ def in_empty_folder(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("files", "images"),
+    ("files", "wanted"),
     [
         ("a.png a.npy a_depth.npy a_mask.npy", "a.png"),
         ("a.png b.png mean.npy IM1", "a.png b.png"),
@@ -27,10 +28,10 @@ def in_empty_folder(tmp_path, monkeypatch):
         ("a.dcm IM1 a_mask.npy", "IM1 a.dcm"),
     ],
 )
-def test_what_accompanies_pictures_is_no_image(files, images, tmp_path):
+def test_what_accompanies_pictures_is_no_image(files, wanted, tmp_path):
     for name in files.split():
         save_dicom(name, noise(0))
-    assert sorted(Place(str(tmp_path)).names) == images.split()
+    assert sorted(Place(str(tmp_path)).names) == wanted.split()
 
 
 def test_a_table_that_names_arrays_never_gets_their_previews():
@@ -53,3 +54,30 @@ def test_tiffs_that_pillow_reads_need_no_imagecodecs(monkeypatch):
     monkeypatch.setitem(sys.modules, "imagecodecs", None)
     scd.create("lzw", images="train", target=scd.MaskFiles("masks"), data_dir="data", num_folds=2)
     assert len(scd.to_frame("lzw/original", data_dir="data")) == 2
+
+
+def test_a_thumbnail_keeps_the_id_of_its_slide():
+    for number, folder in enumerate(("train", "train", "test")):
+        save(Path(f"{folder}/{number}.svs.png"), noise(number))
+    write_rows(Path("train.csv"), ["slide", "y"], [["0.svs", 0], ["1.svs", 1]])
+    places = {"images": "train", "test": "test", "table": "train.csv", "data_dir": "data"}
+    scd.create("thumbnails", target=scd.Label("y"), num_folds=2, **places)
+    ids = scd.to_frame("thumbnails/original", data_dir="data")["image_id"]
+    assert sorted(ids) == ["0.svs", "1.svs", "2.svs"]
+
+
+def test_a_skipped_file_stays_out_of_later_resolutions_though_it_can_be_read(monkeypatch):
+    for number in range(3):
+        save(Path(f"train/{'ab'[number % 2]}/{number}.png"), noise(number))
+    load_image, odd = images.load_image, Path("train/a/2.png").read_bytes()
+    with monkeypatch.context() as earlier, pytest.warns(scd.DataWarning):
+        earlier.setattr(
+            images,
+            "load_image",
+            lambda data, *rest: load_image(b"" if data == odd else data, *rest),
+        )
+        arguments = {"data_dir": "data", "num_folds": 2, "skip_bad": True}
+        scd.create("skipped", images="train", target=scd.Label(), **arguments)
+    (built,) = scd.build("skipped/8px", data_dir="data")
+    assert [fault["image_id"] for fault in built.manifest.skipped] == ["2"]
+    assert sum(built.manifest.counts.values()) == 2
