@@ -72,10 +72,10 @@ def band_image(number):
     return image.astype(np.float32)
 
 
-def build_bands(folder, images, no_data=NO_DATA):
+def build_bands(folder, images):
     image = tfds.features.Tensor(shape=(None, None, 4), dtype=np.float32, encoding="zlib")
     rows = [{"image": pixels, "label": number % 2} for number, pixels in enumerate(images)]
-    return build_toy(folder, LABEL | {"image": image}, rows, 0, NO_DATA=no_data) + "_fold0"
+    return build_toy(folder, LABEL | {"image": image}, rows, 0, NO_DATA=NO_DATA) + "_fold0"
 
 
 @pytest.fixture(scope="module")
@@ -256,11 +256,20 @@ def test_statistics_are_those_of_the_training_folds_known_values(bands, band_til
     assert not image[..., 2:].any()
 
 
-def test_the_same_records_under_another_no_data_value_have_their_own_numbers(folder):
-    images = [np.nan_to_num(band_image(number), posinf=0) for number in range(5)]
-    marked, unmarked = (build_bands(folder, images, value) for value in (NO_DATA, -1))
-    means = [scd.channel_statistics(name, data_dir=folder).mean[0] for name in (marked, unmarked)]
-    assert means[0] > -25 and means[1] < -90
+def test_the_same_records_under_another_no_data_value_have_their_own_numbers(tmp_path):
+    for number in range(4):
+        (folder := tmp_path / "in" / "ab"[number % 2]).mkdir(parents=True, exist_ok=True)
+        np.save(
+            folder / f"{number}.npy", np.tile(np.int16([[-10, 10], [30, 30]]), (4 + 4 * number, 4))
+        )
+    source = {"images": tmp_path / "in", "target": scd.Label(), "near_duplicates": False}
+    name = "twice/original_tile8_fold0"
+    for no_data, mean, shade in ((30, 0, 1), (False, 15, 0.5)):
+        folder = tmp_path / str(no_data)
+        options = {"resolutions": ["original_tile8"], "num_folds": 2, "data_dir": folder}
+        scd.create("twice", no_data=no_data, **source, **options)
+        assert scd.channel_statistics(name, data_dir=folder).mean == (mean,)
+        assert evaluated(name, folder)["image"][0, 0, 1, 0] == pytest.approx(shade)
 
 
 @pytest.mark.parametrize("most_records", [3, 100])
