@@ -387,7 +387,12 @@ def _label_flags(
     ]
     asked = [guess for guess in usable if guess.column in submitted]
     named = [guess for guess in usable if _TARGET_NAME.search(guess.column)]
-    varying = [guess for guess in usable if len(set(cells[guess.column])) > 1]
+    # One class is no target, but a rare label's column may be all 0.
+    varying = [
+        guess
+        for guess in usable
+        if guess.content != ColumnContent.CLASSES or len(set(cells[guess.column])) > 1
+    ]
     if not (candidates := asked or named or varying):
         return []
     last, flags = candidates[-1], _holding(candidates, ColumnContent.FLAGS)
