@@ -66,8 +66,8 @@ def test_a_file_of_relative_runs_is_not_scored_as_absolute(tmp_path):
 @pytest.mark.parametrize(
     ("write", "relative", "remedy"),
     [
-        (relative_text, False, "are relative.*--relative-runs"),
-        (absolute_text, True, "are absolute.*--absolute-runs"),
+        (relative_text, False, "has relative runs.*--relative-runs"),
+        (absolute_text, True, "has absolute runs.*--absolute-runs"),
         (lambda mask: "200 3 15 3", None, "out of order.*--relative-runs.*--absolute-runs"),
     ],
 )
