@@ -48,7 +48,7 @@ class Blend(enum.Enum):
     MEAN = enum.auto()
 
 
-class Plane(NamedTuple):
+class ShownChannel(NamedTuple):
     """A channel of one image, with the stored values that show as black and as white."""
 
     channel: int
@@ -155,7 +155,7 @@ class Display:
         name = self.names[channel]
         return f"{'slice' if self.is_series else 'channel'} {name}" if name.isdecimal() else name
 
-    def planes(self, pixels: np.ndarray, mirror: float | None = None) -> list[Plane]:
+    def planes(self, pixels: np.ndarray, mirror: float | None = None) -> list[ShownChannel]:
         """The planes of an image. Give it a whole one: each tile has another range.
 
         Where the file's own values are `mirror` less the stored ones, a window means the file's.
@@ -173,11 +173,11 @@ class Display:
             ranges = [content_range([pixels[..., c] for c in part], self.no_data) for part in parts]
         ranges *= len(channels) // len(ranges)
         return [
-            Plane(channel, *ends, title)
+            ShownChannel(channel, *ends, title)
             for channel, ends, title in zip(channels, ranges, titles, strict=True)
         ]
 
-    def picture(self, pixels: np.ndarray, planes: Sequence[Plane]) -> np.ndarray:
+    def picture(self, pixels: np.ndarray, planes: Sequence[ShownChannel]) -> np.ndarray:
         """The planes as one RGB picture."""
         if self.blend == Blend.MIDDLE:
             return self.panel(pixels, planes[len(planes) // 2])
@@ -195,13 +195,13 @@ class Display:
         colours[self.missing(pixels, planes)] = NO_DATA_COLOUR
         return colours
 
-    def panel(self, pixels: np.ndarray, plane: Plane) -> np.ndarray:
+    def panel(self, pixels: np.ndarray, plane: ShownChannel) -> np.ndarray:
         """One plane in grey, as RGB."""
         colours = _grey(levels(pixels, plane))
         colours[self.missing(pixels, [plane])] = NO_DATA_COLOUR
         return colours
 
-    def missing(self, pixels: np.ndarray, planes: Iterable[Plane]) -> np.ndarray:
+    def missing(self, pixels: np.ndarray, planes: Iterable[ShownChannel]) -> np.ndarray:
         """Where any of the planes has no data."""
         missing = np.zeros(pixels.shape[:2], bool)
         for plane in planes:
@@ -221,7 +221,7 @@ def numbered(count: int) -> list[str]:
     return [str(number) for number in range(1, count + 1)]
 
 
-def levels(pixels: np.ndarray, plane: Plane) -> np.ndarray:
+def levels(pixels: np.ndarray, plane: ShownChannel) -> np.ndarray:
     return to_bytes(pixels[..., plane.channel], plane.black, plane.white)
 
 

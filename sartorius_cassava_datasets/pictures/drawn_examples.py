@@ -10,7 +10,7 @@ from PIL import Image
 
 from sartorius_cassava_datasets.errors import UsageError
 from sartorius_cassava_datasets.geometry.resizing import resize_mask
-from sartorius_cassava_datasets.pictures.display import Display, Plane, mirror_of
+from sartorius_cassava_datasets.pictures.display import Display, ShownChannel, mirror_of
 from sartorius_cassava_datasets.pictures.overlays import (
     channels_note,
     overlay,
@@ -120,7 +120,7 @@ class _Shown:
             lines.append(f"{width:,} x {height:,} pixels, {counted(count, 'tile')} stored")
         return [*lines, *self._no_data(self.planes)]
 
-    def _range(self, plane: Plane) -> str:
+    def _range(self, plane: ShownChannel) -> str:
         """From black to white, in the file's own values."""
         ends = [plane.black, plane.white]
         if self.mirror is not None:
@@ -128,7 +128,7 @@ class _Shown:
         text = " to ".join(f"{end:.0f}" if 100 <= abs(end) < 1e6 else f"{end:.3g}" for end in ends)
         return text if self.mirror is None else f"{text}, inverted"
 
-    def _no_data(self, planes: Sequence[Plane]) -> list[str]:
+    def _no_data(self, planes: Sequence[ShownChannel]) -> list[str]:
         missing = self.display.missing(self.pixels, planes)
         share = (missing if self.is_stored is None else missing & self.is_stored).mean()
         return [f"magenta: no data, {100 * share:.3g}%"] if share else []
