@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import hashlib
 import struct
+import threading
 from collections import defaultdict
 from collections.abc import Sequence
 
@@ -49,6 +51,11 @@ _BLANK = bytes(_HEADER.size)
 FIELD = slice(-HEIGHT * WIDTH, None)
 
 _GREY_SIDE, _FIELD_SIDE = 128, 512
+
+# Ranking and viewing a CT slice is dozens of short NumPy calls. Two threads at that work would hand
+# each other the interpreter's lock at every call, which takes longer than the calls do.
+_SMALL_IMAGE = 512 * 512
+_ONE_AT_A_TIME = threading.Lock()
 
 # A field that changed little looks like a rough copy. This chooses only the name of the match.
 _PLAIN_COPY = 950
@@ -106,20 +113,23 @@ def fingerprint(
     if not near_duplicates:
         # Without a thumbnail beside it, the header's 32-bit checksum would collide in a large set.
         return header + hashlib.sha256(pixels.data).digest()
-    if is_picture(pixels.shape[2], pixels.dtype) and no_data is None:
-        pixels = to_8_bits(pixels)
-    else:
-        pixels = to_grey_levels(pixels, missing, _FIELD_SIDE if same_field else _GREY_SIDE)
-    make = make_views if wide else make_thumbnail
-    parts = [header, make(pixels)]
-    if same_field or (wide and is_faint(parts[1][: THUMBNAIL.itemsize])):
-        # A cell's dark body and bright halo cancel in a grey thumbnail, but not in its contrast.
-        contrast = local_contrast(pixels)
-        parts.append(make(contrast))
-        if same_field:
-            parts.append(make_field_map(contrast))
-    if wide and split_look_alikes:
-        parts.append(make_close_up(pixels))
+    has_shades = is_picture(pixels.shape[2], pixels.dtype) and no_data is None
+    is_brief = not has_shades and not same_field and pixels.size <= _SMALL_IMAGE
+    with _ONE_AT_A_TIME if is_brief else contextlib.nullcontext():
+        if has_shades:
+            pixels = to_8_bits(pixels)
+        else:
+            pixels = to_grey_levels(pixels, missing, _FIELD_SIDE if same_field else _GREY_SIDE)
+        make = make_views if wide else make_thumbnail
+        parts = [header, make(pixels)]
+        if same_field or (wide and is_faint(parts[1][: THUMBNAIL.itemsize])):
+            # A cell's dark body and bright halo cancel in a grey thumbnail, not in its contrast.
+            contrast = local_contrast(pixels)
+            parts.append(make(contrast))
+            if same_field:
+                parts.append(make_field_map(contrast))
+        if wide and split_look_alikes:
+            parts.append(make_close_up(pixels))
     return b"".join(parts)
 
 
