@@ -111,6 +111,11 @@ class SourceArguments(Generic[Reader_co]):
     """The tag that gives each image its id, in place of its file's name."""
 
     @property
+    def image_paths(self) -> list[str]:
+        """Those of the training, the test and the unlabeled images, as far as they are given."""
+        return [path for path in (self.images, self.test, self.unlabeled) if path]
+
+    @property
     def has_studies(self) -> bool:
         """Whether the table's rows are studies, each of which serves several images."""
         return STUDY in self.images

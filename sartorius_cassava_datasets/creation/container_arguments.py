@@ -36,10 +36,7 @@ _FILES_TO_LOOK_AT = 20_000
 def with_containers(arguments: Arguments, root: str) -> Arguments:
     """Settles what must stay the same for every later build and hidden test set."""
     inputs = SourceImages(arguments, root)
-    patterns = {
-        path: _shard_pattern(inputs, path)
-        for path in filter(None, (arguments.images, arguments.test, arguments.unlabeled))
-    }
+    patterns = {path: _shard_pattern(inputs, path) for path in arguments.image_paths}
     arguments = arguments.with_paths(lambda path: patterns.get(path, path))
     inputs = SourceImages(arguments, root)
     if arguments.shape:
@@ -83,8 +80,7 @@ def _check_shape(inputs: SourceImages) -> None:
 
 
 def _containers(inputs: SourceImages) -> list[ContainerPlace]:
-    arguments = inputs.arguments
-    paths = dict.fromkeys(filter(None, (arguments.images, arguments.test, arguments.unlabeled)))
+    paths = dict.fromkeys(inputs.arguments.image_paths)
     return [place for place in map(inputs.place, paths) if isinstance(place, ContainerPlace)]
 
 

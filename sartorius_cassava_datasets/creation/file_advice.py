@@ -12,7 +12,7 @@ import statistics
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from sartorius_cassava_datasets.creation.image_finder import ROWS_TO_TRY
+from sartorius_cassava_datasets.creation.image_finder import spread_sample
 from sartorius_cassava_datasets.creation.layout_advice import Cells, path_flags
 from sartorius_cassava_datasets.creation.places import CHANNEL, Place, open_source
 from sartorius_cassava_datasets.creation.slide_survey import slide_header
@@ -89,7 +89,7 @@ def find_stacking(inputs: SourceImages, cells: Cells) -> Stacking | None:
 
 def _names_files(inputs: SourceImages, texts: Sequence[str]) -> bool:
     """Whether most cells name one file each. A class may be the number of a slice by chance."""
-    tried = texts[:: max(1, len(texts) // ROWS_TO_TRY)]
+    tried = spread_sample(texts)
     return 2 * sum(bool(inputs.finder.find_or_none(text)) for text in tried) > len(tried)
 
 

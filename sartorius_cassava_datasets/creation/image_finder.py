@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 from collections.abc import Sequence
+from typing import TypeVar
 
 from sartorius_cassava_datasets.creation.places import Place
 from sartorius_cassava_datasets.io.ids import IdMatcher, is_path
@@ -11,7 +12,14 @@ from sartorius_cassava_datasets.io.table_values import quoted
 from sartorius_cassava_datasets.io.tables import Row
 from sartorius_cassava_datasets.wording import listed
 
+Item = TypeVar("Item")
+
 ROWS_TO_TRY = 200
+
+
+def spread_sample(rows: Sequence[Item]) -> Sequence[Item]:
+    """About `ROWS_TO_TRY` rows or cells from all over a table, on which to try a guess."""
+    return rows[:: max(1, len(rows) // ROWS_TO_TRY)]
 
 
 class SeveralFiles(ValueError):
@@ -50,6 +58,6 @@ class ImageFinder:
 
     def column_of_ids(self, rows: Sequence[Row], columns: Sequence[str]) -> str | None:
         """The first of the columns that name the most images; None if none names any."""
-        rows = rows[:: max(1, len(rows) // ROWS_TO_TRY)]
+        rows = spread_sample(rows)
         hits = {c: len({self.find_or_none(row[c]) for row in rows} - {None}) for c in columns}
         return max(hits, key=hits.__getitem__) if any(hits.values()) else None

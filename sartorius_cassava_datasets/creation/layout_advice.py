@@ -7,7 +7,7 @@ import posixpath
 import re
 from collections.abc import Mapping, Sequence
 
-from sartorius_cassava_datasets.creation.image_finder import ROWS_TO_TRY
+from sartorius_cassava_datasets.creation.image_finder import ROWS_TO_TRY, spread_sample
 from sartorius_cassava_datasets.creation.other_splits import open_test_table
 from sartorius_cassava_datasets.creation.places import Place
 from sartorius_cassava_datasets.creation.readers.box_table_reader import Boxes
@@ -92,7 +92,7 @@ def path_flags(inputs: SourceImages, cells: Cells) -> list[str]:
         for part in _WORD.split(stem)
     ]
     rows = [dict(zip(cells, texts, strict=True)) for texts in zip(*cells.values(), strict=True)]
-    rows = rows[:: max(1, len(rows) // ROWS_TO_TRY)]
+    rows = list(spread_sample(rows))
     for parts in itertools.islice(itertools.product(*choices), _MOST_PATTERNS):
         if sum(part.startswith("{") for part in parts) < 2:
             continue  # A pattern of the images serves one column, and may hide other files.
@@ -154,7 +154,7 @@ def _long_flags(cells: Cells, ids: Sequence[str]) -> list[str]:
 def long_id_flags(inputs: SourceImages, cells: Cells) -> tuple[list[str], list[str]]:
     """The flags and the targets' names, where each id joins an image's id and such a name."""
     for column, texts in cells.items():
-        tried = [*texts[:ROWS_TO_TRY], *texts[:: max(1, len(texts) // ROWS_TO_TRY)]]
+        tried = [*texts[:ROWS_TO_TRY], *spread_sample(texts)]
         if any(map(inputs.finder.find_or_none, tried[:ROWS_TO_TRY])):
             continue
         names = names_in_ids(tried, lambda text: bool(inputs.finder.find_or_none(text)))

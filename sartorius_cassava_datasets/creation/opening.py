@@ -30,7 +30,7 @@ def below(root: str, path: str) -> str:
 
 def open_place(root: str, arguments: SourceArguments[SourceNeeds], path: str) -> Place:
     """A container, a place with several files an image, or a plain one."""
-    is_of_images = path in (arguments.images, arguments.test, arguments.unlabeled)
+    is_of_images = path in arguments.image_paths
     is_of_masks = any(path == target.mask_pattern for target in arguments.targets)
     if (is_of_images or is_of_masks) and is_container(below(root, path)):
         return ContainerPlace(below(root, path), arguments, prefix_of_rows(path, arguments))

@@ -7,15 +7,12 @@ import dataclasses
 from collections.abc import Sequence
 
 from sartorius_cassava_datasets.creation.arguments import SourceArguments, SourceNeeds
+from sartorius_cassava_datasets.creation.entries import Entry, folder_entries
 from sartorius_cassava_datasets.creation.image_finder import ImageFinder
 from sartorius_cassava_datasets.creation.places import Place, open_file, open_source
 from sartorius_cassava_datasets.creation.readers.label_readers import Label
 from sartorius_cassava_datasets.creation.recipe import SourceSurvey
-from sartorius_cassava_datasets.creation.source_images import (
-    Entry,
-    SourceImages,
-    folder_entries,
-)
+from sartorius_cassava_datasets.creation.source_images import SourceImages
 from sartorius_cassava_datasets.creation.study_tables import StudyImages, StudyTable
 from sartorius_cassava_datasets.creation.tag_rows import add_tags
 from sartorius_cassava_datasets.errors import DataError, Fault

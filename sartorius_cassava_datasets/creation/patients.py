@@ -12,9 +12,10 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from sartorius_cassava_datasets.creation.entries import Entry
 from sartorius_cassava_datasets.creation.other_splits import test_names, unlabeled_names
 from sartorius_cassava_datasets.creation.readers.target_reader import Decision
-from sartorius_cassava_datasets.creation.source_images import Entry, SourceImages
+from sartorius_cassava_datasets.creation.source_images import SourceImages
 from sartorius_cassava_datasets.errors import DataError
 from sartorius_cassava_datasets.graphs import join_groups
 from sartorius_cassava_datasets.io.dicom_cells import is_placeholder

@@ -5,14 +5,18 @@ from __future__ import annotations
 import collections
 import dataclasses
 import functools
-import posixpath
-import unicodedata
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Protocol, runtime_checkable
 
 from sartorius_cassava_datasets.creation import opening
 from sartorius_cassava_datasets.creation.arguments import SourceArguments, SourceNeeds
-from sartorius_cassava_datasets.creation.image_finder import ROWS_TO_TRY, ImageFinder, SeveralFiles
+from sartorius_cassava_datasets.creation.entries import Entry, TableJoin, folder_entries, lost_entry
+from sartorius_cassava_datasets.creation.image_finder import (
+    ROWS_TO_TRY,
+    ImageFinder,
+    SeveralFiles,
+    spread_sample,
+)
 from sartorius_cassava_datasets.creation.places import (
     CHANNEL,
     Place,
@@ -27,45 +31,18 @@ from sartorius_cassava_datasets.creation.study_tables import (
     series_table_beside,
 )
 from sartorius_cassava_datasets.creation.tag_rows import add_tags, tag_of_image
-from sartorius_cassava_datasets.errors import DataError, Fault
+from sartorius_cassava_datasets.errors import DataError
 from sartorius_cassava_datasets.io import long_ids
 from sartorius_cassava_datasets.io.coco import CocoFile, CocoImage, read_coco
 from sartorius_cassava_datasets.io.dicom_headers import DicomHeaders
-from sartorius_cassava_datasets.io.handles import File
-from sartorius_cassava_datasets.io.ids import UnknownId, has_extension, id_stem, is_path
-from sartorius_cassava_datasets.io.image_rows import ImageRows, stray_rows
+from sartorius_cassava_datasets.io.ids import has_extension, id_stem, is_path
 from sartorius_cassava_datasets.io.problems import Problems
 from sartorius_cassava_datasets.io.sample_submission import StoredSample, find_sample
-from sartorius_cassava_datasets.io.table_labels import class_name
 from sartorius_cassava_datasets.io.table_values import name_key, quoted
 from sartorius_cassava_datasets.io.tables import Column, Row, Table, TableFile
 from sartorius_cassava_datasets.wording import counted, listed
 
 USUAL_SLICES = 16
-
-
-class Entry(ImageRows):
-    """An image, with its rows if there is a table. `image` is None if its file is not found."""
-
-    def __init__(
-        self,
-        file: str,
-        image_id: str,
-        rows: Sequence[Row],
-        name: str = "",
-        image: File | None = None,
-    ) -> None:
-        super().__init__(file, image_id, rows, image)
-        self.name = name
-        """The file's path below its place."""
-
-    @property
-    def folder(self) -> str:
-        return self.name.rpartition("/")[0]
-
-    def refuse_file(self, problem: str, remedy: str) -> None:
-        """Notes a fault of the image's file, as opposed to one of its rows."""
-        self.faults.append(Fault(str(self.image), problem, remedy, None, self.image_id))
 
 
 @runtime_checkable
@@ -100,8 +77,8 @@ class SourceImages:
         arguments = self.arguments
         self.headers = headers
         headers.want([*arguments.tags, *filter(None, [arguments.id_tag])])
-        for path in (arguments.images, arguments.test, arguments.unlabeled):
-            if path and arguments.id_tag:
+        if arguments.id_tag:
+            for path in arguments.image_paths:
                 self.place(path).own_id = functools.partial(tag_of_image, headers, arguments.id_tag)
 
     def with_arguments(self, arguments: SourceArguments[SourceNeeds]) -> SourceImages:
@@ -141,9 +118,7 @@ class SourceImages:
         for target in arguments.targets:
             if target.mask_pattern:
                 names = place.without(names, self.place(target.mask_pattern))
-        for other in map(
-            self.place, filter(None, (arguments.images, arguments.test, arguments.unlabeled))
-        ):
+        for other in map(self.place, arguments.image_paths):
             if place.encloses(other):
                 names = place.without(names, other)
             elif place is self.images and not other.same_as(place):
@@ -230,8 +205,7 @@ class SourceImages:
         """The column whose cells are each an image's id and a target's name."""
 
         def some_cells(rows: Sequence[Row], column: str) -> list[str]:
-            spread = rows[:: max(1, len(rows) // ROWS_TO_TRY)]
-            return [row[column] for row in (*rows[:ROWS_TO_TRY], *spread)]
+            return [row[column] for row in (*rows[:ROWS_TO_TRY], *spread_sample(rows))]
 
         for column in filter(None, (target.names_column for target in self.arguments.targets)):
             cells = some_cells(self.read_columns([column]).rows, column)
@@ -259,9 +233,9 @@ class SourceImages:
     def read_by_image(self, names: Iterable[str]) -> Table:
         """These columns, beside the id of each row's image."""
         table = self.read_columns([self.id_column, *names])
-        return (
-            long_ids.parted(table, self.id_column, self._is_image) if self.has_long_ids else table
-        )
+        if self.has_long_ids:
+            return long_ids.parted(table, self.id_column, self._is_image)
+        return table
 
     @functools.cached_property
     def _own_table(self) -> Table:
@@ -313,7 +287,11 @@ class SourceImages:
     def _listed_entries(self) -> list[Entry]:
         self._refuse_loose_slices()
         if self.arguments.has_table:
-            entries, lister = self._table_entries(), self._own_table.file
+            table = self._own_table
+            join = TableJoin(
+                table, self.id_column, self.arguments, self.images, self.finder, self.problems
+            )
+            entries, lister = join.entries(), table.file
         elif self.coco:
             entries, lister = list(self._coco_entries()), "the COCO data"
         else:
@@ -401,17 +379,6 @@ class SourceImages:
         named = {entry.name for entry in self.entries}
         return [name for name in self.image_names if name not in named]
 
-    def _lost(self, file: str, image_id: str, rows: Sequence[Row], error: ValueError) -> Entry:
-        """The invalid entry of an id whose file was not found."""
-        entry = Entry(file, image_id, rows)
-        problem, remedy = str(error), f"Correct it, or restore its file in {self.images.path}."
-        if isinstance(error, SeveralFiles):
-            remedy = "Remove the copy, narrow --images, or give a column of paths as --path."
-        elif isinstance(error, UnknownId):
-            problem = f"the image is missing: {problem}"
-        entry.faults.append(Fault(file, problem, remedy, rows[0].line if rows else None, image_id))
-        return entry
-
     def find_coco_image(self, image: CocoImage) -> str:
         """A COCO record's file. Where names repeat across folders, it is the one beside it."""
         try:
@@ -429,75 +396,8 @@ class SourceImages:
             try:
                 names.add(self.find_coco_image(image))
             except ValueError as error:
-                yield self._lost(image.file, id_stem(image.file_name), [], error)
+                yield lost_entry(self.images, image.file, id_stem(image.file_name), [], error)
         yield from folder_entries(self.images, sorted(names), self.names_repeat)
-
-    def _table_entries(self) -> list[Entry]:
-        table, path = self._own_table, self.arguments.path
-        self._refuse_named_companions()
-        rows_by_id: dict[str, list[Row]] = collections.defaultdict(list)
-        for row in table.rows:
-            rows_by_id[row[self.id_column]].append(row)
-        lost, ids_by_name, owners = [], collections.defaultdict(list), {}
-        for text, rows in rows_by_id.items():
-            try:
-                if not text:
-                    raise ValueError("the id is empty")
-                owners[text] = self.finder.find(self.arguments.path_in(rows[0]) if path else text)
-                ids_by_name[owners[text]].append(text)
-            except ValueError as error:
-                lost.append(self._lost(table.file, text, rows, error))
-        entries = {}
-        for name, ids in ids_by_name.items():
-            rows = sorted((row for text in ids for row in rows_by_id[text]), key=lambda r: r.line)
-            image = self.images.file(name, table.file, rows[0].line)
-            image_id = min(ids) if path else _spelling(min(ids), self.images.id_in(name))
-            entries[name] = entry = Entry(table.file, image_id, rows, name, image)
-            if path:
-                for column in self.arguments.path_columns:
-                    entry.value(column, self.finder.find if column == path else class_name)
-                entry.value(self.id_column, str)
-        self._assign_row_faults(entries, rows_by_id, owners, has_lost_rows=bool(lost))
-        return [*entries.values(), *lost]
-
-    def _refuse_named_companions(self) -> None:
-        """An id finds its image under any extension, so `a.npy` would get its preview `a.png`."""
-        left_out = {posixpath.basename(n) for n in self.images.other_names if id_stem(n) != n}
-        if not left_out:
-            return
-        for row in self._own_table.rows:
-            text = self.arguments.path_in(row) if self.arguments.path else row[self.id_column]
-            if posixpath.basename(text) in left_out:
-                raise DataError(
-                    f"{self._own_table.file} names {quoted(text, 200)}, which lies among pictures. "
-                    "To say which are the images, end --images (images=) with a pattern such as "
-                    f"**/*{text.removeprefix(id_stem(text))}."
-                )
-
-    def _assign_row_faults(
-        self,
-        entries: Mapping[str, Entry],
-        rows_by_id: Mapping[str, Sequence[Row]],
-        owners: Mapping[str, str],
-        has_lost_rows: bool,
-    ) -> None:
-        """Gives the faults of unreadable and stray rows to the images that they may belong to."""
-        table = self._own_table
-        nameless = []
-        for fault in table.faults:
-            text = fault.image_id or ""
-            if owner := entries.get(owners.get(text) or self.finder.find_or_none(text) or ""):
-                owner.faults.append(dataclasses.replace(fault, image_id=owner.image_id))
-            else:
-                nameless.append(fault)
-        self.problems.faults += nameless
-        needs_all_rows = any(target.has_several_rows for target in self.arguments.targets)
-        if needs_all_rows and (has_lost_rows or nameless):
-            unsplit = [fault for fault in nameless if not fault.image_id]
-            for name, fault in stray_rows(table.file, rows_by_id, owners, unsplit):
-                entries[name].faults.append(
-                    dataclasses.replace(fault, image_id=entries[name].image_id)
-                )
 
     def note_left_out(self, names: Sequence[str], what: str, place: Place) -> None:
         if names:
@@ -505,33 +405,3 @@ class SourceImages:
                 f"Left out {counted(len(names), 'file')} of {place.path}, such as "
                 f"{quoted(names[0], 200)}: {what}."
             )
-
-
-def _spelling(text: str, file_name: str) -> str:
-    """An id as the table spells it, unless that is 123.0 for 123, or '007 for 007."""
-    stem = unicodedata.normalize("NFC", id_stem(file_name))
-    return text if is_path(text) or id_stem(text).casefold() == stem.casefold() else stem
-
-
-def folder_entries(
-    place: Place, names: Sequence[str], with_folders: bool, with_extension: bool = False
-) -> list[Entry]:
-    """Images whose ids come from their files. Two files of one id are both invalid."""
-
-    def spell(name: str, depth: int) -> str:
-        text = "/".join([*name.split("/")[-1 - depth : -1], place.id_in(name)])
-        return unicodedata.normalize("NFC", text if with_extension else id_stem(text))
-
-    # As few of the folders as tell the files apart, so that a doubled top folder changes no id.
-    deepest = max((name.count("/") for name in names), default=0) if with_folders else 0
-    depth = max(range(deepest + 1), key=lambda depth: len({spell(name, depth) for name in names}))
-    by_id = collections.defaultdict(list)
-    for name in names:
-        by_id[spell(name, depth)].append(name)
-    entries = []
-    for image_id, files in by_id.items():
-        entry = Entry(place.path, image_id, [], files[0], place.file(files[0]))
-        entries.append(entry)
-        if len(files) > 1:
-            entry.refuse_file(str(SeveralFiles(image_id, files)), "Rename or remove one.")
-    return entries

@@ -5,7 +5,7 @@ from __future__ import annotations
 import collections
 from collections.abc import Sequence
 
-from sartorius_cassava_datasets.creation.source_images import Entry
+from sartorius_cassava_datasets.creation.entries import Entry
 from sartorius_cassava_datasets.errors import Fault
 from sartorius_cassava_datasets.io.table_labels import group_key
 from sartorius_cassava_datasets.io.table_values import quoted

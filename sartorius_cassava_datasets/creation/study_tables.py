@@ -8,7 +8,7 @@ import dataclasses
 import functools
 from collections.abc import Mapping, Sequence
 
-from sartorius_cassava_datasets.creation.image_finder import ROWS_TO_TRY
+from sartorius_cassava_datasets.creation.image_finder import spread_sample
 from sartorius_cassava_datasets.creation.places import Place, open_source
 from sartorius_cassava_datasets.errors import DataError
 from sartorius_cassava_datasets.io.ids import IdMatcher, id_stem
@@ -50,9 +50,11 @@ class StudyImages:
     def column_of_studies(self, file: TableFile) -> str:
         """The first of a table's columns that name the most studies."""
         header = file.column_names()
-        rows = file.read(list(map(Column, header))).rows
-        step = max(1, len(rows) // ROWS_TO_TRY)
-        hits = {c: sum(map(bool, map(self.of_study, {r[c] for r in rows[::step]}))) for c in header}
+        rows = spread_sample(file.read(list(map(Column, header))).rows)
+        cells = {column: {row[column] for row in rows} for column in header}
+        hits = {
+            column: sum(bool(self.of_study(text)) for text in cells[column]) for column in header
+        }
         if not any(hits.values()):
             raise DataError(
                 f"No column of {file.file} names the studies of {self.place.path}, such as "

@@ -12,11 +12,12 @@ import unicodedata
 from collections.abc import Callable, Mapping, Sequence
 from typing import ClassVar
 
+from sartorius_cassava_datasets.creation.entries import Entry
 from sartorius_cassava_datasets.creation.places import Place, open_source
 from sartorius_cassava_datasets.creation.readers.box_reader import Annotations, BoxReader
 from sartorius_cassava_datasets.creation.readers.class_names import TitledClasses
 from sartorius_cassava_datasets.creation.readers.target_reader import TargetSurvey
-from sartorius_cassava_datasets.creation.source_images import Entry, SourceImages
+from sartorius_cassava_datasets.creation.source_images import SourceImages
 from sartorius_cassava_datasets.errors import DataError, Fault, UsageError
 from sartorius_cassava_datasets.io.box_records import BoxRecords
 from sartorius_cassava_datasets.io.handles import File

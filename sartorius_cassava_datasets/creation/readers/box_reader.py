@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 import numpy as np
 import tensorflow_datasets as tfds
 
+from sartorius_cassava_datasets.creation.entries import Entry
 from sartorius_cassava_datasets.creation.readers import box_checks
 from sartorius_cassava_datasets.creation.readers.box_checks import Evidence, Notation
 from sartorius_cassava_datasets.creation.readers.class_names import ClassIndex, class_decisions
@@ -19,7 +20,7 @@ from sartorius_cassava_datasets.creation.readers.target_reader import (
     TargetReader,
     TargetSurvey,
 )
-from sartorius_cassava_datasets.creation.source_images import Entry, SourceImages
+from sartorius_cassava_datasets.creation.source_images import SourceImages
 from sartorius_cassava_datasets.errors import DataError, Fault
 from sartorius_cassava_datasets.io.box_records import BoxRecord, BoxRecords
 from sartorius_cassava_datasets.io.handles import Deferred, File

@@ -8,12 +8,12 @@ import re
 import unicodedata
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
+from sartorius_cassava_datasets.creation.entries import Entry
 from sartorius_cassava_datasets.creation.readers.class_names import (
     CLASSES_ARGUMENT,
     ClassIndex,
     sorted_classes,
 )
-from sartorius_cassava_datasets.creation.source_images import Entry
 from sartorius_cassava_datasets.errors import DataError
 from sartorius_cassava_datasets.io.table_labels import class_key
 from sartorius_cassava_datasets.io.table_values import name_key, quoted

@@ -15,6 +15,7 @@ import numpy as np
 import tensorflow_datasets as tfds
 
 from sartorius_cassava_datasets import checks
+from sartorius_cassava_datasets.creation.entries import Entry
 from sartorius_cassava_datasets.creation.readers.box_checks import Notation
 from sartorius_cassava_datasets.creation.readers.box_reader import Annotations, BoxReader
 from sartorius_cassava_datasets.creation.readers.target_reader import (
@@ -23,7 +24,7 @@ from sartorius_cassava_datasets.creation.readers.target_reader import (
     TargetReader,
     TargetSurvey,
 )
-from sartorius_cassava_datasets.creation.source_images import Entry, SourceImages
+from sartorius_cassava_datasets.creation.source_images import SourceImages
 from sartorius_cassava_datasets.errors import DataError, Fault, UsageError
 from sartorius_cassava_datasets.io import coco_masks
 from sartorius_cassava_datasets.io.box_records import ROTATED_REMEDY, BoxRecord, BoxRecords

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from sartorius_cassava_datasets.creation.container_places import ContainerPlace
-from sartorius_cassava_datasets.creation.source_images import Entry, SourceImages
+from sartorius_cassava_datasets.creation.entries import Entry
+from sartorius_cassava_datasets.creation.source_images import SourceImages
 from sartorius_cassava_datasets.io.table_values import is_missing
 from sartorius_cassava_datasets.io.tables import Column
 from sartorius_cassava_datasets.tasks.task import Example

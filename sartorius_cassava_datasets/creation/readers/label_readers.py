@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 import numpy as np
 import tensorflow_datasets as tfds
 
+from sartorius_cassava_datasets.creation.entries import Entry
 from sartorius_cassava_datasets.creation.readers.class_folders import (
     class_folder_names,
     classes_of_folders,
@@ -38,7 +39,7 @@ from sartorius_cassava_datasets.creation.readers.target_reader import (
     TargetSurvey,
     WholeImageReader,
 )
-from sartorius_cassava_datasets.creation.source_images import Entry, SourceImages
+from sartorius_cassava_datasets.creation.source_images import SourceImages
 from sartorius_cassava_datasets.errors import DataError, UsageError
 from sartorius_cassava_datasets.io.table_labels import (
     class_key,

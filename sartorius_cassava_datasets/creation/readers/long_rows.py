@@ -7,13 +7,14 @@ import dataclasses
 import functools
 from collections.abc import Sequence
 
+from sartorius_cassava_datasets.creation.entries import Entry
 from sartorius_cassava_datasets.creation.readers.class_names import (
     ClassIndex,
     TitledClasses,
     survey_classes,
 )
 from sartorius_cassava_datasets.creation.readers.target_reader import TargetSurvey
-from sartorius_cassava_datasets.creation.source_images import Entry, SourceImages
+from sartorius_cassava_datasets.creation.source_images import SourceImages
 from sartorius_cassava_datasets.errors import DataError
 from sartorius_cassava_datasets.io import long_ids
 from sartorius_cassava_datasets.io.table_labels import class_name, flag_in, parse_flag

@@ -12,6 +12,7 @@ import numpy as np
 import tensorflow_datasets as tfds
 
 from sartorius_cassava_datasets import checks
+from sartorius_cassava_datasets.creation.entries import Entry
 from sartorius_cassava_datasets.creation.readers.class_names import (
     ClassIndex,
     class_decisions,
@@ -22,7 +23,7 @@ from sartorius_cassava_datasets.creation.readers.target_reader import (
     TargetReader,
     TargetSurvey,
 )
-from sartorius_cassava_datasets.creation.source_images import Entry, SourceImages
+from sartorius_cassava_datasets.creation.source_images import SourceImages
 from sartorius_cassava_datasets.errors import DataError, UsageError
 from sartorius_cassava_datasets.geometry.run_masks import RunMask
 from sartorius_cassava_datasets.io import relative_runs, rle

@@ -10,8 +10,9 @@ from typing import ClassVar, Self, TypedDict
 import tensorflow_datasets as tfds
 
 from sartorius_cassava_datasets.creation.arguments import SourceNeeds
+from sartorius_cassava_datasets.creation.entries import Entry
 from sartorius_cassava_datasets.creation.readers.container_truth import container_truth
-from sartorius_cassava_datasets.creation.source_images import Entry, SourceImages
+from sartorius_cassava_datasets.creation.source_images import SourceImages
 from sartorius_cassava_datasets.io.table_labels import class_key
 from sartorius_cassava_datasets.tasks.task import Example
 

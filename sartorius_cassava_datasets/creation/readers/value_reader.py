@@ -12,6 +12,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 import tensorflow_datasets as tfds
 
+from sartorius_cassava_datasets.creation.entries import Entry
 from sartorius_cassava_datasets.creation.readers.class_names import (
     ClassIndex,
     Columns,
@@ -25,7 +26,7 @@ from sartorius_cassava_datasets.creation.readers.target_reader import (
     TargetSurvey,
     WholeImageReader,
 )
-from sartorius_cassava_datasets.creation.source_images import Entry, SourceImages
+from sartorius_cassava_datasets.creation.source_images import SourceImages
 from sartorius_cassava_datasets.errors import DataError, Fault, UsageError
 from sartorius_cassava_datasets.io import long_ids
 from sartorius_cassava_datasets.io.table_labels import class_name
