@@ -73,24 +73,23 @@ class ThreadRunner:
     def map(
         self, function: Callable[[Item], Result], tasks: Iterable[Item], scratch: str = ""
     ) -> Generator[Result, None, None]:
-        pool = concurrent.futures.ThreadPoolExecutor(self.workers)
-        try:
-            pending = collections.deque(pool.submit(function, task) for task in tasks)
-            while pending:
-                yield pending.popleft().result()
-        finally:
-            pool.shutdown(cancel_futures=True)
+        return self._map(function, tasks, ahead=math.inf)
 
     def map_ahead(
         self, function: Callable[[Item], Result], tasks: Iterable[Item]
     ) -> Generator[Result, None, None]:
         """`map` for large results: it runs only a few tasks ahead of the one that was taken."""
+        return self._map(function, tasks, ahead=2 * self.workers)
+
+    def _map(
+        self, function: Callable[[Item], Result], tasks: Iterable[Item], ahead: float
+    ) -> Generator[Result, None, None]:
         pool = concurrent.futures.ThreadPoolExecutor(self.workers)
         pending: collections.deque[concurrent.futures.Future[Result]] = collections.deque()
         try:
             for task in tasks:
                 pending.append(pool.submit(function, task))
-                if len(pending) > 2 * self.workers:
+                if len(pending) > ahead:
                     yield pending.popleft().result()
             while pending:
                 yield pending.popleft().result()

@@ -35,21 +35,20 @@ from sartorius_cassava_datasets.io.image_values import (
 from sartorius_cassava_datasets.io.images import LoadedImage, load_image, load_mask, orientation_tag
 from sartorius_cassava_datasets.io.limits import check_size
 from sartorius_cassava_datasets.io.pixel_types import converted, is_picture
-from sartorius_cassava_datasets.io.refusals import Unsupported, remedy_for
+from sartorius_cassava_datasets.io.refusals import REPLACE, Unsupported, remedy_for, unreadable
 from sartorius_cassava_datasets.tasks.schema import Schema
 from sartorius_cassava_datasets.tasks.task import Example, Size
 from sartorius_cassava_datasets.wording import counted
 
 Contents = Mapping[Handle | Channels, bytes]
 
-_REPLACE = "Replace the file with an intact copy."
 _REMOVE_TAG = "Save it without the tag, turned so that the image and its annotation line up."
 
 
 class InvalidExample(Exception):
     """Why one example cannot be built, and which of its files is at fault."""
 
-    def __init__(self, handle: Handle | Channels, problem: str, remedy: str = _REPLACE) -> None:
+    def __init__(self, handle: Handle | Channels, problem: str, remedy: str = REPLACE) -> None:
         self.handle, self.problem, self.remedy = handle, problem, remedy
 
     def fault(self, image_id: str) -> Fault:
@@ -66,8 +65,7 @@ def read_contents(example: Example) -> dict[Handle | Channels, bytes]:
         except Unsupported as error:  # Such as a container's invalid row.
             raise InvalidExample(handle, str(error), error.remedy) from None
         except OSError as error:
-            problem = f"the file cannot be read: {error.strerror or error}"
-            raise InvalidExample(handle, problem) from None
+            raise InvalidExample(handle, unreadable(error)) from None
     if isinstance(image := example.get("image"), Channels):
         contents[image] = contents[image.files[0]]
     return contents
@@ -182,7 +180,8 @@ def _as_annotated(
 
 
 @contextlib.contextmanager
-def _at_fault(handle: Handle | Channels, remedy: str = _REPLACE) -> Iterator[None]:
+def at_fault(handle: Handle | Channels, remedy: str = REPLACE) -> Iterator[None]:
+    """Turns a ValueError in the block into an InvalidExample that names this file."""
     try:
         yield
     except UsageError:  # Such as a missing codec, for which no file is to be skipped.
@@ -206,7 +205,7 @@ def _stored_pixels(schema: Schema) -> StoredPixels:
 def _load_image(
     handle: Handle, data: bytes, stored: StoredPixels, annotated: Size | None
 ) -> LoadedImage:
-    with _at_fault(handle):
+    with at_fault(handle):
         if (array := array_of(handle, data)) is None:
             return load_as(data, stored, annotated)
         pixels, channels, dtype = np.atleast_3d(array), stored.channels, stored.dtype
@@ -225,7 +224,7 @@ def _load_channels(image: Channels, contents: Contents, stored: StoredPixels) ->
     """Puts an image together. A fault names the file that differs from most."""
     parts = {}
     for file in files_of(image):
-        with _at_fault(file):
+        with at_fault(file):
             parts[file] = _load_part(contents[file], image, stored)
     looks = {file: (p.pixels.shape[:2], p.orientation, p.mirror) for file, p in parts.items()}
     usual = collections.Counter(looks.values()).most_common(1)[0][0]
@@ -239,10 +238,10 @@ def _load_channels(image: Channels, contents: Contents, stored: StoredPixels) ->
         widths = (1,) * len(widths)
     planes = []
     for file, width in zip(image.files, widths, strict=True):
-        with _at_fault(file):
+        with at_fault(file):
             planes.append(_in_width(parts[file], width))
     pixels = planes[0] if len(planes) == 1 else np.concatenate(planes, axis=2)
-    with _at_fault(image):
+    with at_fault(image):
         check_channels(pixels.shape[2], stored.channels)
     return dataclasses.replace(parts[like], pixels=pixels, keep_as=None)
 
@@ -287,7 +286,7 @@ def _difference(odd: LoadedImage, usual: LoadedImage, name: str) -> str:
 def load_mask_file(
     handle: Handle, data: bytes, feature: tfds.features.FeatureConnector
 ) -> np.ndarray:
-    with _at_fault(handle, "Correct the mask or its feature."):
+    with at_fault(handle, "Correct the mask or its feature."):
         if (array := array_of(handle, data)) is not None:
             return as_declared(array, feature)
         mask = load_mask(data)

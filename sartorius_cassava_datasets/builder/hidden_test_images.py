@@ -25,13 +25,12 @@ from sartorius_cassava_datasets.builder.selection import with_train_only
 from sartorius_cassava_datasets.builder.stored_features import inversion_features
 from sartorius_cassava_datasets.errors import DataError, Fault, SourceNotFound, warn
 from sartorius_cassava_datasets.geometry.placement import Size, join_tiles
-from sartorius_cassava_datasets.io.handles import File
 from sartorius_cassava_datasets.io.image_headers import may_be_inverted, size_of
 from sartorius_cassava_datasets.io.images import decode_stored
 from sartorius_cassava_datasets.io.paths import PathLike
 from sartorius_cassava_datasets.io.problems import Problems
 from sartorius_cassava_datasets.io.sample_submission import StoredSample
-from sartorius_cassava_datasets.io.slides import is_past_limits, is_tiff_name
+from sartorius_cassava_datasets.io.slides import needs_regions
 from sartorius_cassava_datasets.parallel import ThreadRunner
 from sartorius_cassava_datasets.store.configs import TEST, Config
 from sartorius_cassava_datasets.store.dataset_folders import DatasetName
@@ -77,12 +76,7 @@ class UnbuiltImages:
 
     @functools.cached_property
     def _too_large(self) -> list[bool]:
-        def is_too_large(example: Example) -> bool:
-            file = example["image"]
-            is_tiff = isinstance(file, File) and is_tiff_name(file.path)
-            return is_tiff and is_past_limits(file, size_of(file))
-
-        return list(ThreadRunner().map(is_too_large, self.examples))
+        return list(ThreadRunner().map(needs_regions, [each["image"] for each in self.examples]))
 
     def is_slide(self, index: int) -> bool:
         """Whether it is read by region, as a large TIFF is even where no training image was."""

@@ -24,8 +24,8 @@ from sartorius_cassava_datasets.geometry.scaled_slides import level_size_near
 from sartorius_cassava_datasets.io import rle
 from sartorius_cassava_datasets.io.handles import Deferred, File, Handle
 from sartorius_cassava_datasets.io.limits import MAX_PIXELS
-from sartorius_cassava_datasets.io.refusals import Unsupported, remedy_for
-from sartorius_cassava_datasets.io.slides import Slide, is_tiff_name, opened_slide
+from sartorius_cassava_datasets.io.refusals import Unsupported, unreadable
+from sartorius_cassava_datasets.io.slides import Slide, is_cheap_to_open, opened_slide
 from sartorius_cassava_datasets.io.table_values import quoted
 from sartorius_cassava_datasets.store.configs import Config
 from sartorius_cassava_datasets.tasks.protocols.storing import Masked
@@ -41,18 +41,12 @@ _REMOTE_FILES_TO_MEASURE = 2
 
 @contextlib.contextmanager
 def slide_faults(handle: Handle) -> Iterator[None]:
-    """Names a file as the fault behind an error in reading it."""
-    try:
-        yield
-    except OSError as error:
-        raise InvalidExample(
-            handle, f"the file cannot be read: {error.strerror or error}"
-        ) from None
-    except UsageError:
-        raise
-    except ValueError as error:
-        remedy = remedy_for(error, "Replace the file with an intact copy.")
-        raise InvalidExample(handle, str(error), remedy) from None
+    """`at_fault` for a file that is read inside the block, and so may raise OSError too."""
+    with example_loading.at_fault(handle):
+        try:
+            yield
+        except OSError as error:
+            raise InvalidExample(handle, unreadable(error)) from None
 
 
 @contextlib.contextmanager
@@ -138,7 +132,7 @@ def check_slides(
             "holds objects or fractions. Leave out --instances (instances=), so that objects "
             "are joined into one mask, or use boxes."
         )
-    local = [example for example in examples if _is_local(example["image"])]
+    local = [example for example in examples if is_cheap_to_open(example["image"])]
     for unloaded in local or examples[:_REMOTE_FILES_TO_MEASURE]:
         with contextlib.suppress(InvalidExample), opened_example(unloaded, schema) as opened:
             for config in configs:
@@ -150,13 +144,6 @@ def check_slides(
                             f"{config.name!r} cannot hold the slide "
                             f"{quoted(unloaded['image_id'])}: {error}. {error.remedy}"
                         ) from None
-
-
-def _is_local(handle: object) -> bool:
-    """Whether it is a TIFF whose header costs next to nothing: one in a zip must be unpacked."""
-    if not isinstance(handle, File) or not is_tiff_name(handle.path):
-        return False
-    return handle.source.local_path(handle.path) is not None
 
 
 class _Unread(Sequence[bytes]):

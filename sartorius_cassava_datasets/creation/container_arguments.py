@@ -21,7 +21,7 @@ from sartorius_cassava_datasets.errors import DataError, UsageError
 from sartorius_cassava_datasets.io.containers.container import split_in
 from sartorius_cassava_datasets.io.containers.container_source import OWN_IDS, format_of
 from sartorius_cassava_datasets.io.containers.csv_container import CsvContainer
-from sartorius_cassava_datasets.io.containers.flat_pixels import checked_shape
+from sartorius_cassava_datasets.io.containers.flat_pixels import shape_of_rows
 from sartorius_cassava_datasets.io.ids import id_stem
 from sartorius_cassava_datasets.io.sources import Source, is_system_file
 from sartorius_cassava_datasets.io.table_labels import class_name
@@ -70,7 +70,7 @@ def _check_shape(inputs: SourceImages) -> None:
     for place in _containers(inputs):
         for shard in place.source.shards:
             if shard.contents.flat_values:
-                checked_shape(arguments.shape, shard.contents, str(shard.file))
+                shape_of_rows(arguments.shape, shard.contents, str(shard.file))
                 is_used = True
     if not is_used and inputs.image_names:  # Which refuses a path without images.
         raise UsageError(

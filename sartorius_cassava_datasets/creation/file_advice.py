@@ -19,6 +19,7 @@ from sartorius_cassava_datasets.creation.slide_survey import slide_header
 from sartorius_cassava_datasets.creation.source_images import USUAL_SLICES, SourceImages
 from sartorius_cassava_datasets.errors import DataError
 from sartorius_cassava_datasets.io import npy
+from sartorius_cassava_datasets.io.dicom_headers import is_dicom_name
 from sartorius_cassava_datasets.io.ids import id_stem
 from sartorius_cassava_datasets.io.slides import is_tiff_name
 from sartorius_cassava_datasets.io.table_labels import class_name
@@ -36,7 +37,6 @@ _CHANNEL_NAME = re.compile(
 )
 _MASK_NAME = re.compile("mask|label|truth|^(seg|gt)$", re.I)
 _JOINTS = re.compile("[-_./]")
-_SLICE_EXTENSIONS = (".dcm", ".dicom", ".dic", ".ima")
 _MOST_CHANNELS = 64
 _SLIDES_SEEN = 8
 
@@ -76,7 +76,7 @@ def find_stacking(inputs: SourceImages, cells: Cells) -> Stacking | None:
         return None
     if inputs.images.pattern:
         counts = collections.Counter(map(inputs.images.id_in, names)).values()
-        are_slices = inputs.images.has_several_files and _are_slices(names)
+        are_slices = inputs.images.has_several_files and is_dicom_name(names[0])
         return _series("", list(counts)) if are_slices and max(counts) > 1 else None
     if any(_names_files(inputs, texts) for texts in cells.values()):
         return None
@@ -91,11 +91,6 @@ def _names_files(inputs: SourceImages, texts: Sequence[str]) -> bool:
     """Whether most cells name one file each. A class may be the number of a slice by chance."""
     tried = spread_sample(texts)
     return 2 * sum(bool(inputs.finder.find_or_none(text)) for text in tried) > len(tried)
-
-
-def _are_slices(names: Sequence[str]) -> bool:
-    """Only DICOM files count as images without an extension."""
-    return names[0].lower().endswith(_SLICE_EXTENSIONS) or id_stem(names[0]) == names[0]
 
 
 def _channel_files(names: Sequence[str], columns: Sequence[set[str]]) -> Stacking | None:
@@ -116,7 +111,7 @@ def _channel_files(names: Sequence[str], columns: Sequence[set[str]]) -> Stackin
         ids = {posixpath.basename(start) for start in by_id}
         is_listed = any(2 * len(column & ids) > len(column) for column in columns)
         are_named = all(map(_CHANNEL_NAME.fullmatch, channels))
-        are_slices = _are_slices(names) or all(map(str.isdigit, channels))
+        are_slices = is_dicom_name(names[0]) or all(map(str.isdigit, channels))
         # `band_08` is a channel's whole name, where the table lists the folders.
         if (is_listed and not (are_slices and joint[0] == "/")) or (are_named and not columns):
             channels.sort(key=_channel_order)
@@ -145,7 +140,7 @@ def _series_folders(names: Sequence[str], cells: Cells) -> Stacking | None:
         return None
     if not cells:
         is_numbered = all(re.search("[0-9]$", id_stem(name)) for name in names)
-        if depth < 2 or not (_are_slices(names) and is_numbered):
+        if depth < 2 or not (is_dicom_name(names[0]) and is_numbered):
             return None
         return _series(f"{'*/' * (depth - 1)}{{id}}/*{extension}", list(counts.values()))
     folders = [folder.split("/") for folder in counts if folder.count("/") == depth - 1]
@@ -155,7 +150,7 @@ def _series_folders(names: Sequence[str], cells: Cells) -> Stacking | None:
             named = set(map(class_name, set(texts)))
             # Where pictures' folders have several rows each, the rows are the pictures'.
             if 2 * len(named & known) > len(named) and (
-                _are_slices(names) or len(named) == len(texts)
+                is_dicom_name(names[0]) or len(named) == len(texts)
             ):
                 parts = ["*"] * depth
                 parts[level] = "{study}"

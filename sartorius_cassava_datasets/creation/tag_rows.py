@@ -15,7 +15,7 @@ from sartorius_cassava_datasets.io.tables import Row
 
 
 def tag_of_image(headers: DicomHeaders, column: str, image: File | None) -> str:
-    """Empty where the image lacks the tag, or is unreadable. A slice tells a series'."""
+    """A tag as a cell; empty if it is absent or unreadable. One slice stands for its series."""
     header = headers.of(image) if image else None
     return header.cells[headers.columns.index(column)] if header else ""
 
@@ -27,26 +27,28 @@ def add_tags(
     *,
     gives_rows: bool,
 ) -> None:
-    """Gives each of an image's rows its tags.
+    """Adds the cells of `arguments.tags` to each image's rows, and notes a missing `id_tag`.
 
-    Without `gives_rows`, an image that has none stays so, and holds its tags apart.
+    With `gives_rows`, an image that no row names gets one. Otherwise it stays without rows, and
+    its cells go to `entry.tags`.
     """
-    names = tuple(arguments.tags)
+    names, id_tag = tuple(arguments.tags), arguments.id_tag
+    if not (names or id_tag):
+        return
     extend = Row.extender(names)
     blank = Row(0, [], dict.fromkeys(arguments.columns))
-    for entry in entries if names or arguments.id_tag else ():
+    for entry in entries:
         cells = [tag_of_image(headers, name, entry.image) for name in names]
+        has_header = bool(entry.image and headers.of(entry.image))
         entry.tag_columns = names
-        if names and entry.image and not headers.of(entry.image):
+        if names and entry.image and not has_header:
             _note_damage(entry, entry.image, is_series=bool(arguments.slices))
         if names and (entry.rows or gives_rows):
             entry.rows = [extend(row, cells) for row in entry.rows or [blank]]
         elif names:
             entry.tags = extend(blank, cells)
-        if not (arguments.id_tag and entry.image and headers.of(entry.image)):
-            continue
-        if not tag_of_image(headers, arguments.id_tag, entry.image):
-            problem = f"the file has no {arguments.id_tag}, which is to be its id"
+        if id_tag and has_header and not tag_of_image(headers, id_tag, entry.image):
+            problem = f"the file has no {id_tag}, which is to be its id"
             remedy = "Choose another tag as --id (id=)."
             entry.faults.append(Fault(str(entry.image), problem, remedy, None, entry.image_id))
 
@@ -58,7 +60,5 @@ def _note_damage(entry: ImageRows, image: File, *, is_series: bool) -> None:
     except (OSError, ValueError) as error:
         entry.is_unreadable = True
         if not is_series:  # Its slices are checked together.
-            remedy = "Replace the file with an intact copy."
-            if isinstance(error, ValueError):
-                remedy = remedy_for(error, remedy)
+            remedy = remedy_for(error)
             entry.faults.append(Fault(str(image), str(error), remedy, None, entry.image_id))

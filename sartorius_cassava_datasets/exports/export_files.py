@@ -29,8 +29,7 @@ from sartorius_cassava_datasets.io.ids import id_stem
 from sartorius_cassava_datasets.io.paths import PathLike, is_local, open_durably, to_path
 from sartorius_cassava_datasets.io.tables import write_table
 from sartorius_cassava_datasets.parallel import ThreadRunner
-from sartorius_cassava_datasets.pictures.display import Channels, mirror_of
-from sartorius_cassava_datasets.pictures.drawn_examples import is_tiled_slide
+from sartorius_cassava_datasets.pictures.display import GivenChannels, mirror_of
 from sartorius_cassava_datasets.pipeline.leak_guard import left_out_of_training
 from sartorius_cassava_datasets.pipeline.windows import GivenWindows
 from sartorius_cassava_datasets.store.configs import TRAIN, fold_of
@@ -118,7 +117,7 @@ def export_files(
     allow_missing_classes: bool = False,
     keep_values: bool = False,
     window: GivenWindows | None = None,
-    channels: Channels | None = None,
+    channels: GivenChannels | None = None,
     overwrite: bool = False,
     on_image: Callable[[int], object] = lambda total: None,
 ) -> FileExport:
@@ -229,7 +228,7 @@ def export_files(
 
 def _describe_pixels(pixels: ExportedPixels) -> Iterator[str]:
     schema = pixels.schema
-    if schema.traits.min_tissue and is_tiled_slide(pixels.prepared):
+    if schema.traits.min_tissue and pixels.prepared.has_tiled_slides:
         yield "Blank tiles are not stored, so they and any annotation in them are not written."
     yield from pixels.notes()
     if pixels.treatment == Treatment.SCALED:

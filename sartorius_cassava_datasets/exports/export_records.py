@@ -21,7 +21,7 @@ from sartorius_cassava_datasets.exports.record_layouts import LAYOUTS, RecordLay
 from sartorius_cassava_datasets.io import tfrecord
 from sartorius_cassava_datasets.io.paths import PathLike, is_local, open_durably, to_path
 from sartorius_cassava_datasets.io.tf_example import encode_example
-from sartorius_cassava_datasets.pictures.display import Channels
+from sartorius_cassava_datasets.pictures.display import GivenChannels
 from sartorius_cassava_datasets.pipeline.leak_guard import left_out_of_training
 from sartorius_cassava_datasets.pipeline.windows import GivenWindows
 from sartorius_cassava_datasets.store.configs import TRAIN, Config, fold_of
@@ -74,7 +74,7 @@ def export_records(
     split: str | None = None,
     float_max: float = 1,
     window: GivenWindows | None = None,
-    channels: Channels | None = None,
+    channels: GivenChannels | None = None,
     overwrite: bool = False,
     on_record: Callable[[int], object] = lambda total: None,
 ) -> RecordExport:

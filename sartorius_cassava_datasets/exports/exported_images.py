@@ -11,11 +11,7 @@ from typing import ClassVar, Generic, TypeVar
 import numpy as np
 
 from sartorius_cassava_datasets.errors import DataError
-from sartorius_cassava_datasets.exports.exported_pixels import (
-    ExportedPixels,
-    Treatment,
-    encode_tiff,
-)
+from sartorius_cassava_datasets.exports.exported_pixels import ExportedPixels, Treatment
 from sartorius_cassava_datasets.geometry.placement import (
     MAX_SLIDE_TILES,
     MAX_TILES,
@@ -25,6 +21,7 @@ from sartorius_cassava_datasets.geometry.placement import (
 )
 from sartorius_cassava_datasets.io import jpeg, tiff
 from sartorius_cassava_datasets.io.png import encode_png
+from sartorius_cassava_datasets.io.tiff_bands import encode_tiff
 from sartorius_cassava_datasets.store.manifest import ExampleRow
 from sartorius_cassava_datasets.store.prepared import Prepared
 from sartorius_cassava_datasets.store.record_decoding import decode_record

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dataclasses
 import enum
-import io
 from collections.abc import Callable, Iterator
 
 import numpy as np
@@ -12,20 +11,17 @@ import numpy as np
 from sartorius_cassava_datasets.errors import UsageError
 from sartorius_cassava_datasets.io.no_data import is_missing, missing_pixels
 from sartorius_cassava_datasets.pictures.display import (
-    Channels,
     Display,
+    GivenChannels,
     levels,
     mirror_of,
 )
-from sartorius_cassava_datasets.pictures.drawn_examples import is_tiled_slide
 from sartorius_cassava_datasets.pictures.value_ranges import range_of, to_bytes
 from sartorius_cassava_datasets.pipeline.windows import GivenWindows
 from sartorius_cassava_datasets.store.overviews import read_overview
 from sartorius_cassava_datasets.store.prepared import Prepared
 from sartorius_cassava_datasets.tasks.schema import Schema
 from sartorius_cassava_datasets.wording import counted
-
-_NO_DATA_TAG = 42113
 
 
 class Treatment(enum.Enum):
@@ -52,7 +48,7 @@ class ExportedPixels:
         cls,
         prepared: Prepared,
         window: GivenWindows | None,
-        channels: Channels | None,
+        channels: GivenChannels | None,
         *,
         keep_values: bool = False,
     ) -> ExportedPixels:
@@ -111,7 +107,7 @@ class ExportedPixels:
         display = self.display
         if display.windows or self.schema.dtype == np.uint8:
             sample = np.zeros((1, 1, self.schema.channels), self.schema.dtype)
-        elif is_tiled_slide(self.prepared):
+        elif self.prepared.has_tiled_slides:
             sample = read_overview(self.prepared, index, ["image"]).values["image"]
         else:
             sample = self.prepared.read(index, ["image"])["image"]
@@ -128,9 +124,7 @@ class ExportedPixels:
         if self.schema.dtype == np.uint8:
             return 0, 255
         extremes = []
-        for tile, window in enumerate(self.prepared.windows(index)):
-            pixels = self.prepared.read_tile(index, tile, ["image"])["image"]
-            pixels = pixels[: window.height, : window.width]
+        for pixels in self.prepared.image_parts(index):
             if self.schema.can_lack_values:
                 pixels = pixels[~is_missing(pixels, self.display.no_data)]
             if pixels.size:
@@ -153,25 +147,3 @@ class ExportedPixels:
             yield f"In the images, {display.no_data:g} stands for no data."
         if schema.has_inverted:
             yield "Images whose files show low values as white are mirrored, as they are stored."
-
-
-def encode_tiff(pixels: np.ndarray, no_data: float | None) -> bytes:
-    """Any channels and type exactly, with GDAL's tag for no data."""
-    import tifffile
-
-    file, is_grey = io.BytesIO(), pixels.shape[2] == 1
-    # Readers parse the tag as the pixels' type, so "-9999.0" would not do for integers.
-    tags = [] if no_data is None else [(_NO_DATA_TAG, "s", 0, f"{no_data:.17g}", True)]
-    tifffile.imwrite(
-        file,
-        pixels[..., 0] if is_grey else pixels,
-        photometric="minisblack",
-        planarconfig=None if is_grey else "contig",
-        compression="zlib",
-        compressionargs={"level": 1},
-        maxworkers=1,
-        metadata=None,
-        software=False,
-        extratags=tags,
-    )
-    return file.getvalue()

@@ -134,12 +134,7 @@ def _is_blank(prepared: Prepared, row: ExampleRow) -> bool:
 
 def _pixels(prepared: Prepared, row: ExampleRow) -> np.ndarray:
     """The stored image; of a slide in tiles, a sample of it."""
-    if (
-        prepared.schema
-        and prepared.schema.traits.slides
-        and prepared.config
-        and prepared.config.tile
-    ):
+    if prepared.has_tiled_slides:
         return read_overview(prepared, row.index, ["image"]).values["image"]
     return prepared.read(row.index, ["image"])["image"]
 

@@ -7,7 +7,7 @@ import math
 
 import numpy as np
 
-from sartorius_cassava_datasets.io.dicom_frames import stored_values
+from sartorius_cassava_datasets.io.dicom_frames import WHOLE_NUMBERS, decode_frames
 from sartorius_cassava_datasets.io.dicom_tags import (
     Damaged,
     Tags,
@@ -68,7 +68,7 @@ def pixel_format(tags: Tags) -> DicomFormat:
             bits = tags.numbers("RedPaletteColorLookupTableDescriptor")[2]
             return DicomFormat(shape, np.dtype(np.uint8 if bits <= 8 else np.uint16))
         is_inverted, rescales = colours == "MONOCHROME1", _rescales(tags)
-        if tags.pixels and tags.pixels.tag != 0x7FE00010:  # Floats have no range to mirror over.
+        if tags.pixels and tags.pixels.tag != WHOLE_NUMBERS:  # Floats have no range to mirror over.
             return DicomFormat(shape, _FLOAT, 0.0 if is_inverted else None, rescales)
         bits = tags.number("BitsStored") or tags.number("BitsAllocated")
         low, high = _possible_range(tags, bits, rescales)
@@ -92,7 +92,7 @@ def load_dicom(data: bytes, *, unsigned_ct: bool = False) -> DicomImage:
     declared = pixel_format(tags)
     may_wrap = declared.may_wrap and not unsigned_ct
     with naming_damage():
-        frames = stored_values(data, tags.without("BitsStored") if may_wrap else tags)
+        frames = decode_frames(data, tags.without("BitsStored") if may_wrap else tags)
         values = frames[0] if len(frames) == 1 else np.moveaxis(frames[..., 0], 0, 2)
         values = _after_lookup(values, tags)
         if may_wrap:
@@ -227,10 +227,8 @@ def _rescaled(values: np.ndarray, declared: DicomFormat) -> np.ndarray:
     if values.dtype.kind != "f" and _are_whole(rescales):
         extremes = int(values.min()), int(values.max())
         ends = [value * slope + shift for slope, shift in rescales for value in extremes]
-        if (
-            dtype.kind != "f"
-            and np.iinfo(dtype).min <= min(ends) <= max(ends) <= np.iinfo(dtype).max
-        ):
+        limits = None if dtype.kind == "f" else np.iinfo(dtype)
+        if limits and limits.min <= min(ends) and max(ends) <= limits.max:
             # A step on the way may wrap around. The result fits, so it is exact all the same.
             if (slopes != 1).any():
                 values = values.astype(dtype) * slopes.astype(np.int64).astype(dtype)

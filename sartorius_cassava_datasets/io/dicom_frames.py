@@ -20,14 +20,15 @@ from sartorius_cassava_datasets.io.refusals import Unsupported
 Shape = tuple[int, int, int]
 
 _NATIVE = (dicom_tags.IMPLICIT, dicom_tags.EXPLICIT, dicom_tags.BIG_ENDIAN, dicom_tags.DEFLATED)
-_WHOLE_NUMBERS = 0x7FE00010
+WHOLE_NUMBERS = 0x7FE00010
+"""The tag PixelData. Floating-point pixels have tags of their own."""
 _UNDEFINED_LENGTH = 0xFFFFFFFF
 _END_OF_IMAGE = b"\xff\xd9"
 _FRAME_MARKERS = {*range(0xC0, 0xD0), 0xF7} - {0xC4, 0xC8, 0xCC}
 _CUT = "the DICOM file is cut short in its pixels"
 
 
-def stored_values(data: bytes, tags: Tags) -> np.ndarray:
+def decode_frames(data: bytes, tags: Tags) -> np.ndarray:
     """(frames, height, width, samples), with colours as RGB and only the stored bits."""
     from pydicom import encaps
 
@@ -71,11 +72,11 @@ def _uncompressed(
         raise Damaged(_CUT)
     if shape[3] > 1 or bits == 1 or tags.syntax == dicom_tags.BIG_ENDIAN:
         return _by_pydicom(data[element.start : element.start + size + size % 2], tags, shape)
-    dtype = f"<{'u' if element.tag == _WHOLE_NUMBERS else 'f'}{bits // 8}"
+    dtype = f"<{'u' if element.tag == WHOLE_NUMBERS else 'f'}{bits // 8}"
     values = np.frombuffer(data, dtype, math.prod(shape), element.start).reshape(shape)
     if not values.flags.aligned:
         values = values.copy()
-    return _stored_bits(values, tags) if element.tag == _WHOLE_NUMBERS else values
+    return _stored_bits(values, tags) if element.tag == WHOLE_NUMBERS else values
 
 
 def _by_pydicom(data: bytes, tags: Tags, shape: tuple[int, ...]) -> np.ndarray:

@@ -10,8 +10,6 @@ import operator
 import sys
 from collections.abc import Sequence
 
-import numpy as np
-
 from sartorius_cassava_datasets.io.dicom import DicomFormat, pixel_format
 from sartorius_cassava_datasets.io.dicom_cells import tag_cell
 from sartorius_cassava_datasets.io.dicom_tags import (
@@ -28,7 +26,6 @@ Point = tuple[float, ...]
 
 _HEADS = (4096, 1 << 16, 1 << 20, 1 << 25)
 """Most headers fit the first. Private tags fill the second, and those of many frames the others."""
-_EXTENSIONS = (".dcm", ".dicom", ".dic", ".ima")
 _GEOMETRY = ("PlaneOrientationSequence", "PlanePositionSequence", "PixelMeasuresSequence")
 
 
@@ -57,14 +54,6 @@ class DicomHeader:
     @property
     def shape(self) -> tuple[int, int, int]:
         return self.format.shape
-
-    @property
-    def dtype(self) -> np.dtype:
-        return self.format.dtype
-
-    @property
-    def is_inverted(self) -> bool:
-        return self.format.mirror is not None
 
 
 class DicomHeaders:
@@ -109,8 +98,13 @@ def head_tags(file: File) -> Tags | None:
 
 def may_be_dicom(image: File) -> bool:
     """Whether an image's extension leaves that open, so that no JPEG is read to find out."""
-    name = image.path.lower()
-    return name.endswith(_EXTENSIONS) or id_stem(name) == name
+    return is_dicom_name(image.path)
+
+
+def is_dicom_name(name: str) -> bool:
+    """Whether an image has a DICOM extension, or none: only DICOM files count without one."""
+    name = name.lower()
+    return name.endswith((".dcm", ".dicom", ".dic", ".ima")) or id_stem(name) == name
 
 
 def is_dicom_image(file: File) -> bool:

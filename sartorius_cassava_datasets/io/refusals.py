@@ -1,7 +1,8 @@
-"""The refusal of a file that is whole, and so needs another remedy than an intact copy."""
+"""What is said of a file that is refused: its cause, and the remedy that goes with it."""
 
 from __future__ import annotations
 
+REPLACE = "Replace the file with an intact copy."
 CONVERT = "Convert it to a PNG of 8 or 16 bits."
 CHOOSE_BANDS = "Name the bands to store with --channels (channels=), such as 1,2,3,4."
 
@@ -18,6 +19,11 @@ class NotAPicture(Unsupported):
     """A file that Pillow would misread as grey or RGB. If it is a TIFF, tifffile reads it."""
 
 
-def remedy_for(error: Exception, otherwise: str) -> str:
+def remedy_for(error: Exception, otherwise: str = REPLACE) -> str:
     """The error's own remedy if it has one, or else `otherwise`."""
     return error.remedy if isinstance(error, Unsupported) else otherwise
+
+
+def unreadable(error: OSError) -> str:
+    """The clause for a file that the system cannot read."""
+    return f"the file cannot be read: {error.strerror or error}"

@@ -14,11 +14,12 @@ from typing import IO
 import numpy as np
 
 from sartorius_cassava_datasets.io.handles import File, Handle
+from sartorius_cassava_datasets.io.image_headers import size_of
 from sartorius_cassava_datasets.io.limits import MAX_PIXELS
 from sartorius_cassava_datasets.io.paths import is_local
-from sartorius_cassava_datasets.io.refusals import Unsupported
+from sartorius_cassava_datasets.io.refusals import Unsupported, unreadable
 from sartorius_cassava_datasets.io.sources import MAX_FILE_BYTES
-from sartorius_cassava_datasets.io.tiff import SIGNATURES
+from sartorius_cassava_datasets.io.tiff import NO_DATA_TAG, SIGNATURES
 from sartorius_cassava_datasets.io.tiff_bands import opened_tiff
 from sartorius_cassava_datasets.io.tiff_levels import (
     SAVE_TILED,
@@ -34,7 +35,6 @@ _BLOCK_BYTES, _BLOCKS_KEPT = 4 << 20, 16
 _GREY, _RGB, _YCBCR = 1, 2, 6
 _JPEGS = (6, 7)
 _ALPHAS = (1, 2)
-_ORIENTATION, _NO_DATA = 274, 42113
 
 
 @dataclasses.dataclass
@@ -76,6 +76,7 @@ class Regions:
     def _paste(
         self, key: tuple[int, int, int], region: np.ndarray, top: int, left: int, wait: bool
     ) -> bool:
+        """Copies one chunk into the region. False if it is busy, and is not to be waited for."""
         (plane, row, column), slot = key, self._slot(*key)
         height, width = self.level.chunk
         if not slot.lock.acquire(wait):
@@ -162,14 +163,29 @@ def is_past_limits(file: File, size: Sequence[int] | None) -> bool:
     return math.prod(size or ()) > MAX_PIXELS or bytes_in(file) > MAX_FILE_BYTES
 
 
+def needs_regions(handle: object) -> bool:
+    """Whether an example's image is a TIFF that is too large to be read whole."""
+    if not isinstance(handle, File) or not is_tiff_name(handle.path):
+        return False
+    return is_past_limits(handle, size_of(handle))
+
+
+def is_cheap_to_open(handle: object) -> bool:
+    """Whether it is a TIFF whose header costs next to nothing: one in a zip must be unpacked."""
+    if not isinstance(handle, File) or not is_tiff_name(handle.path):
+        return False
+    return handle.source.local_path(handle.path) is not None
+
+
 def bytes_in(file: File) -> int:
-    """0 if the file cannot be read, which is the build's to report."""
+    """The file's size; 0 if it cannot be read, which is the build's to report."""
     with contextlib.suppress(OSError):
         return file.source.size(file.path)
     return 0
 
 
 def _reader(file: IO[bytes], is_in_bucket: bool) -> ReadBytes:
+    """A function by which any thread reads a range of the file's bytes."""
     lock = threading.Lock()
 
     @functools.lru_cache(_BLOCKS_KEPT)
@@ -193,7 +209,7 @@ def _reader(file: IO[bytes], is_in_bucket: bool) -> ReadBytes:
             with lock:
                 data = read_bytes(offset, length)
         except OSError as error:
-            raise ValueError(f"the file cannot be read: {error.strerror or error}") from error
+            raise ValueError(unreadable(error)) from error
         if len(data) < length:
             raise ValueError("the TIFF is truncated")
         return data
@@ -208,7 +224,7 @@ def _read_header(file: IO[bytes], read: ReadBytes) -> Slide:
     with opened_tiff(tifffile.FileHandle(file, name="slide")) as tiff:  # type: ignore[arg-type]
         levels, page = read_levels(tiff, read), tiff.series[0].keyframe
         channels, dtype = levels[0].channels, levels[0].dtype
-        is_turned = page.tags.valueof(_ORIENTATION, 1) != 1
+        is_turned = page.tags.valueof("Orientation", 1) != 1
         is_converted = page.compression in _JPEGS and len(levels[0].planes) == 1
         why = ""
         if dtype not in (np.uint8, np.uint16) or page.bitspersample < 8:
@@ -221,11 +237,11 @@ def _read_header(file: IO[bytes], read: ReadBytes) -> Slide:
             why = "the TIFF has an orientation tag"
         return Slide(
             levels,
-            read_pixel_size(page),
-            page.compression in _JPEGS,
-            is_turned,
-            why,
-            _NO_DATA in page.tags,
+            pixel_size=read_pixel_size(page),
+            is_lossy=page.compression in _JPEGS,
+            is_turned=is_turned,
+            why_no_picture=why,
+            has_no_data=NO_DATA_TAG in page.tags,
         )
 
 

@@ -13,6 +13,8 @@ from PIL.TiffImagePlugin import TiffImageFile
 from sartorius_cassava_datasets.io.refusals import CHOOSE_BANDS, NotAPicture
 
 SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
+NO_DATA_TAG = 42113
+"""GDAL's tag for the value that stands for no measurement."""
 
 _UNCOMPRESSED, _DEFLATE = 1, (8, 32946)
 _COMMON_COMPRESSIONS = (1, 2, 3, 4, 5, 7, 8, 32773, 32946)

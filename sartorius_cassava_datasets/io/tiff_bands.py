@@ -17,14 +17,13 @@ from sartorius_cassava_datasets.io.extras import import_codecs
 from sartorius_cassava_datasets.io.limits import MAX_IMAGE_BYTES, check_size
 from sartorius_cassava_datasets.io.no_data import is_missing
 from sartorius_cassava_datasets.io.refusals import Unsupported
-from sartorius_cassava_datasets.io.tiff import SIGNATURES
+from sartorius_cassava_datasets.io.tiff import NO_DATA_TAG, SIGNATURES
 
 if TYPE_CHECKING:
     import tifffile
 
     _Part = tifffile.TiffPageSeries | tifffile.TiffPage
 
-_ORIENTATION_TAG, _NO_DATA_TAG = 274, 42113
 _WHITE_IS_ZERO, _BLACK_IS_ZERO, _RGB, _YCBCR = 0, 1, 2, 6
 _JPEG = 7
 _WITHOUT_CODECS = (1, 8, 32773, 32946)
@@ -147,6 +146,36 @@ def no_data_of(data: bytes) -> float | None:
     return None
 
 
+def encode_tiff(pixels: np.ndarray, no_data: float | None) -> bytes:
+    """A TIFF that holds any channels and type exactly, with GDAL's tag for no data."""
+    import tifffile
+
+    file, is_grey = io.BytesIO(), pixels.shape[2] == 1
+    # Readers parse the tag as the pixels' type, so "-9999.0" would not do for integers.
+    tags = [] if no_data is None else [(NO_DATA_TAG, "s", 0, f"{no_data:.17g}", True)]
+    tifffile.imwrite(
+        file,
+        pixels[..., 0] if is_grey else pixels,
+        photometric="minisblack",
+        planarconfig=None if is_grey else "contig",
+        compression="zlib",
+        compressionargs={"level": 1},
+        maxworkers=1,
+        metadata=None,
+        software=False,
+        extratags=tags,
+    )
+    return file.getvalue()
+
+
+def several_images() -> Unsupported:
+    """The refusal of a TIFF in which nothing tells which image is meant."""
+    return Unsupported(
+        "the TIFF has several images of one size, and any could be the one",
+        "Save the one that you need as a file of its own.",
+    )
+
+
 def check_page(page: tifffile.TiffPage | tifffile.TiffFrame | None, file_size: int) -> None:
     """Refuses a page whose strips or tiles are not all in the file, or whose codec is missing."""
     if page is None or (first := page.keyframe) is None:
@@ -224,10 +253,7 @@ def _describe(tiff: tifffile.TiffFile) -> Bands:
     first, sides = parts[0], _sides(parts[0])
     others = [len(parts), *(side for axis, side in enumerate(first.shape) if axis not in sides)]
     if len(parts) > 1 and any(part.size > page.imagelength * page.imagewidth for part in parts):
-        raise Unsupported(
-            "the TIFF has several images of one size, and any could be the one",
-            "Save the one that you need as a file of its own.",
-        )
+        raise several_images()
     if sum(side > 1 for side in others) > 1:
         raise Unsupported(
             f"the TIFF has the shape {first.shape} ({first.axes}), with more than one axis "
@@ -239,7 +265,7 @@ def _describe(tiff: tifffile.TiffFile) -> Bands:
         raise Unsupported(f"the TIFF's values have {page.bitspersample} bits, of no known type")
     shape = first.shape[sides[0]], first.shape[sides[1]], math.prod(others)
     dtype = np.result_type(*dtypes).newbyteorder("=")
-    orientation = page.tags.valueof(_ORIENTATION_TAG)
+    orientation = page.tags.valueof("Orientation")
     is_inverted = page.photometric == _WHITE_IS_ZERO and dtype.kind == "u" and shape[2] == 1
     is_shown = shape[2] == 1 or (shape[2] == 3 and page.photometric in (_RGB, _YCBCR))
     mirror = 2**page.bitspersample - 1 if is_inverted and dtype.itemsize <= 2 else None
@@ -256,7 +282,7 @@ def _describe(tiff: tifffile.TiffFile) -> Bands:
 
 def _no_data(page: tifffile.TiffPage) -> float | None:
     with contextlib.suppress(ValueError):
-        return float(str(page.tags.valueof(_NO_DATA_TAG)).replace(",", "."))
+        return float(str(page.tags.valueof(NO_DATA_TAG)).replace(",", "."))
     return None
 
 

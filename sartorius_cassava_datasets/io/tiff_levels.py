@@ -15,7 +15,7 @@ import numpy as np
 from sartorius_cassava_datasets.io import jpeg
 from sartorius_cassava_datasets.io.limits import MAX_IMAGE_BYTES, MAX_PIXELS
 from sartorius_cassava_datasets.io.refusals import Unsupported
-from sartorius_cassava_datasets.io.tiff_bands import check_page
+from sartorius_cassava_datasets.io.tiff_bands import check_page, several_images
 
 if TYPE_CHECKING:
     import tifffile
@@ -59,10 +59,7 @@ def read_levels(tiff: tifffile.TiffFile, read: ReadBytes) -> list[Level]:
     alike = [series for series in tiff.series if series.shape == first.shape]
     # Some writers give each colour a page, and say nothing of how the pages belong together.
     if len(alike) > 1 and (len(alike) != 3 or first.size != math.prod(_size(first))):
-        raise Unsupported(
-            "the TIFF has several images of one size, and any could be the one",
-            "Save the one that you need as a file of its own.",
-        )
+        raise several_images()
     height, width = _size(first)
     if max(height, width) > MAX_SLIDE_SIDE or not 0 < height * width <= MAX_SLIDE_PIXELS:
         raise Unsupported(

@@ -23,7 +23,7 @@ from sartorius_cassava_datasets.store.prepared import Prepared
 from sartorius_cassava_datasets.tasks.schema import Schema
 from sartorius_cassava_datasets.wording import listed
 
-Channels = Sequence[str | int]
+GivenChannels = Sequence[str | int]
 """By their names, or by their numbers from 1."""
 
 MOST_PANELS = 16
@@ -73,7 +73,10 @@ class Display:
 
     @classmethod
     def of(
-        cls, schema: Schema, window: GivenWindows | None = None, channels: Channels | None = None
+        cls,
+        schema: Schema,
+        window: GivenWindows | None = None,
+        channels: GivenChannels | None = None,
     ) -> Display:
         """Raises UsageError for a window or a channel that these images cannot have."""
         traits = schema.traits
@@ -238,7 +241,7 @@ def _stored_range(window: tuple[float, float], mirror: float | None) -> Range:
     return mirror - high, mirror - low
 
 
-def _find_channels(names: Sequence[str], channels: Channels | None) -> list[int]:
+def _find_channels(names: Sequence[str], channels: GivenChannels | None) -> list[int]:
     if channels is None:
         return []
     wanted = [str(channels)] if isinstance(channels, str | int) else list(map(str, channels))

@@ -47,12 +47,6 @@ class DrawnExample:
     """What the one picture cannot show: each channel, or some of a slide's tiles."""
 
 
-def is_tiled_slide(prepared: Prepared) -> bool:
-    """Whether its images are never joined, as they may not fit in memory."""
-    schema, config = prepared.schema, prepared.config
-    return bool(schema and schema.traits.slides and config and config.tile)
-
-
 def _is_stretched(prepared: Prepared) -> bool:
     """Whether this dataset's ordinary pictures get more contrast than its pixels have."""
     schema = prepared.schema
@@ -71,7 +65,7 @@ def scale_note(prepared: Prepared, display: Display | None = None) -> str:
     notes = [display.blend_note]
     if not display.keeps_values(schema.dtype):
         notes.append(display.range_note)
-    if is_tiled_slide(prepared) and schema.traits.min_tissue:
+    if prepared.has_tiled_slides and schema.traits.min_tissue:
         notes.append("blank tiles, which are not stored, in grey")
     return "; ".join(filter(None, notes))
 
@@ -86,7 +80,7 @@ class _Shown:
         self.prepared, self.index = prepared, index
         self.display = display or Display.of(prepared.schema)
         self.mirror, self.is_stored = mirror_of(prepared, index), None
-        if is_tiled_slide(prepared):
+        if prepared.has_tiled_slides:
             self.values, self.is_stored = read_overview(prepared, index, ["image", *keys])
         else:
             self.values = prepared.read(index, ["image", *keys])
@@ -199,7 +193,7 @@ def read_sample(
     lines = [*filter(None, captions), f"{row.image_id} ({row.split})", *shown.facts()]
     sample = DrawnExample(shown.picture(side), "\n".join(lines))
     sample, task = _annotated(sample, tasks if prepared.has_truth(row) else (), shown.values)
-    if is_tiled_slide(prepared):
+    if prepared.has_tiled_slides:
         count = _PICTURES_OF_A_SLIDE - (3 if isinstance(sample.labels, np.ndarray) else 1)
         tiles, places = shown.tiles(count, side, task)
         return dataclasses.replace(sample, picture=overlay(sample.picture, places), details=tiles)

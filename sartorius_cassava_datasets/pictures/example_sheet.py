@@ -12,10 +12,9 @@ from PIL import Image
 
 from sartorius_cassava_datasets.errors import UsageError
 from sartorius_cassava_datasets.io.ids import IdMatcher
-from sartorius_cassava_datasets.pictures.display import Channels, Display
+from sartorius_cassava_datasets.pictures.display import Display, GivenChannels
 from sartorius_cassava_datasets.pictures.drawn_examples import (
     DrawnExample,
-    is_tiled_slide,
     read_sample,
     scale_note,
 )
@@ -103,7 +102,7 @@ def draw_examples(
     ids: Sequence[str] = (),
     *,
     window: GivenWindows | None = None,
-    channels: Channels | None = None,
+    channels: GivenChannels | None = None,
 ) -> Image.Image:
     """Draws labelled images or, where they are annotated, image, mask and overlay.
 
@@ -131,7 +130,7 @@ def draw_examples(
         )
     if note := scale_note(prepared, display):
         title += f" ({note})"
-    if display and (display.has_panels or is_tiled_slide(prepared)):
+    if display and (display.has_panels or prepared.has_tiled_slides):
         return _draw_in_rows(prepared, indexes, count, display, title)
     # Named images may come from any split. Of the others, the first tells whether there are masks.
     probed = indexes[: len(ids) or 1]
@@ -159,7 +158,7 @@ def _draw_in_rows(
     prepared: Prepared, indexes: Sequence[int], count: int | None, display: Display, title: str
 ) -> Image.Image:
     """Gives each example whole rows: its picture and annotation, then its channels or tiles."""
-    if is_tiled_slide(prepared):
+    if prepared.has_tiled_slides:
         indexes, side, most_columns = indexes[: count or _SLIDE_COUNT], _MASKED_SIDE, 3
     else:
         indexes = indexes[: count or max(2, _PANELS // (len(display.channels) + 2))]

@@ -131,11 +131,7 @@ class DatasetPlan:
         ranges = _IMAGE_RANGES.setdefault((prepared.manifest.fingerprint, no_data), unknown)
 
         def measure(index: int, /) -> None:
-            tiles = (
-                prepared.read_tile(index, tile, ["image"])["image"][: window.height, : window.width]
-                for tile, window in enumerate(prepared.windows(index))
-            )
-            ranges[index] = value_range(tiles, no_data)
+            ranges[index] = value_range(prepared.image_parts(index), no_data)
 
         indexes = sorted({self.rows[at].index for at in self.positions})
         list(ThreadRunner().map(measure, [i for i in indexes if np.isnan(ranges[i]).any()]))

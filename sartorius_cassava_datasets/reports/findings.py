@@ -14,7 +14,6 @@ from sartorius_cassava_datasets.errors import UsageError
 from sartorius_cassava_datasets.folds import prepared_duplicates
 from sartorius_cassava_datasets.folds.duplicates.search import Search
 from sartorius_cassava_datasets.pictures.display import Display
-from sartorius_cassava_datasets.pictures.drawn_examples import is_tiled_slide
 from sartorius_cassava_datasets.reports.charts import MOST_CLASSES
 from sartorius_cassava_datasets.reports.finding_types import (
     AnnotationFindings,
@@ -148,7 +147,7 @@ def _check_annotations(prepared: Prepared, audit: Audit | None) -> AnnotationFin
     }
     resized = prepared.config is not None and prepared.config.is_scaled
     resized_keys = audit.resized_keys if resized else ()
-    marked = _first_marked_tiles(prepared) if resized_keys and is_tiled_slide(prepared) else None
+    marked = _first_marked_tiles(prepared) if resized_keys and prepared.has_tiled_slides else None
     keys = ["original_size", *audit.keys, *(resized_keys if marked is None else ())]
     suspects: list[SuspectEntry] = []
     labelled = [row for row in prepared.examples if fold_of(row.split) >= 0]

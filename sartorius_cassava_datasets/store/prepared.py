@@ -13,6 +13,7 @@ import shlex
 from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any, TypedDict
 
+import numpy as np
 import tensorflow_datasets as tfds
 from etils import epath
 
@@ -249,6 +250,11 @@ class Prepared:
         """Whether an image was read by region, so that it may be too large to join."""
         return bool(self.schema and self.schema.traits.slides)
 
+    @property
+    def has_tiled_slides(self) -> bool:
+        """Whether its images are slides in tiles, which may not fit in memory when joined."""
+        return bool(self.schema and self.schema.traits.slides and self.config and self.config.tile)
+
     def tile_numbers(self, index: int) -> Sequence[int]:
         """Where each of an image's records lies among its `tile_windows`.
 
@@ -267,6 +273,11 @@ class Prepared:
             return [Window(0, 0, *size)]
         grid = tile_windows(size, self.config.tile)
         return [grid[number] for number in self.tile_numbers(index)]
+
+    def image_parts(self, index: int) -> Iterator[np.ndarray]:
+        """The pixels of each of an image's records, without a tile's padding."""
+        for tile, window in enumerate(self.windows(index)):
+            yield self.read_tile(index, tile, ["image"])["image"][: window.height, : window.width]
 
     def foreground(self, split: tfds.typing.SplitArg) -> list[bool]:
         """For each record of a tiled config, whether it holds any mask."""

@@ -22,6 +22,7 @@ from sartorius_cassava_datasets.errors import DataError, Fault, UsageError
 from sartorius_cassava_datasets.io.box_records import BoxRecords
 from sartorius_cassava_datasets.io.handles import File
 from sartorius_cassava_datasets.io.ids import id_stem
+from sartorius_cassava_datasets.io.refusals import unreadable
 from sartorius_cassava_datasets.io.table_values import quoted
 from sartorius_cassava_datasets.tasks.task import Example
 from sartorius_cassava_datasets.wording import counted
@@ -220,7 +221,7 @@ def _read_file(file: File, parse: Parser) -> BoxRecords:
         if len(data) == 4096:
             data = file.source.head(file.path, MAX_ANNOTATION_BYTES + 1)
     except OSError as error:
-        records.refuse(f"the file cannot be read: {error.strerror or error}", "Copy it again.")
+        records.refuse(unreadable(error), "Copy it again.")
         return records
     if len(data) > MAX_ANNOTATION_BYTES:
         problem = f"the file holds more than the limit of {MAX_ANNOTATION_BYTES:,} bytes"

@@ -21,7 +21,7 @@ import numpy as np
 
 from sartorius_cassava_datasets.errors import DataError, Fault
 from sartorius_cassava_datasets.io.handles import File
-from sartorius_cassava_datasets.io.refusals import Unsupported
+from sartorius_cassava_datasets.io.refusals import Unsupported, unreadable
 from sartorius_cassava_datasets.io.signatures import START_BYTES, name_format
 
 Shape = Sequence[int]
@@ -153,7 +153,7 @@ class Container(abc.ABC):
             self.stamp(0)
             return self._contents()
         except OSError as error:
-            raise self.refusal(f"the file cannot be read: {error.strerror or error}") from None
+            raise self.refusal(unreadable(error)) from None
 
     def stamp(self, index: int) -> str:
         """Text that changes whenever a row's image may have."""
@@ -206,7 +206,7 @@ class Container(abc.ABC):
                 lengths.append(len(image))
             has_changed = self.file.stamp() != self._file_stamp
         except OSError as error:
-            raise self.refusal(f"the file cannot be read: {error.strerror or error}") from None
+            raise self.refusal(unreadable(error)) from None
         if has_changed or len(starts) != self.contents.count:
             raise self.refusal("it changed while it was read", "Try again once it is whole.")
         self._starts, self._lengths, self._is_unpacked = starts, lengths, True

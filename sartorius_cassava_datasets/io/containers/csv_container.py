@@ -16,9 +16,9 @@ from sartorius_cassava_datasets.errors import DataError, Fault
 from sartorius_cassava_datasets.io.containers.container import Container, ContainerRows
 from sartorius_cassava_datasets.io.containers.flat_pixels import (
     FEWEST_VALUES,
-    checked_shape,
     image_of_texts,
     pixel_columns,
+    shape_of_rows,
     split_field,
     values_in_field,
 )
@@ -82,7 +82,7 @@ class CsvContainer(Container):
 
     def _images(self) -> Iterator[bytes | str]:
         layout, header = self._layout, self._layout.header
-        shape = checked_shape(self.reading.shape, self.contents, str(self.file))
+        shape = shape_of_rows(self.reading.shape, self.contents, str(self.file))
         pixels_in = operator.itemgetter(*layout.pixels)
         names = self.contents.pixel_names
         for _, cells, problem in self._rows(header):

@@ -97,7 +97,7 @@ def fitting_shapes(count: int) -> list[tuple[int, ...]]:
     return sorted(dict.fromkeys(shapes), key=lambda shape: max(shape[:2]) / min(shape[:2]))
 
 
-def checked_shape(shape: Shape | None, contents: ContainerRows, file: str) -> Shape:
+def shape_of_rows(shape: Shape | None, contents: ContainerRows, file: str) -> Shape:
     """The given shape. Raises DataError, with those that fit, if it is missing or wrong."""
     count = contents.flat_values or 0
     if shape and math.prod(shape) == count:

@@ -24,7 +24,7 @@ from sartorius_cassava_datasets.io.containers.container import (
     cell_text,
     split_in,
 )
-from sartorius_cassava_datasets.io.containers.flat_pixels import checked_shape
+from sartorius_cassava_datasets.io.containers.flat_pixels import shape_of_rows
 from sartorius_cassava_datasets.io.limits import MAX_IMAGE_BYTES
 from sartorius_cassava_datasets.io.signatures import image_header, name_format
 from sartorius_cassava_datasets.io.table_values import quoted
@@ -230,7 +230,7 @@ class Hdf5Container(Container):
         assert stack is not None
         shape = stack.shape[1:]
         if self.contents.flat_values:
-            shape = checked_shape(self.reading.shape, self.contents, str(self.file))
+            shape = shape_of_rows(self.reading.shape, self.contents, str(self.file))
         _check_bytes(math.prod(shape) * stack.dtype.itemsize)
         if stack.ndim == 1:
             return _encoded_images(stack, range(first, stop))

@@ -26,9 +26,9 @@ from sartorius_cassava_datasets.io.containers.container import (
     narrowed,
 )
 from sartorius_cassava_datasets.io.containers.flat_pixels import (
-    checked_shape,
     image_of_texts,
     pixel_columns,
+    shape_of_rows,
     split_field,
     values_in_field,
     wrong_count,
@@ -189,7 +189,7 @@ class ParquetContainer(Container):
 
         shape: Shape = ()
         if self.contents.flat_values:
-            shape = checked_shape(self.reading.shape, self.contents, str(self.file))
+            shape = shape_of_rows(self.reading.shape, self.contents, str(self.file))
         read = self._wide_images if len(self._pixels) > 1 else self._cell_images
         with self._opened() as file:
             for group in range(file.num_row_groups):
