@@ -104,10 +104,9 @@ def make_draft(definition: Definition, job: Job, selection: Selection, runner: R
     _refuse_or_skip(faults, selection)
 
     examples = [example for example in selection.examples if not receipt_of[key_of(example)].fault]
-    if sibling:  # What its build skipped stays out, though a later release may read it.
-        skipped = {fault["image_id"] for fault in sibling.manifest.skipped}
-        skipped -= {row.image_id for row in sibling.examples}
-        examples = [example for example in examples if example["image_id"] not in skipped]
+    skipped = sibling.manifest.skipped if sibling else [*map(selection.problems.portable, faults)]
+    if sibling:
+        examples = _without_skipped(examples, sibling)
     encoded_examples = [receipt_of[key_of(example)] for example in examples]
     _warn_of_blanks(job, examples, encoded_examples)
     train = [example for example in examples if example[SPLIT] == TRAIN]
@@ -143,9 +142,7 @@ def make_draft(definition: Definition, job: Job, selection: Selection, runner: R
         schema=with_train_only(schema, selection.problems).to_json(),
         definition={"declared": dict(definition.declared), "code": dict(definition.code)},
         excluded=selection.excluded,
-        skipped=sibling.manifest.skipped
-        if sibling
-        else list(map(selection.problems.portable, faults)),
+        skipped=skipped,
         matches=matches,
     )
     return Draft(job, manifest, rows, encoded_examples, record)
@@ -190,6 +187,13 @@ def _refuse_or_skip(faults: Sequence[Fault], selection: Selection) -> None:
         raise DataError(f"{start} {remedy}", faults)
     lines = "".join(f"\n  {fault}" for fault in faults)
     warn(f"Left out the images with these {count}, as the manifest records:{lines}")
+
+
+def _without_skipped(examples: Sequence[Example], sibling: Prepared) -> list[Example]:
+    """What another resolution's build skipped stays out, though a later release may read it."""
+    skipped = {fault["image_id"] for fault in sibling.manifest.skipped}
+    skipped -= {row.image_id for row in sibling.examples}
+    return [example for example in examples if example["image_id"] not in skipped]
 
 
 def _warn_of_blanks(

@@ -27,7 +27,10 @@ from sartorius_cassava_datasets.tasks.task import Example
 
 
 class HiddenSlides:
-    """Gives the very pixels that a build would store. It is quickest from the top down."""
+    """Test slides that are not built, with the very pixels that a build would store.
+
+    Their tiles are quickest to read from the top down.
+    """
 
     def __init__(self, examples: Sequence[Example], schema: Schema, config: Config) -> None:
         self._examples, self._schema, self._config = examples, schema, config
@@ -53,12 +56,12 @@ class HiddenSlides:
         return {key: example[key] for key in keys}
 
     def tile_numbers(self, index: int) -> Sequence[int]:
-        """As `Prepared`'s, but `read_tile` may yet find that one is blank."""
+        """Where the slide's tiles lie in its grid. `read_tile` may yet find that one is blank."""
         with self._named_faults(index):
             return self._opened(index).numbers
 
     def read_tile(self, index: int, tile: int, keys: Collection[str]) -> Example | None:
-        """As `Prepared`'s; None for a blank tile."""
+        """The values of `keys` for a tile, counted among `tile_numbers`; None if it is blank."""
         with self._named_faults(index):
             slide = self._opened(index)
             image = slide.stored_image(tile)

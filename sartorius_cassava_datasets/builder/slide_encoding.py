@@ -50,7 +50,7 @@ class SlideEncoder:
 
     @property
     def is_jpeg(self) -> bool:
-        """Only if the feature says so: a second lossy coding would change the scanner's values."""
+        """Whether tiles are stored as JPEG. Only if the feature asks, as that is a second loss."""
         return getattr(self.schema.features["image"], "encoding_format", None) == "jpeg"
 
     def scaled(self, size: Size) -> ScaledSlide:
@@ -68,7 +68,7 @@ class SlideEncoder:
     def tiles(
         self, config: Config, size: Size, features: tfds.features.FeaturesDict
     ) -> Iterator[SlideTile]:
-        """One for each of the `tile_windows`, or for the whole picture."""
+        """Encodes each of the `tile_windows`, or the whole picture in a config without tiles."""
         scaled = self.scaled(size)
         windows = tile_windows(size, config.tile) if config.tile else [Window(0, 0, *size)]
         for band, in_band in scaled.bands(windows):
@@ -86,6 +86,7 @@ class SlideEncoder:
         return self._tile(config, size, features, window, pixels, window, keep=True)
 
     def tissue(self, pixels: np.ndarray, config: Config) -> float:
+        """The share of a tile that shows tissue; 1 where no tile is left out anyway."""
         return tissue_share(pixels) if config.tile and self.schema.traits.min_tissue else 1.0
 
     def stored_image(self, pixels: np.ndarray, config: Config) -> np.ndarray | bytes:

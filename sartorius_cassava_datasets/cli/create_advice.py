@@ -45,7 +45,7 @@ def _typed_arguments(context: typer.Context, replaced: Sequence[str]) -> list[st
 
 
 def _without_typed(context: typer.Context, flags: Sequence[str]) -> list[str]:
-    """The user's own resolutions, number of folds and type stay."""
+    """The advised flags, less the resolutions, folds and type that the user has chosen."""
     flags = list(flags)
     for name in ("resolutions", "num_folds", "dtype"):
         if context.params[name] and (flag := f"--{name.replace('_', '-')}") in flags:

@@ -6,7 +6,7 @@ import contextlib
 import dataclasses
 import enum
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from sartorius_cassava_datasets.builder.settings import DEFAULT_FOLDS
 from sartorius_cassava_datasets.creation.column_patterns import matching_columns
@@ -136,40 +136,18 @@ def _advise_on_table(
     try:
         id_column = inputs.id_column
     except DataError as error:  # No command would run.
-        guesses = [_guess(column, texts) for column, texts in cells.items()]
-        flags, names = long_id_flags(inputs, cells)
-        if not flags:
-            return Advice(guesses, [], [str(error)])
-        joined = ColumnGuess(
-            flags[-1], ColumnContent.IDS, f"an image's id and {_some(set(names), 'or')}"
-        )
-        return Advice([joined if g.column == flags[-1] else g for g in guesses], [flags])
+        return _advise_without_ids(inputs, cells, error)
     ids = [row[id_column] for row in inputs.read_columns([id_column]).rows]
     if looks_like_id(id_column) and inputs.finder.find_or_none(id_column) in inputs.unlisted:
         return Advice([], [], ["The table's first line names an image. Put a header above it."])
     ranked, boxes = ranked_column(inputs, cells, id_column), box_columns(cells)
-    groups, guesses = [name for name in likely_group_columns(inputs) if name != ranked], []
-    for column, texts in cells.items():
-        if column == id_column:
-            guesses.append(
-                ColumnGuess(
-                    column, ColumnContent.IDS, f"the ids of {counted(len(set(ids)), 'image')}"
-                )
-            )
-        elif column in boxes:
-            guesses.append(ColumnGuess(column, ColumnContent.BOXES, "boxes"))
-        elif column in groups:
-            guesses.append(
-                ColumnGuess(
-                    column, ColumnContent.GROUPS, f"{counted(len(set(texts)), 'group')} of images"
-                )
-            )
-        else:
-            guesses.append(_guess(column, texts))
+    groups = [name for name in likely_group_columns(inputs) if name != ranked]
+    guesses = list(_guess_columns(cells, id_column, len(set(ids)), boxes, groups))
     if faults := [fault for entry in inputs.entries for fault in entry.faults]:
         remark = f"First correct {counted(len(faults), 'fault')} of the table, such as {faults[0]}"
         return Advice(guesses, [], [remark])
-    flags += [] if _has_own_ids(inputs) else ["--id", id_column]
+    if not _has_own_ids(inputs):
+        flags += ["--id", id_column]
     units = None
     if groups and inputs.arguments.group is None:
         flags += ["--group", groups[0]]
@@ -199,6 +177,39 @@ def _advise_on_table(
             f"{shortened(shared[0])}. --keep '*' stores them, for a model's inputs."
         )
     return Advice(guesses, [flags], remarks, units or len(inputs.entries))
+
+
+def _advise_without_ids(
+    inputs: SourceImages, cells: dict[str, list[str]], error: DataError
+) -> Advice:
+    """For a table in which no column names the images, unless its ids end in targets' names."""
+    guesses = [_guess(column, texts) for column, texts in cells.items()]
+    flags, names = long_id_flags(inputs, cells)
+    if not flags:
+        return Advice(guesses, [], [str(error)])
+    column, description = flags[-1], f"an image's id and {_some(set(names), 'or')}"
+    joined = ColumnGuess(column, ColumnContent.IDS, description)
+    return Advice([joined if guess.column == column else guess for guess in guesses], [flags])
+
+
+def _guess_columns(
+    cells: dict[str, list[str]],
+    id_column: str,
+    images: int,
+    boxes: Sequence[str],
+    groups: Sequence[str],
+) -> Iterator[ColumnGuess]:
+    """What each column holds, where those of ids, boxes and groups are known already."""
+    for column, texts in cells.items():
+        if column == id_column:
+            yield ColumnGuess(column, ColumnContent.IDS, f"the ids of {counted(images, 'image')}")
+        elif column in boxes:
+            yield ColumnGuess(column, ColumnContent.BOXES, "boxes")
+        elif column in groups:
+            description = f"{counted(len(set(texts)), 'group')} of images"
+            yield ColumnGuess(column, ColumnContent.GROUPS, description)
+        else:
+            yield _guess(column, texts)
 
 
 def _has_own_ids(inputs: SourceImages) -> bool:

@@ -65,7 +65,7 @@ def with_containers(arguments: Arguments, root: str) -> Arguments:
 
 
 def _check_shape(inputs: SourceImages) -> None:
-    """Refuses one that is wrong or of no use. A missing one is refused when an image is read."""
+    """Refuses a `shape` that is wrong or of no use. Reading an image refuses a missing one."""
     arguments, is_used = inputs.arguments, False
     for place in _containers(inputs):
         for shard in place.source.shards:

@@ -41,6 +41,7 @@ def is_binary_table(path: str) -> bool:
 
 
 def _files_and_inner(path: str) -> tuple[str, str]:
+    """Parts such as "data.h5/train/x" into the file and the name inside it, if it has one."""
     inside = _INSIDE.fullmatch(path)
     return (inside[1], inside[2].strip("/")) if inside and not _is_folder(inside[1]) else (path, "")
 
@@ -116,7 +117,7 @@ class ContainerPlace(Place):
 
     @functools.cached_property
     def names(self) -> list[str]:
-        """But for training rows that cannot be split, which their table reports as faults."""
+        """The images' ids, less those of malformed training rows, which the table reports."""
         faults = self.table.read([]).faults if self._prefix == _TRAINING else ()
         ragged = {fault.image_id for fault in faults}
         return [name for name in self.source.rows if name not in ragged]

@@ -70,7 +70,7 @@ class Stacking(NamedTuple):
 
 
 def find_stacking(inputs: SourceImages, cells: Cells) -> Stacking | None:
-    """A file a channel, or a folder a series; unless the table names single files."""
+    """Guesses that an image has a file a channel, or a folder of slices; None if neither fits."""
     arguments, names = inputs.arguments, inputs.image_names
     if arguments.channels or arguments.slices or arguments.path:
         return None

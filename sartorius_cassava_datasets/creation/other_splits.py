@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import collections
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from sartorius_cassava_datasets.creation.arguments import SourceArguments, SourceNeeds
 from sartorius_cassava_datasets.creation.entries import Entry, folder_entries
@@ -57,6 +57,14 @@ def unlabeled_names(inputs: SourceImages) -> list[str]:
         return names
     taken = set(test_names(inputs))
     return [name for name in names if name not in taken]
+
+
+def other_images(inputs: SourceImages) -> Iterator[tuple[str, Place, list[str]]]:
+    """For the test and the unlabelled images, if given: the split, its place and its files."""
+    if inputs.arguments.test is not None:
+        yield "test", inputs.place(inputs.arguments.test), test_names(inputs)
+    if inputs.arguments.unlabeled is not None:
+        yield "unlabeled", inputs.place(inputs.arguments.unlabeled), unlabeled_names(inputs)
 
 
 def unused_names(inputs: SourceImages) -> list[str]:
@@ -114,9 +122,8 @@ def _check_test_rows(
     """Refuses an image that a given table lacks. One that was only found may list a few."""
     lacking = [entry for entry in split.entries if not entry.rows]
     if not inputs.arguments.has_test_table:
-        if lacking and split.columns & set(inputs.arguments.kept_columns) - set(
-            inputs.arguments.tags
-        ):
+        kept = set(inputs.arguments.kept_columns) - set(inputs.arguments.tags)
+        if lacking and split.columns & kept:
             split.problems.notes.append(
                 f"{split.file} has no row for {counted(len(lacking), 'test image')}, such as "
                 f"{quoted(lacking[0].image_id)}, so their kept columns are stored as unknown."
@@ -269,9 +276,8 @@ def _read_test_table(
     """The test rows. A table that was not given counts only if it has the ids, and is needed."""
     arguments = inputs.arguments
     wanted = [name for name in dict.fromkeys(arguments.other_columns) if name != id_column]
-    if not (set(wanted) - set(arguments.tags) or arguments.has_test_table) or not (
-        file := open_test_table(inputs)
-    ):
+    is_needed = set(wanted) - set(arguments.tags) or arguments.has_test_table
+    if not is_needed or not (file := open_test_table(inputs)):
         return None
     others = [Column(name, required=False) for name in wanted]
     header = file.column_names(Column(id_column))

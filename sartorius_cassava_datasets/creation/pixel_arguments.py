@@ -24,9 +24,9 @@ def checked_channels(channels: object, images: str) -> tuple[str, ...] | tuple[i
         return ()
     if isinstance(channels, set | frozenset):
         raise UsageError("Give channels as a list, since their order counts.")
-    given: list[object] = [*channels.split(",")] if isinstance(channels, str) else [channels]
-    if isinstance(channels, Iterable) and not isinstance(channels, str):
-        given = list(channels)
+    given: list[object] = [channels]
+    if isinstance(channels, Iterable):
+        given = list(channels.split(",") if isinstance(channels, str) else channels)
     names = [str(name) for name in given]
     if len(names) > MAX_CHANNELS:
         raise UsageError(f"--channels (channels=) takes at most {MAX_CHANNELS:,} channels.")
@@ -112,18 +112,14 @@ def checked_dtype(dtype: npt.DTypeLike | None) -> str | None:
 
 def check_patterns(arguments: SourceArguments[SourceNeeds]) -> None:
     """Refuses patterns that do not fit one another, or the arguments on pixels."""
-    others = {"--test": arguments.test, "--unlabeled": arguments.unlabeled}
-    for flag, path in ({"--images": arguments.images} | others).items():
-        for placeholder in (CHANNEL, STUDY) if path else ():
-            assert path
-            if placeholder in path and "{id}" not in path:
-                raise UsageError(f"With {placeholder}, the pattern of {flag} needs {{id}} too.")
-            is_needed = placeholder == CHANNEL or flag != "--unlabeled"
-            if is_needed and (placeholder in path) != (placeholder in arguments.images):
-                raise UsageError(
-                    f"Write {placeholder} in the patterns of both --images and {flag}, or of "
-                    "neither."
-                )
+    paths = {
+        "--images": arguments.images,
+        "--test": arguments.test,
+        "--unlabeled": arguments.unlabeled,
+    }
+    for flag, path in paths.items():
+        if path:
+            _check_placeholders(flag, path, arguments.images)
     if arguments.has_studies and (not arguments.has_table or arguments.path):
         raise UsageError(
             f"{STUDY} is for a table whose rows are studies, and needs no --path (path=). Give "
@@ -142,6 +138,18 @@ def check_patterns(arguments: SourceArguments[SourceNeeds]) -> None:
         raise UsageError("--allow-gaps (allow_gaps=) is for series, and needs --slices (slices=).")
     if (arguments.slices or 1) * len(arguments.channels) > MAX_CHANNELS:
         raise UsageError(f"The slices of all channels together may be at most {MAX_CHANNELS:,}.")
+
+
+def _check_placeholders(flag: str, path: str, images: str) -> None:
+    """A split's pattern needs the placeholders that the training images' has, and `{id}`."""
+    for placeholder in (CHANNEL, STUDY):
+        if placeholder in path and "{id}" not in path:
+            raise UsageError(f"With {placeholder}, the pattern of {flag} needs {{id}} too.")
+        is_needed = placeholder == CHANNEL or flag != "--unlabeled"
+        if is_needed and (placeholder in path) != (placeholder in images):
+            raise UsageError(
+                f"Write {placeholder} in the patterns of both --images and {flag}, or of neither."
+            )
 
 
 def _whole(value: object) -> int | None:

@@ -7,7 +7,9 @@ import dataclasses
 import math
 from collections.abc import Mapping, Sequence
 
-from sartorius_cassava_datasets.creation.other_splits import test_names, unlabeled_names
+from sartorius_cassava_datasets.creation.other_splits import (
+    other_images,
+)
 from sartorius_cassava_datasets.creation.readers.target_reader import Decision
 from sartorius_cassava_datasets.creation.source_images import SourceImages
 from sartorius_cassava_datasets.errors import UsageError
@@ -66,6 +68,7 @@ def slide_header(file: File) -> SlideHeader | None:
 
 
 def _header(file: File) -> SlideHeader | None:
+    """That of any TIFF which could be read as a slide, however small it is."""
     with contextlib.suppress(OSError), contextlib.ExitStack() as stack:
         try:
             slide = stack.enter_context(opened_slide(file))
@@ -133,11 +136,9 @@ def survey_slides(inputs: SourceImages, by_scale: bool, were_slides: bool) -> Sl
 
 def _all_files(inputs: SourceImages) -> list[File]:
     """Of every split, since one large slide among the test images decides as well."""
-    arguments = inputs.arguments
     files = [entry.image for entry in inputs.entries if entry.image]
-    for path, list_names in ((arguments.test, test_names), (arguments.unlabeled, unlabeled_names)):
-        if path is not None:
-            files += map(inputs.place(path).file, list_names(inputs))
+    for _, place, names in other_images(inputs):
+        files += map(place.file, names)
     return files
 
 

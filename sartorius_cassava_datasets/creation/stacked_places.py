@@ -87,7 +87,10 @@ class StackedPlace(Place):
         return self._match_channel(name)[1] is not None
 
     def _match_channel(self, name: str) -> tuple[str, re.Match[str] | None]:
-        """The longest name wins, or the file of "dark_red" would be another image's "red"."""
+        """A file's channel, and its match of the pattern.
+
+        The longest name wins, or the file of "dark_red" would be another image's "red".
+        """
         if not self.channels:
             return "", self.match(name)
         for channel in sorted(self.channels, key=len, reverse=True):

@@ -177,7 +177,7 @@ def _with_cells(row: Row, cells: Mapping[str, str]) -> Row:
 
 
 def series_table_beside(table: str, split: str, column: str) -> TableFile | None:
-    """Such as train_series_descriptions.csv, if the table has one beside it with the studies."""
+    """A table of a split's series beside that of studies, as train_series_descriptions.csv is."""
     source, inner = open_source(table.rpartition("/")[0])
     for name in sorted(source.files(inner) or ()):
         is_named = name.lower().startswith(split) and "series" in name.lower()

@@ -70,9 +70,9 @@ def named_columns(table: MatchedTable, columns: str | Sequence[str]) -> Predicti
 def _row_classes(table: MatchedTable) -> Classes:
     """In a long table of several labels, the classes that may have a column each."""
     scorer = table.scored.scorer
-    return (
-        scorer.row_classes if table.cells.targets and isinstance(scorer, RowScorer) else Classes()
-    )
+    if table.cells.targets and isinstance(scorer, RowScorer):
+        return scorer.row_classes
+    return Classes()
 
 
 def _for_each_row_class(table: MatchedTable) -> PredictionColumns:

@@ -48,7 +48,8 @@ class NumpyInputs:
         placed = view.image([1], self._transform is None)
         image, is_moved = self._transformed(placed, int(record["index"]), view.has_missing)
         scaler = PixelScaler(self._feed.levels, image.channels, False)
-        scaler.write(image, scaled := np.empty(*scaler.empty_row(image)))
+        scaled = np.empty(*scaler.empty_row(image))
+        scaler.write(image, scaled)
         scaled = to_asked_dtype(scaled, self._feed)
         images = [turn.apply(scaled) for turn in turns]
         if self._channels_first:

@@ -28,7 +28,7 @@ _CELL = 4
 
 
 class ScaledSlide:
-    """Gives the pixels that resizing a whole level would, so that windows join without a seam."""
+    """A slide at one size. Each window has the pixels that resizing a whole level would give."""
 
     def __init__(self, slide: Slide, size: Size, channels: int, dtype: np.dtype) -> None:
         self.size, self._channels, self._dtype = size, channels, dtype

@@ -134,7 +134,7 @@ def _shape(tags: Tags, colours: str) -> tuple[int, int, int]:
 
 
 def _rescales(tags: Tags) -> tuple[Rescale, ...]:
-    """An enhanced file may have a slope and an intercept for each frame."""
+    """The slope and the intercept: one pair, or in an enhanced file perhaps one for each frame."""
     if tags.items("ModalityLUTSequence") or tags.number("SamplesPerPixel") > 1:
         return ((1.0, 0.0),)
     holders = [tags]

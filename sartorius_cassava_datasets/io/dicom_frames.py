@@ -133,7 +133,10 @@ def _unsupported(syntax: str) -> Unsupported:
 
 
 def _check_whole(frame: bytes, own: Shape, shape: Shape) -> None:
-    """A codec goes by its stream's own size, and fills what a cut stream lacks with grey."""
+    """Refuses a compressed frame that is cut short, or whose shape is not the header's.
+
+    A codec goes by its stream's own size, and fills what a cut stream lacks with grey.
+    """
     if not frame.rstrip(b"\0\xff").endswith(_END_OF_IMAGE):
         raise Damaged("the DICOM file's compressed frame is cut short")
     if own[:2] != shape[:2]:

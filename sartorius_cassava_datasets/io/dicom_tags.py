@@ -188,7 +188,7 @@ def inflated(data: bytes, most: int) -> bytes:
 
 @contextlib.contextmanager
 def naming_damage() -> Iterator[None]:
-    """pydicom and the codecs fail on damage with errors of many types.
+    """Turns the many errors with which pydicom and the codecs fail on damage into `Damaged`.
 
     Their texts are left out, since they may quote a header's bytes, and so a patient's name.
     """
@@ -214,7 +214,7 @@ def _after_meta(data: bytes) -> tuple[io.BytesIO, str]:
 
 
 def _is_implicit(stream: io.BytesIO) -> bool:
-    """Goes by the next element, since files do not always keep to the syntax that they state."""
+    """Whether the next element lacks its type. Files do not always keep to their stated syntax."""
     start = stream.tell()
     letters = stream.read(6)[4:]
     stream.seek(start)

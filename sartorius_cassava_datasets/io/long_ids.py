@@ -57,7 +57,9 @@ def parted(table: Table, column: str, is_image: IsImage) -> Table:
 
     def cells(image: str, name: str) -> tuple[str, str]:
         """The rows of an image that has no file are one fault, under its own id."""
-        for length in () if name else reversed(lengths):
+        if name:
+            return image, name
+        for length in reversed(lengths):
             if image[-length:] in names:
                 return image[:-length], names[image[-length:]]
         return image, name

@@ -85,7 +85,7 @@ def _size(series: tifffile.TiffPageSeries) -> tuple[int, int]:
 
 
 def _shows_the_same(level: Level, largest: Level) -> bool:
-    """A level that is padded would shift the picture against its mask."""
+    """Whether a level is the largest one, only smaller. A padded one would shift the picture."""
     (height, width), (full_height, full_width) = level.size, largest.size
     is_in_proportion = abs(height * full_width - width * full_height) <= full_height + full_width
     return is_in_proportion and (level.channels, level.dtype) == (largest.channels, largest.dtype)
@@ -193,7 +193,7 @@ class _Chunks:
         return key.compression == _JPEG and is_plain
 
     def _plain_jpeg(self, data: bytes) -> np.ndarray | None:
-        """Through the strict decoder: tifffile's fills a damaged tile with grey, without a word."""
+        """Decodes a JPEG tile strictly: tifffile fills a damaged one with grey, without a word."""
         if not data.startswith(jpeg.SIGNATURE):
             raise ValueError("it is no JPEG")
         # Aperio's tiles hold RGB and do not say so. A JFIF segment, where there is one, wins.

@@ -99,7 +99,9 @@ class Display:
         count = len(self.names)
         spread = np.linspace(0, count - 1, min(count, MOST_PANELS)).round().astype(int).tolist()
         channels = self.chosen or spread
-        return list(channels) * len(self.windows or [0]) if len(channels) == 1 else channels
+        if len(channels) == 1:  # It is shown once for each window.
+            return list(channels) * max(len(self.windows), 1)
+        return channels
 
     @property
     def blend(self) -> Blend:

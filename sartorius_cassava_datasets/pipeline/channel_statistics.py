@@ -129,7 +129,7 @@ def _statistics(prepared: Prepared, windows: Windows, exact: bool) -> ChannelSta
 def _sample(
     prepared: Prepared, contents: Contents, records: Sequence[tuple[int, int]]
 ) -> Sequence[tuple[int, int]]:
-    """As many as hold about `_MOST_VALUES`. Their own ids and sizes alone decide which."""
+    """A fixed sample of records with about `_MOST_VALUES`. Their ids and sizes decide which."""
     rows, fixed = prepared.examples, contents.config.fixed_size
     sizes = [fixed] if fixed else [prepared.stored_size(rows[index]) for index, _ in records]
     pixels = sum(height * width for height, width in sizes) // len(sizes)
@@ -201,7 +201,8 @@ def _moments(
             stored = stored[~missing[..., channel]][None]
         for number, ramp in enumerate(ramps if stored.size else ()):
             values = (apply_ramps(stored, ramp) if ramp else stored).astype(np.float64).ravel()
-            values -= (mean := values.mean())
+            mean = values.mean()
+            values -= mean
             values *= values
             moments[:, channel * len(ramps) + number] = values.size, mean, values.sum()
     return _Moments(*moments)

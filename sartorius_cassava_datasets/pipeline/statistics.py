@@ -126,7 +126,7 @@ def classes_of(prepared: Prepared, rows: Sequence[ExampleRow], label: Classifyin
         numbers = {name: number for number, name in enumerate(label.names)}
         classes = [numbers.get(row.class_name, -1) for row in rows]
     may_lack = isinstance(label, Batched) and label.has_gaps
-    if unknown := 0 if may_lack else classes.count(-1):
+    if not may_lack and (unknown := classes.count(-1)):
         raise UsageError(
             f"Classes cannot be balanced: {unknown} of the examples have none. "
             "Choose a split without test or unlabeled images."

@@ -183,7 +183,7 @@ class SeededTransform:
 
 
 def _filled(image: UnscaledImage, levels: Levels) -> np.ndarray:
-    """With the mean where it is blank, since 0 may be far from any measurement."""
+    """The image's values with the mean where it is blank: 0 may be far from any measurement."""
     if image.blank is None or not levels.standardises:
         return image.values
     mean, _ = levels.offset_and_divisor(image.channels)

@@ -35,7 +35,8 @@ def read_overview(prepared: Prepared, index: int, keys: Collection[str]) -> Over
     pixel_keys = [key for key in keys if key == "image" or key in prepared.schema.masks]
     values = prepared.read(index, [key for key in keys if key not in pixel_keys])
     # A slide's own masks also show what lies in the tiles that were left out.
-    for key in set(pixel_keys) - {"image"} if prepared.schema.traits.slides else ():
+    slide_masks = set(pixel_keys) - {"image"} if prepared.schema.traits.slides else set()
+    for key in slide_masks:
         mask = prepared.read(index, [ORIGINAL + key])[ORIGINAL + key]
         if isinstance(mask, RunMask):
             values[key] = mask.cut(size, Window(0, 0, *size), prepared.features[key].np_dtype)

@@ -65,7 +65,7 @@ class JointScorer(TargetsScorer[Answers]):
 
     @functools.cached_property
     def row_classes(self) -> Classes:
-        """There are none if a label has two classes that are spelt almost alike."""
+        """All the labels' classes; none if a label has two that are spelt almost alike."""
         own = [{class_key(name): name for name in part.classes.names} for part in self.parts]
         if list(map(len, own)) != [len(part.classes) for part in self.parts]:
             return Classes()

@@ -67,6 +67,7 @@ class FlagRows:
         self._find = functools.cache(ClassIndex(classes).find)
 
     def classes_of(self, entry: Entry) -> tuple[str, ...]:
+        """The classes whose rows hold 1. Faults go to the entry."""
         seen: dict[str, tuple[Row, int | None]] = {}
         for row in entry.rows if entry.image else ():
             if (name := self._find(row[self._key])) is None:

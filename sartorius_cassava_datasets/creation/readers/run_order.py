@@ -15,7 +15,7 @@ from sartorius_cassava_datasets.geometry.placement import Resolution, Size, Wind
 from sartorius_cassava_datasets.geometry.run_masks import RunMask
 from sartorius_cassava_datasets.geometry.scaled_slides import ScaledSlide
 from sartorius_cassava_datasets.io import rle
-from sartorius_cassava_datasets.io.handles import Channels, Handle, files_of
+from sartorius_cassava_datasets.io.handles import File
 from sartorius_cassava_datasets.io.image_values import read_image
 from sartorius_cassava_datasets.io.slides import opened_slide
 from sartorius_cassava_datasets.parallel import ThreadRunner
@@ -65,18 +65,15 @@ def run_samples(inputs: SourceImages, column: str) -> Iterator[RunSample]:
             return
 
 
-def _picture(image: Handle | Channels, is_slide: bool) -> tuple[np.ndarray, Size, int] | None:
+def _picture(file: File, is_slide: bool) -> tuple[np.ndarray, Size, int] | None:
     """Its pixels, its original size, and how many pixels were decoded."""
-    file = files_of(image)[0]
     with opened_slide(file) if is_slide else contextlib.nullcontext() as slide:
         if slide is not None and not slide.why_no_picture:
             size = _OVERVIEW.scaled_size(slide.size)
             scaled = ScaledSlide(slide, size, slide.colours, slide.dtype)
             pixels = scaled.read(Window(0, 0, *size), ThreadRunner().map_ahead)
             return pixels, slide.size, math.prod(slide.levels[-1].size)
-    loaded = read_image(
-        file.read_bytes(), image.channel_axis if isinstance(image, Channels) else -1
-    )
+    loaded = read_image(file.read_bytes())
     if loaded.orientation:  # Its runs may be those of the unturned picture.
         return None
     size = loaded.pixels.shape[0], loaded.pixels.shape[1]

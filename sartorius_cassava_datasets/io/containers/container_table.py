@@ -14,7 +14,7 @@ from sartorius_cassava_datasets.wording import listed
 
 
 class ContainerTable(TableFile):
-    """The rows of several shards are counted through them all.
+    """The columns beside a container's images. Its rows are counted through all its shards.
 
     Where it `lists_images`, its first column has the name that the source gives each.
     """
@@ -51,12 +51,7 @@ class ContainerTable(TableFile):
             raise refusal(self.file, problem, "Name one of those, or give a table as --table.")
         places: dict[str, int | None] = dict.fromkeys(column.name for column in columns)
         places.update({name: place for place, name in enumerate(found)})
-        cells = [
-            list(source.rows)
-            if self._lists_images and name == self.id_column
-            else source.cells(name)
-            for name in found.values()
-        ]
+        cells = list(map(self._cells, found.values()))
         rows, faults = [], []
         for image_id, row in source.rows.items():
             shard, index = source.locate(row)
@@ -66,3 +61,8 @@ class ContainerTable(TableFile):
                 line = shard.contents.line(index) if len(source.shards) == 1 else row + 1
                 rows.append(Row(line, [column[row] for column in cells], places))
         return Table(self.file, frozenset(found), rows, faults, source.shards[0].contents.delimiter)
+
+    def _cells(self, column: str) -> list[str]:
+        if self._lists_images and column == self.id_column:
+            return list(self.source.rows)
+        return self.source.cells(column)

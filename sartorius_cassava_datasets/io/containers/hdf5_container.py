@@ -283,9 +283,8 @@ def _columns(arrays: Mapping[str, h5py.Dataset]) -> dict[str, list[str]]:
     for name, array in arrays.items():
         values = array[()].reshape(len(array), -1)
         for number, cells in enumerate(values.T):
-            columns[name if values.shape[1] == 1 else f"{name}_{number}"] = list(
-                map(cell_text, cells)
-            )
+            column = name if values.shape[1] == 1 else f"{name}_{number}"
+            columns[column] = list(map(cell_text, cells))
     return columns
 
 
@@ -337,5 +336,5 @@ def _encoded_images(dataset: h5py.Dataset, rows: range | None) -> list[bytes]:
 
 
 def _without_padding(data: bytes) -> bytes:
-    """Strings of one length are filled up with zeros. A JPEG or a PNG never ends with one."""
+    """Strips the zeros that fill a string of fixed length. No JPEG or PNG ends with one."""
     return data.rstrip(b"\0") if data.endswith(b"\0") and image_header(data) else data

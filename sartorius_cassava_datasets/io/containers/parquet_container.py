@@ -202,7 +202,7 @@ class ParquetContainer(Container):
                     yield from itertools.repeat(f"its row group is damaged ({_cause(error)})", left)
 
     def _cell_images(self, file: pq.ParquetFile, group: int, shape: Shape) -> Iterator[bytes | str]:
-        """Empty bytes stand for a row that has only a path."""
+        """A row group's images, from their one column. Empty bytes for a row with only a path."""
         for batch in file.iter_batches(_ROWS_AT_ONCE, [group], self._pixels, use_threads=False):
             column = batch.column(0)
             if _axes(column.type):
@@ -231,7 +231,8 @@ class ParquetContainer(Container):
                     problems |= {row + n: f"the column {quoted(name)} is empty" for n in empty}
                     columns.append(values)
                 values = narrowed(np.stack(columns))
-                rows = range(row, row := row + batch.num_rows)
+                rows = range(row, row + batch.num_rows)
+                row = rows.stop
                 tiles.append(_Tile(rows, len(names), values.dtype, scratch.add(values.T.tobytes())))
             strips.append(tiles)
         count = file.metadata.row_group(group).num_rows
@@ -297,7 +298,7 @@ def _numbers(values: pa.Array) -> tuple[np.ndarray, list[int]]:
 
 
 def _image_of_list(cell: pa.Array, shape: Shape) -> bytes | str:
-    """Of an array of one row. Without `shape`, its lists of lists give that."""
+    """One row's lists as a .npy file, or a clause. Without `shape`, their nesting gives it."""
     import pyarrow as pa
     import pyarrow.compute as pc
 
@@ -364,7 +365,7 @@ def _declared_classes(schema: pa.Schema) -> dict[str, list[str]]:
 
 
 def _distinct(names: list[str]) -> list[str]:
-    """Two classes may have one name, as the bird and the machine `crane` do. Both get a number."""
+    """Adds its number to each class whose name is not its own, as with the two kinds of `crane`."""
     counts = collections.Counter(names)
     return [
         name if counts[name] == 1 and name.strip() else f"{name} ({number})".strip()

@@ -146,10 +146,8 @@ def _with_label_weights(batch: Example, feed: Feed, weight: tf.Tensor | None) ->
         label = batch[name]
         is_known = label >= 0 if label.shape.rank == 1 else tf.reduce_any(label > 0, 1)
         known = tf.cast(is_known, tf.float32)
-        labels[name], weights[name] = (
-            tf.maximum(label, 0),
-            known if weight is None else known * weight,
-        )
+        labels[name] = tf.maximum(label, 0)
+        weights[name] = known if weight is None else known * weight
     if len(labels) == 1:
         return feed.model_input(batch), labels[name], weights[name]
     return feed.model_input(batch), labels, weights

@@ -268,7 +268,7 @@ def _with_blanks(view: View) -> tf.Tensor:
         if padding is not None:
             missing &= ~padding
         image = tf.where(tf.math.is_nan(image), 0.0, image)
-        missing = tf.repeat(missing, len(levels.windows), 2) if levels.windows[1:] else missing
+        missing = tf.repeat(missing, len(levels.windows), 2) if len(levels.windows) > 1 else missing
         blank = missing if blank is None else missing | blank
     if levels.windows:
         image = value_ops.apply_windows(image, view.record, levels)
