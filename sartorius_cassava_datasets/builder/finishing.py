@@ -60,7 +60,7 @@ def finish_folder(
     }
     manifest = dataclasses.replace(
         manifest,
-        fingerprint=files.data_fingerprint(manifest.full_name, records),
+        fingerprint=files.data_fingerprint(manifest, records),
         folds_fingerprint=files.folds_fingerprint(rows),
         libraries=files.library_versions(),
         splits={},

@@ -20,6 +20,7 @@ from sartorius_cassava_datasets.builder.listing import PATIENT
 from sartorius_cassava_datasets.builder.stored_features import image_feature, inversion_features
 from sartorius_cassava_datasets.creation import other_splits
 from sartorius_cassava_datasets.creation.decisions import confirm_decisions
+from sartorius_cassava_datasets.creation.entries import Entry, folder_entries
 from sartorius_cassava_datasets.creation.image_assembly import ImageAssembler
 from sartorius_cassava_datasets.creation.kept_columns import (
     KeptColumn,
@@ -39,7 +40,7 @@ from sartorius_cassava_datasets.creation.other_splits import SplitEntries
 from sartorius_cassava_datasets.creation.patients import patient_numbers
 from sartorius_cassava_datasets.creation.places import Place, absolute, relocated, whole_source
 from sartorius_cassava_datasets.creation.recipe import PixelReading, Recipe
-from sartorius_cassava_datasets.creation.source_images import Entry, SourceImages, folder_entries
+from sartorius_cassava_datasets.creation.source_images import SourceImages
 from sartorius_cassava_datasets.creation.study_checks import (
     refuse_disagreements,
     refuse_unknown_study,
@@ -200,7 +201,13 @@ class CreatedBuilder(ImageBuilder, skip_registration=True):  # type: ignore[call
         arguments, reading = self.RECIPE.arguments, self.RECIPE.survey.pixels or PixelReading()
         path = {TEST: arguments.test, UNLABELED: arguments.unlabeled}.get(split)
         place = inputs.place(path) if path else inputs.images
-        assemblies = ImageAssembler(arguments, inputs.headers, reading).assemble(place, entries)
+        assembler = ImageAssembler(arguments, inputs.headers, reading, is_test=split == TEST)
+        assemblies = assembler.assemble(place, entries)
+        if flawed := [assembly.passed_over[0] for assembly in assemblies if assembly.passed_over]:
+            self.problems.notes.append(
+                f"Slices are missing or odd in {len(flawed):,} of the test series, which are "
+                f"read from the slices that fit. One is {flawed[0]}."
+            )
         for entry, assembly in zip(entries, assemblies, strict=True):
             entry.faults += assembly.faults
         return [assembly.image for assembly in assemblies]

@@ -9,9 +9,9 @@ from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 from sartorius_cassava_datasets.creation.arguments import SourceArguments, SourceNeeds
+from sartorius_cassava_datasets.creation.entries import Entry
 from sartorius_cassava_datasets.creation.places import CHANNEL, STUDY, Place
 from sartorius_cassava_datasets.creation.recipe import LAST_AXIS, PixelReading
-from sartorius_cassava_datasets.creation.source_images import Entry
 from sartorius_cassava_datasets.errors import Fault
 from sartorius_cassava_datasets.io import series
 from sartorius_cassava_datasets.io.dicom_headers import (
@@ -42,6 +42,8 @@ class Assembly:
     slices: int = 0
     """How many its series has."""
     ordered_by: str = ""
+    passed_over: Sequence[str] = ()
+    """The missing and odd slices in spite of which a test series was read."""
 
 
 def on_threads(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
@@ -53,11 +55,21 @@ def on_threads(function: Callable[[Item], Result], items: Sequence[Item]) -> lis
 
 
 class ImageAssembler:
-    """Follows the arguments on channels and slices, and the decisions on axis and widths."""
+    """Follows the arguments on channels and slices, and the decisions on axis and widths.
+
+    Every test image needs a prediction, and nobody can mend a hidden test set. So with `is_test`
+    a series is read from the slices that fit.
+    """
 
     def __init__(
-        self, arguments: SourceArguments[SourceNeeds], headers: DicomHeaders, reading: PixelReading
+        self,
+        arguments: SourceArguments[SourceNeeds],
+        headers: DicomHeaders,
+        reading: PixelReading,
+        *,
+        is_test: bool = False,
     ) -> None:
+        self._is_test = is_test
         self._arguments, self._dicom = arguments, headers
         self._axis, self._widths = reading.channel_axis, tuple(reading.widths)
         self._bands = arguments.bands
@@ -119,7 +131,10 @@ class ImageAssembler:
             if isinstance(file, File)
         ]
         image = self._image(files, images[0].bands)
-        return Assembly(image, (), min(part.slices for part in parts), parts[0].ordered_by)
+        passed_over = [words for part in parts for words in part.passed_over]
+        return Assembly(
+            image, (), min(part.slices for part in parts), parts[0].ordered_by, passed_over
+        )
 
     def _image(self, files: Sequence[File], bands: tuple[int, ...]) -> File | Channels:
         if len(files) == 1 and not bands and not self._widths and self._axis == LAST_AXIS:
@@ -142,6 +157,13 @@ class ImageAssembler:
             return Assembly(None, [Fault(str(files[0]), problem + quoted(files[1].name), remedy)])
         return Assembly(Channels(tuple(files)))
 
+    def _order(
+        self, slices: Sequence[series.Slice]
+    ) -> tuple[series.Series, list[series.SliceFault]]:
+        if self._is_test:
+            return series.order_what_fits(slices)
+        return series.order_slices(slices, allow_gaps=self._arguments.allow_gaps), []
+
     def _series(self, files: Sequence[File], wanted: int) -> Assembly:
         slices, faults = [], []
         for file in files:
@@ -162,30 +184,34 @@ class ImageAssembler:
         if faults:
             return Assembly(None, faults)
         by_path = {file.path: file for file in files}
-        ordered = series.order_slices(slices, allow_gaps=self._arguments.allow_gaps)
+        ordered, flaws = self._order(slices)
         if ordered.faults:
             return Assembly(None, [Fault(str(by_path[n]), p, r) for n, p, r in ordered.faults])
-        taken = [by_path[ordered.slices[n].name] for n in series.evenly_spaced(len(files), wanted)]
-        return Assembly(Channels(tuple(taken)), (), len(files), ordered.ordered_by)
+        count = len(ordered.slices)
+        taken = [by_path[ordered.slices[n].name] for n in series.evenly_spaced(count, wanted)]
+        passed_over = [f"{by_path[name]}: {problem}" for name, problem, _ in flaws]
+        return Assembly(Channels(tuple(taken)), (), count, ordered.ordered_by, passed_over)
 
     def _frames(self, file: File, count: int, dicom: DicomHeader | None, wanted: int) -> Assembly:
         """A whole series in one file."""
         order, ordered_by = list(range(count)), "their order in the file"
+        passed_over = []
         if dicom and len(dicom.frame_centres) == count:
             frames = [
                 dataclasses.replace(_slice(f"frame {n + 1}", dicom), centre=centre, number=n + 1)
                 for n, centre in enumerate(dicom.frame_centres)
             ]
-            ordered = series.order_slices(frames, allow_gaps=self._arguments.allow_gaps)
+            ordered, flaws = self._order(frames)
             if ordered.faults:
                 faults = [Fault(str(file), f"at {n}, {p}", r) for n, p, r in ordered.faults]
                 return Assembly(None, faults)
+            passed_over = [f"{file}: at {n}, {p}" for n, p, _ in flaws]
             order = [(frame.number or 0) - 1 for frame in ordered.slices]
             ordered_by = (
                 ordered.ordered_by if ordered.ordered_by == series.BY_POSITION else ordered_by
             )
-        bands = tuple(order[n] for n in series.evenly_spaced(count, wanted))
-        return Assembly(Channels((file,), bands), (), count, ordered_by)
+        bands = tuple(order[n] for n in series.evenly_spaced(len(order), wanted))
+        return Assembly(Channels((file,), bands), (), len(order), ordered_by, passed_over)
 
 
 def _has_frames(file: File, header: PixelHeader, dicom: DicomHeader | None) -> bool:

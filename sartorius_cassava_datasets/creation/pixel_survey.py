@@ -12,6 +12,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from sartorius_cassava_datasets.creation.container_places import ContainerPlace
+from sartorius_cassava_datasets.creation.entries import Entry
 from sartorius_cassava_datasets.creation.image_assembly import (
     Assembly,
     ImageAssembler,
@@ -22,7 +23,7 @@ from sartorius_cassava_datasets.creation.places import CHANNEL
 from sartorius_cassava_datasets.creation.readers.target_reader import Decision
 from sartorius_cassava_datasets.creation.recipe import LAST_AXIS, PixelReading, Recipe
 from sartorius_cassava_datasets.creation.slide_survey import survey_slides
-from sartorius_cassava_datasets.creation.source_images import Entry, SourceImages
+from sartorius_cassava_datasets.creation.source_images import SourceImages
 from sartorius_cassava_datasets.errors import DataError, UsageError
 from sartorius_cassava_datasets.io import npy
 from sartorius_cassava_datasets.io.containers.container_source import Member
@@ -115,7 +116,7 @@ def survey_pixels(
     census = _usual(_with_bands(inputs, everything), is_stacked=bool(widths or arguments.slices))
     has_values = not all(header.is_picture for header in everything.counts)
     if has_values:
-        _add_other_splits(inputs, assembler, census)
+        _add_other_splits(inputs, layout, census)
     if isinstance(inputs.images, ContainerPlace):
         census = _without_stray_values(census)
     headers = {name: header for header, name in census.examples.items()}
@@ -376,7 +377,7 @@ def _usual(census: _Census, *, is_stacked: bool) -> _Census:
     )
 
 
-def _add_other_splits(inputs: SourceImages, assembler: ImageAssembler, census: _Census) -> None:
+def _add_other_splits(inputs: SourceImages, layout: PixelReading, census: _Census) -> None:
     """Their files may need a wider type, or be the only inverted ones."""
     arguments, channels = inputs.arguments, {header.channels for header in census.counts}
     for path, list_names in ((arguments.test, test_names), (arguments.unlabeled, unlabeled_names)):
@@ -384,6 +385,9 @@ def _add_other_splits(inputs: SourceImages, assembler: ImageAssembler, census: _
             continue
         place = inputs.place(path)
         entries = [Entry("", name, [], name, place.file(name)) for name in list_names(inputs)]
+        assembler = ImageAssembler(
+            arguments, inputs.headers, layout, is_test=path == arguments.test
+        )
         other = _count(assembler, assembler.assemble(place, entries))
         for header, name in other.examples.items():
             own = _counted(header, len(arguments.bands) or None)

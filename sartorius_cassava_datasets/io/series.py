@@ -23,6 +23,8 @@ _PARALLEL = 0.9995
 _SAME_VIEW = 0.7
 """The cosine of about 45 degrees. A spine's axial series is tilted anew for each disc."""
 _LONGER = 1.5
+_USUAL_VIEWS = (0, 1, 0, 0, 0, -1), (1, 0, 0, 0, 0, -1), (1, 0, 0, 0, 1, 0)
+"""The orientations of sagittal, coronal and axial slices."""
 
 _REMOVE = "Move it out of the series, or narrow the pattern."
 _RESTORE = "Restore it, or pass --allow-gaps (allow_gaps=True) to take the slices that are there."
@@ -75,6 +77,7 @@ def order_slices(slices: Sequence[Slice], *, allow_gaps: bool = False) -> Series
     """Sorts by position along the slices' normal, or else by number, and checks the result."""
     if len(slices) == 1:
         return Series(list(slices), "", [])
+    slices = _with_orientation(slices)
     if odd := list(_odd_slices(slices)):
         return Series(list(slices), "", odd)
     numbers, ordered_by = _numbers(slices)
@@ -92,6 +95,27 @@ def order_slices(slices: Sequence[Slice], *, allow_gaps: bool = False) -> Series
         steps = _steps(ordered) if heights else [None] * (len(ordered) - 1)
         faults = list(_gaps(ordered, steps, numbers))
     return Series(ordered, BY_POSITION if heights else ordered_by, faults)
+
+
+def order_what_fits(slices: Sequence[Slice]) -> tuple[Series, list[SliceFault]]:
+    """Orders across gaps, and without a few odd or repeated slices. Gives those faults too."""
+    kept = list(slices)
+    passed_over: list[SliceFault] = []
+    while (series := order_slices(kept, allow_gaps=True)).faults:
+        passed_over += series.faults
+        names = {fault.name for fault in series.faults}
+        kept = [part for part in kept if part.name not in names]
+        if 2 * len(kept) <= len(slices):
+            return order_slices(slices, allow_gaps=True), []
+    return series, passed_over or order_slices(kept).faults
+
+
+def _with_orientation(slices: Sequence[Slice]) -> Sequence[Slice]:
+    """Slices that have only positions lie across the patient's axis along which those spread."""
+    if any(any(part.orientation) or len(part.centre) != 3 for part in slices):
+        return slices
+    axis = np.ptp([part.centre for part in slices], axis=0).argmax()
+    return [dataclasses.replace(part, orientation=_USUAL_VIEWS[axis]) for part in slices]
 
 
 def _file_name(part: Slice) -> str:
@@ -215,7 +239,8 @@ def _gaps(
     for place, (before, part) in enumerate(itertools.pairwise(ordered)):
         step, skips_numbers = steps[place], is_counted and jumps[place] > usual_jump
         if step is not None and len(known) > 1:
-            if step < _LONGER * shortest or step <= 1.1 * (part.thickness or 0):
+            is_covered = step <= 1.1 * (part.thickness or 0) and not skips_numbers
+            if step < _LONGER * shortest or is_covered:
                 continue
             usual = shortest if skips_numbers else _usual_step(steps, place)
             # Two slabs of one scan are numbered on, and lie at any distance.

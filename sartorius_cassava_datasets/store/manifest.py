@@ -227,9 +227,12 @@ def library_versions() -> dict[str, str]:
     return dict(sorted(versions.items()))
 
 
-def data_fingerprint(full_name: str, records: Mapping[str, list[tuple[int, int, int]]]) -> str:
-    """Sums up the (index, length, checksum) of each split's records."""
-    return _short_digest([full_name, sorted(records.items())])
+def data_fingerprint(manifest: Manifest, records: Mapping[str, list[tuple[int, int, int]]]) -> str:
+    """Sums up the (index, length, checksum) of each split's records, and the no-data value."""
+    parts: list[object] = [manifest.full_name, sorted(records.items())]
+    if (no_data := manifest.schema.get("traits", {}).get("no_data")) is not None:
+        parts.append(no_data)
+    return _short_digest(parts)
 
 
 def declared_digest(value: object) -> str:

@@ -59,6 +59,7 @@ _SURVEY_SINCE_FORMAT_4: Mapping[str, object] = {"pixels": None}
 _READERS_SINCE_FORMAT_4: Mapping[str, object] = {"relative": None}
 _DETAILS_SINCE_FORMAT_4 = {
     "Runs": "relative_runs",
+    "MaskFiles": "arrays",
     "Label": "missing",
     "MultiLabel": "named_by",
     "Value": "named_by",

@@ -86,7 +86,7 @@ def _verify(prepared: Prepared) -> Verification:
             bar.update()
     problems += _check_folds(prepared)
     fingerprints = (
-        files.data_fingerprint(manifest.full_name, records),
+        files.data_fingerprint(manifest, records),
         files.folds_fingerprint(prepared.examples),
     )
     if not problems and fingerprints != (manifest.fingerprint, manifest.folds_fingerprint):

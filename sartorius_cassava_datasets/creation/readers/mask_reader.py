@@ -10,6 +10,7 @@ from typing import Self
 
 import tensorflow_datasets as tfds
 
+from sartorius_cassava_datasets.creation.entries import Entry
 from sartorius_cassava_datasets.creation.places import Place
 from sartorius_cassava_datasets.creation.readers import mask_matching
 from sartorius_cassava_datasets.creation.readers.mask_decoding import VOID, MaskDecoder
@@ -32,8 +33,9 @@ from sartorius_cassava_datasets.creation.readers.target_reader import (
     TargetReader,
     TargetSurvey,
 )
-from sartorius_cassava_datasets.creation.source_images import Entry, SourceImages
+from sartorius_cassava_datasets.creation.source_images import SourceImages
 from sartorius_cassava_datasets.errors import DataError, UsageError
+from sartorius_cassava_datasets.io.dicom_headers import may_be_dicom
 from sartorius_cassava_datasets.io.handles import Deferred
 from sartorius_cassava_datasets.io.ids import id_stem
 from sartorius_cassava_datasets.io.paths import PathLike
@@ -106,6 +108,8 @@ class MaskFiles(TargetReader):
         survey = MaskInterpreter(
             evidence, place.path, self.instances, self.ignore, self.background
         ).survey()
+        if any(may_be_dicom(file) or file.path.lower().endswith(".npy") for file in files):
+            survey = dataclasses.replace(survey, details={**survey.details, "arrays": True})
         if naming == SAME_NAMES:
             return survey
         names = [list(affixes) for affixes in naming]
@@ -191,6 +195,12 @@ class MaskFiles(TargetReader):
                 entry.refuse_file(
                     f"the image has no mask at {place.path}, and {quoted(strays[0], 200)} no image",
                     "Correct the names, or move away the masks that have no image.",
+                )
+            elif len(files) > 1 and inputs.arguments.slices:
+                entry.refuse_file(
+                    f"its series has {len(files)} masks, and is one image with one mask",
+                    "For a mask a slice, leave out --slices (slices=) and give the two folders, so "
+                    "that each slice is an image.",
                 )
             elif len(files) > 1 and not place.has_several_files:
                 names = listed([quoted(file.path, 200) for file in files])

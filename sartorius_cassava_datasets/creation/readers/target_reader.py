@@ -53,6 +53,8 @@ class TargetDetails(TypedDict, total=False):
     """The value of their background, unless that is 0."""
     palettes: str
     """Is "colours" where palettes are read by their colours, and not by their indexes."""
+    arrays: bool
+    """True where mask files are `.npy` or DICOM, which earlier releases cannot read."""
     alpha: str
     """Is "half" where an alpha channel fades out, and is cut at half."""
     levels: list[str]

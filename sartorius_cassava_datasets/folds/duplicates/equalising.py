@@ -14,12 +14,17 @@ _STEEPEST = 1024
 """No step counts for more than one value in this many, or a plain background would be all noise."""
 _OUTLIERS = 512
 """One value in this many, at each end, does not count for a channel's range."""
+_FAR = 16
+"""An end value is a fill if it lies this many times the others' range beyond them."""
 
 
 def to_grey_levels(pixels: np.ndarray, missing: np.ndarray | None, side: int) -> np.ndarray:
     """uint8 (h, w, 1), shrunk by a whole factor as far as leaves `side` pixels each way."""
     if missing is not None:
         pixels = _filled(pixels, missing)
+    if pixels.dtype.kind == "f" and (fills := _unmarked_fills(pixels)):
+        is_fill = np.isin(pixels, fills)
+        pixels = _filled(pixels, is_fill if missing is None else is_fill | missing)
     planes = _block_sums(pixels, max(min(pixels.shape[:2]) // side, 1))
     # Each channel counts alike, whatever its unit.
     steps = _in_steps(planes[..., 0])
@@ -29,6 +34,16 @@ def to_grey_levels(pixels: np.ndarray, missing: np.ndarray | None, side: int) ->
     counts = np.bincount(steps.ravel(), minlength=_STEPS).clip(max=steps.size // _STEEPEST + 1)
     ranks = (2 * counts.cumsum() - counts) * 128 // (counts.sum() + 1)
     return ranks.astype(np.uint8).take(steps)[..., None]
+
+
+def _unmarked_fills(pixels: np.ndarray) -> list[float]:
+    """Values such as -9999 or -3.4e38, beside which all the measurements would be one step."""
+    values = np.unique(_sorted_sample(pixels)).tolist()
+    if len(values) < _FAR:
+        return []
+    reach = _FAR * (values[-2] - values[1])
+    ends = (values[0], values[1]), (values[-1], values[-2])
+    return [end for end, next_to_it in ends if abs(end - next_to_it) > reach]
 
 
 def _filled(pixels: np.ndarray, missing: np.ndarray) -> np.ndarray:
