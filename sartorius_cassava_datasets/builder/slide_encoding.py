@@ -16,7 +16,7 @@ from sartorius_cassava_datasets.geometry.placement import (
     Resolution,
     Size,
     Window,
-    cut_tile,
+    pad_tile,
     tile_windows,
 )
 from sartorius_cassava_datasets.geometry.scaled_slides import ScaledSlide, tissue_share
@@ -90,7 +90,7 @@ class SlideEncoder:
         return tissue_share(pixels) if config.tile and self.schema.traits.min_tissue else 1.0
 
     def stored_image(self, pixels: np.ndarray, config: Config) -> np.ndarray | bytes:
-        padded = _padded(pixels, config)
+        padded = pad_tile(pixels, config.tile)
         is_jpeg = self.is_jpeg and not config.raw
         return jpeg.encode_jpeg(padded, jpeg.BEST_QUALITY) if is_jpeg else padded
 
@@ -115,12 +115,6 @@ class SlideEncoder:
         tissue = self.tissue(pixels, config)
         if tissue < (self.schema.traits.min_tissue or 0) and not keep:
             return SlideTile(None, bool(task and task.without_void(masks).any()), tissue)
-        pictures = {name: _padded(mask, config) for name, mask in masks.items()}
+        pictures = {name: pad_tile(mask, config.tile) for name, mask in masks.items()}
         image = self.stored_image(pixels, config)
         return SlideTile(encode_pictures(features, {**pictures, "image": image}), has_mask, tissue)
-
-
-def _padded(pixels: np.ndarray, config: Config) -> np.ndarray:
-    if not config.tile:
-        return pixels
-    return cut_tile(pixels, Window(0, 0, pixels.shape[0], pixels.shape[1]), config.tile)

@@ -11,8 +11,7 @@ import typer
 
 from sartorius_cassava_datasets.creation.advice import ColumnContent, ColumnGuess, advise
 from sartorius_cassava_datasets.creation.argument_checks import rooted_arguments
-from sartorius_cassava_datasets.creation.container_advice import flat_table
-from sartorius_cassava_datasets.creation.file_advice import slide_flags
+from sartorius_cassava_datasets.creation.file_advice import flat_table, slide_flags
 from sartorius_cassava_datasets.creation.readers import run_order
 from sartorius_cassava_datasets.creation.source_images import SourceImages
 from sartorius_cassava_datasets.errors import DataError

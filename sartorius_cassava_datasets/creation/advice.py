@@ -10,14 +10,15 @@ from collections.abc import Iterator, Sequence
 
 from sartorius_cassava_datasets.builder.settings import DEFAULT_FOLDS
 from sartorius_cassava_datasets.creation.column_patterns import matching_columns
-from sartorius_cassava_datasets.creation.container_advice import declared_label, shape_flags
 from sartorius_cassava_datasets.creation.container_places import ContainerPlace
 from sartorius_cassava_datasets.creation.file_advice import (
     MASK_FOLDER,
+    declared_label,
     find_stacking,
     masks_beside,
     paired_folder_flags,
     rounding_flags,
+    shape_flags,
     slide_flags,
 )
 from sartorius_cassava_datasets.creation.group_columns import likely_group_columns

@@ -1,4 +1,4 @@
-"""Recognises images of several files, masks beside them, and slides, from names and headers."""
+"""Recognises channels, series, masks, slides and flat pixels, from files' names and headers."""
 
 from __future__ import annotations
 
@@ -12,13 +12,16 @@ import statistics
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from sartorius_cassava_datasets.creation.container_places import ContainerPlace, is_container
 from sartorius_cassava_datasets.creation.image_finder import spread_sample
 from sartorius_cassava_datasets.creation.layout_advice import Cells, path_flags
 from sartorius_cassava_datasets.creation.places import CHANNEL, Place, open_source
+from sartorius_cassava_datasets.creation.readers.class_names import declared_classes
 from sartorius_cassava_datasets.creation.slide_survey import slide_header
 from sartorius_cassava_datasets.creation.source_images import USUAL_SLICES, SourceImages
 from sartorius_cassava_datasets.errors import DataError
 from sartorius_cassava_datasets.io import npy
+from sartorius_cassava_datasets.io.containers.flat_pixels import fitting_shapes
 from sartorius_cassava_datasets.io.dicom_headers import is_dicom_name
 from sartorius_cassava_datasets.io.ids import id_stem
 from sartorius_cassava_datasets.io.slides import is_tiff_name
@@ -39,6 +42,7 @@ _MASK_NAME = re.compile("mask|label|truth|^(seg|gt)$", re.I)
 _JOINTS = re.compile("[-_./]")
 _MOST_CHANNELS = 64
 _SLIDES_SEEN = 8
+_SHAPES_NAMED = 6
 
 
 class Stacking(NamedTuple):
@@ -242,3 +246,38 @@ def slide_flags(inputs: SourceImages) -> tuple[list[str], list[str]]:
     # A round scale that enlarges no slide by more than a little.
     scale = 2.0 ** math.ceil(math.log2(max(sizes, default=1) / 1.05))
     return [*flags, "--resolutions", f"{scale:g}um_tile512"], remarks
+
+
+def flat_table(inputs: SourceImages) -> str | None:
+    """The path of a table of pixels, where the folder of the images holds no image files."""
+    if isinstance(inputs.images, ContainerPlace) or inputs.images.pattern or inputs.images.names:
+        return None
+    arguments = inputs.arguments
+    tables = [name for name in inputs.images.other_names if "train" in name.lower()]
+    paths = [posixpath.normpath(f"{arguments.images}/{name}") for name in tables]
+    paths = list(map(inputs.absolute, [arguments.table] if arguments.table else paths))
+    for path in filter(is_container, paths):
+        with contextlib.suppress(DataError):
+            if ContainerPlace(path, arguments).flat_values:
+                return path
+    return None
+
+
+def shape_flags(inputs: SourceImages) -> tuple[list[str], list[str]]:
+    """The flags and the remarks for flat pixels without a shape. Both are empty for others."""
+    place = inputs.images
+    if not isinstance(place, ContainerPlace) or not place.flat_values or inputs.arguments.shape:
+        return [], []
+    shapes = [",".join(map(str, shape)) for shape in fitting_shapes(place.flat_values)]
+    remark = f"Each image is a row of {place.flat_values:,} values, and the file has no shape."
+    if shapes[1:]:
+        remark += (
+            f" If `scd show` draws stripes, try {listed(shapes[1:_SHAPES_NAMED], 'or')} as --shape."
+        )
+    return ["--shape", shapes[0] if shapes else f"1,{place.flat_values}"], [remark]
+
+
+def declared_label(inputs: SourceImages) -> list[str]:
+    """The flags for the one column whose classes the container names."""
+    columns = [name for name in inputs.header if declared_classes(inputs, name) is not None]
+    return ["--label", columns[0]] if len(columns) == 1 else []

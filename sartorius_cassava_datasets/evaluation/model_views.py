@@ -12,8 +12,8 @@ from sartorius_cassava_datasets.evaluation.scaled_images import ScaledImage
 from sartorius_cassava_datasets.geometry.placement import (
     Size,
     Window,
-    cut_tile,
     overlapping_windows,
+    pad_tile,
 )
 from sartorius_cassava_datasets.pipeline.collate import name_example
 from sartorius_cassava_datasets.pipeline.feed import Feed
@@ -75,7 +75,7 @@ class ModelViews:
             if pixels is None:
                 continue
             record = features | {
-                "image": cut_tile(pixels, Window(0, 0, *window[2:]), side) if side else pixels,
+                "image": pad_tile(pixels, side),
                 "index": np.int32(row.index),
                 "original_size": np.array([row.height, row.width], np.int32),
                 "window": np.array(window, np.int32),

@@ -107,6 +107,11 @@ def cut_tile(pixels: np.ndarray, window: Window, side: int) -> np.ndarray:
     return tile
 
 
+def pad_tile(pixels: np.ndarray, side: int | None) -> np.ndarray:
+    """A window's pixels, filled up with zeros to a whole tile. Without `side`, they stay so."""
+    return cut_tile(pixels, Window(0, 0, *pixels.shape[:2]), side) if side else pixels
+
+
 def join_tiles(tiles: list[np.ndarray], size: Size) -> np.ndarray:
     """Undoes `cut_tile` for all of `tile_windows`."""
     pixels = np.empty((*size, tiles[0].shape[2]), tiles[0].dtype)

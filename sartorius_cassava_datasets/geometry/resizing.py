@@ -19,6 +19,9 @@ RESIZER = "pillow" if simd is None else "cykooz-resizer"
 
 
 Kernel = Literal["bicubic", "bilinear"]
+Box = tuple[float, float, float, float]
+"""Left, top, right and bottom."""
+_JUST_UNDER = 1 - 1e-12
 _SIGN_BIT = np.uint16(0x8000)
 _CHANNELS_AT_ONCE = 4
 _LARGEST_BLOCK = 16  # OpenCV adds in float32, which is exact for 16 x 16 values of int16.
@@ -47,11 +50,8 @@ class ImageResizer:
         pixels = self._pixels
         if pixels.shape[:2] == (height, width):
             return pixels
-        if (
-            pixels.dtype == np.int16
-            and self._no_data is None
-            and _has_blocks(pixels, height, width)
-        ):
+        is_whole_int16 = pixels.dtype == np.int16 and self._no_data is None
+        if is_whole_int16 and _has_blocks(pixels, height, width):
             return _block_means(pixels, height, width)
         if not self._scalers:
             self._scalers = [_Scaler(part, self._kernel) for part in self._parts()]
@@ -77,6 +77,14 @@ class ImageResizer:
         if pixels.dtype == np.int16:
             return [pixels.view(np.uint16) ^ _SIGN_BIT]
         return [pixels.astype(np.float32, copy=False) if pixels.dtype.kind == "f" else pixels]
+
+
+def resize_box(pixels: np.ndarray, box: Box, height: int, width: int) -> np.ndarray:
+    """Resizes a part of a uint8 or uint16 picture. The kernel reaches the pixels around it too."""
+    if simd is not None:
+        return _Scaler(pixels, "bicubic").scaled(height, width, box)
+    resized = _Scaler(pixels.astype(np.float32), "bicubic").scaled(height, width, box)
+    return resized.round().clip(0, np.iinfo(pixels.dtype).max).astype(pixels.dtype)
 
 
 def _has_blocks(pixels: np.ndarray, height: int, width: int) -> bool:
@@ -111,13 +119,13 @@ class _Scaler:
         self._values, self._kernel = values, kernel
         self._wrapped = [_wrap(group) for group in _groups(values)] if simd else []
 
-    def scaled(self, height: int, width: int) -> np.ndarray:
+    def scaled(self, height: int, width: int, box: Box | None = None) -> np.ndarray:
         if simd is None:
             planes = self._values.transpose(2, 0, 1)
-            return np.dstack([_resize_plane(p, height, width, self._kernel) for p in planes])
+            return np.dstack([_resize_plane(p, height, width, self._kernel, box) for p in planes])
         filters = {"bicubic": simd.FilterType.catmull_rom, "bilinear": simd.FilterType.bilinear}
         kernel = simd.ResizeAlg.convolution(filters[self._kernel])
-        options = simd.ResizeOptions(resize_alg=kernel, use_alpha=False)
+        options = simd.ResizeOptions(resize_alg=kernel, use_alpha=False, crop_box=_crop_box(box))
         parts = []
         for source, kind in self._wrapped:
             target = simd.ImageData(width, height, kind)
@@ -127,6 +135,14 @@ class _Scaler:
         return parts[0] if len(parts) == 1 else np.concatenate(parts, axis=2)
 
 
+def _crop_box(box: Box | None) -> simd.CropBox | None:
+    if box is None:
+        return None
+    left, top, right, bottom = box
+    # A box that ends at the edge must not pass it by a rounding error.
+    return simd.CropBox(left, top, (right - left) * _JUST_UNDER, (bottom - top) * _JUST_UNDER)
+
+
 def _wrap(values: np.ndarray) -> tuple[simd.ImageData, simd.PixelType]:
     height, width, channels = values.shape
     name = f"{values.dtype.kind.upper()}{8 * values.itemsize}"
@@ -134,10 +150,12 @@ def _wrap(values: np.ndarray) -> tuple[simd.ImageData, simd.PixelType]:
     return simd.ImageData(width, height, kind, np.ascontiguousarray(values).tobytes()), kind
 
 
-def _resize_plane(plane: np.ndarray, height: int, width: int, kernel: str) -> np.ndarray:
+def _resize_plane(
+    plane: np.ndarray, height: int, width: int, kernel: str, box: Box | None
+) -> np.ndarray:
     # Pillow's 16-bit resizing wraps the low byte where the kernel overshoots, so floats stand in.
     image = Image.fromarray(plane if plane.dtype == np.uint8 else plane.astype(np.float32))
-    resized = np.asarray(image.resize((width, height), Image.Resampling[kernel.upper()]))
+    resized = np.asarray(image.resize((width, height), Image.Resampling[kernel.upper()], box))
     if plane.dtype.kind == "f":
         return resized
     return resized.round().clip(0, np.iinfo(plane.dtype).max).astype(plane.dtype)

@@ -7,10 +7,9 @@ import math
 from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
-from PIL import Image
 
 from sartorius_cassava_datasets.geometry.placement import Size, Window
-from sartorius_cassava_datasets.geometry.resizing import simd
+from sartorius_cassava_datasets.geometry.resizing import resize_box
 from sartorius_cassava_datasets.io.slides import Regions, Slide, as_picture
 
 Map = Callable[[Callable[[Window], None], Iterable[Window]], Iterable[None]]
@@ -20,7 +19,6 @@ _BAND_BYTES = 160 << 20
 _FINE_ENOUGH = 0.99
 """A level may be enlarged by a hundredth: scanners say 0.503 where users ask for 0.5."""
 _KERNEL_REACH = 2
-_JUST_UNDER = 1 - 1e-12
 _LIGHT, _COLOURLESS, _BLACK, _EVEN, _DARK = 200, 15, 8, 3, 64
 """Of 255."""
 _CELL = 4
@@ -83,31 +81,7 @@ class ScaledSlide:
         left, width, start, end = _span(piece.left, piece.width, self.size[1], level.size[1])
         around = self._regions.read(top, left, height, width)
         around = as_picture(around, self._channels, self._dtype)
-        return _resize_box(around, (start, upper, end, lower), piece.height, piece.width)
-
-
-def _resize_box(
-    pixels: np.ndarray, box: tuple[float, float, float, float], height: int, width: int
-) -> np.ndarray:
-    """Resizes a box of left, top, right and bottom with `ImageResizer`'s kernel.
-
-    The kernel reaches the pixels around the box too.
-    """
-    (left, top, right, bottom), dtype, channels = box, pixels.dtype, pixels.shape[2]
-    if simd is None:
-        planes = (Image.fromarray(p.astype(np.float32)) for p in pixels.transpose(2, 0, 1))
-        parts = (plane.resize((width, height), Image.Resampling.BICUBIC, box) for plane in planes)
-        resized: np.ndarray = np.dstack([np.asarray(part) for part in parts])
-        return resized.round().clip(0, np.iinfo(dtype).max).astype(dtype)
-    kind = getattr(simd.PixelType, f"U{8 * dtype.itemsize}{'x3' if channels == 3 else ''}")
-    source = simd.ImageData(pixels.shape[1], pixels.shape[0], kind, pixels.tobytes())
-    target = simd.ImageData(width, height, kind)
-    # A box that ends at the edge must not pass it by a rounding error.
-    crop = simd.CropBox(left, top, (right - left) * _JUST_UNDER, (bottom - top) * _JUST_UNDER)
-    kernel = simd.ResizeAlg.convolution(simd.FilterType.catmull_rom)
-    options = simd.ResizeOptions(resize_alg=kernel, use_alpha=False, crop_box=crop)
-    simd.Resizer().resize(source, target, options)
-    return np.frombuffer(target.get_buffer(), dtype).reshape(height, width, channels)
+        return resize_box(around, (start, upper, end, lower), piece.height, piece.width)
 
 
 def _span(start: int, count: int, scaled: int, length: int) -> tuple[int, int, float, float]:

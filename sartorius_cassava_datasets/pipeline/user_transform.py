@@ -50,7 +50,12 @@ def check_transform(transform: Transform | None, feed: Feed) -> None:
                 "scale_jitter and color_jitter instead."
             )
     keeps_values = feed.levels.rule == "values" and not feed.levels.standardises
-    for step in _steps(transform) if keeps_values else ():
+    if keeps_values:
+        _refuse_clipping_steps(transform, feed)
+
+
+def _refuse_clipping_steps(transform: Transform | None, feed: Feed) -> None:
+    for step in _steps(transform):
         kinds = {kind.__name__ for kind in type(step).__mro__}
         if "ImageOnlyTransform" in kinds and kinds.isdisjoint(_UNCLIPPED_STEPS):
             raise UsageError(

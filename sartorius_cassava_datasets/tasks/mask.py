@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from sartorius_cassava_datasets.errors import UsageError
-from sartorius_cassava_datasets.geometry.placement import Size, Window, cut_tile
+from sartorius_cassava_datasets.geometry.placement import Size, Window, pad_tile
 from sartorius_cassava_datasets.geometry.run_masks import MOST_PIXELS_SHOWN, RunMask
 from sartorius_cassava_datasets.io import rle
 from sartorius_cassava_datasets.tasks import arrays
@@ -160,7 +160,7 @@ class MaskTask(
     ) -> Iterator[Example]:
         mask = RunMask.of(example["mask"])
         for window in windows:
-            tile = cut_tile(mask.cut(scaled, window), Window(0, 0, *window[2:]), side)
+            tile = pad_tile(mask.cut(scaled, window), side)
             yield {"runs": rle.encode(tile[..., 0], self.traits.order)}
 
     def stratum(self, example: Example, size: Size) -> float:

@@ -8,7 +8,7 @@ import pytest
 import tifffile
 from PIL import Image
 
-from sartorius_cassava_datasets.geometry import scaled_slides
+from sartorius_cassava_datasets.geometry import resizing, scaled_slides
 from sartorius_cassava_datasets.geometry.placement import Window, tile_windows
 from sartorius_cassava_datasets.geometry.scaled_slides import ScaledSlide, tissue_share
 from sartorius_cassava_datasets.io import slides
@@ -110,7 +110,7 @@ def test_jpeg_levels_equal_openslide(path, colours):
 @pytest.mark.parametrize(("size", "step"), [((111, 148), 1), ((46, 61), 2), ((201, 268), 1)])
 def test_tiles_are_the_nearest_fine_level_resized_whole(path, size, step, with_simd, monkeypatch):
     if not with_simd:
-        monkeypatch.setattr(scaled_slides, "simd", None)
+        monkeypatch.setattr(resizing, "simd", None)
     level = Image.fromarray(PIXELS[::step, ::step])
     expected = np.asarray(level.resize(size[::-1], Image.Resampling.BICUBIC), int)
     assert abs(in_tiles(write_pyramid(path, PIXELS), size) - expected).max() <= 2
