@@ -98,11 +98,14 @@ def _unless_constant(keys: list[str], trained: int) -> list[str]:
 
 
 def _unless_common(uids: list[str], people: Sequence[str], trained: int) -> list[str]:
-    """Drops a UID that all the images have, or that most have though their patients differ."""
+    """Drops a UID that all the images have, or that most have though their patients differ.
+
+    Patients of one file each may be an anonymiser's ids for the slices of one large study.
+    """
     counts = collections.Counter(uids[:trained])
     for uid, times in counts.most_common(1):
         owners = {person for person, own in zip(people, uids, strict=True) if own == uid} - {""}
-        if times == trained or (2 * times > trained and len(owners) > 1):
+        if times == trained or (2 * times > trained and 1 < len(owners) < times):
             return ["" if own == uid else own for own in uids]
     return uids
 

@@ -190,9 +190,9 @@ def load_mask(
         ValueError: The file is damaged or ambiguous. The text is a clause that names the cause.
     """
     if data.startswith(npy.SIGNATURE):
-        return _whole_numbers(npy.load_npy(data), fractions)
+        return _array_mask(npy.load_npy(data), fractions)
     if dicom.is_dicom(data):
-        return _whole_numbers(dicom.load_dicom_mask(data), fractions)
+        return whole_numbers(dicom.load_dicom_mask(data), fractions)
     if not data.startswith(tiff.SIGNATURES):
         return _load_picture_mask(data, size, colours, fractions)
     if not tiff_bands.has_many_bands(data):
@@ -204,7 +204,7 @@ def load_mask(
         with contextlib.suppress(ValueError):
             return _load_picture_mask(data, size, colours, fractions)
         raise
-    mask = _whole_numbers(values, fractions)
+    mask = _array_mask(values, fractions)
     upright = turn(mask, bands.orientation or 1)
     return mask if size and upright.shape[:2] != size else upright
 
@@ -248,20 +248,31 @@ def _as_written(mask: np.ndarray, mode: str, raw_mode: str, fractions: bool) -> 
     elif raw_mode == "I;32N":
         mask = mask.view(np.uint32)
     elif mode == "F":
-        mask = _whole_numbers(mask, fractions)
+        mask = whole_numbers(mask, fractions)
     if mode.endswith("A") and mask[..., -1].min() == np.iinfo(mask.dtype).max:
         mask = mask[..., :-1]
     return mask
 
 
-def _whole_numbers(mask: np.ndarray, fractions: bool) -> np.ndarray:
+def _array_mask(values: np.ndarray, fractions: bool) -> np.ndarray:
+    """An array has no alpha, so planes that are not colours would be misread."""
+    if values.shape[2] not in (1, 3):
+        raise Unsupported(
+            f"the mask is an array of the shape {values.shape}, and any plane could be the mask",
+            "Save it as (height, width), with a number for each class.",
+        )
+    return whole_numbers(values, fractions)
+
+
+def whole_numbers(mask: np.ndarray, fractions: bool) -> np.ndarray:
     """A mask as integers, or with `fractions` as the floats from 0 to 1 that it holds."""
     if mask.dtype.kind == "b":
         return mask.astype(np.uint8)
     if mask.dtype.kind in "iu":
         return mask
     if mask.dtype.kind == "f":
-        whole = np.where(np.isnan(mask), -1, mask)  # The usual void of a signed mask.
+        # GDAL's no data is NaN or the lowest float. -1 is the usual void of a signed mask.
+        whole = np.where(mask > np.float64(-(2**31)), mask, -1)
         if np.all((whole == np.round(whole)) & (np.abs(whole) < np.int64(2**31))):
             return whole.astype(np.int32)
     if fractions and np.all(np.abs(mask - 0.5) < 0.75):  # Resampling overshoots.
@@ -348,7 +359,7 @@ def _check_alpha(data: bytes) -> None:
     with opened(data) as image:
         has_alpha = image.mode in ("LA", "RGBA")
         values = own_values(image, data) if has_alpha else np.asarray(image.convert("RGBA"))
-    _check_alpha_values(values)
+    _check_alpha_values(values, is_tiff=data.startswith(tiff.SIGNATURES))
 
 
 def check_tiff_alpha(data: bytes) -> None:
@@ -358,20 +369,21 @@ def check_tiff_alpha(data: bytes) -> None:
     except (UsageError, Unsupported):
         _check_alpha(data)
     else:
-        _check_alpha_values(values)
+        _check_alpha_values(values, is_tiff=True)
 
 
-def _check_alpha_values(values: np.ndarray) -> None:
+def _check_alpha_values(values: np.ndarray, *, is_tiff: bool) -> None:
     """Refuses pixels whose last channel holds more than transparency."""
     colours, alpha, full = values[..., :-1], values[..., -1], np.iinfo(values.dtype).max
     alpha = np.ascontiguousarray(alpha)
     if alpha.min() == alpha.max():
         return
     is_faint = alpha.max() < full // 16
-    # What a cut-out shows is mostly at its most opaque. A stain on a dark field has no such level.
+    # A stain on a dark field is seldom at its brightest. Nor are thin lines and soft shadows, so
+    # this tells only in a TIFF, whose writers call any fourth band alpha.
     most_opaque = np.count_nonzero(alpha >= int(alpha.max()) - full // 64)
-    is_graded = 10 * most_opaque < np.count_nonzero(alpha > alpha.min())
-    if is_faint or is_graded or np.mean((alpha > 0) & (alpha < full - full // 64)) > 0.5:
+    is_stain = is_tiff and 10 * most_opaque < np.count_nonzero(alpha > alpha.min())
+    if is_faint or is_stain or np.mean((alpha > 0) & (alpha < full - full // 64)) > 0.5:
         problem = f"the image has {values.shape[2]} bands, and the last one, its alpha, holds data"
         flatten = "If it is only transparency, lay the image on a plain background."
         raise NotAPicture(problem, f"{CHOOSE_BANDS} {flatten}")

@@ -100,8 +100,12 @@ def test_patients_share_a_fold_unasked_and_nothing_gives_them_back(
             lambda n: {"PatientID": "ANON", "PatientName": "ANON"} if n > 3 else {},
             [[0, 1], [2, 3], [4], [5], [6], [7]],
         ),
+        (
+            lambda n: {"PatientID": f"p{n}", "StudyInstanceUID": f"1.{max(n, 4)}"},
+            [[0, 1, 2, 3, 4], [5], [6], [7]],
+        ),
     ],
-    ids=["names", "constant id", "an id a file", "constant study", "series", "some anonymous"],
+    ids=["names", "constant id", "an id a file", "constant study", "series", "anonymous", "large"],
 )
 def test_anonymised_ids_neither_collapse_the_folds_nor_hide_a_leak(
     source, create, data_dir, tags, expected

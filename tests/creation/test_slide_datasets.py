@@ -266,15 +266,39 @@ def test_a_model_sees_a_left_out_tile_as_glass_or_as_black(value, blank):
     assert pixels[0, :, 0].tolist() == [blank] * 2 + [value] * 6
 
 
-def test_minus_one_in_an_int16_mask_is_void(create, source, data_dir):
+def write_masks(source, mask, tag=None):
     (source / "masks").mkdir()
-    mask = truth(1).astype(np.int16)
-    mask[:3] = -1
+    tags = [] if tag is None else [(42113, "s", 0, str(tag))]
     for name in NAMES:
         save(source / f"train/{name}.png", size=SIZE)
-        tifffile.imwrite(source / f"masks/{name}.tif", mask)
-    create(scd.MaskFiles("masks"))
+        tifffile.imwrite(source / f"masks/{name}.tif", mask, extratags=tags)
+
+
+@pytest.mark.parametrize(
+    ("values", "question"),
+    [([9, 1, 1], "--background=9"), ([0, -1, 9], "Any of -1 and 9 may be void")],
+)
+def test_a_tagged_value_that_may_be_no_void_is_asked_about(create, source, values, question):
+    write_masks(source, np.int16(values)[truth(1) + truth(9)], tag=9)
+    with pytest.raises(scd.DataError, match=question):
+        create(scd.MaskFiles("masks"))
+
+
+@pytest.mark.parametrize(
+    ("void", "tag", "min_tissue"),
+    [
+        (np.int16(-1), None, None),
+        (np.finfo("float32").min, None, None),
+        (np.float32("nan"), None, 0),
+        (np.uint8(9), 9, 0),
+    ],
+)
+def test_a_masks_void_is_found(create, source, data_dir, void, tag, min_tissue):
+    mask = truth(1).astype(void.dtype)
+    mask[:3] = void
+    write_masks(source, mask, tag)
+    create(scd.MaskFiles("masks"), min_tissue=min_tissue, resolutions="original")
     prepared = open_prepared("things", data_dir)
     assert prepared.schema.traits.void == 255
     stored = prepared.read(0, ["class_map"])["class_map"][..., 0]
-    np.testing.assert_array_equal(stored, np.where(mask < 0, 255, mask))
+    np.testing.assert_array_equal(stored, np.where(np.isin(mask, (0, 1)), mask, 255))

@@ -210,8 +210,14 @@ def test_a_sparse_stain_in_the_fourth_band_is_no_transparency():
     values = BYTES[..., :4].copy()
     values[8:, :, 3] = 0
     assert read_header(tiff(values, photometric="rgb")).channels == 4
-    with pytest.raises(ValueError, match="its alpha, holds data"):
-        read_image(image_bytes(Image.fromarray(values), "PNG"))
+
+
+def test_a_soft_shadow_in_a_png_is_transparency():
+    values = BYTES[..., :4].copy()
+    values[..., 3] = 0
+    values[10:30, 10:30, 3], values[18:22, 18:22, 3] = 90, 255
+    image = read_image(image_bytes(Image.fromarray(values), "PNG"))
+    np.testing.assert_array_equal(image.pixels, values[..., :3])
 
 
 @pytest.mark.parametrize("metadata", [None, {}])
@@ -260,3 +266,9 @@ def test_a_mask_may_be_an_array_or_have_many_bands():
     mask = BYTES[..., :6] % 2
     np.testing.assert_array_equal(load_mask(npy(mask.astype(np.float16))), mask)
     np.testing.assert_array_equal(load_mask(tiff(first(mask), planarconfig="separate")), mask)
+
+
+@pytest.mark.parametrize("classes", [2, 4, 5])
+def test_a_one_hot_mask_is_not_read_as_paint_and_alpha(classes):
+    with pytest.raises(ValueError, match="any plane could be the mask"):
+        load_mask(npy(np.eye(classes, dtype=np.uint8)[GREY[..., 0] % classes]))

@@ -15,7 +15,7 @@ from collections.abc import Iterable, Iterator, Sequence
 import numpy as np
 
 from sartorius_cassava_datasets.io.handles import File
-from sartorius_cassava_datasets.io.images import is_lossy, load_mask
+from sartorius_cassava_datasets.io.images import is_lossy, load_mask, whole_numbers
 from sartorius_cassava_datasets.io.slides import Slide, opened_slide
 from sartorius_cassava_datasets.tasks.task import Size
 
@@ -94,8 +94,7 @@ class Plane:
     @classmethod
     def of_band(cls, band: np.ndarray, is_lossy: bool, cut_alpha: bool = True) -> Plane:
         """Some rows of a slide's mask. A red too dark to see is a class's number, as in PANDA."""
-        if band.dtype.kind == "f" and (band == band.round()).all():
-            band = band.astype(np.int32)
+        band = whole_numbers(band, fractions=True)
         if band.shape[2] == 3 and band.max() <= _DARKEST_RED:
             red = np.ascontiguousarray(band[..., 0])
             if np.count_nonzero(red) == np.count_nonzero(band):

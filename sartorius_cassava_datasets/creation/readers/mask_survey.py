@@ -124,6 +124,8 @@ class MaskEvidence:
         for part in map_bands([slide], of_band):
             evidence._add(part)
         evidence._describe_values()
+        if slide.no_data:
+            evidence.no_data = {slide.no_data}
         return evidence
 
     @classmethod
@@ -298,19 +300,13 @@ class MaskInterpreter:
         others = sorted(values - {0})
         if len(others) < 2:
             return []
-        if len(tagged := [value for value in others if value in self.evidence.no_data]) == 1:
-            return tagged
-        if _VOC_VOID in others:
+        marks = [value for value in others if value in self.evidence.no_data]
+        if not marks and _VOC_VOID in others:
             return [_VOC_VOID]
-        if others[0] < 0 < others[1]:
-            if len(values) == 2 and self.background is None:
-                low = others[0]
-                raise DataError(
-                    f"The masks of {self.place} hold only {self._names(others)}, where NaN counts "
-                    f"as -1. Pass --background={low} (background={low}) if that is the background, "
-                    f"or --ignore={low} (ignore={low}) if it is void."
-                )
-            return [others[0]]
+        if others[0] < 0 < others[1] or (marks and others[0] < 0):
+            marks = sorted({others[0], *marks, *({-1} & values)})
+        if marks:
+            return [self._sure_void(marks, values)]
         *rest, top = others
         if top not in ON[1:]:
             return []
@@ -327,6 +323,23 @@ class MaskInterpreter:
         if self.instances:  # Ids may run up to 255, and a file of 0 and 255 is one object.
             return [top] if top in self.evidence.mixed and rest[-1] < 200 else []
         return [] if self._is_two_valued(others) else [top]
+
+    def _sure_void(self, marks: Sequence[int], values: set[int]) -> int:
+        """The one of these values that is void. Asks if it may as well mean something else."""
+        mark = marks[0]
+        said = f"The masks of {self.place} hold {self._names(sorted(values))}"
+        said += ", where NaN counts as -1." if -1 in marks else "."
+        if len(marks) > 1:
+            raise DataError(
+                f"{said} Any of {self._names(marks)} may be void. Pass one, as in --ignore={mark} "
+                f"(ignore={mark}), if the others are classes. Or save them with one value for void."
+            )
+        if len(values) == 2 and self.background is None:
+            raise DataError(
+                f"{said} Pass --background={mark} (background={mark}) if that is the background, "
+                f"or --ignore={mark} (ignore={mark}) if it is void."
+            )
+        return mark
 
     def _is_two_valued(self, values: Sequence[int]) -> bool:
         """Whether the values all mean the mask: files of 0 and 1 may lie among 0 and 255."""
