@@ -249,6 +249,8 @@ def _as_written(mask: np.ndarray, mode: str, raw_mode: str, fractions: bool) -> 
         mask = mask.view(np.uint32)
     elif mode == "F":
         mask = whole_numbers(mask, fractions)
+    if mode.endswith("A") and mask.max() == 1 and _is_one_hot(mask):
+        raise _several_planes(mask)
     if mode.endswith("A") and mask[..., -1].min() == np.iinfo(mask.dtype).max:
         mask = mask[..., :-1]
     return mask
@@ -257,11 +259,19 @@ def _as_written(mask: np.ndarray, mode: str, raw_mode: str, fractions: bool) -> 
 def _array_mask(values: np.ndarray, fractions: bool) -> np.ndarray:
     """An array has no alpha, so planes that are not colours would be misread."""
     if values.shape[2] not in (1, 3):
-        raise Unsupported(
-            f"the mask is an array of the shape {values.shape}, and any plane could be the mask",
-            "Save it as (height, width), with a number for each class.",
-        )
+        raise _several_planes(values)
     return whole_numbers(values, fractions)
+
+
+def _is_one_hot(mask: np.ndarray) -> bool:
+    return bool(mask[..., :-1].any() and mask.sum(axis=2).max() == 1)
+
+
+def _several_planes(mask: np.ndarray) -> Unsupported:
+    return Unsupported(
+        f"the mask is an array of the shape {mask.shape}, and any plane could be the mask",
+        "Save it as (height, width), with a number for each class.",
+    )
 
 
 def whole_numbers(mask: np.ndarray, fractions: bool) -> np.ndarray:

@@ -67,9 +67,9 @@ def are_relative(cells: Iterable[str]) -> bool | None:
 
 
 def may_be_relative(cells: Iterable[str]) -> bool:
-    """Whether most cells are valid absolute runs only by a short list being out of order."""
+    """Whether most cells, read as absolute runs, overlap or are short lists out of order."""
     steps = _steps_by_look(cells)
-    return 2 * steps[_Look.UNSORTED] > steps.total()
+    return 2 * (steps[_Look.UNSORTED] + steps[_Look.OVERLAPPING]) > steps.total()
 
 
 class _Look(enum.Enum):

@@ -69,6 +69,7 @@ def test_a_file_of_relative_runs_is_not_scored_as_absolute(tmp_path):
         (relative_text, False, "has relative runs.*--relative-runs"),
         (absolute_text, True, "has absolute runs.*--absolute-runs"),
         (lambda mask: "200 3 15 3", None, "out of order.*--relative-runs.*--absolute-runs"),
+        (lambda mask: "200 3 15 3 14 3", None, "out of order.*--relative-runs"),
     ],
 )
 def test_a_choice_that_the_cells_contradict_or_leave_open_is_refused(

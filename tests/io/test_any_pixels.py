@@ -268,7 +268,8 @@ def test_a_mask_may_be_an_array_or_have_many_bands():
     np.testing.assert_array_equal(load_mask(tiff(first(mask), planarconfig="separate")), mask)
 
 
+@pytest.mark.parametrize("write", [npy, tiff])
 @pytest.mark.parametrize("classes", [2, 4, 5])
-def test_a_one_hot_mask_is_not_read_as_paint_and_alpha(classes):
+def test_a_one_hot_mask_is_not_read_as_paint_and_alpha(classes, write):
     with pytest.raises(ValueError, match="any plane could be the mask"):
-        load_mask(npy(np.eye(classes, dtype=np.uint8)[GREY[..., 0] % classes]))
+        load_mask(write(np.eye(classes, dtype=np.uint8)[GREY[..., 0] % classes]))
