@@ -85,7 +85,7 @@ def _header(file: File) -> SlideHeader | None:
                 slide.pixel_size,
                 slide.colours,
                 slide.dtype.name,
-                slide.has_no_data,
+                slide.no_data is not None,
                 is_past_limits(file, slide.size) or _is_svs(file),
             )
     return None

@@ -190,7 +190,7 @@ def load_mask(
         ValueError: The file is damaged or ambiguous. The text is a clause that names the cause.
     """
     if data.startswith(npy.SIGNATURE):
-        return _array_mask(npy.load_npy(data), fractions)
+        return whole_numbers(npy.load_npy(data), fractions)
     if dicom.is_dicom(data):
         return whole_numbers(dicom.load_dicom_mask(data), fractions)
     if not data.startswith(tiff.SIGNATURES):
@@ -204,7 +204,7 @@ def load_mask(
         with contextlib.suppress(ValueError):
             return _load_picture_mask(data, size, colours, fractions)
         raise
-    mask = _array_mask(values, fractions)
+    mask = whole_numbers(values, fractions)
     upright = turn(mask, bands.orientation or 1)
     return mask if size and upright.shape[:2] != size else upright
 
@@ -249,29 +249,9 @@ def _as_written(mask: np.ndarray, mode: str, raw_mode: str, fractions: bool) -> 
         mask = mask.view(np.uint32)
     elif mode == "F":
         mask = whole_numbers(mask, fractions)
-    if mode.endswith("A") and mask.max() == 1 and _is_one_hot(mask):
-        raise _several_planes(mask)
     if mode.endswith("A") and mask[..., -1].min() == np.iinfo(mask.dtype).max:
         mask = mask[..., :-1]
     return mask
-
-
-def _array_mask(values: np.ndarray, fractions: bool) -> np.ndarray:
-    """An array has no alpha, so planes that are not colours would be misread."""
-    if values.shape[2] not in (1, 3):
-        raise _several_planes(values)
-    return whole_numbers(values, fractions)
-
-
-def _is_one_hot(mask: np.ndarray) -> bool:
-    return bool(mask[..., :-1].any() and mask.sum(axis=2).max() == 1)
-
-
-def _several_planes(mask: np.ndarray) -> Unsupported:
-    return Unsupported(
-        f"the mask is an array of the shape {mask.shape}, and any plane could be the mask",
-        "Save it as (height, width), with a number for each class.",
-    )
 
 
 def whole_numbers(mask: np.ndarray, fractions: bool) -> np.ndarray:

@@ -19,8 +19,8 @@ from sartorius_cassava_datasets.io.limits import MAX_PIXELS
 from sartorius_cassava_datasets.io.paths import is_local
 from sartorius_cassava_datasets.io.refusals import Unsupported, unreadable
 from sartorius_cassava_datasets.io.sources import MAX_FILE_BYTES
-from sartorius_cassava_datasets.io.tiff import NO_DATA_TAG, SIGNATURES
-from sartorius_cassava_datasets.io.tiff_bands import opened_tiff
+from sartorius_cassava_datasets.io.tiff import SIGNATURES
+from sartorius_cassava_datasets.io.tiff_bands import opened_tiff, tagged_no_data
 from sartorius_cassava_datasets.io.tiff_levels import (
     SAVE_TILED,
     Level,
@@ -110,7 +110,8 @@ class Slide:
     """Whether it has an orientation tag, which regions do not follow."""
     why_no_picture: str = ""
     """A clause, unless it is plain grey or RGB, perhaps with alpha. A mask need not be."""
-    has_no_data: bool = False
+    no_data: float | None = None
+    """The value in GDAL's tag."""
 
     @classmethod
     def of(cls, pixels: np.ndarray) -> Slide:
@@ -241,7 +242,7 @@ def _read_header(file: IO[bytes], read: ReadBytes) -> Slide:
             is_lossy=page.compression in _JPEGS,
             is_turned=is_turned,
             why_no_picture=why,
-            has_no_data=NO_DATA_TAG in page.tags,
+            no_data=tagged_no_data(page),
         )
 
 

@@ -142,7 +142,7 @@ def no_data_of(data: bytes) -> float | None:
     with contextlib.suppress(ValueError), opened_tiff(io.BytesIO(data)) as tiff:
         page = tiff.pages.first
         # Pillow gives other numbers than the file's for a palette, or where 0 is white.
-        return _no_data(page) if page.photometric in (_BLACK_IS_ZERO, _RGB, _YCBCR) else None
+        return tagged_no_data(page) if page.photometric in (_BLACK_IS_ZERO, _RGB, _YCBCR) else None
     return None
 
 
@@ -269,7 +269,7 @@ def _describe(tiff: tifffile.TiffFile) -> Bands:
     is_inverted = page.photometric == _WHITE_IS_ZERO and dtype.kind == "u" and shape[2] == 1
     is_shown = shape[2] == 1 or (shape[2] == 3 and page.photometric in (_RGB, _YCBCR))
     mirror = 2**page.bitspersample - 1 if is_inverted and dtype.itemsize <= 2 else None
-    no_data = _no_data(page)
+    no_data = tagged_no_data(page)
     return Bands(
         shape,
         dtype,
@@ -280,7 +280,8 @@ def _describe(tiff: tifffile.TiffFile) -> Bands:
     )
 
 
-def _no_data(page: tifffile.TiffPage) -> float | None:
+def tagged_no_data(page: tifffile.TiffPage) -> float | None:
+    """The number in a page's GDAL tag."""
     with contextlib.suppress(ValueError):
         return float(str(page.tags.valueof(NO_DATA_TAG)).replace(",", "."))
     return None

@@ -7,6 +7,7 @@ import pytest
 import tifffile
 from PIL import Image, ImageOps
 
+from sartorius_cassava_datasets.creation.readers.mask_planes import Plane
 from sartorius_cassava_datasets.io.image_headers import common_format, read_header
 from sartorius_cassava_datasets.io.image_values import StoredPixels, load_as, read_image
 from sartorius_cassava_datasets.io.images import load_mask
@@ -271,5 +272,5 @@ def test_a_mask_may_be_an_array_or_have_many_bands():
 @pytest.mark.parametrize("write", [npy, tiff])
 @pytest.mark.parametrize("classes", [2, 4, 5])
 def test_a_one_hot_mask_is_not_read_as_paint_and_alpha(classes, write):
-    with pytest.raises(ValueError, match="any plane could be the mask"):
-        load_mask(write(np.eye(classes, dtype=np.uint8)[GREY[..., 0] % classes]))
+    with pytest.raises(ValueError, match="planes, and any could be the one"):
+        Plane.read(write(np.eye(classes, dtype=np.uint8)[GREY[..., 0] % classes]), colours=False)

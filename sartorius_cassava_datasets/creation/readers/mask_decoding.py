@@ -93,10 +93,11 @@ class MaskDecoder:
                 slides[file] = slide
 
             def join(bands: list[np.ndarray]) -> np.ndarray:
-                values = (
-                    (file, self._true_values(file, Plane.of_band(band, s.is_lossy, self.cut_alpha)))
-                    for (file, s), band in zip(slides.items(), bands, strict=True)
-                )
+                values = []
+                for (file, slide), band in zip(slides.items(), bands, strict=True):
+                    with _reading(file):
+                        plane = Plane.of_band(band, slide.is_lossy, self.cut_alpha)
+                    values.append((file, self._true_values(file, plane)))
                 return self._joined(values, (len(bands[0]), size[1]))[..., None]
 
             if not slides:

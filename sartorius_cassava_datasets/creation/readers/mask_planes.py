@@ -14,8 +14,10 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
+from sartorius_cassava_datasets.io import npy
 from sartorius_cassava_datasets.io.handles import File
 from sartorius_cassava_datasets.io.images import is_lossy, load_mask, whole_numbers
+from sartorius_cassava_datasets.io.refusals import Unsupported
 from sartorius_cassava_datasets.io.slides import Slide, opened_slide
 from sartorius_cassava_datasets.tasks.task import Size
 
@@ -89,6 +91,8 @@ class Plane:
         With `colours` a palette gives those, and with `cut_alpha` a fading alpha ends at half.
         """
         mask = load_mask(data, size, colours=colours, fractions=True)
+        if mask.shape[2] in (2, 4) and data.startswith(npy.SIGNATURE):  # An array has no alpha.
+            raise _several_planes(mask)
         return cls.of(mask, is_lossy(data), cut_alpha)
 
     @classmethod
@@ -108,12 +112,16 @@ class Plane:
     @classmethod
     def of(cls, mask: np.ndarray, is_lossy: bool, cut_alpha: bool) -> Plane:
         """From a file's own (height, width, channels) values."""
+        if mask.shape[2] > 4:
+            raise _several_planes(mask)
         if mask.dtype.kind == "f":
             shades = np.rint(mask[..., 0].clip(0, 1) * WHITE).astype(np.uint8)
             return cls(shades, has_fractions=True)
         is_soft = False
         if mask.shape[2] in (2, 4):
             paint, alpha = mask[..., :-1], mask[..., -1:]
+            if mask.max() == 1 and (paint > alpha).any():  # Such as one-hot classes.
+                raise _several_planes(mask)
             is_soft = bool(cut_alpha and paint.any() and len(count_values(alpha)) > 3)
             threshold = alpha.max() // 2 if is_soft else 0
             mask = paint * (alpha > threshold) if paint.any() else alpha
@@ -132,6 +140,13 @@ class Plane:
         """The shades as (height, width, 1 or 3) floats."""
         shades = self.shades()
         return (rgb(shades) if shades.max() >= COLOUR else shades[..., None]).astype(np.float32)
+
+
+def _several_planes(mask: np.ndarray) -> Unsupported:
+    return Unsupported(
+        f"the mask has {mask.shape[2]} planes, and any could be the one",
+        "Save it as (height, width), with a number for each class.",
+    )
 
 
 @contextlib.contextmanager
