@@ -20,6 +20,7 @@ Result = TypeVar("Result")
 
 # Past this, threads wait for the interpreter's lock and only add memory.
 _MOST_THREADS = 16
+_MOST_BATCHES = 256
 _OWN_CGROUPS = Path("/proc/self/cgroup")
 _CGROUPS = Path("/sys/fs/cgroup")
 
@@ -95,6 +96,14 @@ class ThreadRunner:
                 yield pending.popleft().result()
         finally:
             pool.shutdown(cancel_futures=True)
+
+
+def map_in_batches(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+    """Maps on threads, where one item, such as a file's header, takes less time than a task."""
+    step = len(items) // _MOST_BATCHES + 1
+    batches = [items[start : start + step] for start in range(0, len(items), step)]
+    results = ThreadRunner().map(lambda batch: list(map(function, batch)), batches)
+    return [result for batch in results for result in batch]
 
 
 @functools.cache

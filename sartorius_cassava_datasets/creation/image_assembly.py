@@ -4,9 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-import itertools
-from collections.abc import Callable, Sequence
-from typing import TypeVar
+from collections.abc import Sequence
 
 from sartorius_cassava_datasets.creation.arguments import SourceArguments, SourceNeeds
 from sartorius_cassava_datasets.creation.entries import Entry
@@ -24,13 +22,8 @@ from sartorius_cassava_datasets.io.handles import Channels, File
 from sartorius_cassava_datasets.io.image_headers import PixelHeader, dicom_header, header_of
 from sartorius_cassava_datasets.io.refusals import remedy_for
 from sartorius_cassava_datasets.io.table_values import quoted
-from sartorius_cassava_datasets.parallel import ThreadRunner
+from sartorius_cassava_datasets.parallel import map_in_batches
 from sartorius_cassava_datasets.wording import listed
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
-
-_TASKS = 256
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
@@ -44,14 +37,6 @@ class Assembly:
     ordered_by: str = ""
     passed_over: Sequence[str] = ()
     """The missing and odd slices in spite of which a test series was read."""
-
-
-def on_threads(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
-    """Maps in runs of items, since a header takes less time than a task does."""
-    step = len(items) // _TASKS + 1
-    runs = [items[start : start + step] for start in range(0, len(items), step)]
-    results = ThreadRunner().map(lambda run: list(map(function, run)), runs)
-    return list(itertools.chain.from_iterable(results))
 
 
 class ImageAssembler:
@@ -76,12 +61,12 @@ class ImageAssembler:
         self._by_format: dict[object, PixelHeader] = {}
 
     def assemble(self, place: Place, entries: Sequence[Entry]) -> list[Assembly]:
-        """One for each entry."""
+        """The image of each entry, or its faults."""
         one = functools.partial(self._assemble, place)
-        return on_threads(one, entries) if self._arguments.slices else list(map(one, entries))
+        return map_in_batches(one, entries) if self._arguments.slices else list(map(one, entries))
 
     def header(self, file: File) -> PixelHeader:
-        """Raises OSError or ValueError. DICOM files that declare the same pixels share one."""
+        """A file's header, which like DICOM files share. Raises OSError or ValueError."""
         if (dicom := self._dicom_header(file)) is None:
             return header_of(file, self._axis)
         if dicom.format not in self._by_format:
@@ -89,7 +74,7 @@ class ImageAssembler:
         return self._by_format[dicom.format]
 
     def count_channels(self, image: File | Channels) -> int | None:
-        """None where it is for the header of its one file to tell."""
+        """How many channels an image has; None where the header of its one file must tell."""
         if not isinstance(image, Channels):
             return None
         if image.widths:
@@ -170,10 +155,7 @@ class ImageAssembler:
             try:
                 header = self.header(file)
             except (OSError, ValueError) as error:
-                remedy = "Replace the file with an intact copy."
-                if isinstance(error, ValueError):
-                    remedy = remedy_for(error, remedy)
-                faults.append(Fault(str(file), str(error), remedy))
+                faults.append(Fault(str(file), str(error), remedy_for(error)))
                 continue
             dicom = self._dicom_header(file)
             if len(files) == 1 and _has_frames(file, header, dicom):
@@ -207,9 +189,8 @@ class ImageAssembler:
                 return Assembly(None, faults)
             passed_over = [f"{file}: at {n}, {p}" for n, p, _ in flaws]
             order = [(frame.number or 0) - 1 for frame in ordered.slices]
-            ordered_by = (
-                ordered.ordered_by if ordered.ordered_by == series.BY_POSITION else ordered_by
-            )
+            if ordered.ordered_by == series.BY_POSITION:
+                ordered_by = series.BY_POSITION
         bands = tuple(order[n] for n in series.evenly_spaced(len(order), wanted))
         return Assembly(Channels((file,), bands), (), len(order), ordered_by, passed_over)
 

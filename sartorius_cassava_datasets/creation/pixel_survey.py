@@ -13,12 +13,10 @@ import numpy as np
 
 from sartorius_cassava_datasets.creation.container_places import ContainerPlace
 from sartorius_cassava_datasets.creation.entries import Entry
-from sartorius_cassava_datasets.creation.image_assembly import (
-    Assembly,
-    ImageAssembler,
-    on_threads,
+from sartorius_cassava_datasets.creation.image_assembly import Assembly, ImageAssembler
+from sartorius_cassava_datasets.creation.other_splits import (
+    other_images,
 )
-from sartorius_cassava_datasets.creation.other_splits import test_names, unlabeled_names
 from sartorius_cassava_datasets.creation.places import CHANNEL
 from sartorius_cassava_datasets.creation.readers.target_reader import Decision
 from sartorius_cassava_datasets.creation.recipe import LAST_AXIS, PixelReading, Recipe
@@ -32,6 +30,7 @@ from sartorius_cassava_datasets.io.image_headers import PixelFormat, PixelHeader
 from sartorius_cassava_datasets.io.image_values import is_grey, read_image
 from sartorius_cassava_datasets.io.no_data import as_stored
 from sartorius_cassava_datasets.io.pixel_types import is_picture
+from sartorius_cassava_datasets.parallel import map_in_batches
 from sartorius_cassava_datasets.wording import counted, listed
 
 _EIGHT_BIT_FILES = (".jpg", ".jpeg")
@@ -79,7 +78,7 @@ class _Census:
     examples: dict[PixelHeader, str] = dataclasses.field(default_factory=dict)
     """The first file of each."""
 
-    def add(self, file: File, header: PixelHeader, count: int = 1) -> None:
+    def add(self, file: File | str, header: PixelHeader, count: int = 1) -> None:
         self.counts[header] += count
         if header not in self.examples:
             self.examples[header] = str(file)
@@ -145,6 +144,7 @@ def survey_pixels(
 
 
 def _followed(inputs: SourceImages, earlier: Recipe | None) -> Recipe | None:
+    """`earlier`, if its arguments read the images as these do."""
     names = ("images", "channels", "slices", "shape", "channel_axis", "no_data", "dtype")
     own = inputs.arguments
     if earlier and all(getattr(own, name) == getattr(earlier.arguments, name) for name in names):
@@ -162,7 +162,7 @@ def _widened(headers: Mapping[str, PixelHeader], before: Recipe | None) -> Pixel
 
 
 def _without_stray_values(census: _Census) -> _Census:
-    """A container's values give its types. A stray 2550 is a fault, or all others would be dark."""
+    """Keeps a container's pixels narrow if most are: one stray 2550 would darken all the rest."""
     narrow = [header for header in census.counts if header.dtype == "uint8" or header.is_picture]
     return census.only(narrow) if census.are_most(narrow) else census
 
@@ -177,7 +177,7 @@ def _channel_axis(inputs: SourceImages, before: PixelReading | None) -> tuple[in
         chosen = usual if arguments.channel_axis is None else arguments.channel_axis
         return chosen, [_axis_decision(chosen, arguments.shape)]
     tried = arrays[:: len(arrays) // _ARRAYS_TO_TRY + 1] if not arguments.shape else []
-    pairs = zip(tried, on_threads(_array_shape, tried), strict=True)
+    pairs = zip(tried, map_in_batches(_array_shape, tried), strict=True)
     shapes = {shape: file for file, shape in reversed(list(pairs)) if len(shape) == 3}
     if not shapes:
         if arguments.channel_axis is not None and not tried:
@@ -233,9 +233,8 @@ def _widths(inputs: SourceImages, axis: int) -> list[int]:
             for file in files[:1]:
                 with contextlib.suppress(OSError, ValueError):
                     image = read_image(file.read_bytes(), axis)
-                    if not image.is_picture or np.ptp(
-                        image.pixels
-                    ):  # A blank picture may as well be in colour.
+                    # A blank picture may as well be in colour.
+                    if not image.is_picture or np.ptp(image.pixels):
                         votes[name][1 if is_grey(image) else image.pixels.shape[2]] += 1
     return [max(counts, key=counts.__getitem__, default=1) for counts in votes.values()]
 
@@ -307,7 +306,7 @@ def _count(assembler: ImageAssembler, assemblies: Sequence[Assembly]) -> _Census
         is_jpeg = len(files_of(image)) == 1 and image.path.lower().endswith(_EIGHT_BIT_FILES)
         (jpegs if is_jpeg else wanted).append(image)
     read = functools.partial(_headers, assembler)
-    for pairs in on_threads(read, wanted):
+    for pairs in map_in_batches(read, wanted):
         for file, header in pairs:
             census.add(file, header)
     for place, image in enumerate(jpegs):  # After one in colour, no other can tell more.
@@ -319,7 +318,7 @@ def _count(assembler: ImageAssembler, assemblies: Sequence[Assembly]) -> _Census
 
 
 def _headers(assembler: ImageAssembler, image: File | Channels) -> list[tuple[File, PixelHeader]]:
-    """Each file's, with the channels of the whole image if that has several files."""
+    """The header of each readable file, with the channels of the whole image that they make."""
     pairs = []
     count = assembler.count_channels(image)
     for file in files_of(image):
@@ -331,14 +330,14 @@ def _headers(assembler: ImageAssembler, image: File | Channels) -> list[tuple[Fi
 
 @functools.lru_cache(maxsize=256)
 def _counted(header: PixelHeader, channels: int | None) -> PixelHeader:
-    """Without the size, which may differ."""
+    """The header as the census counts it: without its size, and with the image's `channels`."""
     if channels is None:
         return dataclasses.replace(header, size=None)
     return dataclasses.replace(header, size=None, channels=channels, has_alpha=False)
 
 
 def _with_bands(inputs: SourceImages, census: _Census) -> _Census:
-    """As the files are after their bands have been picked."""
+    """The census of the files once their bands are picked. Refuses a band that most lack."""
     if not (bands := inputs.arguments.bands):
         return census
     lacking = [h for h in census.counts if h.channels + h.has_alpha <= max(bands)]
@@ -349,14 +348,12 @@ def _with_bands(inputs: SourceImages, census: _Census) -> _Census:
         )
     picked = _Census()
     for header, count in census.counts.items():
-        own = _counted(header, len(bands))
-        picked.counts[own] += count
-        picked.examples.setdefault(own, census.examples[header])
+        picked.add(census.examples[header], _counted(header, len(bands)), count)
     return picked
 
 
 def _usual(census: _Census, *, is_stacked: bool) -> _Census:
-    """Without the files that differ from most, which could not be stored beside them."""
+    """The census without the files that differ from most, and could not be stored beside them."""
     pictures = [h for h in census.counts if h.is_picture and h.channels in (1, 3)]
     if not census.counts or (census.are_most(pictures) and not is_stacked):
         return census.only(pictures)
@@ -378,13 +375,10 @@ def _usual(census: _Census, *, is_stacked: bool) -> _Census:
 
 
 def _add_other_splits(inputs: SourceImages, layout: PixelReading, census: _Census) -> None:
-    """Their files may need a wider type, or be the only inverted ones."""
+    """Counts the test and unlabelled files too: they may need a wider type, or be inverted."""
     arguments, channels = inputs.arguments, {header.channels for header in census.counts}
-    for path, list_names in ((arguments.test, test_names), (arguments.unlabeled, unlabeled_names)):
-        if path is None:
-            continue
-        place = inputs.place(path)
-        entries = [Entry("", name, [], name, place.file(name)) for name in list_names(inputs)]
+    for _, place, names in other_images(inputs):
+        entries = [Entry("", name, [], name, place.file(name)) for name in names]
         assembler = ImageAssembler(
             arguments, inputs.headers, layout, is_test=path == arguments.test
         )
@@ -392,8 +386,7 @@ def _add_other_splits(inputs: SourceImages, layout: PixelReading, census: _Censu
         for header, name in other.examples.items():
             own = _counted(header, len(arguments.bands) or None)
             if own.channels in channels:
-                census.counts[own] += other.counts[header]
-                census.examples.setdefault(own, name)
+                census.add(name, own, other.counts[header])
 
 
 def _picture_decision(common: PixelFormat, census: _Census) -> Decision:
