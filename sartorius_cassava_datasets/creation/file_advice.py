@@ -84,8 +84,10 @@ def find_stacking(inputs: SourceImages, cells: Cells) -> Stacking | None:
         return _series("", list(counts)) if are_slices and max(counts) > 1 else None
     if any(_names_files(inputs, texts) for texts in cells.values()):
         return None
-    # A path with a constant file name, as in {series}/10.dcm, would take one slice of each.
-    if (flags := path_flags(inputs, cells)) and "{" in posixpath.basename(flags[-1]):
+    # A path with a constant file name, as in {series}/10.dcm, would take one slice of each. So
+    # would {series}/{label}.dcm, which fits by chance where the table has a row a folder.
+    flags, folders = path_flags(inputs, cells), set(map(posixpath.dirname, names))
+    if flags and "{" in posixpath.basename(flags[-1]) and len(cells[flags[1]]) > len(folders):
         return None
     columns = [set(map(class_name, set(texts))) for texts in cells.values()]
     return _channel_files(names, columns) or _series_folders(names, cells)

@@ -10,6 +10,7 @@ from scipy import ndimage
 
 import sartorius_cassava_datasets as scd
 from sartorius_cassava_datasets.builder.hidden_test_images import open_test_images
+from sartorius_cassava_datasets.cli import main
 from sartorius_cassava_datasets.folds.duplicates.search import find_matches, fingerprint
 from sartorius_cassava_datasets.io.series import Slice, order_slices, order_what_fits
 from tests.creation.making import examples, save, write_rows
@@ -99,3 +100,12 @@ def test_an_unmarked_fill_does_not_make_images_alike(fill):
         image[sea] = fill
     matches = find_matches([fingerprint(i, same_field=False) for i in images], same_field=False)
     assert [(match.first, match.second) for match in matches] == [(0, 3)]
+
+
+def test_a_label_is_not_taken_for_the_number_of_a_slice(source, capsys):
+    for key in "abcd":
+        save_series(f"train/{key}", range(3))
+    write_rows(source / "train.csv", ["id", "ill"], zip("abcd", [0, 1, 0, 1], strict=True))
+    with pytest.raises(SystemExit):
+        main(["create", "things", "--images", "train", "--table", "train.csv"])
+    assert "{id}/*.dcm' --slices 3" in "".join(capsys.readouterr())
