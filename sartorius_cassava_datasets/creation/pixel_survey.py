@@ -31,6 +31,7 @@ from sartorius_cassava_datasets.io.image_values import is_grey, read_image
 from sartorius_cassava_datasets.io.no_data import as_stored
 from sartorius_cassava_datasets.io.pixel_types import is_picture
 from sartorius_cassava_datasets.parallel import map_in_batches
+from sartorius_cassava_datasets.store.configs import TEST
 from sartorius_cassava_datasets.wording import counted, listed
 
 _EIGHT_BIT_FILES = (".jpg", ".jpeg")
@@ -377,11 +378,9 @@ def _usual(census: _Census, *, is_stacked: bool) -> _Census:
 def _add_other_splits(inputs: SourceImages, layout: PixelReading, census: _Census) -> None:
     """Counts the test and unlabelled files too: they may need a wider type, or be inverted."""
     arguments, channels = inputs.arguments, {header.channels for header in census.counts}
-    for _, place, names in other_images(inputs):
+    for split, place, names in other_images(inputs):
         entries = [Entry("", name, [], name, place.file(name)) for name in names]
-        assembler = ImageAssembler(
-            arguments, inputs.headers, layout, is_test=path == arguments.test
-        )
+        assembler = ImageAssembler(arguments, inputs.headers, layout, is_test=split == TEST)
         other = _count(assembler, assembler.assemble(place, entries))
         for header, name in other.examples.items():
             own = _counted(header, len(arguments.bands) or None)
