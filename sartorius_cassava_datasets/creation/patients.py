@@ -13,7 +13,9 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from sartorius_cassava_datasets.creation.entries import Entry
-from sartorius_cassava_datasets.creation.other_splits import test_names, unlabeled_names
+from sartorius_cassava_datasets.creation.other_splits import (
+    other_images,
+)
 from sartorius_cassava_datasets.creation.readers.target_reader import Decision
 from sartorius_cassava_datasets.creation.source_images import SourceImages
 from sartorius_cassava_datasets.errors import DataError
@@ -136,13 +138,8 @@ def patient_decisions(inputs: SourceImages, num_folds: int) -> list[Decision]:
         patients = find_patients(inputs, images)
         _refuse_too_few(inputs, patients, num_folds)
         decisions.append(Decision("patients", _described(patients), NO_GROUP))
-    for split, path, names in (
-        ("test", inputs.arguments.test, test_names(inputs)),
-        ("unlabeled", inputs.arguments.unlabeled, unlabeled_names(inputs)),
-    ):
-        if not path:
-            continue
-        own = list(map(inputs.place(path).file, names))
+    for split, place, names in other_images(inputs):
+        own = list(map(place.file, names))
         numbers = find_patients(inputs, [*images, *own], len(images)).numbers
         trained = set(numbers[: len(images)]) - {None}
         shared = [

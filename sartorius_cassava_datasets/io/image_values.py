@@ -8,10 +8,9 @@ import dataclasses
 import numpy as np
 
 from sartorius_cassava_datasets.io import dicom, images, npy, tiff, tiff_bands
-from sartorius_cassava_datasets.io.images import LoadedImage
+from sartorius_cassava_datasets.io.images import LoadedImage, turn
 from sartorius_cassava_datasets.io.limits import check_size
 from sartorius_cassava_datasets.io.no_data import as_stored
-from sartorius_cassava_datasets.io.orientation import turn
 from sartorius_cassava_datasets.io.pixel_types import converted, is_picture
 from sartorius_cassava_datasets.io.refusals import NotAPicture, Unsupported
 from sartorius_cassava_datasets.wording import counted

@@ -19,7 +19,6 @@ from PIL.TiffImagePlugin import TiffImageFile
 from sartorius_cassava_datasets.errors import UsageError
 from sartorius_cassava_datasets.io import dicom, jpeg, npy, png, tiff, tiff_bands
 from sartorius_cassava_datasets.io.limits import MAX_PIXELS
-from sartorius_cassava_datasets.io.orientation import turn, turn_back
 from sartorius_cassava_datasets.io.pillow_files import (
     PILLOW_ERRORS,
     has_16_bits,
@@ -141,6 +140,20 @@ def _plain_jpeg(data: bytes, channels: int) -> np.ndarray | None:
         if 0 < (jpeg.untagged_pixel_count(data) or 0) <= MAX_PIXELS:
             return jpeg.decode_jpeg(data, channels)
     return None
+
+
+def turn(pixels: np.ndarray, orientation: int) -> np.ndarray:
+    """Turns (height, width, channels) upright by an EXIF or TIFF orientation tag."""
+    if orientation > 4:
+        pixels = pixels.swapaxes(0, 1)
+    down = -1 if orientation in (3, 4, 7, 8) else 1
+    across = -1 if orientation in (2, 3, 6, 7) else 1
+    return np.ascontiguousarray(pixels[::down, ::across])
+
+
+def turn_back(upright: np.ndarray, orientation: int) -> np.ndarray:
+    """The pixels as the file holds them."""
+    return turn(upright, {6: 8, 8: 6}.get(orientation, orientation))
 
 
 def orientation_tag(data: bytes) -> int | None:

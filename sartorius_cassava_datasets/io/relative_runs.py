@@ -98,9 +98,8 @@ def _steps_by_look(cells: Iterable[str]) -> collections.Counter[_Look]:
     """The steps from one run to the next, by the look of their cell. A long one counts in part."""
     steps: collections.Counter[_Look] = collections.Counter()
     for text in cells:
-        start = (
-            text if len(text) <= _CHARACTERS_SEEN else text[:_CHARACTERS_SEEN].rpartition(" ")[0]
-        )
+        is_long = len(text) > _CHARACTERS_SEEN
+        start = text[:_CHARACTERS_SEEN].rpartition(" ")[0] if is_long else text
         with contextlib.suppress(ValueError):  # Its reader reports a malformed cell.
             numbers = rle.numbers_in(start)
             pairs = numbers[: len(numbers) // 2 * 2].reshape(-1, 2)

@@ -10,9 +10,8 @@ from PIL import Image, ImageOps
 from sartorius_cassava_datasets.creation.readers.mask_planes import Plane
 from sartorius_cassava_datasets.io.image_headers import common_format, read_header
 from sartorius_cassava_datasets.io.image_values import StoredPixels, load_as, read_image
-from sartorius_cassava_datasets.io.images import load_mask
+from sartorius_cassava_datasets.io.images import load_mask, turn, turn_back
 from sartorius_cassava_datasets.io.no_data import is_missing
-from sartorius_cassava_datasets.io.orientation import turn, turn_back
 from sartorius_cassava_datasets.io.pixel_types import converted
 from tests.dicom_files import dicom_bytes, dicom_dataset
 from tests.helpers import image_bytes

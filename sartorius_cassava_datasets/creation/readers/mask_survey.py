@@ -103,11 +103,9 @@ class MaskEvidence:
         """The same of a slide's mask, a band of rows at a time."""
         try:
             with planes.opened_mask(file) as slide:
-                return (
-                    cls._of_bands(by_colour, file, slide)
-                    if slide
-                    else cls._of_file(by_colour, file)
-                )
+                if slide is None:
+                    return cls._of_file(by_colour, file)
+                return cls._of_bands(by_colour, file, slide)
         except UsageError:
             raise
         except (OSError, ValueError):
