@@ -12,6 +12,7 @@ import typer
 from sartorius_cassava_datasets.creation.advice import ColumnContent, ColumnGuess, advise
 from sartorius_cassava_datasets.creation.argument_checks import rooted_arguments
 from sartorius_cassava_datasets.creation.file_advice import flat_table, slide_flags
+from sartorius_cassava_datasets.creation.pixel_survey import survey_channel_axis
 from sartorius_cassava_datasets.creation.readers import run_order
 from sartorius_cassava_datasets.creation.source_images import SourceImages
 from sartorius_cassava_datasets.errors import DataError
@@ -93,6 +94,7 @@ def draw_run_orders(inputs: SourceImages, column: str, out: str) -> None:
 
     path, tiles = picture_path(out), []
     inputs.slides = bool(slide_flags(inputs)[1])
+    inputs.channel_axis, _ = survey_channel_axis(inputs)
     for sample in itertools.islice(run_order.run_samples(inputs, column), _PICTURED):
         picture = _in_full_range(sample.pixels)
         for order, mask in sample.masks.items():

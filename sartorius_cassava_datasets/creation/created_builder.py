@@ -148,7 +148,8 @@ class CreatedBuilder(ImageBuilder, skip_registration=True):  # type: ignore[call
         top = absolute(dl_manager.manual_dir) if recipe.root else ""
         root = relocated(recipe.root, top, recipe.arguments.paths)
         inputs = self.surveyed or SourceImages(recipe.arguments, root, recipe.survey.id_column)
-        self.surveyed, inputs.slides = None, recipe.survey.slides
+        self.surveyed, reading = None, recipe.survey.pixels or PixelReading()
+        inputs.slides, inputs.channel_axis = reading.slides, reading.channel_axis
         self.problems.place, self.problems.source = root or inputs.images.path, whole_source(top)
         splits = [TRAIN]
         if recipe.arguments.test:

@@ -40,7 +40,7 @@ from sartorius_cassava_datasets.creation.readers.target_reader import (
     TargetReader,
     TargetSurvey,
 )
-from sartorius_cassava_datasets.creation.recipe import Recipe, SourceSurvey
+from sartorius_cassava_datasets.creation.recipe import PixelReading, Recipe, SourceSurvey
 from sartorius_cassava_datasets.creation.source_images import SourceImages
 from sartorius_cassava_datasets.creation.study_checks import study_key
 from sartorius_cassava_datasets.creation.tag_columns import tag_decisions
@@ -69,7 +69,8 @@ def survey_source(
     """
     arguments = inputs.arguments
     pixels = survey_pixels(inputs, earlier, by_scale=by_scale)
-    inputs.slides = bool(pixels.reading and pixels.reading.slides)
+    reading = pixels.reading or PixelReading()
+    inputs.slides, inputs.channel_axis = reading.slides, reading.channel_axis
     targets = [_survey_target(inputs, reader, earlier) for reader in readers]
     if arguments.has_studies and not earlier:
         targets = with_shared_classes(readers, targets)

@@ -106,7 +106,7 @@ def survey_pixels(
     if not arguments.describes_pixels and (slides := survey_slides(inputs, by_scale, were_slides)):
         reading = PixelReading(slides=True)
         return PixelSurvey(slides.channels, slides.dtype, reading, list(slides.decisions))
-    axis, axis_decisions = _channel_axis(inputs, reading)
+    axis, axis_decisions = survey_channel_axis(inputs, reading)
     widths = reading.widths if reading else _widths(inputs, axis)
     layout = PixelReading(channel_axis=axis, widths=widths)
     assembler = ImageAssembler(arguments, inputs.headers, layout)
@@ -168,7 +168,9 @@ def _without_stray_values(census: _Census) -> _Census:
     return census.only(narrow) if census.are_most(narrow) else census
 
 
-def _channel_axis(inputs: SourceImages, before: PixelReading | None) -> tuple[int, list[Decision]]:
+def survey_channel_axis(
+    inputs: SourceImages, before: PixelReading | None = None
+) -> tuple[int, list[Decision]]:
     """The axis that is far shorter than the others in most arrays, unless it is given."""
     arguments = inputs.arguments
     files = [entry.image for entry in inputs.entries if entry.image]

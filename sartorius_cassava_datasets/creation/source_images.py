@@ -69,6 +69,8 @@ class SourceImages:
         """Gives the table at a path, or else that of a DataFrame's CSV."""
         self.slides = False
         """Whether the images are read by region. The survey of the pixels settles it."""
+        self.channel_axis = -1
+        """Where an array of three axes has its channels. That survey settles this too."""
         self.images: Place = self.place(arguments.images)
         self._id_column = IMAGE_ID if arguments.has_studies else id_column or arguments.id
         self._use_headers(DicomHeaders())
@@ -86,6 +88,7 @@ class SourceImages:
         other = SourceImages(arguments, self.root, None if arguments.id_tag else self._id_column)
         other.place, other.images = self.place, self.images
         other.open_table, other.slides = self.open_table, self.slides
+        other.channel_axis = self.channel_axis
         other._use_headers(self.headers)
         return other
 

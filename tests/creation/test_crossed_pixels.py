@@ -109,3 +109,29 @@ def test_a_label_is_not_taken_for_the_number_of_a_slice(source, capsys):
     with pytest.raises(SystemExit):
         main(["create", "things", "--images", "train", "--table", "train.csv"])
     assert "{id}/*.dcm' --slices 3" in "".join(capsys.readouterr())
+
+
+@pytest.fixture
+def planar_arrays(source):
+    """Two arrays of (2, 24, 40), each with a bright rectangle, as a box and as runs along rows."""
+    for number in range(2):
+        planes = noise([number], (2, 24, 40), np.uint8).reshape(2, 24, 40) // 8
+        planes[:, 4:20, 22:38] += 200
+        save_array(f"train/{number}.npy", planes)
+    runs = " ".join(f"{row * 40 + 23} 16" for row in range(4, 20))
+    rows = [[number, "22 4 16 16", runs] for number in range(2)]
+    write_rows(source / "train.csv", ["id", "box", "runs"], rows)
+    return {"table": "train.csv", "near_duplicates": False}
+
+
+def test_boxes_are_checked_against_arrays_whose_channels_come_first(
+    create, planar_arrays, data_dir
+):
+    create(scd.Boxes("box", "xywh"), **planar_arrays)
+    stored = scd.data_source("things", split="all", data_dir=data_dir)[0]
+    np.testing.assert_allclose(stored["objects"]["bbox"], [[4 / 24, 22 / 40, 20 / 24, 38 / 40]])
+
+
+def test_the_order_of_runs_is_checked_on_arrays_whose_channels_come_first(create, planar_arrays):
+    with pytest.raises(scd.DataError, match="fit the order 'rows'"):
+        create(scd.Runs("runs", order="columns"), **planar_arrays)

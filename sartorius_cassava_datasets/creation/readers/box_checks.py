@@ -66,17 +66,17 @@ def are_far_outside(xywh: np.ndarray, sizes: np.ndarray | Size) -> np.ndarray:
     return (shown <= 0).any(axis=1) | (is_mostly_outside & is_far)
 
 
-def image_size(file: File) -> Size | None:
+def image_size(file: File, channel_axis: int) -> Size | None:
     """None for a file that is turned by a tag, or that is invalid and so the build's to report."""
     if is_tiff_name(file.path) and (slide := slide_header(file)):
         return slide.size
     with contextlib.suppress(OSError, ValueError):
         for count in _HEADER_BYTES:
-            if size := size_in(file.source.head(file.path, count)):
+            if size := size_in(file.source.head(file.path, count), channel_axis):
                 return size
         data = file.read_bytes()
         if orientation_tag(data) is None:
-            height, width = size_in(data) or read_image(data).pixels.shape[:2]
+            height, width = size_in(data, channel_axis) or read_image(data).pixels.shape[:2]
             return height, width
     return None
 

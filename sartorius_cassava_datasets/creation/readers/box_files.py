@@ -208,7 +208,7 @@ class BoxFiles(BoxReader):
             each.file in taken for each in annotations.values()
         ):
             return lambda entry: {}
-        read = self._example_reader(annotations, survey)
+        read = self._example_reader(annotations, survey, inputs.channel_axis)
         if self.unlisted == "skip":
             return lambda entry: read(entry) if entry.name in annotations else {}
         return read

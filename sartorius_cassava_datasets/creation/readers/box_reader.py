@@ -159,7 +159,7 @@ class BoxReader(TargetReader):
         return box_features(survey.classes)
 
     def reader(self, inputs: SourceImages, survey: TargetSurvey) -> Callable[[Entry], Example]:
-        return self._example_reader(self.annotations(inputs), survey)
+        return self._example_reader(self.annotations(inputs), survey, inputs.channel_axis)
 
     @property
     def _clips(self) -> bool:
@@ -167,7 +167,7 @@ class BoxReader(TargetReader):
         return True
 
     def _example_reader(
-        self, annotations: Annotations, survey: TargetSurvey
+        self, annotations: Annotations, survey: TargetSurvey, channel_axis: int
     ) -> Callable[[Entry], Example]:
         number_of = functools.cache(ClassIndex(survey.classes).number)
 
@@ -176,7 +176,9 @@ class BoxReader(TargetReader):
             faults = list(records.faults)
             table = _checked_table(records, number_of, faults)
             if len(table):
-                faults += _misplaced(records, self.notation, table[:, :4], entry.image)
+                faults += _misplaced(
+                    records, self.notation, table[:, :4], entry.image, channel_axis
+                )
             for fault in faults:
                 problem = f"for the image {quoted(entry.image_id)}, {fault.problem}"
                 entry.faults.append(
@@ -198,7 +200,7 @@ def gather_evidence(
         if entry.image and entry.name in annotations and annotations[entry.name].boxes
     ]
     sizes = ThreadRunner().map(
-        lambda pair: pair[1].size or box_checks.image_size(pair[0]), annotated
+        lambda pair: pair[1].size or box_checks.image_size(pair[0], inputs.channel_axis), annotated
     )
     known = [(records, size) for (_, records), size in zip(annotated, sizes, strict=True) if size]
     owners = [(records, box) for records, _ in known for box in records.boxes]
@@ -229,12 +231,16 @@ def _checked_table(
 
 
 def _misplaced(
-    records: BoxRecords, notation: Notation, numbers: np.ndarray, image: File | None
+    records: BoxRecords,
+    notation: Notation,
+    numbers: np.ndarray,
+    image: File | None,
+    channel_axis: int,
 ) -> Iterator[Fault]:
     """The faults of boxes that are empty, inverted, or far outside their image."""
-    size = (
-        (1, 1) if notation.fractions else records.size or (image and box_checks.image_size(image))
-    )
+    size = (1, 1) if notation.fractions else records.size
+    if size is None and image:
+        size = box_checks.image_size(image, channel_axis)
     xywh = notation.xywh(numbers, size or (1, 1))
     shortest = xywh[:, 2:].min(axis=1)
     is_outside = box_checks.are_far_outside(xywh, size) if size else False

@@ -48,7 +48,7 @@ def run_samples(inputs: SourceImages, column: str) -> Iterator[RunSample]:
             runs = np.concatenate([parse(row[column]) for row in entry.rows])
             if not len(runs) or entry.image is None:
                 continue
-            if (picture := _picture(entry.image, inputs.slides)) is None:
+            if (picture := _picture(entry.image, inputs)) is None:
                 continue
             pixels, size, decoded = picture
             runs = rle.checked(runs, size[0] * size[1])
@@ -65,15 +65,15 @@ def run_samples(inputs: SourceImages, column: str) -> Iterator[RunSample]:
             return
 
 
-def _picture(file: File, is_slide: bool) -> tuple[np.ndarray, Size, int] | None:
+def _picture(file: File, inputs: SourceImages) -> tuple[np.ndarray, Size, int] | None:
     """Its pixels, its original size, and how many pixels were decoded."""
-    with opened_slide(file) if is_slide else contextlib.nullcontext() as slide:
+    with opened_slide(file) if inputs.slides else contextlib.nullcontext() as slide:
         if slide is not None and not slide.why_no_picture:
             size = _OVERVIEW.scaled_size(slide.size)
             scaled = ScaledSlide(slide, size, slide.colours, slide.dtype)
             pixels = scaled.read(Window(0, 0, *size), ThreadRunner().map_ahead)
             return pixels, slide.size, math.prod(slide.levels[-1].size)
-    loaded = read_image(file.read_bytes())
+    loaded = read_image(file.read_bytes(), inputs.channel_axis)
     if loaded.orientation:  # Its runs may be those of the unturned picture.
         return None
     size = loaded.pixels.shape[0], loaded.pixels.shape[1]
