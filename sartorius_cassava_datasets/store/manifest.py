@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import dataclasses
+import functools
 import hashlib
 import importlib.metadata
 import json
@@ -218,13 +219,16 @@ def separated_groups(rows: Sequence[ExampleRow]) -> list[list[ExampleRow]]:
 
 def library_versions() -> dict[str, str]:
     """The libraries that decide a shard's bytes."""
-    versions = {"zlib": zlib.ZLIB_RUNTIME_VERSION}
-    for name in _LIBRARIES:
-        try:
-            versions[name] = importlib.metadata.version(name)
-        except importlib.metadata.PackageNotFoundError:
-            versions[name] = "unknown"
-    return dict(sorted(versions.items()))
+    versions = {name: _installed_version(name) for name in _LIBRARIES}
+    return dict(sorted({"zlib": zlib.ZLIB_RUNTIME_VERSION, **versions}.items()))
+
+
+@functools.cache
+def _installed_version(library: str) -> str:
+    try:
+        return importlib.metadata.version(library)
+    except importlib.metadata.PackageNotFoundError:
+        return "unknown"
 
 
 def data_fingerprint(manifest: Manifest, records: Mapping[str, list[tuple[int, int, int]]]) -> str:

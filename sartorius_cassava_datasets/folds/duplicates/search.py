@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import functools
 import hashlib
 import struct
 import threading
@@ -12,7 +13,7 @@ from collections.abc import Sequence
 
 import google_crc32c
 import numpy as np
-from threadpoolctl import threadpool_limits
+from threadpoolctl import ThreadpoolController
 
 from sartorius_cassava_datasets.errors import UsageError
 from sartorius_cassava_datasets.folds.duplicates.arithmetic import to_8_bits
@@ -175,12 +176,18 @@ def find_matches(
     distinct = sorted(position)
     if near_duplicates and len(distinct) > 1:
         # BLAS's threads spin while they wait, which on busy cores is many times slower than one.
-        with threadpool_limits(1, "blas"):
+        with _thread_pools().limit(limits=1, user_api="blas"):
             near_matches = _search(distinct, same_field, method, close_up)
         for pair, (kind, score) in near_matches.items():
             first, second = sorted(position[distinct[image]] for image in pair)
             matches[first, second] = Match(first, second, kind, score / 1000)
     return sorted(matches.values())
+
+
+@functools.cache
+def _thread_pools() -> ThreadpoolController:
+    """Finding them means reading the list of every library that the process has loaded."""
+    return ThreadpoolController()
 
 
 def find_duplicates_between(
