@@ -69,6 +69,14 @@ def contents(folder):
 
 def objects(folder, prefix=""):
     """The bytes of every file in a bucket's folder."""
+    if str(folder).startswith("s3://"):
+        # One listing of the keys. A walk may meet an emptied folder as SeaweedFS removes it.
+        client = folder._backend.fs(folder)
+        bucket, key, _ = client.split_path(str(folder))
+        listing = client.call_s3("list_objects_v2", Bucket=bucket, Prefix=f"{key}/")
+        assert not listing["IsTruncated"]
+        names = [entry["Key"].removeprefix(f"{key}/") for entry in listing.get("Contents", ())]
+        return {name: (folder / name).read_bytes() for name in names}
     found = {}
     for path in folder.iterdir() if folder.is_dir() else ():
         if path.is_dir():
