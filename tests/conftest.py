@@ -8,16 +8,21 @@ os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
 os.environ.setdefault("OMP_WAIT_POLICY", "passive")
 
 import dataclasses
+import functools
 import gc
 import shutil
 from pathlib import Path
 
 import pytest
+import typer.main
 
 import sartorius_cassava_datasets as scd
 from sartorius_cassava_datasets import cli
 from sartorius_cassava_datasets.datasets import COMPETITIONS
-from tests.store import ram_bucket  # noqa: F401 (It registers ram://.)
+from tests.store import (
+    ram_bucket,  # noqa: F401 (It registers ram://.)
+    s3_server,
+)
 
 DUMMY_DATA = Path(__file__).parent.parent / "dummy_data"
 
@@ -30,6 +35,7 @@ def pytest_collection():
         return (yield)
     finally:
         gc.freeze()
+        gc.set_threshold(20_000)
         gc.enable()
 
 
@@ -39,6 +45,29 @@ def _no_wait_for_the_disk():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(os, "fsync", lambda descriptor: None)
         yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _one_command_line():
+    """Typer would make every command and option anew for each run."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(typer.main, "get_command", functools.cache(typer.main.get_command))
+        yield
+
+
+@pytest.fixture(scope="session")
+def seaweedfs(tmp_path_factory):
+    if not (weed := shutil.which("weed")):
+        pytest.skip("SeaweedFS's `weed` is not on the PATH; docs/development.md says how to get it")
+    with s3_server.running(weed, tmp_path_factory.mktemp("seaweedfs")) as environment:
+        yield environment
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _seaweedfs_starts_early(request):
+    """It holds back writes for its first 15 seconds, in which other tests can run."""
+    if shutil.which("weed") and any("s3" in test.fixturenames for test in request.session.items):
+        request.getfixturevalue("seaweedfs")
 
 
 @pytest.fixture(scope="session")

@@ -10,6 +10,17 @@ import numpy as np
 
 CASSAVA, SARTORIUS, HUBMAP = NAMES = ("cassava_leaf_disease", "sartorius_cells", "hubmap_organs")
 
+# The start of a program for a new process that uses TensorFlow, but for no model.
+IMPORT_TENSORFLOW = """
+import gc, sys
+gc.disable()
+sys.modules.update(keras=None, jax=None)  # TensorFlow would spend seconds importing them.
+import tensorflow
+del sys.modules["keras"], sys.modules["jax"]
+gc.freeze()
+gc.enable()
+"""
+
 csv.field_size_limit(1 << 30)
 
 

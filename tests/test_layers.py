@@ -38,11 +38,17 @@ FILES = {
 }
 
 
-def imports_of(path):
+@pytest.fixture(scope="module")
+def nodes():
+    """The nodes of each module's syntax tree, the root first."""
+    return {module: list(ast.walk(ast.parse(path.read_text()))) for module, path in FILES.items()}
+
+
+def imports_of(module, nodes):
     """Every module of ours that a file imports, in a function or for types alone too."""
-    for node in ast.walk(ast.parse(path.read_text())):
-        if isinstance(node, ast.Import | ast.ImportFrom):
-            assert not getattr(node, "level", 0), f"{path} has a relative import"
+    for node in nodes[module]:
+        if isinstance(node, (ast.Import, ast.ImportFrom)):
+            assert not getattr(node, "level", 0), f"{module} has a relative import"
             start = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
             for alias in node.names:
                 top, _, name = (start + alias.name).partition(".")
@@ -50,7 +56,9 @@ def imports_of(path):
                     yield name if name in FILES else name.rpartition(".")[0] or "__init__"
 
 
-IMPORTS = {module: set(imports_of(path)) for module, path in FILES.items()}
+@pytest.fixture(scope="module")
+def imports(nodes):
+    return {module: set(imports_of(module, nodes)) for module in FILES}
 
 
 def room(module):
@@ -58,47 +66,48 @@ def room(module):
 
 
 @pytest.mark.parametrize("name", sorted({*DEPTH, *map(room, FILES)}))
-def test_a_room_imports_only_from_below(name):
+def test_a_room_imports_only_from_below(name, imports):
     modules = [module for module in FILES if room(module) == name]
     assert modules
     upward = [
         (module, other)
         for module in modules
-        for other in IMPORTS[module]
+        for other in imports[module]
         if room(other) != name and DEPTH[room(other)] <= DEPTH[name]
     ]
     assert not upward
 
 
-def test_no_imports_form_a_circle():
-    graphlib.TopologicalSorter(IMPORTS).prepare()
+def test_no_imports_form_a_circle(imports):
+    graphlib.TopologicalSorter(imports).prepare()
 
 
-def test_no_module_is_found_by_its_name_and_no_generic_code_names_a_dataset():
+def test_no_module_is_found_by_its_name_and_no_generic_code_names_a_dataset(nodes):
     for module, path in FILES.items():
         source = path.read_text()
         assert not re.search(r"import_module|__import__", source), module
         if room(module) != "datasets":
-            texts = {n.value for n in ast.walk(ast.parse(source)) if isinstance(n, ast.Constant)}
+            texts = {n.value for n in nodes[module] if isinstance(n, ast.Constant)}
             assert not texts & set(scd.datasets.COMPETITIONS), module
 
 
-def test_nothing_outside_tasks_asks_which_task_it_has():
+def test_nothing_outside_tasks_asks_which_task_it_has(nodes):
     """Readers and datasets may import the functions that declare or encode a task's features."""
     classes = {
         node.name: module
-        for module, path in FILES.items()
-        for node in ast.walk(ast.parse(path.read_text()))
-        if isinstance(node, ast.ClassDef) and room(module) == "tasks"
+        for module in FILES
+        if room(module) == "tasks"
+        for node in nodes[module]
+        if isinstance(node, ast.ClassDef)
     }
     shared = {classes[name] for name in scd.tasks.__all__ if name in classes}
     shared |= {"tasks", "tasks.arrays", "tasks.column_names", "tasks.schema"}
     concrete = {name for name, module in classes.items() if module not in shared}
     assert {task.__name__ for task in scd.tasks.schema.TASKS} <= concrete
-    for module, path in FILES.items():
+    for module in FILES:
         if room(module) == "tasks":
             continue
-        for node in ast.walk(ast.parse(path.read_text())):
+        for node in nodes[module]:
             if isinstance(node, ast.ImportFrom) and ".tasks" in node.module:
                 assert not {alias.name for alias in node.names} & {*concrete, "TASKS"}, module
             if isinstance(node, ast.Attribute):
@@ -120,14 +129,14 @@ assert filters() == before
     assert all(callable(getattr(scd, name)) for name in scd.__all__)
 
 
-def test_the_architecture_page_names_every_file_and_no_name_occurs_twice():
+def test_the_architecture_page_names_every_file_and_no_name_occurs_twice(nodes):
     page = (Path(__file__).parents[1] / "docs/architecture.md").read_text()
     stems = [path.stem for path in FILES.values() if not path.stem.startswith("__")]
     assert [stem for stem in stems if f"`{stem}`" not in page] == []
     classes = [
         node.name
-        for path in FILES.values()
-        for node in ast.parse(path.read_text()).body
+        for root, *_ in nodes.values()
+        for node in root.body
         if isinstance(node, ast.ClassDef) and not node.name.startswith("_")
     ]
     counts = collections.Counter([*stems, *classes])

@@ -1,6 +1,7 @@
 """Small datasets of any kind, built from arrays."""
 
 import itertools
+import types
 
 import numpy as np
 import tensorflow_datasets as tfds
@@ -18,6 +19,8 @@ def noise(seed):
 
 def build_toy(data_dir, features, train, test=3, **attributes):
     """Builds images "0.png" ... with the values in `train`, and "t0.png" ... Gives its name."""
+    # A list that the methods used directly would be digested as code, pixel by pixel.
+    given = types.SimpleNamespace(train=train)
 
     class Toy(scd.ImageBuilder, skip_registration=True):
         VERSION = tfds.core.Version("1.0.0")
@@ -28,8 +31,8 @@ def build_toy(data_dir, features, train, test=3, **attributes):
             return tfds.core.DatasetInfo(builder=self, features=declared, supervised_keys=keys)
 
         def _split_generators(self, dl_manager):
-            tests = self._generate_examples([{}] * test, "t", len(train))
-            return {"train": self._generate_examples(train, "", 0), "test": tests}
+            tests = self._generate_examples([{}] * test, "t", len(given.train))
+            return {"train": self._generate_examples(given.train, "", 0), "test": tests}
 
         def _generate_examples(self, examples, prefix, seed):
             for number, example in enumerate(examples):

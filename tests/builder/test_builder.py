@@ -12,7 +12,7 @@ import tensorflow as tf
 import tensorflow_datasets as tfds
 
 import sartorius_cassava_datasets as scd
-from tests.helpers import CASSAVA, HUBMAP, NAMES, SARTORIUS, tree
+from tests.helpers import CASSAVA, HUBMAP, IMPORT_TENSORFLOW, NAMES, SARTORIUS, tree
 
 
 def indexes(dataset):
@@ -149,14 +149,11 @@ def test_a_copy_loads_read_only_and_without_this_package(prepare, tmp_path):
         path.chmod(0o755)
     plain = data_dir.rename(tmp_path / "copy")
     program = f"""
-import gc, sys
-gc.disable()
-sys.modules["keras"] = None  # TensorFlow would spend seconds importing it, and JAX with it.
+{IMPORT_TENSORFLOW}
 import tensorflow_datasets as tfds
 examples = list(tfds.load({folder!r}, split="all", data_dir={str(plain)!r}))
 assert "sartorius_cassava_datasets" not in sys.modules
 print(len(examples), examples[0]["instance_map"].shape, examples[0]["instance_map"].dtype.name)
-gc.freeze()
 """
     output = subprocess.check_output([sys.executable, "-c", program], cwd=tmp_path, text=True)
     assert output.strip() == "31 (96, 128, 1) uint16"

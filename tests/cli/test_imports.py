@@ -35,8 +35,10 @@ def top(keypoints, tmp_path_factory):  # noqa: F811
 
 # This process has imported the task. So a new one imports the package, and forks for each run.
 SERVER = """
-import json, os, sys
+import gc, json, os, sys
+gc.disable()
 from sartorius_cassava_datasets.cli import main
+gc.freeze()  # Or each child would pass over all that is imported, as it exits.
 for line in sys.stdin:
     arguments, log = json.loads(line)
     if not (child := os.fork()):

@@ -10,8 +10,11 @@ from tests.pipeline.batches import SARTORIUS, indexes, stored
 
 # A new process, because forking one in which TensorFlow and JAX have threads may hang.
 TORCH_SCRIPT = """
+import gc
+gc.disable()  # Its passes over these libraries would take a second.
 import multiprocessing, sys, numpy, torch
 import sartorius_cassava_datasets as scd
+gc.freeze()
 
 def collate(examples):
     assert torch.utils.data.get_worker_info() and "tensorflow" not in sys.modules

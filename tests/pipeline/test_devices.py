@@ -7,6 +7,7 @@ import pytest
 import tensorflow as tf
 
 import sartorius_cassava_datasets as scd
+from tests.helpers import IMPORT_TENSORFLOW
 from tests.pipeline import device_checks
 from tests.pipeline.batches import CASSAVA, take
 
@@ -37,7 +38,8 @@ def test_every_split_gives_static_batches_without_any_settings(prepare, ramps, n
 @pytest.fixture(scope="module")
 def device_report(data_dir):
     """Devices are fixed when a library starts, so these checks share one new process."""
-    command = [sys.executable, "-m", device_checks.__name__, data_dir]
+    program = f"import runpy; runpy.run_module({device_checks.__name__!r}, run_name='__main__')"
+    command = [sys.executable, "-c", IMPORT_TENSORFLOW + program, data_dir]
     root = device_checks.REPOSITORY
     return subprocess.run(command, cwd=root, capture_output=True, text=True, timeout=600)
 

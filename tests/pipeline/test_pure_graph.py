@@ -16,6 +16,7 @@ import tensorflow_datasets as tfds
 import sartorius_cassava_datasets as scd
 from sartorius_cassava_datasets.pipeline.loader import Loader
 from sartorius_cassava_datasets.store.prepared import Prepared
+from tests.helpers import IMPORT_TENSORFLOW
 from tests.pipeline.batches import CASSAVA, SARTORIUS, assert_same_batches, joined, take
 from tests.toys import build_config, build_toy, noise
 
@@ -184,7 +185,7 @@ def new_process(data_dir, tmp_path_factory):
     dataset = scd.train_dataset(CASSAVA, batch_size=4, data_dir=data_dir)
     graph = tmp_path_factory.mktemp("serialized") / "graph"
     graph.write_bytes(dataset._as_serialized_graph().numpy())
-    command = [sys.executable, "-c", PROGRAM, CASSAVA, data_dir, graph]
+    command = [sys.executable, "-c", IMPORT_TENSORFLOW + PROGRAM, CASSAVA, data_dir, graph]
     done = subprocess.run(command, capture_output=True, text=True, timeout=200)
     assert done.returncode == 0 and "Traceback" not in done.stderr, done.stderr
     return json.loads(done.stdout) | {"expected": take(dataset, 1)[0]["index"].tolist()}

@@ -1,25 +1,19 @@
 """Buckets for the tests: a real S3 server, and TensorFlow's file system in memory."""
 
 import os
-import shutil
 import uuid
 
 import pytest
 
 from sartorius_cassava_datasets.io.paths import to_path
-from tests.store import s3_server
 
 
 @pytest.fixture(scope="session")
-def s3(tmp_path_factory):
+def s3(seaweedfs):
     """An s3fs client of the server, whose bucket is `tests`."""
     s3fs = pytest.importorskip("s3fs", reason="the [s3] extra is not installed")
-    if not (weed := shutil.which("weed")):
-        pytest.skip("SeaweedFS's `weed` is not on the PATH; docs/development.md says how to get it")
-    with (
-        s3_server.running(weed, tmp_path_factory.mktemp("seaweedfs")) as environment,
-        pytest.MonkeyPatch.context() as patch,
-    ):
+    environment = seaweedfs()
+    with pytest.MonkeyPatch.context() as patch:
         for name in [name for name in os.environ if name.startswith(("AWS_", "FSSPEC_"))]:
             patch.delenv(name)
         for name, value in environment.items():

@@ -19,7 +19,7 @@ def _free_ports(count):
 
 @contextlib.contextmanager
 def running(weed, folder):
-    """Gives the environment that points AWS's libraries at the server, and at nothing else."""
+    """Starts the server. Gives a function that waits for it."""
     ports = dict(zip(_PORTS, _free_ports(len(_PORTS)), strict=True))
     user = {"name": "tests", "credentials": [{"accessKey": KEY, "secretKey": SECRET}]}
     user["actions"] = ["Admin", "Read", "Write", "List"]
@@ -31,13 +31,15 @@ def running(weed, folder):
     command += [f"{flag}={port}" for flag, port in ports.items()]
     with open(folder / "log", "wb") as log:
         server = subprocess.Popen(command, cwd=folder, stdout=log, stderr=log)
-    try:
+
+    def environment():
+        """What points AWS's libraries at the server, and at nothing else."""
         deadline = time.monotonic() + 90
         while not _listens(ports["-s3.port"]):
             if server.poll() is not None or time.monotonic() > deadline:
                 raise RuntimeError(f"weed did not start:\n{(folder / 'log').read_text()[-2000:]}")
             time.sleep(0.1)
-        yield {
+        return {
             "AWS_ENDPOINT_URL": f"http://127.0.0.1:{ports['-s3.port']}",
             "AWS_ACCESS_KEY_ID": KEY,
             "AWS_SECRET_ACCESS_KEY": SECRET,
@@ -46,6 +48,9 @@ def running(weed, folder):
             "AWS_CONFIG_FILE": os.devnull,
             "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
         }
+
+    try:
+        yield environment
     finally:
         server.kill()
         server.wait()

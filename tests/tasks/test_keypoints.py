@@ -10,6 +10,7 @@ import sartorius_cassava_datasets as scd
 from sartorius_cassava_datasets import tasks
 from sartorius_cassava_datasets.pictures.example_sheet import read_sample
 from sartorius_cassava_datasets.tasks import schema
+from tests.helpers import IMPORT_TENSORFLOW
 
 
 @pytest.fixture(scope="module")
@@ -123,7 +124,7 @@ for command in (
     with pytest.raises(scd.UsageError, match="'keypoints' is defined in keypoints.py.*--imports"):
         command()
 """
-    subprocess.run([sys.executable, "-c", program, faces[0]], check=True)
+    subprocess.run([sys.executable, "-c", IMPORT_TENSORFLOW + program, faces[0]], check=True)
 
 
 @pytest.mark.parametrize(
