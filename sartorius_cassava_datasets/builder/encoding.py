@@ -302,7 +302,7 @@ def _encode(
         shared = _shared_entries(job, example)
     if not files:
         return
-    pictures = ImageEncoder(image, contents[unloaded["image"]], schema)
+    pictures = ImageEncoder(image, contents.get(unloaded["image"], b""), schema)
     _note_facts(schema, example, encoded_example, pictures.is_jpeg)
     if job.search and example[SPLIT] != UNLABELED:
         encoded_example.fingerprint = fingerprint(

@@ -40,7 +40,7 @@ from sartorius_cassava_datasets.tasks.schema import Schema
 from sartorius_cassava_datasets.tasks.task import Example, Size
 from sartorius_cassava_datasets.wording import counted
 
-Contents = Mapping[Handle | Channels, bytes]
+Contents = Mapping[Handle, bytes]
 
 _REMOVE_TAG = "Save it without the tag, turned so that the image and its annotation line up."
 
@@ -56,9 +56,9 @@ class InvalidExample(Exception):
         return Fault(str(self.handle), self.problem + row, self.remedy, None, image_id)
 
 
-def read_contents(example: Example) -> dict[Handle | Channels, bytes]:
-    """The bytes of each of the example's files. An image of several files stands for its first."""
-    contents: dict[Handle | Channels, bytes] = {}
+def read_contents(example: Example) -> dict[Handle, bytes]:
+    """The bytes of each of the example's files."""
+    contents = {}
     for handle in dict.fromkeys(handles_of(example)):
         try:
             contents[handle] = handle.read_bytes()
@@ -66,8 +66,6 @@ def read_contents(example: Example) -> dict[Handle | Channels, bytes]:
             raise InvalidExample(handle, str(error), error.remedy) from None
         except OSError as error:
             raise InvalidExample(handle, unreadable(error)) from None
-    if isinstance(image := example.get("image"), Channels):
-        contents[image] = contents[image.files[0]]
     return contents
 
 

@@ -109,7 +109,7 @@ class UnbuiltImages:
             raise DataError(
                 "A test image cannot be read:", [error.fault(example["image_id"])]
             ) from None
-        pictures = ImageEncoder(image, contents[example["image"]], self.schema)
+        pictures = ImageEncoder(image, contents.get(example["image"], b""), self.schema)
         scaled = scaled_size(loaded, self.config)
         parts = [
             part if isinstance(part, np.ndarray) else decode_stored(part, self.schema.channels)

@@ -23,7 +23,7 @@ class ImageEncoder:
 
     image: LoadedImage
     data: bytes
-    """Its file, or the first of them."""
+    """Its file. Empty if it is put together from channels, which a JPEG would mix."""
     schema: Schema
 
     @functools.cached_property

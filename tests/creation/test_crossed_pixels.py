@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
+from PIL import Image
 from scipy import ndimage
 
 import sartorius_cassava_datasets as scd
@@ -135,3 +136,23 @@ def test_boxes_are_checked_against_arrays_whose_channels_come_first(
 def test_the_order_of_runs_is_checked_on_arrays_whose_channels_come_first(create, planar_arrays):
     with pytest.raises(scd.DataError, match="fit the order 'rows'"):
         create(scd.Runs("runs", order="columns"), **planar_arrays)
+
+
+@pytest.mark.parametrize("channels", [["a", "b", "c"], ["b"], [3, 1, 2], [2]])
+def test_channels_of_jpeg_files_are_not_compressed_again(channels, create, source, data_dir):
+    (source / "train").mkdir()
+    for number in range(2):
+        colours = np.dstack([plane(3 * number + band) for band in range(3)])
+        Image.fromarray(colours).save(f"train/{number}.jpeg")
+        for band, name in enumerate("abc"):
+            Image.fromarray(colours[..., band]).save(f"train/{number}_{name}.jpg")
+    write_rows(source / "train.csv", ["id", "size"], [[0, 1], [1, 2]])
+    if isinstance(channels[0], str):
+        images = "train/{id}_{channel}.jpg"
+        wanted = np.dstack([Image.open(f"train/0_{name}.jpg") for name in channels])
+    else:
+        images = "train/*.jpeg"
+        wanted = np.asarray(Image.open("train/0.jpeg"))[..., np.subtract(channels, 1)]
+    create(scd.Value("size"), table="train.csv", images=images, channels=channels)
+    stored = {e["image_id"]: e for e in scd.data_source("things", split="all", data_dir=data_dir)}
+    assert_array_equal(stored[b"0"]["image"], wanted)
