@@ -8,7 +8,7 @@ import tensorflow_datasets as tfds
 from PIL import Image
 
 from sartorius_cassava_datasets.exports.export_records import export_records
-from sartorius_cassava_datasets.pictures.value_ranges import range_of
+from sartorius_cassava_datasets.pictures.value_ranges import range_of, to_bytes
 from tests.exports.readers import pixels, read_records
 from tests.helpers import read_csv
 from tests.toys import build_config, build_toy
@@ -58,8 +58,11 @@ def test_image_files_and_their_tiles_are_on_their_images_scale(layout, scans, ex
 
 
 def test_an_offset_does_not_make_the_image_white():
-    assert range_of(np.uint16([20000, 20256, 21280])) == (20000, 21280)
-    assert range_of(np.uint16([20000, 20000])) == (0, 20000)
+    def in_8_bits(values):
+        return to_bytes(np.uint16(values), *range_of(np.uint16(values))).tolist()
+
+    assert in_8_bits([20000, 20256, 21280]) == [0, 51, 255]
+    assert in_8_bits([20000, 20000]) == [255, 255]
 
 
 def test_the_values_are_kept_on_request(scans, export):
