@@ -69,7 +69,9 @@ def are_relative(cells: Iterable[str]) -> bool | None:
 def may_be_relative(cells: Iterable[str]) -> bool:
     """Whether most cells, read as absolute runs, overlap or are short lists out of order."""
     steps = _steps_by_look(cells)
-    return 2 * (steps[_Look.UNSORTED] + steps[_Look.OVERLAPPING]) > steps.total()
+    # One overlap alone is no pattern, and is better refused as the fault of its row.
+    overlapping = steps[_Look.OVERLAPPING] if steps[_Look.OVERLAPPING] > 1 else 0
+    return 2 * (steps[_Look.UNSORTED] + overlapping) > steps.total()
 
 
 class _Look(enum.Enum):
