@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import types
 
+import numpy as np
+
 from sartorius_cassava_datasets.errors import UsageError
 
 
@@ -14,5 +16,7 @@ def import_codecs(purpose: str) -> types.ModuleType:
     except ModuleNotFoundError as error:
         if error.name != "imagecodecs":
             raise
-        raise UsageError(f"{purpose} needs imagecodecs. Run: pip install imagecodecs") from None
+        # Unless it is named, pip replaces a NumPy that is too old for the newest imagecodecs.
+        command = f"pip install imagecodecs numpy=={np.__version__}"
+        raise UsageError(f"{purpose} needs imagecodecs. Run: {command}") from None
     return imagecodecs

@@ -106,5 +106,5 @@ def test_no_file_is_skipped_for_a_missing_codec(create, monkeypatch):
         save_bands(f"train/{key % 2}/{key}.tif", noise(key, SIZE, np.float32))
     Image.new("F", SIZE).save("train/0/packed.tif", compression="tiff_lzw")
     monkeypatch.setitem(sys.modules, "imagecodecs", None)
-    with pytest.raises(scd.UsageError, match="pip install imagecodecs"):
+    with pytest.raises(scd.UsageError, match=f"pip install imagecodecs numpy=={np.__version__}$"):
         create(scd.Label(), skip_bad=True)
